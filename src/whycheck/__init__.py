@@ -1,0 +1,38 @@
+"""Find out which explanations you can trust on categorical tabular data.
+
+The names listed here are the public library. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from whycheck._api import bench, load
+    from whycheck._errors import InputError, Notice, NotSupported, RunError
+    from whycheck._result import Result
+    from whycheck.rules.rule import Rule
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "NotSupported", "Notice", "Result", "Rule", "RunError", "bench", "load"]
+
+# Imported on first use, so that `whycheck --help` does not wait for the numeric stack.
+_HOMES = {
+    "InputError": "_errors",
+    "NotSupported": "_errors",
+    "Notice": "_errors",
+    "Result": "_result",
+    "Rule": "rules.rule",
+    "RunError": "_errors",
+    "bench": "_api",
+    "load": "_api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'whycheck' has no attribute {name!r}")
+    return getattr(import_module(f"whycheck.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

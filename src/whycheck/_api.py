@@ -1,0 +1,84 @@
+"""The library's entry points."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+import pandas as pd
+
+from whycheck._result import Result
+from whycheck.rules.rule import Rule
+from whycheck.runs.executor import Progress, execute
+from whycheck.runs.run import read_run, running
+from whycheck.runs.store import Store
+from whycheck.studies.bench.plan import Plan, plan_bench
+from whycheck.studies.bench.settings import BenchSettings
+
+
+def bench(
+    suite: str | Sequence[str] | None = None,
+    *,
+    rule: str | Rule | Sequence[str | Rule] | None = None,
+    features: int | None = None,
+    data: str | PathLike[str] | pd.DataFrame | None = None,
+    groups: Mapping[str, Sequence[str]] | None = None,
+    explainers: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None = None,
+    repeats: int | None = None,
+    folds: int | None = None,
+    truth: Literal["rule", "flips"] | None = None,
+    ranking: Literal["signed", "absolute"] | None = None,
+    max_rows: int | None = None,
+    seed: int | None = None,
+    out: str | PathLike[str] | None = None,
+    jobs: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Result:
+    """Score explainers against known truth.
+
+    Args:
+        suite: Suites or single data sets, by name. `basic`, unless there is a rule or data.
+        rule: One or more rules, each applied to Boolean features.
+        features: The number of those features. 12, or more if a rule needs them.
+        data: A file or DataFrame with feature columns, `y` and `explanation`.
+        groups: Columns of `data` that form one attribute, by that attribute's name.
+        explainers: Names such as `"lime(samples=500)"`, `"module:function"`, or functions
+            `f(model, rows)` that return rows x columns. All the built-in ones by default.
+        repeats: Repeats of the cross-validation. 2 by default.
+        folds: Folds in each repeat. 5 by default.
+        truth: `rule` for Definition 1, the default; `flips` for the rule's minimal flips.
+        ranking: `signed` toward the predicted class, the default; or `absolute`.
+        max_rows: The most rows of a data set to explain in one repeat. 5,000 by default.
+        seed: 0 by default.
+        out: A folder to store the run in, or to resume it from. Without one, nothing is kept.
+        jobs: Worker processes. One for each core by default.
+        progress: Called with the number of folds done and their total.
+    """
+    given = {name: value for name, value in locals().items() if name != "progress"}
+    settings = BenchSettings.of(given)
+    plan = plan_bench(settings)
+    if settings.out is not None:
+        return run_plan(plan, settings.out, settings.jobs, progress)
+    with TemporaryDirectory(prefix="whycheck-", ignore_cleanup_errors=True) as folder:
+        result = run_plan(plan, Path(folder), settings.jobs, progress)
+    result.folder = None
+    return result
+
+
+def load(folder: str | PathLike[str]) -> Result:
+    """Open a stored run, finished or not."""
+    path = Path(folder).expanduser()
+    return Result(read_run(Store(path)), path)
+
+
+def run_plan(plan: Plan, folder: Path, jobs: int | None, progress: Progress | None) -> Result:
+    store = Store(folder.absolute())
+    with running(store, plan.manifest):
+        execute(plan.references, store, jobs=1)
+        execute(plan.folds, store, jobs, progress)
+        result = load(folder)
+        store.write_table("results.csv", result.table)
+        store.write_table("summary.csv", result.summary())
+        store.write_table("failures.csv", result.failures())
+    return result

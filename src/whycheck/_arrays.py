@@ -1,0 +1,72 @@
+"""Array types, and the few array helpers that every layer uses."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.int64]
+Codes = NDArray[np.int32]
+"""Rows x attributes: each cell is the position of the value among its attribute's levels."""
+
+_Arguments = ParamSpec("_Arguments")
+_Returned = TypeVar("_Returned")
+
+
+def compiled(function: Callable[_Arguments, _Returned]) -> Callable[_Arguments, _Returned]:
+    """Compile a hot loop. Sums may be reordered, which lets them use vector instructions."""
+    import numba
+
+    jit: Any = numba.njit
+    return cast(
+        "Callable[_Arguments, _Returned]",
+        jit(cache=True, fastmath={"reassoc", "contract"})(function),
+    )
+
+
+def batches(count: int, cost_each: int, budget: int) -> Iterator[slice]:
+    """Slices that cover `count` items, each within the budget or holding a single item."""
+    step = max(1, budget // max(1, cost_each))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def distinct_rows(rows: NDArray[Any]) -> tuple[Indices, Indices]:
+    """Where each distinct row first appears, and the number of each row's kind.
+
+    Kinds are numbered in order of appearance. This hashes, where `np.unique(axis=0)` sorts.
+    """
+    import pandas as pd
+
+    kinds = np.zeros(len(rows), dtype=np.int64)
+    for position, column in enumerate((packed(rows) if rows.dtype == bool else rows).T):
+        values, levels = pd.factorize(column)
+        kinds = pd.factorize(kinds * len(levels) + values)[0] if position else values
+    is_first = np.diff(np.maximum.accumulate(kinds), prepend=-1) > 0
+    return np.flatnonzero(is_first), kinds
+
+
+def packed(masks: Mask) -> NDArray[np.uint64]:
+    """Each row of flags as 64-bit words."""
+    padded = np.pad(masks, ((0, 0), (0, -masks.shape[1] % 64)))
+    return np.ascontiguousarray(np.packbits(padded, axis=1)).view(np.uint64)
+
+
+def all_subsets(count: int) -> Mask:
+    """The 2**count rows of flags, counting in binary with the first column most significant."""
+    return (np.arange(2**count)[:, None] >> np.arange(count)[::-1]) & 1 == 1
+
+
+def digest(*parts: str | NDArray[Any]) -> str:
+    """A fingerprint of texts and arrays."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, str):
+            content = part.encode(errors="backslashreplace")
+        else:
+            content = f"{part.dtype.str}{part.shape}".encode() + part.tobytes()
+        hasher.update(hashlib.sha256(content).digest())
+    return hasher.hexdigest()

@@ -1,0 +1,60 @@
+"""The exceptions and warnings that users see, and the wording they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class InputError(ValueError):
+    """A rule, name, file or setting cannot be used. The message names the cause."""
+
+
+class RunError(RuntimeError):
+    """A run stopped early. Its finished work is stored, and the same call resumes it."""
+
+
+class NotSupported(Exception):
+    """Raised by an explainer to decline a case: its cell is skipped, with this reason."""
+
+
+class Notice(UserWarning):
+    """Something to know before trusting a result."""
+
+
+def listed(names: Iterable[object], most: int = 15) -> str:
+    """Names for a message, cut short when there are many."""
+    texts = [shortened(str(name)) for name in names]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def shortened(text: str, most: int = 60) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggestion(name: str, choices: Iterable[object]) -> str:
+    """The nearest valid choice, or all of them when none is near."""
+    texts = [str(choice) for choice in choices]
+    by_folded = {text.casefold(): text for text in texts}
+    nearest = get_close_matches(name.casefold()[:200], by_folded, n=1, cutoff=0.7)
+    if nearest:
+        return f"Did you mean `{by_folded[nearest[0]]}`?"
+    return f"Choose from: {listed(texts, 30)}." if texts else "There are none to choose from."
+
+
+def invalid_settings(error: "ValidationError", owner: str, names: Iterable[str]) -> InputError:
+    """The first of pydantic's complaints as one sentence."""
+    problem = error.errors()[0]
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        return InputError(f"{owner} has no setting `{name}`. {suggestion(name, names)}")
+    reason = problem["msg"].replace("Input should", "it should")
+    given = shortened(repr(problem["input"]))
+    return InputError(f"`{name}` of {owner} cannot be {given}: {reason}.")

@@ -1,0 +1,6 @@
+def list_names() -> None:
+    """List the suites, explainers and metrics."""
+    from whycheck.report.catalogue import catalogue_blocks
+    from whycheck.report.terminal import show
+
+    show(catalogue_blocks())

@@ -1,0 +1,82 @@
+"""Options that several commands share."""
+
+import tomllib
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from whycheck._errors import InputError
+
+
+class Truth(StrEnum):
+    rule = "rule"
+    flips = "flips"
+
+
+class Ranking(StrEnum):
+    signed = "signed"
+    absolute = "absolute"
+
+
+Suite = Annotated[
+    list[str] | None,
+    Option(metavar="NAME,...", help="Suites or single data sets. See `whycheck list`."),
+]
+Rules = Annotated[
+    list[str] | None,
+    Option(metavar="EXPR", help="A rule such as '(f1 xor f2) and f3'. May be repeated."),
+]
+Features = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        help="Boolean features for a rule. Rows are sampled past 14.  [default: 12, or as needed]",
+    ),
+]
+TruthOption = Annotated[
+    Truth | None,
+    Option(help="Take the truth from the rule as written, or its minimal flips.  [default: rule]"),
+]
+Group = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=COL,COL", help="Columns that form one attribute. May be repeated."),
+]
+RankingOption = Annotated[
+    Ranking | None,
+    Option(help="Rank toward the predicted class, or by magnitude.  [default: signed]"),
+]
+Seed = Annotated[int | None, Option(metavar="N", help="Seeds every random choice.  [default: 0]")]
+
+
+def joined(values: list[str] | None) -> str | None:
+    """An option that is given twice adds to its list."""
+    return ",".join(values) if values else None
+
+
+def parse_groups(texts: list[str] | None) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for text in texts or []:
+        name, _, members = (piece.strip() for piece in text.partition("="))
+        if not name or not members:
+            raise InputError(f"cannot read --group `{text}`. Write it as NAME=COL,COL.")
+        if name in groups:
+            raise InputError(f"group `{name}` is given twice. List all its columns in one --group.")
+        groups[name] = [member.strip() for member in members.split(",") if member.strip()]
+    return groups
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Settings by their names in Python. Paths are relative to the file."""
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise InputError(f"{path.name} is not valid TOML in UTF-8: {error}.") from None
+    settings = {name.replace("-", "_"): value for name, value in content.items()}
+    for name in ("data", "out"):
+        if isinstance(settings.get(name), str):
+            settings[name] = path.parent / Path(settings[name]).expanduser()
+    return settings

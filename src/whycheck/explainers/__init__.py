@@ -1,0 +1,1 @@
+"""The query layer, and one module for each explanation method."""

@@ -1,0 +1,27 @@
+from typing import ClassVar
+
+import numpy as np
+
+from whycheck._arrays import Floats
+from whycheck.explainers.case import Case, Explanation, Method
+
+
+class DeepLift(Method):
+    """DeepLIFT by the rescale rule, from a zero baseline."""
+
+    name: ClassVar[str] = "deeplift"
+
+    def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
+        baseline = case.queries.network.preactivations(np.zeros((1, case.inputs.shape[1])))
+
+        def slope(layer: int, before: Floats) -> Floats:
+            change = before - baseline[layer]
+            rise = np.maximum(before, 0) - np.maximum(baseline[layer], 0)
+            # Where the change is too small to divide by, take the derivative at the midpoint.
+            slopes = (before + baseline[layer] > 0).astype(np.float64)
+            np.divide(rise, change, out=slopes, where=np.abs(change) >= 1e-5)
+            return slopes
+
+        return case.by_attribute(
+            case.inputs * case.queries.gradient(case.inputs, case.targets, slope)
+        )

@@ -1,0 +1,103 @@
+"""Fingerprints a user's function, so that a run is never resumed with a changed one."""
+
+import inspect
+import site
+import sysconfig
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from whycheck._arrays import digest
+
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    site.getusersitepackages(),
+    *site.getsitepackages(),
+    str(Path(__file__).parents[1]),
+)
+
+
+def fingerprint_code(function: object) -> str:
+    """Covers its code, its bound arguments, and the user's own helpers and values that it reads.
+
+    Installed libraries count by name only, unless the function itself comes from one.
+    """
+    texts, pending = [], [(function, True)]
+    # Holding each object keeps its id from being reused by another.
+    seen: dict[int, object] = {}
+    while pending:
+        thing, is_root = pending.pop()
+        if thing is None or isinstance(thing, str | bytes | int | float | complex):
+            texts.append(repr(thing))
+        elif id(thing) not in seen or isinstance(thing, tuple):
+            seen[id(thing)] = thing
+            texts.append(type(thing).__name__)
+            pending += [(part, False) for part in _parts(thing, is_root)]
+            if isinstance(thing, partial):
+                pending.append((thing.func, is_root))
+    return digest(*texts)
+
+
+def _parts(thing: Any, is_root: bool) -> Iterator[object]:
+    """What decides this object's behaviour."""
+    if isinstance(thing, list | tuple | dict):
+        yield from thing.items() if isinstance(thing, dict) else thing
+    elif isinstance(thing, set | frozenset):
+        yield from sorted(thing, key=repr)
+    elif isinstance(thing, np.ndarray | np.generic | pd.DataFrame | pd.Series):
+        yield joblib.hash(thing)
+    elif isinstance(thing, partial):
+        yield from (thing.args, thing.keywords)
+    elif isinstance(thing, CodeType):
+        # Compiled code is there even where source is not, and is what actually runs.
+        yield from (thing.co_code, thing.co_names, thing.co_consts)
+    elif inspect.ismethod(thing):
+        yield from (thing.__func__, thing.__self__)
+    elif isinstance(thing, ModuleType):
+        yield thing.__name__
+        if _is_users(thing):
+            yield _members(thing)
+    elif isinstance(thing, FunctionType) and (is_root or _is_users(thing)):
+        names = _names_in(thing.__code__)
+        yield from (thing.__code__, thing.__defaults__, thing.__kwdefaults__)
+        yield {name: thing.__globals__[name] for name in names if name in thing.__globals__}
+        yield [cell.cell_contents for cell in thing.__closure__ or () if "empty" not in repr(cell)]
+    elif inspect.isclass(thing):
+        yield thing.__qualname__
+        if _is_users(thing):
+            yield from (_members(thing), thing.__bases__)
+    elif isinstance(thing, property):
+        yield thing.fget
+    elif inspect.isroutine(thing) or hasattr(thing, "__wrapped__"):
+        yield from (getattr(thing, "__qualname__", ""), getattr(thing, "__wrapped__", None))
+    elif is_root or _is_users(type(thing)):
+        yield from (type(thing), getattr(thing, "__dict__", None))
+    elif hasattr(thing, "get_params"):
+        yield thing.get_params()
+
+
+def _members(owner: object) -> dict[str, object]:
+    return {
+        name: member
+        for name, member in vars(owner).items()
+        if not name.startswith("__") or inspect.isfunction(member)
+    }
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
+
+
+def _is_users(thing: Any) -> bool:
+    try:
+        file = inspect.getfile(thing)
+    except (TypeError, OSError):
+        return getattr(thing, "__module__", None) == "__main__"
+    return not file.startswith((*_LIBRARIES, "<frozen"))

@@ -1,0 +1,98 @@
+import math
+from itertools import combinations
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from whycheck._arrays import Floats, Indices, Mask, distinct_rows
+from whycheck._errors import NotSupported
+from whycheck.explainers.case import Case, Explanation, Method
+from whycheck.explainers.games import BackgroundSize, Design, play_against_background
+from whycheck.explainers.queries import Output
+
+_MAX_ROUNDS_OF_DRAWS = 20
+
+
+class KernelShap(Method):
+    """Shapley values by weighted regression on 2M + 2048 coalitions of M attributes."""
+
+    name: ClassVar[str] = "kernel_shap"
+    samples: int | None = Field(default=None, ge=2, le=100_000)
+    background: BackgroundSize = 20
+    output: Output = "probability"
+
+    def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
+        seed = rng.integers(2**63)
+
+        def design_for(players: int) -> Design:
+            budget = self.samples or 2 * players + 2048
+            return regression_design(*coalitions(players, budget, np.random.default_rng(seed)))
+
+        background = case.background(self.background)
+        return Explanation(play_against_background(case, background, self.output, design_for))
+
+
+def coalitions(players: int, budget: int, rng: np.random.Generator) -> tuple[Mask, Floats]:
+    """Complementary pairs of coalitions, and their weights under the Shapley kernel.
+
+    Sizes are enumerated from the outside in, for as long as a size's share of the remaining budget
+    covers it. The other sizes are sampled.
+    """
+    sizes = np.arange(1, players // 2 + 1)
+    # A pair is named by its smaller half; an even split is its own complement's size.
+    halves = np.where(2 * sizes == players, 1, 2)
+    mass = halves / (sizes * (players - sizes))
+    masks, weights = [np.zeros((0, players), dtype=bool)], [np.zeros(0)]
+    pairs_left = budget // 2
+    complete = budget >= 2**players - 2
+    for position, size in enumerate(sizes):
+        pairs = math.comb(players, size) * int(halves[position]) // 2
+        share = mass[position:] / mass[position:].sum()
+        if not complete and pairs > pairs_left * share[0] + 1e-9:
+            sampled, counts = _sampled_pairs(players, sizes[position:], share, pairs_left, rng)
+            masks.append(sampled)
+            weights.append(mass[position:].sum() * counts / max(counts.sum(), 1))
+            break
+        # In counting order the first half of the even splits hold player 0: one from each pair.
+        members = np.array(list(combinations(range(players), size))[:pairs])
+        masks.append(np.zeros((pairs, players), dtype=bool))
+        np.put_along_axis(masks[-1], members, True, axis=1)
+        weights.append(np.full(pairs, mass[position] / pairs))
+        pairs_left -= pairs
+    chosen = np.concatenate(masks)
+    return np.concatenate([chosen, ~chosen]), np.tile(np.concatenate(weights), 2)
+
+
+def _sampled_pairs(
+    players: int, sizes: Indices, share: Floats, pairs: int, rng: np.random.Generator
+) -> tuple[Mask, Floats]:
+    """Draw until there are enough distinct pairs. A repeat adds weight, and costs no query."""
+    drawn = np.zeros((0, players), dtype=bool)
+    for _ in range(_MAX_ROUNDS_OF_DRAWS):
+        wanted = rng.choice(sizes, size=2 * pairs + 1, p=share)
+        masks = rng.permuted(np.arange(players) < wanted[:, None], axis=1)
+        drawn = np.concatenate([drawn, masks ^ masks[:, :1]])
+        first, kinds = distinct_rows(drawn)
+        if len(first) > pairs:
+            first, kinds = first[:pairs], kinds[: first[pairs]]
+            break
+    return drawn[first], np.bincount(kinds).astype(np.float64)
+
+
+def regression_design(masks: Mask, weights: Floats) -> Design:
+    """Weighted least squares, constrained so that attributions sum to `v(all) - v(none)`."""
+    players = masks.shape[1]
+    # Start from an even split of the total, and regress for deviations that sum to zero.
+    shares = masks.mean(axis=1)
+    centred = masks - shares[:, None]
+    gram = centred.T @ (centred * weights[:, None]) + 1 / players
+    if np.linalg.matrix_rank(gram, hermitian=True) < players:
+        raise NotSupported(
+            f"{len(masks)} coalitions cannot determine {players} attributions; raise `samples`"
+        )
+    sampled = np.linalg.solve(gram, centred.T * weights).T
+    everyone = 1 / players - shares @ sampled
+    no_one = -everyone - sampled.sum(axis=0)
+    ends = np.array([[True] * players, [False] * players])
+    return Design(np.concatenate([masks, ends]), np.vstack([sampled, everyone, no_one]))

@@ -1,0 +1,110 @@
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from whycheck._arrays import Codes, Floats, Indices, batches, compiled, distinct_rows
+from whycheck.explainers.case import Case, Explanation, Method
+from whycheck.explainers.queries import Output
+from whycheck.tables.table import Attribute
+
+_CELLS_PER_BATCH = 2**21
+
+
+class Lime(Method):
+    """Ridge regression on "same as this row" indicators, over nearby samples."""
+
+    name: ClassVar[str] = "lime"
+    samples: int = Field(default=5_000, ge=2, le=100_000)
+    kernel_width: float | None = Field(default=None, ge=1e-3)
+    alpha: float = Field(default=1.0, gt=0)
+    output: Output = "probability"
+
+    def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
+        players = len(case.attributes)
+        # Samples do not depend on the row, so one neighbourhood serves them all.
+        donors = rng.integers(len(case.training), size=(self.samples - 1, players))
+        neighbours = np.take_along_axis(case.training, donors, axis=0)
+        outputs = case.queries.at(neighbours, self.output)
+        own = case.queries.at(case.rows, self.output)[np.arange(len(case.rows)), case.targets]
+        width = self.kernel_width or 0.75 * np.sqrt(players)
+        kernel = np.exp(-np.arange(players + 1) / (2 * width**2))
+        rows, neighbours = _binned(case.attributes, case.training, case.rows, neighbours)
+        fitted = local_ridge(rows, case.targets, own, neighbours, outputs, kernel, self.alpha)
+        return Explanation(fitted)
+
+
+def _binned(attributes: tuple[Attribute, ...], training: Codes, *tables: Codes) -> list[Codes]:
+    """The tables, with each numeric attribute's code replaced by its training quartile."""
+    binned = [table.copy() for table in tables]
+    for position, attribute in enumerate(attributes):
+        if attribute.numeric:
+            levels = attribute.levels.to_numpy()
+            edges = np.percentile(levels[training[:, position]], [25, 50, 75], axis=0)
+            _, bins = distinct_rows((levels > edges[:, None]).sum(axis=0))
+            for table in binned:
+                table[:, position] = bins[table[:, position]]
+    return binned
+
+
+def local_ridge(
+    rows: Codes,
+    targets: Indices,
+    own_outputs: Floats,
+    neighbours: Codes,
+    outputs: Floats,
+    kernel: Floats,
+    alpha: float,
+) -> Floats:
+    """Each row's ridge coefficients, with an unpenalised intercept. The row is a sample too."""
+    first, kinds = distinct_rows(neighbours)
+    counts = np.bincount(kinds).astype(np.float64)
+    totals = np.array([np.bincount(kinds, weights=column) for column in outputs.T])
+    by_player = np.ascontiguousarray(neighbours[first].T)
+    players = rows.shape[1]
+    penalty = np.diag([alpha] * players + [0.0])
+    coefficients = np.empty(rows.shape)
+    for batch in batches(len(rows), players**2, _CELLS_PER_BATCH):
+        gram, moments = _normal_equations(
+            rows[batch], targets[batch], by_player, counts, totals, kernel
+        )
+        # The row itself matches everywhere, so it adds its weight to every entry.
+        gram += kernel[0] + penalty
+        moments += kernel[0] * own_outputs[batch, None]
+        coefficients[batch] = np.linalg.solve(gram, moments[..., None])[:, :players, 0]
+    return coefficients
+
+
+@compiled
+def _normal_equations(
+    rows: Codes, targets: Indices, by_player: Codes, counts: Floats, totals: Floats, kernel: Floats
+) -> tuple[Floats, Floats]:
+    """`X.T @ W @ X` and `X.T @ W @ y` for each row, where X is its indicators and a column of 1."""
+    players, samples = by_player.shape
+    gram = np.empty((len(rows), players + 1, players + 1))
+    moments = np.empty((len(rows), players + 1))
+    same = np.ones((players + 1, samples), dtype=np.uint8)
+    mismatches = np.empty(samples, dtype=np.uint32)
+    weights, weighted_outputs, kept = np.empty(samples), np.empty(samples), np.empty(samples)
+    for row in range(len(rows)):
+        mismatches[:] = 0
+        for player in range(players):
+            code = rows[row, player]
+            for sample in range(samples):
+                same[player, sample] = by_player[player, sample] == code
+                mismatches[sample] += by_player[player, sample] != code
+        for sample in range(samples):
+            weights[sample] = kernel[mismatches[sample]] * counts[sample]
+            weighted_outputs[sample] = kernel[mismatches[sample]] * totals[targets[row], sample]
+        for player in range(players + 1):
+            total = 0.0
+            for sample in range(samples):
+                kept[sample] = weights[sample] * same[player, sample]
+                total += weighted_outputs[sample] * same[player, sample]
+            moments[row, player] = total
+            for other in range(player + 1):
+                total = 0.0
+                for sample in range(samples):
+                    total += kept[sample] * same[other, sample]
+                gram[row, player, other] = gram[row, other, player] = total
+    return gram, moments

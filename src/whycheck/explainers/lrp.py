@@ -1,0 +1,24 @@
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from whycheck._arrays import Floats
+from whycheck.explainers.case import Case, Explanation, Method
+
+
+class Lrp(Method):
+    """Layer-wise relevance propagation by the epsilon rule."""
+
+    name: ClassVar[str] = "lrp"
+    epsilon: float = Field(default=1e-4, gt=0)
+
+    def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
+        # Ancona et al. (2018): a gradient in which each ReLU's slope is its output over its input.
+        def slope(layer: int, before: Floats) -> Floats:
+            after = np.maximum(before, 0)
+            return after / (after + self.epsilon)
+
+        return case.by_attribute(
+            case.inputs * case.queries.gradient(case.inputs, case.targets, slope)
+        )

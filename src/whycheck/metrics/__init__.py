@@ -1,0 +1,1 @@
+"""Scores of attributions, as pure functions."""

@@ -1,0 +1,114 @@
+"""How well attributions rank the relevant attributes. Each gives a score from 0 to 1 a row.
+
+Every row must have both relevant and irrelevant attributes: see `scorable`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import comb
+
+from whycheck._arrays import Floats, Indices, Mask
+
+Ranking = Literal["signed", "absolute"]
+
+TIE_TOLERANCE = 1e-9
+"""Attributions this close, as a share of the row's largest magnitude, differ only by rounding."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """Each row's attributes, best first. A tie spans the positions `start` to `stop - 1`."""
+
+    values: Floats
+    relevant: Mask
+    start: Indices
+    stop: Indices
+
+    @property
+    def count(self) -> Indices:
+        return np.asarray(self.relevant.sum(axis=1, keepdims=True))
+
+    def hits_before(self, positions: Indices) -> Indices:
+        hits = np.pad(self.relevant.cumsum(axis=1), ((0, 0), (1, 0)))
+        return np.take_along_axis(hits, positions, axis=1)
+
+    def mean_over_relevant(self, by_position: Floats) -> Floats:
+        return np.asarray(by_position.mean(axis=1, where=self.relevant))
+
+
+def rank(attributions: Floats, relevant: Mask) -> Ranked:
+    largest = np.abs(attributions).max(axis=1, keepdims=True)
+    order = np.argsort(-attributions, axis=1)
+    values = np.take_along_axis(attributions / np.where(largest > 0, largest, 1), order, axis=1)
+    width = values.shape[1]
+    gaps = values[:, :-1] - values[:, 1:] > TIE_TOLERANCE
+    cuts = np.arange(1, width)
+    start = np.maximum.accumulate(np.pad(np.where(gaps, cuts, 0), ((0, 0), (1, 0))), axis=1)
+    ends = np.pad(np.where(gaps, cuts, width), ((0, 0), (0, 1)), constant_values=width)
+    stop = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
+    return Ranked(values, np.take_along_axis(relevant, order, axis=1), start, stop)
+
+
+def exact_match(ranked: Ranked) -> Floats:
+    """Every relevant attribute scores strictly above every other."""
+    # A tie that reaches past the first k is wrong, or an explainer of zeros would be perfect.
+    return np.all(ranked.stop <= ranked.count, axis=1, where=ranked.relevant).astype(np.float64)
+
+
+def precision_at_k(ranked: Ranked) -> Floats:
+    """The share of the top k that is relevant, where k attributes are."""
+    places_in_top = (ranked.count - ranked.start) / (ranked.stop - ranked.start)
+    return ranked.mean_over_relevant(places_in_top.clip(0, 1))
+
+
+def average_precision(ranked: Ranked) -> Floats:
+    """The mean precision at each relevant attribute's rank."""
+    return ranked.mean_over_relevant(ranked.hits_before(ranked.stop) / ranked.stop)
+
+
+def roc_auc(ranked: Ranked) -> Floats:
+    """How often a relevant attribute outranks an irrelevant one, ties counting half."""
+    above = ranked.start - ranked.hits_before(ranked.start)
+    above_or_tied = ranked.stop - ranked.hits_before(ranked.stop)
+    others = ranked.values.shape[1] - ranked.count
+    return ranked.mean_over_relevant(1 - (above + above_or_tied) / (2 * others))
+
+
+def relevance_mass(ranked: Ranked) -> Floats:
+    """The share of all positive attribution that falls on relevant attributes."""
+    positive = np.where(ranked.values > TIE_TOLERANCE, ranked.values, 0)
+    total = positive.sum(axis=1)
+    return np.asarray(positive.sum(axis=1, where=ranked.relevant) / np.where(total > 0, total, 1))
+
+
+@dataclass(frozen=True)
+class Metric:
+    compute: Callable[[Ranked], Floats]
+    higher_is_better: bool
+
+
+METRICS = {
+    compute.__name__: Metric(compute, higher_is_better=True)
+    for compute in (exact_match, precision_at_k, average_precision, roc_auc, relevance_mass)
+}
+
+
+def score_rows(attributions: Floats, relevant: Mask, ranking: Ranking) -> dict[str, Floats]:
+    broken = int((~np.isfinite(attributions)).any(axis=1).sum())
+    if broken:
+        raise ValueError(f"the attributions hold NaN or infinity in {broken:,} of the rows")
+    ranked = rank(np.abs(attributions) if ranking == "absolute" else attributions, relevant)
+    return {name: metric.compute(ranked) for name, metric in METRICS.items()}
+
+
+def scorable(relevant: Mask) -> Mask:
+    """Rows in which every attribute, or none, is relevant cannot be got wrong."""
+    return np.asarray(relevant.any(axis=1) & ~relevant.all(axis=1))
+
+
+def chance(relevant: Mask) -> float:
+    """The exact match of a random ranking."""
+    return float(np.mean(1 / comb(relevant.shape[1], relevant.sum(axis=1))))

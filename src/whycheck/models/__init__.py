@@ -1,0 +1,1 @@
+"""The models that get explained, and how they are trained."""

@@ -1,0 +1,89 @@
+"""Terminal output in which users' text is never markup or a control sequence."""
+
+import io
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+WIDTH = 100
+"""Where there is no terminal to ask."""
+_REORDERS_TEXT = {"LRO", "RLO", "LRE", "RLE", "PDF", "LRI", "RLI", "FSI", "PDI"}
+
+
+def printable(text: str) -> str:
+    """The text with control characters, other than line ends, spelled out."""
+
+    def is_safe(character: str) -> bool:
+        control = unicodedata.category(character) in ("Cc", "Cs")
+        reorders = unicodedata.bidirectional(character) in _REORDERS_TEXT
+        return character == "\n" or not (control or reorders)
+
+    return "".join(each if is_safe(each) else ascii(each)[1:-1] for each in text)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style=style)
+
+
+def show(blocks: Iterable[RenderableType]) -> None:
+    """Write to standard output: styled on a terminal, and as plain text anywhere else."""
+    if sys.stdout.isatty():
+        Console().print(Group(*blocks))
+        return
+    text = as_text(blocks) + "\n"
+    try:
+        text.encode(sys.stdout.encoding)
+    except UnicodeEncodeError:
+        text = text.replace("─", "-").replace(" ±", " +-")
+    sys.stdout.write(text)
+
+
+def as_text(blocks: Iterable[RenderableType]) -> str:
+    output = io.StringIO()
+    console = Console(file=output, width=WIDTH, force_jupyter=False, force_terminal=False)
+    console.print(Group(*blocks))
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+
+
+def tables(
+    header: Sequence[str], sections: Sequence[Sequence[Sequence[str]]], width: int, left: int = 1
+) -> list[RenderableType]:
+    """One table, or as many as fit the width, each repeating the first column.
+
+    The first `left` columns are text, which may wrap. The others are numbers, which never do.
+    """
+    rows = [header, *(row for section in sections for row in section)]
+    needs = [max(cell_len(printable(row[n])) for row in rows) + 1 for n in range(len(header))]
+    room = width + 1 - min(needs[0], width // 2)
+    groups: list[list[int]] = [list(range(1, left))]
+    for column in range(left, len(header)):
+        numbers = [each for each in groups[-1] if each >= left]
+        if numbers and sum(needs[each] for each in [*numbers, column]) > room:
+            groups.append([])
+        groups[-1].append(column)
+    # Two spaces between columns where there is room for them.
+    padding = int((len(groups) == 1 and sum(needs) + len(needs) <= width) or left > 1)
+    built: list[RenderableType] = []
+    for group in groups:
+        table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False)
+        table.padding = (0, 0, 0, padding)
+        for column in [0, *group]:
+            is_text = column < left
+            table.add_column(
+                plain(header[column]),
+                justify="left" if is_text else "right",
+                no_wrap=not is_text,
+                overflow="fold",
+            )
+        for section in sections:
+            for row in section:
+                table.add_row(*(plain(row[column]) for column in [0, *group]))
+            table.add_section()
+        built += [table, Text()]
+    return built

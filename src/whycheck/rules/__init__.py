@@ -1,0 +1,1 @@
+"""Rules: their syntax, their value and relevance on rows, and the suites."""

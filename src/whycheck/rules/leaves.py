@@ -1,0 +1,153 @@
+"""What a rule's leaves mean on the columns of a frame.
+
+A missing value is a level of its own: it equals only another missing value, and is neither
+less nor greater than anything.
+"""
+
+import operator
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whycheck._arrays import Mask
+from whycheck._errors import listed, suggestion
+from whycheck.rules.syntax import Column, Leaf, Literal, RuleFault
+from whycheck.tables.numbers import parse_number
+
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def evaluate_leaf(leaf: Leaf, frame: pd.DataFrame) -> Mask:
+    column = _Values(leaf.column, frame)
+    if leaf.test == "missing":
+        return column.missing
+    if leaf.test == "flag":
+        return column.as_flags()
+    other = leaf.operands[0]
+    if leaf.test in _ORDERINGS:
+        right = _Values(other, frame) if isinstance(other, Column) else other
+        return column.ordered(_ORDERINGS[leaf.test], right)
+    if isinstance(other, Column):
+        equal = column.equals_column(_Values(other, frame))
+    else:
+        literals = [literal for literal in leaf.operands if isinstance(literal, Literal)]
+        equal = np.any([column.equals(literal) for literal in literals], axis=0)
+    return ~equal if leaf.test == "!=" else equal
+
+
+def _as_number(value: object) -> Any:
+    """The number that a value is or spells, or None. Integers stay exact."""
+    if isinstance(value, Real):
+        return value
+    text = str(value).strip()
+    if text.isascii() and text.isdigit() and len(text) < 30:
+        return int(text)
+    number = np.nan if "," in text else parse_number(text)
+    return None if np.isnan(number) else number
+
+
+def _same(left: object, right: object) -> bool:
+    """Text is compared with text as written, and with a number by the number it spells."""
+    if isinstance(left, Real) or isinstance(right, Real):
+        return bool(_as_number(left) == _as_number(right))
+    return str(left) == str(right)
+
+
+class _Values:
+    """A column as its distinct values, so that each is looked at once."""
+
+    def __init__(self, column: Column, frame: pd.DataFrame) -> None:
+        self.name, self.span = column.name, column.span
+        series = frame[column.name]
+        self.declared = isinstance(series.dtype, pd.CategoricalDtype)
+        self.has_order = self.declared and bool(series.cat.ordered)
+        self.holds_numbers = pd.api.types.is_numeric_dtype(series.dtype)
+        if self.declared:
+            self.codes, levels = series.cat.codes.to_numpy(), series.cat.categories
+        else:
+            self.codes, levels = series.factorize()
+        self.levels: list[Any] = levels.tolist()
+        # A rule's 0.1 must equal a stored float32 0.1, which widens to 0.10000000149.
+        if series.dtype in (np.float32, pd.Float32Dtype()):
+            self.levels = [float(str(np.float32(level))) for level in self.levels]
+        self.missing: Mask = self.codes < 0
+
+    def by_row(self, by_level: list[Any], missing: Any, dtype: type = bool) -> Any:
+        return np.array([*by_level, missing], dtype=dtype)[self.codes]
+
+    def as_flags(self) -> Mask:
+        numbers = [_as_number(level) for level in self.levels]
+        if not (set(numbers) <= {0, 1} or set(numbers) <= {-1, 1}):
+            raise RuleFault(
+                f"the rule uses `{self.name}` as true or false, but it holds "
+                f"{listed(self.levels, 5)}. Compare it with a value.",
+                self.span,
+            )
+        if self.missing.any():
+            raise RuleFault(
+                f"`{self.name}` has missing values, which are neither true nor false. "
+                "Compare it with a value, or use `is missing`.",
+                self.span,
+            )
+        return np.asarray(self.by_row([number == 1 for number in numbers], False))
+
+    def equals(self, literal: Literal) -> Mask:
+        return np.asarray(self.by_row(self.matching_levels(literal), False))
+
+    def matching_levels(self, literal: Literal) -> list[bool]:
+        value = literal.value
+        numbers = [_as_number(level) for level in self.levels]
+        if isinstance(value, bool) and set(numbers) <= {-1, 1}:
+            value = 1 if value else -1
+        matches = [_same(level, value) for level in self.levels]
+        if self.holds_numbers and _as_number(value) is None:
+            problem = f"`{self.name}` holds numbers, so it cannot be compared with text."
+            raise RuleFault(problem, literal.span)
+        # Only a categorical column declares every value that it can take.
+        if self.declared and not any(matches):
+            raise RuleFault(
+                f"`{literal.value}` is not a level of `{self.name}`. "
+                + suggestion(str(literal.value), self.levels),
+                literal.span,
+            )
+        return matches
+
+    def equals_column(self, other: "_Values") -> Mask:
+        left, right = (
+            self.by_row(self.levels, None, object),
+            other.by_row(other.levels, None, object),
+        )
+        same = np.array([_same(*pair) for pair in zip(left, right, strict=True)], dtype=bool)
+        return np.where(self.missing | other.missing, self.missing & other.missing, same)
+
+    def ordered(self, compare: Callable[[Any, Any], Any], other: "_Values | Literal") -> Mask:
+        left: Any
+        right: Any
+        if isinstance(other, Literal):
+            if self.has_order and (isinstance(other.value, str) or not self.all_numbers()):
+                left, right = self.codes, self.matching_levels(other).index(True)
+            else:
+                left, right = self.numbers(), _as_number(other.value)
+                if right is None:
+                    raise RuleFault(f"`{self.name}` can only be ordered by a number.", other.span)
+            return np.asarray(compare(left, right), dtype=bool) & ~self.missing
+        if self.has_order and other.has_order and self.levels == other.levels:
+            left, right = self.codes, other.codes
+        else:
+            left, right = self.numbers(), other.numbers()
+        return np.asarray(compare(left, right), dtype=bool) & ~self.missing & ~other.missing
+
+    def all_numbers(self) -> bool:
+        return all(_as_number(level) is not None for level in self.levels)
+
+    def numbers(self) -> Any:
+        if not self.all_numbers():
+            raise RuleFault(
+                f"`{self.name}` holds text with no order to compare by. "
+                "Use `in [...]`, or make it an ordered categorical column.",
+                self.span,
+            )
+        return self.by_row([_as_number(level) for level in self.levels], 0, object)

@@ -1,0 +1,1 @@
+"""Runs tasks, and keeps their results in a run folder."""

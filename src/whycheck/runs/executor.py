@@ -1,0 +1,106 @@
+"""Runs the unfinished tasks of a study, in this process or on several cores."""
+
+import os
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor, as_completed
+
+import cloudpickle
+import joblib
+from joblib.externals.loky import ProcessPoolExecutor
+from threadpoolctl import threadpool_limits
+
+from whycheck._errors import Notice, RunError
+from whycheck.runs.store import Store
+from whycheck.runs.tasks import Task
+
+Progress = Callable[[int, int], None]
+"""Called with the number of tasks done and their total: once at the start, then after each."""
+
+_Work = tuple[Task, list[str]]
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def execute(
+    tasks: Sequence[Task], store: Store, jobs: int | None, progress: Progress | None = None
+) -> None:
+    work = [(task, wanted) for task in tasks if (wanted := _unfinished(task, store))]
+    report = progress or (lambda done, total: None)
+    done = len(tasks) - len(work)
+    report(done, len(tasks))
+    workers = min(jobs or joblib.cpu_count(), len(work))
+
+    def advance() -> None:
+        nonlocal done
+        done += 1
+        report(done, len(tasks))
+
+    if workers > 1 and _can_be_sent(work[0]):
+        _run_in_workers(work, store, workers, advance)
+    else:
+        for task, wanted in work:
+            _run(task, wanted, store)
+            advance()
+
+
+def _unfinished(task: Task, store: Store) -> list[str]:
+    """A failed part is tried again, since its cause may have passed."""
+    stored = ((name, store.read_part(task.name, name)) for name in task.parts)
+    return [
+        name
+        for name, part in stored
+        if part is None or any(row.status == "failed" for row in part.rows)
+    ]
+
+
+def _run(task: Task, wanted: list[str], store: Store) -> None:
+    # Threads would change the order of sums, and with it the last digits of the results.
+    with threadpool_limits(1):
+        for part in task.run(wanted):
+            store.write_part(task.name, part)
+
+
+def _can_be_sent(work: _Work) -> bool:
+    try:
+        cloudpickle.loads(cloudpickle.dumps(work))
+    except Exception as error:
+        message = f"Running on one core: an explainer cannot be sent to other processes ({error})."
+        warnings.warn(message, Notice, stacklevel=2)
+        return False
+    return True
+
+
+def _run_in_workers(
+    work: list[_Work], store: Store, workers: int, advance: Callable[[], None]
+) -> None:
+    # A new pool for each run: reused workers would keep an old import of a user's module.
+    pool = ProcessPoolExecutor(
+        workers, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+    )
+    try:
+        for future in as_completed([pool.submit(_run, *each, store) for each in work]):
+            future.result()
+            advance()
+    except BrokenExecutor as error:
+        raise RunError(
+            "a worker process died, perhaps out of memory or in an explainer's own code."
+        ) from error
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _start_worker(parent: int) -> None:
+    # Ctrl-C reaches every process, and the parent alone should answer it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def leave_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    # On Windows a virtual environment's launcher stands between the two processes.
+    if os.name == "posix":
+        threading.Thread(target=leave_with_parent, daemon=True).start()

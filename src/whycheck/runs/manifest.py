@@ -1,0 +1,66 @@
+"""`run.json`: what a run is, and whether another command means the same run."""
+
+import platform
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, StringConstraints
+
+import whycheck
+from whycheck._arrays import digest
+from whycheck._errors import shortened
+
+FORMAT_VERSION = 1
+_PACKAGES = ("numpy", "scipy", "numba", "pandas", "scikit-learn")
+
+FileName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]+$")]
+State = Literal["running", "finished", "interrupted"]
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    study: str
+    state: State = "running"
+    seed: int
+    settings: dict[str, Any]
+    fingerprints: dict[str, dict[str, str]]
+    """For each kind of input, such as `data`, the fingerprint of each by name."""
+    versions: dict[str, str]
+    notices: list[str]
+    tasks: dict[FileName, list[FileName]]
+    """Each task's parts, in the order of the results."""
+
+    def differences(self, stored: "Manifest") -> list[str]:
+        """What would make resuming `stored` with this command a different experiment."""
+        now = {"study": self.study, "seed": self.seed, **self.settings}
+        then = {"study": stored.study, "seed": stored.seed, **stored.settings}
+        changed = [
+            f"{name} was {shortened(str(then.get(name)), 300)} and is now "
+            f"{shortened(str(now.get(name)), 300)}"
+            for name in now | then
+            if now.get(name) != then.get(name)
+        ]
+        return changed or [
+            f"the {kind} `{name}` has changed"
+            for kind, fingerprints in self.fingerprints.items()
+            for name, fingerprint in fingerprints.items()
+            if stored.fingerprints.get(kind, {}).get(name) != fingerprint
+        ]
+
+    def default_folder(self, parent: Path) -> Path:
+        """One folder for each experiment and installation, so that the same command resumes."""
+        return parent / f"{self.study}-{digest(self.model_dump_json(exclude={'notices'}))[:8]}"
+
+
+@cache
+def installed_versions() -> dict[str, str]:
+    # Installs from git share a version number, so the source is fingerprinted too.
+    sources = sorted(Path(whycheck.__file__).parent.rglob("*.py"))
+    return {
+        "whycheck": whycheck.__version__,
+        "whycheck_source": digest(*(path.read_text(encoding="utf-8") for path in sources))[:12],
+        "python": platform.python_version(),
+        **{package: version(package) for package in _PACKAGES},
+    }

@@ -1,0 +1,54 @@
+"""A study is a list of independent tasks. A task yields parts, and a part holds tidy rows."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from numpy.typing import NDArray
+
+from whycheck._arrays import digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """One row of the results. Its fields are the columns, in order."""
+
+    dataset: str
+    truth: str
+    model: str = ""
+    encoding: str = ""
+    players: str = ""
+    explainer: str = ""
+    repeat: int | None = None
+    fold: int | None = None
+    metric: str = ""
+    value: float | None = None
+    status: Literal["ok", "skipped", "failed"] = "ok"
+    note: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """What is saved in one go."""
+
+    name: str
+    rows: list[Row]
+    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+
+class Task(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def parts(self) -> list[str]:
+        """The names of the parts that make the task complete."""
+
+    def run(self, wanted: Collection[str]) -> Iterator[Part]:
+        """Yield each wanted part as soon as it is ready."""
+
+
+def file_name(text: str) -> str:
+    """A name that is safe on any file system, and differs for different texts."""
+    return f"{re.sub('[^a-z0-9]+', '_', text.lower())[:40].strip('_')}-{digest(text)[:8]}"

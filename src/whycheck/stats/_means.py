@@ -1,0 +1,60 @@
+"""The uncertainty of a mean, and of a difference between means."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from whycheck._arrays import Floats
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    error: float
+    """The standard error: NaN where there is a single value to go by."""
+    freedom: float
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the t interval."""
+        return float(self.error * stats.t.ppf((1 + CONFIDENCE) / 2, self.freedom))
+
+    def p_value(self) -> float:
+        """Two-sided, against a true mean of 0."""
+        if self.error == 0:
+            return float(self.mean == 0)
+        return float(2 * stats.t.sf(abs(self.mean) / self.error, self.freedom))
+
+
+def estimate_mean(strata: Sequence[Floats]) -> Estimate:
+    """The mean of the strata's means, with Welch and Satterthwaite's degrees of freedom.
+
+    With one stratum this is the ordinary t interval.
+    """
+    mean = float(np.mean([values.mean() for values in strata]))
+    counts = np.array([len(values) for values in strata])
+    if counts.min() < 2:
+        return Estimate(mean, np.nan, 1)
+    variances = np.array([values.var(ddof=1) for values in strata]) / counts
+    if variances.sum() == 0:
+        return Estimate(mean, 0, 1)
+    shares = variances / variances.sum()
+    freedom = 1 / (shares**2 / (counts - 1)).sum()
+    return Estimate(mean, float(np.sqrt(variances.sum()) / len(strata)), float(freedom))
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    low, high = stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, method="wilson")
+    return float(low), float(high)
+
+
+def holm(p_values: Floats) -> Floats:
+    """Adjusted so that the chance of any false finding stays under the level they are held to."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(p_values))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return adjusted.clip(max=1)

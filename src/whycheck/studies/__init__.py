@@ -1,0 +1,1 @@
+"""Each study plans its tasks, and reads a verdict from their results."""

@@ -1,0 +1,1 @@
+"""The ground-truth benchmark: explainers against known relevant attributes."""

@@ -1,0 +1,69 @@
+"""Means and intervals over networks, and the failures by input pattern."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from whycheck.metrics.ranking import METRICS
+from whycheck.runs.tasks import Part
+from whycheck.stats._means import estimate_mean
+from whycheck.studies.bench.references import DATA_PART
+
+_CELL = ["dataset", "truth", "model", "encoding", "players", "explainer", "metric"]
+_SUMMARY = [*_CELL, "mean", "low", "high", "networks", "skipped", "failed"]
+_REFERENCES = ["chance", "rule_shapley"]
+
+
+def summarise(table: pd.DataFrame) -> pd.DataFrame:
+    """One row for each data set, explainer and score."""
+    records = []
+    scores = table[table["metric"].isin(METRICS)]
+    for cell, rows in scores.groupby(_CELL, sort=False):
+        status = rows["status"].to_numpy()
+        values = rows["value"].to_numpy()[status == "ok"]
+        mean = margin = np.nan
+        if len(values):
+            estimate = estimate_mean([values])
+            mean, margin = estimate.mean, estimate.margin
+        low, high = np.clip([mean - margin, mean + margin], 0, 1)
+        counts = (len(values), (status == "skipped").sum(), (status == "failed").sum())
+        records.append((*cell, mean, low, high, *counts))
+    summary = pd.DataFrame(records, columns=_SUMMARY)
+    # The references are exact matches, and say nothing about the graded scores.
+    for name in _REFERENCES:
+        by_row = summary["dataset"].map(facts(table, name))
+        summary[name] = by_row.where(summary["metric"] == "exact_match")
+    return summary
+
+
+def facts(table: pd.DataFrame, metric: str) -> "pd.Series[float]":
+    """For each data set, the total of a fact that is not about an explainer."""
+    rows = table[(table["explainer"] == "") & (table["metric"] == metric)]
+    return rows.groupby("dataset", sort=False)["value"].sum()
+
+
+def failures_by_pattern(parts: Iterable[Part]) -> pd.DataFrame:
+    """How often each explainer misses the exact match on each pattern of the rule's inputs."""
+    data, tallies = {}, {}
+    for part in parts:
+        dataset, explainer = part.rows[0].dataset, part.rows[0].explainer
+        if part.name == DATA_PART:
+            data[dataset] = part.arrays
+        elif "correct" in part.arrays and dataset in data:
+            count = len(data[dataset]["pattern_names"])
+            patterns = data[dataset]["patterns"][part.arrays["rows"]]
+            tally = tallies.setdefault((dataset, explainer), np.zeros((2, count), dtype=np.int64))
+            tally[0] += np.bincount(patterns, minlength=count)
+            tally[1] += np.bincount(patterns[~part.arrays["correct"]], minlength=count)
+    columns = ["dataset", "explainer", "pattern", "explained", "wrong"]
+    records = [
+        (dataset, explainer, pattern, explained, wrong)
+        for (dataset, explainer), tally in tallies.items()
+        for pattern, explained, wrong in zip(
+            data[dataset]["pattern_names"].tolist(), *tally.tolist(), strict=True
+        )
+        if explained
+    ]
+    failures = pd.DataFrame(records, columns=columns)
+    return failures.assign(failure_rate=failures["wrong"] / failures["explained"])

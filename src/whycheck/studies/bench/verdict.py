@@ -1,0 +1,72 @@
+"""Says in plain words which explainers found the truth, and how sure that is."""
+
+import numpy as np
+import pandas as pd
+
+from whycheck._errors import counted, listed
+from whycheck.explainers.minimal_flips import MinimalFlips
+from whycheck.explainers.random import Random
+from whycheck.explainers.registry import method_of
+from whycheck.stats._means import CONFIDENCE, Estimate, estimate_mean, holm
+from whycheck.studies.bench.summary import facts
+
+
+def is_contender(label: str) -> bool:
+    """One computes the very concept that it is scored against, and the other is a control."""
+    return method_of(label) not in (MinimalFlips.name, Random.name)
+
+
+def state_verdict(table: pd.DataFrame) -> str:
+    scored = table[(table["metric"] == "exact_match") & (table["status"] == "ok")]
+    if scored.empty:
+        return "Nothing was scored, so there is no verdict."
+    scores = scored.pivot(index=["dataset", "repeat", "fold"], columns="explainer", values="value")
+    contenders = [label for label in table["explainer"].unique() if label and is_contender(label)]
+    scores = scores.reindex(columns=contenders).dropna(how="all")
+    # Dropping the networks on which an explainer has no score could only flatter it.
+    complete = [label for label in contenders if len(scores) and scores[label].notna().all()]
+    sentences = _ranking(scores[complete], facts(table, "chance")) if complete else []
+    if incomplete := [label for label in contenders if label not in complete]:
+        sentences.append(f"Not ranked, for lack of a score on some networks: {listed(incomplete)}.")
+    return " ".join(sentences) or "No explainer in this run is ranked."
+
+
+def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
+    """`scores` is networks x explainers."""
+    by_dataset = {str(name): rows for name, rows in scores.groupby(level="dataset", sort=False)}
+    means = scores.groupby(level="dataset").mean()
+    overall = means.mean().sort_values(ascending=False, kind="stable")
+    best, *others = (str(label) for label in overall.index)
+
+    def shown(labels: list[str]) -> str:
+        return ", ".join(f"{label} ({overall[label]:.1%})" for label in labels)
+
+    opening = (
+        f"{best} {'scores highest: it ' if others else ''}finds exactly the relevant attributes"
+    )
+    scope = f", averaged over {counted(len(means), 'data set')}" if len(means) > 1 else ""
+    sentences = [f"{opening} in {overall[best]:.1%} of rows{scope}."]
+    if len(means) > 1 and means[best].min() < means[best].max():
+        sentences.append(f"Its weakest is `{means[best].idxmin()}` ({means[best].min():.1%}).")
+    if min(len(rows) for rows in by_dataset.values()) < 2:
+        return [*sentences, "With one network for a data set, no difference can be tested."]
+
+    def gap(label: str) -> Estimate:
+        return estimate_mean(
+            [(rows[best] - rows[label]).to_numpy() for rows in by_dataset.values()]
+        )
+
+    # The leader was picked by its score, so every pair counts as a comparison that was made.
+    p_values = np.ones(len(overall) * len(others) // 2)
+    p_values[: len(others)] = [gap(label).p_value() for label in others]
+    behind = dict(zip(others, holm(p_values) < 1 - CONFIDENCE, strict=False))
+    if tied := [label for label in others if not behind[label]]:
+        sentences.append(f"No detectable difference from it: {shown(tied)}.")
+    if worse := [label for label in others if behind[label]]:
+        sentences.append(f"Detectably worse: {shown(worse)}.")
+    for name, rows in by_dataset.items():
+        estimates = {label: estimate_mean([rows[label].to_numpy()]) for label in overall.index}
+        floor = chance.get(name, -np.inf)
+        if weak := [label for label, each in estimates.items() if each.mean - each.margin <= floor]:
+            sentences.append(f"Not shown to beat chance on `{name}`: {listed(weak)}.")
+    return sentences

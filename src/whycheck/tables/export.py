@@ -1,0 +1,28 @@
+"""Writes files whole or not at all, and keeps text from running as a spreadsheet formula."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+
+PARTIAL_SUFFIX = ".partial"
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    def as_text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+
+    safe = frame.copy()
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = frame[name].map(as_text)
+    return safe.to_csv(index=False, lineterminator="\n").encode(errors="backslashreplace")

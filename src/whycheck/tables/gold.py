@@ -1,0 +1,191 @@
+"""The format of Tritscher et al.: feature columns, a label `y`, and an `explanation`."""
+
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from whycheck._arrays import Indices, Mask
+from whycheck._errors import InputError, counted, listed, shortened, suggestion
+from whycheck.tables.delimited import Grid, read_grid
+from whycheck.tables.numbers import parse_number, read_numbers
+from whycheck.tables.table import (
+    MAX_COLUMNS,
+    Groups,
+    Table,
+    attribute_columns,
+    boolean_columns,
+    sum_by_attribute,
+)
+
+LABEL, EXPLANATION = "y", "explanation"
+_MISSING = {"", "?", "nan", "<na>"}
+
+
+@dataclass(frozen=True, eq=False)
+class Gold:
+    """Rows whose labels and relevant attributes are known."""
+
+    table: Table
+    labels: Indices
+    """Positions in `classes`."""
+    classes: tuple[str, ...]
+    relevant: Mask
+    notices: tuple[str, ...] = ()
+
+
+def gold_frame(features: pd.DataFrame, labels: Indices, relevant: Mask) -> pd.DataFrame:
+    """The rows as the authors' files hold them."""
+    names = np.array(features.columns, dtype=object)
+    explanations = [str(list(names[row])) for row in relevant]
+    return features.assign(**{LABEL: labels, EXPLANATION: explanations})
+
+
+def gold_grid(source: Path | pd.DataFrame) -> Grid:
+    if isinstance(source, pd.DataFrame):
+        return Grid.from_frame(source)
+    grid = read_grid(source, lambda cells: len(cells) > 1 and any(map(_is_reserved, cells)))
+    if not grid.has_header:
+        raise InputError(
+            f"{grid.source} has no header with the columns `{LABEL}` and `{EXPLANATION}`. "
+            f"Expected a header such as f1,f2,f3,{LABEL},{EXPLANATION}."
+        )
+    return grid
+
+
+def feature_columns(grid: Grid) -> list[str]:
+    return [name for name in grid.cells.columns if not _is_reserved(name)]
+
+
+def read_gold(grid: Grid, groups: Groups) -> Gold:
+    label, explanation = _reserved_column(grid, LABEL), _reserved_column(grid, EXPLANATION)
+    columns = feature_columns(grid)
+    if not 2 <= len(columns) <= MAX_COLUMNS:
+        raise InputError(
+            f"{grid.source} has {counted(len(columns), 'feature column')}. "
+            f"It needs from 2 to {MAX_COLUMNS:,}."
+        )
+    if grid.cells.empty:
+        raise InputError(f"{grid.source} has no rows.")
+    features = read_numbers(grid, columns)
+    for name in features.columns[(features.abs() == 1).all() & (features.min() < 0)]:
+        features[name] = (features[name] + 1) / 2
+    table = Table.from_frame(features, groups)
+    labels, classes = _read_labels(grid, label)
+    named = _read_explanations(grid, explanation, table)
+    relevant = sum_by_attribute(named.astype(np.float64), table.owners) > 0
+    notices = (*_constant_attributes(table, relevant), *_ungrouped_one_hot(features, groups))
+    return Gold(table, labels, classes, relevant, notices)
+
+
+def _is_reserved(name: str) -> bool:
+    return name.casefold() in (LABEL, EXPLANATION)
+
+
+def _reserved_column(grid: Grid, wanted: str) -> str:
+    found = [name for name in grid.cells.columns if name.casefold() == wanted]
+    if not found:
+        raise InputError(
+            f"{grid.source} has no `{wanted}` column. Expected a header such as "
+            f"f1,f2,f3,{LABEL},{EXPLANATION}, but found: {listed(grid.cells.columns, 40)}."
+        )
+    if len(found) > 1:
+        raise InputError(f"{grid.source} has the columns {listed(found)}. Rename all but one.")
+    return found[0]
+
+
+def _read_labels(grid: Grid, column: str) -> tuple[Indices, tuple[str, ...]]:
+    texts = grid.cells[column].to_numpy()
+    missing = np.array([text.casefold() in _MISSING for text in texts])
+    numbers = np.array([parse_number(text) for text in texts])
+    is_number = np.isfinite(numbers)
+    # A stray word among numbers, such as NA, is a fault and not a class.
+    unusable = missing | (~is_number if is_number.mean() > 0.9 else False)
+    if unusable.any():
+        row = int(unusable.argmax())
+        found = f"`{shortened(texts[row])}`" if texts[row] else "empty"
+        raise InputError(f"{grid.place(row)}: the label `{column}` is {found}. Give it a class.")
+    if is_number.all():
+        values, labels = np.unique(numbers, return_inverse=True)
+        return labels, tuple(f"{value:.15g}" for value in values)
+    folded = [text.casefold() for text in texts]
+    _, first, labels = np.unique(folded, return_index=True, return_inverse=True)
+    return labels, tuple(texts[first])
+
+
+def _read_explanations(grid: Grid, column: str, table: Table) -> Mask:
+    """Rows x columns. Naming a group is naming its first column."""
+    known = {name: int(np.argmax(table.owners == n)) for n, name in enumerate(table.names)}
+    known |= {name: position for position, name in enumerate(table.columns)}
+    folded = {name.casefold(): position for name, position in known.items()}
+    if len(folded) < len(known):
+        folded = {}
+    kinds, texts = pd.factorize(grid.cells[column].to_numpy())
+    named = np.zeros((len(texts), len(table.columns)), dtype=bool)
+    for kind, text in enumerate(texts):
+        try:
+            for name in [text] if text in known else _names_in(text):
+                position = known.get(name, folded.get(name.casefold()))
+                if position is None:
+                    raise ValueError(
+                        f"names `{shortened(name)}`, which is not a feature column. "
+                        + suggestion(name, table.columns)
+                    )
+                named[kind, position] = True
+        except ValueError as error:
+            place = grid.place(int(np.argmax(kinds == kind)))
+            raise InputError(f"{place}: the explanation {error}") from None
+    return np.asarray(named[kinds])
+
+
+def _names_in(text: str) -> Sequence[str]:
+    """The names in `['f1', 'f2']`, and in the looser lists that people type."""
+    advice = "Write a list such as ['f1', 'f2'], or [] for none."
+    if not text:
+        raise ValueError(f"is empty. {advice}")
+    if (text[0] in "[({") != (text[-1] in "])}"):
+        raise ValueError(f"`{shortened(text)}` lacks a bracket. {advice}")
+    body = text[1:-1] if text[0] in "[({" else text
+    names = []
+    for quoted, bare in re.findall(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|([^\s,;]+)""", body):
+        try:
+            name = ast.literal_eval(quoted) if quoted else bare.strip("\u2018\u2019\u201c\u201d")
+        except SyntaxError:
+            raise ValueError(f"`{shortened(text)}` cannot be read. {advice}") from None
+        names.append(name.strip())
+    return names
+
+
+def _constant_attributes(table: Table, relevant: Mask) -> list[str]:
+    return [
+        f"`{name}` is constant, yet marked relevant in {counted(int(rows), 'row')}. "
+        "No model can learn to depend on it, so those rows count against every explainer."
+        for name, size, rows in zip(table.names, table.sizes, relevant.sum(axis=0), strict=True)
+        if size == 1 and rows
+    ]
+
+
+def _ungrouped_one_hot(features: pd.DataFrame, groups: Groups) -> list[str]:
+    """Name each run of adjacent, ungrouped 0/1 columns that has exactly one 1 in every row."""
+    values, names = features.to_numpy(), list(features.columns)
+    alone = {name for name, held in attribute_columns(names, groups).items() if held == [name]}
+    usable = boolean_columns(values) & values.any(axis=0) & features.columns.isin(alone)
+    notices, start = [], 0
+    while start < len(names):
+        stop, total = start, np.zeros(len(values))
+        while stop < len(names) and usable[stop] and (total + values[:, stop]).max() <= 1:
+            total += values[:, stop]
+            stop += 1
+        if stop - start > 1 and total.all():
+            notices.append(
+                f"{listed(names[start:stop])} look like one one-hot attribute, but are scored "
+                f"apart. To score them as one, add --group NAME={','.join(names[start:stop])}"
+            )
+            start = stop
+        else:
+            start += 1
+    return notices
