@@ -57,7 +57,7 @@ def packed(masks: Mask) -> NDArray[np.uint64]:
 
 def all_subsets(count: int) -> Mask:
     """The 2**count rows of flags, counting in binary with the first column most significant."""
-    return (np.arange(2**count)[:, None] >> np.arange(count)[::-1]) & 1 == 1
+    return ((np.arange(2**count)[:, None] >> np.arange(count)[::-1]) & 1).astype(np.bool_)
 
 
 def digest(*parts: str | NDArray[Any]) -> str:

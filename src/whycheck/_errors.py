@@ -39,6 +39,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    """To one decimal, but 100.0 only for what is perfect."""
+    return f"{100 * (min(share, 0.999) if share < 1 else share):.1f}"
+
+
 def suggestion(name: str, choices: Iterable[object]) -> str:
     """The nearest valid choice, or all of them when none is near."""
     texts = [str(choice) for choice in choices]

@@ -16,44 +16,43 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress_display(*, quiet: bool) -> Iterator[Callable[[int, int], None]]:
+def progress_display(*, quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
     """A bar on a terminal; in a log, a line now and then."""
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-    columns = (
-        TextColumn("Folds"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("{task.description}"),
-    )
-    on_terminal = sys.stderr.isatty()
+    columns = ("Folds", BarColumn(), MofNCompleteColumn(), "{task.description}")
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task("")
-    resumed_at: int | None = None
-    started = last_line = time.monotonic()
+    times: list[float] = []
+    last_line = time.monotonic()
 
     def update(done: int, total: int) -> None:
-        nonlocal resumed_at, started, last_line
-        if quiet:
-            return
-        now, left = time.monotonic(), "estimating time left"
-        if resumed_at is None:
-            resumed_at, started = done, now
-            if done:
-                say(f"Resuming: {done:,} of {total:,} folds are already stored.")
-            if on_terminal:
-                bar.start()
-        elif done > resumed_at:
-            seconds = (now - started) / (done - resumed_at) * (total - done)
-            left = f"about {timedelta(seconds=round(seconds))} left"
-        bar.update(task, completed=done, total=total, description=left)
-        if not on_terminal and now - last_line >= _SECONDS_BETWEEN_LINES and done < total:
+        nonlocal last_line
+        if done and not times:
+            say(f"Resuming: {done:,} of {total:,} folds are already stored.")
+        times.append(time.monotonic())
+        left = time_left(times, total - done)
+        if sys.stderr.isatty():
+            bar.update(task, completed=done, total=total, description=left)
+            bar.start()
+        elif times[-1] - last_line >= _SECONDS_BETWEEN_LINES and done < total:
             say(f"Folds {done:,}/{total:,}, {left}")
-            last_line = now
+            last_line = times[-1]
 
     try:
-        yield update
+        yield None if quiet else update
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+def time_left(times: list[float], remaining: int) -> str:
+    """`times` holds the start, then the moment at which each task finished."""
+    finished = len(times) - 1
+    if finished < min(4, max(remaining / 2, 1)):
+        return "estimating time left"
+    # The first tasks also wait for imports and compilation, so leave them out once possible.
+    skipped = finished // 4
+    seconds = (times[-1] - times[skipped]) / (finished - skipped) * remaining
+    return f"about {timedelta(seconds=round(seconds))} left"

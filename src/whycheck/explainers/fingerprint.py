@@ -1,11 +1,13 @@
 """Fingerprints a user's function, so that a run is never resumed with a changed one."""
 
 import inspect
+import os
 import site
+import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -19,7 +21,7 @@ _LIBRARIES = (
     sysconfig.get_path("stdlib"),
     site.getusersitepackages(),
     *site.getsitepackages(),
-    str(Path(__file__).parents[1]),
+    f"{Path(__file__).parents[1]}{os.sep}",
 )
 
 
@@ -41,6 +43,8 @@ def fingerprint_code(function: object) -> str:
             pending += [(part, False) for part in _parts(thing, is_root)]
             if isinstance(thing, partial):
                 pending.append((thing.func, is_root))
+            elif is_root:
+                texts.append(_library_source(thing))
     return digest(*texts)
 
 
@@ -52,6 +56,8 @@ def _parts(thing: Any, is_root: bool) -> Iterator[object]:
         yield from sorted(thing, key=repr)
     elif isinstance(thing, np.ndarray | np.generic | pd.DataFrame | pd.Series):
         yield joblib.hash(thing)
+    elif isinstance(thing, PurePath):
+        yield str(thing)
     elif isinstance(thing, partial):
         yield from (thing.args, thing.keywords)
     elif isinstance(thing, CodeType):
@@ -82,6 +88,14 @@ def _parts(thing: Any, is_root: bool) -> Iterator[object]:
         yield thing.get_params()
 
 
+def _library_source(thing: Any) -> str:
+    """An installed explainer's helpers are not followed, so its whole module stands for them."""
+    file = getattr(inspect.getmodule(thing), "__file__", None) or ""
+    if file.startswith(_LIBRARIES) and file.endswith(".py"):
+        return Path(file).read_text(encoding="utf-8", errors="replace")
+    return ""
+
+
 def _members(owner: object) -> dict[str, object]:
     return {
         name: member
@@ -96,8 +110,16 @@ def _names_in(code: CodeType) -> list[str]:
 
 
 def _is_users(thing: Any) -> bool:
-    try:
-        file = inspect.getfile(thing)
-    except (TypeError, OSError):
-        return getattr(thing, "__module__", None) == "__main__"
-    return not file.startswith((*_LIBRARIES, "<frozen"))
+    if inspect.isclass(thing):
+        # A class defined in a notebook has no file, but its methods say where they were compiled.
+        functions = [member for member in vars(thing).values() if inspect.isfunction(member)]
+        module = sys.modules.get(thing.__module__)
+        if getattr(module, "__file__", None):
+            return _is_users(module)
+        return any(map(_is_users, functions))
+    file: str | None
+    if inspect.isfunction(thing):
+        file = thing.__code__.co_filename
+    else:
+        file = getattr(thing, "__file__", None)
+    return file is not None and not file.startswith((*_LIBRARIES, "<frozen"))

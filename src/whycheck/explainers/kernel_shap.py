@@ -46,7 +46,7 @@ def coalitions(players: int, budget: int, rng: np.random.Generator) -> tuple[Mas
     masks, weights = [np.zeros((0, players), dtype=bool)], [np.zeros(0)]
     pairs_left = budget // 2
     complete = budget >= 2**players - 2
-    for position, size in enumerate(sizes):
+    for position, size in enumerate(sizes.tolist()):
         pairs = math.comb(players, size) * int(halves[position]) // 2
         share = mass[position:] / mass[position:].sum()
         if not complete and pairs > pairs_left * share[0] + 1e-9:

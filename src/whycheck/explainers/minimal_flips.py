@@ -56,12 +56,12 @@ def _replacements(case: Case) -> dict[int, Codes]:
     """The codes to try, for each attribute that has more than one level."""
     options = {}
     for position, attribute in enumerate(case.attributes):
+        codes = np.arange(len(attribute.levels), dtype=np.int32)
         if attribute.numeric:
-            codes = np.quantile(case.training[:, position], _QUANTILES, method="nearest")
-        else:
-            codes = np.arange(len(attribute.levels))
+            quantiles = np.quantile(case.training[:, position], _QUANTILES, method="nearest")
+            codes = np.unique(quantiles).astype(np.int32)
         if len(attribute.levels) > 1:
-            options[position] = np.unique(codes).astype(np.int32)
+            options[position] = codes
     return options
 
 
@@ -85,14 +85,16 @@ def _search(case: Case, options: dict[int, Codes], largest: int) -> Floats:
             open_rows = np.flatnonzero(~covered)
             values = np.array(list(product(*(options[attribute] for attribute in subset))))
             minimal = np.zeros(len(classes), dtype=bool)
-            cells = len(values) * scores.shape[1]
+            cells = len(values) * len(case.attributes)
             for batch in batches(len(open_rows), cells, _CELLS_PER_BATCH):
                 chosen = open_rows[batch]
                 changed = np.repeat(case.rows[chosen, None], len(values), axis=1)
                 changed[:, :, subset] = values
-                predicted = case.queries.at(changed.reshape(-1, scores.shape[1])).argmax(axis=1)
+                predicted = case.queries.at(changed.reshape(-1, len(case.attributes))).argmax(
+                    axis=1
+                )
                 minimal[chosen] = (classes[chosen] != predicted.reshape(len(chosen), -1).T).any(0)
             flips[subset] = covered | minimal
-            members = np.ix_(minimal, subset)
+            members = np.ix_(minimal, np.array(subset))
             scores[members] = np.maximum(scores[members], 1 / size)
     return scores

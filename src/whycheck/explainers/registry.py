@@ -138,7 +138,7 @@ def _imported(name: str) -> Callable[..., Any]:
     try:
         found = pkgutil.resolve_name(name)
     except (Exception, SystemExit) as error:
-        raise InputError(f"cannot load `{name}`: {type(error).__name__}: {error}") from error
+        raise InputError(f"cannot load `{name}`: {error} ({type(error).__name__}).") from error
     return _callable(found, name)
 
 

@@ -55,7 +55,8 @@ def rank(attributions: Floats, relevant: Mask) -> Ranked:
 def exact_match(ranked: Ranked) -> Floats:
     """Every relevant attribute scores strictly above every other."""
     # A tie that reaches past the first k is wrong, or an explainer of zeros would be perfect.
-    return np.all(ranked.stop <= ranked.count, axis=1, where=ranked.relevant).astype(np.float64)
+    in_top = np.all(ranked.stop <= ranked.count, axis=1, where=ranked.relevant)
+    return np.asarray(in_top, dtype=np.float64)
 
 
 def precision_at_k(ranked: Ranked) -> Floats:

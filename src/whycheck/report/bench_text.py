@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from rich.console import RenderableType
 
-from whycheck._errors import counted, listed
+from whycheck._errors import counted, listed, percent
 from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.registry import method_of
-from whycheck.report.terminal import plain, tables
+from whycheck.report.terminal import bullets, plain, tables
 from whycheck.runs.run import Run
-from whycheck.stats._means import estimate_mean
+from whycheck.stats._means import Estimate, estimate_mean
 from whycheck.studies.bench.summary import facts
 from whycheck.studies.bench.verdict import is_contender, state_verdict
 
@@ -38,7 +38,7 @@ def bench_blocks(run: Run, failures: pd.DataFrame, width: int) -> Iterator[Rende
     yield from _hardest_patterns(failures, short, width)
     if notes := list(_notes(run, short)):
         yield plain("Notes", "bold")
-        yield from (plain(f"- {note}") for note in notes)
+        yield bullets(notes)
         yield plain("")
     yield plain("Verdict", "bold")
     yield plain(state_verdict(run.table))
@@ -55,7 +55,7 @@ def _exact_matches(run: Run, short: dict[str, str], width: int) -> Iterator[Rend
 
     def fact_row(title: str, metric: str) -> list[str]:
         values = facts(table, metric)
-        return [title, *(f"{100 * values[name]:.1f}" if name in values else "-" for name in short)]
+        return [title, *(percent(values[name]) if name in values else "-" for name in short)]
 
     passed, explained = facts(table, "passed_gate"), facts(table, "rows_explained")
     trained = table.loc[table["metric"] == "passed_gate", "dataset"].value_counts()
@@ -79,10 +79,13 @@ def _cell(rows: pd.DataFrame) -> str:
     values = rows.loc[rows["status"] == "ok", "value"].to_numpy()
     if not len(values):
         return "failed" if (rows["status"] == "failed").any() else "skipped"
-    estimate = estimate_mean([values])
-    margin = "" if np.isnan(estimate.margin) else f" ±{100 * estimate.margin:.1f}"
     share = f" ({len(values)} of {len(rows)})" if len(values) < len(rows) else ""
-    return f"{100 * estimate.mean:.1f}{margin}{share}"
+    return _with_margin(estimate_mean([values])) + share
+
+
+def _with_margin(estimate: Estimate) -> str:
+    margin = "" if np.isnan(estimate.margin) else f" ±{100 * estimate.margin:.1f}"
+    return percent(estimate.mean) + margin
 
 
 def _marked(label: str) -> str:
@@ -102,8 +105,7 @@ def _graded(run: Run, width: int) -> Iterator[RenderableType]:
         for metric in _GRADED:
             by_dataset = own[own["metric"] == metric].groupby("dataset")["value"]
             estimate = estimate_mean([values.to_numpy() for _, values in by_dataset])
-            margin = "" if np.isnan(estimate.margin) else f" ±{100 * estimate.margin:.1f}"
-            cells.append(f"{100 * estimate.mean:.1f}{margin}")
+            cells.append(_with_margin(estimate))
         seconds = own.loc[own["metric"] == "seconds", "value"]
         share = f" ({len(seconds)} of {most})" if len(seconds) < most else ""
         body.append([_marked(label) + share, *cells, f"{seconds.median():.3f}"])
@@ -128,7 +130,7 @@ def _hardest_patterns(
         pattern = (totals["wrong"] - expected).idxmax()
         here, elsewhere = totals.loc[[pattern]].sum(), totals.drop(pattern).sum()
         if here["wrong"] and elsewhere["explained"]:
-            rates = [f"{100 * each['wrong'] / each['explained']:.1f}" for each in (here, elsewhere)]
+            rates = [percent(each["wrong"] / each["explained"]) for each in (here, elsewhere)]
             body.append([short[str(name)], str(pattern), *rates])
     if body:
         yield plain("Where explainers fail", "bold")
@@ -144,7 +146,7 @@ def _notes(run: Run, short: dict[str, str]) -> Iterator[str]:
     yield from (f"{alias} is `{name}`." for name, alias in short.items() if alias != name)
     if any(_marked(label) != label for label in settings["explainers"]):
         yield (
-            "* minimal_flips computes the same concept as the truth, so its score shows nothing "
+            "minimal_flips (*) computes the same concept as the truth, so its score shows nothing "
             "about its merit, and it is not ranked."
         )
     rows, left_out = facts(table, "rows"), facts(table, "rows_left_out")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 WIDTH = 100
@@ -44,11 +44,18 @@ def show(blocks: Iterable[RenderableType]) -> None:
     sys.stdout.write(text)
 
 
-def as_text(blocks: Iterable[RenderableType]) -> str:
+def as_text(blocks: Iterable[RenderableType], width: int = WIDTH) -> str:
     output = io.StringIO()
-    console = Console(file=output, width=WIDTH, force_jupyter=False, force_terminal=False)
+    console = Console(file=output, width=width, force_jupyter=False, force_terminal=False)
     console.print(Group(*blocks))
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+
+
+def bullets(texts: Iterable[str]) -> Table:
+    grid = Table.grid(Column(), Column(overflow="fold"), padding=(0, 1))
+    for text in texts:
+        grid.add_row("-", plain(text))
+    return grid
 
 
 def tables(

@@ -65,6 +65,7 @@ class _Values:
         self.declared = isinstance(series.dtype, pd.CategoricalDtype)
         self.has_order = self.declared and bool(series.cat.ordered)
         self.holds_numbers = pd.api.types.is_numeric_dtype(series.dtype)
+        levels: Any
         if self.declared:
             self.codes, levels = series.cat.codes.to_numpy(), series.cat.categories
         else:
@@ -133,12 +134,12 @@ class _Values:
                 left, right = self.numbers(), _as_number(other.value)
                 if right is None:
                     raise RuleFault(f"`{self.name}` can only be ordered by a number.", other.span)
-            return np.asarray(compare(left, right), dtype=bool) & ~self.missing
+            return np.where(self.missing, False, compare(left, right))
         if self.has_order and other.has_order and self.levels == other.levels:
             left, right = self.codes, other.codes
         else:
             left, right = self.numbers(), other.numbers()
-        return np.asarray(compare(left, right), dtype=bool) & ~self.missing & ~other.missing
+        return np.where(self.missing | other.missing, False, compare(left, right))
 
     def all_numbers(self) -> bool:
         return all(_as_number(level) is not None for level in self.levels)

@@ -28,7 +28,7 @@ SUITES = {"basic": tuple(_BASIC), "linear": tuple(_LINEAR), "nonlinear": tuple(_
 
 def suite_rules(names: Iterable[str]) -> dict[str, str]:
     """The rules of these suites or single data sets, by name."""
-    rules = {}
+    rules: dict[str, str] = {}
     for name in names:
         if name not in SUITES and name not in RULES:
             hint = suggestion(name, [*SUITES, *RULES])

@@ -8,12 +8,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, StringConstraints
 
-import whycheck
 from whycheck._arrays import digest
 from whycheck._errors import shortened
 
 FORMAT_VERSION = 1
-_PACKAGES = ("numpy", "scipy", "numba", "pandas", "scikit-learn")
+_PACKAGES = ("whycheck", "numpy", "scipy", "numba", "pandas", "scikit-learn")
 
 FileName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]+$")]
 State = Literal["running", "finished", "interrupted"]
@@ -57,9 +56,8 @@ class Manifest(BaseModel):
 @cache
 def installed_versions() -> dict[str, str]:
     # Installs from git share a version number, so the source is fingerprinted too.
-    sources = sorted(Path(whycheck.__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return {
-        "whycheck": whycheck.__version__,
         "whycheck_source": digest(*(path.read_text(encoding="utf-8") for path in sources))[:12],
         "python": platform.python_version(),
         **{package: version(package) for package in _PACKAGES},

@@ -105,7 +105,7 @@ def _numbered_rows(grid: Grid, column: str, count: int, first_row: int | None) -
     if len(first) < len(rows):
         at = int(np.setdiff1d(np.arange(len(rows)), first)[0])
         raise InputError(f"{grid.place(at)}: row {numbers[at]:g} is given twice. Keep one.")
-    return rows.astype(np.int64)
+    return np.asarray(rows, dtype=np.int64)
 
 
 def _rows_in_order(grid: Grid, gold: Grid) -> Indices:

@@ -45,7 +45,8 @@ class Grid:
         header = [str(name) for name in frame.columns]
         _refuse_repeated_names(header, "the DataFrame")
         rows = [[str(cell).strip() for cell in row] for row in frame.itertuples(index=False)]
-        return cls("the DataFrame", pd.DataFrame(rows, columns=header, dtype=object), unit="row")
+        cells, saved_index = _without_saved_index(pd.DataFrame(rows, columns=header, dtype=object))
+        return cls("the DataFrame", cells, "row", saved_index)
 
     def place(self, position: int) -> str:
         return f"{self.source}, {self.unit} {self.cells.index[position]}"
@@ -165,13 +166,19 @@ def _grid(source: str, header: list[str], records: list[Record], has_header: boo
     rows = [row[: len(header)] for _, row in records]
     cells = pd.DataFrame(rows, index=[line for line, _ in records], columns=header, dtype=object)
     cells = cells.loc[:, [bool(name) or any(cells.iloc[:, n]) for n, name in enumerate(header)]]
-    saved_index = None
-    if cells.columns[0] in ("", "Unnamed: 0"):
-        saved_index, cells = list(cells.iloc[:, 0]), cells.iloc[:, 1:]
+    cells, saved_index = _without_saved_index(cells)
     if "" in cells.columns:
         raise InputError(f"{source} has a column with values but no name. Name or remove it.")
     _refuse_repeated_names(list(cells.columns), source)
     return Grid(source, cells, saved_index=saved_index, has_header=has_header)
+
+
+def _without_saved_index(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str] | None]:
+    """pandas adds another unnamed column each time a file is read and saved; the oldest is last."""
+    saved_index = None
+    while len(cells.columns) and re.fullmatch(r"(Unnamed: 0(\.\d+)?)?", cells.columns[0]):
+        saved_index, cells = list(cells.iloc[:, 0]), cells.iloc[:, 1:]
+    return cells, saved_index
 
 
 def _refuse_repeated_names(header: list[str], source: str) -> None:

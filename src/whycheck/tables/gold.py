@@ -42,7 +42,7 @@ def gold_frame(features: pd.DataFrame, labels: Indices, relevant: Mask) -> pd.Da
     """The rows as the authors' files hold them."""
     names = np.array(features.columns, dtype=object)
     explanations = [str(list(names[row])) for row in relevant]
-    return features.assign(**{LABEL: labels, EXPLANATION: explanations})
+    return features.join(pd.DataFrame({LABEL: labels, EXPLANATION: explanations}))
 
 
 def gold_grid(source: Path | pd.DataFrame) -> Grid:
@@ -104,7 +104,7 @@ def _read_labels(grid: Grid, column: str) -> tuple[Indices, tuple[str, ...]]:
     numbers = np.array([parse_number(text) for text in texts])
     is_number = np.isfinite(numbers)
     # A stray word among numbers, such as NA, is a fault and not a class.
-    unusable = missing | (~is_number if is_number.mean() > 0.9 else False)
+    unusable = missing | (~is_number if is_number.mean() > 0.5 else False)
     if unusable.any():
         row = int(unusable.argmax())
         found = f"`{shortened(texts[row])}`" if texts[row] else "empty"

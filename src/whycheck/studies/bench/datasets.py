@@ -86,12 +86,12 @@ def require_scorable(dataset: Dataset, folds: int) -> None:
 def _from_rule(name: str, rule: Rule, settings: BenchSettings) -> Dataset:
     names = feature_names(rule, settings.features)
     frame = boolean_rows(names, rng_for(settings.seed, "rows", len(names)))
-    table, labels = Table.from_frame(frame), rule.evaluate(frame).to_numpy(dtype=np.int64)
+    table, labels = Table.from_frame(frame), np.asarray(rule.evaluate(frame), dtype=np.int64)
     inputs = np.array(sorted(names.index(column) for column in rule.columns))
     truth_table = None
     if 2 ** len(inputs) <= MAX_TRUTH_TABLE:
         values = rule.evaluate(all_boolean_rows([names[position] for position in inputs]))
-        truth_table = values.to_numpy(dtype=np.int64).reshape((2,) * len(inputs))
+        truth_table = np.asarray(values, dtype=np.int64).reshape((2,) * len(inputs))
     notices = []
     if len(names) > MAX_ENUMERATED_FEATURES:
         notices.append(
@@ -101,8 +101,8 @@ def _from_rule(name: str, rule: Rule, settings: BenchSettings) -> Dataset:
         relevant = rule.relevance(frame).to_numpy()
         if repeated := [column for column, count in mentions(rule).items() if count > 1]:
             notices.append(
-                f"`{shortened(name)}` names {listed(repeated)} more than once, so its truth depends "
-                "on how it is written. With --truth flips it depends only on what it computes."
+                f"`{shortened(name)}` names {listed(repeated)} more than once, so its truth "
+                "depends on how it is written. With --truth flips, only what it computes matters."
             )
     elif truth_table is None:
         raise InputError(

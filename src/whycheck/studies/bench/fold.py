@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
-from whycheck._arrays import Indices
+from whycheck._arrays import Floats, Indices
 from whycheck._errors import NotSupported, counted, shortened
 from whycheck.explainers.case import Case, Explainer
 from whycheck.explainers.queries import Queries
@@ -104,7 +104,7 @@ class FoldTask:
             "rows_explained": len(fold.rows),
             "seconds": seconds,
         }
-        arrays = {}
+        arrays: dict[str, Floats] = {}
         if network is not None:
             arrays |= {f"weights_{n}": weights for n, weights in enumerate(network.weights)}
             arrays |= {f"biases_{n}": biases for n, biases in enumerate(network.biases)}

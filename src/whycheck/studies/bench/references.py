@@ -59,8 +59,8 @@ def linear_svm_accuracy(dataset: Dataset) -> float:
     codes = dataset.gold.table.codes[:, dataset.inputs]
     first, _ = distinct_rows(codes)
     inputs, labels = 2.0 * codes[first] - 1, dataset.gold.labels[first]
-    # The weights that separate linear_10 span a factor of 55, which needs a nearly hard margin.
-    return float(SVC(kernel="linear", C=1e3).fit(inputs, labels).score(inputs, labels))
+    # The margin shrinks with each feature, and a soft one would give up a row of linear_10.
+    return float(SVC(kernel="linear", C=1e6).fit(inputs, labels).score(inputs, labels))
 
 
 def _arrays(dataset: Dataset) -> dict[str, NDArray[Any]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from whycheck._arrays import Indices
 from whycheck.metrics.ranking import METRICS
 from whycheck.runs.tasks import Part
 from whycheck.stats._means import estimate_mean
@@ -45,7 +46,8 @@ def facts(table: pd.DataFrame, metric: str) -> "pd.Series[float]":
 
 def failures_by_pattern(parts: Iterable[Part]) -> pd.DataFrame:
     """How often each explainer misses the exact match on each pattern of the rule's inputs."""
-    data, tallies = {}, {}
+    data = {}
+    tallies: dict[tuple[str, str], Indices] = {}
     for part in parts:
         dataset, explainer = part.rows[0].dataset, part.rows[0].explainer
         if part.name == DATA_PART:

@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from whycheck._errors import counted, listed
+from whycheck._errors import counted, listed, percent
 from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.random import Random
 from whycheck.explainers.registry import method_of
 from whycheck.stats._means import CONFIDENCE, Estimate, estimate_mean, holm
 from whycheck.studies.bench.summary import facts
+
+_LARGE_GAP = 0.05
 
 
 def is_contender(label: str) -> bool:
@@ -39,15 +41,17 @@ def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
     best, *others = (str(label) for label in overall.index)
 
     def shown(labels: list[str]) -> str:
-        return ", ".join(f"{label} ({overall[label]:.1%})" for label in labels)
+        return ", ".join(f"{label} ({percent(overall[label])}%)" for label in labels)
 
     opening = (
         f"{best} {'scores highest: it ' if others else ''}finds exactly the relevant attributes"
     )
     scope = f", averaged over {counted(len(means), 'data set')}" if len(means) > 1 else ""
-    sentences = [f"{opening} in {overall[best]:.1%} of rows{scope}."]
+    sentences = [f"{opening} in {percent(overall[best])}% of rows{scope}."]
     if len(means) > 1 and means[best].min() < means[best].max():
-        sentences.append(f"Its weakest is `{means[best].idxmin()}` ({means[best].min():.1%}).")
+        sentences.append(
+            f"Its weakest is `{means[best].idxmin()}` ({percent(means[best].min())}%)."
+        )
     if min(len(rows) for rows in by_dataset.values()) < 2:
         return [*sentences, "With one network for a data set, no difference can be tested."]
 
@@ -61,7 +65,10 @@ def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
     p_values[: len(others)] = [gap(label).p_value() for label in others]
     behind = dict(zip(others, holm(p_values) < 1 - CONFIDENCE, strict=False))
     if tied := [label for label in others if not behind[label]]:
-        sentences.append(f"No detectable difference from it: {shown(tied)}.")
+        networks = counted(len(scores), "network")
+        sentences.append(f"No detectable difference from it on {networks}: {shown(tied)}.")
+        if overall[best] - overall[tied].min() > _LARGE_GAP:
+            sentences.append("Gaps that large may well be real; more repeats would tell.")
     if worse := [label for label in others if behind[label]]:
         sentences.append(f"Detectably worse: {shown(worse)}.")
     for name, rows in by_dataset.items():

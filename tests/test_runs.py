@@ -1,0 +1,215 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from filelock import FileLock
+from helpers import SMALL, without_timings
+
+import whycheck as wc
+from whycheck.explainers.registry import METHODS
+from whycheck.runs import store
+
+QUICK = SMALL | {"explainers": "lime,saliency"}
+STORED = Path(__file__).parent / "stored_runs"
+
+
+def assert_same_results(first, second):
+    pd.testing.assert_frame_equal(
+        without_timings(first.table), without_timings(second.table), check_exact=True
+    )
+
+
+def modified(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*.npz")}
+
+
+def test_results_do_not_depend_on_the_number_of_workers():
+    def global_noise(model, rows):
+        return np.random.random(rows.shape)  # noqa: NPY002
+
+    settings = {"suite": "xor", "repeats": 1, "max_rows": 200}
+    runs = [wc.bench(**settings, explainers=[*METHODS, global_noise], jobs=n) for n in (1, 2)]
+    assert set(runs[0].table["status"]) == {"ok"}
+    assert_same_results(*runs)
+
+
+def test_a_score_depends_on_the_seed_but_not_on_what_else_runs():
+    def scores(**changes):
+        table = wc.bench(**SMALL | {"explainers": "smoothgrad"} | changes).table
+        chosen = "explainer == 'smoothgrad' and metric == 'relevance_mass' and repeat == 0"
+        return table.query(chosen)["value"].tolist()
+
+    assert scores() == scores(explainers="lime,smoothgrad", repeats=2) != scores(seed=1)
+
+
+def test_the_folder_holds_what_the_result_does(tmp_path):
+    result = wc.bench(**QUICK, out=tmp_path, seed=7)
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    assert (manifest["format_version"], manifest["seed"], manifest["state"]) == (1, 7, "finished")
+    written = pd.read_csv(tmp_path / "results.csv")
+    assert ",".join(written.columns) == (
+        "dataset,truth,model,encoding,players,explainer,repeat,fold,metric,value,status,note"
+    )
+    np.testing.assert_allclose(written["value"], result.table["value"])
+    pd.testing.assert_frame_equal(wc.load(tmp_path).table, result.table)
+
+
+def test_stored_arrays_reproduce_the_score(tmp_path):
+    result = wc.bench(**QUICK, out=tmp_path)
+    [data], [part] = tmp_path.glob("tasks/*/data.npz"), tmp_path.glob("tasks/*-f1/saliency-*.npz")
+    with np.load(data) as data, np.load(part) as part:
+        pairs = zip(part["attributions"], data["relevant"][part["rows"]], strict=True)
+        correct = [values[gold].min() > values[~gold].max() for values, gold in pairs]
+    row = result.table.query("explainer == 'saliency' and fold == 1 and metric == 'exact_match'")
+    assert row["value"].item() == np.mean(correct)
+
+
+def test_a_resumed_run_redoes_only_what_is_missing_or_damaged(tmp_path):
+    whole = wc.bench(**QUICK, out=tmp_path)
+    lost, cut = sorted(tmp_path.glob("tasks/*/lime-*.npz"))
+    lost.unlink()
+    cut.write_bytes(cut.read_bytes()[:500])
+    partial, kept = wc.load(tmp_path), modified(tmp_path)
+    assert not partial.complete
+    assert "lime" not in set(partial.table["explainer"])
+    assert "partial" in partial.verdict
+    assert "not run" in str(partial)
+    assert_same_results(wc.bench(**QUICK, out=tmp_path), whole)
+    assert {path for path, when in modified(tmp_path).items() if when != kept.get(path)} == {
+        lost,
+        cut,
+    }
+
+
+def test_a_run_with_no_results_yet_opens(tmp_path):
+    wc.bench(**QUICK, out=tmp_path)
+    shutil.rmtree(tmp_path / "tasks")
+    empty = wc.load(tmp_path)
+    assert (len(empty.table), len(empty.summary()), len(empty.failures())) == (0, 0, 0)
+    assert "Nothing was scored" in str(empty)
+
+
+def test_a_failed_cell_is_tried_again(tmp_path):
+    needed = tmp_path / "needed"
+
+    def reads_a_file(model, rows):
+        return rows * len(needed.read_text())
+
+    settings = SMALL | {"explainers": reads_a_file, "out": tmp_path / "run"}
+    assert "failed" in set(wc.bench(**settings).table["status"])
+    needed.write_text("x")
+    assert set(wc.bench(**settings).table["status"]) == {"ok"}
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"repeats": 2}, "repeats was 1 and is now 2"),
+        ({"rule": "f1 or f2"}, "datasets was"),
+        ({"explainers": lambda model, rows: -rows}, "the explainer `<lambda>` has changed"),
+    ],
+)
+def test_another_experiment_on_the_folder_is_refused(tmp_path, change, says):
+    settings = SMALL | {"explainers": lambda model, rows: rows, "out": tmp_path}
+    wc.bench(**settings)
+    before = (tmp_path / "run.json").read_bytes(), modified(tmp_path)
+    with pytest.raises(wc.InputError, match=says):
+        wc.bench(**settings | change)
+    assert ((tmp_path / "run.json").read_bytes(), modified(tmp_path)) == before
+
+
+def test_changed_data_on_the_folder_is_refused(cli, tmp_path):
+    for rule, status in (("f1 and f2", 0), ("f1 or f2", 2)):
+        cli("generate", "--rule", rule, "--features", 7, "--out", "gold.csv", "--force")
+        outcome = cli(
+            "bench",
+            "--data",
+            "gold.csv",
+            "--explainers",
+            "lrp",
+            "--folds",
+            2,
+            "--repeats",
+            1,
+            "--jobs",
+            1,
+            "--out",
+            "run",
+        )
+        assert outcome.status == status
+    assert "the data set `gold` has changed" in outcome.err
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "thesis.tex").write_text("mine")
+    with pytest.raises(wc.InputError, match=r"holds thesis\.tex"):
+        wc.bench(**QUICK, out=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_folder_in_use_is_refused(tmp_path):
+    with FileLock(tmp_path / ".lock"), pytest.raises(wc.InputError, match="another run"):
+        wc.bench(**QUICK, out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [('{"format_version": 2}', "format version 2"), ('{"format_v', "damaged"), ("[]", "damaged")],
+)
+def test_a_manifest_that_cannot_be_used_is_named(tmp_path, content, says):
+    (tmp_path / "run.json").write_text(content)
+    with pytest.raises(wc.InputError, match=says):
+        wc.load(tmp_path)
+
+
+def test_a_full_disk_stops_the_run_with_its_reason(tmp_path, monkeypatch):
+    def no_space(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(store.Store, "write_part", no_space)
+    with pytest.raises(wc.RunError, match="No space left"):
+        wc.bench(**QUICK, out=tmp_path)
+
+
+def test_a_worker_that_dies_stops_the_run_with_a_message():
+    with pytest.raises(wc.RunError, match="worker process died"):
+        wc.bench(**SMALL | {"jobs": 2}, explainers=lambda model, rows: os._exit(1))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
+def test_a_stopped_run_resumes_to_the_same_results(tmp_path, name, status):
+    settings = QUICK | {"repeats": 6, "jobs": 2}
+    flags = [f"--{flag}={value}" for flag, value in settings.items()]
+    command = [sys.executable, "-m", "whycheck", "bench", *flags, "--out", tmp_path]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as run:
+        while run.poll() is None and not any(tmp_path.glob("tasks/*/saliency-*.npz")):
+            time.sleep(0.01)
+        os.killpg(run.pid, getattr(signal, name))
+        messages = run.stderr.read()
+    assert run.returncode == status
+    assert "Traceback" not in messages
+    assert not wc.load(tmp_path).complete
+    assert_same_results(wc.bench(**settings, out=tmp_path), wc.bench(**settings))
+
+
+def test_a_folder_in_format_version_1_opens_whole():
+    folder = STORED / "bench_v1"
+    result = wc.load(folder)
+    assert result.complete
+    for name, found in (("results", result.table), ("failures", result.failures())):
+        stored = pd.read_csv(folder / f"{name}.csv", dtype=found.dtypes.to_dict())
+        texts = dict.fromkeys(found.select_dtypes(exclude="number"), "")
+        pd.testing.assert_frame_equal(found[stored.columns], stored.fillna(texts))
+    assert "Verdict" in str(result)

@@ -1,0 +1,60 @@
+import numpy as np
+from helpers import boolean_frame, random_network
+from scipy.special import log_softmax
+
+from whycheck.models import training
+from whycheck.studies.bench.datasets import build_datasets
+from whycheck.studies.bench.plan import plan_bench
+from whycheck.studies.bench.references import linear_svm_accuracy
+from whycheck.studies.bench.settings import BenchSettings
+
+INPUTS = 2.0 * boolean_frame(8).to_numpy() - 1
+
+
+def test_the_loss_gradient_equals_finite_differences():
+    network, found = random_network(8, 3), random_network(8, 3)
+    wanted = np.eye(3)[np.random.default_rng(0).integers(3, size=len(INPUTS))]
+    training.loss_gradient(network, INPUTS, wanted, found)
+
+    def loss():
+        return -(log_softmax(network.logits(INPUTS), axis=1) * wanted).sum(axis=1).mean()
+
+    pairs = zip(network.weights + network.biases, found.weights + found.biases, strict=True)
+    for parameters, gradient in pairs:
+        for position in list(np.ndindex(parameters.shape))[::7]:
+            before = loss()
+            parameters[position] += 1e-7
+            assert abs((loss() - before) / 1e-7 - gradient[position]) < 1e-5
+            parameters[position] -= 1e-7
+
+
+def test_a_network_past_the_gate_is_the_papers_shape_and_right_on_every_row():
+    labels = (INPUTS[:, 0] != INPUTS[:, 1]).astype(int)
+    rng = np.random.default_rng(0)
+    trained = training.train_to_gate(INPUTS, labels, rng.permutation(256)[:200], rng)
+    assert [len(biases) for biases in trained.network.biases] == [20, 20, 20, 20, 20, 2]
+    assert trained.epochs >= 20
+    np.testing.assert_array_equal(trained.network.logits(INPUTS).argmax(axis=1), labels)
+
+
+def test_one_wrong_test_row_fails_the_gate_and_is_never_trained_on(monkeypatch):
+    monkeypatch.setattr(training, "MAX_ATTEMPTS", 2)
+    labels = (INPUTS[:, 0] > 0).astype(int)
+    labels[0] = 1
+    trained = training.train_to_gate(INPUTS, labels, np.arange(1, 256), np.random.default_rng(0))
+    assert (trained.network, trained.attempts, trained.fewest_errors) == (None, 2, 1)
+
+
+def test_folds_are_stratified_cover_each_row_once_and_differ_between_repeats():
+    tasks = plan_bench(BenchSettings.of({"suite": "and"})).folds
+    labels = tasks[0].dataset.gold.labels
+    tests = [task.split()[1] for task in tasks]
+    assert sorted(np.concatenate(tests[:5])) == list(range(4096))
+    assert {labels[rows].sum() for rows in tests} == {204, 205}
+    assert not set(tasks[0].split()[0]) & set(tests[0])
+    assert set(tests[0]) != set(tests[5])
+
+
+def test_a_linear_svm_separates_the_linear_suite_and_no_nonlinear_rule():
+    for dataset in build_datasets(BenchSettings.of({"suite": "linear,xor,nonlinear_4"})):
+        assert (linear_svm_accuracy(dataset) == 1) == dataset.name.startswith("linear")
