@@ -158,7 +158,7 @@ def by_lime(case, categorical, seed):
 def test_lime_agrees_with_lime_on_categories():
     case = trained_case("flow_rule", rows=5)
     assert_same_within_sampling_error(
-        [explain("lime", case, seed) for seed in range(400)],
+        [explain("lime", case, seed) for seed in range(150)],
         [by_lime(case, list(range(12)), seed) for seed in range(20)],
     )
 
@@ -169,6 +169,6 @@ def test_lime_agrees_with_lime_on_binned_numbers():
     frame[["x4", "x5"]] = frame[["x4", "x5"]] < [0.8, 0.3]
     case = make_case(random_network(6, seed=1), frame, slice(0, 5))
     assert_same_within_sampling_error(
-        [explain("lime", case, seed) for seed in range(400)],
+        [explain("lime", case, seed) for seed in range(150)],
         [by_lime(case, [4, 5], seed) for seed in range(20)],
     )

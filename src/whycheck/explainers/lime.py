@@ -19,31 +19,51 @@ class Lime(Method):
     kernel_width: float | None = Field(default=None, ge=1e-3)
     alpha: float = Field(default=1.0, gt=0)
     output: Output = "probability"
+    neighbourhoods: int = Field(default=16, ge=1, le=10_000)
+    """Samples do not depend on the row, so rows can share them. With a single set, one unlucky
+    draw would move the score of a whole fold by tens of points."""
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
         players = len(case.attributes)
-        # Samples do not depend on the row, so one neighbourhood serves them all.
-        donors = rng.integers(len(case.training), size=(self.samples - 1, players))
-        neighbours = np.take_along_axis(case.training, donors, axis=0)
-        outputs = case.queries.at(neighbours, self.output)
         own = case.queries.at(case.rows, self.output)[np.arange(len(case.rows)), case.targets]
         width = self.kernel_width or 0.75 * np.sqrt(players)
         kernel = np.exp(-np.arange(players + 1) / (2 * width**2))
-        rows, neighbours = _binned(case.attributes, case.training, case.rows, neighbours)
-        fitted = local_ridge(rows, case.targets, own, neighbours, outputs, kernel, self.alpha)
-        return Explanation(fitted)
+        bins = _quartile_bins(case.attributes, case.training)
+        # A row's own values pick its neighbourhood, so the other rows in the batch do not matter.
+        hashes = (case.rows @ rng.integers(2**62, size=players)) >> 32
+        assigned, seed = hashes % self.neighbourhoods, rng.integers(2**63)
+        values = np.empty(case.rows.shape)
+        for number in np.unique(assigned):
+            chosen, shape = assigned == number, (self.samples - 1, players)
+            donors = np.random.default_rng([seed, number]).integers(len(case.training), size=shape)
+            neighbours = np.take_along_axis(case.training, donors, axis=0)
+            values[chosen] = local_ridge(
+                _binned(case.rows[chosen], bins),
+                case.targets[chosen],
+                own[chosen],
+                _binned(neighbours, bins),
+                case.queries.at(neighbours, self.output),
+                kernel,
+                self.alpha,
+            )
+        return Explanation(values)
 
 
-def _binned(attributes: tuple[Attribute, ...], training: Codes, *tables: Codes) -> list[Codes]:
-    """The tables, with each numeric attribute's code replaced by its training quartile."""
-    binned = [table.copy() for table in tables]
+def _quartile_bins(attributes: tuple[Attribute, ...], training: Codes) -> dict[int, Indices]:
+    """For each numeric attribute, the training quartile of each of its levels."""
+    bins = {}
     for position, attribute in enumerate(attributes):
         if attribute.numeric:
             levels = attribute.levels.to_numpy()
             edges = np.percentile(levels[training[:, position]], [25, 50, 75], axis=0)
-            _, bins = distinct_rows((levels > edges[:, None]).sum(axis=0))
-            for table in binned:
-                table[:, position] = bins[table[:, position]]
+            _, bins[position] = distinct_rows((levels > edges[:, None]).sum(axis=0))
+    return bins
+
+
+def _binned(rows: Codes, bins: dict[int, Indices]) -> Codes:
+    binned = rows.copy()
+    for position, by_level in bins.items():
+        binned[:, position] = by_level[rows[:, position]]
     return binned
 
 
