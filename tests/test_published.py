@@ -80,10 +80,10 @@ def test_shap_and_lime_on_the_basic_suite_are_near_table_1():
     assert found.loc["lime", "xor_and_xor"] < 30
 
 
-def test_gradients_fail_where_the_paper_says():
-    result = wc.bench("and,or", explainers="gradient_x_input", repeats=1)
-    failures = result.failures().sort_values("wrong").groupby("dataset").last()
-    assert failures["pattern"].to_dict() == {"and": "f1=0 f2=0", "or": "f1=1 f2=1"}
+def test_deeplift_fails_where_the_paper_says():
+    result = wc.bench("and,or", explainers="deeplift", repeats=5)
+    wrong = result.failures().set_index(["dataset", "pattern"])["wrong"]
+    assert wrong[[("and", "f1=0 f2=0"), ("or", "f1=1 f2=1")]].sum() > 0.9 * wrong.sum()
 
 
 def test_the_hardest_rule_passes_the_gate():
