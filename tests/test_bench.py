@@ -130,6 +130,18 @@ def test_the_verdict_ranks_only_contenders_with_every_score():
     assert verdict.endswith("on some networks: picky.")
 
 
+def test_a_half_finished_fold_does_not_decide_the_verdict():
+    assert verdict_on(early=[0.5, 0.6, 0.5], late=[0.9, 0.9]).startswith("late scores highest")
+
+
+def test_a_relevant_code_that_becomes_zero_gets_a_notice():
+    data = boolean_frame(4).assign(
+        f1=[1, 2, 3, 4] * 4, f4=range(16), y=[0, 1] * 8, explanation="f1"
+    )
+    [notice] = dataset(data=data).gold.notices
+    assert notice.startswith("f1: relevant in rows where it enters the network as 0")
+
+
 def test_equal_explainers_are_rarely_told_apart():
     rng = np.random.default_rng(0)
     draws = rng.normal(0.7, 0.05, size=(150, 6, 10))

@@ -29,6 +29,7 @@ def test_bench_prints_every_explainer_and_resumes_without_a_named_folder(cli, tm
         (["--rule", "f1 and and f2"], "\n    f1 and and f2\n           ^^^"),
         (["--rule", "f1 and g2"], "`g2`, which is not one of the features f1 to f12"),
         (["--rule", "f1 and f13", "--features", 12], "Raise --features"),
+        (["--rule", "age < 65 and smokes"], "the test of `age` is the same in every row"),
         (["--rule", "x and y"], "`y`"),
         (["--rule", "f1 or not f1"], "nothing to learn"),
         (["--rule", " and ".join(f"f{n}" for n in range(1, 12))], "only 2 rows with the label 1"),

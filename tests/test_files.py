@@ -62,7 +62,11 @@ SAVED = {
     "label first": FRAME[["y", "explanation", "f1", "größe", "f3"]].to_csv(index=False),
     "capitals": CLEAN.replace("y,explanation", "Y,Explanation").replace("'f1'", "'F1'"),
     "truth words": FRAME.astype({"f1": bool, "y": bool}).to_csv(index=False),
-    "minus one": FRAME.assign(f1=2 * FRAME["f1"] - 1).to_csv(index=False),
+    "r's vectors": FRAME.assign(
+        explanation=["f1", 'c("f1", "größe")', '"f3"', "character(0)"]
+    ).to_csv(index=False),
+    "numpy's strings": CLEAN.replace("'f1'", "np.str_('f1')"),
+    "header as a comment": "# " + CLEAN,
     "floats": FRAME.astype({"f1": float, "y": float}).to_csv(index=False),
     "typed lists": FRAME.assign(explanation=["f1", "f1; größe", "(f3)", "[]"]).to_csv(index=False),
 }
@@ -149,6 +153,23 @@ def test_an_ungrouped_one_hot_block_gets_a_notice(read):
     [notice] = read(content).notices
     assert notice.endswith("--group NAME=a,b,c")
     assert not read(content, {"g": ["a", "b", "c"]}).notices
+
+
+@pytest.mark.parametrize(("low", "high"), [(-1, 1), (1, 2), (0.25, 0.5)])
+def test_any_two_values_are_a_flag(read, low, high):
+    table = read(FRAME.assign(f1=np.where(FRAME["f1"], high, low)).to_csv(index=False)).table
+    assert not table.attributes[0].numeric
+    assert signed_encoding(table, table.codes).transform(table.codes)[:, 0].tolist() == [
+        1,
+        -1,
+        1,
+        -1,
+    ]
+
+
+def test_typed_lists_may_hold_names_with_spaces(read):
+    gold = read('petal length,b,c,y,explanation\n1,0,1,1,"petal length, b"\n0,1,0,0,b c\n')
+    assert gold.relevant.tolist() == [[1, 1, 0], [0, 1, 1]]
 
 
 def test_flags_become_signs_and_wide_numbers_are_scaled_on_training_rows_only(read):

@@ -1,5 +1,6 @@
 """Other people's explainers."""
 
+import importlib
 import sys
 import threading
 from functools import partial
@@ -27,6 +28,10 @@ def reordered(model, rows, target):
     return (rows * model.gradient(rows.iloc[:, ::-1], target)).iloc[::-1, ::-1]
 
 
+def numbered(model, rows):
+    return pd.DataFrame(gradient_times_input(model, rows).to_numpy()).iloc[:, ::-1]
+
+
 def by_attribute(model, rows, *, groups):
     by_column = gradient_times_input(model, rows)
     return np.column_stack([by_column[columns].sum(axis=1) for columns in groups.values()])
@@ -41,7 +46,7 @@ def from_the_layers(model, rows, **offered):
 
 
 @pytest.mark.parametrize(
-    "function", [gradient_times_input, reordered, by_attribute, from_the_layers]
+    "function", [gradient_times_input, reordered, numbered, by_attribute, from_the_layers]
 )
 def test_a_function_equals_the_built_in_method_that_it_restates(case, function):
     np.testing.assert_allclose(explain(function, case), explain("gradient_x_input", case))
@@ -63,7 +68,7 @@ def test_a_faulty_explainer_fails_its_own_cells_and_the_rest_finishes():
         raise wc.NotSupported("needs trees")
 
     faulty = {
-        "ZeroDivisionError": lambda model, rows: 1 / 0,
+        "ZeroDivisionError at test_functions.py, line": lambda model, rows: 1 / 0,
         "SystemExit": lambda model, rows: sys.exit(3),
         "returned None": lambda model, rows: None,
         "NaN or infinity in 128": lambda model, rows: rows * np.nan,
@@ -78,6 +83,15 @@ def test_a_faulty_explainer_fails_its_own_cells_and_the_rest_finishes():
     assert cells["value"].isna().tolist() == [True] * 7 + [False]
     assert result.summary().query("metric == 'exact_match'")["failed"].tolist() == [2] * 6 + [0, 0]
     assert result.verdict.startswith("lime finds")
+
+
+def test_attributions_toward_one_class_get_a_note():
+    def toward_one(model, rows):
+        return rows * (model.gradient(rows, 1) - model.gradient(rows, 0))
+
+    table = wc.bench(**SMALL, explainers=[toward_one, gradient_times_input]).table
+    noted = table[table["note"].str.contains("seem to support class 1 in every row")]
+    assert set(noted["explainer"]) == {"toward_one"}
 
 
 def test_a_function_with_the_wrong_arguments_is_refused_before_any_training():
@@ -149,6 +163,31 @@ def fingerprint_of(source):
 def test_the_fingerprint_follows_code_and_values_but_not_comments(old, new):
     assert fingerprint_of(SOURCE.replace(old, new)) != fingerprint_of(SOURCE)
     assert fingerprint_of("# A comment.\n" + SOURCE + "unused = 1") == fingerprint_of(SOURCE)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(model, rows):\n    from helper import SIGN\n    return SIGN * rows",
+        "import utils.helper\ndef f(model, rows):\n    return utils.helper.SIGN * rows",
+        "import types\nC = types.SimpleNamespace(sign=@)\nf = lambda model, rows: C.sign * rows",
+        "class S:\n    __slots__ = ['k']\n    def __call__(self, m, r): ...\nf = S()\nf.k = @",
+    ],
+)
+def test_the_fingerprint_follows_imports_and_plain_objects(tmp_path, monkeypatch, source):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "utils").mkdir()
+    prints = []
+    for sign in ("1", "-1", "1"):
+        for helper in ("helper.py", "utils/helper.py"):
+            (tmp_path / helper).write_text(f"SIGN = {sign}")
+        (tmp_path / "edited.py").write_text(source.replace("@", sign))
+        importlib.invalidate_caches()
+        prints.append(fingerprint_code(importlib.import_module("edited").f))
+        for name in ("edited", "helper", "utils", "utils.helper"):
+            sys.modules.pop(name, None)
+    assert prints[0] == prints[2] != prints[1]
 
 
 def test_the_fingerprint_follows_bound_arguments():

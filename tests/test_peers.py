@@ -3,7 +3,18 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import boolean_frame, explain, make_case, mixed_frame, random_network, trained_case
+from helpers import (
+    SMALL,
+    boolean_frame,
+    explain,
+    make_case,
+    mixed_frame,
+    random_network,
+    trained_case,
+    without_timings,
+)
+
+import whycheck as wc
 
 REASON = "install the `peers` extra"
 torch = pytest.importorskip("torch", reason=REASON)
@@ -88,6 +99,17 @@ def test_smoothgrad_agrees_with_captum():
         [explain("smoothgrad", case, seed) for seed in range(30)],
         [by_captum(tunnel, case, nt_samples=50, stdevs=0.15 * 2) for _ in range(30)],
     )
+
+
+def test_a_function_that_imports_torch_itself_is_seeded_from_the_first_call():
+    def noise(model, rows):
+        import torch
+
+        return torch.rand(rows.shape)
+
+    here, in_new_workers = (wc.bench(**SMALL | {"jobs": n}, explainers=noise).table for n in (1, 2))
+    assert set(here["status"]) == {"ok"}
+    assert without_timings(here).equals(without_timings(in_new_workers))
 
 
 def for_targets(values, case):

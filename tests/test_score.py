@@ -38,6 +38,7 @@ SAVED = {
     "capitals": PARTLY.rename(columns=str.upper).to_csv(index=False),
     "base value": PARTLY.assign(BIAS=9).to_csv(index=False),
     "no header": PARTLY.to_csv(index=False, header=False, sep=" "),
+    "savetxt": "# " + PARTLY.to_csv(index=False, sep=" "),
     "rows from 0": PARTLY[::-1].to_csv(index_label="row"),
     "rows from 1": PARTLY.set_axis(range(1, 17))[::-1].to_csv(index_label="row"),
 }
@@ -65,9 +66,18 @@ def test_attributions_toward_class_1_get_a_notice_and_a_flag(score):
     toward_one = PERFECT.mul(np.where(RULE.evaluate(FRAME), 1, -1), axis=0).to_csv(index=False)
     as_given = score(toward_one, "--csv")
     assert exact_match(as_given) == 0.25
-    assert "--toward positive" in as_given.err
-    assert exact_match(score(toward_one, "--csv", "--toward", "positive")) == 1
+    assert "--toward 1" in as_given.err
+    assert exact_match(score(toward_one, "--csv", "--toward", 1)) == 1
     assert exact_match(score(toward_one, "--csv", "--ranking", "absolute")) == 1
+
+
+def test_the_supported_class_is_named_whichever_way_the_labels_sort(cli, score, tmp_path):
+    gold = pd.read_csv(tmp_path / "gold.csv")
+    gold.assign(y=np.where(gold["y"], "fraud", "legit")).to_csv(tmp_path / "gold.csv", index=False)
+    toward_fraud = PERFECT.mul(2 * gold["y"] - 1, axis=0).to_csv(index=False)
+    assert "--toward fraud" in score(toward_fraud).err
+    assert exact_match(score(toward_fraud, "--csv", "--toward", "fraud")) == 1
+    assert "Choose from: fraud, legit" in score(toward_fraud, "--toward", 1).err
 
 
 def test_a_group_is_scored_by_its_signed_sum_or_its_own_column(score):
@@ -80,6 +90,7 @@ def test_a_group_is_scored_by_its_signed_sum_or_its_own_column(score):
     [
         (PERFECT[:5].to_csv(), "has 5 rows, but gold.csv has 16"),
         (PERFECT[::-1].to_csv(), "not in counting order"),
+        (PERFECT[::-1].reset_index().to_csv(index=False), "`index` of found.csv looks like row"),
         (PERFECT.drop(columns="f3").to_csv(), "no column for `f3`"),
         (PERFECT.add_prefix("V").to_csv(index=False), "needs a header"),
         (PERFECT.set_axis(range(4), axis=1)[1:].to_csv(index=False), "numbers for column names"),

@@ -1,4 +1,3 @@
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -6,11 +5,6 @@ from typer import Argument, Option, echo
 
 from whycheck.cli import options
 from whycheck.cli.messages import say
-
-
-class Toward(StrEnum):
-    predicted = "predicted"
-    positive = "positive"
 
 
 def score(
@@ -21,8 +15,9 @@ def score(
     group: options.Group = None,
     ranking: options.RankingOption = None,
     toward: Annotated[
-        Toward, Option(help="What a positive attribution supports: the row's class, or class 1.")
-    ] = Toward.predicted,
+        str | None,
+        Option(metavar="CLASS", help="The class that attributions support.  [default: the row's]"),
+    ] = None,
     first_row: Annotated[
         int | None,
         Option(metavar="0|1", min=0, max=1, help="Where the numbers in a `row` column start."),
@@ -42,7 +37,7 @@ def score(
         attributions,
         groups=options.parse_groups(group),
         ranking=ranking.value if ranking else "signed",
-        toward=toward.value,
+        toward=toward,
         first_row=first_row,
     )
     for notice in scored.notices:

@@ -1,14 +1,18 @@
 """Fingerprints a user's function, so that a run is never resumed with a changed one."""
 
+import dis
 import inspect
 import os
 import site
 import sys
 import sysconfig
+from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import joblib
@@ -73,6 +77,7 @@ def _parts(thing: Any, is_root: bool) -> Iterator[object]:
         names = _names_in(thing.__code__)
         yield from (thing.__code__, thing.__defaults__, thing.__kwdefaults__)
         yield {name: thing.__globals__[name] for name in names if name in thing.__globals__}
+        yield list(_imported_inside(thing.__code__, thing.__globals__))
         yield [cell.cell_contents for cell in thing.__closure__ or () if "empty" not in repr(cell)]
     elif inspect.isclass(thing):
         yield thing.__qualname__
@@ -82,8 +87,9 @@ def _parts(thing: Any, is_root: bool) -> Iterator[object]:
         yield thing.fget
     elif inspect.isroutine(thing) or hasattr(thing, "__wrapped__"):
         yield from (getattr(thing, "__qualname__", ""), getattr(thing, "__wrapped__", None))
-    elif is_root or _is_users(type(thing)):
-        yield from (type(thing), getattr(thing, "__dict__", None))
+    elif is_root or _is_users(type(thing)) or isinstance(thing, SimpleNamespace | Namespace):
+        # The default state, which covers slots too.
+        yield from (type(thing), object.__getstate__(thing))
     elif hasattr(thing, "get_params"):
         yield thing.get_params()
 
@@ -109,6 +115,27 @@ def _names_in(code: CodeType) -> list[str]:
     return [*code.co_names, *(name for each in inner for name in _names_in(each))]
 
 
+def _imported_inside(code: CodeType, namespace: dict[str, Any]) -> Iterator[object]:
+    """The user's own modules that a function imports only when it runs."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            # A broken import is reported when the explainer runs.
+            with suppress(Exception):
+                if level.argval or _is_users_package(step.argval.partition(".")[0]):
+                    yield __import__(step.argval, namespace, None, names.argval, level.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _imported_inside(constant, namespace)
+
+
+def _is_users_package(name: str) -> bool:
+    spec = find_spec(name)
+    return spec is not None and _is_users_file(
+        spec.origin or next(iter(spec.submodule_search_locations or ()), None)
+    )
+
+
 def _is_users(thing: Any) -> bool:
     if inspect.isclass(thing):
         # A class defined in a notebook has no file, but its methods say where they were compiled.
@@ -121,5 +148,10 @@ def _is_users(thing: Any) -> bool:
     if inspect.isfunction(thing):
         file = thing.__code__.co_filename
     else:
-        file = getattr(thing, "__file__", None)
-    return file is not None and not file.startswith((*_LIBRARIES, "<frozen"))
+        # A folder with no __init__.py has a path but no file.
+        file = vars(thing).get("__file__") or next(iter(vars(thing).get("__path__", ())), None)
+    return _is_users_file(file)
+
+
+def _is_users_file(file: str | None) -> bool:
+    return file is not None and not file.startswith((*_LIBRARIES, "<frozen", "frozen", "built-in"))

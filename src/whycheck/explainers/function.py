@@ -1,11 +1,15 @@
 """Runs somebody else's function as an explainer."""
 
 import inspect
+import os
 import random
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -84,6 +88,15 @@ class FunctionExplainer:
         return fingerprint_code(self.function)
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
+        had_torch, asked = "torch" in sys.modules, case.queries.asked
+        returned = self._call(case, deepcopy(rng))
+        if "torch" in sys.modules and not had_torch:
+            # The function imported torch itself, too late for its generator to be seeded.
+            case.queries.asked = asked
+            returned = self._call(case, rng)
+        return _as_explanation(returned, case)
+
+    def _call(self, case: Case, rng: np.random.Generator) -> Any:
         encoding = case.queries.encoding
         columns, seed = pd.Index(encoding.columns), int(rng.integers(2**31))
         groups = {
@@ -101,8 +114,7 @@ class FunctionExplainer:
         arguments = {name: offered[name] for name in self._wanted()}
         # Standard output is for results.
         with _global_generators_seeded(seed), redirect_stdout(sys.stderr):
-            returned = self.function(ModelView(case.queries), rows, **arguments)
-        return _as_explanation(returned, case)
+            return self.function(ModelView(case.queries), rows, **arguments)
 
     def _wanted(self) -> list[str]:
         """The optional arguments that the function names, less those the user has bound."""
@@ -112,6 +124,19 @@ class FunctionExplainer:
         named = {parameter.name for parameter in parameters}
         taken = {*getattr(self.function, "keywords", ()), *first_two}
         return [n for n in OPTIONAL_ARGUMENTS if (takes_any or n in named) and n not in taken]
+
+
+def describe_failure(error: BaseException) -> str:
+    """The error, and the line of the user's file at which it arose."""
+    own = f"{Path(__file__).parents[1]}{os.sep}"
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(own)
+    ]
+    in_first_file = [frame for frame in frames if frame.filename == frames[0].filename]
+    place = (
+        f" at {Path(frames[0].filename).name}, line {in_first_file[-1].lineno}" if frames else ""
+    )
+    return f"{type(error).__name__}{place}: {error}".removesuffix(": ")
 
 
 @contextmanager
@@ -144,7 +169,9 @@ def _as_explanation(returned: Any, case: Case) -> Explanation:
     if isinstance(returned, pd.DataFrame):
         if set(returned.index) == set(range(count)):
             returned = returned.sort_index()
-        if not pd.api.types.is_integer_dtype(returned.columns):
+        if set(returned.columns) == set(range(returned.shape[1])):
+            returned = returned.sort_index(axis=1)
+        else:
             order = next((o for o in (columns, names) if set(o) == set(returned.columns)), None)
             if order is None:
                 raise ValueError(

@@ -84,7 +84,9 @@ def _cell(rows: pd.DataFrame) -> str:
 
 
 def _with_margin(estimate: Estimate) -> str:
-    margin = "" if np.isnan(estimate.margin) else f" ±{100 * estimate.margin:.1f}"
+    # No share lies further from the mean than 0 or 1 does.
+    reach = min(estimate.margin, max(estimate.mean, 1 - estimate.mean))
+    margin = "" if np.isnan(estimate.margin) else f" ±{100 * reach:.1f}"
     return percent(estimate.mean) + margin
 
 

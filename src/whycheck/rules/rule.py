@@ -90,6 +90,17 @@ def require_columns(rule: Rule, available: Collection[str], kind: str, advice: s
                 raise RuleFault(problem, column.span).shown_in(str(rule))
 
 
+def require_varying_tests(rule: Rule, frame: pd.DataFrame, advice: str) -> None:
+    """Definition 1 would mark the column of a test that never changes, though it cannot matter."""
+    pending = [rule._evaluated(frame)]
+    while pending:
+        node, value, children = pending.pop()
+        pending += reversed(children)
+        if isinstance(node, Leaf) and value.all() == value.any():
+            problem = f"the test of `{node.column.name}` is the same in every row. {advice}"
+            raise RuleFault(problem, node.column.span).shown_in(str(rule))
+
+
 class _Evaluated(NamedTuple):
     node: Node
     value: Mask

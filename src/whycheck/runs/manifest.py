@@ -13,6 +13,7 @@ from whycheck._errors import shortened
 
 FORMAT_VERSION = 1
 _PACKAGES = ("whycheck", "numpy", "scipy", "numba", "pandas", "scikit-learn")
+_WHAT_COUNTS = {"explainer": " (its code, or a global value that it reads)"}
 
 FileName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]+$")]
 State = Literal["running", "finished", "interrupted"]
@@ -42,7 +43,7 @@ class Manifest(BaseModel):
             if now.get(name) != then.get(name)
         ]
         return changed or [
-            f"the {kind} `{name}` has changed"
+            f"the {kind} `{name}` has changed{_WHAT_COUNTS.get(kind, '')}"
             for kind, fingerprints in self.fingerprints.items()
             for name, fingerprint in fingerprints.items()
             if stored.fingerprints.get(kind, {}).get(name) != fingerprint

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Floats, Indices, Mask
-from whycheck._errors import InputError
+from whycheck._arrays import Floats
+from whycheck._errors import InputError, suggestion
 from whycheck.metrics.ranking import Ranking, chance, scorable, score_rows
+from whycheck.metrics.signs import apparent_class, toward_own_class
 from whycheck.stats._means import estimate_mean, wilson_interval
 from whycheck.tables.attributions import read_attributions
 from whycheck.tables.gold import gold_grid, read_gold
+from whycheck.tables.numbers import parse_number
 from whycheck.tables.table import Groups
-
-Toward = Literal["predicted", "positive"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +32,7 @@ def score_files(
     *,
     groups: Groups,
     ranking: Ranking,
-    toward: Toward,
+    toward: str | None,
     first_row: int | None,
 ) -> Scored:
     grid = gold_grid(gold_path)
@@ -46,36 +44,28 @@ def score_files(
     values, rows = found.values[kept], found.rows[kept]
     relevant, labels = gold.relevant[rows], gold.labels[rows]
     notices = (*gold.notices, *found.notices)
-    if toward == "positive":
-        if len(gold.classes) != 2:
-            raise InputError(f"--toward positive needs two classes, not {len(gold.classes)}.")
-        values = _negated_for_first_class(values, labels)
+    if toward is not None:
+        values = toward_own_class(values, labels, _class_named(toward, gold.classes))
     elif ranking == "signed" and len(gold.classes) == 2:
-        notices += _sign_notices(values, relevant, labels, gold.classes)
+        supported = apparent_class(values, relevant, labels)
+        if supported is not None:
+            notices += (
+                f"These attributions seem to support class {gold.classes[supported]} in every row, "
+                f"not each row's own class. If so, add --toward {gold.classes[supported]}",
+            )
     scores = score_rows(values, relevant, ranking)
     records = [(name, by_row.mean(), *_interval(name, by_row)) for name, by_row in scores.items()]
     summary = pd.DataFrame(records, columns=["metric", "mean", "low", "high"])
     return Scored(summary, len(rows), int((~kept).sum()), chance(relevant), notices)
 
 
-def _negated_for_first_class(values: Floats, labels: Indices) -> Floats:
-    return np.where(labels[:, None] == 0, -values, values)
-
-
-def _sign_notices(
-    values: Floats, relevant: Mask, labels: Indices, classes: tuple[str, ...]
-) -> tuple[str, ...]:
-    """Most tools explain the positive class in every row, which looks like failure on the rest."""
-    as_given, negated = (
-        score_rows(each, relevant, "signed")["exact_match"].mean()
-        for each in (values, _negated_for_first_class(values, labels))
-    )
-    if negated <= as_given + 0.05:
-        return ()
-    return (
-        f"These attributions seem to point toward class {classes[1]} in every row, not toward "
-        f"each row's own class. If so, add --toward positive: exact match is then {negated:.1%}.",
-    )
+def _class_named(name: str, classes: tuple[str, ...]) -> int:
+    if len(classes) != 2:
+        raise InputError(f"--toward needs two classes, but the gold file has {len(classes)}.")
+    for position, label in enumerate(classes):
+        if label.casefold() == name.casefold() or parse_number(label) == parse_number(name):
+            return position
+    raise InputError(f"--toward names `{name}`, which is not a class. {suggestion(name, classes)}")
 
 
 def _interval(metric: str, by_row: Floats) -> tuple[float, float]:

@@ -75,7 +75,7 @@ def _by_name(grid: Grid, gold: Grid, table: Table) -> tuple[Floats, list[str]]:
             hint = suggestion(absent, spare) if spare else ""
             raise InputError(
                 f"{grid.source} has no column for `{absent}`, a feature of {gold.source}."
-                + (f" {hint}" if hint.startswith("Did") else "")
+                + (f" {hint}" if hint.startswith("Did") else f" It has: {listed(header)}.")
             )
         used += [name for name in found if name]
         owners += [position] * len(found)
@@ -121,4 +121,11 @@ def _rows_in_order(grid: Grid, gold: Grid) -> Indices:
             f"{grid.source} has an unnamed first column that is not in counting order. "
             f"Name it `{ROW}` to match rows by it, or remove it to match them by position."
         )
+    for name in grid.cells.columns.difference(feature_columns(gold)) if grid.has_header else ():
+        numbers = list(grid.cells[name])
+        if any(set(numbers) == set(order) and numbers != order for order in in_order):
+            raise InputError(
+                f"column `{name}` of {grid.source} looks like row numbers in another order. "
+                f"Name it `{ROW}` to match rows by it, or remove it to match them by position."
+            )
     return np.arange(count)

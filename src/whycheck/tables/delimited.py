@@ -71,6 +71,11 @@ def read_grid(path: Path, is_header: Callable[[list[str]], bool]) -> Grid:
     if not header_line:
         return _grid(source, [str(n + 1) for n in range(len(records[0][1]))], records, False)
     header = records[0][1]
+    # numpy.savetxt writes its header as a comment.
+    if header[0].startswith("# "):
+        header = [header[0][2:], *header[1:]]
+    elif header[0] == "#" and separator == " ":
+        header = header[1:]
     # Files that were joined end to end repeat their header.
     rows = [record for record in records[1:] if record[1] != header]
     if not rows:

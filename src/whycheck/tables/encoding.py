@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, compiled
-from whycheck.tables.table import Table, boolean_columns
+from whycheck.tables.table import Table, as_flags
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ def _look_up(codes: Codes, owners: Indices, values: Floats, starts: Indices) -> 
 
 
 def signed_encoding(table: Table, training: Codes) -> Encoding:
-    """The encoding of Tritscher et al.: a 0/1 column becomes -1/1, and numbers lie in [0, 1].
+    """The encoding of Tritscher et al.: a flag becomes -1/1, and numbers lie in [0, 1].
 
     A numeric column whose training values leave that range is min-max scaled on them.
     """
@@ -51,5 +51,6 @@ def signed_encoding(table: Table, training: Codes) -> Encoding:
         low, high = levels[codes].min(axis=0), levels[codes].max(axis=0)
         scaled = (levels - low) / np.where(high > low, high - low, 1.0)
         numbers = np.where((low >= 0) & (high <= 1), levels, scaled)
-        blocks.append(np.where(boolean_columns(levels), 2 * levels - 1, numbers))
+        flags = as_flags(levels)
+        blocks.append(np.where(np.isnan(flags), numbers, 2 * flags - 1))
     return Encoding("signed", tuple(blocks), tuple(table.columns))

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +17,13 @@ from whycheck.tables.table import (
     MAX_COLUMNS,
     Groups,
     Table,
+    as_flags,
     attribute_columns,
-    boolean_columns,
     sum_by_attribute,
 )
 
 LABEL, EXPLANATION = "y", "explanation"
+_QUOTED = r""" '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" """.replace(" ", "")
 _MISSING = {"", "?", "nan", "<na>"}
 
 
@@ -72,8 +73,6 @@ def read_gold(grid: Grid, groups: Groups) -> Gold:
     if grid.cells.empty:
         raise InputError(f"{grid.source} has no rows.")
     features = read_numbers(grid, columns)
-    for name in features.columns[(features.abs() == 1).all() & (features.min() < 0)]:
-        features[name] = (features[name] + 1) / 2
     table = Table.from_frame(features, groups)
     labels, classes = _read_labels(grid, label)
     named = _read_explanations(grid, explanation, table)
@@ -128,7 +127,7 @@ def _read_explanations(grid: Grid, column: str, table: Table) -> Mask:
     named = np.zeros((len(texts), len(table.columns)), dtype=bool)
     for kind, text in enumerate(texts):
         try:
-            for name in [text] if text in known else _names_in(text):
+            for name in _names_in(text, known):
                 position = known.get(name, folded.get(name.casefold()))
                 if position is None:
                     raise ValueError(
@@ -142,21 +141,25 @@ def _read_explanations(grid: Grid, column: str, table: Table) -> Mask:
     return np.asarray(named[kinds])
 
 
-def _names_in(text: str) -> Sequence[str]:
-    """The names in `['f1', 'f2']`, and in the looser lists that people type."""
+def _names_in(text: str, known: Container[str]) -> list[str]:
+    """The names in `['f1', 'f2']`, in R's `c("f1", "f2")`, and in the lists that people type."""
     advice = "Write a list such as ['f1', 'f2'], or [] for none."
+    if text in known:
+        return [text]
     if not text:
         raise ValueError(f"is empty. {advice}")
-    if (text[0] in "[({") != (text[-1] in "])}"):
+    body = re.sub(rf"np\.str_\(({_QUOTED})\)", r"\1", text)
+    body = re.sub(r"^c(?=\()", "", "[]" if body == "character(0)" else body)
+    if (body[0] in "[({") != (body[-1] in "])}"):
         raise ValueError(f"`{shortened(text)}` lacks a bracket. {advice}")
-    body = text[1:-1] if text[0] in "[({" else text
-    names = []
-    for quoted, bare in re.findall(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|([^\s,;]+)""", body):
+    body = body[1:-1] if body[0] in "[({" else body
+    names: list[str] = []
+    for quoted, bare in re.findall(rf"({_QUOTED})|([^\s,;][^,;]*)", body):
         try:
-            name = ast.literal_eval(quoted) if quoted else bare.strip("\u2018\u2019\u201c\u201d")
-        except SyntaxError:
+            name = ast.literal_eval(quoted) if quoted else bare.strip(" \u2018\u2019\u201c\u201d")
+        except (SyntaxError, ValueError):
             raise ValueError(f"`{shortened(text)}` cannot be read. {advice}") from None
-        names.append(name.strip())
+        names += [name.strip()] if quoted or name in known else name.split()
     return names
 
 
@@ -170,10 +173,10 @@ def _constant_attributes(table: Table, relevant: Mask) -> list[str]:
 
 
 def _ungrouped_one_hot(features: pd.DataFrame, groups: Groups) -> list[str]:
-    """Name each run of adjacent, ungrouped 0/1 columns that has exactly one 1 in every row."""
-    values, names = features.to_numpy(), list(features.columns)
+    """Name each run of adjacent, ungrouped flags that has exactly one 1 in every row."""
+    values, names = as_flags(features.to_numpy()), list(features.columns)
     alone = {name for name, held in attribute_columns(names, groups).items() if held == [name]}
-    usable = boolean_columns(values) & values.any(axis=0) & features.columns.isin(alone)
+    usable = (values == 1).any(axis=0) & features.columns.isin(alone)
     notices, start = [], 0
     while start < len(names):
         stop, total = start, np.zeros(len(values))

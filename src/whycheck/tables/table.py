@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Codes, Floats, Indices, Mask, digest
+from whycheck._arrays import Codes, Floats, Indices, digest
 from whycheck._errors import InputError, suggestion
 
 MAX_COLUMNS = 1_000
@@ -31,8 +31,9 @@ class Attribute:
     def level_names(self) -> list[str]:
         """A one-hot level goes by the column that is set."""
         values = self.levels.to_numpy()
-        if len(self.columns) > 1 and not self.numeric and (values.sum(axis=1) == 1).all():
-            return [self.columns[position] for position in values.argmax(axis=1)]
+        flags = as_flags(values)
+        if len(self.columns) > 1 and (flags.sum(axis=1) == 1).all():
+            return [self.columns[position] for position in flags.argmax(axis=1)]
         return ["/".join(f"{value:g}" for value in level) for level in values]
 
 
@@ -43,12 +44,12 @@ class Table:
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, groups: Groups | None = None) -> Self:
-        """Code a frame of numbers. Attributes whose columns are all 0/1 are categorical."""
+        """Code a frame of numbers. Attributes whose columns are all flags are categorical."""
         attributes, codes = [], []
         for name, columns in attribute_columns(list(frame.columns), groups or {}).items():
             values = frame[columns].to_numpy(dtype=np.float64) + 0.0  # Folds -0.0 into 0.0.
             levels, positions = np.unique(values, axis=0, return_inverse=True)
-            numeric = not boolean_columns(levels).all()
+            numeric = bool(np.isnan(as_flags(levels)).any())
             attributes.append(Attribute(name, pd.DataFrame(levels, columns=columns), numeric))
             codes.append(positions.ravel())
         return cls(tuple(attributes), np.stack(codes, axis=1).astype(np.int32))
@@ -86,8 +87,12 @@ def sum_by_attribute(by_column: Floats, owners: Indices) -> Floats:
     return np.add.reduceat(by_column, np.flatnonzero(np.diff(owners, prepend=-1)), axis=1)
 
 
-def boolean_columns(values: Floats) -> Mask:
-    return np.asarray(((values == 0) | (values == 1)).all(axis=0))
+def as_flags(values: Floats) -> Floats:
+    """Columns of 0/1, or of any two values, as 0/1. Every other column is NaN."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    zero_or_one = ((values == 0) | (values == 1)).all(axis=0)
+    two_values = ((values == low) | (values == high)).all(axis=0) & (low < high)
+    return np.where(zero_or_one, values, np.where(two_values, values == high, np.nan))
 
 
 def attribute_columns(columns: list[str], groups: Groups) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ import pandas as pd
 from whycheck._arrays import Indices, digest, distinct_rows
 from whycheck._errors import InputError, counted, listed, shortened
 from whycheck.metrics.ranking import scorable
-from whycheck.rules.rule import Rule, mentions
+from whycheck.rules.rule import Rule, mentions, require_varying_tests
 from whycheck.rules.suites import suite_rules
 from whycheck.rules.synthetic import (
     MAX_ENUMERATED_FEATURES,
@@ -21,6 +21,7 @@ from whycheck.rules.synthetic import (
 from whycheck.rules.truth_table import MAX_TRUTH_TABLE, flip_scores
 from whycheck.runs.seeds import rng_for
 from whycheck.studies.bench.settings import BenchSettings
+from whycheck.tables.encoding import signed_encoding
 from whycheck.tables.gold import Gold, gold_grid, read_gold
 from whycheck.tables.table import Groups, Table
 
@@ -60,6 +61,8 @@ def build_datasets(settings: BenchSettings) -> list[Dataset]:
 
 def require_scorable(dataset: Dataset, folds: int) -> None:
     gold, name = dataset.gold, f"`{shortened(dataset.name)}`"
+    if dataset.rule and len(gold.table.attributes) > MAX_ENUMERATED_FEATURES:
+        name = f"the {len(gold.labels):,} rows sampled for {name}"
     counts = np.bincount(gold.labels)
     if np.count_nonzero(counts) < 2:
         only = gold.classes[gold.labels[0]]
@@ -71,7 +74,7 @@ def require_scorable(dataset: Dataset, folds: int) -> None:
         )
     if counts.min() < folds:
         raise InputError(
-            f"{name} has only {counted(counts.min(), 'row')} with the label "
+            f"{name}: only {counted(counts.min(), 'row')} with the label "
             f"{gold.classes[counts.argmin()]}, too few for {folds} folds. "
             "Every fold needs a row of each class."
         )
@@ -86,6 +89,7 @@ def require_scorable(dataset: Dataset, folds: int) -> None:
 def _from_rule(name: str, rule: Rule, settings: BenchSettings) -> Dataset:
     names = feature_names(rule, settings.features)
     frame = boolean_rows(names, rng_for(settings.seed, "rows", len(names)))
+    require_varying_tests(rule, frame, "Here every feature is 0 or 1.")
     table, labels = Table.from_frame(frame), np.asarray(rule.evaluate(frame), dtype=np.int64)
     inputs = np.array(sorted(names.index(column) for column in rule.columns))
     truth_table = None
@@ -127,15 +131,32 @@ def _from_file(source: Path | pd.DataFrame, groups: Groups) -> Dataset:
             f"{grid.place(conflicts[0])} has the same features as {grid.unit} {twin} but another "
             "label, so no model can reach the 100% that the benchmark requires."
         )
+    notices = _relevant_zeros(gold)
     if repeats := len(kinds) - len(first):
         notice = (
             f"{grid.source} repeats {counted(repeats, 'row')}, so some test rows are also "
             "training rows, and the gate is easier to pass."
         )
-        gold = replace(gold, notices=(*gold.notices, notice))
+        notices.append(notice)
+    gold = replace(gold, notices=(*gold.notices, *notices))
     inputs = np.flatnonzero(gold.relevant.any(axis=0))
     name = source.stem if isinstance(source, Path) else "data"
     return Dataset(name, "file", gold, inputs, _observed_truth_table(gold, inputs))
+
+
+def _relevant_zeros(gold: Gold) -> list[str]:
+    blocks = signed_encoding(gold.table, gold.table.codes).blocks
+    at_zero = [
+        ~block[codes].any(axis=1) for block, codes in zip(blocks, gold.table.codes.T, strict=True)
+    ]
+    shares = (np.transpose(at_zero) & gold.relevant).mean(axis=0)
+    # Scaling puts some row of every numeric column at 0, which is not worth a notice.
+    names = [name for name, share in zip(gold.table.names, shares, strict=True) if share > 0.01]
+    notice = (
+        f"{listed(names)}: relevant in rows where it enters the network as 0. A zero baseline "
+        "can never credit that value. If it is a category, make it one-hot and group it."
+    )
+    return [notice] if names else []
 
 
 def _observed_truth_table(gold: Gold, inputs: Indices) -> Indices | None:

@@ -10,9 +10,11 @@ from sklearn.model_selection import StratifiedKFold
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import NotSupported, counted, shortened
-from whycheck.explainers.case import Case, Explainer
+from whycheck.explainers.case import Case, Explainer, Explanation, Method
+from whycheck.explainers.function import describe_failure
 from whycheck.explainers.queries import Queries
 from whycheck.metrics.ranking import METRICS, Ranking, scorable, score_rows
+from whycheck.metrics.signs import apparent_class
 from whycheck.models.training import Training, train_to_gate
 from whycheck.runs.seeds import rng_for, seed_for
 from whycheck.runs.tasks import Part, Row, file_name
@@ -123,7 +125,7 @@ class FoldTask:
         except NotSupported as reason:
             return self._unscored(explainer, "skipped", str(reason))
         except (Exception, SystemExit) as error:
-            return self._unscored(explainer, "failed", f"{type(error).__name__}: {error}")
+            return self._unscored(explainer, "failed", describe_failure(error))
         facts = {metric: float(values.mean()) for metric, values in scores.items()}
         facts |= {"queries": fold.case.queries.asked - asked, "seconds": seconds}
         # Single precision halves the folder. `correct` keeps what rounding could change.
@@ -134,8 +136,25 @@ class FoldTask:
             "attributions": attributions,
             "correct": scores["exact_match"] == 1,
         }
-        rows = self._rows(facts, explainer.label, explanation.note)
+        rows = self._rows(
+            facts,
+            explainer.label,
+            explanation.note or self._sign_note(explainer, explanation, fold),
+        )
         return Part(file_name(explainer.label), rows, arrays)
+
+    def _sign_note(self, explainer: Explainer, explanation: Explanation, fold: Fold) -> str:
+        gold = self.dataset.gold
+        if isinstance(explainer, Method) or self.ranking != "signed" or len(gold.classes) != 2:
+            return ""
+        values, rows = explanation.values, fold.rows
+        supported = apparent_class(values, gold.relevant[rows], gold.labels[rows])
+        if supported is None:
+            return ""
+        return (
+            f"its attributions seem to support class {gold.classes[supported]} in every row, "
+            "but are scored as supporting each row's own class, which is passed as `target`"
+        )
 
     def _unscored(
         self, explainer: Explainer, status: Literal["skipped", "failed"], reason: str

@@ -19,7 +19,10 @@ def is_contender(label: str) -> bool:
 
 
 def state_verdict(table: pd.DataFrame) -> str:
-    scored = table[(table["metric"] == "exact_match") & (table["status"] == "ok")]
+    cells = table[table["metric"] == "exact_match"]
+    # In a partial run, a fold that is half done would leave its later explainers unranked.
+    outcomes = cells.groupby(["dataset", "repeat", "fold"])["explainer"].transform("size")
+    scored = cells[(outcomes == outcomes.max()) & (cells["status"] == "ok")]
     if scored.empty:
         return "Nothing was scored, so there is no verdict."
     scores = scored.pivot(index=["dataset", "repeat", "fold"], columns="explainer", values="value")
