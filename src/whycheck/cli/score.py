@@ -8,9 +8,14 @@ from whycheck.cli.messages import say
 
 
 def score(
-    gold: Annotated[Path, Argument(help="A file of features, `y` and `explanation`.")],
+    gold: Annotated[
+        Path, Argument(metavar="GOLD", help="A file of features, `y` and `explanation`.")
+    ],
     attributions: Annotated[
-        Path, Argument(help="A column for each feature and a row for each gold row.")
+        Path,
+        Argument(
+            metavar="ATTRIBUTIONS", help="A column for each feature and a row for each gold row."
+        ),
     ],
     group: options.Group = None,
     ranking: options.RankingOption = None,

@@ -32,4 +32,4 @@ def catalogue_blocks() -> Iterator[RenderableType]:
 
 def _described(method: type[Method]) -> str:
     settings = ", ".join(f"{name}={value}" for name, value in method().model_dump().items())
-    return f"{method.__doc__}\n  {settings}" if settings else f"{method.__doc__}"
+    return f"{method.__doc__}\nSettings: {settings}" if settings else f"{method.__doc__}"

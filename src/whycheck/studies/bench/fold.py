@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
 from whycheck._arrays import Floats, Indices
-from whycheck._errors import NotSupported, counted, shortened
+from whycheck._errors import NotSupported, shortened
 from whycheck.explainers.case import Case, Explainer, Explanation, Method
 from whycheck.explainers.function import describe_failure
 from whycheck.explainers.queries import Queries
@@ -81,8 +81,7 @@ class FoldTask:
         training = train_to_gate(encoding.transform(codes), gold.labels, training_rows, rng)
         if training.network is None:
             obstacle = (
-                f"no network reached 100% on training and test rows in {training.attempts} "
-                f"attempts (the best had {counted(training.fewest_errors, 'row')} wrong)"
+                f"no network reached 100% on training and test rows in {training.attempts} attempts"
             )
             return Fold(training, rows[:0], None, obstacle)
         if not len(rows):
@@ -103,6 +102,7 @@ class FoldTask:
             "passed_gate": network is not None,
             "attempts": fold.training.attempts,
             "epochs": fold.training.epochs,
+            "fewest_errors": fold.training.fewest_errors,
             "rows_explained": len(fold.rows),
             "seconds": seconds,
         }
