@@ -5,8 +5,10 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, as_completed
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import contextmanager
+from itertools import islice
 
 import cloudpickle
 import joblib
@@ -80,22 +82,43 @@ def _run_in_workers(
     pool = ProcessPoolExecutor(
         workers, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
     )
+    # Only as many tasks as workers are handed over: loky cannot be stopped cleanly with a backlog.
+    backlog = (pool.submit(_run, *each, store) for each in work)
+    running: set[Future[None]] = set()
     try:
-        for future in as_completed([pool.submit(_run, *each, store) for each in work]):
-            future.result()
-            advance()
+        with _deaf_to_interrupts():
+            running.update(islice(backlog, workers))
+        while running:
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in finished:
+                future.result()
+                running.update(islice(backlog, 1))
+                advance()
     except BrokenExecutor as error:
         raise RunError(
             "a worker process died, perhaps out of memory or in an explainer's own code."
         ) from error
     finally:
+        while not all(future.running() or future.done() for future in running):
+            time.sleep(0.01)
         pool.shutdown(kill_workers=True)
 
 
-def _start_worker(parent: int) -> None:
-    # Ctrl-C reaches every process, and the parent alone should answer it.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+@contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """Ctrl-C reaches every process. Workers started here ignore it, and leave it to the parent."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGINT) if in_main_thread else None
+    if handler is not None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        if handler is not None:
+            signal.signal(signal.SIGINT, handler)
 
+
+def _start_worker(parent: int) -> None:
     def leave_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
