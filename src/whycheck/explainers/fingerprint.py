@@ -21,11 +21,12 @@ import pandas as pd
 
 from whycheck._arrays import digest
 
+OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 _LIBRARIES = (
     sysconfig.get_path("stdlib"),
     site.getusersitepackages(),
     *site.getsitepackages(),
-    f"{Path(__file__).parents[1]}{os.sep}",
+    OWN_FOLDER,
 )
 
 
@@ -138,12 +139,11 @@ def _is_users_package(name: str) -> bool:
 
 def _is_users(thing: Any) -> bool:
     if inspect.isclass(thing):
-        # A class defined in a notebook has no file, but its methods say where they were compiled.
-        functions = [member for member in vars(thing).values() if inspect.isfunction(member)]
         module = sys.modules.get(thing.__module__)
         if getattr(module, "__file__", None):
             return _is_users(module)
-        return any(map(_is_users, functions))
+        # A class defined in a notebook has no file, but its methods say where they were compiled.
+        return any(map(_is_users, filter(inspect.isfunction, vars(thing).values())))
     file: str | None
     if inspect.isfunction(thing):
         file = thing.__code__.co_filename

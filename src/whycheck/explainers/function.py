@@ -1,7 +1,6 @@
 """Runs somebody else's function as an explainer."""
 
 import inspect
-import os
 import random
 import sys
 import traceback
@@ -19,7 +18,7 @@ from numpy.typing import ArrayLike
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, listed
 from whycheck.explainers.case import Case, Explanation
-from whycheck.explainers.fingerprint import fingerprint_code
+from whycheck.explainers.fingerprint import OWN_FOLDER, fingerprint_code
 from whycheck.explainers.queries import Queries
 
 OPTIONAL_ARGUMENTS = ("background", "target", "groups", "rng", "seed")
@@ -128,14 +127,13 @@ class FunctionExplainer:
 
 def describe_failure(error: BaseException) -> str:
     """The error, and the line of the user's file at which it arose."""
-    own = f"{Path(__file__).parents[1]}{os.sep}"
-    frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(own)
-    ]
-    in_first_file = [frame for frame in frames if frame.filename == frames[0].filename]
-    place = (
-        f" at {Path(frames[0].filename).name}, line {in_first_file[-1].lineno}" if frames else ""
-    )
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if not frame.filename.startswith(OWN_FOLDER)]
+    place = ""
+    if frames:
+        file = frames[0].filename
+        line = [frame.lineno for frame in frames if frame.filename == file][-1]
+        place = f" at {Path(file).name}, line {line}"
     return f"{type(error).__name__}{place}: {error}".removesuffix(": ")
 
 

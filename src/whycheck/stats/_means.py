@@ -23,6 +23,11 @@ class Estimate:
         """Half the width of the t interval."""
         return float(self.error * stats.t.ppf((1 + CONFIDENCE) / 2, self.freedom))
 
+    def share_interval(self) -> tuple[float, float]:
+        """The t interval of a mean that must lie between 0 and 1."""
+        low, high = np.clip([self.mean - self.margin, self.mean + self.margin], 0, 1)
+        return float(low), float(high)
+
     def p_value(self) -> float:
         """Two-sided, against a true mean of 0."""
         if self.error == 0:

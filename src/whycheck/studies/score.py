@@ -71,5 +71,4 @@ def _class_named(name: str, classes: tuple[str, ...]) -> int:
 def _interval(metric: str, by_row: Floats) -> tuple[float, float]:
     if metric == "exact_match":
         return wilson_interval(int(by_row.sum()), len(by_row))
-    estimate = estimate_mean([by_row])
-    return max(estimate.mean - estimate.margin, 0), min(estimate.mean + estimate.margin, 1)
+    return estimate_mean([by_row]).share_interval()

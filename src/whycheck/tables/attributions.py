@@ -115,17 +115,17 @@ def _rows_in_order(grid: Grid, gold: Grid) -> Indices:
             f"{grid.source} has {counted(len(grid.cells), 'row')}, but {gold.source} has "
             f"{count:,}. To score some of the rows, add a `{ROW}` column with their numbers."
         )
+    remedy = f"Name it `{ROW}` to match rows by it, or remove it to match them by position."
     in_order = [[str(start + n) for n in range(count)] for start in (0, 1)]
     if grid.saved_index not in (None, gold.saved_index, *in_order):
         raise InputError(
-            f"{grid.source} has an unnamed first column that is not in counting order. "
-            f"Name it `{ROW}` to match rows by it, or remove it to match them by position."
+            f"{grid.source} has an unnamed first column that is not in counting order. " + remedy
         )
     for name in grid.cells.columns.difference(feature_columns(gold)) if grid.has_header else ():
         numbers = list(grid.cells[name])
         if any(set(numbers) == set(order) and numbers != order for order in in_order):
             raise InputError(
                 f"column `{name}` of {grid.source} looks like row numbers in another order. "
-                f"Name it `{ROW}` to match rows by it, or remove it to match them by position."
+                + remedy
             )
     return np.arange(count)

@@ -23,7 +23,7 @@ from whycheck.tables.table import (
 )
 
 LABEL, EXPLANATION = "y", "explanation"
-_QUOTED = r""" '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" """.replace(" ", "")
+_QUOTED = r"'(?:[^'\\]|\\.)*'" + "|" + r'"(?:[^"\\]|\\.)*"'
 _MISSING = {"", "?", "nan", "<na>"}
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,7 @@ class Dataset:
     """The class of every combination of the inputs, where that is known."""
     rule: str = ""
 
+    @cached_property
     def identity(self) -> str:
         """Seeds the tasks, so the same rows get the same networks under any name."""
         return digest(self.gold.table.codes, self.gold.labels)

@@ -65,7 +65,7 @@ class FoldTask:
     def split(self) -> tuple[Indices, Indices]:
         """The training rows and the test rows."""
         labels = self.dataset.gold.labels
-        seed = seed_for(self.seed, self.dataset.identity(), self.repeat, "split")
+        seed = seed_for(self.seed, self.dataset.identity, self.repeat, "split")
         splitter = StratifiedKFold(self.folds, shuffle=True, random_state=seed)
         training, test = list(splitter.split(labels, labels))[self.fold]
         return training, test
@@ -182,4 +182,4 @@ class FoldTask:
         ]
 
     def _identity(self, purpose: str) -> tuple[str | int, ...]:
-        return self.seed, self.dataset.identity(), self.repeat, self.fold, purpose
+        return self.seed, self.dataset.identity, self.repeat, self.fold, purpose

@@ -23,11 +23,10 @@ def summarise(table: pd.DataFrame) -> pd.DataFrame:
     for cell, rows in scores.groupby(_CELL, sort=False):
         status = rows["status"].to_numpy()
         values = rows["value"].to_numpy()[status == "ok"]
-        mean = margin = np.nan
+        mean = low = high = np.nan
         if len(values):
             estimate = estimate_mean([values])
-            mean, margin = estimate.mean, estimate.margin
-        low, high = np.clip([mean - margin, mean + margin], 0, 1)
+            mean, (low, high) = estimate.mean, estimate.share_interval()
         counts = (len(values), (status == "skipped").sum(), (status == "failed").sum())
         records.append((*cell, mean, low, high, *counts))
     summary = pd.DataFrame(records, columns=_SUMMARY)
