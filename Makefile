@@ -8,7 +8,7 @@ run: $(VENV)/.core
 	$(BIN)/whycheck bench $(ARGS)
 
 test: $(VENV)/.with-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

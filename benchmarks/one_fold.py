@@ -86,7 +86,7 @@ def peak_megabytes() -> float:
 def main() -> int:
     megabytes = peak_megabytes()
     names = [method.name for method in PAPER_METHODS]
-    task = plan_bench(BenchSettings.of({"suite": "xor_and_xor", "explainers": names})).folds[1]
+    task = plan_bench(BenchSettings.of({"suite": "xor_and_xor", "explainers": names})).tasks[1]
     # Once untimed on each side, for imports and compilation.
     ours(task)
     theirs(task, rows=2)

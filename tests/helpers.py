@@ -72,7 +72,7 @@ def make_case(model, frame, rows, *, groups=None, training=slice(None), targets=
 
 def trained_case(suite, rows, **settings):
     plan = plan_bench(BenchSettings.of({"suite": suite, "max_rows": 5 * rows, **settings}))
-    return plan.folds[0].train().case
+    return plan.tasks[0].train().case
 
 
 def explain(spec, case, seed=0):

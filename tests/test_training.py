@@ -46,7 +46,7 @@ def test_one_wrong_test_row_fails_the_gate_and_is_never_trained_on(monkeypatch):
 
 
 def test_folds_are_stratified_cover_each_row_once_and_differ_between_repeats():
-    tasks = plan_bench(BenchSettings.of({"suite": "and"})).folds
+    tasks = plan_bench(BenchSettings.of({"suite": "and"})).tasks
     labels = tasks[0].dataset.gold.labels
     tests = [task.split()[1] for task in tasks]
     assert sorted(np.concatenate(tests[:5])) == list(range(4096))

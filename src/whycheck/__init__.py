@@ -7,13 +7,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from whycheck._api import bench, load
+    from whycheck._api.bench import bench
+    from whycheck._api.running import load
     from whycheck._errors import InputError, Notice, NotSupported, RunError
     from whycheck._result import Result
     from whycheck.rules.rule import Rule
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "NotSupported", "Notice", "Result", "Rule", "RunError", "bench", "load"]
+__all__ = [
+    "InputError",
+    "NotSupported",
+    "Notice",
+    "Result",
+    "Rule",
+    "RunError",
+    "bench",
+    "load",
+]
 
 # Imported on first use, so that `whycheck --help` does not wait for the numeric stack.
 _HOMES = {
@@ -23,8 +33,8 @@ _HOMES = {
     "Result": "_result",
     "Rule": "rules.rule",
     "RunError": "_errors",
-    "bench": "_api",
-    "load": "_api",
+    "bench": "_api.bench",
+    "load": "_api.running",
 }
 
 

@@ -7,18 +7,26 @@ from pathlib import Path
 import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
-from whycheck.report.bench_text import bench_blocks
+from whycheck._errors import InputError, suggestion
+from whycheck.report.bench_text import BENCH_VIEW
 from whycheck.report.terminal import as_text
 from whycheck.runs.run import Run
-from whycheck.studies.bench.summary import failures_by_pattern, summarise
-from whycheck.studies.bench.verdict import state_verdict
+
+_VIEWS = {
+    "bench": BENCH_VIEW,
+}
 
 
 class Result:
-    """A finished or partial run, from `bench` or `load`. Print it for a readable summary."""
+    """A finished or partial run of a study. Print it for a readable summary."""
 
     def __init__(self, run: Run, folder: Path | None) -> None:
-        self._run = run
+        if run.manifest.study not in _VIEWS:
+            raise InputError(
+                f"{folder} holds a run of `{run.manifest.study}`, which this whycheck does not "
+                "know. Upgrade whycheck."
+            )
+        self._run, self._view = run, _VIEWS[run.manifest.study]
         self.folder = folder
         """Where the run is stored, if it is."""
 
@@ -39,21 +47,36 @@ class Result:
 
     @property
     def verdict(self) -> str:
-        """Which explainers did best, in plain words."""
-        return ("" if self.complete else "This run is partial. ") + state_verdict(self._run.table)
+        """What the study found, in plain words."""
+        return ("" if self.complete else "This run is partial. ") + self._view.verdict(self._run)
 
     def summary(self) -> pd.DataFrame:
-        """Each score's mean and 95% interval over networks, for each data set and explainer."""
-        return summarise(self._run.table)
+        """Each score's mean and 95% interval, as in `summary.csv`."""
+        return self._view.summary(self._run)
+
+    def details(self, name: str) -> pd.DataFrame:
+        """One of the study's further tables, as in `<name>.csv`."""
+        if name not in self._view.details:
+            raise InputError(
+                f"a run of `{self._run.manifest.study}` has no table `{name}`. "
+                + suggestion(name, self._view.details)
+            )
+        return self._view.details[name](self._run)
 
     def failures(self) -> pd.DataFrame:
         """How often each explainer misses the exact match on each pattern of the rule's inputs."""
-        return failures_by_pattern(self._run.parts)
+        return self.details("failures")
 
     def __rich_console__(
         self, console: Console, options: ConsoleOptions
     ) -> Iterator[RenderableType]:
-        return bench_blocks(self._run, self.failures(), options.max_width)
+        return self._view.blocks(self._run, options.max_width)
 
     def __repr__(self) -> str:
         return as_text([self])
+
+
+def stored_tables(result: Result) -> dict[str, pd.DataFrame]:
+    """The tables of a run folder, by file name."""
+    details = {f"{name}.csv": result.details(name) for name in result._view.details}
+    return {"results.csv": result.table, "summary.csv": result.summary(), **details}

@@ -1,10 +1,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Option
 
 from whycheck.cli import options
-from whycheck.cli.messages import progress_display, say
+from whycheck.cli.running import run_study
 
 
 def bench(
@@ -31,25 +31,16 @@ def bench(
     max_rows: Annotated[
         int | None, Option(metavar="N", help="The most rows to explain a repeat.  [default: 5000]")
     ] = None,
-    out: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="The run folder, to start or resume.  [default: under runs/]"),
-    ] = None,
+    out: options.Out = None,
     seed: options.Seed = None,
-    jobs: Annotated[
-        int | None, Option(metavar="N", help="Worker processes.  [default: one a core]")
-    ] = None,
-    config: Annotated[
-        Path | None, Option(metavar="FILE.toml", help="Settings, which flags override.")
-    ] = None,
-    quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
+    jobs: options.Jobs = None,
+    config: options.Config = None,
+    quiet: options.Quiet = False,
 ) -> None:
     """Score explainers against known truth.
 
     With no options, runs every explainer on the `basic` suite.
     """
-    from whycheck._api import run_plan
-    from whycheck.report.terminal import show
     from whycheck.studies.bench.plan import plan_bench
     from whycheck.studies.bench.settings import BenchSettings
 
@@ -69,18 +60,5 @@ def bench(
         "seed": seed,
         "jobs": jobs,
     }
-    given = options.read_config(config) if config else {}
-    settings = BenchSettings.of(given | {k: v for k, v in flags.items() if v is not None})
-    plan = plan_bench(settings)
-    folder = settings.out or plan.manifest.default_folder(Path("runs"))
-    try:
-        with progress_display(quiet=quiet) as progress:
-            result = run_plan(plan, folder, settings.jobs, progress)
-    except KeyboardInterrupt:
-        say(f"Interrupted. Finished work is kept in {folder}, and the same command resumes.")
-        raise Exit(130) from None
-    show([result])
-    if not quiet:
-        say(f"\nStored in {folder}: results.csv, summary.csv and failures.csv.")
-    if (result.table["status"] == "failed").any():
-        raise Exit(1)
+    settings = BenchSettings.of(options.over_config(flags, config))
+    run_study(plan_bench(settings), settings.out, settings.jobs, quiet=quiet)

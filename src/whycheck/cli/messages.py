@@ -16,12 +16,12 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress_display(*, quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
+def progress_display(unit: str, *, quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
     """A bar on a terminal; in a log, a line now and then."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-    columns = ("Folds", BarColumn(), MofNCompleteColumn(), "{task.description}")
+    columns = (f"{unit.title()}s", BarColumn(), MofNCompleteColumn(), "{task.description}")
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task("")
     times: list[float] = []
@@ -30,14 +30,14 @@ def progress_display(*, quiet: bool) -> Iterator[Callable[[int, int], None] | No
     def update(done: int, total: int) -> None:
         nonlocal last_line
         if done and not times:
-            say(f"Resuming: {done:,} of {total:,} folds are already stored.")
+            say(f"Resuming: {done:,} of {total:,} {unit}s are already stored.")
         times.append(time.monotonic())
         left = time_left(times, total - done)
         if sys.stderr.isatty():
             bar.update(task, completed=done, total=total, description=left)
             bar.start()
         elif times[-1] - last_line >= _SECONDS_BETWEEN_LINES and done < total:
-            say(f"Folds {done:,}/{total:,}, {left}")
+            say(f"{unit.title()}s {done:,}/{total:,}, {left}")
             last_line = times[-1]
 
     try:

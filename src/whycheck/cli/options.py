@@ -48,6 +48,13 @@ RankingOption = Annotated[
     Option(help="Rank toward the predicted class, or by magnitude.  [default: signed]"),
 ]
 Seed = Annotated[int | None, Option(metavar="N", help="Seeds every random choice.  [default: 0]")]
+Out = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="The run folder, to start or resume.  [default: under runs/]"),
+]
+Jobs = Annotated[int | None, Option(metavar="N", help="Worker processes.  [default: one a core]")]
+Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings, which flags override.")]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 
 
 def joined(values: list[str] | None) -> str | None:
@@ -67,7 +74,15 @@ def parse_groups(texts: list[str] | None) -> dict[str, list[str]]:
     return groups
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def over_config(flags: dict[str, Any], config: Path | None) -> dict[str, Any]:
+    """The file's settings, overridden by the flags that were given. `read` is merged by key."""
+    given = _read_config(config) if config else {}
+    if isinstance(given.get("read"), dict):
+        flags = flags | {"read": given["read"] | (flags.get("read") or {})}
+    return given | {name: value for name, value in flags.items() if value is not None}
+
+
+def _read_config(path: Path) -> dict[str, Any]:
     """Settings by their names in Python. Paths are relative to the file."""
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))

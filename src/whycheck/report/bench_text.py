@@ -10,9 +10,10 @@ from whycheck._errors import counted, listed, percent
 from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.registry import method_of
 from whycheck.report.terminal import bullets, plain, tables
+from whycheck.report.view import View
 from whycheck.runs.run import Run
 from whycheck.stats._means import Estimate, estimate_mean
-from whycheck.studies.bench.summary import facts
+from whycheck.studies.bench.summary import facts, failures_by_pattern, summarise
 from whycheck.studies.bench.verdict import is_contender, state_verdict
 
 _LONGEST_HEADER = 22
@@ -24,7 +25,7 @@ _GRADED = {
 }
 
 
-def bench_blocks(run: Run, failures: pd.DataFrame, width: int) -> Iterator[RenderableType]:
+def _blocks(run: Run, width: int) -> Iterator[RenderableType]:
     datasets = run.manifest.settings["datasets"]
     short = {
         name: name if len(name) <= _LONGEST_HEADER and name.isprintable() else f"data set {number}"
@@ -35,7 +36,7 @@ def bench_blocks(run: Run, failures: pd.DataFrame, width: int) -> Iterator[Rende
         yield plain(f"This run is partial: {run.missing:,} of {planned:,} results are missing.\n")
     yield from _exact_matches(run, short, width)
     yield from _graded(run, width)
-    yield from _hardest_patterns(failures, short, width)
+    yield from _hardest_patterns(failures_by_pattern(run.parts), short, width)
     if notes := list(_notes(run, short)):
         yield plain("Notes", "bold")
         yield bullets(notes)
@@ -173,3 +174,11 @@ def _notes(run: Run, short: dict[str, str]) -> Iterator[str]:
         folds = counted(len(cells.drop_duplicates(["dataset", "repeat", "fold"])), "fold")
         outcome = {"ok": "", "skipped": f" was skipped in {folds}", "failed": f" failed in {folds}"}
         yield f"{who} on {where}{outcome[str(status)]}: {str(note).rstrip('.')}."
+
+
+BENCH_VIEW = View(
+    summary=lambda run: summarise(run.table),
+    verdict=lambda run: state_verdict(run.table),
+    blocks=_blocks,
+    details={"failures": lambda run: failures_by_pattern(run.parts)},
+)

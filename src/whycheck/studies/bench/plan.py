@@ -1,21 +1,13 @@
 """Turns settings into tasks."""
 
-from dataclasses import dataclass
-
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.runs.manifest import Manifest, installed_versions
+from whycheck.runs.plan import Plan
 from whycheck.runs.tasks import Task
 from whycheck.studies.bench.datasets import build_datasets, require_scorable
 from whycheck.studies.bench.fold import FoldTask
 from whycheck.studies.bench.references import ReferenceTask
 from whycheck.studies.bench.settings import BenchSettings
-
-
-@dataclass(frozen=True)
-class Plan:
-    manifest: Manifest
-    references: list[ReferenceTask]
-    folds: list[FoldTask]
 
 
 def plan_bench(settings: BenchSettings) -> Plan:
@@ -59,4 +51,4 @@ def plan_bench(settings: BenchSettings) -> Plan:
         notices=list(dict.fromkeys(text for each in datasets for text in each.gold.notices)),
         tasks={task.name: task.parts for task in tasks},
     )
-    return Plan(manifest, references, folds)
+    return Plan(manifest, references, folds, "fold")

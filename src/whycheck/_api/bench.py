@@ -1,19 +1,13 @@
-"""The library's entry points."""
-
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import pandas as pd
 
+from whycheck._api.running import run_plan
 from whycheck._result import Result
 from whycheck.rules.rule import Rule
-from whycheck.runs.executor import Progress, execute
-from whycheck.runs.run import read_run, running
-from whycheck.runs.store import Store
-from whycheck.studies.bench.plan import Plan, plan_bench
+from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.settings import BenchSettings
 
 
@@ -57,28 +51,4 @@ def bench(
     """
     given = {name: value for name, value in locals().items() if name != "progress"}
     settings = BenchSettings.of(given)
-    plan = plan_bench(settings)
-    if settings.out is not None:
-        return run_plan(plan, settings.out, settings.jobs, progress)
-    with TemporaryDirectory(prefix="whycheck-", ignore_cleanup_errors=True) as folder:
-        result = run_plan(plan, Path(folder), settings.jobs, progress)
-    result.folder = None
-    return result
-
-
-def load(folder: str | PathLike[str]) -> Result:
-    """Open a stored run, finished or not."""
-    path = Path(folder).expanduser()
-    return Result(read_run(Store(path)), path)
-
-
-def run_plan(plan: Plan, folder: Path, jobs: int | None, progress: Progress | None) -> Result:
-    store = Store(folder.absolute())
-    with running(store, plan.manifest):
-        execute(plan.references, store, jobs=1)
-        execute(plan.folds, store, jobs, progress)
-        result = load(folder)
-        store.write_table("results.csv", result.table)
-        store.write_table("summary.csv", result.summary())
-        store.write_table("failures.csv", result.failures())
-    return result
+    return run_plan(plan_bench(settings), settings.out, settings.jobs, progress)

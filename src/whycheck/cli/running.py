@@ -1,0 +1,30 @@
+"""Runs a study from the command line."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from typer import Exit
+
+from whycheck.cli.messages import progress_display, say
+
+if TYPE_CHECKING:
+    from whycheck.runs.plan import Plan
+
+
+def run_study(plan: "Plan", out: Path | None, jobs: int | None, *, quiet: bool) -> None:
+    from whycheck._api.running import run_plan
+    from whycheck.report.terminal import show
+
+    folder = out or plan.manifest.default_folder(Path("runs"))
+    try:
+        with progress_display(plan.unit, quiet=quiet) as progress:
+            result = run_plan(plan, folder, jobs, progress)
+    except KeyboardInterrupt:
+        say(f"Interrupted. Finished work is kept in {folder}, and the same command resumes.")
+        raise Exit(130) from None
+    show([result])
+    if not quiet:
+        files = ", ".join(sorted(path.name for path in folder.glob("*.csv")))
+        say(f"\nStored in {folder}: {files}.")
+    if (result.table["status"] == "failed").any():
+        raise Exit(1)

@@ -1,0 +1,19 @@
+"""What every study's results can be asked for."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+from rich.console import RenderableType
+
+from whycheck.runs.run import Run
+
+
+@dataclass(frozen=True)
+class View:
+    summary: Callable[[Run], pd.DataFrame]
+    verdict: Callable[[Run], str]
+    blocks: Callable[[Run, int], Iterator[RenderableType]]
+    """The terminal summary, for a width."""
+    details: Mapping[str, Callable[[Run], pd.DataFrame]] = field(default_factory=dict)
+    """Further tables by name. Each is stored as `<name>.csv`."""

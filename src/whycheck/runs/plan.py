@@ -1,0 +1,17 @@
+"""What a study hands over to be run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from whycheck.runs.manifest import Manifest
+from whycheck.runs.tasks import Task
+
+
+@dataclass(frozen=True)
+class Plan:
+    manifest: Manifest
+    references: Sequence[Task]
+    """Quick tasks that describe the data. They run first, and do not count as progress."""
+    tasks: Sequence[Task]
+    unit: str
+    """What progress calls a task, such as `fold`."""

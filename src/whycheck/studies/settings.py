@@ -1,0 +1,58 @@
+"""The settings that every study shares, and the forms in which users give them."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from whycheck._errors import InputError, invalid_settings
+
+
+def one_or_many(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple | np.ndarray | pd.Index) else [value]
+
+
+def _names(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return one_or_many(value)
+
+
+def _path(value: Any) -> Any:
+    return Path(value).expanduser() if isinstance(value, str) else value
+
+
+def _all_cores_as_none(value: Any) -> Any:
+    return None if value == -1 else value
+
+
+Names = Annotated[list[str], BeforeValidator(_names)]
+Specs = Annotated[list[Any], BeforeValidator(one_or_many)]
+"""Explainers, encodings or models, each a text or an object."""
+Source = Annotated[Path | pd.DataFrame, BeforeValidator(_path)]
+
+
+class StudySettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
+    study: ClassVar[str]
+
+    seed: int = Field(default=0, ge=0)
+    out: Annotated[Path | None, BeforeValidator(_path)] = None
+    jobs: Annotated[int | None, BeforeValidator(_all_cores_as_none)] = Field(default=None, ge=1)
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        """Settings that are None take their defaults."""
+        try:
+            settings = cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            if error.errors()[0]["loc"][0] == "data" and "data" in cls.model_fields:
+                raise InputError("`data` must be the path of a file, or a DataFrame.") from None
+            raise invalid_settings(error, cls.study, cls.model_fields) from None
+        settings.check()
+        return settings
+
+    def check(self) -> None:
+        """Refuse settings that do not go together."""
