@@ -1,0 +1,1 @@
+"""Tables that come with whycheck, and need no file."""
