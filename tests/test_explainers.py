@@ -183,7 +183,7 @@ def test_a_rows_attributions_do_not_depend_on_its_batch(name):
     [
         ("saliency", "no gradients"),
         ("deeplift", "no gradients"),
-        ("exact_shapley", "max_players is 14"),
+        ("exact_shapley(budget=1000)", "more than max_players=14 players"),
         ("kernel_shap(samples=10)", "raise `samples`"),
     ],
 )

@@ -11,7 +11,7 @@ import pytest
 from helpers import SMALL, SMALL_FLAGS, explain, make_case, mixed_frame, random_network
 
 import whycheck as wc
-from whycheck.explainers.fingerprint import fingerprint_code
+from whycheck.plugins.fingerprint import fingerprint_code
 
 
 @pytest.fixture

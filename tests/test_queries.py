@@ -1,7 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FunctionModel, boolean_frame, explain, make_case, mixed_frame, random_network
+from helpers import (
+    FunctionModel,
+    boolean_frame,
+    explain,
+    make_case,
+    mixed_frame,
+    random_network,
+    shapley_by_definition,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -33,7 +41,7 @@ def test_explainers_together_ask_about_each_distinct_row_once(features):
     for name in ("lime", "kernel_shap(samples=300)", "minimal_flips", "kernel_shap(samples=400)"):
         explain(name, case)
     asked = np.concatenate(model.log)
-    assert len(np.unique(asked, axis=0)) == len(asked) < case.queries.asked
+    assert len(np.unique(asked, axis=0)) == len(asked) < case.queries.traffic.count
 
 
 @pytest.mark.parametrize("name", ["lime", "kernel_shap", "exact_shapley", "minimal_flips"])
@@ -71,3 +79,20 @@ def test_distinct_rows_equal_numpy(seed, width, dtype):
     first, kinds = distinct_rows(rows)
     np.testing.assert_array_equal(first, np.sort(np.unique(rows, axis=0, return_index=True)[1]))
     np.testing.assert_array_equal(rows[first][kinds], rows)
+
+
+@pytest.mark.parametrize("output", ["probability", "logit"])
+def test_exact_shapley_pair_by_pair_equals_the_definition(output):
+    frame, groups = mixed_frame()
+    network = random_network(frame.shape[1], classes=3)
+    case = make_case(network, frame, slice(0, 3), groups=groups)
+    assert not case.queries.tabulated
+    found, background = explain(f"exact_shapley(output={output})", case), case.background(20)
+    ask = network.logits if output == "logit" else network.probabilities
+    for row, target, values in zip(case.rows, case.targets, found, strict=True):
+
+        def worth(present, row=row, target=target):
+            mixed = np.where(np.isin(np.arange(len(row)), list(present)), row, background.rows)
+            return background.weights @ ask(case.queries.encoding.transform(mixed))[:, target]
+
+        np.testing.assert_allclose(values, shapley_by_definition(worth, len(row)), atol=1e-12)

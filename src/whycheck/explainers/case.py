@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck.explainers.background import Background, summarise
 from whycheck.explainers.queries import Queries
+from whycheck.plugins.specs import labelled
 from whycheck.tables.table import Attribute, sum_by_attribute
 
 
@@ -57,6 +58,10 @@ class Explainer(Protocol):
     def label(self) -> str:
         """The name in results, with any changed settings."""
 
+    @property
+    def perturbs(self) -> bool:
+        """Whether it matters if the players are attributes or columns."""
+
     def fingerprint(self) -> str:
         """Changes when the explainer does, so that a run is not resumed with another."""
 
@@ -72,12 +77,12 @@ class Method(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
     name: ClassVar[str]
+    perturbs: ClassVar[bool] = False
 
     @property
     def label(self) -> str:
         changed = self.model_dump(exclude_defaults=True)
-        settings = ", ".join(f"{name}={value}" for name, value in changed.items())
-        return f"{self.name}({settings})" if changed else self.name
+        return labelled(self.name, changed)
 
     def fingerprint(self) -> str:
         return self.model_dump_json()

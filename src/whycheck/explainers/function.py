@@ -1,15 +1,11 @@
 """Runs somebody else's function as an explainer."""
 
 import inspect
-import random
 import sys
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,8 +14,9 @@ from numpy.typing import ArrayLike
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, listed
 from whycheck.explainers.case import Case, Explanation
-from whycheck.explainers.fingerprint import OWN_FOLDER, fingerprint_code
 from whycheck.explainers.queries import Queries
+from whycheck.plugins.calls import contained
+from whycheck.plugins.fingerprint import fingerprint_code
 
 OPTIONAL_ARGUMENTS = ("background", "target", "groups", "rng", "seed")
 
@@ -73,6 +70,7 @@ class FunctionExplainer:
     function: Callable[..., Any]
     name: str
     label: str
+    perturbs: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         try:
@@ -87,11 +85,11 @@ class FunctionExplainer:
         return fingerprint_code(self.function)
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
-        had_torch, asked = "torch" in sys.modules, case.queries.asked
+        had_torch = "torch" in sys.modules
         returned = self._call(case, deepcopy(rng))
         if "torch" in sys.modules and not had_torch:
             # The function imported torch itself, too late for its generator to be seeded.
-            case.queries.asked = asked
+            case.queries.traffic.clear()
             returned = self._call(case, rng)
         return _as_explanation(returned, case)
 
@@ -111,8 +109,7 @@ class FunctionExplainer:
         }
         rows = pd.DataFrame(case.inputs.copy(), columns=columns)
         arguments = {name: offered[name] for name in self._wanted()}
-        # Standard output is for results.
-        with _global_generators_seeded(seed), redirect_stdout(sys.stderr):
+        with contained(seed):
             return self.function(ModelView(case.queries), rows, **arguments)
 
     def _wanted(self) -> list[str]:
@@ -123,37 +120,6 @@ class FunctionExplainer:
         named = {parameter.name for parameter in parameters}
         taken = {*getattr(self.function, "keywords", ()), *first_two}
         return [n for n in OPTIONAL_ARGUMENTS if (takes_any or n in named) and n not in taken]
-
-
-def describe_failure(error: BaseException) -> str:
-    """The error, and the line of the user's file at which it arose."""
-    stack = traceback.extract_tb(error.__traceback__)
-    frames = [frame for frame in stack if not frame.filename.startswith(OWN_FOLDER)]
-    place = ""
-    if frames:
-        file = frames[0].filename
-        line = [frame.lineno for frame in frames if frame.filename == file][-1]
-        place = f" at {Path(file).name}, line {line}"
-    return f"{type(error).__name__}{place}: {error}".removesuffix(": ")
-
-
-@contextmanager
-def _global_generators_seeded(seed: int) -> Iterator[None]:
-    """Libraries such as shap draw from global state, which would differ between workers."""
-    # The legacy generator is the one that they use.
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    random.seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
-    if torch := sys.modules.get("torch"):
-        torch_state = torch.get_rng_state()
-        torch.manual_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
-        if torch:
-            torch.set_rng_state(torch_state)
 
 
 def _as_explanation(returned: Any, case: Case) -> Explanation:

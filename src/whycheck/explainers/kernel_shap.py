@@ -18,6 +18,7 @@ class KernelShap(Method):
     """Shapley values by weighted regression on 2M + 2048 coalitions of M attributes."""
 
     name: ClassVar[str] = "kernel_shap"
+    perturbs: ClassVar[bool] = True
     samples: int | None = Field(default=None, ge=2, le=100_000)
     background: BackgroundSize = 20
     output: Output = "probability"

@@ -1,6 +1,7 @@
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from whycheck._arrays import Codes, Floats, Indices, batches, compiled, distinct_rows
@@ -15,6 +16,7 @@ class Lime(Method):
     """Ridge regression on "same as this row" indicators, over nearby samples."""
 
     name: ClassVar[str] = "lime"
+    perturbs: ClassVar[bool] = True
     samples: int = Field(default=5_000, ge=2, le=100_000)
     kernel_width: float | None = Field(default=None, ge=1e-3)
     alpha: float = Field(default=1.0, gt=0)
@@ -50,13 +52,15 @@ class Lime(Method):
 
 
 def _quartile_bins(attributes: tuple[Attribute, ...], training: Codes) -> dict[int, Indices]:
-    """For each numeric attribute, the training quartile of each of its levels."""
+    """For each numeric attribute, the training quartile of each of its levels, or missing."""
     bins = {}
     for position, attribute in enumerate(attributes):
         if attribute.numeric:
-            levels = attribute.levels.to_numpy()
-            edges = np.percentile(levels[training[:, position]], [25, 50, 75], axis=0)
-            _, bins[position] = distinct_rows((levels > edges[:, None]).sum(axis=0))
+            levels = attribute.numbers()
+            seen = pd.DataFrame(levels[training[:, position]])
+            edges = seen.quantile([0.25, 0.5, 0.75]).to_numpy()
+            quartiles = (levels > edges[:, None]).sum(axis=0)
+            _, bins[position] = distinct_rows(np.where(np.isnan(levels), -1, quartiles))
     return bins
 
 

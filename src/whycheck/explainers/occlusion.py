@@ -11,6 +11,7 @@ class Occlusion(Method):
     """How much the output falls when one attribute is removed."""
 
     name: ClassVar[str] = "occlusion"
+    perturbs: ClassVar[bool] = True
     baseline: Baseline = "zero"
     background: BackgroundSize = 20
     output: Output = "logit"

@@ -15,6 +15,7 @@ class ShapleySampling(Method):
     """The mean gain from adding each attribute, over random orders."""
 
     name: ClassVar[str] = "shapley_sampling"
+    perturbs: ClassVar[bool] = True
     permutations: int = Field(default=5, ge=1, le=10_000)
     baseline: Baseline = "zero"
     background: BackgroundSize = 20

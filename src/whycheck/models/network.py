@@ -8,7 +8,7 @@ import numpy as np
 from whycheck._arrays import Floats, Indices, Mask, batches
 
 # Rows at a time: few enough that every layer's activations stay in the processor's cache.
-_BLOCK = 512
+BLOCK = 512
 
 Slope = Callable[[int, Floats], Floats | Mask]
 """Given a hidden layer's position and its values before the ReLU, what to use as the derivative."""
@@ -35,7 +35,7 @@ class Network:
 
     def logits(self, inputs: Floats) -> Floats:
         logits = np.empty((len(inputs), len(self.biases[-1])))
-        for block in batches(len(inputs), 1, _BLOCK):
+        for block in batches(len(inputs), 1, BLOCK):
             logits[block] = self.preactivations(inputs[block])[-1]
         return logits
 
@@ -54,7 +54,7 @@ class Network:
     def gradient(self, inputs: Floats, targets: Indices, slope: Slope = relu_slope) -> Floats:
         """The gradient of each row's target logit. Another `slope` gives LRP or DeepLIFT."""
         gradients = np.empty(inputs.shape)
-        for block in batches(len(inputs), 1, _BLOCK):
+        for block in batches(len(inputs), 1, BLOCK):
             hidden = self.preactivations(inputs[block])[:-1]
             flowing = self.weights[-1].T[targets[block]]
             for layer in reversed(range(len(hidden))):

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 
 from whycheck._errors import counted, listed, percent
 from whycheck.explainers.minimal_flips import MinimalFlips
-from whycheck.explainers.registry import method_of
+from whycheck.plugins.specs import name_of
 from whycheck.report.terminal import bullets, plain, tables
 from whycheck.report.view import View
 from whycheck.runs.run import Run
@@ -92,7 +92,7 @@ def _with_margin(estimate: Estimate) -> str:
 
 
 def _marked(label: str) -> str:
-    return f"{label} *" if method_of(label) == MinimalFlips.name else label
+    return f"{label} *" if name_of(label) == MinimalFlips.name else label
 
 
 def _graded(run: Run, width: int) -> Iterator[RenderableType]:

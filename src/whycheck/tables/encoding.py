@@ -1,12 +1,33 @@
 """An encoding maps each attribute's levels to columns of the model's input."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from whycheck._arrays import Codes, Floats, Indices, compiled
-from whycheck.tables.table import Table, as_flags
+from whycheck._arrays import Codes, Floats, Indices, Mask, compiled, distinct_rows
+from whycheck._errors import NotSupported
+from whycheck.plugins.specs import unused_label
+from whycheck.tables.table import MISSING, Attribute, Table, as_flags
+
+MAX_ENCODED_COLUMNS = 5_000
+MAX_ENCODED_CELLS = 50_000_000
+
+
+class Block(NamedTuple):
+    """What one attribute becomes."""
+
+    values: Floats
+    """Levels x columns."""
+    columns: Sequence[str]
+    continuous: int = 0
+    """How many of the first columns are measurements."""
+
+    def signed(self) -> "Block":
+        return self._replace(values=2 * self.values - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +36,8 @@ class Encoding:
     blocks: tuple[Floats, ...]
     """For each attribute, levels x the columns it becomes."""
     columns: tuple[str, ...]
+    continuous: Mask
+    """The columns that hold a measurement, for which any number is possible."""
 
     @cached_property
     def owners(self) -> Indices:
@@ -23,6 +46,20 @@ class Encoding:
 
     def transform(self, codes: Codes) -> Floats:
         return _look_up(np.ascontiguousarray(codes), self.owners, *self._flattened)
+
+    def impossible(self, inputs: Floats) -> Mask:
+        """The rows that no attribute values encode to."""
+        impossible = np.zeros(len(inputs), dtype=bool)
+        for position, block in enumerate(self.blocks):
+            own = self.owners == position
+            discrete = ~self.continuous[own]
+            if discrete.any():
+                # Single precision, so that a value which passed through torch is still itself.
+                both = np.vstack([block[:, discrete], inputs[:, own][:, discrete]])
+                with np.errstate(over="ignore"):
+                    _, kinds = distinct_rows((both.astype(np.float32) + 0).view(np.int32))
+                impossible |= kinds[len(block) :] > kinds[: len(block)].max()
+        return impossible
 
     @cached_property
     def _flattened(self) -> tuple[Floats, Indices]:
@@ -40,17 +77,70 @@ def _look_up(codes: Codes, owners: Indices, values: Floats, starts: Indices) -> 
     return inputs
 
 
+def assemble(name: str, table: Table, blocks: Sequence[Block], training: Codes) -> Encoding:
+    """An attribute that gave no column gets one of zeros, so that each has its place."""
+    blocks = [
+        block if block.columns else Block(np.zeros((len(each.levels), 1)), [each.name])
+        for each, block in zip(table.attributes, blocks, strict=True)
+    ]
+    columns: dict[str, bool] = {}
+    for block in blocks:
+        for position, column in enumerate(block.columns):
+            columns[unused_label(column, columns)] = position < block.continuous
+    require_room(len(columns), len(training))
+    values = tuple(block.values for block in blocks)
+    return Encoding(name, values, tuple(columns), np.array(list(columns.values())))
+
+
+def require_room(columns: int, rows: int) -> None:
+    if columns > MAX_ENCODED_COLUMNS or columns * rows > MAX_ENCODED_CELLS:
+        raise NotSupported(
+            f"the encoding would make {columns:,} columns of {rows:,} rows, past the limit of "
+            f"{MAX_ENCODED_COLUMNS:,} columns or {MAX_ENCODED_CELLS:,} cells; "
+            "try `binary` or `target`, or drop the attributes with the most levels"
+        )
+
+
+def indicator_block(attribute: Attribute, levels: Codes) -> Block:
+    """A 0/1 column for each of these levels."""
+    require_room(len(levels), len(attribute.levels))
+    names = attribute.level_names()
+    values = np.arange(len(names))[:, None] == levels
+    return Block(values.astype(np.float64), [f"{attribute.name}={names[n]}" for n in levels])
+
+
+def number_block(attribute: Attribute, scaled: Floats, codes: Codes) -> Block:
+    """A missing number becomes the training median, and sets a column of its own."""
+    missing = np.isnan(scaled)
+    if not missing.any():
+        return Block(scaled, attribute.columns, len(attribute.columns))
+    medians = pd.DataFrame(scaled[codes]).median().fillna(0).to_numpy()
+    values = np.column_stack([np.where(missing, medians, scaled), 1.0 * missing.any(axis=1)])
+    columns = [*attribute.columns, f"{attribute.name}={MISSING}"]
+    return Block(values, columns, len(attribute.columns))
+
+
 def signed_encoding(table: Table, training: Codes) -> Encoding:
-    """The encoding of Tritscher et al.: a flag becomes -1/1, and numbers lie in [0, 1].
+    """The encoding of Tritscher et al.: flags and one-hot columns are -1/1, numbers in [0, 1].
 
     A numeric column whose training values leave that range is min-max scaled on them.
     """
-    blocks = []
-    for attribute, codes in zip(table.attributes, training.T, strict=True):
-        levels = attribute.levels.to_numpy(dtype=np.float64)
-        low, high = levels[codes].min(axis=0), levels[codes].max(axis=0)
-        scaled = (levels - low) / np.where(high > low, high - low, 1.0)
-        numbers = np.where((low >= 0) & (high <= 1), levels, scaled)
-        flags = as_flags(levels)
-        blocks.append(np.where(np.isnan(flags), numbers, 2 * flags - 1))
-    return Encoding("signed", tuple(blocks), tuple(table.columns))
+    by_attribute = zip(table.attributes, training.T, strict=True)
+    return assemble("signed", table, [_signed(*each) for each in by_attribute], training)
+
+
+def _signed(attribute: Attribute, codes: Codes) -> Block:
+    if not attribute.holds_numbers:
+        if len(attribute.levels) == 2:
+            return Block(np.array([[-1.0], [1.0]]), [attribute.name])
+        return indicator_block(attribute, np.unique(codes)).signed()
+    levels = attribute.numbers()
+    seen = pd.DataFrame(levels[codes])
+    low, high = seen.min().to_numpy(), seen.max().to_numpy()
+    scaled = (levels - low) / np.where(high > low, high - low, 1.0)
+    numbers = np.where((low >= 0) & (high <= 1), levels, scaled)
+    flags = as_flags(levels)
+    values = np.where(np.isnan(flags), numbers, 2 * flags - 1)
+    if attribute.numeric:
+        return number_block(attribute, values, codes)
+    return Block(values, attribute.columns)

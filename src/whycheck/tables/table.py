@@ -1,16 +1,18 @@
 """A table is a list of attributes, and rows of small integer codes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from whycheck._arrays import Codes, Floats, Indices, digest
 from whycheck._errors import InputError, suggestion
 
 MAX_COLUMNS = 1_000
+MISSING = "(missing)"
 
 Groups = Mapping[str, Sequence[str]]
 
@@ -21,20 +23,35 @@ class Attribute:
 
     name: str
     levels: pd.DataFrame
-    """A row for each distinct value, in sorted order. A code is a position here."""
+    """A row for each distinct value, in order, with a missing one last. A code is a position."""
     numeric: bool = False
 
     @property
     def columns(self) -> list[str]:
         return list(self.levels.columns)
 
+    @property
+    def ordered(self) -> bool:
+        return self.numeric or all(getattr(each, "ordered", False) for each in self.levels.dtypes)
+
+    @property
+    def holds_numbers(self) -> bool:
+        """Whether the levels are numbers or flags, and not declared to be categories."""
+        return self.numeric or (
+            all(map(is_numeric_dtype, self.levels.dtypes)) and not self.levels.isna().any(axis=None)
+        )
+
+    def numbers(self) -> Floats:
+        """Levels x columns, with NaN where a value is missing."""
+        return _as_numbers(self.levels)
+
     def level_names(self) -> list[str]:
         """A one-hot level goes by the column that is set."""
-        values = self.levels.to_numpy()
-        flags = as_flags(values)
-        if len(self.columns) > 1 and (flags.sum(axis=1) == 1).all():
-            return [self.columns[position] for position in flags.argmax(axis=1)]
-        return ["/".join(f"{value:g}" for value in level) for level in values]
+        if len(self.columns) > 1 and all(map(_is_number_like, self.levels.dtypes)):
+            flags = as_flags(self.numbers())
+            if (flags.sum(axis=1) == 1).all():
+                return [self.columns[position] for position in flags.argmax(axis=1)]
+        return ["/".join(map(_value_name, level)) for level in self.levels.itertuples(index=False)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +60,28 @@ class Table:
     codes: Codes
 
     @classmethod
-    def from_frame(cls, frame: pd.DataFrame, groups: Groups | None = None) -> Self:
-        """Code a frame of numbers. Attributes whose columns are all flags are categorical."""
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        groups: Groups | None = None,
+        numeric: Container[str] | None = None,
+    ) -> Self:
+        """Code a frame, keeping its dtypes. A missing value is a level of its own.
+
+        Unless the `numeric` columns are named, they are those that hold numbers other than flags.
+        """
         attributes, codes = [], []
         for name, columns in attribute_columns(list(frame.columns), groups or {}).items():
-            values = frame[columns].to_numpy(dtype=np.float64) + 0.0  # Folds -0.0 into 0.0.
-            levels, positions = np.unique(values, axis=0, return_inverse=True)
-            numeric = bool(np.isnan(as_flags(levels)).any())
-            attributes.append(Attribute(name, pd.DataFrame(levels, columns=columns), numeric))
+            ranks = np.stack([_ranks(frame[column]) for column in columns], axis=1)
+            _, first, positions = np.unique(ranks, axis=0, return_index=True, return_inverse=True)
+            levels = frame[columns].iloc[first].reset_index(drop=True)
+            measured = any(
+                _is_measurement(levels[column]) if numeric is None else column in numeric
+                for column in columns
+            )
+            if measured and not all(map(_is_number_like, levels.dtypes)):
+                raise InputError(f"group `{name}` mixes numbers and text. Split it in two.")
+            attributes.append(Attribute(name, levels, measured))
             codes.append(positions.ravel())
         return cls(tuple(attributes), np.stack(codes, axis=1).astype(np.int32))
 
@@ -72,14 +103,44 @@ class Table:
         widths = [len(attribute.columns) for attribute in self.attributes]
         return np.repeat(np.arange(len(widths)), widths)
 
-    def to_frame(self) -> pd.DataFrame:
-        by_attribute = zip(self.attributes, self.codes.T, strict=True)
+    def to_frame(self, rows: Codes | None = None) -> pd.DataFrame:
+        """The values of any rows of codes; by default, of the table's own."""
+        by_attribute = zip(self.attributes, (self.codes if rows is None else rows).T, strict=True)
         frames = [each.levels.take(codes).reset_index(drop=True) for each, codes in by_attribute]
         return pd.concat(frames, axis=1)
 
     def fingerprint(self) -> str:
-        levels = (attribute.levels.to_numpy() for attribute in self.attributes)
+        levels = (
+            each.numbers() if each.holds_numbers else repr((each.ordered, each.level_names()))
+            for each in self.attributes
+        )
         return digest(*self.names, *self.columns, *levels, self.codes)
+
+
+def _ranks(column: "pd.Series[Any]") -> Indices:
+    ranks, levels = pd.factorize(column, sort=True)
+    return np.where(ranks < 0, len(levels), ranks)
+
+
+def _as_numbers(frame: pd.DataFrame) -> Floats:
+    # Adding 0 folds -0.0 into 0.0.
+    return np.asarray(frame.astype(np.float64).to_numpy() + 0.0)
+
+
+def _is_number_like(dtype: Any) -> bool:
+    return is_numeric_dtype(getattr(dtype, "categories", dtype))
+
+
+def _is_measurement(levels: "pd.Series[Any]") -> bool:
+    if not is_numeric_dtype(levels) or levels.isna().all():
+        return False
+    return bool(np.isnan(as_flags(_as_numbers(levels.dropna().to_frame()))).any())
+
+
+def _value_name(value: Any) -> str:
+    if pd.isna(value):
+        return MISSING
+    return f"{value + 0.0:.12g}" if isinstance(value, float) else str(value)
 
 
 def sum_by_attribute(by_column: Floats, owners: Indices) -> Floats:

@@ -11,11 +11,11 @@ from sklearn.model_selection import StratifiedKFold
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import NotSupported, shortened
 from whycheck.explainers.case import Case, Explainer, Explanation, Method
-from whycheck.explainers.function import describe_failure
 from whycheck.explainers.queries import Queries
 from whycheck.metrics.ranking import METRICS, Ranking, scorable, score_rows
 from whycheck.metrics.signs import apparent_class
 from whycheck.models.training import Training, train_to_gate
+from whycheck.plugins.calls import describe_failure
 from whycheck.runs.seeds import rng_for, seed_for
 from whycheck.runs.tasks import Part, Row, file_name
 from whycheck.studies.bench.datasets import Dataset
@@ -116,7 +116,8 @@ class FoldTask:
         if fold.case is None:
             return self._unscored(explainer, "skipped", fold.obstacle)
         rng = rng_for(*self._identity(explainer.name))
-        asked, started = fold.case.queries.asked, time.perf_counter()
+        fold.case.queries.traffic.clear()
+        started = time.perf_counter()
         try:
             explanation = explainer.explain(fold.case, rng)
             seconds = time.perf_counter() - started
@@ -127,7 +128,7 @@ class FoldTask:
         except (Exception, SystemExit) as error:
             return self._unscored(explainer, "failed", describe_failure(error))
         facts = {metric: float(values.mean()) for metric, values in scores.items()}
-        facts |= {"queries": fold.case.queries.asked - asked, "seconds": seconds}
+        facts |= {"queries": fold.case.queries.traffic.count, "seconds": seconds}
         # Single precision halves the folder. `correct` keeps what rounding could change.
         with np.errstate(over="ignore"):
             attributions = explanation.values.astype(np.float32)

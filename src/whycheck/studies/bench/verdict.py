@@ -6,7 +6,7 @@ import pandas as pd
 from whycheck._errors import counted, listed, percent
 from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.random import Random
-from whycheck.explainers.registry import method_of
+from whycheck.plugins.specs import name_of
 from whycheck.stats._means import CONFIDENCE, Estimate, estimate_mean, holm
 from whycheck.studies.bench.summary import facts
 
@@ -15,7 +15,7 @@ _LARGE_GAP = 0.05
 
 def is_contender(label: str) -> bool:
     """One computes the very concept that it is scored against, and the other is a control."""
-    return method_of(label) not in (MinimalFlips.name, Random.name)
+    return name_of(label) not in (MinimalFlips.name, Random.name)
 
 
 def state_verdict(table: pd.DataFrame) -> str:

@@ -1,0 +1,40 @@
+"""Counts the rows that an explainer sends to the model, and keeps a sample of them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from whycheck._arrays import Floats, Indices
+from whycheck.tables.encoding import Encoding
+
+SAMPLE_SIZE = 4_096
+
+
+class Traffic:
+    """Every row is kept with one probability, which halves whenever the sample grows too large."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.count = 0
+        """Repeats included."""
+        self._rate = 1.0
+        self._kept: list[Floats] = []
+        self._rng = np.random.default_rng(0)
+
+    def record(self, count: int, inputs_at: Callable[[Indices], Floats]) -> None:
+        """`inputs_at` builds the encoded rows at some of the positions from 0 to `count`."""
+        self.count += count
+        while self.count * self._rate > SAMPLE_SIZE:
+            self._rate /= 2
+            if self._kept:
+                kept = np.concatenate(self._kept)
+                self._kept = [kept[self._rng.random(len(kept)) < 0.5]]
+        if self._rate == 1:
+            self._kept.append(inputs_at(np.arange(count)))
+        elif drawn := self._rng.binomial(count, self._rate):
+            self._kept.append(inputs_at(self._rng.integers(count, size=drawn)))
+
+    def impossible_share(self, encoding: Encoding) -> float:
+        return float(encoding.impossible(np.concatenate(self._kept)).mean()) if self.count else 0.0

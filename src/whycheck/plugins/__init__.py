@@ -1,0 +1,1 @@
+"""Other people's code: how it is named, loaded, called and fingerprinted."""

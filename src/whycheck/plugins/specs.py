@@ -1,0 +1,89 @@
+"""Reads texts such as `lime(samples=500),my_module:explain`, and imports what they name."""
+
+import ast
+import pkgutil
+import re
+import sys
+from collections.abc import Container, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from whycheck._errors import InputError, shortened
+
+_SIMPLE = (str, int, float, type(None))
+
+
+def each_spec(specs: Iterable[Any]) -> Iterator[Any]:
+    """Objects as they are, and texts split at the commas outside brackets."""
+    for spec in specs:
+        if not isinstance(spec, str):
+            yield spec
+            continue
+        pieces, depth = [""], 0
+        for character in spec:
+            depth += (character == "(") - (character == ")")
+            if character == "," and depth == 0:
+                pieces.append("")
+            else:
+                pieces[-1] += character
+        yield from (piece.strip() for piece in pieces if piece.strip())
+
+
+def name_of(text: str) -> str:
+    """A text or label without its settings."""
+    return text.partition("(")[0].strip()
+
+
+def settings_of(text: str) -> dict[str, Any]:
+    """The `name=value` pairs in brackets. Values are literals or bare words, and never run."""
+    if "(" not in text:
+        return {}
+    try:
+        call = ast.parse("f(" + text.partition("(")[2], mode="eval").body
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
+            settings = {
+                pair.arg: pair.value.id
+                if isinstance(pair.value, ast.Name)
+                else ast.literal_eval(pair.value)
+                for pair in call.keywords
+                if pair.arg
+            }
+            if len(settings) == len(call.keywords):
+                return settings
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    raise InputError(
+        f"cannot read the settings in `{shortened(text)}`. "
+        "Write each once, as in lime(samples=500, alpha=2)."
+    )
+
+
+def labelled(name: str, settings: Mapping[str, Any]) -> str:
+    """The name with those of its settings that can be shown."""
+    shown = ", ".join(f"{k}={value}" for k, value in settings.items() if isinstance(value, _SIMPLE))
+    return f"{name}({shown})" if shown else name
+
+
+def unused_label(label: str, taken: Container[str]) -> str:
+    """Two lambdas, or two estimators of one class, share a name."""
+    free, number = label, 1
+    while free in taken:
+        number += 1
+        free = f"{label} #{number}"
+    return free
+
+
+def imported(name: str) -> Any:
+    """The object that `module:object` names. Importing runs the module's code."""
+    if re.search(r"\.py:|[/\\]", name):
+        raise InputError(
+            f"`{name}` looks like a path. Name your own code as module:function or module:object, "
+            "where the module is installed or in the current folder, and has no `.py`."
+        )
+    # A console script, unlike `python -m`, does not look in the current folder.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return pkgutil.resolve_name(name)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot load `{name}`: {error} ({type(error).__name__}).") from error

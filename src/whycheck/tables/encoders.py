@@ -1,0 +1,192 @@
+"""The encodings by name. Each is fitted on training rows only."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import TargetEncoder
+
+from whycheck._arrays import Codes, Floats, Indices
+from whycheck._errors import InputError, listed, suggestion
+from whycheck.plugins.estimators import unfitted
+from whycheck.plugins.fingerprint import fingerprint_code
+from whycheck.plugins.specs import each_spec, name_of, unused_label
+from whycheck.tables.encoding import (
+    Block,
+    Encoding,
+    assemble,
+    indicator_block,
+    number_block,
+    signed_encoding,
+)
+from whycheck.tables.table import Attribute, Table
+from whycheck.tables.transformer import transformer_blocks
+
+ENCODINGS = {
+    "ordinal": "One column of 0, 1, 2, ... in the order of the levels.",
+    "onehot": "A 0/1 column for each level.",
+    "dummy": "A 0/1 column for each level but the first.",
+    "binary": "The level's number, from 1, in binary digits.",
+    "target": "The smoothed share of the class among rows of that level, cross-fitted.",
+    "signed": "That of Tritscher et al.: flags and one-hot columns are -1/1.",
+}
+_TARGET_FOLDS = 5
+
+
+class Fitted(NamedTuple):
+    encoding: Encoding
+    inputs: Floats
+    """The training rows as a model should learn from them: cross-fitted, where labels are used."""
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    label: str
+    transformer: Any = None
+    """The user's own. Without one, `label` names a built-in encoding."""
+    signed_indicators: bool = False
+    """One-hot and dummy columns are -1/1, as on the data of Tritscher et al."""
+
+    def fingerprint(self) -> str:
+        return fingerprint_code(self.transformer)
+
+    def fit(self, table: Table, training: Codes, labels: Indices, seed: int) -> Fitted:
+        """Raises `NotSupported` where the encoding does not apply to the table."""
+        learned: dict[int, Block] = {}
+        cross_fitted: dict[int, Floats] = {}
+        if self.transformer is not None:
+            learned, cross_fitted = transformer_blocks(
+                self.transformer, table, training, labels, seed
+            )
+        elif self.label == "target":
+            learned, cross_fitted = _target_blocks(table, training, labels, seed)
+        elif self.label == "signed":
+            encoding = signed_encoding(table, training)
+            return Fitted(encoding, encoding.transform(training))
+        blocks = [
+            learned[position] if position in learned else self._block(attribute, codes)
+            for position, (attribute, codes) in enumerate(
+                zip(table.attributes, training.T, strict=True)
+            )
+        ]
+        encoding = assemble(self.label, table, blocks, training)
+        inputs = encoding.transform(training)
+        for position, values in cross_fitted.items():
+            inputs[:, encoding.owners == position] = values
+        return Fitted(encoding, inputs)
+
+    def _block(self, attribute: Attribute, codes: Codes) -> Block:
+        if attribute.numeric:
+            return _standardised(attribute, codes)
+        block = _BY_LEVEL[self.label](attribute, codes)
+        is_signed = self.signed_indicators and self.label in ("onehot", "dummy")
+        return block.signed() if is_signed else block
+
+
+def resolve_encoders(specs: Iterable[Any]) -> list[Encoder]:
+    """Names, scikit-learn transformers, or `module:object` for one."""
+    encoders: dict[str, Encoder] = {}
+    for spec in each_spec(specs):
+        if isinstance(spec, str) and name_of(spec) in ENCODINGS:
+            if spec not in ENCODINGS:
+                raise InputError(f"the encoding `{name_of(spec)}` has no settings.")
+            encoders[spec] = Encoder(spec)
+        else:
+            label, transformer = unfitted(spec, "encoding", "transform", ENCODINGS)
+            label = unused_label(label, {*encoders, *ENCODINGS})
+            encoders[label] = Encoder(label, transformer)
+    if not encoders:
+        raise InputError(f"no encoding is named. {suggestion('', ENCODINGS)}")
+    return list(encoders.values())
+
+
+def unseen_levels(table: Table, training: Codes, rows: Codes) -> str:
+    """Names the categories in `rows` that training never saw, or is empty."""
+    return listed(
+        f"{attribute.name}={attribute.level_names()[code]}"
+        for attribute, seen, met in zip(table.attributes, training.T, rows.T, strict=True)
+        if not attribute.numeric
+        for code in np.setdiff1d(met, seen)
+    )
+
+
+def _standardised(attribute: Attribute, codes: Codes) -> Block:
+    levels = attribute.numbers()
+    seen = pd.DataFrame(levels[codes])
+    spread = seen.std(ddof=0).to_numpy()
+    scaled = (levels - seen.mean().to_numpy()) / np.where(spread > 0, spread, 1)
+    return number_block(attribute, scaled, codes)
+
+
+def _ordinal(attribute: Attribute, codes: Codes) -> Block:
+    """An unseen level lies between its neighbours if there is an order, and is -1 otherwise."""
+    seen, levels = np.unique(codes), np.arange(len(attribute.levels))
+    ranks = np.searchsorted(seen, levels).astype(np.float64)
+    values = np.where(np.isin(levels, seen), ranks, ranks - 0.5 if attribute.ordered else -1)
+    return Block(values[:, None], [attribute.name])
+
+
+def _onehot(attribute: Attribute, codes: Codes) -> Block:
+    return indicator_block(attribute, np.unique(codes))
+
+
+def _dummy(attribute: Attribute, codes: Codes) -> Block:
+    """An unseen level is the training mean, since all zeros would make it the first level."""
+    seen, counts = np.unique(codes, return_counts=True)
+    block = indicator_block(attribute, seen[1:])
+    block.values[np.setdiff1d(np.arange(len(attribute.levels)), seen)] = counts[1:] / len(codes)
+    return block
+
+
+def _binary(attribute: Attribute, codes: Codes) -> Block:
+    """Counting from 1 leaves all zeros for an unseen level."""
+    seen, numbers = np.unique(codes), np.zeros(len(attribute.levels), dtype=np.int64)
+    numbers[seen] = np.arange(1, len(seen) + 1)
+    bits = np.arange(len(seen).bit_length())[::-1]
+    values = (numbers[:, None] >> bits) & 1
+    return Block(values.astype(np.float64), [f"{attribute.name}:bit{bit}" for bit in bits])
+
+
+_BY_LEVEL: dict[str, Callable[[Attribute, Codes], Block]] = {
+    "ordinal": _ordinal,
+    "onehot": _onehot,
+    "dummy": _dummy,
+    "binary": _binary,
+}
+
+
+def _target_blocks(
+    table: Table, training: Codes, labels: Indices, seed: int
+) -> tuple[dict[int, Block], dict[int, Floats]]:
+    """Each categorical attribute's block, and its training values from the other folds' rows."""
+    chosen = [n for n, attribute in enumerate(table.attributes) if not attribute.numeric]
+    if not chosen:
+        return {}, {}
+    present = np.unique(labels)
+    classes = present[-1:] if len(present) <= 2 else present
+    categories = [np.arange(size) for size in table.sizes[chosen]]
+
+    def shares(rows: Indices) -> list[Floats]:
+        # Class by class, so that a fold which lacks one still gives every column.
+        by_class = [
+            TargetEncoder(categories, target_type="continuous")
+            .fit(training[rows][:, chosen], (labels[rows] == each).astype(np.float64))
+            .encodings_
+            for each in classes
+        ]
+        return [np.column_stack(columns) for columns in zip(*by_class, strict=True)]
+
+    blocks = {}
+    for position, values in zip(chosen, shares(np.arange(len(labels))), strict=True):
+        name = table.names[position]
+        columns = [f"{name}:class{each}" for each in classes] if len(classes) > 1 else [name]
+        blocks[position] = Block(values, columns)
+    cross_fitted = {position: np.empty((len(labels), len(classes))) for position in chosen}
+    folds = KFold(min(_TARGET_FOLDS, len(labels)), shuffle=True, random_state=seed)
+    for others, own in folds.split(labels):
+        for position, values in zip(chosen, shares(others), strict=True):
+            cross_fitted[position][own] = values[training[own, position]]
+    return blocks, cross_fitted

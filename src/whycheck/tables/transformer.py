@@ -1,0 +1,108 @@
+"""Turns a user's scikit-learn transformer into an encoding, by watching what it does."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+
+from whycheck._arrays import Codes, Floats, Indices
+from whycheck._errors import NotSupported
+from whycheck.plugins.calls import contained
+from whycheck.plugins.estimators import seeded
+from whycheck.tables.encoding import Block, require_room
+from whycheck.tables.table import Table
+
+_ROWS_CHECKED = 2_000
+
+
+def transformer_blocks(
+    prototype: Any, table: Table, training: Codes, labels: Indices, seed: int
+) -> tuple[dict[int, Block], dict[int, Floats]]:
+    """The block of each attribute that it is given, and what `fit_transform` made of training.
+
+    It is given the categorical attributes; or all of them, if it chooses its own columns.
+    """
+    parts = [prototype, *prototype.get_params().values()]
+    chooses = any(isinstance(part, ColumnTransformer) for part in parts)
+    chosen = [n for n, each in enumerate(table.attributes) if chooses or not each.numeric]
+    if not chosen:
+        return {}, {}
+    given = Table(tuple(table.attributes[n] for n in chosen), training[:, chosen])
+    transformer = seeded(prototype, seed)
+    with contained(seed):
+        if hasattr(transformer, "fit_transform"):
+            fitted = _dense(transformer.fit_transform(given.to_frame(), labels))
+        else:
+            transformer.fit(given.to_frame(), labels)
+            fitted = _apply(transformer, given, given.codes)
+        with warnings.catch_warnings():
+            # Unseen levels are named by whycheck, and only where rows hold them.
+            warnings.simplefilter("ignore", UserWarning)
+            found = [_watch(transformer, given, position) for position in range(len(chosen))]
+        _require_separable(transformer, given, found)
+    names = _column_names(transformer, fitted.shape[1])
+    blocks, cross_fitted = {}, {}
+    for position, (columns, values) in zip(chosen, found, strict=True):
+        # Bins and flags made from a number are not measurements.
+        measured = table.attributes[position].numeric and not np.isin(values, (0, 1)).all()
+        blocks[position] = Block(values, [names[n] for n in columns], measured * len(columns))
+        if len(columns):
+            cross_fitted[position] = fitted[:, columns]
+    return blocks, cross_fitted
+
+
+def _watch(transformer: Any, given: Table, position: int) -> tuple[Indices, Floats]:
+    """The output columns that move with one attribute, and their values at each of its levels."""
+    rows = np.repeat(given.codes[:1], given.sizes[position], axis=0)
+    rows[:, position] = np.arange(len(rows))
+    seen, counts = np.unique(given.codes[:, position], return_counts=True)
+    try:
+        outputs = _apply(transformer, given, rows)
+    except ValueError:
+        # It refuses unseen levels, which then take the training mean.
+        known = _apply(transformer, given, rows[seen])
+        outputs = np.tile(np.average(known, axis=0, weights=counts), (len(rows), 1))
+        outputs[seen] = known
+    columns = np.flatnonzero(~np.isclose(outputs[seen], outputs[seen[0]], 1e-9, 1e-12).all(axis=0))
+    return columns, outputs[:, columns]
+
+
+def _require_separable(transformer: Any, given: Table, found: list[tuple[Indices, Floats]]) -> None:
+    rows = given.codes[:_ROWS_CHECKED]
+    outputs = _apply(transformer, given, rows)
+    rebuilt = np.repeat(outputs[:1], len(rows), axis=0)
+    for (columns, values), codes in zip(found, rows.T, strict=True):
+        rebuilt[:, columns] = values[codes]
+    owned = np.concatenate([columns for columns, _ in found])
+    if len(np.unique(owned)) < len(owned) or not np.allclose(rebuilt, outputs):
+        raise NotSupported(
+            "the transformer mixes attributes in one column, so its columns cannot be traced "
+            "back to them; put that step in a Pipeline with the model"
+        )
+
+
+def _apply(transformer: Any, given: Table, rows: Codes) -> Floats:
+    return _dense(transformer.transform(given.to_frame(rows)))
+
+
+def _dense(outputs: Any) -> Floats:
+    require_room(outputs.shape[1], outputs.shape[0])
+    try:
+        values = pd.DataFrame(
+            outputs.toarray() if hasattr(outputs, "toarray") else outputs
+        ).to_numpy(float)
+    except (TypeError, ValueError):
+        raise NotSupported("the transformer leaves text in its output") from None
+    if not np.isfinite(values).all():
+        raise NotSupported("the transformer leaves missing values in its output")
+    return values
+
+
+def _column_names(transformer: Any, count: int) -> list[str]:
+    try:
+        names = [str(name) for name in transformer.get_feature_names_out()]
+    except (AttributeError, TypeError, ValueError):
+        names = []
+    return names if len(names) == count else [f"x{number}" for number in range(count)]
