@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import whycheck as wc
-from whycheck.tables import delimited
 from whycheck.tables.encoding import signed_encoding
 from whycheck.tables.gold import gold_grid, read_gold
+from whycheck.tables.reading import content as file_content
 
 CLEAN = """\
 f1,größe,f3,y,explanation
@@ -114,7 +114,7 @@ def test_a_broken_file_is_refused_with_its_cause(read, content, says):
 
 
 def test_a_file_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_BYTES", 50)
+    monkeypatch.setattr(file_content, "MAX_BYTES", 50)
     with pytest.raises(wc.InputError, match="larger than the limit"):
         read(CLEAN)
 

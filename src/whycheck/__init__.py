@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from whycheck._api.bench import bench
+    from whycheck._api.reading import read_table
     from whycheck._api.running import load
     from whycheck._errors import InputError, Notice, NotSupported, RunError
     from whycheck._result import Result
@@ -23,6 +24,7 @@ __all__ = [
     "RunError",
     "bench",
     "load",
+    "read_table",
 ]
 
 # Imported on first use, so that `whycheck --help` does not wait for the numeric stack.
@@ -35,6 +37,7 @@ _HOMES = {
     "RunError": "_errors",
     "bench": "_api.bench",
     "load": "_api.running",
+    "read_table": "_api.reading",
 }
 
 

@@ -11,6 +11,7 @@ import whycheck
 from whycheck._errors import InputError, Notice, RunError
 from whycheck.cli.bench import bench
 from whycheck.cli.generate import generate
+from whycheck.cli.inspection import inspect_table
 from whycheck.cli.listing import list_names
 from whycheck.cli.messages import say
 from whycheck.cli.score import score
@@ -25,6 +26,7 @@ app = typer.Typer(
 app.command()(bench)
 app.command()(generate)
 app.command()(score)
+app.command("inspect")(inspect_table)
 app.command("list")(list_names)
 
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from whycheck._arrays import Floats, Indices, distinct_rows
 from whycheck._errors import InputError, counted, listed, suggestion
-from whycheck.tables.delimited import Grid, read_grid
 from whycheck.tables.gold import feature_columns
 from whycheck.tables.numbers import parse_number, read_numbers
+from whycheck.tables.reading.grid import Grid
+from whycheck.tables.reading.options import ReadOptions
+from whycheck.tables.reading.sources import load_grid
 from whycheck.tables.table import Table, sum_by_attribute
 
 ROW = "row"
@@ -25,8 +27,10 @@ class Attributions:
 
 
 def read_attributions(path: Path, gold: Grid, table: Table, first_row: int | None) -> Attributions:
-    known = {name.casefold() for name in (*table.columns, *table.names)}
-    grid = read_grid(path, lambda cells: sum(cell.casefold() in known for cell in cells) > 1)
+    known = {_key(name) for name in (*table.columns, *table.names)}
+    grid = load_grid(
+        path, ReadOptions(), lambda cells: sum(_key(cell) in known for cell in cells) > 1
+    )
     if not grid.has_header:
         values, notices = _by_position(grid, gold, table)
     else:
@@ -37,6 +41,11 @@ def read_attributions(path: Path, gold: Grid, table: Table, first_row: int | Non
     else:
         rows = _rows_in_order(grid, gold)
     return Attributions(values, rows, tuple(notices))
+
+
+def _key(name: str) -> str:
+    """One file may take a leading `# ` for a comment mark where the other takes it for a name."""
+    return name.casefold().removeprefix("# ")
 
 
 def _by_position(grid: Grid, gold: Grid, table: Table) -> tuple[Floats, list[str]]:
@@ -60,7 +69,7 @@ def _by_name(grid: Grid, gold: Grid, table: Table) -> tuple[Floats, list[str]]:
     header = list(grid.cells.columns)
 
     def find(name: str) -> str | None:
-        alike = [other for other in header if other.casefold() == name.casefold()]
+        alike = [other for other in header if _key(other) == _key(name)]
         exact_only = name in header or len(alike) != 1 or alike[0] in table.columns
         return (name if name in header else None) if exact_only else alike[0]
 

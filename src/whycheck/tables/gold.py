@@ -4,15 +4,16 @@ import ast
 import re
 from collections.abc import Container
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Indices, Mask
 from whycheck._errors import InputError, counted, listed, shortened, suggestion
-from whycheck.tables.delimited import Grid, read_grid
 from whycheck.tables.numbers import parse_number, read_numbers
+from whycheck.tables.reading.grid import Grid
+from whycheck.tables.reading.options import ReadOptions
+from whycheck.tables.reading.sources import Origin, Source, load_grid
 from whycheck.tables.table import (
     MAX_COLUMNS,
     Groups,
@@ -46,10 +47,12 @@ def gold_frame(features: pd.DataFrame, labels: Indices, relevant: Mask) -> pd.Da
     return features.join(pd.DataFrame({LABEL: labels, EXPLANATION: explanations}))
 
 
-def gold_grid(source: Path | pd.DataFrame) -> Grid:
-    if isinstance(source, pd.DataFrame):
-        return Grid.from_frame(source)
-    grid = read_grid(source, lambda cells: len(cells) > 1 and any(map(_is_reserved, cells)))
+def gold_grid(source: Origin | Source, options: ReadOptions | None = None) -> Grid:
+    grid = load_grid(
+        source,
+        options or ReadOptions(),
+        lambda cells: len(cells) > 1 and any(map(_is_reserved, cells)),
+    )
     if not grid.has_header:
         raise InputError(
             f"{grid.source} has no header with the columns `{LABEL}` and `{EXPLANATION}`. "

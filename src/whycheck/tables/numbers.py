@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, shortened
-from whycheck.tables.delimited import Grid
+from whycheck.tables.reading.grid import Grid
 
 _TRUTH_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)

@@ -1,0 +1,165 @@
+"""Decides what a column of text is, and converts it."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from whycheck._errors import counted, listed, suggestion
+from whycheck.tables.reading import amounts
+from whycheck.tables.reading.categories import GIVEN, Column, as_declared, as_given, guessed
+from whycheck.tables.reading.cells import Cells
+from whycheck.tables.reading.levels import as_integers, folded, merge_spellings
+from whycheck.tables.reading.options import Kind
+from whycheck.tables.reading.order import ranges_turned_into_dates
+
+MOST_CODES = 10
+"""Whole numbers with more distinct values are quantities."""
+FEWEST_ROWS_FOR_AN_ID = 20
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|row|#|no\.?)|.*[a-z](ID|Id)")
+_DIGITS_ONLY = re.compile(r"0[0-9]+|[0-9]{19,}")
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What the user has said about one column."""
+
+    kind: Kind | None
+    order: tuple[str, ...]
+    is_target: bool
+    keep_case: bool | None
+
+
+def read_column(cells: Cells, wish: Wish, marks: Collection[str]) -> Column:
+    """`marks` are the decimal marks that the table's columns show."""
+    declared = cells.grid.declared.get(cells.name)
+    kind, reason = wish.kind, GIVEN
+    if not kind and declared and not (wish.is_target and declared.kind == "id"):
+        kind, reason = declared.kind, f"declared by {declared.by}"
+    if kind == "id":
+        return _id(cells, reason)
+    if kind == "numeric":
+        numbers = cells.numbers(marks)
+        if not wish.kind and wish.is_target and are_codes(set(numbers.values()), cells.size):
+            return _categories(cells, wish, "a few whole numbers", _whole(numbers))
+        return _numeric(cells, numbers, reason)
+    if kind:
+        return _categories(cells, wish, reason)
+    if cells.all_numbers and len(amounts.units(cells.counts) - {""}) <= 1:
+        return _from_numbers(cells, wish, marks)
+    strays = _strays(cells)
+    if not wish.is_target and not strays and (why := _why_text_is_id(cells)):
+        return _id(cells, why)
+    column = _categories(cells, wish, "text" if cells.counts else "no values")
+    return replace(column, notices=(*column.notices, *strays * (column.kind == "nominal")))
+
+
+def are_codes(values: Collection[Any], rows: int) -> bool:
+    """Whether these distinct numbers are whole, few and repeated."""
+    if len(values) > MOST_CODES or any(value % 1 or abs(value) > 2**53 for value in values):
+        return False
+    return 2 * len(values) <= rows or set(values) in ({0, 1}, {-1, 1})
+
+
+def why_numbers_are_ids(name: str, values: Collection[Any], rows: int) -> str | None:
+    if rows < 3 or 2 * len(values) <= rows or any(value % 1 for value in values):
+        return None
+    if _ID_NAME.fullmatch(name):
+        return "its name, and values that seldom repeat"
+    counts_rows = len(values) == rows == max(values) - min(values) + 1
+    return "it numbers the rows" if counts_rows and rows >= FEWEST_ROWS_FOR_AN_ID else None
+
+
+def _from_numbers(cells: Cells, wish: Wish, marks: Collection[str]) -> Column:
+    if any(map(_DIGITS_ONLY.fullmatch, cells.counts)) and all(map(str.isdigit, cells.counts)):
+        if not wish.is_target and (why := _why_text_is_id(cells)):
+            return _id(cells, why)
+        return _categories(cells, wish, "codes with leading zeros or many digits")
+    numbers = cells.numbers(marks)
+    values = set(numbers.values())
+    if not wish.is_target and (why := why_numbers_are_ids(cells.name, values, cells.size)):
+        return _id(cells, why)
+    if are_codes(values, cells.size):
+        return _categories(cells, wish, "a few whole numbers", _whole(numbers))
+    whole = all(isinstance(value, int) for value in values)
+    reason = counted(len(values), "distinct whole number") if whole else "numbers"
+    unit = "".join(amounts.units(cells.counts))
+    return _numeric(cells, numbers, f"{reason}, read without `{unit}`" if unit else reason)
+
+
+def _whole(numbers: dict[str, amounts.Number]) -> dict[str, int]:
+    return {text: int(number) for text, number in numbers.items()}
+
+
+def _why_text_is_id(cells: Cells) -> str | None:
+    distinct = len(cells.counts)
+    if _ID_NAME.fullmatch(cells.name) and 2 * distinct > cells.size >= 3:
+        return "its name, and values that seldom repeat"
+    if cells.size >= FEWEST_ROWS_FOR_AN_ID and distinct >= 0.9 * cells.size:
+        return f"{'every' if distinct == cells.size else 'nearly every'} row has its own value"
+    return None
+
+
+def _strays(cells: Cells) -> list[str]:
+    """A notice where a few words keep a column of numbers from being read as one."""
+    words = [text for text in cells.counts if not amounts.is_amount(text)]
+    numbers = len(cells.counts) - len(words)
+    rare = 10 * sum(cells.counts[word] for word in words) <= cells.size
+    if not words or not (rare or (len(words) <= 3 and numbers > len(words) + 1)):
+        return []
+    return [
+        f"`{cells.name}` is read as text, although it holds numbers apart from {listed(words, 5)} "
+        f"({cells.place(words[0])}). Correct that, or list it in --na if it means missing."
+    ]
+
+
+def _id(cells: Cells, reason: str) -> Column:
+    return Column(cells.name, "id", cells.grid.cells[cells.name], reason, tuple(cells.markers))
+
+
+def _numeric(cells: Cells, numbers: dict[str, amounts.Number], reason: str) -> Column:
+    return Column(cells.name, "numeric", cells.numeric(numbers), reason, tuple(cells.markers))
+
+
+def _categories(
+    cells: Cells, wish: Wish, reason: str, codes: dict[str, int] | None = None
+) -> Column:
+    declared, notices = cells.grid.declared.get(cells.name), list[str]()
+    level_of: dict[str, Any]
+    if declared and declared.levels:
+        texts = [text for text in declared.levels if text not in ("?", *cells.markers)]
+        level_of = _declared_levels(cells, texts)
+        arranged = as_declared([level_of[text] for text in texts], declared.by)
+    else:
+        if codes:
+            level_of = codes
+        else:
+            level_of, notices = merge_spellings(cells.name, cells.counts, wish.keep_case)
+            level_of = dict(zip(level_of, _codes_or_texts([*level_of.values()]), strict=True))
+        arranged = guessed(list(set(level_of.values())), reason)
+    if wish.kind:
+        occurring = {level_of[text] for text in cells.counts}
+        used = [level for level in arranged.levels if level in occurring]
+        arranged = as_given(cells.name, arranged.levels, wish.kind, wish.order, used)
+    values = cells.categorical(level_of, arranged.levels, ordered=arranged.kind == "ordered")
+    notices += ranges_turned_into_dates(cells.name, arranged.levels)
+    return Column(
+        cells.name, arranged.kind, values, arranged.reason, tuple(cells.markers), tuple(notices)
+    )
+
+
+def _codes_or_texts(texts: list[str]) -> list[Any]:
+    """pandas saves whole numbers as 1.0 once their column has a gap."""
+    whole = as_integers([text.removesuffix(".0") for text in texts])
+    return whole if all(isinstance(level, int) for level in whole) else texts
+
+
+def _declared_levels(cells: Cells, texts: list[str]) -> dict[str, Any]:
+    level_of = dict(zip(texts, as_integers(texts), strict=True))
+    by_folded = {folded(text): level for text, level in level_of.items()}
+    for text in cells.counts:
+        if text not in level_of:
+            if folded(text) not in by_folded or len(by_folded) < len(texts):
+                raise cells.refuse(text, f"is not a declared level. {suggestion(text, texts)}")
+            level_of[text] = by_folded[folded(text)]
+    return level_of

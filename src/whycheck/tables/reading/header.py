@@ -1,0 +1,87 @@
+"""Tells a header from a row, and a title from both."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from math import log
+
+from whycheck.tables.reading.levels import MISSING, MISSING_AMONG_NUMBERS
+
+SURE = 3.0
+"""Log odds of twenty to one."""
+ROWS_COMPARED = 1_000
+_NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_BLANK = {"", *MISSING, *MISSING_AMONG_NUMBERS}
+
+Rows = Sequence[Sequence[str]]
+
+
+def header_odds(first: Sequence[str], below: Rows) -> float:
+    """The log odds that a line names the columns below it, and is not one more row."""
+    rows = [row for row in below[:ROWS_COMPARED] if len(row) >= len(first)]
+    others = [row for row in rows if row != first]
+    # Files that were joined end to end repeat their header.
+    if len(first) > 2 and len(rows) - len(others) <= max(1, len(rows) // 10):
+        rows = others
+    named = [cell for cell in first if cell]
+    if len(named) > 2 and named == [str(number) for number in range(len(named))]:
+        return SURE / 2  # pandas numbers the columns that have no names.
+    odds = 1.0 - 2 * (len(set(named)) < len(named))
+    numbers = 0
+    for position, cell in enumerate(first):
+        column = Counter(row[position].casefold() for row in rows if row[position] not in _BLANK)
+        if not cell or not column:
+            continue
+        size = column.total()
+        numeric = sum(count for text, count in column.items() if is_number(text)) > 0.7 * size
+        if cell in MISSING or (numeric and cell in _BLANK):
+            odds -= SURE
+        elif numeric and not is_number(cell) and column[cell.casefold()] < 2:
+            odds += min(log(4 * size), 5)
+        elif cell.casefold() in column:
+            odds -= SURE
+        elif numeric or (_shape(cell) in map(_shape, column) and re.search(r"\d", cell)):
+            # Names such as years come together, so each further one says less.
+            numbers += 1
+            odds -= SURE / numbers
+        else:
+            # Good-Turing: a row holds a new value about as often as values occur just once.
+            odds -= log((sum(count == 1 for count in column.values()) + 1) / (size + 1))
+    return odds
+
+
+def count_titles(rows: Rows, width: int, *, spaced: bool) -> int:
+    """How many of the first lines are titles and comments."""
+    for number, row in enumerate(rows[:-1]):
+        if not _is_title(row, rows[number + 1 :], width, spaced):
+            return number
+    return 0
+
+
+def _is_title(row: Sequence[str], below: Rows, width: int, spaced: bool) -> bool:
+    filled = sum(map(bool, row))
+    full = [each for each in below if len(each) >= width - 1 and 2 * sum(map(bool, each)) > width]
+    if not full:
+        return False
+    fits = len(row) == width or (len(row) > width and not any(row[width:]))
+    if fits and 2 * filled > width:
+        return False
+    if header_odds(full[0], [each[-len(full[0]) :] for each in full[1:]]) >= SURE:
+        return True
+    if row[0].startswith(("#", "%", "//", "|")):
+        return len(row) != width + 1 or row[0] != "#"
+    # With no sure header to follow, a line that could be a damaged row or header is not a title.
+    values = {cell for each in full for cell in each}
+    if any(cell in values or (is_number(cell) and not spaced) for cell in row[:1] if cell):
+        return False
+    if spaced:
+        return abs(len(row) - width) > 1 or header_odds(full[0], full[1:]) <= -SURE
+    return filled == 1 or (not fits and 2 * filled <= width)
+
+
+def is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text))
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"\d+", "0", text.casefold())
