@@ -1,3 +1,4 @@
+import gzip
 import io
 
 import numpy as np
@@ -10,6 +11,7 @@ import whycheck as wc
 from whycheck.tables.encoding import signed_encoding
 from whycheck.tables.gold import gold_grid, read_gold
 from whycheck.tables.reading import content as file_content
+from whycheck.tables.reading.options import ReadOptions
 
 CLEAN = """\
 f1,größe,f3,y,explanation
@@ -39,7 +41,16 @@ def assert_is_clean(gold):
     assert gold.relevant.tolist() == [[1, 0, 0], [1, 1, 0], [0, 0, 1], [0, 0, 0]]
 
 
+def as_bytes(write):
+    buffer = io.BytesIO()
+    write(buffer, index=False)
+    return buffer.getvalue()
+
+
 SAVED = {
+    "gzip": gzip.compress(CLEAN.encode()),
+    "xlsx": as_bytes(FRAME.to_excel),
+    "parquet": as_bytes(FRAME.to_parquet),
     "clean": CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -75,6 +86,28 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_reads_the_same_however_it_was_saved(read, form):
     assert_is_clean(read(SAVED[form]))
+
+
+@pytest.mark.parametrize("name", ["# of visits", "# visits"])
+def test_a_number_sign_in_a_name_is_not_a_comment_mark(read, name):
+    gold = read(CLEAN.replace("f1", name))
+    assert gold.table.names[0] == name
+    assert gold.relevant[:, 0].tolist() == [1, 1, 0, 0]
+
+
+def test_a_given_decimal_mark_settles_thousands(tmp_path):
+    (tmp_path / "gold.csv").write_text("a;b;y;explanation\n1;1,250;1;[]")
+    for mark, value in ((".", 1250), (",", 1.25)):
+        gold = read_gold(gold_grid(tmp_path / "gold.csv", ReadOptions(decimal=mark)), {})
+        assert gold.table.to_frame()["b"].tolist() == [value]
+
+
+def test_shuffled_attributions_in_parquet_are_not_scored_in_order(cli, tmp_path):
+    (tmp_path / "gold.csv").write_text(CLEAN, encoding="utf-8")
+    FRAME.iloc[:, :3].to_parquet(tmp_path / "found.parquet")
+    assert cli("score", "gold.csv", "found.parquet").status == 0
+    FRAME.iloc[::-1, :3].to_parquet(tmp_path / "found.parquet")
+    assert "not in counting order" in cli("score", "gold.csv", "found.parquet").err
 
 
 def test_a_frame_with_real_lists_reads_like_the_file():

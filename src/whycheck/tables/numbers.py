@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, shortened
+from whycheck.tables.reading import amounts
 from whycheck.tables.reading.grid import Grid
 
 _TRUTH_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -21,11 +22,18 @@ def parse_number(text: str) -> float:
     return _TRUTH_WORDS.get(text.casefold(), np.nan)
 
 
+def _with_mark(text: str, decimal: str | None) -> float:
+    if decimal is None or text.casefold() in _TRUTH_WORDS:
+        return parse_number(text)
+    number = amounts.parse(text, decimal)
+    return np.nan if number is None else number
+
+
 def read_numbers(grid: Grid, columns: list[str]) -> pd.DataFrame:
     """These columns as finite numbers, or an error that names the first cell that is not one."""
     cells = grid.cells[columns].to_numpy()
     positions, texts = pd.factorize(cells.ravel())
-    values = np.array([parse_number(text) for text in texts], dtype=np.float64)
+    values = np.array([_with_mark(text, grid.decimal) for text in texts], dtype=np.float64)
 
     def refuse(text: str, problem: str) -> InputError:
         row, column = np.argwhere(cells == text)[0]
@@ -37,7 +45,7 @@ def read_numbers(grid: Grid, columns: list[str]) -> pd.DataFrame:
             texts[~np.isfinite(values)][0],
             "is not a finite number. Every cell here must be a number, or true or false.",
         )
-    with_comma = [text for text in texts if "," in text]
+    with_comma = [text for text in texts if "," in text and not grid.decimal]
     with_point = [text for text in texts if "." in text]
     if with_comma and with_point:
         raise refuse(

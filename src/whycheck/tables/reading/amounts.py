@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
-from whycheck._errors import InputError, shortened
+from whycheck._errors import shortened
 
 Number = int | float
 
@@ -19,6 +19,7 @@ def _pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _ADDRESS = re.compile(r"\d{1,3}(\.\d{3}){3}")
+_UNIT = re.compile("[$€£¥%]")
 _PLAIN = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
 
 
@@ -42,7 +43,8 @@ def is_amount(text: str) -> bool:
 
 
 def units(texts: Iterable[str]) -> set[str]:
-    return {"".join(re.findall("[$€£¥%]", text)) for text in texts}
+    """Numbers compare only under one sign: 5% is not more than 0.5. Zero needs none."""
+    return {"".join(_UNIT.findall(text)) for text in texts if text != "0"}
 
 
 def marks_shown(texts: Iterable[str]) -> dict[str, str]:
@@ -66,27 +68,23 @@ def column_mark(texts: Collection[str], elsewhere: Collection[str]) -> str:
         raise Ambiguous(
             shown[","],
             f"needs a decimal comma, while `{shortened(shown['.'])}` needs a decimal point. "
-            "Use one decimal mark in the column",
+            "Use one decimal mark in the column.",
         )
     if shown:
         return next(iter(shown))
     with_comma = next((text for text in texts if "," in text), None)
     with_point = next((text for text in texts if "." in text), None)
-    if with_comma and with_point:
-        doubtful = with_comma
-    elif with_comma:
-        doubtful = with_comma if len(elsewhere) != 1 else ""
-    else:
-        doubtful = with_point or "" if "," in elsewhere else ""
-    if doubtful:
+    if with_comma and not with_point and len(elsewhere) == 1:
+        return next(iter(elsewhere))
+    if doubtful := with_comma or (with_point if "," in elsewhere else None):
         raise Ambiguous(
             doubtful,
             "may have a decimal mark or a thousands separator. "
-            "Name the decimal mark with --decimal . or --decimal ,",
+            "Name the decimal mark with --decimal '.' or --decimal ','.",
         )
-    return next(iter(elsewhere)) if with_comma else "."
+    return "."
 
 
-class Ambiguous(InputError):
+class Ambiguous(Exception):
     def __init__(self, text: str, problem: str) -> None:
         self.text, self.problem = text, problem

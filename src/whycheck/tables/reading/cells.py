@@ -38,7 +38,7 @@ class Cells:
         try:
             mark = self.grid.decimal or amounts.column_mark(self.counts, elsewhere)
         except amounts.Ambiguous as error:
-            raise self.refuse(error.text, f"{error.problem}, or add --nominal.") from None
+            raise self.refuse(error.text, f"{error.problem} For text, add --nominal.") from None
         numbers = {}
         for text in self.counts:
             if (number := amounts.parse(text, mark)) is None:
@@ -58,7 +58,10 @@ class Cells:
         return pd.Series(pd.Categorical.from_codes(np.array(codes)[self.codes], dtype=dtype))
 
     def numeric(self, numbers: Mapping[str, amounts.Number]) -> pd.Series:
-        exact = not self.markers and all(isinstance(each, int) for each in numbers.values())
+        whole = (
+            isinstance(x, int) or (x.is_integer() and abs(x) < 2**53) for x in numbers.values()
+        )
+        exact = not self.markers and all(whole)
         values = [numbers.get(text, 0 if exact else np.nan) for text in self.texts]
         return pd.Series(np.array(values, dtype=np.int64 if exact else np.float64)[self.codes])
 

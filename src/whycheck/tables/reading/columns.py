@@ -9,14 +9,19 @@ from whycheck._errors import counted, listed, suggestion
 from whycheck.tables.reading import amounts
 from whycheck.tables.reading.categories import GIVEN, Column, as_declared, as_given, guessed
 from whycheck.tables.reading.cells import Cells
-from whycheck.tables.reading.levels import as_integers, folded, merge_spellings
+from whycheck.tables.reading.ids import why_labels_are_ids, why_numbers_are_ids
+from whycheck.tables.reading.levels import (
+    as_integers,
+    false_then_true,
+    folded,
+    lookalikes,
+    merge_spellings,
+)
 from whycheck.tables.reading.options import Kind
 from whycheck.tables.reading.order import ranges_turned_into_dates
 
 MOST_CODES = 10
 """Whole numbers with more distinct values are quantities."""
-FEWEST_ROWS_FOR_AN_ID = 20
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|row|#|no\.?)|.*[a-z](ID|Id)")
 _DIGITS_ONLY = re.compile(r"0[0-9]+|[0-9]{19,}")
 
 
@@ -29,6 +34,10 @@ class Wish:
     is_target: bool
     keep_case: bool | None
 
+    @property
+    def may_be_id(self) -> bool:
+        return not self.kind and not self.is_target
+
 
 def read_column(cells: Cells, wish: Wish, marks: Collection[str]) -> Column:
     """`marks` are the decimal marks that the table's columns show."""
@@ -40,15 +49,18 @@ def read_column(cells: Cells, wish: Wish, marks: Collection[str]) -> Column:
         return _id(cells, reason)
     if kind == "numeric":
         numbers = cells.numbers(marks)
-        if not wish.kind and wish.is_target and are_codes(set(numbers.values()), cells.size):
+        values = set(numbers.values())
+        if not wish.kind and are_classes_or_flags(values, cells.size, wish):
             return _categories(cells, wish, "a few whole numbers", _whole(numbers))
-        return _numeric(cells, numbers, reason)
+        why = why_numbers_are_ids(cells.name, values, cells.size) if wish.may_be_id else None
+        return _id(cells, why) if why else _numeric(cells, numbers, reason)
+    why = why_labels_are_ids(cells.name, len(cells.counts), cells.size) if wish.may_be_id else None
     if kind:
-        return _categories(cells, wish, reason)
-    if cells.all_numbers and len(amounts.units(cells.counts) - {""}) <= 1:
+        return _id(cells, why) if why else _categories(cells, wish, reason)
+    if cells.all_numbers and len(amounts.units(cells.counts)) <= 1:
         return _from_numbers(cells, wish, marks)
     strays = _strays(cells)
-    if not wish.is_target and not strays and (why := _why_text_is_id(cells)):
+    if why and not strays:
         return _id(cells, why)
     column = _categories(cells, wish, "text" if cells.counts else "no values")
     return replace(column, notices=(*column.notices, *strays * (column.kind == "nominal")))
@@ -61,43 +73,41 @@ def are_codes(values: Collection[Any], rows: int) -> bool:
     return 2 * len(values) <= rows or set(values) in ({0, 1}, {-1, 1})
 
 
-def why_numbers_are_ids(name: str, values: Collection[Any], rows: int) -> str | None:
-    if rows < 3 or 2 * len(values) <= rows or any(value % 1 for value in values):
-        return None
-    if _ID_NAME.fullmatch(name):
-        return "its name, and values that seldom repeat"
-    counts_rows = len(values) == rows == max(values) - min(values) + 1
-    return "it numbers the rows" if counts_rows and rows >= FEWEST_ROWS_FOR_AN_ID else None
+def are_classes_or_flags(values: Collection[Any], rows: int, wish: Wish) -> bool:
+    """Formats have no type for "0 or 1", and classes are commonly stored as numbers."""
+    return bool(false_then_true(values)) or (wish.is_target and are_codes(values, rows))
 
 
 def _from_numbers(cells: Cells, wish: Wish, marks: Collection[str]) -> Column:
     if any(map(_DIGITS_ONLY.fullmatch, cells.counts)) and all(map(str.isdigit, cells.counts)):
-        if not wish.is_target and (why := _why_text_is_id(cells)):
+        if wish.may_be_id and (
+            why := why_labels_are_ids(cells.name, len(cells.counts), cells.size)
+        ):
             return _id(cells, why)
         return _categories(cells, wish, "codes with leading zeros or many digits")
     numbers = cells.numbers(marks)
     values = set(numbers.values())
-    if not wish.is_target and (why := why_numbers_are_ids(cells.name, values, cells.size)):
+    if wish.may_be_id and (why := why_numbers_are_ids(cells.name, values, cells.size)):
         return _id(cells, why)
     if are_codes(values, cells.size):
         return _categories(cells, wish, "a few whole numbers", _whole(numbers))
     whole = all(isinstance(value, int) for value in values)
     reason = counted(len(values), "distinct whole number") if whole else "numbers"
     unit = "".join(amounts.units(cells.counts))
-    return _numeric(cells, numbers, f"{reason}, read without `{unit}`" if unit else reason)
+    column = _numeric(cells, numbers, f"{reason}, read without `{unit}`" if unit else reason)
+    pointed = next((text for text in cells.counts if "." in text), None)
+    # Semicolons are the separator where 1.234 is more than a thousand.
+    if pointed and cells.grid.separator == ";" and not (marks or cells.grid.decimal):
+        notice = (
+            f"`{cells.name}` has numbers such as {pointed}, read with a decimal point. "
+            "If the point separates thousands, add --decimal ','."
+        )
+        return replace(column, notices=(notice,))
+    return column
 
 
 def _whole(numbers: dict[str, amounts.Number]) -> dict[str, int]:
     return {text: int(number) for text, number in numbers.items()}
-
-
-def _why_text_is_id(cells: Cells) -> str | None:
-    distinct = len(cells.counts)
-    if _ID_NAME.fullmatch(cells.name) and 2 * distinct > cells.size >= 3:
-        return "its name, and values that seldom repeat"
-    if cells.size >= FEWEST_ROWS_FOR_AN_ID and distinct >= 0.9 * cells.size:
-        return f"{'every' if distinct == cells.size else 'nearly every'} row has its own value"
-    return None
 
 
 def _strays(cells: Cells) -> list[str]:
@@ -128,7 +138,11 @@ def _categories(
     level_of: dict[str, Any]
     if declared and declared.levels:
         texts = [text for text in declared.levels if text not in ("?", *cells.markers)]
-        level_of = _declared_levels(cells, texts)
+        level_of = _declared_levels(cells, texts, wish.keep_case)
+        if others := [text for text in level_of if text not in texts]:
+            notices.append(
+                f"`{cells.name}` has {listed(others, 5)}, read as declared levels in another case."
+            )
         arranged = as_declared([level_of[text] for text in texts], declared.by)
     else:
         if codes:
@@ -143,6 +157,7 @@ def _categories(
         arranged = as_given(cells.name, arranged.levels, wish.kind, wish.order, used)
     values = cells.categorical(level_of, arranged.levels, ordered=arranged.kind == "ordered")
     notices += ranges_turned_into_dates(cells.name, arranged.levels)
+    notices += lookalikes(cells.name, arranged.levels)
     return Column(
         cells.name, arranged.kind, values, arranged.reason, tuple(cells.markers), tuple(notices)
     )
@@ -154,12 +169,12 @@ def _codes_or_texts(texts: list[str]) -> list[Any]:
     return whole if all(isinstance(level, int) for level in whole) else texts
 
 
-def _declared_levels(cells: Cells, texts: list[str]) -> dict[str, Any]:
+def _declared_levels(cells: Cells, texts: list[str], keep_case: bool | None) -> dict[str, Any]:
     level_of = dict(zip(texts, as_integers(texts), strict=True))
     by_folded = {folded(text): level for text, level in level_of.items()}
     for text in cells.counts:
         if text not in level_of:
-            if folded(text) not in by_folded or len(by_folded) < len(texts):
+            if keep_case or folded(text) not in by_folded or len(by_folded) < len(texts):
                 raise cells.refuse(text, f"is not a declared level. {suggestion(text, texts)}")
             level_of[text] = by_folded[folded(text)]
     return level_of

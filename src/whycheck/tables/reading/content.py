@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import unicodedata
 import zipfile
 import zlib
 from pathlib import Path
@@ -30,12 +31,12 @@ def read_bytes(path: Path) -> bytes:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
-    _check_bytes(len(content), path.name)
+    check_bytes(len(content), path.name)
     try:
         for signature, packer in _PACKERS.items():
             if content.startswith(signature):
                 content = packer.open(io.BytesIO(content)).read(MAX_BYTES + 1)
-                _check_bytes(len(content), f"{path.name}, once unpacked,")
+                check_bytes(len(content), f"{path.name}, once unpacked,")
                 break
         return _unzipped(content, path.name) if content.startswith(ZIP) else content
     except InputError:
@@ -47,16 +48,14 @@ def read_bytes(path: Path) -> bytes:
         ) from None
 
 
-def _check_bytes(size: int, source: str) -> None:
+def check_bytes(size: int, source: str) -> None:
     if size > MAX_BYTES:
         raise InputError(f"{source} is larger than the limit of {MAX_BYTES >> 20} MB. Use a part.")
 
 
 def _unzipped(content: bytes, source: str) -> bytes:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        _check_bytes(
-            sum(each.file_size for each in archive.infolist()), f"{source}, once unpacked,"
-        )
+        check_bytes(sum(each.file_size for each in archive.infolist()), f"{source}, once unpacked,")
         names = [name for name in archive.namelist() if not name.endswith("/")]
         if "[Content_Types].xml" in names:
             return content
@@ -92,8 +91,13 @@ def decode(content: bytes, source: str, charset: str | None) -> tuple[str, Decis
             ) from None
         if "\0" not in text:
             decision = Decision("text encoding", name, reason_for(charset, reason), "--charset")
-            # Files that were joined end to end have a byte order mark in the middle too.
-            return text.replace("\ufeff", ""), decision
+            # Joined files have a byte order mark in the middle too, and macOS splits accents off.
+            return unicodedata.normalize("NFC", text.replace("\ufeff", "")), decision
+        if 10 * text.count("\0") < len(text) and name != "Windows-1252":
+            line = text.count("\n", 0, text.index("\0")) + 1
+            raise InputError(
+                f"{source}, line {line} has a NUL character, so is not text. Remove it."
+            )
     raise InputError(
         f"{source} is not text in {charset or 'a known encoding'}. "
         "Save it as CSV in UTF-8, or name its encoding with --charset."

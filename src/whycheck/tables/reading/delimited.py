@@ -6,12 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from whycheck._errors import InputError
+from whycheck.tables.reading.assembly import LINES_SEARCHED_FOR_HEADER, arrange_under
 from whycheck.tables.reading.grid import Decision, Grid, IsHeader, Record, check_size, reason_for
-from whycheck.tables.reading.layout import LINES_SEARCHED_FOR_HEADER, arrange, arrange_under
+from whycheck.tables.reading.layout import arrange
 from whycheck.tables.reading.options import SEPARATOR_NAMES, ReadOptions
 
 _LINES_SAMPLED = 200
@@ -53,7 +54,9 @@ def read_delimited(
     name = SEPARATOR_NAMES.get(dialect.separator, dialect.separator)
     name += ", with cells in single quotes" * (dialect.quote == "'")
     reason = reason_for(options.separator, "it splits the lines most evenly")
-    grid = arrange(records, source, "line", options, spaced=spaced)
+    grid = replace(
+        arrange(records, source, "line", options, spaced=spaced), separator=dialect.separator
+    )
     return grid.after(Decision("separator", name, reason, "--separator"))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from whycheck._errors import InputError, shortened
+from whycheck.tables.reading.content import check_bytes
 from whycheck.tables.reading.grid import (
     Declared,
     Grid,
@@ -18,6 +19,7 @@ from whycheck.tables.reading.grid import (
 )
 from whycheck.tables.reading.options import KINDS
 
+EARLIER = "an earlier reading"
 SCHEMA = "whycheck"
 """The key in `DataFrame.attrs` that holds what dtypes cannot: the target and each kind."""
 
@@ -33,12 +35,23 @@ def frame_grid(frame: pd.DataFrame, source: str) -> Grid:
     schema = frame.attrs.get(SCHEMA)
     schema = schema if isinstance(schema, dict) else {}
     declared = {
-        name: Declared(kind, "an earlier reading")
+        name: Declared(kind, EARLIER)
         for name, kind in schema.get("kinds", {}).items()
         if kind in KINDS and name in cells and _can_hold(cells[name], kind)
     }
+    declared |= {name: Declared("nominal", "its text dtype") for name in _digits_as_text(cells)}
     target = schema.get("target") if schema.get("target") in cells else None
     return Grid(source, cells, "row", saved_index, declared=declared, target=target)
+
+
+def _digits_as_text(cells: pd.DataFrame) -> list[str]:
+    """pandas would have read these as numbers, so someone has made them text on purpose."""
+    texts = {
+        str(name): column.dropna().unique()
+        for name, column in cells.items()
+        if pd.api.types.infer_dtype(column) == "string"
+    }
+    return [name for name, held in texts.items() if len(held) and all(map(str.isdigit, held))]
 
 
 def _can_hold(column: pd.Series, kind: str) -> bool:
@@ -56,7 +69,7 @@ def as_text(grid: Grid) -> Grid:
     return replace(grid, cells=pd.DataFrame(rows, columns=grid.cells.columns, dtype=object))
 
 
-def read_parquet(content: bytes, source: str) -> pd.DataFrame:
+def read_parquet(content: bytes, source: str) -> Grid:
     try:
         import pyarrow
         from pyarrow import parquet
@@ -67,11 +80,20 @@ def read_parquet(content: bytes, source: str) -> pd.DataFrame:
     try:
         shape = parquet.read_metadata(io.BytesIO(content))
         check_size(source, shape.num_rows, shape.num_columns)
-        return pd.read_parquet(io.BytesIO(content), engine="pyarrow")
+        sizes = (shape.row_group(n).total_byte_size for n in range(shape.num_row_groups))
+        check_bytes(sum(sizes), f"{source}, once unpacked,")
+        frame = pd.read_parquet(io.BytesIO(content), engine="pyarrow")
     except InputError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{source} is a damaged Parquet file. Save it again.") from error
+    # As in a CSV file, an index with a name is a column, and one without is a saved index.
+    if all(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    grid = frame_grid(frame, source)
+    if frame.index.equals(pd.RangeIndex(len(frame))):
+        return grid
+    return replace(grid, saved_index=[str(label) for label in frame.index])
 
 
 def fetch_openml(source: str) -> tuple[str, Grid]:

@@ -52,6 +52,7 @@ class Grid:
     target: str | None = None
     decimal: str | None = None
     """The decimal mark, where the format or the user has fixed it."""
+    separator: str | None = None
     decisions: tuple[Decision, ...] = ()
     notices: tuple[str, ...] = ()
 

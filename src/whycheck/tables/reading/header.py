@@ -1,4 +1,4 @@
-"""Tells a header from a row, and a title from both."""
+"""Tells a header from a row."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ SURE = 3.0
 """Log odds of twenty to one."""
 ROWS_COMPARED = 1_000
 _NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
-_BLANK = {"", *MISSING, *MISSING_AMONG_NUMBERS}
+BLANK = {"", *MISSING, *MISSING_AMONG_NUMBERS}
 
 Rows = Sequence[Sequence[str]]
 
@@ -29,12 +29,12 @@ def header_odds(first: Sequence[str], below: Rows) -> float:
     odds = 1.0 - 2 * (len(set(named)) < len(named))
     numbers = 0
     for position, cell in enumerate(first):
-        column = Counter(row[position].casefold() for row in rows if row[position] not in _BLANK)
+        column = Counter(row[position].casefold() for row in rows if row[position] not in BLANK)
         if not cell or not column:
             continue
         size = column.total()
         numeric = sum(count for text, count in column.items() if is_number(text)) > 0.7 * size
-        if cell in MISSING or (numeric and cell in _BLANK):
+        if cell in MISSING or (numeric and cell in BLANK):
             odds -= SURE
         elif numeric and not is_number(cell) and column[cell.casefold()] < 2:
             odds += min(log(4 * size), 5)
@@ -48,35 +48,6 @@ def header_odds(first: Sequence[str], below: Rows) -> float:
             # Good-Turing: a row holds a new value about as often as values occur just once.
             odds -= log((sum(count == 1 for count in column.values()) + 1) / (size + 1))
     return odds
-
-
-def count_titles(rows: Rows, width: int, *, spaced: bool) -> int:
-    """How many of the first lines are titles and comments."""
-    for number, row in enumerate(rows[:-1]):
-        if not _is_title(row, rows[number + 1 :], width, spaced):
-            return number
-    return 0
-
-
-def _is_title(row: Sequence[str], below: Rows, width: int, spaced: bool) -> bool:
-    filled = sum(map(bool, row))
-    full = [each for each in below if len(each) >= width - 1 and 2 * sum(map(bool, each)) > width]
-    if not full:
-        return False
-    fits = len(row) == width or (len(row) > width and not any(row[width:]))
-    if fits and 2 * filled > width:
-        return False
-    if header_odds(full[0], [each[-len(full[0]) :] for each in full[1:]]) >= SURE:
-        return True
-    if row[0].startswith(("#", "%", "//", "|")):
-        return len(row) != width + 1 or row[0] != "#"
-    # With no sure header to follow, a line that could be a damaged row or header is not a title.
-    values = {cell for each in full for cell in each}
-    if any(cell in values or (is_number(cell) and not spaced) for cell in row[:1] if cell):
-        return False
-    if spaced:
-        return abs(len(row) - width) > 1 or header_odds(full[0], full[1:]) <= -SURE
-    return filled == 1 or (not fits and 2 * filled <= width)
 
 
 def is_number(text: str) -> bool:

@@ -1,170 +1,143 @@
-"""Finds the table among the lines of a text file or sheet: titles, header, rows and index."""
+"""Finds the table among the lines of a text file or sheet, by their content alone."""
 
-import re
 from collections import Counter
-from dataclasses import replace
-
-import pandas as pd
 
 from whycheck._errors import InputError, counted, shortened
-from whycheck.tables.reading import orange
-from whycheck.tables.reading.grid import (
-    Decision,
-    Grid,
-    Record,
-    check_name_count,
-    check_names,
-    numbered_names,
-    reason_for,
-    without_saved_index,
-)
-from whycheck.tables.reading.header import (
-    ROWS_COMPARED,
-    SURE,
-    count_titles,
-    header_odds,
-    is_number,
-)
+from whycheck.tables.reading import margins, orange
+from whycheck.tables.reading.assembly import assemble, rows_under, uncommented
+from whycheck.tables.reading.grid import Decision, Grid, Record, reason_for
+from whycheck.tables.reading.header import ROWS_COMPARED, SURE, header_odds, is_number
 from whycheck.tables.reading.options import ReadOptions
-
-LINES_SEARCHED_FOR_HEADER = 50
-
-
-def arrange_under(
-    header_line: int,
-    records: list[Record],
-    source: str,
-    unit: str,
-    options: ReadOptions,
-    *,
-    spaced: bool = False,
-) -> Grid:
-    """The rows under a known header. Where its line is 0, every line is a row."""
-    records = [record for record in records if record[0] >= header_line]
-    if not records:
-        raise InputError(f"{source} is empty.")
-    if not header_line:
-        return _grid(source, unit, None, records, options)
-    header = _uncommented(records[0][1], records[1:], spaced)
-    return _grid(source, unit, header, _rows_under(header, records), options)
 
 
 def arrange(
     records: list[Record], source: str, unit: str, options: ReadOptions, *, spaced: bool = False
 ) -> Grid:
-    """The table, with its titles and header told from its rows by their content."""
     if not records:
         raise InputError(f"{source} is empty{' after --skip' if options.skip else ''}.")
-    sample = [cells for _, cells in records[:ROWS_COMPARED]]
-    widths = Counter(map(len, sample))
-    width = max(widths, key=lambda each: (widths[each] * (each > 1), each))
-    if width < 2:
-        raise InputError(
-            f"{source} has only one column, which starts `{shortened(sample[0][0])}`. "
-            "If its cells are separated in an unusual way, name the mark with --separator."
-        )
-    titles = count_titles(sample, width, spaced=spaced) if options.skip is None else 0
-    decisions, notices = [], []
-    if titles or options.skip:
-        skipped = counted(options.skip or records[titles][0] - 1, unit)
-        title = shortened(" ".join(filter(None, sample[0])), 40)
-        reason = reason_for(options.skip, f"a title above the table: `{title}`")
-        decisions.append(Decision("skipped", skipped, reason, "--skip"))
-        if titles:
-            notices.append(
-                f"Skipped {skipped} of {source} as {reason}. To skip another number, give --skip."
-            )
-    records, sample = records[titles:], sample[titles:]
-    if options.header is not False and orange.has_type_lines(sample):
-        grid = _grid(source, unit, sample[0], orange.rows(records), options)
-        return orange.declare(grid, records, options).after(*decisions, notices=notices)
-
-    line, first = records[0]
-    numbers_only = all(is_number(cell) for row in sample[1:] for cell in row)
-    header = _uncommented(first, records[1:], spaced) if numbers_only or spaced else first
-    odds = header_odds(header, [row[len(row) - len(header) :] for row in sample[1:]])
-    if not options.names and set(options.columns()) & set(header):
-        odds += SURE
-    if odds > 0 if options.header is None else options.header:
-        grid = _grid(source, unit, header, _rows_under(header, records), options)
-        choice, reason = f"{unit} {line}", "its cells are unlike the values below them"
-        if odds < SURE:
-            reason = "a guess: its cells could also be values"
-        doubt = f"{unit.title()} {line} of {source} is taken as the header, but could be a row. "
-        doubt = (doubt + "Settle it with --header or --no-header.") * (odds < SURE)
-        flag = "--no-header, --names"
-    else:
-        grid = _grid(source, unit, None, records, options)
-        choice, reason = "none", f"{unit} {line} is like the rows below it"
-        doubt = (
-            f"{source} seems to have no header, so its columns are c1 to c{grid.cells.shape[1]}. "
-            f"Name them with --names, or add --header if {unit} {line} holds their names."
-        )
-        if options.names:
-            doubt = f"{unit.title()} {line} of {source} is taken as a row, but could be a header. "
-            doubt = (doubt + "Settle it with --header or --no-header.") * (odds > -SURE)
-        flag = "--header, --names"
-    decisions.append(Decision("header", choice, reason_for(options.header, reason), flag))
-    notices += [doubt] * bool(doubt and options.header is None)
-    return grid.after(*decisions, notices=notices)
+    layout = _Layout(source, unit, options, spaced)
+    return layout.grid(records).after(*layout.decisions, notices=layout.notices)
 
 
-def _uncommented(header: list[str], rows: list[Record], spaced: bool) -> list[str]:
-    """numpy.savetxt writes its header as a comment, but `#` also stands for "number" in names."""
-    first = header[0]
-    if first == "#" and spaced:
-        return header[1:]
-    if not first.startswith("# ") or re.match(r"# of\b", first, re.IGNORECASE):
-        return header
-    in_other_names = any(name.startswith("#") for name in header[1:])
-    # An explanation may name the column.
-    in_cells = any(first in cell for _, row in rows if row != header for cell in row)
-    return header if in_other_names or in_cells else [first[2:], *header[1:]]
+class _Layout:
+    """Takes a table apart from the top down, and notes each decision."""
 
+    def __init__(self, source: str, unit: str, options: ReadOptions, spaced: bool) -> None:
+        self.source, self.unit, self.options, self.spaced = source, unit, options, spaced
+        self.decisions: list[Decision] = []
+        self.notices: list[str] = []
 
-def _rows_under(header: list[str], records: list[Record]) -> list[Record]:
-    """Files that were joined end to end repeat their header."""
-    return [record for record in records if record[1] not in (header, records[0][1])]
+    def grid(self, records: list[Record]) -> Grid:
+        width = self.width(records)
+        records = self.without_titles(records, width)
+        if self.options.header is not False and orange.has_type_lines(_sample(records)):
+            rows = orange.rows(records)
+            grid = assemble(self.source, self.unit, records[0][1], rows, self.options)
+            return orange.declare(grid, records, self.options)
+        header = self.header(records)
+        rows = self.under(header, records) if header else records
+        if self.options.skip is None:
+            rows = self.without_footer(rows, width)
+        return assemble(self.source, self.unit, header, rows, self.options)
 
-
-def _grid(
-    source: str, unit: str, header: list[str] | None, records: list[Record], options: ReadOptions
-) -> Grid:
-    if not records:
-        raise InputError(f"{source} has a header but no rows.")
-    names = _fitted(header, records) if header else [""] * len(records[0][1])
-    width = len(names)
-    for line, row in records:
-        if len(row) < width or any(row[width:]):
-            above = "the header" if header else "the first row"
+    def width(self, records: list[Record]) -> int:
+        widths = Counter(map(len, _sample(records)))
+        width = max(widths, key=lambda each: (widths[each] * (each > 1), each))
+        if width < 2:
+            remedy = "If another mark separates its cells, name it with --separator."
             raise InputError(
-                f"{source}, {unit} {line} has {counted(len(row), 'cell')}, but {above} has "
-                f"{width}. Look for a missing cell, or a separator in an unquoted cell."
+                f"{self.source} has only one column, which starts `{_shown(records[0])}`. "
+                + (remedy if self.unit == "line" else "A table needs two or more.")
             )
-    rows = [row if len(row) == width else row[:width] for _, row in records]
-    cells = pd.DataFrame(rows, index=[line for line, _ in records], columns=names, dtype=object)
-    used = [n for n, name in enumerate(names) if name or any(cells.iloc[:, n])]
-    # With no header, an empty column between others keeps its place, so that numbers stay true.
-    cells = cells.iloc[:, used if header else list(range(used[0], used[-1] + 1))]
-    if not header:
-        cells.columns = pd.Index(numbered_names(cells.shape[1]))
-    saved_index = None
-    if len(options.names) != cells.shape[1]:
-        cells, saved_index = without_saved_index(cells)
-    if options.names:
-        check_name_count(options.names, cells.shape[1], source)
-        cells.columns = pd.Index(options.names)
-    check_names(list(cells.columns), source)
-    grid = Grid(source, cells, unit, saved_index, has_header=bool(header or options.names))
-    return replace(grid, decimal=options.decimal)
+        return width
+
+    def without_titles(self, records: list[Record], width: int) -> list[Record]:
+        if self.options.skip is not None:
+            skipped = counted(self.options.skip, self.unit)
+            self.decisions.append(Decision("skipped", skipped, "as given", "--skip"))
+            return records
+        titles = margins.count_titles(_sample(records), width, spaced=self.spaced)
+        self.leave_out(records[:titles], "a title")
+        return records[titles:]
+
+    def header(self, records: list[Record]) -> list[str] | None:
+        options, below = self.options, _sample(records[1:])
+        line, header = f"{self.unit} {records[0][0]}", records[0][1]
+        if self.spaced or all(is_number(cell) for row in below for cell in row):
+            header = uncommented(header, records[1:], self.spaced)
+        # R's row names shift the rows to the right of their header.
+        shift = int(all(len(row) == len(header) + 1 and row[0].isdigit() for row in below))
+        odds = header_odds(header, [row[shift:] for row in below])
+        if not options.names and set(options.columns()) & set(header):
+            odds += SURE
+        is_header = odds > 0 if options.header is None else options.header
+        if is_header:
+            choice, reason, flag = line, "its cells are unlike the values below", "--no-header"
+        else:
+            choice, reason, flag = "none", f"{line} is like the rows below", "--header"
+        if abs(odds) < SURE:
+            reason = f"a guess, since {line} could be names or values"
+        reason = reason_for(options.header, reason)
+        self.decisions.append(Decision("header", choice, reason, f"{flag}, --names"))
+        if options.header is None and not (is_header or options.names):
+            self.notices.append(
+                f"{self.source} seems to have no header, so its columns are c1, c2 and so on. "
+                f"Name them with --names, or add --header if {line} holds their names."
+            )
+        elif options.header is None and abs(odds) < SURE:
+            taken = (
+                "the header, but could be a row" if is_header else "a row, but could be a header"
+            )
+            self.notices.append(
+                f"In {self.source}, {line} is taken as {taken}. "
+                "Settle it with --header or --no-header."
+            )
+        return header if is_header else None
+
+    def under(self, header: list[str], records: list[Record]) -> list[Record]:
+        rows = rows_under(header, records)
+        if repeats := len(records) - len(rows) - 1:
+            self.notices.append(
+                f"Left out {counted(repeats, self.unit)} of {self.source} in which the header is "
+                "repeated, as it is where files were joined."
+            )
+        if not rows or self.options.skip is not None:
+            return rows
+        (number, first), below = rows[0], _sample(rows[1:])
+        if margins.is_units(first, below):
+            self.leave_out(rows[:1], "units or a second header")
+            return rows[1:]
+        if all(first) and not any(map(is_number, first)) and header_odds(first, below) > 2 * SURE:
+            self.notices.append(
+                f"In {self.source}, {self.unit} {number} is taken as a row, but is unlike the "
+                f"others. If it is the header, add --skip {number - 1}."
+            )
+        return rows
+
+    def without_footer(self, rows: list[Record], width: int) -> list[Record]:
+        cells = [row for _, row in rows]
+        end = len(rows) - margins.count_footnotes(cells, width)
+        totals = end > 0 and margins.is_totals(cells[end - 1], cells[: end - 1])
+        self.leave_out(rows[end - totals : end], "totals")
+        self.leave_out(rows[end:], "a footnote")
+        return rows[: end - totals]
+
+    def leave_out(self, records: list[Record], what: str) -> None:
+        if not records:
+            return
+        first, last = records[0][0], records[-1][0]
+        lines = f"{self.unit} {first}" if first == last else f"{self.unit}s {first} to {last}"
+        reason = f"{what}: `{_shown(records[0])}`"
+        self.decisions.append(Decision("skipped", lines, reason, "--skip"))
+        self.notices.append(
+            f"Left out {lines} of {self.source} as {reason}. "
+            f"With --skip N, the first N {self.unit}s are left out, and no others."
+        )
 
 
-def _fitted(header: list[str], records: list[Record]) -> list[str]:
-    while len(header) > 1 and not header[-1]:
-        header = header[:-1]
-    # R's write.table gives its row names no cell in the header.
-    if all(len(row) == len(header) + 1 for _, row in records) and any(r[-1] for _, r in records):
-        row_names = [row[0] for _, row in records]
-        if all(name.isdigit() for name in row_names) and len(set(row_names)) == len(records):
-            return ["", *header]
-    return header
+def _sample(records: list[Record]) -> list[list[str]]:
+    return [cells for _, cells in records[:ROWS_COMPARED]]
+
+
+def _shown(record: Record) -> str:
+    return shortened(" ".join(filter(None, record[1])), 40)

@@ -38,7 +38,7 @@ def false_then_true(levels: Collection[Any]) -> list[Any] | None:
 
 
 def folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def merge_spellings(
@@ -62,6 +62,18 @@ def merge_spellings(
         f"`{name}` spells a level in several ways, which are read as one: {shown}. "
         "To keep them apart, add --keep-case."
     ]
+
+
+def lookalikes(name: str, levels: Sequence[Any]) -> list[str]:
+    """A full stop at the end of a level, as in UCI's test files, makes it another level."""
+    texts = {level for level in levels if isinstance(level, str)}
+    pairs = [(text[:-1], text) for text in sorted(texts) if re.search(r"\w\w[.,;]$", text)]
+    return [
+        f"`{name}` has both `{shortened(bare)}` and `{shortened(text)}`, which are kept apart. "
+        "If they mean the same, correct the file."
+        for bare, text in pairs
+        if bare in texts
+    ][:1]
 
 
 def _may_differ(spellings: list[str], counts: Mapping[str, int]) -> bool:

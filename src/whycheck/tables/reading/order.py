@@ -13,7 +13,6 @@ _SCALES = [
     "none|no|zero, very low|vlow, low|lo, medium|med|mid|middle|moderate|normal|average, "
     "high|hi, very high|vhigh",
     "tiny|very small, small, medium|med|mid, big|large, very big|very large|huge",
-    "xxs, xs, s, m, l, xl, xxl",
     "very short, short, medium|average, long|tall, very long|very tall",
     "very bad|very poor, bad|poor, fair|average|ok|neutral, good, very good|vgood, excellent",
     "unacc, acc, good, vgood",
@@ -98,7 +97,7 @@ def ranges_turned_into_dates(name: str, levels: Sequence[Any]) -> list[str]:
 def _span(text: str) -> tuple[float, float] | None:
     if text == "more":
         return inf, inf
-    if found := _SINGLE.fullmatch(text):
+    if (found := _SINGLE.fullmatch(text)) and "inf" not in text:
         return _amount(found[1]), _amount(found[1])
     if found := _RANGE.fullmatch(text):
         low, high = _amount(found[1]), _amount(found[2])

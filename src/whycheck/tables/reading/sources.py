@@ -13,6 +13,7 @@ from whycheck._errors import InputError, listed
 from whycheck.tables.embedded.catalogue import EMBEDDED
 from whycheck.tables.reading import delimited
 from whycheck.tables.reading.arff import is_arff, read_arff
+from whycheck.tables.reading.assembly import LINES_SEARCHED_FOR_HEADER, arrange_under
 from whycheck.tables.reading.content import ZIP, decode, read_bytes
 from whycheck.tables.reading.frames import as_text, fetch_openml, frame_grid, read_parquet
 from whycheck.tables.reading.grid import (
@@ -23,7 +24,7 @@ from whycheck.tables.reading.grid import (
     check_name_count,
     check_names,
 )
-from whycheck.tables.reading.layout import LINES_SEARCHED_FOR_HEADER, arrange, arrange_under
+from whycheck.tables.reading.layout import arrange
 from whycheck.tables.reading.options import ReadOptions
 from whycheck.tables.reading.workbook import read_sheet
 
@@ -85,10 +86,10 @@ def _open_file(path: Path, options: ReadOptions) -> Source:
     content, source = read_bytes(path), path.name
     name = Path(re.sub(r"\.(gz|bz2|xz|zip)$", "", source, flags=re.IGNORECASE)).stem
     if content.startswith(b"PAR1"):
-        return _fixed(name, options, frame_grid(read_parquet(content, source), source), "Parquet")
+        return _fixed(name, options, read_parquet(content, source), "Parquet")
     if content.startswith(ZIP):
         _refuse_options(options, ("separator", "charset"), source)
-        return _Sheet(name, options, source, *read_sheet(content, source, options.sheet))
+        return _Sheet(name, options, source, *read_sheet(content, source, options))
     text, charset = decode(content, source, options.charset)
     if is_arff(text):
         return _fixed(name, options, read_arff(text, source).after(charset), "ARFF")
@@ -121,7 +122,7 @@ def _refuse_options(options: ReadOptions, names: tuple[str, ...], source: str) -
 
 def _fixed(name: str, options: ReadOptions, grid: Grid, form: str, why: str = "") -> Source:
     is_text = form == "ARFF"
-    unused = ("header", "skip", "separator", "sheet", *(() if is_text else ("charset",)))
+    unused = ("header", "skip", "separator", "sheet", "decimal" if is_text else "charset")
     _refuse_options(options, unused, grid.source)
     if options.names:
         check_name_count(options.names, grid.cells.shape[1], grid.source)
@@ -133,7 +134,7 @@ def _fixed(name: str, options: ReadOptions, grid: Grid, form: str, why: str = ""
             declared={new[old]: kind for old, kind in grid.declared.items()},
             target=grid.target and new[grid.target],
         )
-    grid = replace(grid, decimal=options.decimal or grid.decimal)
+    grid = replace(grid, decimal=grid.decimal or options.decimal)
     return _Fixed(name, options, grid.after(Decision("format", form, why)), is_text)
 
 

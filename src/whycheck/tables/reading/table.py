@@ -12,7 +12,6 @@ from whycheck.tables.reading.cells import Cells
 from whycheck.tables.reading.columns import Wish, are_codes, read_column
 from whycheck.tables.reading.frames import SCHEMA
 from whycheck.tables.reading.grid import Decision, Grid, check_size, reason_for
-from whycheck.tables.reading.levels import MISSING
 from whycheck.tables.reading.options import KINDS, Kind, ReadOptions
 from whycheck.tables.reading.sources import Origin, Source, open_source
 from whycheck.tables.reading.target import find_target, target_notices
@@ -130,7 +129,7 @@ def _read_columns(
         reason = reason_for(options.decimal, f"numbers such as {' and '.join(marks.values())}")
         decisions.append(Decision("decimal mark", " or ".join(words), reason, "--decimal"))
     if texts or options.na is not None:
-        usual = f"empty, {MISSING[0]}, {MISSING[1]}; NA and N/A among numbers"
+        usual = "empty, ?, nan; NA among numbers"
         choice = usual if options.na is None else listed(["empty", *filter(None, options.na)])
         decisions.append(Decision("missing", choice, reason_for(options.na, "the default"), "--na"))
     return columns, decisions
@@ -142,7 +141,7 @@ def _table_notices(grid: Grid, columns: Sequence[Column], target: str | None) ->
 
     notices = []
     if grid.saved_index is not None:
-        notices.append(f"The unnamed first column of {grid.source} is left out, as a saved index.")
+        notices.append(f"Left out the unnamed first column of {grid.source} as a saved index.")
     if ids := [each for each in columns if each.kind == "id" and each.reason != GIVEN]:
         notices.append(
             f"Left out as {'an id' if len(ids) == 1 else 'ids'}: {names(ids)}. "
@@ -150,7 +149,7 @@ def _table_notices(grid: Grid, columns: Sequence[Column], target: str | None) ->
         )
     kept = [each for each in columns if each.kind != "id" and each.name != target]
     if constant := [each for each in kept if each.values.nunique(dropna=False) == 1]:
-        notices.append(f"The same in every row, so no model can use it: {names(constant)}.")
+        notices.append(f"Constant or empty, so of no use to a model: {names(constant)}.")
     by_dtype = [each for each in kept if each.kind == "numeric" and each.name not in grid.declared]
     if codes := [
         each

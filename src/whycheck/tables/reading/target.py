@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, counted, listed
+from whycheck.tables.reading.frames import EARLIER
 from whycheck.tables.reading.grid import Decision, Grid
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ def find_target(
         target, reason = grid.target, "declared by the source"
     elif given is None:
         # What an earlier reading left as an attribute stays one.
-        fresh = [name for name in columns if grid.unit == "line" or name not in grid.declared]
+        settled = {name for name, declared in grid.declared.items() if declared.by == EARLIER}
+        fresh = [name for name in columns if name not in settled]
         named = _named_like_a_target(fresh)
         target, reason = (
             (named[0], "its name") if len(named) == 1 else (None, "no name suggests one")

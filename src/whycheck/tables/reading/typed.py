@@ -9,8 +9,9 @@ import pandas as pd
 from whycheck._errors import InputError
 from whycheck.tables.reading import amounts
 from whycheck.tables.reading.categories import GIVEN, Arranged, Column, as_given, guessed
-from whycheck.tables.reading.columns import Wish, are_codes, why_numbers_are_ids
+from whycheck.tables.reading.columns import Wish, are_classes_or_flags
 from whycheck.tables.reading.grid import Grid
+from whycheck.tables.reading.ids import why_labels_are_ids, why_numbers_are_ids
 from whycheck.tables.reading.levels import false_then_true
 from whycheck.tables.reading.order import ranges_turned_into_dates
 
@@ -27,6 +28,9 @@ def read_typed(grid: Grid, name: str, wish: Wish, na: Sequence[str] | None) -> C
     if wish.kind == "id":
         return Column(name, "id", column, GIVEN)
     if isinstance(column.dtype, pd.CategoricalDtype):
+        why = why_labels_are_ids(name, column.nunique(), column.count())
+        if why and wish.may_be_id and name not in grid.declared and not column.cat.ordered:
+            return Column(name, "id", column, why)
         markers = [level for level in column.cat.categories if str(level) in (na or ())]
         column = column.cat.remove_categories(markers) if markers else column
         read = _from_categories(column, wish, _declared(grid, name, column))
@@ -82,15 +86,13 @@ def _from_numbers(grid: Grid, column: pd.Series, wish: Wish, reason: str) -> Col
         return Column(name, "numeric", numbers, GIVEN)
     values, rows = numbers.dropna().unique().tolist(), numbers.count()
     settled = name in grid.declared
-    # No dtype says "0 or 1", and classes are commonly held as integers.
-    is_class = wish.is_target and are_codes(values, rows)
-    if wish.kind or (not settled and (is_class or false_then_true(values))):
+    if wish.kind or (not settled and are_classes_or_flags(values, rows, wish)):
         levels = [*map(int, values)] if not any(value % 1 for value in values) else values
         arranged = guessed(levels, "a few whole numbers")
         codes = pd.Index(arranged.levels, dtype=numbers.dtype).get_indexer(pd.Index(numbers))
         dtype = pd.CategoricalDtype(arranged.levels)
         coded = pd.Series(pd.Categorical.from_codes(codes, dtype=dtype), name=name)
         return _from_categories(coded, wish, arranged)
-    if not (settled or wish.is_target) and (why := why_numbers_are_ids(name, values, rows)):
+    if wish.may_be_id and not settled and (why := why_numbers_are_ids(name, values, rows)):
         return Column(name, "id", numbers, why)
     return Column(name, "numeric", numbers, reason)

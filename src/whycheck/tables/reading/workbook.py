@@ -1,25 +1,28 @@
 """The cells of one sheet of an .xlsx workbook, as text."""
 
 import io
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime, time
+from itertools import islice
 from typing import Any
 
 from whycheck._errors import InputError, listed, suggestion
 from whycheck.tables.reading.grid import MAX_ROWS, Decision, Record, check_size, reason_for
+from whycheck.tables.reading.options import ReadOptions
 
 
 def read_sheet(
-    content: bytes, source: str, wanted: str | None
+    content: bytes, source: str, options: ReadOptions
 ) -> tuple[list[Record], Decision, list[str]]:
     """The sheet's rows, which sheet it is, and notices."""
     try:
         with warnings.catch_warnings():
             # openpyxl warns of the styles and extensions that it drops.
             warnings.simplefilter("ignore")
-            return _read_sheet(content, source, wanted)
+            return _read_sheet(content, source, options)
     except InputError:
         raise
     except Exception as error:  # A damaged workbook raises whatever its first bad part does.
@@ -29,8 +32,9 @@ def read_sheet(
 
 
 def _read_sheet(
-    content: bytes, source: str, wanted: str | None
+    content: bytes, source: str, options: ReadOptions
 ) -> tuple[list[Record], Decision, list[str]]:
+    wanted = options.sheet
     with _opened(content, values=True) as book:
         sheets = {sheet.title: sheet for sheet in book.worksheets}
         if wanted is not None and wanted not in sheets:
@@ -42,13 +46,14 @@ def _read_sheet(
     width = max(map(len, rows.values()), default=0)
     _refuse_unsaved_formulas(content, source, filled[0], rows, width)
     records = [
-        (number, [*map(_text, row), *[""] * (width - len(row))]) for number, row in rows.items()
+        (number, [_text(value, options.decimal) for value in row] + [""] * (width - len(row)))
+        for number, row in rows.items()
     ]
     notice = (
         f"Read the sheet `{filled[0]}` of {source}. Choose another with --sheet: "
         f"{listed(filled[1:])}."
     )
-    reason = reason_for(wanted, "the first that holds anything")
+    reason = reason_for(wanted, "the first that holds a table")
     decision = Decision("sheet", filled[0], reason, "--sheet")
     return [each for each in records if any(each[1])], decision, [notice] * (len(filled) > 1)
 
@@ -60,8 +65,14 @@ def _opened(content: bytes, *, values: bool) -> closing[Any]:
 
 
 def _filled(sheets: dict[str, Any]) -> list[str]:
-    visible = {name: sheet for name, sheet in sheets.items() if sheet.sheet_state == "visible"}
-    return [name for name, sheet in visible.items() if next(_rows(sheet, name), None)]
+    """The visible sheets that hold anything. Cover pages, with one cell a row, come last."""
+    starts = {
+        name: [len(row) - row.count(None) for _, row in islice(_rows(sheet, name), 100)]
+        for name, sheet in sheets.items()
+        if sheet.sheet_state == "visible"
+    }
+    filled = [name for name, widths in starts.items() if widths]
+    return sorted(filled, key=lambda name: sum(width > 1 for width in starts[name]) < 2)
 
 
 def _rows(sheet: Any, source: str) -> Iterator[tuple[int, list[Any]]]:
@@ -98,7 +109,9 @@ def _refuse_unsaved_formulas(
                     )
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, decimal: str | None) -> str:
+    if isinstance(value, float):
+        return str(value).replace(".", decimal or ".")
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
-    return "" if value is None else str(value).strip()
+    return "" if value is None else unicodedata.normalize("NFC", str(value)).strip()
