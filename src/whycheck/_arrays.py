@@ -1,6 +1,7 @@
 """Array types, and the few array helpers that every layer uses."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -58,6 +59,15 @@ def packed(masks: Mask) -> NDArray[np.uint64]:
 def all_subsets(count: int) -> Mask:
     """The 2**count rows of flags, counting in binary with the first column most significant."""
     return ((np.arange(2**count)[:, None] >> np.arange(count)[::-1]) & 1).astype(np.bool_)
+
+
+def all_states(sizes: Indices) -> Codes:
+    """Every row of codes, counting with the first attribute most significant."""
+    varying = sizes > 1
+    states = np.zeros((math.prod(sizes.tolist()), len(sizes)), dtype=np.int32)
+    # NumPy allows only 64 axes, and constant attributes need none.
+    states[:, varying] = np.indices(sizes[varying].tolist()).reshape(-1, len(states)).T
+    return states
 
 
 def digest(*parts: str | NDArray[Any]) -> str:

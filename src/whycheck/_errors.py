@@ -1,7 +1,11 @@
 """The exceptions and warnings that users see, and the wording they share."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import takewhile
+from traceback import walk_stack
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -22,6 +26,13 @@ class NotSupported(Exception):
 
 class Notice(UserWarning):
     """Something to know before trusting a result."""
+
+
+def notify(message: str) -> None:
+    """Warn, from the line of the caller's code that led here."""
+    frames = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+    inside = takewhile(lambda name: name.partition(".")[0] in ("whycheck", "contextlib"), frames)
+    warnings.warn(message, Notice, stacklevel=len(list(inside)) + 1)
 
 
 def listed(names: Iterable[object], most: int = 15) -> str:

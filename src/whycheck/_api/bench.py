@@ -17,8 +17,13 @@ def bench(
     rule: str | Rule | Sequence[str | Rule] | None = None,
     features: int | None = None,
     data: str | PathLike[str] | pd.DataFrame | None = None,
+    target: str | None = None,
+    read: Mapping[str, Any] | None = None,
     groups: Mapping[str, Sequence[str]] | None = None,
     explainers: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None = None,
+    encodings: Any = None,
+    models: Any = None,
+    players: str | Sequence[str] | None = None,
     repeats: int | None = None,
     folds: int | None = None,
     truth: Literal["rule", "flips"] | None = None,
@@ -33,17 +38,25 @@ def bench(
 
     Args:
         suite: Suites or single data sets, by name. `basic`, unless there is a rule or data.
-        rule: One or more rules, each applied to Boolean features.
+        rule: One or more rules, each applied to `data`, or else to Boolean features.
         features: The number of those features. 12, or more if a rule needs them.
-        data: A file or DataFrame with feature columns, `y` and `explanation`.
+        data: A file, DataFrame or embedded table. With no rule, the truth is its column
+            `explanation`; failing that, rules are planted in it.
+        target: A column of `data` to leave out, since rules give the labels.
+        read: Options for reading `data`, as `read_table` takes them.
         groups: Columns of `data` that form one attribute, by that attribute's name.
         explainers: Names such as `"lime(samples=500)"`, `"module:function"`, or functions
             `f(model, rows)` that return rows x columns. All the built-in ones by default.
-        repeats: Repeats of the cross-validation. 2 by default.
+        encodings: Names or scikit-learn transformers. `onehot` for a table, and `signed` for
+            Boolean features and gold files.
+        models: Names such as `"forest(max_depth=8)"`, or scikit-learn classifiers. `mlp` by default.
+        players: What explainers perturb: `attribute`, the default, `column`, or both.
+        repeats: Repeats of the cross-validation. 2 by default, and 10 for the suite `paper`.
         folds: Folds in each repeat. 5 by default.
         truth: `rule` for Definition 1, the default; `flips` for the rule's minimal flips.
         ranking: `signed` toward the predicted class, the default; or `absolute`.
-        max_rows: The most rows of a data set to explain in one repeat. 5,000 by default.
+        max_rows: The most rows of a data set to explain in one repeat. 5,000 by default, and 500
+            for a table with over a million possible rows.
         seed: 0 by default.
         out: A folder to store the run in, or to resume it from. Without one, nothing is kept.
         jobs: Worker processes. One for each core by default.

@@ -1,19 +1,19 @@
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from whycheck.cli import options
+from whycheck.cli.reading import with_reading_options
 from whycheck.cli.running import run_study
 
 
+@with_reading_options
 def bench(
+    read: dict[str, Any],
     suite: options.Suite = None,
     rule: options.Rules = None,
     features: options.Features = None,
-    data: Annotated[
-        Path | None, Option(metavar="FILE", help="A file of features, `y` and `explanation`.")
-    ] = None,
+    data: options.Data = None,
     group: options.Group = None,
     explainers: Annotated[
         list[str] | None,
@@ -22,14 +22,32 @@ def bench(
             help="Such as 'lime(samples=500),saliency,my_module:explain'.  [default: all]",
         ),
     ] = None,
+    encodings: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME,...", help="Such as ordinal,onehot,dummy.  [default: onehot or signed]"
+        ),
+    ] = None,
+    models: Annotated[
+        list[str] | None,
+        Option(metavar="NAME,...", help="Such as 'mlp,forest(max_depth=8)'.  [default: mlp]"),
+    ] = None,
+    players: Annotated[
+        list[str] | None,
+        Option(
+            metavar="attribute|column",
+            help="What explainers perturb, or both with a comma.  [default: attribute]",
+        ),
+    ] = None,
     repeats: Annotated[
-        int | None, Option(metavar="N", help="Repeats of the cross-validation.  [default: 2]")
+        int | None,
+        Option(metavar="N", help="Repeats of the cross-validation.  [default: 2; `paper`: 10]"),
     ] = None,
     folds: Annotated[int | None, Option(metavar="N", help="Folds a repeat.  [default: 5]")] = None,
     truth: options.TruthOption = None,
     ranking: options.RankingOption = None,
     max_rows: Annotated[
-        int | None, Option(metavar="N", help="The most rows to explain a repeat.  [default: 5000]")
+        int | None, Option(metavar="N", help="Rows to explain a repeat.  [default: 5000 or 500]")
     ] = None,
     out: options.Out = None,
     seed: options.Seed = None,
@@ -39,7 +57,8 @@ def bench(
 ) -> None:
     """Score explainers against known truth.
 
-    With no options, runs every explainer on the `basic` suite.
+    With no options, runs every explainer on the `basic` suite. With --data and no --rule, it
+    takes the truth from a column `explanation`, or else plants rules in the table.
     """
     from whycheck.studies.bench.plan import plan_bench
     from whycheck.studies.bench.settings import BenchSettings
@@ -51,6 +70,10 @@ def bench(
         "data": data,
         "groups": options.parse_groups(group) or None,
         "explainers": explainers,
+        "encodings": encodings,
+        "models": models,
+        "players": options.joined(players),
+        "read": read,
         "repeats": repeats,
         "folds": folds,
         "truth": truth and truth.value,

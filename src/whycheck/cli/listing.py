@@ -1,5 +1,5 @@
 def list_names() -> None:
-    """List the suites, explainers and metrics."""
+    """List the suites, data, explainers, encodings, models and metrics."""
     from whycheck.report.catalogue import catalogue_blocks
     from whycheck.report.terminal import show
 

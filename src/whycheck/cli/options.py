@@ -28,6 +28,10 @@ Rules = Annotated[
     list[str] | None,
     Option(metavar="EXPR", help="A rule such as '(f1 xor f2) and f3'. May be repeated."),
 ]
+Data = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A table, a gold file, an embedded data set or openml:ID."),
+]
 Features = Annotated[
     int | None,
     Option(

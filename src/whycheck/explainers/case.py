@@ -1,9 +1,10 @@
 """What an explainer is given, and what it gives back."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, TypeVar, cast
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -13,6 +14,8 @@ from whycheck.explainers.background import Background, summarise
 from whycheck.explainers.queries import Queries
 from whycheck.plugins.specs import labelled
 from whycheck.tables.table import Attribute, sum_by_attribute
+
+Made = TypeVar("Made")
 
 
 @dataclass(eq=False)
@@ -27,6 +30,7 @@ class Case:
     training: Codes
     seed: int
     _backgrounds: dict[int, Background] = field(default_factory=dict)
+    _shared: dict[object, object] = field(default_factory=dict)
 
     @cached_property
     def inputs(self) -> Floats:
@@ -37,6 +41,12 @@ class Case:
             encoding = self.queries.encoding
             self._backgrounds[size] = summarise(self.training, encoding, size, self.seed)
         return self._backgrounds[size]
+
+    def shared(self, make: Callable[["Case"], Made]) -> Made:
+        """`make(self)`, worked out once for all explainers."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return cast("Made", self._shared[make])
 
     def by_attribute(self, by_column: Floats) -> "Explanation":
         return Explanation(sum_by_attribute(by_column, self.queries.encoding.owners))
@@ -62,6 +72,10 @@ class Explainer(Protocol):
     def perturbs(self) -> bool:
         """Whether it matters if the players are attributes or columns."""
 
+    @property
+    def from_zero(self) -> bool:
+        """Whether it measures inputs against a baseline of zeros."""
+
     def fingerprint(self) -> str:
         """Changes when the explainer does, so that a run is not resumed with another."""
 
@@ -83,6 +97,10 @@ class Method(BaseModel):
     def label(self) -> str:
         changed = self.model_dump(exclude_defaults=True)
         return labelled(self.name, changed)
+
+    @property
+    def from_zero(self) -> bool:
+        return getattr(self, "baseline", None) == "zero"
 
     def fingerprint(self) -> str:
         return self.model_dump_json()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Codes
-from whycheck.explainers.case import Case, Explainer, Explanation
+from whycheck.explainers.case import Case
 from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Attribute
 
@@ -33,13 +33,3 @@ def column_case(case: Case) -> Case:
     return Case(
         queries, attributes, split(case.rows), case.targets, split(case.training), case.seed
     )
-
-
-def explain_by_column(
-    explainer: Explainer, case: Case, columns: Case, rng: np.random.Generator
-) -> Explanation:
-    """`columns` is `column_case(case)`. Signed values are summed for each attribute."""
-    if not explainer.perturbs:
-        return explainer.explain(case, rng)
-    found = explainer.explain(columns, rng)
-    return Explanation(case.by_attribute(found.values).values, found.note)

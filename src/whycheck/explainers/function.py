@@ -71,6 +71,7 @@ class FunctionExplainer:
     name: str
     label: str
     perturbs: ClassVar[bool] = True
+    from_zero: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         try:

@@ -10,6 +10,7 @@ class IntegratedGradients(Method):
     """The mean gradient on the line from zero to the input, times the input."""
 
     name: ClassVar[str] = "integrated_gradients"
+    baseline: ClassVar[str] = "zero"
     steps: int = Field(default=100, ge=1, le=100_000)
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:

@@ -11,6 +11,7 @@ class Lrp(Method):
     """Layer-wise relevance propagation by the epsilon rule."""
 
     name: ClassVar[str] = "lrp"
+    baseline: ClassVar[str] = "zero"
     epsilon: float = Field(default=1e-4, gt=0)
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:

@@ -4,7 +4,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from whycheck._arrays import Codes, Floats, Mask, batches
+from whycheck._arrays import Codes, Floats, Mask, all_states, batches
 from whycheck._errors import NotSupported, counted
 from whycheck.explainers.case import Case, Explanation, Method
 from whycheck.rules.truth_table import MAX_TRUTH_TABLE, flip_scores
@@ -44,9 +44,7 @@ class MinimalFlips(Method):
 def _from_truth_table(case: Case) -> Floats:
     sizes = case.queries.sizes
     varying = sizes > 1
-    states = np.zeros((case.queries.states, len(sizes)), dtype=np.int32)
-    states[:, varying] = np.indices(sizes[varying].tolist()).reshape(varying.sum(), -1).T
-    classes = case.queries.at(states).argmax(axis=1).reshape(sizes[varying])
+    classes = case.queries.at(all_states(sizes)).argmax(axis=1).reshape(sizes[varying])
     scores = np.zeros(case.rows.shape)
     scores[:, varying] = flip_scores(classes, case.rows[:, varying])
     return scores

@@ -58,6 +58,10 @@ class Queries:
         memory = self._memory(output)
         return memory.look_up(rows @ memory.strides) if memory else self._predict(output, rows)
 
+    def classes(self, rows: Codes) -> Indices:
+        """Each row's predicted class. This is no explainer's query, and is not remembered."""
+        return np.asarray(self._predict("probability", rows).argmax(axis=1))
+
     def at_each(
         self, requests: Iterable[tuple[Tag, Codes]], output: Output
     ) -> Iterator[tuple[Tag, Floats]]:

@@ -1,6 +1,6 @@
-"""Trains the network of Tritscher et al., and holds it to their 100% gate."""
+"""Trains the network of Tritscher et al.."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -20,6 +20,7 @@ MAX_ATTEMPTS = 10
 MIN_STEPS_PER_EPOCH = 16
 
 _MOMENTUM_DECAY, _SCALE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
+_FOCUSED_ROWS, _FOCUS, _RATE_DECAY = 2**14, 0.3, 0.98
 
 
 @dataclass(frozen=True)
@@ -28,54 +29,85 @@ class Training:
     """None if no attempt passed the gate."""
     attempts: int
     epochs: int
-    fewest_errors: int
 
 
 def train_to_gate(
-    inputs: Floats, labels: Indices, training: Indices, rng: np.random.Generator
+    inputs: Floats,
+    labels: Indices,
+    passes: Callable[[Network], bool],
+    rng: np.random.Generator,
+    attempts: int,
+    *,
+    focused: bool = False,
 ) -> Training:
-    """Train on the `training` rows, restarting until a network gets every row right."""
-    fewest_errors = len(labels)
-    for attempt in range(1, MAX_ATTEMPTS + 1):
-        epochs = _epochs(inputs[training], labels[training], int(labels.max()) + 1, rng)
+    """Train, and restart from new weights, until a network passes."""
+    for attempt in range(1, attempts + 1):
+        epochs = (_focused_epochs if focused else _epochs)(inputs, labels, rng)
         for epoch, network in zip(range(1, MAX_EPOCHS + 1), epochs, strict=False):
-            if epoch >= MIN_EPOCHS:
-                errors = int((network.logits(inputs).argmax(axis=1) != labels).sum())
-                if errors == 0:
-                    return Training(network, attempt, epoch, 0)
-                fewest_errors = min(fewest_errors, errors)
-    return Training(None, MAX_ATTEMPTS, MAX_EPOCHS, fewest_errors)
+            if epoch >= MIN_EPOCHS and passes(network):
+                return Training(network, attempt, epoch)
+    return Training(None, attempts, MAX_EPOCHS)
 
 
-def _epochs(
-    inputs: Floats, labels: Indices, classes: int, rng: np.random.Generator
-) -> Iterator[Network]:
-    """Adam on cross-entropy from Glorot weights. Yields the same, changing network each epoch.
-
-    There is no penalty: one that zeroed the noise inputs would flatter every explainer.
-    """
-    widths = (inputs.shape[1], *HIDDEN, classes)
-    parameters, network = _flat_network(widths)
-    gradient, gradients = _flat_network(widths)
-    for weights in network.weights:
-        limit = np.sqrt(6 / sum(weights.shape))
-        weights[:] = rng.uniform(-limit, limit, weights.shape)
-    momentum, scale = np.zeros_like(parameters), np.zeros_like(parameters)
-    wanted = np.eye(classes)[labels]
+def _epochs(inputs: Floats, labels: Indices, rng: np.random.Generator) -> Iterator[Network]:
+    """Yields the same, changing network each epoch."""
+    adam = _Adam(inputs.shape[1], int(labels.max()) + 1, rng)
     steps_per_pass = -(-len(inputs) // BATCH_SIZE)
-    step = 0
     while True:
         for _ in range(-(-MIN_STEPS_PER_EPOCH // steps_per_pass)):
             order = rng.permutation(len(inputs))
-            shuffled_inputs, shuffled_wanted = inputs[order], wanted[order]
-            for batch in batches(len(inputs), 1, BATCH_SIZE):
-                loss_gradient(network, shuffled_inputs[batch], shuffled_wanted[batch], gradients)
-                step += 1
-                momentum += (1 - _MOMENTUM_DECAY) * (gradient - momentum)
-                scale += (1 - _SCALE_DECAY) * (gradient * gradient - scale)
-                spread = np.sqrt(scale / (1 - _SCALE_DECAY**step)) + _EPSILON
-                parameters -= LEARNING_RATE / (1 - _MOMENTUM_DECAY**step) * momentum / spread
+            adam.learn(inputs[order], labels[order], LEARNING_RATE)
+        yield adam.network
+
+
+def _focused_epochs(inputs: Floats, labels: Indices, rng: np.random.Generator) -> Iterator[Network]:
+    """For rules that plain training misses, such as those on ordinal codes or thresholds.
+
+    Inputs are centred and scaled while it learns, the rate decays, and rows are drawn more often
+    the worse they are fitted. What it yields is an ordinary network on the inputs as they came.
+    """
+    adam = _Adam(inputs.shape[1], int(labels.max()) + 1, rng)
+    centre, spread = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 1)
+    chances, rate = None, LEARNING_RATE
+    while True:
+        rate *= _RATE_DECAY
+        drawn = rng.choice(len(inputs), min(_FOCUSED_ROWS, 8 * len(inputs)), p=chances)
+        adam.learn((inputs[drawn] - centre) / spread, labels[drawn], rate)
+        weights, biases = adam.network.weights, adam.network.biases
+        first = weights[0] / spread[:, None]
+        network = Network((first, *weights[1:]), (biases[0] - centre @ first, *biases[1:]))
+        doubts = 1 - network.probabilities(inputs)[np.arange(len(inputs)), labels]
+        chances = _FOCUS * doubts + doubts.mean() + 1e-12
+        chances /= chances.sum()
         yield network
+
+
+class _Adam:
+    """Adam on cross-entropy, from Glorot weights.
+
+    There is no penalty: one that zeroed the noise inputs would flatter every explainer.
+    """
+
+    def __init__(self, inputs: int, classes: int, rng: np.random.Generator) -> None:
+        widths = (inputs, *HIDDEN, classes)
+        self._parameters, self.network = _flat_network(widths)
+        self._gradient, self._gradients = _flat_network(widths)
+        for weights in self.network.weights:
+            limit = np.sqrt(6 / sum(weights.shape))
+            weights[:] = rng.uniform(-limit, limit, weights.shape)
+        self._momentum, self._scale = np.zeros((2, len(self._parameters)))
+        self._step, self._classes = 0, classes
+
+    def learn(self, inputs: Floats, labels: Indices, rate: float) -> None:
+        gradient, momentum, scale = self._gradient, self._momentum, self._scale
+        wanted = np.eye(self._classes)[labels]
+        for batch in batches(len(inputs), 1, BATCH_SIZE):
+            loss_gradient(self.network, inputs[batch], wanted[batch], self._gradients)
+            self._step += 1
+            momentum += (1 - _MOMENTUM_DECAY) * (gradient - momentum)
+            scale += (1 - _SCALE_DECAY) * (gradient * gradient - scale)
+            spread = np.sqrt(scale / (1 - _SCALE_DECAY**self._step)) + _EPSILON
+            self._parameters -= rate / (1 - _MOMENTUM_DECAY**self._step) * momentum / spread
 
 
 def loss_gradient(network: Network, inputs: Floats, wanted: Floats, into: Network) -> None:

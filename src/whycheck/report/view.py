@@ -1,12 +1,24 @@
 """What every study's results can be asked for."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
 from rich.console import RenderableType
 
 from whycheck.runs.run import Run
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table of text, with what a reader needs to understand it."""
+
+    title: str
+    caption: str
+    header: Sequence[str]
+    sections: Sequence[Sequence[Sequence[str]]]
+    text_columns: int = 1
+    """The first columns hold text, and the others numbers."""
 
 
 @dataclass(frozen=True)

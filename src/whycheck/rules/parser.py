@@ -55,6 +55,18 @@ def parse(text: str) -> Node:
     return tree
 
 
+def written_name(name: str) -> str:
+    """A column's name as a rule must write it."""
+    is_bare = re.fullmatch(r"[^\W\d][\w.]*", name) and name.lower() not in _KEYWORDS
+    return name if is_bare else "`" + name.replace("`", "``") + "`"
+
+
+def written_value(value: object) -> str:
+    if isinstance(value, bool | int | float):
+        return repr(value).lower()
+    return '"' + re.sub(r'([\\"])', r"\\\1", str(value)) + '"'
+
+
 def _tokens(text: str) -> Iterator[_Token]:
     position = 0
     while position < len(text):

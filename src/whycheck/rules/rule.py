@@ -76,13 +76,17 @@ class Rule:
         return hash(self._tree)
 
 
+def tests_of(rule: Rule) -> list[Leaf]:
+    return list(leaves(rule._tree))
+
+
 def mentions(rule: Rule) -> Counter[str]:
     """How often the rule names each column."""
-    return Counter(column.name for leaf in leaves(rule._tree) for column in leaf.columns)
+    return Counter(column.name for leaf in tests_of(rule) for column in leaf.columns)
 
 
 def require_columns(rule: Rule, available: Collection[str], kind: str, advice: str = "") -> None:
-    for leaf in leaves(rule._tree):
+    for leaf in tests_of(rule):
         for column in leaf.columns:
             if column.name not in available:
                 remedy = advice or suggestion(column.name, available)

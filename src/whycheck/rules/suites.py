@@ -1,6 +1,7 @@
-"""The rules of Tritscher et al. (2020), by name."""
+"""The rules of Tritscher et al. (2020) and of the classic tables, by name."""
 
 from collections.abc import Iterable
+from itertools import combinations
 
 from whycheck._errors import InputError, suggestion
 
@@ -22,8 +23,47 @@ _BASIC = {
 _LINEAR = {f"linear_{k}": _alternating("and", "or", k) for k in range(3, 11)}
 _NONLINEAR = {f"nonlinear_{k}": _alternating("xor", "and", k) for k in range(3, 11)}
 
-RULES = _BASIC | _LINEAR | _NONLINEAR
-SUITES = {"basic": tuple(_BASIC), "linear": tuple(_LINEAR), "nonlinear": tuple(_NONLINEAR)}
+
+def _exactly_two(tests: list[str]) -> str:
+    """At least two hold, and no three do."""
+
+    def any_group_of(size: int) -> str:
+        return " or ".join(f"({' and '.join(group)})" for group in combinations(tests, size))
+
+    return f"({any_group_of(2)}) and not ({any_group_of(3)})"
+
+
+def _three_in_a_row() -> str:
+    rows = [
+        [f'{row}_{column} == "x"' for column in ("left", "middle", "right")]
+        for row in ("top", "middle", "bottom")
+    ]
+    diagonals = [[rows[n][n] for n in range(3)], [rows[n][2 - n] for n in range(3)]]
+    lines = [*rows, *zip(*rows, strict=True), *diagonals]
+    return " or ".join(f"({' and '.join(line)})" for line in lines)
+
+
+_CLASSIC = {
+    "monk1": "a1 == a2 or a5 == 1",
+    "monk2": _exactly_two([f"a{number} == 1" for number in range(1, 7)]),
+    "monk3": "(a5 == 3 and a4 == 1) or (a5 != 4 and a2 != 3)",
+    "tic_tac_toe": _three_in_a_row(),
+}
+_FLOWS = {"flows": 'protocol == "TCP" or not (urg or ack or psh or rst or syn or fin)'}
+_BOOLEAN = _BASIC | _LINEAR | _NONLINEAR
+
+RULES = _BOOLEAN | _FLOWS | _CLASSIC
+"""A rule with the name of an embedded table is applied to that table."""
+SUITES = {
+    "basic": tuple(_BASIC),
+    "linear": tuple(_LINEAR),
+    "nonlinear": tuple(_NONLINEAR),
+    "paper": (*_BOOLEAN, *_FLOWS),
+    "classic": tuple(_CLASSIC),
+}
+IN_WORDS = {"monk2": "exactly two of a1 to a6 are 1", "tic_tac_toe": "x has three in a row"}
+TRUTH_FROM_FLIPS = ("monk2",)
+"""No way of writing these is more natural than another, and Definition 1 would depend on it."""
 
 
 def suite_rules(names: Iterable[str]) -> dict[str, str]:

@@ -53,13 +53,9 @@ def feature_names(rule: Rule, count: int | None) -> list[str]:
 def boolean_rows(names: list[str], rng: np.random.Generator) -> pd.DataFrame:
     """Every 0/1 row once, or a uniform sample of distinct rows when there are too many."""
     if len(names) <= MAX_ENUMERATED_FEATURES:
-        return all_boolean_rows(names)
+        return pd.DataFrame(all_subsets(len(names)).astype(np.int8), columns=names)
     rows = np.zeros((0, len(names)), dtype=bool)
     while len(rows) < SAMPLED_ROWS:
         rows = np.concatenate([rows, rng.random((SAMPLED_ROWS, len(names))) < 0.5])
         rows = rows[distinct_rows(rows)[0]]
     return pd.DataFrame(rows[:SAMPLED_ROWS].astype(np.int8), columns=names)
-
-
-def all_boolean_rows(names: list[str]) -> pd.DataFrame:
-    return pd.DataFrame(all_subsets(len(names)).astype(np.int8), columns=names)

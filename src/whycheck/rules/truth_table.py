@@ -1,5 +1,7 @@
 """Exact answers from a truth table: an array of classes with one axis for each attribute."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, compiled, distinct_rows
@@ -59,13 +61,21 @@ def _flip_scores(classes: Indices, sizes: Indices, rows: Codes) -> Floats:
     return scores
 
 
-def uniform_shapley(classes: Indices, rows: Codes) -> Floats:
+def uniform_shapley(
+    classes: Indices, rows: Codes, shares: Sequence[Floats] | None = None
+) -> Floats:
     """Exact Shapley values of "has this row's class", with absent attributes drawn uniformly.
+
+    Where a position along an axis stands for several levels, `shares` gives each one's weight.
 
     Uses Owen's integral: a Shapley value is the mean, over t in [0, 1], of the attribute's effect
     when each other attribute is present with probability t. The integrand is a polynomial, so
     Gauss-Legendre quadrature is exact, and no coalition has to be visited.
     """
+
+    def mean(table: Floats, axis: int) -> Floats:
+        return np.asarray(np.average(table, axis, shares[axis] if shares else None, keepdims=True))
+
     states = tuple(rows.T)
     nodes, weights = np.polynomial.legendre.leggauss(classes.ndim // 2 + 1)
     values = np.zeros(rows.shape)
@@ -74,10 +84,10 @@ def uniform_shapley(classes: Indices, rows: Codes) -> Floats:
         for presence, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
             blurred = (classes == target).astype(np.float64)
             for axis in range(classes.ndim):
-                blurred = presence * blurred + (1 - presence) * blurred.mean(axis, keepdims=True)
+                blurred = presence * blurred + (1 - presence) * mean(blurred, axis)
             # Blurring an attribute scales its own effect by t, so undo that once for all of them.
             integral += weight * blurred / presence
         chosen = classes[states] == target
         for axis in range(classes.ndim):
-            values[chosen, axis] = (integral - integral.mean(axis, keepdims=True))[states][chosen]
+            values[chosen, axis] = (integral - mean(integral, axis))[states][chosen]
     return values

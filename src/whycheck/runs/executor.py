@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ import joblib
 from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
-from whycheck._errors import Notice, RunError
+from whycheck._errors import RunError, notify
 from whycheck.runs.store import Store
 from whycheck.runs.tasks import Task
 
@@ -69,8 +68,7 @@ def _can_be_sent(work: _Work) -> bool:
     try:
         cloudpickle.loads(cloudpickle.dumps(work))
     except Exception as error:
-        message = f"Running on one core: an explainer cannot be sent to other processes ({error})."
-        warnings.warn(message, Notice, stacklevel=2)
+        notify(f"Running on one core: your code cannot be sent to other processes ({error}).")
         return False
     return True
 

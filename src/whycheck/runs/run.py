@@ -1,19 +1,18 @@
 """A run as it is read back from its folder, and its life from start to finish."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 
 import pandas as pd
 
-from whycheck._errors import Notice, RunError, listed
+from whycheck._errors import RunError, listed, notify
 from whycheck.runs.manifest import Manifest
 from whycheck.runs.store import Store
 from whycheck.runs.tasks import Part, Row
 
 # Too large to hold for a whole run, and needed for no summary.
-_LEFT_ON_DISK = ("attributions", "values")
+_LEFT_ON_DISK = ("attributions", "values", "codes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +47,7 @@ def running(store: Store, manifest: Manifest) -> Iterator[None]:
     """Hold the folder, start or resume the run in it, and record how it ends."""
     with store.claim(manifest) as started_with:
         for notice in [*manifest.notices, *_upgrade_notices(manifest, started_with)]:
-            warnings.warn(notice, Notice, stacklevel=5)
+            notify(notice)
         try:
             store.write_manifest(started_with.model_copy(update={"state": "running"}))
             yield

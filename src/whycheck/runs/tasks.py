@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from whycheck._arrays import digest
 
+Status = Literal["ok", "skipped", "failed"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
@@ -24,7 +26,7 @@ class Row:
     fold: int | None = None
     metric: str = ""
     value: float | None = None
-    status: Literal["ok", "skipped", "failed"] = "ok"
+    status: Status = "ok"
     note: str = ""
 
 

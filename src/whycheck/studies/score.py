@@ -11,8 +11,9 @@ from whycheck.metrics.ranking import Ranking, chance, scorable, score_rows
 from whycheck.metrics.signs import apparent_class, toward_own_class
 from whycheck.stats._means import estimate_mean, wilson_interval
 from whycheck.tables.attributions import read_attributions
-from whycheck.tables.gold import gold_grid, read_gold
+from whycheck.tables.gold_source import load_gold
 from whycheck.tables.numbers import parse_number
+from whycheck.tables.reading.options import ReadOptions
 from whycheck.tables.table import Groups
 
 
@@ -35,8 +36,7 @@ def score_files(
     toward: str | None,
     first_row: int | None,
 ) -> Scored:
-    grid = gold_grid(gold_path)
-    gold = read_gold(grid, groups)
+    grid, gold = load_gold(gold_path, ReadOptions(), groups)
     found = read_attributions(attributions_path, grid, gold.table, first_row)
     kept = scorable(gold.relevant[found.rows])
     if not kept.any():

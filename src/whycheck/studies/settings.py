@@ -1,5 +1,6 @@
 """The settings that every study shares, and the forms in which users give them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -8,13 +9,14 @@ import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from whycheck._errors import InputError, invalid_settings
+from whycheck.tables.reading.options import ReadOptions
 
 
 def one_or_many(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple | np.ndarray | pd.Index) else [value]
 
 
-def _names(value: Any) -> Any:
+def names(value: Any) -> Any:
     if isinstance(value, str):
         return [name.strip() for name in value.split(",") if name.strip()]
     return one_or_many(value)
@@ -28,7 +30,7 @@ def _all_cores_as_none(value: Any) -> Any:
     return None if value == -1 else value
 
 
-Names = Annotated[list[str], BeforeValidator(_names)]
+Names = Annotated[list[str], BeforeValidator(names)]
 Specs = Annotated[list[Any], BeforeValidator(one_or_many)]
 """Explainers, encodings or models, each a text or an object."""
 Source = Annotated[Path | pd.DataFrame, BeforeValidator(_path)]
@@ -56,3 +58,12 @@ class StudySettings(BaseModel):
 
     def check(self) -> None:
         """Refuse settings that do not go together."""
+
+
+def with_read_options(given: dict[str, Any]) -> dict[str, Any]:
+    """`read` as checked options. A `target` beside it is short for one inside it."""
+    others = {name: value for name, value in given.items() if name not in ("read", "target")}
+    read = given.get("read") or {}
+    if isinstance(read, Mapping):
+        read = {"target": given.get("target"), **read}
+    return others | {"read": ReadOptions.of(read)}

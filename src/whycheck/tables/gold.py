@@ -65,9 +65,10 @@ def feature_columns(grid: Grid) -> list[str]:
     return [name for name in grid.cells.columns if not _is_reserved(name)]
 
 
-def read_gold(grid: Grid, groups: Groups) -> Gold:
+def read_gold(grid: Grid, groups: Groups, typed: pd.DataFrame | None = None) -> Gold:
+    """The features are the grid's numbers, unless they come already `typed`."""
     label, explanation = _reserved_column(grid, LABEL), _reserved_column(grid, EXPLANATION)
-    columns = feature_columns(grid)
+    columns = feature_columns(grid) if typed is None else list(typed.columns)
     if not 2 <= len(columns) <= MAX_COLUMNS:
         raise InputError(
             f"{grid.source} has {counted(len(columns), 'feature column')}. "
@@ -75,13 +76,15 @@ def read_gold(grid: Grid, groups: Groups) -> Gold:
         )
     if grid.cells.empty:
         raise InputError(f"{grid.source} has no rows.")
-    features = read_numbers(grid, columns)
+    features = read_numbers(grid, columns) if typed is None else typed
     table = Table.from_frame(features, groups)
     labels, classes = _read_labels(grid, label)
     named = _read_explanations(grid, explanation, table)
     relevant = sum_by_attribute(named.astype(np.float64), table.owners) > 0
-    notices = (*_constant_attributes(table, relevant), *_ungrouped_one_hot(features, groups))
-    return Gold(table, labels, classes, relevant, notices)
+    notices = _constant_attributes(table, relevant)
+    if typed is None:
+        notices += _ungrouped_one_hot(features, groups)
+    return Gold(table, labels, classes, relevant, tuple(notices))
 
 
 def _is_reserved(name: str) -> bool:

@@ -1,5 +1,6 @@
 """A table is a list of attributes, and rows of small integer codes."""
 
+import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -96,6 +97,11 @@ class Table:
     @property
     def sizes(self) -> Indices:
         return np.array([len(attribute.levels) for attribute in self.attributes], dtype=np.int64)
+
+    @property
+    def states(self) -> int:
+        """The number of possible rows."""
+        return math.prod(len(attribute.levels) for attribute in self.attributes)
 
     @property
     def owners(self) -> Indices:

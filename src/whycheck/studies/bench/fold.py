@@ -1,8 +1,8 @@
-"""The task for one fold: train one network, then explain its test rows in every way."""
+"""The task for one fold: train one model, then explain its test rows in every way."""
 
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -10,16 +10,20 @@ from sklearn.model_selection import StratifiedKFold
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import NotSupported, shortened
+from whycheck.explainers.applying import apply_explainer
 from whycheck.explainers.case import Case, Explainer, Explanation, Method
+from whycheck.explainers.columns import Players
 from whycheck.explainers.queries import Queries
 from whycheck.metrics.ranking import METRICS, Ranking, scorable, score_rows
 from whycheck.metrics.signs import apparent_class
-from whycheck.models.training import Training, train_to_gate
+from whycheck.models.families import Family
+from whycheck.models.network import Network
 from whycheck.plugins.calls import describe_failure
 from whycheck.runs.seeds import rng_for, seed_for
-from whycheck.runs.tasks import Part, Row, file_name
-from whycheck.studies.bench.datasets import Dataset
-from whycheck.tables.encoding import signed_encoding
+from whycheck.runs.tasks import Part, Row, Status, file_name
+from whycheck.studies.bench.dataset import Dataset
+from whycheck.studies.bench.gate import Gate, Gated
+from whycheck.tables.encoders import Encoder, unseen_levels
 
 MODEL_PART = "model"
 
@@ -28,15 +32,19 @@ MODEL_PART = "model"
 class Fold:
     """A trained fold. Without a case, `obstacle` says why it cannot be scored."""
 
-    training: Training
+    gated: Gated
     rows: Indices
     case: Case | None
     obstacle: str = ""
+    status: Literal["skipped", "failed"] = "skipped"
 
 
 @dataclass(frozen=True, eq=False)
 class FoldTask:
     dataset: Dataset
+    family: Family
+    encoder: Encoder
+    players: list[Players]
     explainers: list[Explainer]
     repeat: int
     fold: int
@@ -47,20 +55,29 @@ class FoldTask:
 
     @property
     def name(self) -> str:
-        return f"{file_name(self.dataset.name)}-r{self.repeat}-f{self.fold}"
+        setup = f"{self.family.label} {self.encoder.label}"
+        suffix = "" if setup == "mlp signed" else f"-{file_name(setup)}"
+        return f"{file_name(self.dataset.name)}{suffix}-r{self.repeat}-f{self.fold}"
 
     @property
     def parts(self) -> list[str]:
-        return [MODEL_PART, *(file_name(explainer.label) for explainer in self.explainers)]
+        return [MODEL_PART, *self._cells()]
+
+    def _cells(self) -> dict[str, tuple[Explainer, Players]]:
+        return {
+            file_name(explainer.label) + "-columns" * (players == "column"): (explainer, players)
+            for players in self.players
+            for explainer in self.explainers
+        }
 
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
         started = time.perf_counter()
         fold = self.train()
         if MODEL_PART in wanted:
             yield self._model_part(fold, time.perf_counter() - started)
-        for explainer in self.explainers:
-            if file_name(explainer.label) in wanted:
-                yield self._explainer_part(explainer, fold)
+        for name, (explainer, players) in self._cells().items():
+            if name in wanted:
+                yield self._explainer_part(name, explainer, players, fold)
 
     def split(self) -> tuple[Indices, Indices]:
         """The training rows and the test rows."""
@@ -75,60 +92,67 @@ class FoldTask:
         training_rows, test_rows = self.split()
         rows = test_rows[scorable(gold.relevant[test_rows])]
         if len(rows) > (most := -(-self.max_rows // self.folds)):
-            rows = np.sort(rng_for(*self._identity("rows")).choice(rows, most, replace=False))
-        encoding = signed_encoding(gold.table, codes[training_rows])
-        rng = rng_for(*self._identity("network"))
-        training = train_to_gate(encoding.transform(codes), gold.labels, training_rows, rng)
-        if training.network is None:
-            obstacle = (
-                f"no network reached 100% on training and test rows in {training.attempts} attempts"
-            )
-            return Fold(training, rows[:0], None, obstacle)
+            rows = np.sort(rng_for(*self._identity, "rows").choice(rows, most, replace=False))
+        try:
+            gate = Gate(self.dataset, self.family, self.encoder, self._identity)
+            gated = gate.train(training_rows)
+        except NotSupported as reason:
+            return Fold(Gated(), rows[:0], None, str(reason))
+        except (Exception, SystemExit) as error:
+            return Fold(Gated(), rows[:0], None, describe_failure(error), "failed")
+        if gated.model is None or gated.encoding is None:
+            return Fold(gated, rows[:0], None, gated.obstacle)
         if not len(rows):
-            return Fold(training, rows, None, "no test row of this fold can be got wrong")
+            return Fold(gated, rows, None, "no test row of this fold can be got wrong")
         case = Case(
-            Queries(training.network, encoding, len(gold.classes)),
+            Queries(gated.model, gated.encoding, len(gold.classes)),
             gold.table.attributes,
             rows=codes[rows],
             targets=gold.labels[rows],  # Past the gate, these are the predicted classes.
             training=codes[training_rows],
-            seed=seed_for(*self._identity("background")),
+            seed=seed_for(*self._identity, "background"),
         )
-        return Fold(training, rows, case)
+        return Fold(gated, rows, case)
 
     def _model_part(self, fold: Fold, seconds: float) -> Part:
-        network = fold.training.network
+        gated, note = fold.gated, fold.obstacle
         facts = {
-            "passed_gate": network is not None,
-            "attempts": fold.training.attempts,
-            "epochs": fold.training.epochs,
-            "fewest_errors": fold.training.fewest_errors,
+            "passed_gate": gated.model is not None,
+            **gated.facts,
             "rows_explained": len(fold.rows),
             "seconds": seconds,
         }
         arrays: dict[str, Floats] = {}
-        if network is not None:
-            arrays |= {f"weights_{n}": weights for n, weights in enumerate(network.weights)}
-            arrays |= {f"biases_{n}": biases for n, biases in enumerate(network.biases)}
-        return Part(MODEL_PART, self._rows(facts, note=fold.obstacle), arrays)
+        if isinstance(gated.model, Network):
+            arrays |= {f"weights_{n}": weights for n, weights in enumerate(gated.model.weights)}
+            arrays |= {f"biases_{n}": biases for n, biases in enumerate(gated.model.biases)}
+        if gated.reliance is not None:
+            arrays["reliance"] = gated.reliance
+        if fold.case and gated.learned_from is not None:
+            unseen = unseen_levels(self.dataset.gold.table, gated.learned_from, fold.case.rows)
+            note = unseen and f"explained rows hold levels that training never saw: {unseen}"
+        status: Status = "failed" if fold.status == "failed" else "ok"
+        return Part(MODEL_PART, self._rows(facts, "", self.players[0], note, status), arrays)
 
-    def _explainer_part(self, explainer: Explainer, fold: Fold) -> Part:
+    def _explainer_part(
+        self, name: str, explainer: Explainer, players: Players, fold: Fold
+    ) -> Part:
+        def unscored(status: Status, reason: str) -> Part:
+            facts = dict.fromkeys(METRICS, 0.0)
+            return Part(name, self._rows(facts, explainer.label, players, reason, status))
+
         if fold.case is None:
-            return self._unscored(explainer, "skipped", fold.obstacle)
-        rng = rng_for(*self._identity(explainer.name))
-        fold.case.queries.traffic.clear()
-        started = time.perf_counter()
+            return unscored(fold.status, fold.obstacle)
+        rng = rng_for(*self._identity, explainer.name)
         try:
-            explanation = explainer.explain(fold.case, rng)
-            seconds = time.perf_counter() - started
+            explanation, cost = apply_explainer(explainer, fold.case, players, rng)
             relevant = self.dataset.gold.relevant[fold.rows]
             scores = score_rows(explanation.values, relevant, self.ranking)
         except NotSupported as reason:
-            return self._unscored(explainer, "skipped", str(reason))
+            return unscored("skipped", str(reason))
         except (Exception, SystemExit) as error:
-            return self._unscored(explainer, "failed", describe_failure(error))
-        facts = {metric: float(values.mean()) for metric, values in scores.items()}
-        facts |= {"queries": fold.case.queries.traffic.count, "seconds": seconds}
+            return unscored("failed", describe_failure(error))
+        facts = {metric: float(values.mean()) for metric, values in scores.items()} | cost
         # Single precision halves the folder. `correct` keeps what rounding could change.
         with np.errstate(over="ignore"):
             attributions = explanation.values.astype(np.float32)
@@ -137,12 +161,8 @@ class FoldTask:
             "attributions": attributions,
             "correct": scores["exact_match"] == 1,
         }
-        rows = self._rows(
-            facts,
-            explainer.label,
-            explanation.note or self._sign_note(explainer, explanation, fold),
-        )
-        return Part(file_name(explainer.label), rows, arrays)
+        note = explanation.note or self._sign_note(explainer, explanation, fold)
+        return Part(name, self._rows(facts, explainer.label, players, note), arrays)
 
     def _sign_note(self, explainer: Explainer, explanation: Explanation, fold: Fold) -> str:
         gold = self.dataset.gold
@@ -157,30 +177,33 @@ class FoldTask:
             "but are scored as supporting each row's own class, which is passed as `target`"
         )
 
-    def _unscored(
-        self, explainer: Explainer, status: Literal["skipped", "failed"], reason: str
-    ) -> Part:
-        rows = self._rows(dict.fromkeys(METRICS, 0.0), explainer.label, shortened(reason, 500))
-        unscored = [replace(row, value=None, status=status) for row in rows]
-        return Part(file_name(explainer.label), unscored)
-
-    def _rows(self, facts: dict[str, float], explainer: str = "", note: str = "") -> list[Row]:
+    def _rows(
+        self,
+        facts: dict[str, float],
+        explainer: str,
+        players: Players,
+        note: str,
+        status: Status = "ok",
+    ) -> list[Row]:
         return [
             Row(
                 dataset=self.dataset.name,
                 truth=self.dataset.truth,
-                model="mlp",
-                encoding="signed",
-                players="attribute",
+                model=self.family.label,
+                encoding=self.encoder.label,
+                players=players,
                 explainer=explainer,
                 repeat=self.repeat,
                 fold=self.fold,
                 metric=metric,
-                value=float(value),
-                note=note,
+                value=float(value) if status == "ok" else None,
+                status=status,
+                note=shortened(note, 500),
             )
             for metric, value in facts.items()
         ]
 
-    def _identity(self, purpose: str) -> tuple[str | int, ...]:
-        return self.seed, self.dataset.identity, self.repeat, self.fold, purpose
+    @property
+    def _identity(self) -> tuple[str | int, ...]:
+        """Models and encodings share it, so that they are compared on the same rows and draws."""
+        return self.seed, self.dataset.identity, self.repeat, self.fold

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.svm import SVC
 
-from whycheck._arrays import distinct_rows
+from whycheck._arrays import Indices, distinct_rows
 from whycheck.metrics.ranking import Ranking, chance, scorable, score_rows
+from whycheck.rules.inputs import kind_names
 from whycheck.rules.suites import SUITES
 from whycheck.rules.truth_table import uniform_shapley
 from whycheck.runs.tasks import Part, Row, file_name
-from whycheck.studies.bench.datasets import Dataset
+from whycheck.studies.bench.dataset import Dataset
+from whycheck.tables.stored import table_arrays
 
 DATA_PART = "data"
 
@@ -39,10 +41,11 @@ class ReferenceTask:
             "rows_left_out": (~scored).sum(),
             "chance": chance(relevant[scored]),
         }
-        if dataset.truth_table is not None:
-            shapley = np.zeros(relevant.shape)
-            codes = dataset.gold.table.codes[:, dataset.inputs]
-            shapley[:, dataset.inputs] = uniform_shapley(dataset.truth_table, codes)
+        if (inputs := dataset.inputs).truth_table is not None:
+            shapley, states = np.zeros(relevant.shape), inputs.states(dataset.gold.table.codes)
+            shapley[:, inputs.positions] = uniform_shapley(
+                inputs.truth_table, states, inputs.shares()
+            )
             scores = score_rows(shapley[scored], relevant[scored], self.ranking)
             facts["rule_shapley"] = scores["exact_match"].mean()
         if dataset.rule and dataset.name in SUITES["linear"]:
@@ -56,33 +59,36 @@ class ReferenceTask:
 
 def linear_svm_accuracy(dataset: Dataset) -> float:
     """1 shows that the rule is linearly separable."""
-    codes = dataset.gold.table.codes[:, dataset.inputs]
+    codes = dataset.gold.table.codes[:, dataset.inputs.positions]
     first, _ = distinct_rows(codes)
     inputs, labels = 2.0 * codes[first] - 1, dataset.gold.labels[first]
     # The margin shrinks with each feature, and a soft one would give up a row of linear_10.
     return float(SVC(kernel="linear", C=1e6).fit(inputs, labels).score(inputs, labels))
 
 
+def _patterns(dataset: Dataset) -> tuple[Indices, list[str]]:
+    """Each row's combination of the inputs, and their names. Unbinned numbers are left out."""
+    table, inputs = dataset.gold.table, dataset.inputs
+    names = {
+        axis: [f"{attribute.name}={name}" for name in kind_names(attribute, kinds)]
+        for axis, (position, kinds) in enumerate(zip(inputs.positions, inputs.kinds, strict=True))
+        if not (attribute := table.attributes[position]).numeric or kinds.max() + 1 < len(kinds)
+    }
+    states = inputs.states(table.codes)
+    first, patterns = distinct_rows(states[:, list(names)])
+    return patterns, [
+        " ".join(each[state[axis]] for axis, each in names.items()) or "any"
+        for state in states[first]
+    ]
+
+
 def _arrays(dataset: Dataset) -> dict[str, NDArray[Any]]:
     gold, table = dataset.gold, dataset.gold.table
-    shown = [int(position) for position in dataset.inputs if not table.attributes[position].numeric]
-    first, patterns = distinct_rows(table.codes[:, shown])
-    level_names = {
-        position: [
-            f"{table.names[position]}={name}" for name in table.attributes[position].level_names()
-        ]
-        for position in shown
-    }
-    pattern_names = [
-        " ".join(names[row[position]] for position, names in level_names.items()) or "any"
-        for row in table.codes[first]
-    ]
+    patterns, pattern_names = _patterns(dataset)
     return {
-        "rule": np.array(dataset.rule),
-        "attributes": np.array(table.names),
-        "columns": np.array(table.columns),
-        "owners": table.owners,
-        "values": table.to_frame().to_numpy(),
+        "rule": np.array(str(dataset.rule or "")),
+        **table_arrays(table),
+        "inputs": dataset.inputs.positions,
         "classes": np.array(gold.classes),
         "labels": gold.labels,
         "relevant": gold.relevant,

@@ -1,14 +1,24 @@
 """The settings of a benchmark run."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
 from whycheck._errors import InputError
+from whycheck.explainers.columns import Players
 from whycheck.explainers.registry import METHODS
 from whycheck.metrics.ranking import Ranking
 from whycheck.rules.rule import Rule
-from whycheck.studies.settings import Names, Source, Specs, StudySettings, one_or_many
+from whycheck.studies.settings import (
+    Names,
+    Source,
+    Specs,
+    StudySettings,
+    names,
+    one_or_many,
+    with_read_options,
+)
+from whycheck.tables.reading.options import ReadOptions
 
 
 def _rule_texts(value: Any) -> Any:
@@ -22,22 +32,31 @@ class BenchSettings(StudySettings):
     rule: Annotated[list[str], BeforeValidator(_rule_texts)] = []
     features: int | None = None
     data: Source | None = None
+    read: ReadOptions = ReadOptions()
     groups: dict[str, Names] = {}
     explainers: Specs = list(METHODS)
-    repeats: int = Field(default=2, ge=1, le=1_000)
+    encodings: Specs | None = None
+    models: Specs = ["mlp"]
+    players: Annotated[list[Players], BeforeValidator(names), Field(min_length=1)] = ["attribute"]
+    repeats: int | None = Field(default=None, ge=1, le=1_000)
     folds: int = Field(default=5, ge=2, le=100)
     truth: Literal["rule", "flips"] = "rule"
     ranking: Ranking = "signed"
-    max_rows: int = Field(default=5_000, ge=1)
+    max_rows: int | None = Field(default=None, ge=1)
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        return super().of(with_read_options(given))
 
     def check(self) -> None:
         if self.data is None:
             if self.groups:
                 raise InputError("--group names columns of a file, so it needs --data.")
+            for name in self.read.model_dump(exclude_defaults=True):
+                raise InputError(f"--{name.replace('_', '-')} is about a file, so it needs --data.")
             if "suite" in self.model_fields_set and not self.suite:
                 raise InputError("--suite is empty. Name one, such as `basic`.")
-        elif self.rule or self.suite or self.features or self.truth == "flips":
+        elif self.suite or self.features:
             raise InputError(
-                "--data brings its own labels and explanations, so it cannot be combined with "
-                "--suite, --rule, --features or --truth flips."
+                "--data brings its own columns, so it cannot be combined with --suite or --features."
             )

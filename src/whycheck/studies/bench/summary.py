@@ -11,7 +11,8 @@ from whycheck.runs.tasks import Part
 from whycheck.stats._means import estimate_mean
 from whycheck.studies.bench.references import DATA_PART
 
-_CELL = ["dataset", "truth", "model", "encoding", "players", "explainer", "metric"]
+SETUP = ["model", "encoding", "players"]
+_CELL = ["dataset", "truth", *SETUP, "explainer", "metric"]
 _SUMMARY = [*_CELL, "mean", "low", "high", "networks", "skipped", "failed"]
 _REFERENCES = ["chance", "rule_shapley"]
 
@@ -37,6 +38,15 @@ def summarise(table: pd.DataFrame) -> pd.DataFrame:
     return summary
 
 
+def with_setups(table: pd.DataFrame) -> pd.DataFrame:
+    """Adds `setup`: those of the model, encoding and players that vary within a data set."""
+    folds = table[table["model"] != ""]
+    varying = [name for name in SETUP if folds.groupby("dataset")[name].nunique().max() > 1]
+    words = [table[name] + "s" * (name == "players") for name in varying]
+    labels = words[0].str.cat(words[1:], sep=" ") if len(words) > 1 else next(iter(words), "")
+    return table.assign(setup=labels)
+
+
 def facts(table: pd.DataFrame, metric: str) -> "pd.Series[float]":
     """For each data set, the total of a fact that is not about an explainer."""
     rows = table[(table["explainer"] == "") & (table["metric"] == metric)]
@@ -46,25 +56,31 @@ def facts(table: pd.DataFrame, metric: str) -> "pd.Series[float]":
 def failures_by_pattern(parts: Iterable[Part]) -> pd.DataFrame:
     """How often each explainer misses the exact match on each pattern of the rule's inputs."""
     data = {}
-    tallies: dict[tuple[str, str], Indices] = {}
+    tallies: dict[tuple[str, ...], Indices] = {}
     for part in parts:
-        dataset, explainer = part.rows[0].dataset, part.rows[0].explainer
+        row = part.rows[0]
+        dataset, cell = (
+            row.dataset,
+            (row.dataset, row.explainer, row.model, row.encoding, row.players),
+        )
         if part.name == DATA_PART:
             data[dataset] = part.arrays
         elif "correct" in part.arrays and dataset in data:
             count = len(data[dataset]["pattern_names"])
             patterns = data[dataset]["patterns"][part.arrays["rows"]]
-            tally = tallies.setdefault((dataset, explainer), np.zeros((2, count), dtype=np.int64))
+            tally = tallies.setdefault(cell, np.zeros((2, count), dtype=np.int64))
             tally[0] += np.bincount(patterns, minlength=count)
             tally[1] += np.bincount(patterns[~part.arrays["correct"]], minlength=count)
-    columns = ["dataset", "explainer", "pattern", "explained", "wrong"]
+    columns = ["dataset", "explainer", "pattern", "explained", "wrong", *SETUP]
     records = [
-        (dataset, explainer, pattern, explained, wrong)
-        for (dataset, explainer), tally in tallies.items()
+        (dataset, explainer, pattern, explained, wrong, *setup)
+        for (dataset, explainer, *setup), tally in tallies.items()
         for pattern, explained, wrong in zip(
             data[dataset]["pattern_names"].tolist(), *tally.tolist(), strict=True
         )
         if explained
     ]
     failures = pd.DataFrame(records, columns=columns)
-    return failures.assign(failure_rate=failures["wrong"] / failures["explained"])
+    failures.insert(5, "failure_rate", failures["wrong"] / failures["explained"])
+    crossed = (with_setups(failures)["setup"] != "").any()
+    return failures if crossed else failures.drop(columns=SETUP)

@@ -8,9 +8,10 @@ from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.random import Random
 from whycheck.plugins.specs import name_of
 from whycheck.stats._means import CONFIDENCE, Estimate, estimate_mean, holm
-from whycheck.studies.bench.summary import facts
+from whycheck.studies.bench.summary import facts, with_setups
 
 _LARGE_GAP = 0.05
+_NOTHING = "Nothing was scored, so there is no verdict."
 
 
 def is_contender(label: str) -> bool:
@@ -19,18 +20,27 @@ def is_contender(label: str) -> bool:
 
 
 def state_verdict(table: pd.DataFrame) -> str:
-    cells = table[table["metric"] == "exact_match"]
+    """A paragraph for each combination of model, encoding and players."""
+    cells, chance = with_setups(table[table["metric"] == "exact_match"]), facts(table, "chance")
+    paragraphs = [
+        (f"With {setup}: " if setup else "") + _paragraph(own, chance)
+        for setup, own in cells.groupby("setup", sort=False)
+    ]
+    return "\n\n".join(paragraphs) or _NOTHING
+
+
+def _paragraph(cells: pd.DataFrame, chance: "pd.Series[float]") -> str:
     # In a partial run, a fold that is half done would leave its later explainers unranked.
     outcomes = cells.groupby(["dataset", "repeat", "fold"])["explainer"].transform("size")
     scored = cells[(outcomes == outcomes.max()) & (cells["status"] == "ok")]
     if scored.empty:
-        return "Nothing was scored, so there is no verdict."
+        return _NOTHING
     scores = scored.pivot(index=["dataset", "repeat", "fold"], columns="explainer", values="value")
-    contenders = [label for label in table["explainer"].unique() if label and is_contender(label)]
+    contenders = [label for label in cells["explainer"].unique() if is_contender(label)]
     scores = scores.reindex(columns=contenders).dropna(how="all")
     # Dropping the networks on which an explainer has no score could only flatter it.
     complete = [label for label in contenders if len(scores) and scores[label].notna().all()]
-    sentences = _ranking(scores[complete], facts(table, "chance")) if complete else []
+    sentences = _ranking(scores[complete], chance) if complete else []
     if incomplete := [label for label in contenders if label not in complete]:
         sentences.append(f"Not ranked, for lack of a score on some networks: {listed(incomplete)}.")
     return " ".join(sentences) or "No explainer in this run is ranked."

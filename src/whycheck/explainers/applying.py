@@ -1,0 +1,42 @@
+"""Runs an explainer on a case, with attributes or columns as the players, and counts its cost."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from whycheck.explainers.case import Case, Explainer, Explanation
+from whycheck.explainers.columns import Players, column_case
+
+_ZERO_NOTE = "some levels enter the model as 0, and a zero baseline can never credit those"
+
+
+def apply_explainer(
+    explainer: Explainer, case: Case, players: Players, rng: np.random.Generator
+) -> tuple[Explanation, dict[str, float]]:
+    """Under column players, each attribute gets the sum of its columns' signed values."""
+    by_column = players == "column" and explainer.perturbs
+    played = case.shared(column_case) if by_column else case
+    traffic = case.queries.traffic
+    traffic.clear()
+    started = time.perf_counter()
+    found = explainer.explain(played, rng)
+    seconds = time.perf_counter() - started
+    if by_column:
+        found = Explanation(case.by_attribute(found.values).values, found.note)
+    if explainer.from_zero and _has_levels_at_zero(case):
+        found = replace(found, note=_ZERO_NOTE)
+    cost = {
+        "queries": traffic.count,
+        "impossible_share": traffic.impossible_share(case.queries.encoding),
+        "seconds": seconds,
+    }
+    return found, cost
+
+
+def _has_levels_at_zero(case: Case) -> bool:
+    by_attribute = zip(case.attributes, case.queries.encoding.blocks, case.rows.T, strict=True)
+    return any(
+        not attribute.numeric and len(block) > 1 and not block[codes].any(axis=1).all()
+        for attribute, block, codes in by_attribute
+    )

@@ -1,0 +1,174 @@
+"""The tables of a benchmark run, as text cells that any medium can lay out."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from whycheck._errors import percent
+from whycheck.report.bench_notes import marked, short_names
+from whycheck.report.view import Sheet
+from whycheck.runs.run import Run
+from whycheck.stats._means import Estimate, estimate_mean
+from whycheck.studies.bench.summary import failures_by_pattern, with_setups
+from whycheck.studies.bench.verdict import is_contender
+
+_GRADED = {
+    "precision_at_k": "precision@k",
+    "average_precision": "avg precision",
+    "roc_auc": "ROC AUC",
+    "relevance_mass": "mass",
+}
+_REFERENCES = {
+    "chance": "chance",
+    "rule_shapley": "Shapley of the rule",
+    "linear_svm_accuracy": "linear SVM accuracy",
+}
+_AGREEMENTS = {
+    "own_rows_agreement": "agreement, own rows",
+    "rule_agreement": "agreement, as scored",
+}
+
+Columns = dict[str, pd.DataFrame]
+"""Under each header, the rows of the results that bear on it."""
+
+
+def exact_matches(run: Run) -> Iterator[Sheet]:
+    settings = run.manifest.settings
+    ranked = " by absolute value" if settings["ranking"] == "absolute" else ""
+    for title, columns in _panels(run):
+        present = {metric for rows in columns.values() for metric in rows["metric"].unique()}
+        scores = [
+            [marked(label), *(_cell(_of(rows, "exact_match", label)) for rows in columns.values())]
+            for label in settings["explainers"]
+        ]
+        references = [
+            [name, *(_mean(_of(rows, metric)) for rows in columns.values())]
+            for metric, name in _REFERENCES.items()
+            if metric in present or metric != "linear_svm_accuracy"
+        ]
+        yield Sheet(
+            f"Exact match{title}",
+            f"Percent of test rows in which every relevant attribute outranks all others{ranked}, "
+            f"± half the 95% interval over {_unit(run)}."
+            + " Agreement is the percent of independently drawn rows on which the model follows "
+            "the rule: trained on the table's own rows, and as it was scored."
+            * ("rule_agreement" in present),
+            ["explainer", *columns],
+            [scores, references, _training(run, columns, present)],
+        )
+
+
+def _training(run: Run, columns: Columns, present: set[str]) -> list[list[str]]:
+    passed = [_of(rows, "passed_gate")["value"] for rows in columns.values()]
+    explained = [_of(rows, "rows_explained")["value"].sum() for rows in columns.values()]
+    agreements = [
+        [name, *(_mean(_of(rows, metric)) for rows in columns.values())]
+        for metric, name in _AGREEMENTS.items()
+        if metric in present
+    ]
+    return [
+        [f"{_unit(run)} at 100%", *(f"{each.sum():.0f} of {len(each)}" for each in passed)],
+        *agreements,
+        ["rows explained", *(f"{count:,.0f}" for count in explained)],
+    ]
+
+
+def _unit(run: Run) -> str:
+    return "models" if "models" in run.manifest.settings else "networks"
+
+
+def _panels(run: Run) -> Iterator[tuple[str, Columns]]:
+    """Data sets side by side; or, where setups are compared, a panel of those for each."""
+    table, short = with_setups(run.table), short_names(run)
+    by_dataset = {name: table[table["dataset"] == name] for name in short}
+    if (table.loc[table["explainer"] != "", "setup"] == "").all():
+        yield "", {short[name]: rows for name, rows in by_dataset.items()}
+        return
+    for name, rows in by_dataset.items():
+        columns, facts = {}, rows[rows["explainer"] == ""]
+        for setup, own in rows[rows["explainer"] != ""].groupby("setup", sort=False):
+            model, encoding = own[["model", "encoding"]].iloc[0]
+            shared = facts["model"].eq("") | facts["model"].eq(model) & facts["encoding"].eq(
+                encoding
+            )
+            columns[str(setup)] = pd.concat([own, facts[shared]])
+        if columns:
+            yield f" on {short[name]}", columns
+
+
+def _of(rows: pd.DataFrame, metric: str, explainer: str = "") -> pd.DataFrame:
+    return rows[(rows["metric"] == metric) & (rows["explainer"] == explainer)]
+
+
+def _mean(rows: pd.DataFrame) -> str:
+    return percent(rows["value"].mean()) if rows["value"].count() else "-"
+
+
+def _cell(rows: pd.DataFrame) -> str:
+    values = rows.loc[rows["status"] == "ok", "value"].to_numpy()
+    if rows.empty:
+        return "not run"
+    if not len(values):
+        return "failed" if (rows["status"] == "failed").any() else "skipped"
+    share = f" ({len(values)} of {len(rows)})" if len(values) < len(rows) else ""
+    return _with_margin(estimate_mean([values])) + share
+
+
+def _with_margin(estimate: Estimate) -> str:
+    # No share lies further from the mean than 0 or 1 does.
+    reach = min(estimate.margin, max(estimate.mean, 1 - estimate.mean))
+    margin = "" if np.isnan(estimate.margin) else f" ±{100 * reach:.1f}"
+    return percent(estimate.mean) + margin
+
+
+def graded_scores(run: Run) -> Iterator[Sheet]:
+    table = with_setups(run.table)
+    scored = table[(table["status"] == "ok") & (table["explainer"] != "")]
+    for setup, rows in scored.groupby("setup", sort=False):
+        most, body = rows.groupby(["explainer", "metric"]).size().max(), []
+        for label in run.manifest.settings["explainers"]:
+            own = rows[rows["explainer"] == label]
+            if own.empty:
+                continue
+            cells = []
+            for metric in _GRADED:
+                by_dataset = _of(own, metric, label).groupby("dataset")["value"]
+                cells.append(
+                    _with_margin(estimate_mean([each.to_numpy() for _, each in by_dataset]))
+                )
+            seconds = _of(own, "seconds", label)["value"]
+            share = f" ({len(seconds)} of {most})" if len(seconds) < most else ""
+            impossible = _mean(_of(own, "impossible_share", label))
+            body.append([marked(label) + share, *cells, impossible, f"{seconds.median():.3f}"])
+        yield Sheet(
+            "Graded scores" + (f" with {setup}" if setup else ""),
+            "Percent, averaged over data sets; `whycheck list` defines them. Impossible: the rows "
+            "sent to the model that no attribute values encode to. Seconds: the median for a fold.",
+            ["explainer", *_GRADED.values(), "impossible", "seconds"],
+            [body],
+        )
+
+
+def hardest_patterns(run: Run) -> Iterator[Sheet]:
+    failures, short = failures_by_pattern(run.parts), short_names(run)
+    pooled = failures[failures["explainer"].map(is_contender).astype(bool)]
+    body = []
+    for name, rows in pooled.groupby("dataset", sort=False):
+        totals = rows.groupby("pattern")[["wrong", "explained"]].sum()
+        # Most failures beyond its share, since the highest rate is often a rare pattern's luck.
+        expected = totals["explained"] * totals["wrong"].sum() / totals["explained"].sum()
+        pattern = (totals["wrong"] - expected).idxmax()
+        here, elsewhere = totals.loc[[pattern]].sum(), totals.drop(pattern).sum()
+        if here["wrong"] and elsewhere["explained"]:
+            rates = [percent(each["wrong"] / each["explained"]) for each in (here, elsewhere)]
+            body.append([short[str(name)], str(pattern), *rates])
+    if body:
+        yield Sheet(
+            "Where explainers fail",
+            "The input pattern with the most excess failures, and the percent of explanations "
+            "that are wrong, over all ranked explainers.",
+            ["data set", "pattern", "there", "elsewhere"],
+            [body],
+            text_columns=2,
+        )
