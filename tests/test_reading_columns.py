@@ -197,6 +197,7 @@ def test_a_frames_dtypes_are_declarations():
     assert_frame_equal(reading.frame[["flag", "grade", "size"]], frame[["flag", "grade", "size"]])
     assert reading.frame["share"][0] == 0.1
     assert class_column(reading) == "y"
+    assert read_with(frame, numeric="flag").frame["flag"].sum() == 10
     assert "only a few whole values: `count`" in said(reading)
     assert_frame_equal(frame, before)
     assert not frame.attrs

@@ -101,7 +101,11 @@ def test_a_header_is_told_from_a_row(folder, frame, title):
 
 @pytest.mark.parametrize(
     "content",
-    ["ann,oslo\nbob,rome\ncy,bern\n", "0,1,2\n5,6,7\n6,7,9\n", "name,2019,2020\na,1,2\nb,3,4\n"],
+    [
+        "ann,oslo,x\nbob,rome,y\nbob,rome,y\n",
+        "0,1,2\n5,6,7\n6,7,9\n",
+        "name,2019,2020\na,1,2\nb,3,4\n",
+    ],
 )
 def test_a_doubtful_first_line_gets_a_notice_and_a_switch(folder, content):
     assert "--header" in said(read_saved(folder, content))

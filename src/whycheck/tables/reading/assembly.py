@@ -65,15 +65,12 @@ def assemble(
     for line, row in records:
         if len(row) < width or any(row[width:]):
             above = "the header" if header else "the first row"
-            alike = sum(len(other) == len(row) for _, other in records)
-            where = (
-                f"Most rows are like it, so look in {above}"
-                if 2 * alike > len(records) > 2
-                else "Look"
-            )
+            remedy = "Look for a missing cell, or a separator in an unquoted cell."
+            if 2 * sum(len(other) == len(row) for _, other in records) > len(records) > 2:
+                remedy = f"Most rows are like it. Correct {above}, or remove it if it is a title."
             raise InputError(
                 f"{source}, {unit} {line} has {counted(len(row), 'cell')}, but {above} has "
-                f"{width}. {where} for a missing cell, or a separator in an unquoted cell."
+                f"{width}. {remedy}"
             )
     rows = [row if len(row) == width else row[:width] for _, row in records]
     cells = pd.DataFrame(rows, index=[line for line, _ in records], columns=names, dtype=object)

@@ -49,7 +49,9 @@ def as_declared(levels: Sequence[Any], by: str) -> Arranged:
     if guess.kind == "boolean" or (guess.kind == "ordered" and guess.levels == list(levels)):
         return Arranged(guess.kind, guess.levels, reason)
     if guess.kind == "ordered" and list(levels) == sorted(levels, key=str):
-        return Arranged("ordered", guess.levels, f"{reason}, but in alphabetical order")
+        return Arranged(
+            "ordered", guess.levels, "their own order; the declared one is alphabetical"
+        )
     if guess.kind == "ordered":
         # As an ordered column, it would turn the meaning of `<` in a rule around.
         reason += ", and not from low to high"

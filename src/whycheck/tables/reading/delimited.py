@@ -44,7 +44,8 @@ def read_delimited(
         records = list(_records(text, dialect, skip))
     except _BrokenQuoting as error:
         raise InputError(
-            f"{source}, line {error.line}: a quotation mark is misplaced or never closed. "
+            f"{source}, line {error.line}: a quotation mark is misplaced or never closed, "
+            f"or a cell has more than {csv.field_size_limit():,} characters. "
             "The file may have been cut short."
         ) from None
     spaced = dialect.separator == " "

@@ -27,7 +27,7 @@ def header_odds(first: Sequence[str], below: Rows) -> float:
     if len(named) > 2 and named == [str(number) for number in range(len(named))]:
         return SURE / 2  # pandas numbers the columns that have no names.
     odds = 1.0 - 2 * (len(set(named)) < len(named))
-    numbers = 0
+    numbers = words_over_numbers = 0
     for position, cell in enumerate(first):
         column = Counter(row[position].casefold() for row in rows if row[position] not in BLANK)
         if not cell or not column:
@@ -37,6 +37,7 @@ def header_odds(first: Sequence[str], below: Rows) -> float:
         if cell in MISSING or (numeric and cell in BLANK):
             odds -= SURE
         elif numeric and not is_number(cell) and column[cell.casefold()] < 2:
+            words_over_numbers += 1
             odds += min(log(4 * size), 5)
         elif cell.casefold() in column:
             odds -= SURE
@@ -47,7 +48,8 @@ def header_odds(first: Sequence[str], below: Rows) -> float:
         else:
             # Good-Turing: a row holds a new value about as often as values occur just once.
             odds -= log((sum(count == 1 for count in column.values()) + 1) / (size + 1))
-    return odds
+    # A few rows of text cannot show which values a column takes.
+    return odds if words_over_numbers or len(rows) >= 5 else min(odds, SURE / 2)
 
 
 def is_number(text: str) -> bool:

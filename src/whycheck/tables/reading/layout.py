@@ -107,7 +107,7 @@ class _Layout:
         if margins.is_units(first, below):
             self.leave_out(rows[:1], "units or a second header")
             return rows[1:]
-        if all(first) and not any(map(is_number, first)) and header_odds(first, below) > 2 * SURE:
+        if all(first) and not any(map(is_number, first)) and header_odds(first, below) > SURE:
             self.notices.append(
                 f"In {self.source}, {self.unit} {number} is taken as a row, but is unlike the "
                 f"others. If it is the header, add --skip {number - 1}."

@@ -69,7 +69,7 @@ def _from_categories(column: pd.Series, wish: Wish, arranged: Arranged) -> Colum
 
 def _from_numbers(grid: Grid, column: pd.Series, wish: Wish, reason: str) -> Column:
     name = str(column.name)
-    if column.dtype.kind in "biu" and not column.hasnans and column.max() < 2**63:
+    if column.dtype.kind in "biu" and not column.hasnans and int(column.max()) < 2**63:
         numbers = pd.Series(column.to_numpy(dtype=np.int64), name=name)
     else:
         floats = column.to_numpy(dtype=np.float64, na_value=np.nan)
