@@ -60,11 +60,11 @@ def theirs(task: FoldTask, rows: int | None = None) -> dict[str, Step]:
     gold, (training_rows, _) = task.dataset.gold, task.split()
     training = fold.case.queries.encoding.transform(fold.case.training)
     network, seconds = timed(
-        peers.train, training, gold.labels[training_rows], fold.training.epochs
+        peers.train, training, gold.labels[training_rows], int(fold.gated.facts["epochs"])
     )
     steps: dict[str, Step] = {"training": (seconds, None)}
     # Both sides explain the same weights, so that their scores can be compared.
-    weights, biases = fold.training.network.weights, fold.training.network.biases
+    weights, biases = fold.gated.model.weights, fold.gated.model.biases
     for layer, weight, bias in zip(network[::2], weights, biases, strict=True):
         layer.load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
     for name, explain in peers.explainers(network, training).items():

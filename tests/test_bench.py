@@ -5,7 +5,7 @@ from helpers import SMALL, boolean_frame
 from scipy import stats
 
 import whycheck as wc
-from whycheck.models import training
+from whycheck.studies.bench import gate
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.settings import BenchSettings
 from whycheck.studies.bench.verdict import state_verdict
@@ -51,7 +51,7 @@ def test_rows_that_cannot_be_got_wrong_are_left_out_and_counted():
 
 
 def test_a_fold_that_never_passes_the_gate_is_skipped_and_shown(monkeypatch):
-    monkeypatch.setattr(training, "MAX_ATTEMPTS", 2)
+    monkeypatch.setattr(gate, "MAX_ATTEMPTS", 2)
     noise = np.random.default_rng(0).integers(2, size=64)
     data = boolean_frame(6).assign(y=noise, explanation="['f1']")
     result = wc.bench(data=data, explainers="lime", repeats=1, folds=2, jobs=1)
@@ -82,7 +82,7 @@ def test_rows_are_enumerated_up_to_14_features_and_sampled_past_that():
 def test_max_rows_limits_what_is_explained_and_the_summary_says_so():
     result = wc.bench(**SMALL, explainers="saliency", max_rows=50)
     assert values(result, "rows_explained").tolist() == [25, 25]
-    assert "sample of about 50 rows" in " ".join(str(result).split())
+    assert "sample of about 50 of the 256 rows" in " ".join(str(result).split())
 
 
 def test_a_rule_may_use_its_own_names():
@@ -112,7 +112,9 @@ def verdict_on(**scores):
     ]
     rows.append(("d", None, None, "", "chance", 0.1, "ok"))
     columns = ["dataset", "repeat", "fold", "explainer", "metric", "value", "status"]
-    return state_verdict(pd.DataFrame(rows, columns=columns))
+    return state_verdict(
+        pd.DataFrame(rows, columns=columns).assign(model="m", encoding="e", players="p")
+    )
 
 
 def test_the_verdict_ranks_only_contenders_with_every_score():

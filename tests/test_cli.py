@@ -46,7 +46,7 @@ def test_bench_prints_every_explainer_and_resumes_without_a_named_folder(cli, tm
         (["--explainers", "math:pi"], "must be a function"),
         (["--explainers", ","], "no explainer is named"),
         (["--data", "absent.csv"], "cannot read absent.csv"),
-        (["--data", "."], "cannot read ."),
+        (["--data", "."], ". is a folder"),
         (["--group", "a=f1"], "needs --data"),
         (["--data", "a.csv", "--group", "a"], "NAME=COL,COL"),
         (["--folds", 1], "`folds` of bench cannot be 1"),

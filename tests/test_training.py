@@ -3,10 +3,13 @@ from helpers import boolean_frame, random_network
 from scipy.special import log_softmax
 
 from whycheck.models import training
+from whycheck.models.families import resolve_families
+from whycheck.studies.bench import gate
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.references import linear_svm_accuracy
 from whycheck.studies.bench.settings import BenchSettings
+from whycheck.tables.encoders import Encoder
 
 INPUTS = 2.0 * boolean_frame(8).to_numpy() - 1
 
@@ -29,20 +32,32 @@ def test_the_loss_gradient_equals_finite_differences():
 
 
 def test_a_network_past_the_gate_is_the_papers_shape_and_right_on_every_row():
-    labels = (INPUTS[:, 0] != INPUTS[:, 1]).astype(int)
-    rng = np.random.default_rng(0)
-    trained = training.train_to_gate(INPUTS, labels, rng.permutation(256)[:200], rng)
-    assert [len(biases) for biases in trained.network.biases] == [20, 20, 20, 20, 20, 2]
-    assert trained.epochs >= 20
-    np.testing.assert_array_equal(trained.network.logits(INPUTS).argmax(axis=1), labels)
+    task = plan_bench(BenchSettings.of({"rule": "f1 xor f2", "features": 8})).tasks[0]
+    gated = task.train().gated
+    assert [len(biases) for biases in gated.model.biases] == [20, 20, 20, 20, 20, 2]
+    assert gated.facts["epochs"] >= 20
+    predicted = gated.model.logits(INPUTS).argmax(axis=1)
+    np.testing.assert_array_equal(predicted, INPUTS[:, 0] != INPUTS[:, 1])
 
 
 def test_one_wrong_test_row_fails_the_gate_and_is_never_trained_on(monkeypatch):
-    monkeypatch.setattr(training, "MAX_ATTEMPTS", 2)
-    labels = (INPUTS[:, 0] > 0).astype(int)
-    labels[0] = 1
-    trained = training.train_to_gate(INPUTS, labels, np.arange(1, 256), np.random.default_rng(0))
-    assert (trained.network, trained.attempts, trained.fewest_errors) == (None, 2, 1)
+    monkeypatch.setattr(gate, "MAX_ATTEMPTS", 2)
+    [dataset] = build_datasets(BenchSettings.of({"rule": "f1", "features": 8}))
+    dataset.gold.labels[0] = 1
+    [family] = resolve_families(["mlp"])
+    gated = gate.Gate(dataset, family, Encoder("signed"), (0,)).train(np.arange(1, 256))
+    assert (gated.model, gated.facts["attempts"], gated.facts["fewest_errors"]) == (None, 2, 1)
+
+
+def test_focused_training_gives_a_network_on_the_inputs_as_they_came():
+    inputs = np.column_stack([np.arange(1000.0, 1200), np.arange(200) % 7])
+    labels = (inputs[:, 0] > 1150).astype(int)
+
+    def passes(network):
+        return (network.logits(inputs).argmax(axis=1) == labels).all()
+
+    rng = np.random.default_rng(0)
+    assert training.train_to_gate(inputs, labels, passes, rng, 3, focused=True).network
 
 
 def test_folds_are_stratified_cover_each_row_once_and_differ_between_repeats():

@@ -49,7 +49,7 @@ def bench(
             `f(model, rows)` that return rows x columns. All the built-in ones by default.
         encodings: Names or scikit-learn transformers. `onehot` for a table, and `signed` for
             Boolean features and gold files.
-        models: Names such as `"forest(max_depth=8)"`, or scikit-learn classifiers. `mlp` by default.
+        models: Names such as `"forest(max_depth=8)"`, or classifiers. `mlp` by default.
         players: What explainers perturb: `attribute`, the default, `column`, or both.
         repeats: Repeats of the cross-validation. 2 by default, and 10 for the suite `paper`.
         folds: Folds in each repeat. 5 by default.

@@ -13,7 +13,9 @@ class DeepLift(Method):
     baseline: ClassVar[str] = "zero"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
-        baseline = case.queries.network.preactivations(np.zeros((1, case.inputs.shape[1])))
+        zeros = np.zeros(case.inputs.shape)
+        baseline = case.queries.network.preactivations(zeros[:1])
+        case.queries.traffic.record(len(zeros), zeros.__getitem__)
 
         def slope(layer: int, before: Floats) -> Floats:
             change = before - baseline[layer]

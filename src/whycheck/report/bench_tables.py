@@ -142,7 +142,7 @@ def graded_scores(run: Run) -> Iterator[Sheet]:
             impossible = _mean(_of(own, "impossible_share", label))
             body.append([marked(label) + share, *cells, impossible, f"{seconds.median():.3f}"])
         yield Sheet(
-            "Graded scores" + (f" with {setup}" if setup else ""),
+            "Graded scores" + (f" with {setup!s}" if setup else ""),
             "Percent, averaged over data sets; `whycheck list` defines them. Impossible: the rows "
             "sent to the model that no attribute values encode to. Seconds: the median for a fold.",
             ["explainer", *_GRADED.values(), "impossible", "seconds"],

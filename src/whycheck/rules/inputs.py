@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, distinct_rows
-from whycheck._errors import listed
 from whycheck.rules.leaves import evaluate_leaf
 from whycheck.rules.rule import Rule, tests_of
 from whycheck.rules.truth_table import MAX_TRUTH_TABLE
@@ -70,13 +69,15 @@ def _kinds(rule: Rule, attribute: Attribute) -> Indices:
 
 
 def kind_names(attribute: Attribute, kinds: Indices) -> list[str]:
-    names = np.array(attribute.level_names(), dtype=object)
-    described = []
+    """Each kind as a test, such as `odor=n`, `age=17..40` or `odor!=a|l|n`."""
+    names, described = attribute.level_names(), []
     for levels in np.split(np.argsort(kinds, kind="stable"), np.bincount(kinds).cumsum()[:-1]):
         if attribute.ordered and len(levels) > 2 and np.ptp(levels) < len(levels):
-            described.append(f"{names[levels[0]]}..{names[levels[-1]]}")
-        elif len(levels) > 1:
-            described.append(f"{{{listed(names[levels], 3)}}}")
-        else:
-            described.append(names[levels[0]])
+            described.append(f"{attribute.name}={names[levels[0]]}..{names[levels[-1]]}")
+            continue
+        sign = "="
+        if len(names) > len(levels) > len(names) / 2:
+            sign, levels = "!=", np.setdiff1d(np.arange(len(names)), levels)
+        shown = "|".join(names[level] for level in levels[:4]) + "|..." * (len(levels) > 4)
+        described.append(f"{attribute.name}{sign}{shown}")
     return described

@@ -16,6 +16,7 @@ from whycheck._arrays import Mask
 from whycheck._errors import listed, suggestion
 from whycheck.rules.syntax import Column, Leaf, Literal, RuleFault
 from whycheck.tables.numbers import parse_number
+from whycheck.tables.reading.levels import false_then_true
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -81,6 +82,8 @@ class _Values:
 
     def as_flags(self) -> Mask:
         numbers = [_as_number(level) for level in self.levels]
+        if pair := false_then_true(self.levels):
+            numbers = [pair.index(level) for level in self.levels]
         if not (set(numbers) <= {0, 1} or set(numbers) <= {-1, 1}):
             raise RuleFault(
                 f"the rule uses `{self.name}` as true or false, but it holds "

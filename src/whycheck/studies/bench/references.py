@@ -70,7 +70,7 @@ def _patterns(dataset: Dataset) -> tuple[Indices, list[str]]:
     """Each row's combination of the inputs, and their names. Unbinned numbers are left out."""
     table, inputs = dataset.gold.table, dataset.inputs
     names = {
-        axis: [f"{attribute.name}={name}" for name in kind_names(attribute, kinds)]
+        axis: kind_names(attribute, kinds)
         for axis, (position, kinds) in enumerate(zip(inputs.positions, inputs.kinds, strict=True))
         if not (attribute := table.attributes[position]).numeric or kinds.max() + 1 < len(kinds)
     }

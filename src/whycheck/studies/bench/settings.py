@@ -58,5 +58,5 @@ class BenchSettings(StudySettings):
                 raise InputError("--suite is empty. Name one, such as `basic`.")
         elif self.suite or self.features:
             raise InputError(
-                "--data brings its own columns, so it cannot be combined with --suite or --features."
+                "--data has its own columns, so it cannot be combined with --suite or --features."
             )

@@ -1,6 +1,7 @@
 """Means and intervals over networks, and the failures by input pattern."""
 
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -43,8 +44,9 @@ def with_setups(table: pd.DataFrame) -> pd.DataFrame:
     folds = table[table["model"] != ""]
     varying = [name for name in SETUP if folds.groupby("dataset")[name].nunique().max() > 1]
     words = [table[name] + "s" * (name == "players") for name in varying]
-    labels = words[0].str.cat(words[1:], sep=" ") if len(words) > 1 else next(iter(words), "")
-    return table.assign(setup=labels)
+    return table.assign(
+        setup=reduce(lambda left, right: left + " " + right, words) if words else ""
+    )
 
 
 def facts(table: pd.DataFrame, metric: str) -> "pd.Series[float]":

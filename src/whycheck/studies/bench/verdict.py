@@ -23,7 +23,7 @@ def state_verdict(table: pd.DataFrame) -> str:
     """A paragraph for each combination of model, encoding and players."""
     cells, chance = with_setups(table[table["metric"] == "exact_match"]), facts(table, "chance")
     paragraphs = [
-        (f"With {setup}: " if setup else "") + _paragraph(own, chance)
+        (f"With {setup!s}: " if setup else "") + _paragraph(own, chance)
         for setup, own in cells.groupby("setup", sort=False)
     ]
     return "\n\n".join(paragraphs) or _NOTHING
