@@ -1,13 +1,15 @@
 """Find out which explanations you can trust on categorical tabular data.
 
-The names listed here are the public library. Every submodule is private.
+The names listed here are the public library. Every submodule but `stats` is private.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from whycheck import stats
     from whycheck._api.bench import bench
+    from whycheck._api.encodings import compare_encodings
     from whycheck._api.reading import read_table
     from whycheck._api.running import load
     from whycheck._errors import InputError, Notice, NotSupported, RunError
@@ -23,8 +25,10 @@ __all__ = [
     "Rule",
     "RunError",
     "bench",
+    "compare_encodings",
     "load",
     "read_table",
+    "stats",
 ]
 
 # Imported on first use, so that `whycheck --help` does not wait for the numeric stack.
@@ -36,12 +40,15 @@ _HOMES = {
     "Rule": "rules.rule",
     "RunError": "_errors",
     "bench": "_api.bench",
+    "compare_encodings": "_api.encodings",
     "load": "_api.running",
     "read_table": "_api.reading",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "stats":
+        return import_module("whycheck.stats")
     if name not in _HOMES:
         raise AttributeError(f"module 'whycheck' has no attribute {name!r}")
     return getattr(import_module(f"whycheck.{_HOMES[name]}"), name)

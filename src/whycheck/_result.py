@@ -9,11 +9,13 @@ from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._errors import InputError, suggestion
 from whycheck.report.bench_text import BENCH_VIEW
+from whycheck.report.encodings_text import ENCODINGS_VIEW
 from whycheck.report.terminal import as_text
 from whycheck.runs.run import Run
 
 _VIEWS = {
     "bench": BENCH_VIEW,
+    "encodings": ENCODINGS_VIEW,
 }
 
 

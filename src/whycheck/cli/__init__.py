@@ -10,6 +10,7 @@ import typer
 import whycheck
 from whycheck._errors import InputError, Notice, RunError
 from whycheck.cli.bench import bench
+from whycheck.cli.encodings import encodings
 from whycheck.cli.generate import generate
 from whycheck.cli.inspection import inspect_table
 from whycheck.cli.listing import list_names
@@ -24,6 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(bench)
+app.command()(encodings)
 app.command()(generate)
 app.command()(score)
 app.command("inspect")(inspect_table)

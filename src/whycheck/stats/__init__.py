@@ -1,1 +1,5 @@
-"""Intervals and tests."""
+"""Statistics for comparing methods. Only the names listed here are public."""
+
+from whycheck.stats._scott_knott import scott_knott
+
+__all__ = ["scott_knott"]

@@ -1,0 +1,158 @@
+"""The encoding study's tables of scores, for the terminal."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rich.console import RenderableType
+
+from whycheck.report.terminal import plain, tables
+from whycheck.studies.encodings.metrics import DECIDES, ERRORS
+from whycheck.studies.encodings.rankings import count_places, rank_models, trade_off
+from whycheck.studies.encodings.references import BASELINE
+from whycheck.studies.encodings.scores import ALL, Scores
+
+_CAPTIONS = {
+    "accuracy": (
+        "Accuracy",
+        "How well each model predicts test rows, beside always naming the majority class.",
+    ),
+    "global": (
+        "Global interpretability",
+        "How well a decision tree imitates the model on test rows (1 is perfectly), and how large "
+        "that tree is. Its rules are in the table `rules`.",
+    ),
+    "local": (
+        "Local interpretability",
+        "How well KernelSHAP predicts the model when random attributes are hidden, as a rank "
+        "correlation and as R². The floor is shuffled attributions; the ceiling, the best "
+        "additive fit.",
+    ),
+    "tradeoff": (
+        "Trade-off",
+        "The errors of the model, its tree and its SHAP values. Borda ranks are counted split by "
+        "split; an encoding is on the front if no other beats it on all three means.",
+    ),
+}
+_COLUMNS = {
+    "accuracy": {
+        "balanced_accuracy": "balanced accuracy",
+        "accuracy": "accuracy",
+        "f1": "F1",
+        "auc": "AUC",
+        "spearman": "Spearman",
+    },
+    "global": {
+        "surrogate_fidelity": "fidelity",
+        "surrogate_depth": "depth",
+        "surrogate_leaves": "leaves",
+    },
+    "local": {
+        "local_fidelity": "fidelity",
+        "local_fidelity_floor": "floor",
+        "local_fidelity_ceiling": "ceiling",
+        "local_r2": "R²",
+        "local_r2_floor": "floor",
+        "local_r2_ceiling": "ceiling",
+    },
+}
+_PAPER_TABLES = {"accuracy": 1, "global": 3, "local": 5, "tradeoff": 7}
+_ORDINALS = {1: "1st", 2: "2nd", 3: "3rd"}
+
+
+def score_tables(scores: Scores, summary: pd.DataFrame, width: int) -> Iterator[RenderableType]:
+    means = {
+        (row["dataset"], row["model"], row["encoding"], row["metric"]): row
+        for row in summary.to_dict("records")
+    }
+    borda, counts = rank_models(scores), count_places(scores)
+    for question in _COLUMNS:
+        yield from _question(scores, question, means, borda[borda["question"] == question], width)
+        if scores.settings["preset"] == "paper":
+            yield from _places(counts[counts["question"] == question], question, width)
+    yield from _trade_off(scores, width)
+
+
+def _question(
+    scores: Scores, question: str, means: Mapping[Any, Any], borda: pd.DataFrame, width: int
+) -> Iterator[RenderableType]:
+    columns = _COLUMNS[question]
+    best = borda[borda["place"] == 1].groupby(["dataset", "encoding"])["model"].agg(list).to_dict()
+    voted = bool(best) and question != "local"
+
+    def rows(dataset: str) -> Iterator[list[str]]:
+        baseline = [(BASELINE, "")] * (question == "accuracy")
+        for model, encoding in [*product(scores.models, scores.encodings), *baseline]:
+            found = [means.get((dataset, model, encoding, metric)) for metric in columns]
+            winners = best.get((dataset, encoding), [])
+            outcome = "" if model not in winners else "wins" if len(winners) == 1 else "ties"
+            cells = [_cell(each, DECIDES[question]) for each in found]
+            yield [model, encoding, *cells, *[outcome] * voted]
+
+    yield from _heading(scores, question, " Borda compares the models." * voted)
+    header = ["model", "encoding", *columns.values(), *["Borda"] * voted]
+    yield from tables(header, _sections(scores, scores.datasets, rows), width, left=2)
+
+
+def _cell(found: Mapping[str, Any] | None, with_margin: str) -> str:
+    if found is None:
+        return "not run"
+    if not found["splits"]:
+        return "failed" if found["failed"] else "skipped"
+    mean, is_count = found["mean"], found["metric"] in ("surrogate_depth", "surrogate_leaves")
+    text = f"{mean:.1f}" if is_count else f"{mean:z.3f}"
+    if found["metric"] != with_margin:
+        return text
+    if not np.isnan(reach := max(found["high"] - mean, mean - found["low"])):
+        text += f" ±{reach:.3f}"
+    unscored = found["skipped"] + found["failed"]
+    return f"{text} ({found['splits']} of {found['splits'] + unscored})" if unscored else text
+
+
+def _places(counts: pd.DataFrame, question: str, width: int) -> Iterator[RenderableType]:
+    if len(counts):
+        header = [_ORDINALS.get(place, f"place {place}") for place in counts["place"].unique()]
+        body = [
+            [str(encoding), *map(str, rows["count"])]
+            for encoding, rows in counts.groupby("encoding", sort=False)
+        ]
+        yield plain(f"Places (as in Table {_PAPER_TABLES[question] + 1})", "bold")
+        yield plain("How often each encoding takes each place, over the paper's measures above.\n")
+        yield from tables(["encoding", *header], [body], width)
+
+
+def _trade_off(scores: Scores, width: int) -> Iterator[RenderableType]:
+    found = trade_off(scores)
+
+    def rows(dataset: str) -> Iterator[list[str]]:
+        for row in found[found["dataset"] == dataset].to_dict("records"):
+            errors = (f"{row[metric]:.{4 if metric == 'local_mse' else 3}f}" for metric in ERRORS)
+            front = "yes" if row["unbeaten"] else ""
+            yield [row["model"], row["encoding"], *errors, str(row["place"]), front]
+
+    if len(found):
+        names = [name for name in (*scores.datasets, ALL) if (found["dataset"] == name).any()]
+        header = ["model", "encoding", "model error", "tree error", "SHAP MSE", "Borda", "front"]
+        yield from _heading(scores, "tradeoff")
+        yield from tables(header, _sections(scores, names, rows), width, left=2)
+
+
+def _heading(scores: Scores, question: str, more: str = "") -> Iterator[RenderableType]:
+    title, caption = _CAPTIONS[question]
+    if scores.settings["preset"] == "paper":
+        title += f" (as in Table {_PAPER_TABLES[question]})"
+    yield plain(title, "bold")
+    yield plain(f"{caption}{more}\n")
+
+
+def _sections(
+    scores: Scores, names: list[str], rows: Callable[[str], Iterator[list[str]]]
+) -> list[list[list[str]]]:
+    """With several tables, each section opens with its table's name."""
+    sections = [list(rows(name)) for name in names]
+    for name, section in zip(names, sections, strict=True):
+        if len(scores.datasets) > 1 and name != ALL:
+            section.insert(0, [f"{name}:", *[""] * (len(section[0]) - 1)])
+    return sections

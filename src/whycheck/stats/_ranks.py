@@ -1,0 +1,48 @@
+"""Statistics that go by order alone. In every array, higher is better."""
+
+import numpy as np
+from scipy import stats
+
+from whycheck._arrays import Floats, Indices, Mask
+
+
+def settled(values: Floats) -> Floats:
+    """Rounded, so that values which differ only by the order of a sum are tied."""
+    return np.round(values, 12)
+
+
+def borda_points(scores: Floats) -> Floats:
+    """From voters x candidates: a point for each candidate beaten, and half for each one tied."""
+    return np.asarray((stats.rankdata(settled(scores), axis=-1) - 1).sum(axis=-2))
+
+
+def places(scores: Floats) -> Indices:
+    """1 for the best along the last axis. Ties share a place, and none is skipped."""
+    return np.asarray(stats.rankdata(-settled(scores), method="dense", axis=-1), dtype=np.int64)
+
+
+def unbeaten(scores: Floats) -> Mask:
+    """From voters x candidates: those that no other matches everywhere and passes somewhere."""
+    leads = settled(scores)[:, :, None] - settled(scores)[:, None]
+    return np.asarray(~((leads >= 0).all(axis=0) & (leads > 0).any(axis=0)).any(axis=0))
+
+
+def win_shares(scores: Floats) -> Floats:
+    """Contests x candidates: 1 for each contest's winner, shared among ties."""
+    first = places(scores) == 1
+    return np.asarray(first / first.sum(axis=1, keepdims=True))
+
+
+def winner_changes(scores: Floats) -> float:
+    """The chance that two of the contests name different winners, with ties drawn by lot."""
+    shares, contests = win_shares(scores), len(scores)
+    if contests < 2:
+        return np.nan
+    agreeing = (shares.sum(axis=0) ** 2).sum() - (shares**2).sum()
+    return float(1 - agreeing / (contests * (contests - 1)))
+
+
+def wilcoxon_p_value(differences: Floats) -> float:
+    """Of the signed-rank test, two-sided. Equal pairs are dropped; if all are equal it is 1."""
+    unequal = settled(differences)[settled(differences) != 0]
+    return float(stats.wilcoxon(unequal).pvalue) if len(unequal) > 1 else 1.0

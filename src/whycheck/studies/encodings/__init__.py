@@ -1,0 +1,1 @@
+"""Which encoding keeps a model accurate and explainable? After Hakkoum and Idri."""

@@ -1,0 +1,42 @@
+"""Explains test rows with KernelSHAP, and scores the explanations on fresh masks."""
+
+import numpy as np
+
+from whycheck._arrays import Floats, Mask
+from whycheck.explainers.case import Case
+from whycheck.explainers.columns import Players, column_case, explain_by_column
+from whycheck.explainers.kernel_shap import KernelShap
+from whycheck.metrics.local_fidelity import additivity_error, fresh_masks, local_scores
+from whycheck.studies.encodings.surrogate import Measured
+
+EXPLAINER = KernelShap()
+
+
+def explain_locally(case: Case, players: Players, seed: int) -> Measured:
+    """One seed gives every encoding the same masks. They hide whole attributes, whoever played."""
+    for_masks, for_explainer, for_floor = np.random.default_rng(seed).spawn(3)
+    if players == "column":
+        played = column_case(case)
+        values = explain_by_column(EXPLAINER, case, played, for_explainer).values
+    else:
+        played, values = case, EXPLAINER.explain(case, for_explainer).values
+    everyone = np.ones((1, len(played.attributes)), dtype=bool)
+    base, outputs = _worth(played, np.vstack([~everyone, everyone])).T
+    masks = fresh_masks(len(case.attributes), for_masks)
+    by_row = local_scores(values, base, masks, _worth(case, masks), for_floor)
+    by_row["additivity_error"] = additivity_error(values, base, outputs)
+    scores = {
+        metric: float(np.nanmean(each))
+        for metric, each in by_row.items()
+        if not np.isnan(each).all()
+    }
+    scores["rows_explained"] = len(values)
+    scores["rows_flat"] = int(np.isnan(by_row["local_r2"]).sum())
+    return scores, {"attributions": values.astype(np.float32)}
+
+
+def _worth(case: Case, masks: Mask) -> Floats:
+    background = case.background(EXPLAINER.background)
+    return case.queries.mixed(
+        case.rows, case.targets, masks, background.rows, background.weights, EXPLAINER.output
+    )

@@ -1,0 +1,98 @@
+"""Turns settings into tasks."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+
+from whycheck._errors import InputError
+from whycheck.models.families import resolve_families
+from whycheck.plugins.specs import unused_label
+from whycheck.runs.manifest import Manifest, installed_versions
+from whycheck.runs.plan import Plan
+from whycheck.runs.tasks import Task
+from whycheck.studies.encodings.cleaning import Dataset, clean
+from whycheck.studies.encodings.references import ReferenceTask
+from whycheck.studies.encodings.settings import EncodingsSettings
+from whycheck.studies.encodings.task import Protocol, SplitTask
+from whycheck.tables.encoders import resolve_encoders, unseen_levels
+from whycheck.tables.reading.table import read
+from whycheck.tables.reading.target import class_column
+
+_PROTOCOL = {field.name for field in fields(Protocol)}
+_STORED = _PROTOCOL - {"seed"} | {"preset", "splits", "missing", "min_class", "sample"}
+
+
+def plan_encodings(settings: EncodingsSettings) -> Plan:
+    families, encoders = resolve_families(settings.models), resolve_encoders(settings.encodings)
+    datasets = _datasets(settings)
+    protocol = Protocol(**settings.model_dump(include=_PROTOCOL))
+    references = [ReferenceTask(data, settings.splits, settings.seed) for data in datasets]
+    # Split by split, so that a partial run already compares every encoding on every table.
+    splits = [
+        SplitTask(data, split, encoder, families, protocol)
+        for split in range(settings.splits)
+        for data in datasets
+        for encoder in encoders
+    ]
+    tasks: list[Task] = [*references, *splits]
+    manifest = Manifest(
+        study="encodings",
+        seed=settings.seed,
+        settings={
+            "datasets": [data.name for data in datasets],
+            "positive": [
+                None if data.positive is None else data.classes[data.positive] for data in datasets
+            ],
+            "models": [family.label for family in families],
+            "encodings": [encoder.label for encoder in encoders],
+            **settings.model_dump(include=_STORED),
+        },
+        fingerprints={
+            "table": {data.name: data.fingerprint for data in datasets},
+            "model": {family.label: family.fingerprint() for family in families},
+            "encoding": {encoder.label: encoder.fingerprint() for encoder in encoders},
+        },
+        versions=installed_versions(),
+        notices=[
+            f"{data.name}: {text}"
+            for data in datasets
+            for text in (*data.notices, *_unseen(data, settings))
+        ],
+        tasks={task.name: task.parts for task in tasks},
+    )
+    return Plan(manifest, references, splits, "task")
+
+
+def _datasets(settings: EncodingsSettings) -> list[Dataset]:
+    datasets: dict[str, Dataset] = {}
+    for position, source in enumerate(settings.tables):
+        target, positive = (
+            names[position % len(names)] if names else None
+            for names in (settings.target, settings.positive)
+        )
+        options = settings.read.model_copy(update={"target": target} if target else {})
+        reading = read(source, options)
+        name, frame, target = (
+            unused_label(reading.name, datasets),
+            reading.frame,
+            class_column(reading),
+        )
+        data = clean(name, frame.drop(columns=target), frame[target], positive, settings)
+        for other in datasets.values():
+            if other.fingerprint == data.fingerprint:
+                raise InputError(
+                    f"{other.name} and {name} hold the same rows, which would count as twice the "
+                    "evidence. Give one of them."
+                )
+        datasets[name] = replace(data, notices=[*reading.notices, *data.notices])
+    return list(datasets.values())
+
+
+def _unseen(data: Dataset, settings: EncodingsSettings) -> Iterator[str]:
+    splits = (data.split(settings.seed, number) for number in range(settings.splits))
+    codes = data.table.codes
+    found = [unseen_levels(data.table, codes[training], codes[test]) for training, test in splits]
+    if affected := list(filter(None, found)):
+        yield (
+            f"In {len(affected)} of {len(found)} splits, test rows hold a level that training "
+            f"never saw, such as {max(affected, key=len)}."
+        )

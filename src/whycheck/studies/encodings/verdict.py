@@ -1,0 +1,112 @@
+"""Says in plain words which encoding answers each question best, and how sure that is."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from whycheck._errors import listed
+from whycheck.stats._means import CONFIDENCE
+from whycheck.studies.encodings.comparisons import compare_pairs
+from whycheck.studies.encodings.metrics import DECIDES
+from whycheck.studies.encodings.rankings import trade_off
+from whycheck.studies.encodings.scores import ALL, Scope, Scores
+
+TITLES = {
+    "accuracy": "Accuracy",
+    "global": "Global interpretability",
+    "local": "Local interpretability",
+    "tradeoff": "Trade-off",
+}
+_MEASURES = {
+    "accuracy": "Balanced accuracy",
+    "global": "Surrogate fidelity",
+    "local": "Local fidelity",
+    "tradeoff": "Borda points",
+}
+
+
+def answers(scores: Scores) -> Iterator[str]:
+    """A paragraph for each question."""
+    if scores.splits.empty:
+        yield "No split is finished, so there is no verdict."
+        return
+    pairs = compare_pairs(scores)
+    for question, title in TITLES.items():
+        sentences = _answer(scores, question, pairs[pairs["question"] == question])
+        yield f"{title}: {' '.join(sentences)}"
+
+
+def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]:
+    scopes = scores.scopes(DECIDES[question])
+    if not scopes:
+        yield "no encoding has a score on every split, so there is no verdict."
+        return
+    together = len(scopes) == 1 or scopes[0].model == ALL
+    overall = _tests_in(scopes[0], pairs)
+    if together:
+        yield from _overall(scopes[0], overall, question)
+    else:
+        yield "no encoding has scores everywhere, so there is no overall ranking."
+    for scope in scopes[together:]:
+        tests = _tests_in(scope, pairs)
+        news = tests[_is_found(tests)]
+        if together:
+            known = overall[_is_found(overall)].set_index(["first", "second"]).index
+            news = news[~news.set_index(["first", "second"]).index.isin(known)]
+        if len(news):
+            where = place_of(scores, scope.dataset, scope.model)
+            yield f"For {where}, {_beats(news)}."
+    if question == "tradeoff" and together and len(overall):
+        front = trade_off(scores).head(len(scopes[0].means))
+        names = listed(front.loc[front["unbeaten"], "encoding"])
+        yield f"Not beaten on all three mean errors by any other: {names}."
+    if unranked := list(_unranked(scores, DECIDES[question])):
+        yield f"Not ranked, for lack of a score on some splits: {'; '.join(unranked)}."
+
+
+def _overall(scope: Scope, tests: pd.DataFrame, question: str) -> Iterator[str]:
+    means = scope.means.sort_values(ascending=False, kind="stable")
+    shown = ", ".join(f"{name} {mean:.3f}" for name, mean in means.items())
+    figures = f"{_MEASURES[question]}: {shown}."
+    best, found = means.index[0], _is_found(tests)
+    if tests.empty:
+        yield f"only {best} is ranked, so there is nothing to compare. {figures}"
+    elif tests["p_value"].isna().any():
+        yield f"no winner can be named from one split. {figures}"
+    elif found[tests["first"] == best].all():
+        yield f"{best} wins: {_beats(tests.head(1))}. {figures}"
+    elif found.any():
+        tied = tests.loc[(tests["first"] == best) & ~found, "second"]
+        yield f"{_beats(tests[found])}. {best} cannot be told apart from {listed(tied)}. {figures}"
+    else:
+        yield f"no detectable difference. {figures}"
+        if question != "tradeoff" and 0.0005 <= (reach := tests["high"].max()) < 1:
+            yield f"A true gap as large as {reach:.3f} is not ruled out."
+
+
+def _beats(tests: pd.DataFrame) -> str:
+    return "; ".join(
+        f"{test['first']} beats {test['second']} by {test['difference']:.3f} "
+        f"(95% interval {test['low']:.3f} to {test['high']:.3f})"
+        for _, test in tests.iterrows()
+    )
+
+
+def _tests_in(scope: Scope, pairs: pd.DataFrame) -> pd.DataFrame:
+    return pairs[(pairs["dataset"] == scope.dataset) & (pairs["model"] == scope.model)]
+
+
+def _is_found(tests: pd.DataFrame) -> "pd.Series[bool]":
+    return tests["holm_p_value"] < 1 - CONFIDENCE
+
+
+def _unranked(scores: Scores, metric: str) -> Iterator[str]:
+    for dataset in scores.splits.index:
+        for model in scores.models:
+            ranked = scores.cell(dataset, model, metric)
+            if absent := [each for each in scores.encodings if each not in ranked]:
+                yield f"{listed(absent)} for {place_of(scores, dataset, model)}"
+
+
+def place_of(scores: Scores, dataset: str, model: str) -> str:
+    return f"{model} on {dataset}" if len(scores.datasets) > 1 else model
