@@ -1,15 +1,14 @@
 """Chooses a model's settings by particle swarm and cross-validation, and fits it."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from whycheck._arrays import Floats, Indices
 from whycheck.models.balancing import Prepared
 from whycheck.models.families import Family
+from whycheck.models.machine import Machine, calibrated, fit_machine
 from whycheck.models.perceptron import fit_perceptron
 from whycheck.models.protocol import Model
 from whycheck.models.spaces import settings_at, space_of
@@ -62,6 +61,8 @@ def tune(
 
 
 def fit_model(family: Family, training: Prepared, seed: int, tuned: Mapping[str, Any]) -> Model:
+    if family.name == "svm":
+        return calibrated(_machine(family, training, seed, tuned), training.inputs, training.labels)
     settings = {**tuned, **family.settings}
     if family.name == "mlp" and all(
         type(value) in _COMPILED_SETTINGS.get(name, ()) and value > 0
@@ -72,12 +73,12 @@ def fit_model(family: Family, training: Prepared, seed: int, tuned: Mapping[str,
 
 
 def _predict(family: Family, fold: TuningFold, seed: int, tuned: Mapping[str, Any]) -> Indices:
-    if family.name != "svm":
-        model = fit_model(family, fold.training, seed, tuned)
-        return np.asarray(model.probabilities(fold.inputs).argmax(axis=1))
-    # Only classes are scored, and calibrating probabilities would take five more fits.
-    machine = seeded(family.prototype, seed).set_params(**tuned, **family.settings)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        machine.fit(fold.training.inputs, fold.training.labels)
-    return np.asarray(machine.predict(fold.inputs))
+    # Calibration changes no class, and would take five more fits.
+    fit = _machine if family.name == "svm" else fit_model
+    model = fit(family, fold.training, seed, tuned)
+    return np.asarray(model.probabilities(fold.inputs).argmax(axis=1))
+
+
+def _machine(family: Family, training: Prepared, seed: int, tuned: Mapping[str, Any]) -> Machine:
+    unfitted = seeded(family.prototype, seed).set_params(**tuned, **family.settings)
+    return fit_machine(unfitted, training.inputs, training.labels)

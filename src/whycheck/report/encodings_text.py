@@ -86,6 +86,8 @@ def _groups(scores: Scores) -> Iterator[str]:
         where = rows["dataset"].iloc[0]
         where = "" if where == ALL or len(scores.datasets) == 1 else f" on {where}"
         yield f"Scott-Knott groups by {measure}{where}: {groups}."
+    if (found["group"] > 1).any():
+        yield "Scott-Knott splits more readily than the verdict, which allows for its many tests."
 
 
 def _changes(scores: Scores) -> Iterator[str]:

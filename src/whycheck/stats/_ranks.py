@@ -3,7 +3,9 @@
 import numpy as np
 from scipy import stats
 
-from whycheck._arrays import Floats, Indices, Mask
+from whycheck._arrays import Floats, Indices, Mask, all_subsets
+
+_MOST_ENUMERATED = 13
 
 
 def settled(values: Floats) -> Floats:
@@ -45,4 +47,9 @@ def winner_changes(scores: Floats) -> float:
 def wilcoxon_p_value(differences: Floats) -> float:
     """Of the signed-rank test, two-sided. Equal pairs are dropped; if all are equal it is 1."""
     unequal = settled(differences)[settled(differences) != 0]
-    return float(stats.wilcoxon(unequal).pvalue) if len(unequal) > 1 else 1.0
+    if len(unequal) > _MOST_ENUMERATED:
+        return float(stats.wilcoxon(unequal).pvalue)
+    # SciPy does the same for a few tied pairs, but takes a second over it.
+    ranks = stats.rankdata(np.abs(unequal))
+    sums = all_subsets(len(ranks)) @ ranks - ranks.sum() / 2
+    return float((np.abs(sums) >= abs(ranks[unequal > 0].sum() - ranks.sum() / 2)).mean())

@@ -13,6 +13,7 @@ from whycheck.studies.encodings.cleaning import TEST_SHARE
 from whycheck.studies.encodings.metrics import BORDA, ERRORS, METRICS
 
 ALL = "(all)"
+_CELL = ["dataset", "model", "metric"]
 
 
 class Scope(NamedTuple):
@@ -50,10 +51,8 @@ class Scores:
         cells = table[table["metric"].isin(METRICS) & (table["encoding"] != "")]
         outcomes = (cells["metric"] == "accuracy").groupby([cells["dataset"], cells["repeat"]])
         finished = cells[outcomes.transform("sum") == len(self.models) * len(self.encodings)]
-        self._cells = {
-            key: rows.pivot(index="repeat", columns="encoding", values="value")
-            for key, rows in finished.groupby(["dataset", "model", "metric"])
-        }
+        wide = finished.pivot(index=[*_CELL, "repeat"], columns="encoding", values="value")
+        self._cells = {key: rows.droplevel([*_CELL]) for key, rows in wide.groupby(_CELL)}
         self.splits = finished.groupby("dataset")["repeat"].nunique()
         """The number that count, for each table that has any."""
 

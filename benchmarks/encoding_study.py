@@ -1,0 +1,146 @@
+"""CPU time of the default encoding study, beside scikit-learn + imbalanced-learn + shap.
+
+Both sides use one thread and the same splits, tuning folds, swarm, background size and masks.
+Needs shap. Exits with status 1 if the target is missed.
+
+With `--shuffles N`, counts false findings on N shuffles of the labels instead.
+"""
+
+import argparse
+import sys
+import warnings
+from collections import Counter, defaultdict
+
+import numpy as np
+from imblearn.over_sampling import SMOTEN
+from imblearn.pipeline import make_pipeline
+from one_fold import timed
+from scipy.stats import spearmanr
+from sklearn import metrics
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import cross_val_predict
+from sklearn.neural_network import MLPClassifier
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+from threadpoolctl import threadpool_limits
+
+import whycheck as wc
+from whycheck.metrics.local_fidelity import fresh_masks
+from whycheck.models.spaces import SPACES, settings_at
+from whycheck.models.swarm import maximise
+from whycheck.studies.encodings.plan import plan_encodings
+from whycheck.studies.encodings.settings import EncodingsSettings
+from whycheck.studies.encodings.task import SplitTask
+
+LEAST_RATIO = 5
+SHOWN = ("tuning_score", "auc", "surrogate_fidelity", "local_fidelity")
+MODELS = {"mlp": MLPClassifier, "svm": SVC}
+ENCODERS = {
+    "ordinal": lambda: OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1),
+    "onehot": lambda: OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    "dummy": lambda: OneHotEncoder(drop="first", handle_unknown="ignore", sparse_output=False),
+}
+
+
+def ours(task: SplitTask, model: str) -> dict[str, float]:
+    (part,) = task.run([task.parts[list(MODELS).index(model)]])
+    return {row.metric: row.value for row in part.rows}
+
+
+def theirs(task: SplitTask, model: str) -> dict[str, float]:
+    import shap
+
+    codes, labels, budget = task.dataset.table.codes, task.dataset.labels, task.protocol
+    training, test = task.dataset.split(budget.seed, task.split)
+    folds = [[np.searchsorted(training, rows) for rows in fold] for fold in task.tuning_rows()]
+    seed = task.seed("model")
+
+    def pipeline(point: np.ndarray, calibrated: bool = False) -> object:
+        learner = MODELS[model](random_state=seed, **settings_at(SPACES[model], point))
+        if calibrated and model == "svm":
+            learner = CalibratedClassifierCV(learner, ensemble=False)
+        sampler = SMOTEN(random_state=task.seed("balance"))
+        return make_pipeline(sampler, ENCODERS[task.encoder.label](), learner)
+
+    def score(point: np.ndarray) -> float:
+        predicted = cross_val_predict(pipeline(point), codes[training], labels[training], cv=folds)
+        return metrics.balanced_accuracy_score(labels[training], predicted)
+
+    rng = np.random.default_rng(seed)
+    point, best = maximise(score, len(SPACES[model]), budget.particles, budget.steps, rng)
+    fitted = pipeline(point, calibrated=True).fit(codes[training], labels[training])
+
+    def output(rows: np.ndarray) -> np.ndarray:
+        return fitted.predict_proba(rows.astype(int))[:, 1]
+
+    tree = DecisionTreeClassifier(random_state=seed)
+    tree.fit(fitted[1].transform(codes[training]), fitted.predict(codes[training]))
+    imitation = tree.predict(fitted[1].transform(codes[test]))
+    background, rows = shap.kmeans(codes[training], 20), codes[test][: budget.max_rows]
+    explainer = shap.KernelExplainer(output, background)
+    values = explainer.shap_values(rows, l1_reg=False, silent=True)
+    masks = fresh_masks(codes.shape[1], np.random.default_rng(task.seed("masks")).spawn(1)[0])
+    fidelities = []
+    for row, attributions in zip(rows, values, strict=True):
+        mixed = np.where(masks[:, None], row, background.data).reshape(-1, len(row))
+        worth = output(mixed).reshape(len(masks), -1) @ background.weights
+        fidelities.append(spearmanr(masks @ attributions, worth).statistic)
+    return {
+        "tuning_score": best,
+        "auc": metrics.roc_auc_score(labels[test], output(codes[test])),
+        "surrogate_fidelity": metrics.matthews_corrcoef(fitted.predict(codes[test]), imitation),
+        "local_fidelity": np.mean(fidelities),
+    }
+
+
+def speed(splits: int) -> int:
+    tiny = {"particles": 1, "steps": 0, "max_rows": 1}
+    for model in MODELS:  # Once untimed on each side, for imports and compilation.
+        for side in (ours, theirs):
+            side(plan_encodings(EncodingsSettings.of(tiny)).tasks[0], model)
+    print(f"The first {splits} of 10 splits of breast-cancer, as whycheck / peers\n")
+    print(f"{'':12}" + "".join(f"{title:>20}" for title in ("CPU seconds", *SHOWN)))
+    totals = np.zeros(2)
+    for task in plan_encodings(EncodingsSettings.of({"splits": splits})).tasks:
+        for model in MODELS:
+            with threadpool_limits(1):
+                (fast, usual), seconds = zip(
+                    timed(ours, task, model), timed(theirs, task, model), strict=True
+                )
+            totals += seconds
+            pairs = [seconds, *((fast[metric], usual[metric]) for metric in SHOWN)]
+            cells = (f"{left:.3f} / {right:.3f}".rjust(20) for left, right in pairs)
+            print(f"{model} {task.encoder.label:8}" + "".join(cells), flush=True)
+    print(f"\n{totals[0]:.1f} s against {totals[1]:.1f} s: {totals[1] / totals[0]:.1f}x")
+    return int(totals[1] / totals[0] < LEAST_RATIO)
+
+
+def false_findings(shuffles: int) -> int:
+    """Ten splits, as by default, but the least tuning and one explained row."""
+    table = wc.read_table("breast-cancer").dropna()
+    counts, aucs = Counter(), defaultdict(list)
+    for seed in range(shuffles):
+        table["class"] = table["class"].sample(frac=1, random_state=seed).array
+        small = {"particles": 2, "steps": 0, "tuning_folds": 2, "max_rows": 1}
+        result = wc.compare_encodings(table, seed=seed, jobs=1, **small)
+        groups = result.details("groups").query("grouped == 'balanced_accuracy'")
+        counts["names a winner"] += " wins" in result.verdict.splitlines()[0]
+        counts["claims any difference"] += " beats " in result.verdict.splitlines()[0]
+        counts["Scott-Knott splits"] += int(groups["group"].max() > 1)
+        for row in result.summary().query("metric == 'auc' and encoding != ''").itertuples():
+            aucs[row.model, row.encoding].append(row.mean)
+        print(f"{seed + 1} shuffles: {dict(counts)}", flush=True)
+    for (model, encoding), values in aucs.items():
+        error = np.std(values) / np.sqrt(shuffles)
+        print(f"AUC of {model}, {encoding}: {np.mean(values):.3f}, standard error {error:.3f}")
+    return int(counts["names a winner"] > shuffles / 20)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--splits", type=int, default=1, help="how many splits to time")
+    parser.add_argument("--shuffles", type=int, default=0)
+    given = parser.parse_args()
+    warnings.simplefilter("ignore")
+    sys.exit(false_findings(given.shuffles) if given.shuffles else speed(given.splits))
