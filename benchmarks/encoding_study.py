@@ -10,6 +10,7 @@ import argparse
 import sys
 import warnings
 from collections import Counter, defaultdict
+from unittest.mock import patch
 
 import numpy as np
 from imblearn.over_sampling import SMOTEN
@@ -117,13 +118,14 @@ def speed(splits: int) -> int:
 
 
 def false_findings(shuffles: int) -> int:
-    """Ten splits, as by default, but the least tuning and one explained row."""
+    """Ten splits, as by default, but little tuning. KernelSHAP is left out: accuracy is the subject."""
     table = wc.read_table("breast-cancer").dropna()
     counts, aucs = Counter(), defaultdict(list)
     for seed in range(shuffles):
         table["class"] = table["class"].sample(frac=1, random_state=seed).array
-        small = {"particles": 2, "steps": 0, "tuning_folds": 2, "max_rows": 1}
-        result = wc.compare_encodings(table, seed=seed, jobs=1, **small)
+        small = {"particles": 2, "steps": 0, "tuning_folds": 2}
+        with patch("whycheck.studies.encodings.task.explain_locally", side_effect=wc.NotSupported):
+            result = wc.compare_encodings(table, seed=seed, jobs=1, **small)
         groups = result.details("groups").query("grouped == 'balanced_accuracy'")
         counts["names a winner"] += " wins" in result.verdict.splitlines()[0]
         counts["claims any difference"] += " beats " in result.verdict.splitlines()[0]

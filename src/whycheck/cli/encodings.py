@@ -14,7 +14,7 @@ def encodings(
     read: dict[str, Any],
     files: Annotated[
         list[str] | None,
-        Argument(metavar="[FILE]...", help="Files or embedded tables.  [default: breast-cancer]"),
+        Argument(metavar="FILE", help="Files or embedded tables.  [default: breast-cancer]"),
     ] = None,
     targets: Annotated[
         list[str] | None,

@@ -80,7 +80,10 @@ def _overall(scope: Scope, tests: pd.DataFrame, question: str) -> Iterator[str]:
         yield f"{_beats(tests[found])}. {best} cannot be told apart from {listed(tied)}. {figures}"
     else:
         yield f"no detectable difference. {figures}"
-        if question != "tradeoff" and 0.0005 <= (reach := tests["high"].max()) < 1:
+        reach = 0 if question == "tradeoff" else tests["high"].max()
+        if reach >= 1:
+            yield "So few splits could miss a gap of any size."
+        elif reach >= 0.0005:
             yield f"A true gap as large as {reach:.3f} is not ruled out."
 
 
