@@ -118,7 +118,7 @@ def speed(splits: int) -> int:
 
 
 def false_findings(shuffles: int) -> int:
-    """Ten splits, as by default, but little tuning. KernelSHAP is left out: accuracy is the subject."""
+    """Ten splits, as by default, but little tuning. KernelSHAP has no part in it."""
     table = wc.read_table("breast-cancer").dropna()
     counts, aucs = Counter(), defaultdict(list)
     for seed in range(shuffles):

@@ -42,6 +42,14 @@ def test_cleaning_reports_each_step():
     assert "297 of 300 rows" in repr(wc.compare_encodings(table, missing="keep", **TWO))
 
 
+def test_users_are_told_when_there_is_nothing_to_encode_or_to_tune():
+    table = zigzag(80)[["class"]].assign(x=np.random.default_rng(0).normal(size=80))
+    result = wc.compare_encodings(table, **TWO | {"models": "logistic(C=2)", "particles": 1})
+    assert any("no categories to encode" in notice for notice in result.notices)
+    assert "Not tuned, for lack of a range to search: logistic(C=2)" in repr(result)
+    assert result.verdict.count("no detectable difference") == 4
+
+
 @pytest.mark.parametrize("positive", ["sick", "well"])
 def test_stored_predictions_give_the_scores_of_the_chosen_class(positive, tmp_path):
     table = zigzag(80)

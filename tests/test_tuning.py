@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy.optimize import rosen
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
@@ -70,14 +71,14 @@ def test_a_machines_probabilities_rise_with_scikit_learns_margins(classes, setti
 
 
 @pytest.mark.parametrize("cost", [0.01, 1])
-def test_a_machines_log_odds_rise_as_steeply_as_the_true_ones(cost):
+def test_a_machines_log_odds_need_no_rescaling(cost):
     labels = np.arange(602) % 2
     inputs = np.random.default_rng(0).normal(labels - 0.5)[:, None]
     settings = {"C": cost, "gamma": 0.001}
     ours = fit_model(resolve_families(["svm"])[0], Prepared(None, inputs, labels), 0, settings)
-    # Between unit normals whose means are 1 apart, the log odds are the input itself.
-    slope, _ = np.polyfit(inputs[:, 0], np.diff(ours.logits(inputs))[:, 0], 1)
-    assert slope == pytest.approx(1, abs=0.15)
+    # So wide a kernel cannot overfit, and the best factor on calibrated log odds is 1.
+    refitted = LogisticRegression(fit_intercept=False).fit(np.diff(ours.logits(inputs)), labels)
+    assert refitted.coef_.item() == pytest.approx(1, abs=0.05)
 
 
 def test_a_setting_that_the_user_fixes_is_not_tuned():

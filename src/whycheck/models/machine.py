@@ -66,7 +66,9 @@ def calibrated(machine: Machine, inputs: Floats, labels: Indices) -> Machine:
     held_out = np.empty_like(own)
     folds = StratifiedKFold(min(_FOLDS, np.bincount(labels).min()))
     for others, rows in folds.split(inputs, labels):
-        logits = fit_machine(clone(machine.fitted), inputs[others], labels[others]).logits(inputs)
+        # C weighs a sum over rows, so fewer rows at the same C would give smaller margins.
+        unfitted = clone(machine.fitted).set_params(C=machine.fitted.C * len(labels) / len(others))
+        logits = fit_machine(unfitted, inputs[others], labels[others]).logits(inputs)
         held_out[rows] = logits[rows] - logits.mean(axis=0) + own.mean(axis=0)
     # Platt's softened labels, which keep the slope finite where the classes are separable.
     doubt = 1 / (np.bincount(labels)[labels, None] + 2)

@@ -86,7 +86,7 @@ def _groups(scores: Scores) -> Iterator[str]:
         where = rows["dataset"].iloc[0]
         where = "" if where == ALL or len(scores.datasets) == 1 else f" on {where}"
         yield f"Scott-Knott groups by {measure}{where}: {groups}."
-    if (found["group"] > 1).any():
+    if (found.loc[found["grouped"] != BOTH_FIDELITIES, "group"] > 1).any():
         yield "Scott-Knott splits more readily than the verdict, which allows for its many tests."
 
 
@@ -125,6 +125,10 @@ def _notes(run: Run, scores: Scores) -> Iterator[str]:
     def values(metric: str) -> pd.DataFrame:
         return table[(table["metric"] == metric) & (table["status"] == "ok")]
 
+    fitted, tuned = (set(values(metric)["model"]) for metric in ("accuracy", "tuning_score"))
+    untuned = [model for model in scores.models if model in fitted - tuned]
+    if untuned and scores.settings["particles"]:
+        yield f"Not tuned, for lack of a range to search: {listed(untuned)}."
     if len(made := values("impossible_share")):
         by_encoding = made.groupby("encoding", sort=False)["value"].mean()
         shares = ", ".join(f"{share:.0%} under {name}" for name, share in by_encoding.items())

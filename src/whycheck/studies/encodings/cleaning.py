@@ -89,6 +89,12 @@ def clean(
         )
         rows, labels = rows[chosen], labels[chosen]
 
+    table = Table.from_frame(features.iloc[rows])
+    if all(attribute.numeric for attribute in table.attributes):
+        notices.append(
+            "Every attribute is numeric, so there are no categories to encode. "
+            "If some are codes, name them in --nominal or --ordered."
+        )
     classes = [names[each] for each in large]
     counts = {
         "rows_read": len(target),
@@ -99,7 +105,7 @@ def clean(
     }
     return Dataset(
         name,
-        Table.from_frame(features.iloc[rows]),
+        table,
         labels,
         classes,
         _positive(name, positive, classes, labels),

@@ -4,7 +4,7 @@ import numpy as np
 
 from whycheck._arrays import Floats, Mask
 from whycheck.explainers.case import Case
-from whycheck.explainers.columns import Players, column_case, explain_by_column
+from whycheck.explainers.columns import Players, column_case
 from whycheck.explainers.kernel_shap import KernelShap
 from whycheck.metrics.local_fidelity import additivity_error, fresh_masks, local_scores
 from whycheck.studies.encodings.surrogate import Measured
@@ -15,11 +15,10 @@ EXPLAINER = KernelShap()
 def explain_locally(case: Case, players: Players, seed: int) -> Measured:
     """One seed gives every encoding the same masks. They hide whole attributes, whoever played."""
     for_masks, for_explainer, for_floor = np.random.default_rng(seed).spawn(3)
+    played = column_case(case) if players == "column" else case
+    values = EXPLAINER.explain(played, for_explainer).values
     if players == "column":
-        played = column_case(case)
-        values = explain_by_column(EXPLAINER, case, played, for_explainer).values
-    else:
-        played, values = case, EXPLAINER.explain(case, for_explainer).values
+        values = case.by_attribute(values).values
     everyone = np.ones((1, len(played.attributes)), dtype=bool)
     base, outputs = _worth(played, np.vstack([~everyone, everyone])).T
     masks = fresh_masks(len(case.attributes), for_masks)

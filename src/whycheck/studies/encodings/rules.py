@@ -1,6 +1,6 @@
 """A stored surrogate tree, read as rules in the user's own attribute and level names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -13,9 +13,8 @@ from pandas.api.types import is_bool_dtype
 from whycheck._arrays import Mask
 from whycheck._errors import InputError
 from whycheck.rules.parser import parse
+from whycheck.tables.stored import Arrays
 from whycheck.tables.table import Attribute, Table
-
-Arrays = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -78,15 +77,15 @@ def schema_arrays(table: Table) -> dict[str, NDArray[Any]]:
     ]
     return {
         "attributes": np.array(table.names),
-        "sizes": table.sizes,
-        "levels": np.array([name for names in levels for name in names]),
+        "codes": table.codes,
+        **{f"levels_{n}": np.array(names) for n, names in enumerate(levels)},
         "kinds": np.array([_kind(each) for each in attributes]),
         "has_missing": np.array([each.levels.isna().any(axis=None) for each in attributes]),
     }
 
 
 def read_schema(data: Arrays) -> list[Named]:
-    levels = [each.tolist() for each in np.split(data["levels"], data["sizes"].cumsum()[:-1])]
+    levels = [data[f"levels_{n}"].tolist() for n in range(len(data["attributes"]))]
     flags = data["kinds"].tolist(), data["has_missing"].tolist()
     return [Named(*each) for each in zip(data["attributes"].tolist(), levels, *flags, strict=True)]
 

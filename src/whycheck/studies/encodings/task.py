@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from whycheck._arrays import Indices
 from whycheck._errors import NotSupported, shortened
 from whycheck.explainers.case import Case
+from whycheck.explainers.columns import Players
 from whycheck.explainers.queries import Queries
 from whycheck.metrics.classification import classification_scores
 from whycheck.models.balancing import Balance, Prepared, prepare
@@ -20,7 +21,7 @@ from whycheck.models.spaces import space_of
 from whycheck.models.tuning import TuningFold, deal_folds, fit_model, tune
 from whycheck.plugins.calls import contained, describe_failure
 from whycheck.runs.seeds import rng_for, seed_for
-from whycheck.runs.tasks import Part, Row, file_name
+from whycheck.runs.tasks import Part, Row, Status, file_name
 from whycheck.studies.encodings.cleaning import Dataset
 from whycheck.studies.encodings.local import EXPLAINER, explain_locally
 from whycheck.studies.encodings.metrics import ACCURACY, LOCAL, OBJECTIVES, SURROGATE
@@ -40,7 +41,7 @@ class Protocol:
     steps: int
     tuning_folds: int
     tune_for: str
-    players: Literal["attribute", "column"]
+    players: Players
     max_rows: int
 
 
@@ -110,7 +111,7 @@ class SplitTask:
         rows: list[Row] = []
         arrays: dict[str, NDArray[Any]] = {}
         measurements, obstacle = self._measure(family, whole, folds), _FLAT
-        status: Literal["skipped", "failed"] = "skipped"
+        status: Status = "skipped"
         for about, metrics in stages:
             try:
                 with contained(self.seed("model")):
