@@ -76,17 +76,19 @@ def _design(scores: Scores) -> Iterator[str]:
 
 
 def _groups(scores: Scores) -> Iterator[str]:
-    found = group_encodings(scores)
+    found, splits = group_encodings(scores), False
     for grouped, every in found.groupby("grouped", sort=False):
         rows = every[every["dataset"] == every["dataset"].iloc[-1]]
         names, measure = rows["encoding"], _in_words(str(grouped))
         if grouped == BOTH_FIDELITIES:
             names, measure = rows["metric"].map(_SCOPES) + " " + names, "global and local fidelity"
+        else:
+            splits |= rows["group"].max() > 1
         groups = " > ".join(f"[{', '.join(each)}]" for _, each in names.groupby(rows["group"]))
         where = rows["dataset"].iloc[0]
         where = "" if where == ALL or len(scores.datasets) == 1 else f" on {where}"
         yield f"Scott-Knott groups by {measure}{where}: {groups}."
-    if (found.loc[found["grouped"] != BOTH_FIDELITIES, "group"] > 1).any():
+    if splits:
         yield "Scott-Knott splits more readily than the verdict, which allows for its many tests."
 
 
