@@ -64,7 +64,7 @@ def theirs(task: FoldTask, rows: int | None = None) -> dict[str, Step]:
     )
     steps: dict[str, Step] = {"training": (seconds, None)}
     # Both sides explain the same weights, so that their scores can be compared.
-    weights, biases = fold.gated.model.weights, fold.gated.model.biases
+    weights, biases = fold.case.queries.model.weights, fold.case.queries.model.biases
     for layer, weight, bias in zip(network[::2], weights, biases, strict=True):
         layer.load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
     for name, explain in peers.explainers(network, training).items():

@@ -5,7 +5,7 @@ from helpers import SMALL, boolean_frame
 from scipy import stats
 
 import whycheck as wc
-from whycheck.studies.bench import gate
+from whycheck.studies.bench import learners
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.settings import BenchSettings
 from whycheck.studies.bench.verdict import state_verdict
@@ -51,7 +51,7 @@ def test_rows_that_cannot_be_got_wrong_are_left_out_and_counted():
 
 
 def test_a_fold_that_never_passes_the_gate_is_skipped_and_shown(monkeypatch):
-    monkeypatch.setattr(gate, "MAX_ATTEMPTS", 2)
+    monkeypatch.setitem(learners.ATTEMPTS, "only", 2)
     noise = np.random.default_rng(0).integers(2, size=64)
     data = boolean_frame(6).assign(y=noise, explanation="['f1']")
     result = wc.bench(data=data, explainers="lime", repeats=1, folds=2, jobs=1)

@@ -73,7 +73,7 @@ def test_an_attribute_that_never_varies_gets_exactly_zero():
 
 @given(st.integers(2, 30), st.integers(2, 600))
 def test_coalitions_are_distinct_complementary_pairs_that_use_the_budget(players, budget):
-    masks, weights = coalitions(players, budget, np.random.default_rng(0))
+    masks, weights, _ = coalitions(players, budget, np.random.default_rng(0))
     assert len(np.unique(masks, axis=0)) == len(masks) == min(budget // 2 * 2, 2**players - 2)
     np.testing.assert_array_equal(masks[: len(masks) // 2], ~masks[len(masks) // 2 :])
     assert (weights > 0).all()

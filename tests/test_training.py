@@ -4,7 +4,7 @@ from scipy.special import log_softmax
 
 from whycheck.models import training
 from whycheck.models.families import resolve_families
-from whycheck.studies.bench import gate
+from whycheck.studies.bench import gate, learners
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.references import linear_svm_accuracy
@@ -34,19 +34,21 @@ def test_the_loss_gradient_equals_finite_differences():
 def test_a_network_past_the_gate_is_the_papers_shape_and_right_on_every_row():
     task = plan_bench(BenchSettings.of({"rule": "f1 xor f2", "features": 8})).tasks[0]
     gated = task.train().gated
-    assert [len(biases) for biases in gated.model.biases] == [20, 20, 20, 20, 20, 2]
+    assert [len(biases) for biases in gated.queries.model.biases] == [20, 20, 20, 20, 20, 2]
     assert gated.facts["epochs"] >= 20
-    predicted = gated.model.logits(INPUTS).argmax(axis=1)
+    predicted = gated.queries.model.logits(INPUTS).argmax(axis=1)
     np.testing.assert_array_equal(predicted, INPUTS[:, 0] != INPUTS[:, 1])
 
 
 def test_one_wrong_test_row_fails_the_gate_and_is_never_trained_on(monkeypatch):
-    monkeypatch.setattr(gate, "MAX_ATTEMPTS", 2)
+    monkeypatch.setitem(learners.ATTEMPTS, "only", 2)
     [dataset] = build_datasets(BenchSettings.of({"rule": "f1", "features": 8}))
     dataset.gold.labels[0] = 1
     [family] = resolve_families(["mlp"])
-    gated = gate.Gate(dataset, family, Encoder("signed"), (0,)).train(np.arange(1, 256))
-    assert (gated.model, gated.facts["attempts"], gated.facts["fewest_errors"]) == (None, 2, 1)
+    gated = gate.Gate(
+        dataset, learners.BenchLearner(dataset, family, Encoder("signed"), (0,)), (0,)
+    ).train(np.arange(1, 256))
+    assert (gated.queries, gated.facts["attempts"], gated.facts["fewest_errors"]) == (None, 2, 1)
 
 
 def test_focused_training_gives_a_network_on_the_inputs_as_they_came():

@@ -8,24 +8,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from whycheck import stats
+    from whycheck._api.audit import audit
     from whycheck._api.bench import bench
     from whycheck._api.encodings import compare_encodings
+    from whycheck._api.explain import explain
     from whycheck._api.reading import read_table
     from whycheck._api.running import load
     from whycheck._errors import InputError, Notice, NotSupported, RunError
+    from whycheck._explanation import Explanation
     from whycheck._result import Result
     from whycheck.rules.rule import Rule
+    from whycheck.studies.conformance import check_explainer
 
 __version__ = "0.1.0"
 __all__ = [
+    "Explanation",
     "InputError",
     "NotSupported",
     "Notice",
     "Result",
     "Rule",
     "RunError",
+    "audit",
     "bench",
+    "check_explainer",
     "compare_encodings",
+    "explain",
     "load",
     "read_table",
     "stats",
@@ -33,14 +41,18 @@ __all__ = [
 
 # Imported on first use, so that `whycheck --help` does not wait for the numeric stack.
 _HOMES = {
+    "Explanation": "_explanation",
     "InputError": "_errors",
     "NotSupported": "_errors",
     "Notice": "_errors",
     "Result": "_result",
     "Rule": "rules.rule",
     "RunError": "_errors",
+    "audit": "_api.audit",
     "bench": "_api.bench",
+    "check_explainer": "studies.conformance",
     "compare_encodings": "_api.encodings",
+    "explain": "_api.explain",
     "load": "_api.running",
     "read_table": "_api.reading",
 }

@@ -70,6 +70,11 @@ def all_states(sizes: Indices) -> Codes:
     return states
 
 
+def independent_rows(rows: Codes, count: int, rng: np.random.Generator) -> Codes:
+    """Each attribute comes from a row of its own."""
+    return np.take_along_axis(rows, rng.integers(len(rows), size=(count, rows.shape[1])), axis=0)
+
+
 def digest(*parts: str | NDArray[Any]) -> str:
     """A fingerprint of texts and arrays."""
     hasher = hashlib.sha256()

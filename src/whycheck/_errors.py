@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 from itertools import takewhile
 from traceback import walk_stack
 from typing import TYPE_CHECKING
@@ -33,6 +34,13 @@ def notify(message: str) -> None:
     frames = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
     inside = takewhile(lambda name: name.partition(".")[0] in ("whycheck", "contextlib"), frames)
     warnings.warn(message, Notice, stacklevel=len(list(inside)) + 1)
+
+
+def require_package(package: str, user: str) -> None:
+    if find_spec(package) is None:
+        raise InputError(
+            f"{user} needs the package {package}. Install it with: pip install {package}"
+        )
 
 
 def listed(names: Iterable[object], most: int = 15) -> str:

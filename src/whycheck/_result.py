@@ -8,12 +8,15 @@ import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._errors import InputError, suggestion
+from whycheck.report.audit_text import AUDIT_VIEW
 from whycheck.report.bench_text import BENCH_VIEW
 from whycheck.report.encodings_text import ENCODINGS_VIEW
 from whycheck.report.terminal import as_text
 from whycheck.runs.run import Run
+from whycheck.tables.export import csv_bytes
 
 _VIEWS = {
+    "audit": AUDIT_VIEW,
     "bench": BENCH_VIEW,
     "encodings": ENCODINGS_VIEW,
 }
@@ -78,7 +81,9 @@ class Result:
         return as_text([self])
 
 
-def stored_tables(result: Result) -> dict[str, pd.DataFrame]:
-    """The tables of a run folder, by file name."""
-    details = {f"{name}.csv": result.details(name) for name in result._view.details}
-    return {"results.csv": result.table, "summary.csv": result.summary(), **details}
+def stored_files(result: Result) -> Iterator[tuple[str, bytes]]:
+    """What a run folder holds for people, by file name."""
+    yield "results.csv", csv_bytes(result.table)
+    yield "summary.csv", csv_bytes(result.summary())
+    for name in result._view.details:
+        yield f"{name}.csv", csv_bytes(result.details(name))

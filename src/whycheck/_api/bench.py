@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from whycheck._api.running import run_plan
+from whycheck._api.running import run_plan, written_call
 from whycheck._result import Result
 from whycheck.rules.rule import Rule
 from whycheck.studies.bench.plan import plan_bench
@@ -23,6 +23,7 @@ def bench(
     explainers: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None = None,
     encodings: Any = None,
     models: Any = None,
+    metrics: Any = None,
     players: str | Sequence[str] | None = None,
     repeats: int | None = None,
     folds: int | None = None,
@@ -50,6 +51,7 @@ def bench(
         encodings: Names or scikit-learn transformers. `onehot` for a table, and `signed` for
             Boolean features and gold files.
         models: Names such as `"forest(max_depth=8)"`, or classifiers. `mlp` by default.
+        metrics: Further functions `f(attributions, relevant)` that score each row.
         players: What explainers perturb: `attribute`, the default, `column`, or both.
         repeats: Repeats of the cross-validation. 2 by default, and 10 for the suite `paper`.
         folds: Folds in each repeat. 5 by default.
@@ -64,4 +66,5 @@ def bench(
     """
     given = {name: value for name, value in locals().items() if name != "progress"}
     settings = BenchSettings.of(given)
-    return run_plan(plan_bench(settings), settings.out, settings.jobs, progress)
+    plan = plan_bench(settings).started_by(written_call("bench", given))
+    return run_plan(plan, settings.out, settings.jobs, progress)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from whycheck._api.running import run_plan
+from whycheck._api.running import run_plan, written_call
 from whycheck._result import Result
 from whycheck.studies.encodings.plan import plan_encodings
 from whycheck.studies.encodings.settings import EncodingsSettings
@@ -66,4 +66,5 @@ def compare_encodings(
     """
     given = {name: value for name, value in locals().items() if name != "progress"}
     settings = EncodingsSettings.of(given)
-    return run_plan(plan_encodings(settings), settings.out, settings.jobs, progress)
+    plan = plan_encodings(settings).started_by(written_call("compare_encodings", given))
+    return run_plan(plan, settings.out, settings.jobs, progress)

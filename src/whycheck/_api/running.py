@@ -1,10 +1,13 @@
 """Runs a study's plan, and opens a stored run."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from whycheck._result import Result, stored_tables
+from whycheck._result import Result, stored_files
+from whycheck.rules.rule import Rule
 from whycheck.runs.executor import Progress, execute
 from whycheck.runs.plan import Plan
 from whycheck.runs.run import read_run, running
@@ -31,6 +34,23 @@ def run_plan(
         execute(plan.references, store, jobs=1)
         execute(plan.tasks, store, jobs, progress)
         result = load(folder)
-        for name, table in stored_tables(result).items():
-            store.write_table(name, table)
+        for name, content in stored_files(result):
+            store.write_file(name, content)
     return result
+
+
+def written_call(function: str, given: Mapping[str, Any]) -> str:
+    """The call as Python. An object that cannot be written out goes by a name."""
+
+    def written(value: Any, name: str) -> str:
+        if isinstance(value, str | PathLike | Rule):
+            return repr(str(value))
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(written(each, type(each).__name__) for each in value)}]"
+        if isinstance(value, bool | int | float | dict):
+            return repr(value)
+        own = getattr(value, "__name__", None)
+        return own if isinstance(own, str) and own.isidentifier() else name
+
+    arguments = [f"{name}={written(v, name)}" for name, v in given.items() if v is not None]
+    return f"wc.{function}({', '.join(arguments)})"

@@ -9,8 +9,10 @@ import typer
 
 import whycheck
 from whycheck._errors import InputError, Notice, RunError
+from whycheck.cli.audit import audit
 from whycheck.cli.bench import bench
 from whycheck.cli.encodings import encodings
+from whycheck.cli.explain import explain
 from whycheck.cli.generate import generate
 from whycheck.cli.inspection import inspect_table
 from whycheck.cli.listing import list_names
@@ -26,6 +28,8 @@ app = typer.Typer(
 )
 app.command()(bench)
 app.command()(encodings)
+app.command()(audit)
+app.command()(explain)
 app.command()(generate)
 app.command()(score)
 app.command("inspect")(inspect_table)

@@ -15,13 +15,8 @@ def bench(
     features: options.Features = None,
     data: options.Data = None,
     group: options.Group = None,
-    explainers: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME,...",
-            help="Such as 'lime(samples=500),saliency,my_module:explain'.  [default: all]",
-        ),
-    ] = None,
+    explainers: options.Explainers = None,
+    metrics: options.Metrics = None,
     encodings: Annotated[
         list[str] | None,
         Option(
@@ -71,6 +66,7 @@ def bench(
         "groups": options.parse_groups(group) or None,
         "explainers": explainers,
         "encodings": encodings,
+        "metrics": metrics,
         "models": models,
         "players": options.joined(players),
         "read": read,

@@ -32,6 +32,29 @@ Data = Annotated[
     Path | None,
     Option(metavar="FILE", help="A table, a gold file, an embedded data set or openml:ID."),
 ]
+Explainers = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME,...",
+        help="Such as 'lime(samples=500),shap.kernel,my_module:explain'.  [default: built-in ones]",
+    ),
+]
+Metrics = Annotated[
+    list[str] | None, Option(metavar="NAME,...", help="Metrics of your own, as module:function.")
+]
+MODEL = Option(
+    metavar="NAME|PATH|module:object",
+    help="A family to fit, such as svm or forest; a .skops or joblib file; or your own object. "
+    "Loading joblib or a module runs its code, so name only those that you trust.",
+)
+Threshold = Annotated[
+    float | None,
+    Option(metavar="X", help="Above this, the second class is predicted.  [default: 0.5]"),
+]
+OnePlayers = Annotated[
+    str | None,
+    Option(metavar="attribute|column", help="What explainers perturb.  [default: attribute]"),
+]
 Features = Annotated[
     int | None,
     Option(
@@ -95,6 +118,8 @@ def _read_config(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{path.name} is not valid TOML in UTF-8: {error}.") from None
     settings = {name.replace("-", "_"): value for name, value in content.items()}
+    if isinstance(model := settings.get("model"), str) and (path.parent / model).is_file():
+        settings["model"] = str(path.parent / model)
     for name in ("data", "out"):
         if isinstance(settings.get(name), str):
             settings[name] = path.parent / Path(settings[name]).expanduser()

@@ -1,5 +1,7 @@
 """Runs a study from the command line."""
 
+import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,13 +20,15 @@ def run_study(plan: "Plan", out: Path | None, jobs: int | None, *, quiet: bool) 
     folder = out or plan.manifest.default_folder(Path("runs"))
     try:
         with progress_display(plan.unit, quiet=quiet) as progress:
-            result = run_plan(plan, folder, jobs, progress)
+            result = run_plan(
+                plan.started_by(shlex.join(["whycheck", *sys.argv[1:]])), folder, jobs, progress
+            )
     except KeyboardInterrupt:
         say(f"Interrupted. Finished work is kept in {folder}, and the same command resumes.")
         raise Exit(130) from None
     show([result])
     if not quiet:
-        files = ", ".join(sorted(path.name for path in folder.glob("*.csv")))
+        files = ", ".join(sorted(p.name for p in folder.iterdir() if p.suffix in (".csv", ".html")))
         say(f"\nStored in {folder}: {files}.")
     if (result.table["status"] == "failed").any():
         raise Exit(1)

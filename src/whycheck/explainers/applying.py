@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from whycheck._arrays import Floats
 from whycheck.explainers.case import Case, Explainer, Explanation
 from whycheck.explainers.columns import Players, column_case
+from whycheck.explainers.queries import Output
 
 _ZERO_NOTE = "some levels enter the model as 0, and a zero baseline can never credit those"
 
@@ -22,8 +24,6 @@ def apply_explainer(
     started = time.perf_counter()
     found = explainer.explain(played, rng)
     seconds = time.perf_counter() - started
-    if by_column:
-        found = Explanation(case.by_attribute(found.values).values, found.note)
     if explainer.from_zero and _has_levels_at_zero(case):
         found = replace(found, note=_ZERO_NOTE)
     cost = {
@@ -31,7 +31,28 @@ def apply_explainer(
         "impossible_share": traffic.impossible_share(case.queries.encoding),
         "seconds": seconds,
     }
-    return found, cost
+    if by_column:
+        base = base_values(explainer, found, played) if case.detailed else None
+        found = Explanation(case.by_attribute(found.values).values, found.note, base, found.output)
+    return found, {name: value for name, value in cost.items() if value is not None}
+
+
+def output_of(explainer: Explainer, found: Explanation) -> Output | None:
+    """What the attributions are measured in, where that is known."""
+    usual: Output | None = "logit" if explainer.from_zero else None
+    return found.output or getattr(explainer, "output", usual)
+
+
+def base_values(explainer: Explainer, found: Explanation, case: Case) -> Floats | None:
+    """For each row, its target's output when no attribute is its own."""
+    output = output_of(explainer, found)
+    if found.base is not None or output is None:
+        return found.base
+    if explainer.from_zero:
+        return case.queries.at_inputs(np.zeros_like(case.inputs[:1]), output).take(case.targets)
+    background = case.background(getattr(explainer, "background", 20))
+    means: Floats = background.weights @ case.queries.at(background.rows, output)
+    return means[case.targets]
 
 
 def _has_levels_at_zero(case: Case) -> bool:

@@ -8,10 +8,13 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from whycheck._arrays import Codes, Floats, distinct_rows
+from whycheck.tables.encoders import standardised
 from whycheck.tables.encoding import Encoding
+from whycheck.tables.table import Table
 
 _STARTS = 10
 _MOST_ROWS = 4_096
+_MOST_LEVELS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,3 +45,20 @@ def summarise(training: Codes, encoding: Encoding, size: int, seed: int) -> Back
         distances = ((centres[:, None] - block[seen]) ** 2).sum(axis=2)
         rows[:, attribute] = seen[distances.argmin(axis=1)]
     return Background(rows, np.bincount(clusters.labels_, minlength=size) / len(training))
+
+
+def neutral_encoding(table: Table, training: Codes) -> Encoding:
+    """For clustering the rows of a user's model, so that its own encoding has no say.
+
+    Only an attribute's commonest levels get a column, which bounds the cost of the widest.
+    """
+    blocks = []
+    for attribute, codes in zip(table.attributes, training.T, strict=True):
+        if attribute.numeric:
+            blocks.append(np.nan_to_num(standardised(attribute, codes).values, posinf=0, neginf=0))
+        else:
+            seen, counts = np.unique(codes, return_counts=True)
+            common = np.sort(seen[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
+            blocks.append(1.0 * (np.arange(len(attribute.levels))[:, None] == common))
+    width = sum(block.shape[1] for block in blocks)
+    return Encoding("neutral", tuple(blocks), ("",) * width, np.zeros(width, dtype=bool))

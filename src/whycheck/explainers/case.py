@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Protocol, TypeVar, cast
 
@@ -11,8 +11,9 @@ from pydantic import BaseModel, ConfigDict
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck.explainers.background import Background, summarise
-from whycheck.explainers.queries import Queries
+from whycheck.explainers.queries import Output, Queries
 from whycheck.plugins.specs import labelled
+from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Attribute, sum_by_attribute
 
 Made = TypeVar("Made")
@@ -29,6 +30,10 @@ class Case:
     """The class to explain in each row."""
     training: Codes
     seed: int
+    geometry: Encoding | None = None
+    """What the background is clustered in, if not the model's encoding."""
+    detailed: bool = False
+    """Whether base values and standard errors are wanted, which cost more."""
     _backgrounds: dict[int, Background] = field(default_factory=dict)
     _shared: dict[object, object] = field(default_factory=dict)
 
@@ -36,11 +41,23 @@ class Case:
     def inputs(self) -> Floats:
         return self.queries.encoding.transform(self.rows)
 
+    @cached_property
+    def ranks(self) -> Indices:
+        """The rows by their levels' places in training, which no other explained row can move."""
+        ranks = []
+        for seen, codes in zip(map(np.unique, self.training.T), self.rows.T, strict=True):
+            ranks.append(np.where(np.isin(codes, seen), np.searchsorted(seen, codes), len(seen)))
+        return np.column_stack(ranks)
+
     def background(self, size: int) -> Background:
         if size not in self._backgrounds:
-            encoding = self.queries.encoding
+            encoding = self.geometry or self.queries.encoding
             self._backgrounds[size] = summarise(self.training, encoding, size, self.seed)
         return self._backgrounds[size]
+
+    def of_rows(self, rows: Codes, targets: Indices) -> "Case":
+        """Other rows of the same model, with the same background."""
+        return replace(self, rows=rows, targets=targets, _shared={})
 
     def shared(self, make: Callable[["Case"], Made]) -> Made:
         """`make(self)`, worked out once for all explainers."""
@@ -57,6 +74,12 @@ class Explanation:
     values: Floats
     """Rows x attributes, signed toward each row's target."""
     note: str = ""
+    base: Floats | None = None
+    """What each row's values start from, where it is not the background's or zero's output."""
+    output: Output | None = None
+    """What they add up to, where only the case decides it."""
+    errors: Floats | None = None
+    """Standard errors, if the case wants them and the method has them."""
 
 
 class Explainer(Protocol):
@@ -71,6 +94,10 @@ class Explainer(Protocol):
     @property
     def perturbs(self) -> bool:
         """Whether it matters if the players are attributes or columns."""
+
+    @property
+    def additive(self) -> bool:
+        """Whether a row's base value and attributions should add up to its output."""
 
     @property
     def from_zero(self) -> bool:
@@ -92,6 +119,7 @@ class Method(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
     name: ClassVar[str]
     perturbs: ClassVar[bool] = False
+    additive: ClassVar[bool] = False
 
     @property
     def label(self) -> str:

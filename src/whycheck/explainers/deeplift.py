@@ -10,6 +10,7 @@ class DeepLift(Method):
     """DeepLIFT by the rescale rule, from a zero baseline."""
 
     name: ClassVar[str] = "deeplift"
+    additive: ClassVar[bool] = True
     baseline: ClassVar[str] = "zero"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:

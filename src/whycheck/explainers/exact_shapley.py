@@ -14,12 +14,14 @@ from whycheck.explainers.games import BackgroundSize, Design, play_against_backg
 from whycheck.explainers.queries import Output
 
 MAX_DIFFERING = 20
+_CHEAP = 4_096
 
 
 class ExactShapley(Method):
     """Shapley values from every coalition, with KernelSHAP's background."""
 
     name: ClassVar[str] = "exact_shapley"
+    additive: ClassVar[bool] = True
     perturbs: ClassVar[bool] = True
     background: BackgroundSize = 20
     output: Output = "probability"
@@ -32,10 +34,10 @@ class ExactShapley(Method):
         if reason := self.obstacle(case):
             raise NotSupported(reason)
         if case.queries.tabulated:
-            values = play_against_background(case, background, self.output, exact_design)
+            values = play_against_background(case, background, self.output, exact_design).values
         else:
             values = _pair_by_pair(case, background, self.output)
-        return Explanation(values)
+        return Explanation(values, errors=np.zeros_like(values))
 
     def obstacle(self, case: Case) -> str:
         """Why the case is too costly, or nothing."""
@@ -51,6 +53,13 @@ class ExactShapley(Method):
                 f"coalition would take more than budget={self.budget:,} queries"
             )
         return ""
+
+
+def is_cheap(case: Case) -> bool:
+    """Whether it costs about what KernelSHAP does. The rows to explain have no say in that."""
+    rows = case.background(ExactShapley().background).rows
+    counts = (rows[:, None] != rows).sum(axis=2)
+    return rows.shape[1] <= MAX_DIFFERING and bool(np.mean(2.0**counts) <= _CHEAP)
 
 
 def _pair_by_pair(case: Case, background: Background, output: Output) -> Floats:

@@ -9,60 +9,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, listed
 from whycheck.explainers.case import Case, Explanation
-from whycheck.explainers.queries import Queries
+from whycheck.explainers.model_view import view_of
 from whycheck.plugins.calls import contained
 from whycheck.plugins.fingerprint import fingerprint_code
+from whycheck.tables.table import sum_by_attribute
 
 OPTIONAL_ARGUMENTS = ("background", "target", "groups", "rng", "seed")
-
-
-class ModelView:
-    """The model as a user's explainer sees it. Rows are a DataFrame or an array of its inputs."""
-
-    def __init__(self, queries: Queries) -> None:
-        self._queries = queries
-
-    def __call__(self, rows: ArrayLike) -> Floats:
-        return self.predict_proba(rows)
-
-    def predict_proba(self, rows: ArrayLike) -> Floats:
-        """Rows x classes."""
-        return self._queries.at_inputs(self._inputs(rows), "probability")
-
-    def predict(self, rows: ArrayLike) -> Indices:
-        """The position of each row's most probable class."""
-        return np.asarray(self.predict_proba(rows).argmax(axis=1))
-
-    def logits(self, rows: ArrayLike) -> Floats:
-        """Rows x classes."""
-        return self._queries.at_inputs(self._inputs(rows), "logit")
-
-    def gradient(self, rows: ArrayLike, target: ArrayLike) -> Floats:
-        """Rows x columns: the gradient of the logit of `target`, one class or one for each row."""
-        inputs = self._inputs(rows)
-        return self._queries.gradient(inputs, np.broadcast_to(target, len(inputs)).astype(np.int64))
-
-    @property
-    def layers(self) -> list[tuple[Floats, Floats]]:
-        """Each layer's weights (inputs x outputs) and biases. ReLU follows all but the last."""
-        network = self._queries.network
-        return [(w.copy(), b.copy()) for w, b in zip(network.weights, network.biases, strict=True)]
-
-    def _inputs(self, rows: ArrayLike) -> Floats:
-        columns = list(self._queries.encoding.columns)
-        if isinstance(rows, pd.Series):
-            rows = rows.to_frame().T
-        if isinstance(rows, pd.DataFrame) and set(columns) <= set(rows.columns):
-            rows = rows[columns]
-        inputs = np.atleast_2d(np.asarray(rows, dtype=np.float64))
-        if inputs.ndim != 2 or inputs.shape[1] != len(columns):
-            raise ValueError(f"the model takes rows x {len(columns)} columns, not {inputs.shape}")
-        return inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +26,7 @@ class FunctionExplainer:
     name: str
     label: str
     perturbs: ClassVar[bool] = True
+    additive: ClassVar[bool] = False
     from_zero: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -95,23 +51,21 @@ class FunctionExplainer:
         return _as_explanation(returned, case)
 
     def _call(self, case: Case, rng: np.random.Generator) -> Any:
-        encoding = case.queries.encoding
-        columns, seed = pd.Index(encoding.columns), int(rng.integers(2**31))
-        groups = {
-            attribute.name: list(columns[encoding.owners == position])
-            for position, attribute in enumerate(case.attributes)
+        view, seed = view_of(case.queries), int(rng.integers(2**31))
+        columns = pd.Index(view._columns)
+        offered: dict[str, Callable[[], Any]] = {
+            "background": lambda: view._frame(case.training),
+            "target": case.targets.copy,
+            "groups": lambda: {
+                attribute.name: list(columns[view._owners == position])
+                for position, attribute in enumerate(case.attributes)
+            },
+            "rng": lambda: rng,
+            "seed": lambda: seed,
         }
-        offered = {
-            "background": pd.DataFrame(encoding.transform(case.training), columns=columns),
-            "target": case.targets.copy(),
-            "groups": groups,
-            "rng": rng,
-            "seed": seed,
-        }
-        rows = pd.DataFrame(case.inputs.copy(), columns=columns)
-        arguments = {name: offered[name] for name in self._wanted()}
+        arguments = {name: offered[name]() for name in self._wanted()}
         with contained(seed):
-            return self.function(ModelView(case.queries), rows, **arguments)
+            return self.function(view, view._frame(case.rows), **arguments)
 
     def _wanted(self) -> list[str]:
         """The optional arguments that the function names, less those the user has bound."""
@@ -124,7 +78,8 @@ class FunctionExplainer:
 
 
 def _as_explanation(returned: Any, case: Case) -> Explanation:
-    columns = list(case.queries.encoding.columns)
+    view = view_of(case.queries)
+    columns = view._columns
     names = [attribute.name for attribute in case.attributes]
     count = len(case.rows)
     if returned is None:
@@ -152,4 +107,5 @@ def _as_explanation(returned: Any, case: Case) -> Explanation:
         raise ValueError(
             f"the explainer returned shape {values.shape}, not {(count, len(columns))}{advice}"
         )
-    return case.by_attribute(values) if values.shape[1] == len(columns) else Explanation(values)
+    by_column = values.shape[1] == len(columns)
+    return Explanation(sum_by_attribute(values, view._owners) if by_column else values)

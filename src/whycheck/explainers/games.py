@@ -11,9 +11,9 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from whycheck._arrays import Floats, Mask, batches, distinct_rows
+from whycheck._arrays import Floats, Indices, Mask, batches, distinct_rows
 from whycheck.explainers.background import Background
-from whycheck.explainers.case import Case
+from whycheck.explainers.case import Case, Explanation
 from whycheck.explainers.queries import Output
 
 Baseline = Literal["zero", "background"]
@@ -27,17 +27,20 @@ class Design(NamedTuple):
     """Coalitions x players: who is present."""
     coefficients: Floats
     """Coalitions x players: the attributions are `coalition values @ coefficients`."""
+    errors: Callable[[Floats, Floats], Floats] | None = None
+    """Their standard errors, from rows x coalition values and the attributions."""
 
 
 def play_against_background(
     case: Case, background: Background, output: Output, design_for: Callable[[int], Design]
-) -> Floats:
+) -> Explanation:
     """Absent attributes take the values of each background row in turn.
 
     An attribute on which a row agrees with the whole background cannot matter. It gets exactly 0
     and is left out of the game, so `design_for` is asked for that many fewer players.
     """
-    values = np.zeros(case.rows.shape)
+    values, errors = np.zeros((2, *case.rows.shape))
+    has_errors = case.detailed
     in_play = (case.rows[:, None] != background.rows).any(axis=1)
     first, kinds = distinct_rows(in_play)
     design_for = cache(design_for)
@@ -48,19 +51,31 @@ def play_against_background(
         masks = np.zeros((len(design.masks), len(players)), dtype=bool)
         masks[:, players] = design.masks
         positions = np.flatnonzero(kinds == kind)
-        for part in batches(len(masks), len(background.rows), _VALUES_PER_BATCH):
-            for batch in batches(len(positions), len(masks[part]), _VALUES_PER_BATCH):
-                chosen = positions[batch]
-                worth = case.queries.mixed(
-                    case.rows[chosen],
-                    case.targets[chosen],
-                    masks[part],
-                    background.rows,
-                    background.weights,
-                    output,
-                )
-                values[np.ix_(chosen, players)] += worth @ design.coefficients[part]
-    return values
+        for batch in batches(len(positions), len(masks), _VALUES_PER_BATCH):
+            chosen = positions[batch]
+            worth = worth_of(case, masks, background, output, chosen)
+            cells = np.ix_(chosen, players)
+            values[cells] = worth @ design.coefficients
+            if has_errors and design.errors:
+                errors[cells] = design.errors(worth, values[cells])
+        has_errors &= design.errors is not None
+    return Explanation(values, errors=errors if has_errors else None)
+
+
+def worth_of(
+    case: Case,
+    masks: Mask,
+    background: Background,
+    output: Output,
+    chosen: Indices | slice = slice(None),
+) -> Floats:
+    """Chosen rows x masks: the mean output when only a mask's attributes are the row's own."""
+    rows, targets = case.rows[chosen], case.targets[chosen]
+    parts = [
+        case.queries.mixed(rows, targets, masks[part], background.rows, background.weights, output)
+        for part in batches(len(masks), len(background.rows), _VALUES_PER_BATCH)
+    ]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
 def play_against_zero(case: Case, output: Output, design: Design) -> Floats:
@@ -84,7 +99,7 @@ def play(
     background_size: int,
     output: Output,
     design_for: Callable[[int], Design],
-) -> Floats:
+) -> Explanation:
     if baseline == "zero":
-        return play_against_zero(case, output, design_for(len(case.attributes)))
+        return Explanation(play_against_zero(case, output, design_for(len(case.attributes))))
     return play_against_background(case, case.background(background_size), output, design_for)

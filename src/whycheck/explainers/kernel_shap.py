@@ -18,6 +18,7 @@ class KernelShap(Method):
     """Shapley values by weighted regression on 2M + 2048 coalitions of M attributes."""
 
     name: ClassVar[str] = "kernel_shap"
+    additive: ClassVar[bool] = True
     perturbs: ClassVar[bool] = True
     samples: int | None = Field(default=None, ge=2, le=100_000)
     background: BackgroundSize = 20
@@ -31,11 +32,11 @@ class KernelShap(Method):
             return regression_design(*coalitions(players, budget, np.random.default_rng(seed)))
 
         background = case.background(self.background)
-        return Explanation(play_against_background(case, background, self.output, design_for))
+        return play_against_background(case, background, self.output, design_for)
 
 
-def coalitions(players: int, budget: int, rng: np.random.Generator) -> tuple[Mask, Floats]:
-    """Complementary pairs of coalitions, and their weights under the Shapley kernel.
+def coalitions(players: int, budget: int, rng: np.random.Generator) -> tuple[Mask, Floats, Floats]:
+    """Complementary pairs of coalitions, their kernel weights, and how often the last were drawn.
 
     Sizes are enumerated from the outside in, for as long as a size's share of the remaining budget
     covers it. The other sizes are sampled.
@@ -45,7 +46,7 @@ def coalitions(players: int, budget: int, rng: np.random.Generator) -> tuple[Mas
     halves = np.where(2 * sizes == players, 1, 2)
     mass = halves / (sizes * (players - sizes))
     masks, weights = [np.zeros((0, players), dtype=bool)], [np.zeros(0)]
-    pairs_left = budget // 2
+    pairs_left, counts = budget // 2, np.zeros(0)
     complete = budget >= 2**players - 2
     for position, size in enumerate(sizes.tolist()):
         pairs = math.comb(players, size) * int(halves[position]) // 2
@@ -62,7 +63,7 @@ def coalitions(players: int, budget: int, rng: np.random.Generator) -> tuple[Mas
         weights.append(np.full(pairs, mass[position] / pairs))
         pairs_left -= pairs
     chosen = np.concatenate(masks)
-    return np.concatenate([chosen, ~chosen]), np.tile(np.concatenate(weights), 2)
+    return np.concatenate([chosen, ~chosen]), np.tile(np.concatenate(weights), 2), counts
 
 
 def _sampled_pairs(
@@ -81,7 +82,7 @@ def _sampled_pairs(
     return drawn[first], np.bincount(kinds).astype(np.float64)
 
 
-def regression_design(masks: Mask, weights: Floats) -> Design:
+def regression_design(masks: Mask, weights: Floats, counts: Floats) -> Design:
     """Weighted least squares, constrained so that attributions sum to `v(all) - v(none)`."""
     players = masks.shape[1]
     # Start from an even split of the total, and regress for deviations that sum to zero.
@@ -96,4 +97,22 @@ def regression_design(masks: Mask, weights: Floats) -> Design:
     everyone = 1 / players - shares @ sampled
     no_one = -everyone - sampled.sum(axis=0)
     ends = np.array([[True] * players, [False] * players])
-    return Design(np.concatenate([masks, ends]), np.vstack([sampled, everyone, no_one]))
+    drawn = np.arange(len(masks) // 2 - len(counts), len(masks) // 2)
+
+    def errors(worth: Floats, values: Floats) -> Floats:
+        """The sandwich estimate over the drawn pairs. Enumerated ones add no error.
+
+        A coalition and its complement have opposite coefficients, so a pair acts as one draw.
+        """
+        if not len(drawn):
+            return np.zeros_like(values)
+        residuals = worth[:, :-2] - values @ masks.T
+        gaps = residuals[:, drawn] - residuals[:, drawn + len(masks) // 2]
+        # The fit leans toward each pair by its leverage, which hides that much of its residual.
+        leverage = 2 * (sampled[drawn] * centred[drawn]).sum(axis=1) / counts
+        gaps /= np.maximum(1 - leverage, 1e-6)
+        squares = gaps**2 @ (sampled[drawn] ** 2 / counts[:, None])
+        variances = squares - (gaps @ sampled[drawn]) ** 2 / counts.sum()
+        return np.asarray(np.sqrt(variances.clip(min=0)))
+
+    return Design(np.concatenate([masks, ends]), np.vstack([sampled, everyone, no_one]), errors)

@@ -4,7 +4,15 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from whycheck._arrays import Codes, Floats, Indices, batches, compiled, distinct_rows
+from whycheck._arrays import (
+    Codes,
+    Floats,
+    Indices,
+    batches,
+    compiled,
+    distinct_rows,
+    independent_rows,
+)
 from whycheck.explainers.case import Case, Explanation, Method
 from whycheck.explainers.queries import Output
 from whycheck.tables.table import Attribute
@@ -32,13 +40,12 @@ class Lime(Method):
         kernel = np.exp(-np.arange(players + 1) / (2 * width**2))
         bins = _quartile_bins(case.attributes, case.training)
         # A row's own values pick its neighbourhood, so the other rows in the batch do not matter.
-        hashes = (case.rows @ rng.integers(2**62, size=players)) >> 32
+        hashes = (case.ranks @ rng.integers(2**62, size=players)) >> 32
         assigned, seed = hashes % self.neighbourhoods, rng.integers(2**63)
         values = np.empty(case.rows.shape)
         for number in np.unique(assigned):
-            chosen, shape = assigned == number, (self.samples - 1, players)
-            donors = np.random.default_rng([seed, number]).integers(len(case.training), size=shape)
-            neighbours = np.take_along_axis(case.training, donors, axis=0)
+            chosen, draws = assigned == number, np.random.default_rng([seed, number])
+            neighbours = independent_rows(case.training, self.samples - 1, draws)
             values[chosen] = local_ridge(
                 _binned(case.rows[chosen], bins),
                 case.targets[chosen],

@@ -17,7 +17,14 @@ class Occlusion(Method):
     output: Output = "logit"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
-        return Explanation(play(case, self.baseline, self.background, self.output, _leave_one_out))
+        return play(case, self.baseline, self.background, self.output, _leave_one_out)
+
+
+class OcclusionOfOwnModel(Occlusion):
+    """Zero need not be a value that a user's model can take."""
+
+    baseline: Baseline = "background"
+    output: Output = "probability"
 
 
 def _leave_one_out(players: int) -> Design:

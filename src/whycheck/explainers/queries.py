@@ -14,6 +14,7 @@ from whycheck.explainers.mixing import masked_sums, mix, weighted_look_up
 from whycheck.explainers.traffic import Traffic
 from whycheck.models.network import Network, Slope, relu_slope, softmax
 from whycheck.models.on_codes import OnCodes
+from whycheck.models.own.native import Native, as_logits
 from whycheck.models.protocol import Model
 from whycheck.tables.encoding import Encoding
 
@@ -33,9 +34,16 @@ class Queries:
     """Answers questions about rows, asking the model about each distinct row once where it can."""
 
     def __init__(
-        self, model: Model, encoding: Encoding, classes: int, traffic: Traffic | None = None
+        self,
+        model: Model,
+        encoding: Encoding,
+        classes: int,
+        traffic: Traffic | None = None,
+        native: Native | None = None,
     ) -> None:
-        self._model, self._classes = model, classes
+        self.model, self._classes = model, classes
+        self.native = native
+        """The user's own model, where this stands for one."""
         self.encoding = encoding
         self.sizes = np.array([len(block) for block in encoding.blocks], dtype=np.int64)
         self.states = math.prod(self.sizes.tolist())
@@ -45,7 +53,7 @@ class Queries:
 
     def through(self, encoding: Encoding) -> "Queries":
         """The same model, with its inputs coded in another way."""
-        return Queries(self._model, encoding, self._classes, self.traffic)
+        return Queries(self.model, encoding, self._classes, self.traffic, self.native)
 
     @property
     def tabulated(self) -> bool:
@@ -60,7 +68,12 @@ class Queries:
 
     def classes(self, rows: Codes) -> Indices:
         """Each row's predicted class. This is no explainer's query, and is not remembered."""
-        return np.asarray(self._predict("probability", rows).argmax(axis=1))
+        return self.decide(self._predict("probability", rows))
+
+    def decide(self, outputs: Floats) -> Indices:
+        return np.asarray(
+            (outputs + self.native.offsets if self.native else outputs).argmax(axis=1)
+        )
 
     def at_each(
         self, requests: Iterable[tuple[Tag, Codes]], output: Output
@@ -74,15 +87,18 @@ class Queries:
         return self._ask(inputs, output)
 
     def gradient(self, inputs: Floats, targets: Indices, slope: Slope = relu_slope) -> Floats:
-        network = self.network
         self.traffic.record(len(inputs), inputs.__getitem__)
-        return network.gradient(inputs, targets, slope)
+        if isinstance(self.model, Native) and slope is relu_slope:
+            return self.model.gradient(inputs, targets)
+        return self.network.gradient(inputs, targets, slope)
 
     @property
     def network(self) -> Network:
-        if not isinstance(self._model, Network):
+        if isinstance(self.model, Native) and self.model.module:
+            raise NotSupported("the module is not a plain stack of Linear layers and ReLUs")
+        if not isinstance(self.model, Network):
             raise NotSupported("the model has no gradients")
-        return self._model
+        return self.model
 
     def mixed(
         self,
@@ -154,14 +170,19 @@ class Queries:
     def _predict(self, output: Output, rows: Codes) -> Floats:
         if self._on_codes:
             logits = self._on_codes.logits(rows)
-            return logits if output == "logit" else softmax(logits)
+            return logits if output == "logit" else softmax(logits, self.network.temperature)
+        native = self.native
+        if native and self.encoding is native.encoding and (output != "logit" or not native.module):
+            # By codes, so that values reach the model as they are, never by way of floats.
+            found = native.of_codes(rows)
+            return as_logits(found, native.call.kind) if output == "logit" else found
         outputs = np.empty((len(rows), self._classes))
         for batch in batches(len(rows), len(self.encoding.columns), _CELLS_PER_CALL):
             outputs[batch] = self._ask(self.encoding.transform(rows[batch]), output)
         return outputs
 
     def _ask(self, inputs: Floats, output: Output) -> Floats:
-        model = self._model
+        model = self.model
         return model.logits(inputs) if output == "logit" else model.probabilities(inputs)
 
 

@@ -12,5 +12,5 @@ class Random(Method):
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
         seed = int(rng.integers(2**63))
-        generators = (np.random.default_rng([seed, *row]) for row in case.rows.tolist())
+        generators = (np.random.default_rng([seed, *row]) for row in case.ranks.tolist())
         return Explanation(np.array([each.random(len(case.attributes)) for each in generators]))

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from whycheck._errors import InputError, invalid_settings, shortened, suggestion
+from whycheck._errors import InputError, invalid_settings, suggestion
 from whycheck.explainers.case import Explainer, Method
 from whycheck.explainers.deeplift import DeepLift
 from whycheck.explainers.exact_shapley import ExactShapley
@@ -17,13 +17,22 @@ from whycheck.explainers.integrated_gradients import IntegratedGradients
 from whycheck.explainers.kernel_shap import KernelShap
 from whycheck.explainers.lime import Lime
 from whycheck.explainers.lrp import Lrp
-from whycheck.explainers.minimal_flips import MinimalFlips
-from whycheck.explainers.occlusion import Occlusion
+from whycheck.explainers.minimal_flips import MinimalFlips, MinimalFlipsOfOwnModel
+from whycheck.explainers.occlusion import Occlusion, OcclusionOfOwnModel
+from whycheck.explainers.peers.catalogue import PEERS, make_adapter
 from whycheck.explainers.random import Random
 from whycheck.explainers.saliency import Saliency
-from whycheck.explainers.shapley_sampling import ShapleySampling
+from whycheck.explainers.shapley_sampling import ShapleySampling, ShapleySamplingOfOwnModel
 from whycheck.explainers.smoothgrad import SmoothGrad
-from whycheck.plugins.specs import each_spec, imported, labelled, name_of, settings_of, unused_label
+from whycheck.plugins.specs import (
+    each_spec,
+    entry_points_of,
+    labelled,
+    name_of,
+    plugged,
+    settings_of,
+    unused_label,
+)
 
 PAPER_METHODS: tuple[type[Method], ...] = (
     Lime,
@@ -43,15 +52,25 @@ _OTHER_METHODS: tuple[type[Method], ...] = (
     Random,
 )
 METHODS = {method.name: method for method in (*PAPER_METHODS, *_OTHER_METHODS)}
+_OF_OWN_MODEL = METHODS | {
+    method.name: method
+    for method in (MinimalFlipsOfOwnModel, ShapleySamplingOfOwnModel, OcclusionOfOwnModel)
+}
 
 ExplainerSpec = str | Callable[..., Any]
 
 
-def resolve_explainers(specs: Iterable[ExplainerSpec]) -> list[Explainer]:
+def resolve_explainers(
+    specs: Iterable[ExplainerSpec], *, own_model: bool = False
+) -> list[Explainer]:
     """A text may list several, as in `lime(samples=500, alpha=2),saliency,my_module:explain`."""
     explainers: dict[str, Explainer] = {}
     for spec in each_spec(specs):
-        explainer = _from_text(spec) if isinstance(spec, str) else _wrap(spec)
+        explainer = (
+            _from_text(spec, _OF_OWN_MODEL if own_model else METHODS)
+            if isinstance(spec, str)
+            else _wrap(spec)
+        )
         if isinstance(explainer, FunctionExplainer):
             explainer = replace(explainer, label=unused_label(explainer.label, explainers))
         explainers[explainer.label] = explainer
@@ -60,21 +79,24 @@ def resolve_explainers(specs: Iterable[ExplainerSpec]) -> list[Explainer]:
     return list(explainers.values())
 
 
-def _from_text(text: str) -> Explainer:
+def _from_text(text: str, methods: dict[str, type[Method]]) -> Explainer:
     name, settings = name_of(text), settings_of(text)
-    if ":" in name:
-        return _wrap(partial(_callable(imported(name), name), **settings), name)
-    if name not in METHODS:
-        hint = (
-            "Did you mean `kernel_shap`?" if name.lower() == "shap" else suggestion(name, METHODS)
+    if name in PEERS:
+        return make_adapter(name, settings)
+    if name.lower() == "shap" and name not in entry_points_of("explainers"):
+        raise InputError("there is no explainer `shap`. Did you mean `kernel_shap`?")
+    if name not in methods:
+        known = (
+            PEERS
+            if name.partition(".")[0] in ("shap", "lime", "captum") and "." in name
+            else methods
         )
-        raise InputError(
-            f"there is no explainer `{shortened(name)}`. {hint} Name your own as module:function."
-        )
+        function = _callable(plugged(name, "explainer", known), name)
+        return _wrap(partial(function, **settings), name)
     try:
-        return METHODS[name](**settings)
+        return methods[name](**settings)
     except ValidationError as error:
-        raise invalid_settings(error, f"`{name}`", METHODS[name].model_fields) from None
+        raise invalid_settings(error, f"`{name}`", methods[name].model_fields) from None
 
 
 def _callable(found: Any, name: str) -> Callable[..., Any]:

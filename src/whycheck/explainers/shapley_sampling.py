@@ -15,6 +15,7 @@ class ShapleySampling(Method):
     """The mean gain from adding each attribute, over random orders."""
 
     name: ClassVar[str] = "shapley_sampling"
+    additive: ClassVar[bool] = True
     perturbs: ClassVar[bool] = True
     permutations: int = Field(default=5, ge=1, le=10_000)
     baseline: Baseline = "zero"
@@ -29,7 +30,14 @@ class ShapleySampling(Method):
         def design_for(players: int) -> Design:
             return permutation_design(players, self.permutations, np.random.default_rng(seed))
 
-        return Explanation(play(case, self.baseline, self.background, self.output, design_for))
+        return play(case, self.baseline, self.background, self.output, design_for)
+
+
+class ShapleySamplingOfOwnModel(ShapleySampling):
+    """Zero need not be a value that a user's model can take."""
+
+    baseline: Baseline = "background"
+    output: Output = "probability"
 
 
 def permutation_design(players: int, count: int, rng: np.random.Generator) -> Design:

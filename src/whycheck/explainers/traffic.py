@@ -19,7 +19,7 @@ class Traffic:
     def clear(self) -> None:
         self.count = 0
         """Repeats included."""
-        self._rate = 1.0
+        self._rate, self._all_seen = 1.0, True
         self._kept: list[Floats] = []
         self._rng = np.random.default_rng(0)
 
@@ -36,5 +36,12 @@ class Traffic:
         elif drawn := self._rng.binomial(count, self._rate):
             self._kept.append(inputs_at(self._rng.integers(count, size=drawn)))
 
-    def impossible_share(self, encoding: Encoding) -> float:
+    def count_unseen(self, count: int) -> None:
+        """Rows that reach the model in a form other than encoded columns."""
+        self.count += count
+        self._all_seen = False
+
+    def impossible_share(self, encoding: Encoding) -> float | None:
+        if not self._all_seen:
+            return None
         return float(encoding.impossible(np.concatenate(self._kept)).mean()) if self.count else 0.0

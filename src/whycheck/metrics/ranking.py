@@ -97,10 +97,15 @@ METRICS = {
 }
 
 
-def score_rows(attributions: Floats, relevant: Mask, ranking: Ranking) -> dict[str, Floats]:
+def require_finite(attributions: Floats) -> Floats:
     broken = int((~np.isfinite(attributions)).any(axis=1).sum())
     if broken:
         raise ValueError(f"the attributions hold NaN or infinity in {broken:,} of the rows")
+    return attributions
+
+
+def score_rows(attributions: Floats, relevant: Mask, ranking: Ranking) -> dict[str, Floats]:
+    require_finite(attributions)
     ranked = rank(np.abs(attributions) if ranking == "absolute" else attributions, relevant)
     return {name: metric.compute(ranked) for name, metric in METRICS.items()}
 

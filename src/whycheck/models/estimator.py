@@ -40,18 +40,10 @@ def as_network(estimator: Any) -> Network | None:
     """The same function with gradients, for logistic regression and ReLU perceptrons."""
     # Exact types, since a subclass may predict in its own way.
     if type(estimator) is MLPClassifier and estimator.activation == "relu":
-        weights, biases = list(estimator.coefs_), list(estimator.intercepts_)
-    elif type(estimator) is LogisticRegression and _is_multinomial(estimator):
-        weights, biases = [estimator.coef_.T], [estimator.intercept_]
-    else:
-        return None
-    if len(biases[-1]) == 1:
-        # Two classes share one logit there. Half of it each way gives the same probabilities.
-        weights[-1], biases[-1] = weights[-1] * [-0.5, 0.5], biases[-1] * [-0.5, 0.5]
-    return Network(
-        tuple(np.ascontiguousarray(each, dtype=np.float64) for each in weights),
-        tuple(np.ascontiguousarray(each, dtype=np.float64) for each in biases),
-    )
+        return Network.of(estimator.coefs_, estimator.intercepts_)
+    if type(estimator) is LogisticRegression and _is_multinomial(estimator):
+        return Network.of([estimator.coef_.T], [estimator.intercept_])
+    return None
 
 
 def _is_multinomial(estimator: Any) -> bool:

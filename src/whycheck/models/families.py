@@ -1,6 +1,5 @@
 """The kinds of model that whycheck can fit, by name, and users' own estimators."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
@@ -17,7 +15,7 @@ from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, NotSupported, suggestion
 from whycheck.models.estimator import as_model
 from whycheck.models.protocol import Model
-from whycheck.plugins.calls import contained
+from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.estimators import seeded, unfitted
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.specs import each_spec, labelled, name_of, settings_of, unused_label
@@ -59,11 +57,7 @@ class Family:
     def fit(self, inputs: Floats, labels: Indices, seed: int, **settings: Any) -> Model:
         """Every class from 0 to the last must occur in `labels`."""
         estimator = self.build(labels, seed, **settings)
-        with contained(seed), warnings.catch_warnings():
-            # Studies measure the model that results, so this would add nothing but noise.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            estimator.fit(inputs, labels)
-        return as_model(estimator)
+        return as_model(fitted_quietly(estimator, inputs, labels, seed))
 
 
 def resolve_families(specs: Iterable[Any]) -> list[Family]:

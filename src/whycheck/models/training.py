@@ -15,7 +15,6 @@ BATCH_SIZE = 128
 # Gradient explainers' scores still move by ten points between 2 and 20 epochs.
 MIN_EPOCHS = 20
 MAX_EPOCHS = 100
-MAX_ATTEMPTS = 10
 # An epoch of a small table passes over it again, so that it too gets enough updates.
 MIN_STEPS_PER_EPOCH = 16
 

@@ -3,19 +3,24 @@
 import random
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from whycheck.plugins.fingerprint import OWN_FOLDER
+from whycheck.plugins.fingerprint import is_users_file
+
+Estimator = TypeVar("Estimator")
 
 
 def describe_failure(error: BaseException) -> str:
     """The error, and the line of the user's file at which it arose."""
     stack = traceback.extract_tb(error.__traceback__)
-    frames = [frame for frame in stack if not frame.filename.startswith(OWN_FOLDER)]
+    frames = [frame for frame in stack if is_users_file(frame.filename)]
     place = ""
     if frames:
         file = frames[0].filename
@@ -42,3 +47,11 @@ def contained(seed: int) -> Iterator[None]:
         np.random.set_state(numpy_state)  # noqa: NPY002
         if torch:
             torch.set_rng_state(torch_state)
+
+
+def fitted_quietly(estimator: Estimator, inputs: Any, labels: Any, seed: int) -> Estimator:
+    with contained(seed), warnings.catch_warnings():
+        # Studies measure the model that results, so this would add nothing but noise.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        cast("Any", estimator).fit(inputs, labels)
+    return estimator

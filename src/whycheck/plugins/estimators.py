@@ -6,8 +6,8 @@ from typing import Any
 
 from sklearn.base import clone
 
-from whycheck._errors import InputError, shortened, suggestion
-from whycheck.plugins.specs import imported, labelled, name_of, settings_of
+from whycheck._errors import InputError
+from whycheck.plugins.specs import labelled, name_of, plugged, settings_of
 
 
 def unfitted(spec: Any, kind: str, method: str, built_in: Collection[str]) -> tuple[str, Any]:
@@ -18,12 +18,7 @@ def unfitted(spec: Any, kind: str, method: str, built_in: Collection[str]) -> tu
     found, name, settings = spec, "", {}
     if isinstance(spec, str):
         name, settings = name_of(spec), settings_of(spec)
-        if ":" not in name:
-            raise InputError(
-                f"there is no {kind} `{shortened(name)}`. {suggestion(name, built_in)} "
-                "Name your own as module:object."
-            )
-        found = imported(name)
+        found = plugged(name, kind, built_in)
     shown = name or getattr(found, "__name__", type(found).__name__)
     if not all(hasattr(found, each) for each in ("fit", method, "get_params")):
         raise InputError(

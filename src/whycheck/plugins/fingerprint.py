@@ -21,12 +21,12 @@ import pandas as pd
 
 from whycheck._arrays import digest
 
-OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+_OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 _LIBRARIES = (
     sysconfig.get_path("stdlib"),
     site.getusersitepackages(),
     *site.getsitepackages(),
-    OWN_FOLDER,
+    _OWN_FOLDER,
 )
 
 
@@ -132,7 +132,7 @@ def _imported_inside(code: CodeType, namespace: dict[str, Any]) -> Iterator[obje
 
 def _is_users_package(name: str) -> bool:
     spec = find_spec(name)
-    return spec is not None and _is_users_file(
+    return spec is not None and is_users_file(
         spec.origin or next(iter(spec.submodule_search_locations or ()), None)
     )
 
@@ -150,8 +150,8 @@ def _is_users(thing: Any) -> bool:
     else:
         # A folder with no __init__.py has a path but no file.
         file = vars(thing).get("__file__") or next(iter(vars(thing).get("__path__", ())), None)
-    return _is_users_file(file)
+    return is_users_file(file)
 
 
-def _is_users_file(file: str | None) -> bool:
+def is_users_file(file: str | None) -> bool:
     return file is not None and not file.startswith((*_LIBRARIES, "<frozen", "frozen", "built-in"))

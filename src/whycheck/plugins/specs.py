@@ -5,10 +5,11 @@ import pkgutil
 import re
 import sys
 from collections.abc import Container, Iterable, Iterator, Mapping
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from whycheck._errors import InputError, shortened
+from whycheck._errors import InputError, shortened, suggestion
 
 _SIMPLE = (str, int, float, type(None))
 
@@ -73,6 +74,32 @@ def unused_label(label: str, taken: Container[str]) -> str:
     return free
 
 
+def look_in_current_folder() -> None:
+    """A console script, unlike `python -m`, does not."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def entry_points_of(kind: str) -> dict[str, str]:
+    """What installed packages offer under `whycheck.<kind>`, each as `module:object`."""
+    found = entry_points(group=f"whycheck.{kind}")
+    return {each.name: f"{each.module}:{each.attr}" for each in found}
+
+
+def plugged(name: str, kind: str, built_in: Iterable[str]) -> Any:
+    """What `module:object` or an entry point names. `kind` is such as `explainer`."""
+    if ":" in name:
+        return imported(name)
+    offered = entry_points_of(f"{kind}s")
+    if name not in offered:
+        hint = suggestion(name, [*built_in, *offered])
+        own = "function" if kind in ("explainer", "metric") else "object"
+        raise InputError(
+            f"there is no {kind} `{shortened(name)}`. {hint} Name your own as module:{own}."
+        )
+    return imported(offered[name])
+
+
 def imported(name: str) -> Any:
     """The object that `module:object` names. Importing runs the module's code."""
     if re.search(r"\.py:|[/\\]", name):
@@ -80,9 +107,7 @@ def imported(name: str) -> Any:
             f"`{name}` looks like a path. Name your own code as module:function or module:object, "
             "where the module is installed or in the current folder, and has no `.py`."
         )
-    # A console script, unlike `python -m`, does not look in the current folder.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    look_in_current_folder()
     try:
         return pkgutil.resolve_name(name)
     except (Exception, SystemExit) as error:

@@ -13,6 +13,10 @@ from whycheck.studies.bench.gate import LEAST_AGREEMENT
 from whycheck.studies.bench.references import DATA_PART
 from whycheck.studies.bench.summary import facts, with_setups
 
+FLIPS_NOTE = (
+    "minimal_flips (*) computes the same concept as the truth, so its score shows nothing about "
+    "its merit, and it is not ranked."
+)
 _LONGEST_HEADER = 22
 _LEAST_RELIANCE = 0.005
 
@@ -33,10 +37,7 @@ def bench_notes(run: Run) -> Iterator[str]:
     short = short_names(run)
     yield from _about_data(run, short)
     if any(marked(label) != label for label in run.manifest.settings["explainers"]):
-        yield (
-            "minimal_flips (*) computes the same concept as the truth, so its score shows nothing "
-            "about its merit, and it is not ranked."
-        )
+        yield FLIPS_NOTE
     yield from _about_training(run, short)
     yield from _about_cells(run, short)
 

@@ -123,7 +123,7 @@ def _with_margin(estimate: Estimate) -> str:
 
 
 def graded_scores(run: Run) -> Iterator[Sheet]:
-    table = with_setups(run.table)
+    table, extra = with_setups(run.table), run.manifest.settings.get("metrics", [])
     scored = table[(table["status"] == "ok") & (table["explainer"] != "")]
     for setup, rows in scored.groupby("setup", sort=False):
         most, body = rows.groupby(["explainer", "metric"]).size().max(), []
@@ -137,6 +137,7 @@ def graded_scores(run: Run) -> Iterator[Sheet]:
                 cells.append(
                     _with_margin(estimate_mean([each.to_numpy() for _, each in by_dataset]))
                 )
+            cells += [f"{_of(own, metric, label)['value'].mean():.3g}" for metric in extra]
             seconds = _of(own, "seconds", label)["value"]
             share = f" ({len(seconds)} of {most})" if len(seconds) < most else ""
             impossible = _mean(_of(own, "impossible_share", label))
@@ -145,7 +146,7 @@ def graded_scores(run: Run) -> Iterator[Sheet]:
             "Graded scores" + (f" with {setup!s}" if setup else ""),
             "Percent, averaged over data sets; `whycheck list` defines them. Impossible: the rows "
             "sent to the model that no attribute values encode to. Seconds: the median for a fold.",
-            ["explainer", *_GRADED.values(), "impossible", "seconds"],
+            ["explainer", *_GRADED.values(), *extra, "impossible", "seconds"],
             [body],
         )
 

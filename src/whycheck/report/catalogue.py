@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from whycheck.explainers.case import Method
+from whycheck.explainers.peers.catalogue import DESCRIPTIONS
 from whycheck.explainers.registry import METHODS
 from whycheck.metrics.ranking import METRICS
 from whycheck.models.families import FAMILIES
+from whycheck.plugins.specs import entry_points_of
 from whycheck.report.terminal import WIDTH, plain, tables
 from whycheck.rules.suites import IN_WORDS, RULES, SUITES
+from whycheck.studies.audit.metrics import MEASURES
+from whycheck.studies.encodings.metrics import METRICS as ENCODING_METRICS
 from whycheck.tables.embedded.catalogue import EMBEDDED
 from whycheck.tables.encoders import ENCODINGS
 
@@ -28,7 +32,8 @@ def catalogue_blocks() -> Iterator[RenderableType]:
     data = [[name, each.description] for name, each in EMBEDDED.items()]
     yield from tables(["embedded table", "content"], [data], WIDTH, left=2)
     explainers = [[name, _described(method)] for name, method in METHODS.items()]
-    yield from tables(["explainer", "method and settings"], [explainers], WIDTH, left=2)
+    peers = [[name, f"{description}"] for name, description in DESCRIPTIONS.items()]
+    yield from tables(["explainer", "method and settings"], [explainers, peers], WIDTH, left=2)
     yield plain("Change a setting as in 'lime(samples=500)'. Name your own as module:function.\n")
     yield from tables(["encoding", "columns"], [list(ENCODINGS.items())], WIDTH, left=2)
     models = [[name, description] for name, (_, description) in FAMILIES.items()]
@@ -37,7 +42,17 @@ def catalogue_blocks() -> Iterator[RenderableType]:
         [name, "higher" if metric.higher_is_better else "lower", metric.compute.__doc__ or ""]
         for name, metric in METRICS.items()
     ]
-    yield from tables(["metric", "better", "meaning"], [metrics], WIDTH, left=3)
+    by_study = {
+        "bench": metrics,
+        "encodings": [[name, each.better, each.text] for name, each in ENCODING_METRICS.items()],
+        "audit": [[name, each.better, each.text] for name, each in MEASURES.items()],
+    }
+    for study, rows in by_study.items():
+        yield from tables([f"metric of {study}", "better", "meaning"], [rows], WIDTH, left=3)
+    kinds = ("explainers", "encodings", "models", "metrics")
+    plugged = [[name, kind, home] for kind in kinds for name, home in entry_points_of(kind).items()]
+    if plugged:
+        yield from tables(["plug-in", "among", "from"], [plugged], WIDTH, left=3)
 
 
 def _described(method: type[Method]) -> str:

@@ -29,6 +29,8 @@ class Manifest(BaseModel):
     """For each kind of input, such as `data`, the fingerprint of each by name."""
     versions: dict[str, str]
     notices: list[str]
+    command: str = ""
+    """The command or call that started the run."""
     tasks: dict[FileName, list[FileName]]
     """Each task's parts, in the order of the results."""
 
@@ -51,7 +53,10 @@ class Manifest(BaseModel):
 
     def default_folder(self, parent: Path) -> Path:
         """One folder for each experiment and installation, so that the same command resumes."""
-        return parent / f"{self.study}-{digest(self.model_dump_json(exclude={'notices'}))[:8]}"
+        return (
+            parent
+            / f"{self.study}-{digest(self.model_dump_json(exclude={'notices', 'command'}))[:8]}"
+        )
 
 
 @cache

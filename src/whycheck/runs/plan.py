@@ -1,7 +1,8 @@
 """What a study hands over to be run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from whycheck.runs.manifest import Manifest
 from whycheck.runs.tasks import Task
@@ -15,3 +16,6 @@ class Plan:
     tasks: Sequence[Task]
     unit: str
     """What progress calls a task, such as `fold`."""
+
+    def started_by(self, command: str) -> Self:
+        return replace(self, manifest=self.manifest.model_copy(update={"command": command}))

@@ -11,9 +11,6 @@ from whycheck.runs.manifest import Manifest
 from whycheck.runs.store import Store
 from whycheck.runs.tasks import Part, Row
 
-# Too large to hold for a whole run, and needed for no summary.
-_LEFT_ON_DISK = ("attributions", "values", "codes")
-
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -30,9 +27,10 @@ def read_run(store: Store) -> Run:
     for task, names in manifest.tasks.items():
         for name in names:
             if part := store.read_part(task, name):
-                arrays = {
-                    key: each for key, each in part.arrays.items() if key not in _LEFT_ON_DISK
-                }
+                row, arrays = part.rows[0], dict(part.arrays)
+                if manifest.study == "bench" and (row.repeat or row.fold):
+                    # Too large to hold for a whole run. The first fold's serve as examples.
+                    arrays.pop("attributions", None)
                 parts.append(Part(name, part.rows, arrays))
             else:
                 missing += 1

@@ -11,7 +11,6 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-import pandas as pd
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from pydantic import ValidationError
@@ -19,7 +18,7 @@ from pydantic import ValidationError
 from whycheck._errors import InputError, listed
 from whycheck.runs.manifest import FORMAT_VERSION, Manifest
 from whycheck.runs.tasks import Part, Row
-from whycheck.tables.export import PARTIAL_SUFFIX, csv_bytes, write_atomically
+from whycheck.tables.export import PARTIAL_SUFFIX, write_atomically
 
 _MANIFEST, _LOCK, _ROWS = "run.json", ".lock", "_rows"
 _DAMAGED = (OSError, BadZipFile, EOFError, KeyError, ValueError, NotImplementedError, zlib.error)
@@ -116,8 +115,8 @@ class Store:
             return None
         return Part(name, [Row(**row) for row in rows], arrays)
 
-    def write_table(self, name: str, table: pd.DataFrame) -> None:
-        write_atomically(self.folder / name, csv_bytes(table))
+    def write_file(self, name: str, content: bytes) -> None:
+        write_atomically(self.folder / name, content)
 
     def _part_path(self, task: str, name: str) -> Path:
         return self.folder / "tasks" / task / f"{name}.npz"

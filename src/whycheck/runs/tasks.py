@@ -1,13 +1,17 @@
 """A study is a list of independent tasks. A task yields parts, and a part holds tidy rows."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
 from whycheck._arrays import digest
+from whycheck._errors import NotSupported, shortened
+from whycheck.plugins.calls import describe_failure
+
+_LONGEST_NOTE = 500
 
 Status = Literal["ok", "skipped", "failed"]
 
@@ -54,3 +58,24 @@ class Task(Protocol):
 def file_name(text: str) -> str:
     """A name that is safe on any file system, and differs for different texts."""
     return f"{re.sub('[^a-z0-9]+', '_', text.lower())[:40].strip('_')}-{digest(text)[:8]}"
+
+
+def measured(blank: Row, facts: Mapping[str, float], note: str = "") -> list[Row]:
+    """A row like `blank` for each fact."""
+    note = shortened(note, _LONGEST_NOTE)
+    return [replace(blank, metric=name, value=float(v), note=note) for name, v in facts.items()]
+
+
+def unmeasured(blank: Row, metrics: Iterable[str], status: Status, reason: str) -> list[Row]:
+    note = shortened(reason, _LONGEST_NOTE)
+    return [replace(blank, metric=name, status=status, note=note) for name in metrics]
+
+
+def guarded(name: str, blank: Row, metrics: Iterable[str], make: Callable[[], Part]) -> Part:
+    """The part; or, where users' code declines or raises, one that says so for these metrics."""
+    try:
+        return make()
+    except NotSupported as reason:
+        return Part(name, unmeasured(blank, metrics, "skipped", str(reason)))
+    except (Exception, SystemExit) as error:
+        return Part(name, unmeasured(blank, metrics, "failed", describe_failure(error)))

@@ -1,6 +1,7 @@
 """The settings that every study shares, and the forms in which users give them."""
 
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -22,8 +23,8 @@ def names(value: Any) -> Any:
     return one_or_many(value)
 
 
-def _path(value: Any) -> Any:
-    return Path(value).expanduser() if isinstance(value, str) else value
+def as_path(value: Any) -> Any:
+    return Path(value).expanduser() if isinstance(value, str | PathLike) else value
 
 
 def _all_cores_as_none(value: Any) -> Any:
@@ -31,18 +32,16 @@ def _all_cores_as_none(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(names)]
+Texts = Annotated[list[str], BeforeValidator(lambda value: list(map(str, names(value))))]
+"""Columns, whose labels in a user's frame need not be text."""
 Specs = Annotated[list[Any], BeforeValidator(one_or_many)]
 """Explainers, encodings or models, each a text or an object."""
-Source = Annotated[Path | pd.DataFrame, BeforeValidator(_path)]
+Source = Annotated[Path | pd.DataFrame, BeforeValidator(as_path)]
 
 
-class StudySettings(BaseModel):
+class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
     study: ClassVar[str]
-
-    seed: int = Field(default=0, ge=0)
-    out: Annotated[Path | None, BeforeValidator(_path)] = None
-    jobs: Annotated[int | None, BeforeValidator(_all_cores_as_none)] = Field(default=None, ge=1)
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:
@@ -58,6 +57,12 @@ class StudySettings(BaseModel):
 
     def check(self) -> None:
         """Refuse settings that do not go together."""
+
+
+class StudySettings(Settings):
+    seed: int = Field(default=0, ge=0)
+    out: Annotated[Path | None, BeforeValidator(as_path)] = None
+    jobs: Annotated[int | None, BeforeValidator(_all_cores_as_none)] = Field(default=None, ge=1)
 
 
 def with_read_options(given: dict[str, Any]) -> dict[str, Any]:

@@ -80,7 +80,7 @@ class Encoder:
 
     def _block(self, attribute: Attribute, codes: Codes) -> Block:
         if attribute.numeric:
-            return _standardised(attribute, codes)
+            return standardised(attribute, codes)
         block = _BY_LEVEL[self.label](attribute, codes)
         is_signed = self.signed_indicators and self.label in ("onehot", "dummy")
         return block.signed() if is_signed else block
@@ -113,7 +113,7 @@ def unseen_levels(table: Table, training: Codes, rows: Codes) -> str:
     )
 
 
-def _standardised(attribute: Attribute, codes: Codes) -> Block:
+def standardised(attribute: Attribute, codes: Codes) -> Block:
     levels = attribute.numbers()
     seen = pd.DataFrame(levels[codes])
     spread = seen.std(ddof=0).to_numpy()

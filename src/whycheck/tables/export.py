@@ -23,6 +23,8 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
     safe = frame.copy()
-    for name in frame.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = frame[name].map(as_text)
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biuf":
+            safe.isetitem(position, frame.iloc[:, position].astype(object).map(as_text).array)
+    safe.columns = frame.columns.map(as_text)
     return safe.to_csv(index=False, lineterminator="\n").encode(errors="backslashreplace")

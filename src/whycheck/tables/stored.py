@@ -39,7 +39,4 @@ def stored_rows(arrays: Arrays, rows: Indices) -> pd.DataFrame:
     columns = arrays["columns"]
     groups = {name: columns[arrays["owners"] == n].tolist() for n, name in enumerate(names)}
     table = Table.from_frame(pd.DataFrame(arrays["values"], columns=columns), groups)
-    by_attribute = zip(table.attributes, table.codes[rows].T, strict=True)
-    return pd.DataFrame(
-        {each.name: np.take(each.level_names(), codes) for each, codes in by_attribute}
-    )
+    return pd.DataFrame(table.to_names(table.codes[rows]), columns=names)

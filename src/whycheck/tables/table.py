@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pandas.api.types import is_numeric_dtype
 
 from whycheck._arrays import Codes, Floats, Indices, digest
@@ -114,6 +115,19 @@ class Table:
         by_attribute = zip(self.attributes, (self.codes if rows is None else rows).T, strict=True)
         frames = [each.levels.take(codes).reset_index(drop=True) for each, codes in by_attribute]
         return pd.concat(frames, axis=1)
+
+    def to_names(self, rows: Codes) -> NDArray[np.object_]:
+        """Rows x attributes, as the names of their levels."""
+        names = []
+        for attribute, codes in zip(self.attributes, rows.T, strict=True):
+            used, positions = np.unique(codes, return_inverse=True)
+            # A group's names depend on all its levels. Any other may have very many.
+            is_group = len(attribute.columns) > 1
+            few = attribute if is_group else replace(attribute, levels=attribute.levels.iloc[used])
+            names.append(
+                np.array(few.level_names(), dtype=object)[codes if is_group else positions]
+            )
+        return np.column_stack(names)
 
     def fingerprint(self) -> str:
         levels = (

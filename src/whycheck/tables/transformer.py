@@ -1,6 +1,7 @@
 """Turns a user's scikit-learn transformer into an encoding, by watching what it does."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from whycheck.tables.encoding import Block, require_room
 from whycheck.tables.table import Table
 
 _ROWS_CHECKED = 2_000
+
+Apply = Callable[[Codes], Floats]
 
 
 def transformer_blocks(
@@ -31,47 +34,56 @@ def transformer_blocks(
         return {}, {}
     given = Table(tuple(table.attributes[n] for n in chosen), training[:, chosen])
     transformer = seeded(prototype, seed)
-    with contained(seed):
+    with contained(seed), warnings.catch_warnings():
+        # Unseen levels are named by whycheck, and only where rows hold them.
+        warnings.filterwarnings("ignore", "Found unknown categories")
         if hasattr(transformer, "fit_transform"):
-            fitted = _dense(transformer.fit_transform(given.to_frame(), labels))
+            fitted = as_dense(transformer.fit_transform(given.to_frame(), labels))
         else:
-            transformer.fit(given.to_frame(), labels)
-            fitted = _apply(transformer, given, given.codes)
-        with warnings.catch_warnings():
-            # Unseen levels are named by whycheck, and only where rows hold them.
-            warnings.simplefilter("ignore", UserWarning)
-            found = [_watch(transformer, given, position) for position in range(len(chosen))]
-        _require_separable(transformer, given, found)
-    names = _column_names(transformer, fitted.shape[1])
-    blocks, cross_fitted = {}, {}
-    for position, (columns, values) in zip(chosen, found, strict=True):
+            fitted = as_dense(transformer.fit(given.to_frame(), labels).transform(given.to_frame()))
+        blocks, columns = traced_blocks(
+            lambda rows: as_dense(transformer.transform(given.to_frame(rows))), given, transformer
+        )
+    cross_fitted = {
+        n: fitted[:, each] for n, each in zip(chosen, columns, strict=True) if len(each)
+    }
+    return dict(zip(chosen, blocks, strict=True)), cross_fitted
+
+
+def traced_blocks(
+    apply: Apply, table: Table, transformer: Any
+) -> tuple[list[Block], list[Indices]]:
+    """Each attribute's block, and the positions of its columns in the transformer's output."""
+    found = [_watch(apply, table, position) for position in range(len(table.attributes))]
+    names = _column_names(transformer, _checked_width(apply, table, found))
+    blocks = []
+    for attribute, (columns, values) in zip(table.attributes, found, strict=True):
         # Bins and flags made from a number are not measurements.
-        measured = table.attributes[position].numeric and not np.isin(values, (0, 1)).all()
-        blocks[position] = Block(values, [names[n] for n in columns], measured * len(columns))
-        if len(columns):
-            cross_fitted[position] = fitted[:, columns]
-    return blocks, cross_fitted
+        measured = attribute.numeric and not np.isin(values, (0, 1)).all()
+        blocks.append(Block(values, [names[n] for n in columns], measured * len(columns)))
+    return blocks, [columns for columns, _ in found]
 
 
-def _watch(transformer: Any, given: Table, position: int) -> tuple[Indices, Floats]:
+def _watch(apply: Apply, table: Table, position: int) -> tuple[Indices, Floats]:
     """The output columns that move with one attribute, and their values at each of its levels."""
-    rows = np.repeat(given.codes[:1], given.sizes[position], axis=0)
+    rows = np.repeat(table.codes[:1], table.sizes[position], axis=0)
     rows[:, position] = np.arange(len(rows))
-    seen, counts = np.unique(given.codes[:, position], return_counts=True)
+    seen, counts = np.unique(table.codes[:, position], return_counts=True)
     try:
-        outputs = _apply(transformer, given, rows)
+        outputs = apply(rows)
     except ValueError:
         # It refuses unseen levels, which then take the training mean.
-        known = _apply(transformer, given, rows[seen])
+        known = apply(rows[seen])
         outputs = np.tile(np.average(known, axis=0, weights=counts), (len(rows), 1))
         outputs[seen] = known
     columns = np.flatnonzero(~np.isclose(outputs[seen], outputs[seen[0]], 1e-9, 1e-12).all(axis=0))
     return columns, outputs[:, columns]
 
 
-def _require_separable(transformer: Any, given: Table, found: list[tuple[Indices, Floats]]) -> None:
-    rows = given.codes[:_ROWS_CHECKED]
-    outputs = _apply(transformer, given, rows)
+def _checked_width(apply: Apply, table: Table, found: list[tuple[Indices, Floats]]) -> int:
+    """Declines unless the blocks together rebuild the output."""
+    rows = table.codes[:_ROWS_CHECKED]
+    outputs = apply(rows)
     rebuilt = np.repeat(outputs[:1], len(rows), axis=0)
     for (columns, values), codes in zip(found, rows.T, strict=True):
         rebuilt[:, columns] = values[codes]
@@ -81,13 +93,10 @@ def _require_separable(transformer: Any, given: Table, found: list[tuple[Indices
             "the transformer mixes attributes in one column, so its columns cannot be traced "
             "back to them; put that step in a Pipeline with the model"
         )
+    return int(outputs.shape[1])
 
 
-def _apply(transformer: Any, given: Table, rows: Codes) -> Floats:
-    return _dense(transformer.transform(given.to_frame(rows)))
-
-
-def _dense(outputs: Any) -> Floats:
+def as_dense(outputs: Any) -> Floats:
     require_room(outputs.shape[1], outputs.shape[0])
     try:
         values = pd.DataFrame(

@@ -3,26 +3,28 @@
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
 from whycheck._arrays import Floats, Indices
-from whycheck._errors import NotSupported, shortened
+from whycheck._errors import NotSupported
 from whycheck.explainers.applying import apply_explainer
 from whycheck.explainers.case import Case, Explainer, Explanation, Method
 from whycheck.explainers.columns import Players
-from whycheck.explainers.queries import Queries
+from whycheck.metrics.extra import ExtraMetric
 from whycheck.metrics.ranking import METRICS, Ranking, scorable, score_rows
 from whycheck.metrics.signs import apparent_class
 from whycheck.models.families import Family
 from whycheck.models.network import Network
 from whycheck.plugins.calls import describe_failure
 from whycheck.runs.seeds import rng_for, seed_for
-from whycheck.runs.tasks import Part, Row, Status, file_name
+from whycheck.runs.tasks import Part, Row, file_name, guarded, measured, unmeasured
 from whycheck.studies.bench.dataset import Dataset
 from whycheck.studies.bench.gate import Gate, Gated
+from whycheck.studies.bench.learners import BenchLearner
 from whycheck.tables.encoders import Encoder, unseen_levels
 
 MODEL_PART = "model"
@@ -46,6 +48,7 @@ class FoldTask:
     encoder: Encoder
     players: list[Players]
     explainers: list[Explainer]
+    metrics: list[ExtraMetric]
     repeat: int
     fold: int
     folds: int
@@ -77,7 +80,8 @@ class FoldTask:
             yield self._model_part(fold, time.perf_counter() - started)
         for name, (explainer, players) in self._cells().items():
             if name in wanted:
-                yield self._explainer_part(name, explainer, players, fold)
+                score = partial(self._scored, name, explainer, players, fold)
+                yield guarded(name, self._blank(explainer.label, players), self._scores(), score)
 
     def split(self) -> tuple[Indices, Indices]:
         """The training rows and the test rows."""
@@ -94,18 +98,18 @@ class FoldTask:
         if len(rows) > (most := -(-self.max_rows // self.folds)):
             rows = np.sort(rng_for(*self._identity, "rows").choice(rows, most, replace=False))
         try:
-            gate = Gate(self.dataset, self.family, self.encoder, self._identity)
-            gated = gate.train(training_rows)
+            learner = BenchLearner(self.dataset, self.family, self.encoder, self._identity)
+            gated = Gate(self.dataset, learner, self._identity).train(training_rows)
         except NotSupported as reason:
             return Fold(Gated(), rows[:0], None, str(reason))
         except (Exception, SystemExit) as error:
             return Fold(Gated(), rows[:0], None, describe_failure(error), "failed")
-        if gated.model is None or gated.encoding is None:
+        if gated.queries is None:
             return Fold(gated, rows[:0], None, gated.obstacle)
         if not len(rows):
             return Fold(gated, rows, None, "no test row of this fold can be got wrong")
         case = Case(
-            Queries(gated.model, gated.encoding, len(gold.classes)),
+            gated.queries,
             gold.table.attributes,
             rows=codes[rows],
             targets=gold.labels[rows],  # Past the gate, these are the predicted classes.
@@ -117,52 +121,48 @@ class FoldTask:
     def _model_part(self, fold: Fold, seconds: float) -> Part:
         gated, note = fold.gated, fold.obstacle
         facts = {
-            "passed_gate": gated.model is not None,
+            "passed_gate": gated.queries is not None,
             **gated.facts,
             "rows_explained": len(fold.rows),
             "seconds": seconds,
         }
         arrays: dict[str, Floats] = {}
-        if isinstance(gated.model, Network):
-            arrays |= {f"weights_{n}": weights for n, weights in enumerate(gated.model.weights)}
-            arrays |= {f"biases_{n}": biases for n, biases in enumerate(gated.model.biases)}
+        if gated.queries and isinstance(network := gated.queries.model, Network):
+            arrays |= {f"weights_{n}": weights for n, weights in enumerate(network.weights)}
+            arrays |= {f"biases_{n}": biases for n, biases in enumerate(network.biases)}
         if gated.reliance is not None:
             arrays["reliance"] = gated.reliance
         if fold.case and gated.learned_from is not None:
             unseen = unseen_levels(self.dataset.gold.table, gated.learned_from, fold.case.rows)
             note = unseen and f"explained rows hold levels that training never saw: {unseen}"
-        status: Status = "failed" if fold.status == "failed" else "ok"
-        return Part(MODEL_PART, self._rows(facts, "", self.players[0], note, status), arrays)
+        blank = self._blank("", self.players[0])
+        if fold.status == "failed":
+            return Part(MODEL_PART, unmeasured(blank, facts, "failed", note))
+        return Part(MODEL_PART, measured(blank, facts, note), arrays)
 
-    def _explainer_part(
-        self, name: str, explainer: Explainer, players: Players, fold: Fold
-    ) -> Part:
-        def unscored(status: Status, reason: str) -> Part:
-            facts = dict.fromkeys(METRICS, 0.0)
-            return Part(name, self._rows(facts, explainer.label, players, reason, status))
-
+    def _scored(self, name: str, explainer: Explainer, players: Players, fold: Fold) -> Part:
+        blank = self._blank(explainer.label, players)
         if fold.case is None:
-            return unscored(fold.status, fold.obstacle)
+            return Part(name, unmeasured(blank, self._scores(), fold.status, fold.obstacle))
         rng = rng_for(*self._identity, explainer.name)
-        try:
-            explanation, cost = apply_explainer(explainer, fold.case, players, rng)
-            relevant = self.dataset.gold.relevant[fold.rows]
-            scores = score_rows(explanation.values, relevant, self.ranking)
-        except NotSupported as reason:
-            return unscored("skipped", str(reason))
-        except (Exception, SystemExit) as error:
-            return unscored("failed", describe_failure(error))
-        facts = {metric: float(values.mean()) for metric, values in scores.items()} | cost
+        explanation, cost = apply_explainer(explainer, fold.case, players, rng)
+        values, relevant = explanation.values, self.dataset.gold.relevant[fold.rows]
+        scores = score_rows(values, relevant, self.ranking)
+        scores |= {metric.label: metric(values, relevant) for metric in self.metrics}
+        facts = {metric: float(np.nanmean(by_row)) for metric, by_row in scores.items()} | cost
         # Single precision halves the folder. `correct` keeps what rounding could change.
         with np.errstate(over="ignore"):
-            attributions = explanation.values.astype(np.float32)
+            attributions = values.astype(np.float32)
         arrays = {
             "rows": fold.rows.astype(np.int32),
             "attributions": attributions,
             "correct": scores["exact_match"] == 1,
         }
         note = explanation.note or self._sign_note(explainer, explanation, fold)
-        return Part(name, self._rows(facts, explainer.label, players, note), arrays)
+        return Part(name, measured(blank, facts, note), arrays)
+
+    def _scores(self) -> list[str]:
+        return [*METRICS, *(metric.label for metric in self.metrics)]
 
     def _sign_note(self, explainer: Explainer, explanation: Explanation, fold: Fold) -> str:
         gold = self.dataset.gold
@@ -177,31 +177,17 @@ class FoldTask:
             "but are scored as supporting each row's own class, which is passed as `target`"
         )
 
-    def _rows(
-        self,
-        facts: dict[str, float],
-        explainer: str,
-        players: Players,
-        note: str,
-        status: Status = "ok",
-    ) -> list[Row]:
-        return [
-            Row(
-                dataset=self.dataset.name,
-                truth=self.dataset.truth,
-                model=self.family.label,
-                encoding=self.encoder.label,
-                players=players,
-                explainer=explainer,
-                repeat=self.repeat,
-                fold=self.fold,
-                metric=metric,
-                value=float(value) if status == "ok" else None,
-                status=status,
-                note=shortened(note, 500),
-            )
-            for metric, value in facts.items()
-        ]
+    def _blank(self, explainer: str, players: Players) -> Row:
+        return Row(
+            dataset=self.dataset.name,
+            truth=self.dataset.truth,
+            model=self.family.label,
+            encoding=self.encoder.label,
+            players=players,
+            explainer=explainer,
+            repeat=self.repeat,
+            fold=self.fold,
+        )
 
     @property
     def _identity(self) -> tuple[str | int, ...]:

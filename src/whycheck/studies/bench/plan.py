@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from whycheck.explainers.case import Method
 from whycheck.explainers.registry import resolve_explainers
+from whycheck.metrics.extra import resolve_metrics
+from whycheck.metrics.ranking import METRICS
 from whycheck.models.families import resolve_families
 from whycheck.runs.manifest import Manifest, installed_versions
 from whycheck.runs.plan import Plan
@@ -21,6 +23,7 @@ _LARGE_DOMAIN = 2**20
 
 def plan_bench(settings: BenchSettings) -> Plan:
     explainers = resolve_explainers(settings.explainers)
+    metrics = resolve_metrics(settings.metrics, METRICS)
     families = resolve_families(settings.models)
     encoders = None if settings.encodings is None else resolve_encoders(settings.encodings)
     datasets = build_datasets(settings)
@@ -37,6 +40,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
             replace(encoder, signed_indicators=dataset.papers),
             list(dict.fromkeys(settings.players)),
             explainers,
+            metrics,
             repeat,
             fold,
             settings.folds,
@@ -54,6 +58,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
     crossed = {
         "models": [family.label for family in families],
         "encodings": [encoder.label for encoder in encoders or ()],
+        "metrics": [metric.label for metric in metrics],
         "players": folds[0].players,
     }
     manifest = Manifest(
@@ -74,6 +79,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
             "explainer": {
                 e.label: e.fingerprint() for e in explainers if not isinstance(e, Method)
             },
+            "metric": {metric.label: metric.fingerprint() for metric in metrics},
             "model": {each.label: each.fingerprint() for each in families if not each.name},
             "encoding": {
                 e.label: e.fingerprint() for e in encoders or () if e.transformer is not None

@@ -36,6 +36,7 @@ class BenchSettings(StudySettings):
     groups: dict[str, Names] = {}
     explainers: Specs = list(METHODS)
     encodings: Specs | None = None
+    metrics: Specs = []
     models: Specs = ["mlp"]
     players: Annotated[list[Players], BeforeValidator(names), Field(min_length=1)] = ["attribute"]
     repeats: int | None = Field(default=None, ge=1, le=1_000)

@@ -15,13 +15,14 @@ from whycheck.studies.bench.references import DATA_PART
 SETUP = ["model", "encoding", "players"]
 _CELL = ["dataset", "truth", *SETUP, "explainer", "metric"]
 _SUMMARY = [*_CELL, "mean", "low", "high", "networks", "skipped", "failed"]
+_COSTS = ["queries", "impossible_share", "seconds"]
 _REFERENCES = ["chance", "rule_shapley"]
 
 
 def summarise(table: pd.DataFrame) -> pd.DataFrame:
     """One row for each data set, explainer and score."""
     records = []
-    scores = table[table["metric"].isin(METRICS)]
+    scores = table[(table["explainer"] != "") & ~table["metric"].isin(_COSTS)]
     for cell, rows in scores.groupby(_CELL, sort=False):
         status = rows["status"].to_numpy()
         values = rows["value"].to_numpy()[status == "ok"]
@@ -29,6 +30,9 @@ def summarise(table: pd.DataFrame) -> pd.DataFrame:
         if len(values):
             estimate = estimate_mean([values])
             mean, (low, high) = estimate.mean, estimate.share_interval()
+            if cell[-1] not in METRICS:
+                # A user's metric need not be a share.
+                low, high = mean - estimate.margin, mean + estimate.margin
         counts = (len(values), (status == "skipped").sum(), (status == "failed").sum())
         records.append((*cell, mean, low, high, *counts))
     summary = pd.DataFrame(records, columns=_SUMMARY)

@@ -1,17 +1,9 @@
 """What the study measures, and which measures answer which question."""
 
 from math import inf
-from typing import NamedTuple
 
 from whycheck.metrics.classification import accuracy, balanced_accuracy
-
-
-class Meaning(NamedTuple):
-    higher_is_better: bool
-    text: str
-    span: tuple[float, float] = (0, 1)
-    """The values that it can take."""
-
+from whycheck.metrics.meaning import Meaning
 
 _CORRELATION, _R2, _COUNT = (-1, 1), (-inf, 1), (0, inf)
 

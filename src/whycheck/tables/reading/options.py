@@ -10,6 +10,7 @@ from whycheck._errors import InputError, invalid_settings
 Kind = Literal["nominal", "ordered", "boolean", "numeric", "id"]
 KINDS: tuple[Kind, ...] = ("nominal", "ordered", "boolean", "numeric", "id")
 SEPARATOR_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", " ": "space"}
+_SWITCHES = {"header": ("--no-header", "--header"), "keep_case": ("--merge-case", "--keep-case")}
 
 
 def _text(value: Any) -> Any:
@@ -84,6 +85,18 @@ class ReadOptions(BaseModel):
                 "a quotation mark or backslash, or `tab`, or `space`."
             )
         return options
+
+    def flags(self) -> list[str]:
+        """As the command line would give them."""
+        flags = []
+        for name, value in self.model_dump(exclude_defaults=True).items():
+            if name == "ordered":
+                flags += [f"--ordered={k}" + f"={','.join(v)}" * bool(v) for k, v in value.items()]
+            elif isinstance(value, bool):
+                flags.append(_SWITCHES[name][value])
+            else:
+                flags.append(f"--{name}={','.join(value) if isinstance(value, tuple) else value}")
+        return flags
 
     def columns(self) -> list[str]:
         """Every column that the options refer to."""

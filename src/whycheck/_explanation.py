@@ -1,0 +1,128 @@
+"""What `explain` gives back."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from rich.console import Console, ConsoleOptions, RenderableType
+
+from whycheck._arrays import Codes, Floats, Indices
+from whycheck._errors import InputError, require_package
+from whycheck.report.explain_text import explanation_blocks, explanation_html
+from whycheck.report.terminal import as_text
+from whycheck.studies.explain import Explained
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Explanation:
+    """One attribution for each attribute of each row. Everything has the rows' own index."""
+
+    def __init__(self, found: Explained, index: pd.Index, columns: pd.Index) -> None:
+        table, self._found = found.native.table, found
+        # A lone column keeps its label, which need not be text. All keep the caller's order.
+        places = {str(label): position for position, label in enumerate(columns)}
+        first = [places[attribute.columns[0]] for attribute in table.attributes]
+        self._order = np.argsort(first)
+        names = [
+            columns[place] if attribute.columns == [attribute.name] else attribute.name
+            for attribute, place in zip(table.attributes, first, strict=True)
+        ]
+        self._index, self._names = index, pd.Index([names[n] for n in self._order])
+        self.method = found.method
+        self.unit = found.unit
+        """`probability`, `logit`, `score` or `margin`; empty for a method that only ranks."""
+        self.values = self._frame(found.values)
+        self.errors = None if found.errors is None else self._frame(found.errors)
+        """Standard errors against the exact Shapley values, where the method has them."""
+        self.base = pd.Series(found.base, index, name="base")
+        self.output = pd.Series(found.outputs, index, name="output")
+        """The model's own output for `target`."""
+        self.target = self._classes(found.targets, "target")
+        """The class that the values speak for."""
+        self.predicted = self._classes(found.predicted, "predicted")
+        self.changes = None if found.changed is None else self._changes(found.changed)
+        """With `minimal_flips`: for each row, a smallest change that alters the prediction."""
+        self.impossible_share = found.impossible_share
+        self.notices = found.notices
+
+    @property
+    def additivity_error(self) -> "pd.Series[float]":
+        """How far each row's base value and attributions are from the model's output."""
+        return (self.base + self.values.sum(axis=1) - self.output).abs().rename("additivity_error")
+
+    def plot(self, row: Any = None) -> "Figure":
+        """One row's attributions, by its label in the index; by default, their mean size."""
+        from whycheck.report.figures.attributions import importance_figure, row_figure
+
+        if row is None and len(self._index) > 1:
+            return importance_figure(self.values.abs().mean(), self.method, self.unit)
+        positions = [0] if row is None else np.flatnonzero(self._index == row)
+        if not len(positions):
+            raise InputError(f"there is no row {row!r} among those explained.")
+        return row_figure(self._found, int(positions[0]), self._index[positions[0]])
+
+    def to_shap(self) -> Any:
+        """A `shap.Explanation`, for shap's plots. Their colours need numbers, so categories are
+        coded in `data`, and named in `display_data`."""
+        require_package("shap", "to_shap")
+        found, attributes = self._found, self._found.native.table.attributes
+        data = [
+            each.numbers()[codes, 0] if each.holds_numbers and len(each.columns) == 1 else codes
+            for each, codes in zip(attributes, found.rows.T, strict=True)
+        ]
+        return import_module("shap").Explanation(
+            self.values.to_numpy(),
+            base_values=np.nan_to_num(found.base),
+            data=np.column_stack(data)[:, self._order].astype(np.float64),
+            display_data=found.native.table.to_names(found.rows)[:, self._order],
+            feature_names=list(map(str, self._names)),
+            error_std=None if self.errors is None else self.errors.to_numpy(),
+        )
+
+    def _frame(self, values: Floats) -> pd.DataFrame:
+        return pd.DataFrame(values[:, self._order], self._index, self._names)
+
+    def _classes(self, positions: Indices, name: str) -> "pd.Series[Any]":
+        classes = self._found.native.call.classes
+        return pd.Series([classes[position] for position in positions], self._index, name=name)
+
+    def _changes(self, changed: Codes) -> pd.DataFrame:
+        native, rows = self._found.native, self._found.rows
+        becomes = self._classes(native.classes_of(changed), "becomes")
+
+        def value(attribute: int, code: int) -> Any:
+            each = native.table.attributes[attribute]
+            return each.levels.iloc[code, 0] if len(each.columns) == 1 else each.level_names()[code]
+
+        cells = [
+            (row, self._order[n], n) for row, n in np.argwhere((changed != rows)[:, self._order])
+        ]
+        return pd.DataFrame(
+            [
+                (
+                    self._names[n],
+                    value(a, rows[row, a]),
+                    value(a, changed[row, a]),
+                    becomes.iloc[row],
+                )
+                for row, a, n in cells
+            ],
+            index=self._index[[row for row, _, _ in cells]],
+            columns=["attribute", "old", "new", "becomes"],
+            dtype=object,
+        )
+
+    def __rich_console__(
+        self, console: Console, options: ConsoleOptions
+    ) -> Iterator[RenderableType]:
+        return explanation_blocks(self._found, self._index, options.max_width)
+
+    def __repr__(self) -> str:
+        return as_text([self])
+
+    def _repr_html_(self) -> str:
+        return explanation_html(self._found, self._index)

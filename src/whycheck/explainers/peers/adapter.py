@@ -1,0 +1,59 @@
+"""What the adapters share."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from whycheck._arrays import Codes, Floats
+from whycheck.explainers.case import Case, Explanation
+from whycheck.explainers.queries import Output
+from whycheck.plugins.calls import contained
+from whycheck.plugins.specs import labelled
+
+Method = Callable[[Case, bool, dict[str, Any]], Explanation]
+"""Given the case, whether to keep the library's defaults, and the settings to pass on to it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    name: str
+    method: Method
+    settings: Mapping[str, Any]
+    output: Output | None = "probability"
+    additive: bool = False
+    perturbs: bool = True
+    from_zero: bool = False
+
+    @property
+    def label(self) -> str:
+        return labelled(self.name, {key: str(value) for key, value in self.settings.items()})
+
+    @property
+    def package(self) -> str:
+        return self.name.partition(".")[0]
+
+    def fingerprint(self) -> str:
+        return version(self.package)
+
+    def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
+        settings = dict(self.settings)
+        defaults = bool(settings.pop("defaults", False))
+        # First, so that torch's generator is there to be seeded.
+        import_module(self.package)
+        with contained(int(rng.integers(2**31))), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return self.method(case, defaults, settings)
+
+
+def as_codes(case: Case, numbers: Floats) -> Codes:
+    """The libraries hand codes back as floats, and lime draws a number's from a range."""
+    return np.asarray(np.rint(numbers).clip(0, case.queries.sizes - 1).astype(np.int32))
+
+
+def training_inputs(case: Case) -> Floats:
+    return case.queries.encoding.transform(case.training)

@@ -1,0 +1,1 @@
+"""Users' own fitted models, which take their own frames."""

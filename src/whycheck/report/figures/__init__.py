@@ -1,0 +1,1 @@
+"""Figures, drawn with matplotlib and without its global state."""

@@ -1,0 +1,1 @@
+"""The audit: which explainer is right about a user's own model."""

@@ -1,0 +1,206 @@
+"""Turns an audit's settings into tasks."""
+
+import shlex
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whycheck._arrays import Codes, Indices, digest, distinct_rows, independent_rows
+from whycheck._errors import InputError
+from whycheck.explainers.case import Explainer, Method
+from whycheck.explainers.exact_shapley import ExactShapley, is_cheap
+from whycheck.explainers.function import FunctionExplainer
+from whycheck.explainers.minimal_flips import MinimalFlips
+from whycheck.explainers.random import Random
+from whycheck.explainers.registry import METHODS, resolve_explainers
+from whycheck.explainers.subject import Subject
+from whycheck.metrics.extra import resolve_metrics
+from whycheck.plugins.specs import entry_points_of
+from whycheck.runs.manifest import Manifest, installed_versions
+from whycheck.runs.plan import Plan
+from whycheck.runs.seeds import rng_for
+from whycheck.runs.tasks import Part, Row, Task, measured, unmeasured
+from whycheck.studies.audit.metrics import MEASURES
+from whycheck.studies.audit.planted import PlantedTask, refit_obstacle
+from whycheck.studies.audit.rows import ROWS_PER_TASK, RowsTask
+from whycheck.studies.audit.settings import AuditSettings
+from whycheck.studies.bench.dataset import Dataset
+from whycheck.studies.bench.references import DATA_PART
+from whycheck.studies.bench.ruled import planted_in
+from whycheck.studies.explain import seeded_case
+from whycheck.studies.own_model import Prepared, prepare
+from whycheck.tables.stored import table_arrays
+
+_MOST_ROWS_TO_REFIT, _ROWS_FOR_ACCURACY = 5_000, 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Description:
+    """The task that stores what is already known."""
+
+    part: Part
+    name = "table"
+
+    @property
+    def parts(self) -> list[str]:
+        return [DATA_PART]
+
+    def run(self, wanted: Collection[str]) -> Iterator[Part]:
+        yield self.part
+
+
+def plan_audit(settings: AuditSettings) -> Plan:
+    metrics = resolve_metrics(settings.metrics, MEASURES)
+    prepared = prepare(
+        settings.model, settings.data, settings.read, settings.seed, **settings.details()
+    )
+    subject, seed = prepared.subject, settings.seed
+    table = subject.native.table
+    distinct, _ = distinct_rows(subject.training)
+    if len(distinct) < 2 or len(table.attributes) < 2:
+        raise InputError("an audit needs at least two attributes and two different rows.")
+    positions = rng_for(seed, "rows").permutation(distinct)[: settings.max_rows]
+    rows = subject.training[positions]
+    explainers = _explainers(settings, subject, rows)
+    blank = Row(
+        dataset=prepared.data, truth="flips", model=prepared.model, players=settings.players
+    )
+    batches = np.array_split(positions, -(-len(positions) // ROWS_PER_TASK))
+    tasks: list[Task] = [
+        RowsTask(
+            subject,
+            batch,
+            explainers,
+            metrics,
+            settings.players,
+            seed,
+            replace(blank, repeat=0, fold=n),
+        )
+        for n, batch in enumerate(batches)
+    ]
+    planted, obstacle = _planted(subject, settings)
+    tasks += [
+        PlantedTask(
+            subject,
+            each,
+            explainers,
+            settings.players,
+            seed,
+            replace(blank, dataset=each.name, truth="rule", repeat=0, fold=0),
+        )
+        for each in planted
+    ]
+    description = _Description(_described(prepared, settings, explainers, blank, obstacle))
+    manifest = Manifest(
+        study="audit",
+        seed=seed,
+        settings={
+            "dataset": prepared.data,
+            "model": prepared.model,
+            "explainers": [explainer.label for explainer in explainers],
+            "metrics": [metric.label for metric in metrics],
+            **settings.model_dump(
+                include={"groups", "numeric", "threshold", "players", "max_rows", "planted"}
+            ),
+        },
+        fingerprints={
+            "data set": {prepared.data: table.fingerprint()},
+            "model": {prepared.model: _fingerprint(subject, rows)},
+            "explainer": {
+                e.label: e.fingerprint() for e in explainers if not isinstance(e, Method)
+            },
+            "metric": {metric.label: metric.fingerprint() for metric in metrics},
+        },
+        versions=installed_versions(),
+        notices=[*prepared.notices, *subject.notices(rows)],
+        tasks={task.name: task.parts for task in (description, *tasks)},
+    )
+    return Plan(manifest, [description], tasks, "task")
+
+
+def _fingerprint(subject: Subject, rows: Codes) -> str:
+    """A model is told by its predictions: on the rows, and between them, where it will be asked."""
+    outputs = [subject.predict(rows)[0]]
+    # One that refuses mixed rows will fail its cells, with its own message.
+    with suppress(InputError):
+        outputs.append(subject.predict(independent_rows(subject.training, 200, rng_for(0)))[0])
+    return digest(*(each.round(5) + 0.0 for each in outputs))
+
+
+def _explainers(settings: AuditSettings, subject: Subject, rows: Codes) -> list[Explainer]:
+    """The control is always among them, since the verdict measures the others against it."""
+    specs = settings.explainers
+    if specs is None:
+        case = seeded_case(subject, rows, np.zeros(len(rows), dtype=np.int64), settings.seed)
+        left_out = {MinimalFlips.name, *[ExactShapley.name] * (not is_cheap(case))}
+        specs = [name for name in METHODS if name not in left_out]
+    return resolve_explainers([*specs, Random.name], own_model=True)
+
+
+def _planted(subject: Subject, settings: AuditSettings) -> tuple[list[Dataset], str]:
+    if (
+        obstacle := refit_obstacle(subject.native.model)
+        if settings.planted
+        else "they were turned off"
+    ):
+        return [], obstacle
+    table = subject.native.table
+    sample = rng_for(settings.seed, "refit").permutation(table.codes)[:_MOST_ROWS_TO_REFIT]
+    try:
+        return planted_in(replace(table, codes=sample), "rule", settings.seed, []), ""
+    except InputError:
+        return [], "no balanced rule was found for this table"
+
+
+def _described(
+    prepared: Prepared,
+    settings: AuditSettings,
+    explainers: list[Explainer],
+    blank: Row,
+    obstacle: str,
+) -> Part:
+    subject = prepared.subject
+    classes = [str(name) for name in subject.native.call.classes]
+    facts: dict[str, float] = {"rows": len(subject.training)}
+    if prepared.labels is not None and set(labels := prepared.labels.map(str).tolist()) & set(
+        classes
+    ):
+        sample: Indices = rng_for(0).permutation(len(labels))[:_ROWS_FOR_ACCURACY]
+        predicted = np.take(classes, subject.predict(subject.training[sample])[1])
+        facts["accuracy"] = (predicted == np.take(labels, sample)).mean()
+    rows = measured(blank, facts)
+    if obstacle:
+        rows += unmeasured(replace(blank, truth="rule"), ["passed_gate"], "skipped", obstacle)
+    arrays: dict[str, Any] = {
+        **table_arrays(subject.native.table),
+        "classes": np.array(classes),
+        "unit": np.array(subject.native.call.kind),
+        "calls": np.array([_call(each, settings) for each in explainers]),
+    }
+    return Part(DATA_PART, rows, arrays)
+
+
+def _call(explainer: Explainer, settings: AuditSettings) -> str:
+    """How to run this explainer as it was audited, in the form that the audit was asked in."""
+    details = {name: value for name, value in settings.details().items() if value}
+    details |= settings.model_dump(include={"players", "seed"}, exclude_defaults=True)
+    is_named = ":" in explainer.name or explainer.name in entry_points_of("explainers")
+    is_object = isinstance(explainer, FunctionExplainer) and not is_named
+    if is_object or not (
+        isinstance(settings.data, Path) and isinstance(settings.model, str | Path)
+    ):
+        method = explainer.name if is_object else f'"{explainer.label}"'
+        more = "".join(f", {name}={value!r}" for name, value in details.items())
+        return f"wc.explain(model, rows, background=features, method={method}{more})"
+    groups = [
+        f"--group={name}={','.join(columns)}" for name, columns in details.pop("groups", {}).items()
+    ]
+    flags = [f"--{name}={','.join(v) if isinstance(v, list) else v}" for name, v in details.items()]
+    words = ["whycheck", "explain", str(settings.data), "--model", str(settings.model)]
+    return shlex.join(
+        [*words, "--method", explainer.label, *groups, *flags, *settings.read.flags()]
+    )

@@ -1,0 +1,134 @@
+"""The task for one planted rule: a clone of the user's estimator learns it, and is explained."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from whycheck._arrays import Codes, Indices
+from whycheck._errors import NotSupported
+from whycheck.explainers.applying import apply_explainer
+from whycheck.explainers.case import Case, Explainer
+from whycheck.explainers.columns import Players
+from whycheck.explainers.queries import Queries
+from whycheck.explainers.subject import Subject
+from whycheck.metrics.ranking import METRICS, scorable, score_rows
+from whycheck.models.own.calling import caller_of
+from whycheck.models.own.tracing import look_inside
+from whycheck.plugins.calls import describe_failure, fitted_quietly
+from whycheck.plugins.estimators import seeded
+from whycheck.runs.seeds import rng_for, seed_for
+from whycheck.runs.tasks import Part, Row, file_name, guarded, measured
+from whycheck.studies.audit.rows import ROWS_PER_TASK
+from whycheck.studies.bench.dataset import Dataset
+from whycheck.studies.bench.fold import MODEL_PART
+from whycheck.studies.bench.gate import Gate, Gated, Stage
+from whycheck.studies.explain import seeded_case
+
+
+def refit_obstacle(model: Any) -> str:
+    if not hasattr(model, "fit"):
+        return "only a scikit-learn-style estimator can be fitted again, and this has no `fit`"
+    try:
+        clone(model)
+    except Exception as error:
+        return f"the model cannot be cloned ({describe_failure(error)})"
+    return ""
+
+
+@dataclass(eq=False)
+class _Refitting:
+    subject: Subject
+    seed: int
+    noun = "clone"
+    amounts = (2**12,)
+
+    def fit(
+        self,
+        rows: Codes,
+        labels: Indices,
+        passes: Callable[[Queries], bool],
+        stage: Stage,
+        facts: dict[str, float],
+    ) -> Queries | None:
+        native, frame = self.subject.native, self.subject.native.frame(rows)
+        facts["attempts"] += 1
+        try:
+            model = fitted_quietly(seeded(native.model, self.seed), frame, labels, self.seed)
+            native = replace(
+                native, model=model, call=caller_of(model, frame[:100], False), threshold=0.5
+            )
+            inside, encoding = look_inside(native)
+            self.subject = replace(self.subject, native=native, model=inside, encoding=encoding)
+            queries = self.subject.queries()
+            return queries if passes(queries) else None
+        except Exception as error:
+            raise NotSupported(
+                f"a clone cannot be fitted to 0/1 labels ({describe_failure(error)})"
+            ) from error
+
+
+@dataclass(frozen=True, eq=False)
+class PlantedTask:
+    subject: Subject
+    dataset: Dataset
+    explainers: list[Explainer]
+    players: Players
+    seed: int
+    blank: Row
+
+    @property
+    def name(self) -> str:
+        return self.dataset.name
+
+    @property
+    def parts(self) -> list[str]:
+        return [MODEL_PART, *(file_name(explainer.label) for explainer in self.explainers)]
+
+    def run(self, wanted: Collection[str]) -> Iterator[Part]:
+        gold, identity = self.dataset.gold, (self.seed, self.name)
+        order = rng_for(*identity, "rows").permutation(len(gold.labels))
+        positions = np.sort(
+            order[scorable(gold.relevant[order])][: min(ROWS_PER_TASK, len(order) // 5)]
+        )
+        learner = _Refitting(self.subject, seed_for(*identity))
+        try:
+            gated = Gate(self.dataset, learner, identity).train(np.setdiff1d(order, positions))
+        except NotSupported as reason:
+            gated = Gated(obstacle=str(reason))
+        if MODEL_PART in wanted:
+            facts = {"passed_gate": gated.queries is not None, **gated.facts}
+            arrays = {
+                "rule": np.array(str(self.dataset.rule)),
+                "rows": positions,
+                "relevant": gold.relevant[positions],
+            }
+            yield Part(MODEL_PART, measured(self.blank, facts, gated.obstacle), arrays)
+        case = seeded_case(
+            learner.subject, gold.table.codes[positions], gold.labels[positions], self.seed
+        )
+        for explainer in self.explainers:
+            if (name := file_name(explainer.label)) in wanted:
+                blank = replace(self.blank, explainer=explainer.label)
+                yield guarded(
+                    name,
+                    blank,
+                    METRICS,
+                    partial(self._scored, explainer, case, gated, positions, blank),
+                )
+
+    def _scored(
+        self, explainer: Explainer, case: Case, gated: Gated, positions: Indices, blank: Row
+    ) -> Part:
+        if gated.queries is None or not len(positions):
+            raise NotSupported(gated.obstacle or "the table has too few rows")
+        found, _ = apply_explainer(
+            explainer, case, self.players, rng_for(self.seed, explainer.name)
+        )
+        scores = score_rows(found.values, self.dataset.gold.relevant[positions], "signed")
+        rows = measured(blank, {name: each.mean() for name, each in scores.items()}, found.note)
+        arrays = {"rows": positions, "scores": np.array(list(scores.values()))}
+        return Part(file_name(explainer.label), rows, arrays)

@@ -1,0 +1,171 @@
+"""Says which explainers to trust for this model, and how sure that is."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from whycheck._errors import counted, listed
+from whycheck.explainers.minimal_flips import MinimalFlips
+from whycheck.explainers.random import Random
+from whycheck.plugins.specs import name_of
+from whycheck.runs.run import Run
+from whycheck.stats._means import CONFIDENCE, Estimate, estimate_mean, holm
+from whycheck.studies.audit.summary import attributions, by_row, costs, described, stacked
+from whycheck.tables.stored import stored_rows
+
+LEAST_ROWS = 20
+_WORST_ROWS = 5
+
+# In order of preference: the metric, its truth, its sign, and what to call it.
+_EVIDENCE = (
+    ("flip_concordance", "flips", 1, "agreement with the model's own minimal flips"),
+    ("roc_auc", "rule", 1, "the planted rules"),
+    ("deletion_area", "flips", -1, "the deletion area"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Standing:
+    """The explainers on one kind of evidence. Lists run from best to worst."""
+
+    metric: str
+    evidence: str
+    scores: pd.DataFrame
+    """Rows x explainers."""
+    sign: int
+    tied: list[str]
+    """The leader and those not detectably behind it, if they beat the control."""
+    behind: list[str]
+    at_chance: list[str]
+    unranked: list[str]
+
+    def estimate(self, label: str) -> Estimate:
+        return estimate_mean([self.scores[label].to_numpy()])
+
+
+def _standing(run: Run, metric: str, truth: str, sign: int, evidence: str) -> Standing | None:
+    scores = by_row(run, metric, truth)
+    scores = scores[scores[Random.name].notna()]
+    # One computes the truth itself. Dropping the rows that another lacks could only flatter it.
+    entered = [
+        each
+        for each in scores
+        if name_of(str(each)) != MinimalFlips.name and scores[each].notna().any()
+    ]
+    complete = [str(each) for each in entered if scores[each].notna().all()]
+    if len(scores) < 2 or len(complete) < 2:
+        return None
+    signed = sign * scores[complete]
+    order = [str(each) for each in signed.mean().sort_values(ascending=False, kind="stable").index]
+    # The leader is picked by its score, so every pair counts as a comparison that was made.
+    pairs = list(combinations(order, 2))
+    p_values = [
+        estimate_mean([(signed[a] - signed[b]).round(12).to_numpy()]).p_value() for a, b in pairs
+    ]
+    beats = {
+        pair for pair, p in zip(pairs, holm(np.array(p_values)), strict=True) if p < 1 - CONFIDENCE
+    }
+    order.remove(Random.name)
+    useful = [each for each in order if (each, Random.name) in beats]
+    return Standing(
+        metric,
+        evidence,
+        scores[complete],
+        sign,
+        tied=[each for each in useful if (order[0], each) not in beats],
+        behind=[each for each in useful if (order[0], each) in beats],
+        at_chance=[each for each in order if each not in useful],
+        unranked=[str(each) for each in entered if each not in complete],
+    )
+
+
+def standings(run: Run) -> list[Standing]:
+    """The one that decides comes first: the first with enough rows, or else with the most."""
+    found = [each for kind in _EVIDENCE if (each := _standing(run, *kind))]
+    return sorted(found, key=lambda each: -min(len(each.scores), LEAST_ROWS))
+
+
+def recommended(run: Run, standing: Standing) -> str | None:
+    """The cheapest of those tied for first. Model calls, unlike seconds, repeat from run to run."""
+    calls = costs(run)["queries"]
+    return min(standing.tied, key=lambda label: calls.get(label, np.inf), default=None)
+
+
+def state_verdict(run: Run) -> str:
+    if not (found := standings(run)):
+        return "No explainer was scored beside the control, so there is no verdict."
+    main, *others = found
+    choice = recommended(run, main)
+
+    def shown(labels: list[str]) -> str:
+        return ", ".join(f"{label} ({main.estimate(label).mean:.3f})" for label in labels)
+
+    basis = f"{main.evidence} over {counted(len(main.scores), 'row')}"
+    control = f"random ({main.estimate(Random.name).mean:.3f})"
+    if choice is None:
+        sentences = [f"No explainer is recommended: none was shown to beat {control} on {basis}."]
+    else:
+        own = main.estimate(choice)
+        sentences = [
+            f"Use {choice} for this model. On {basis}, it scores {own.mean:.3f} ±{own.margin:.3f} "
+            f"(95% interval), against {control}."
+        ]
+        if len(main.tied) > 1:
+            sentences.append(
+                f"No detectable difference for first place: {shown(main.tied)}; of these, "
+                f"{choice} needs the fewest model calls."
+            )
+        if main.behind:
+            sentences.append(f"Detectably worse, but better than random: {shown(main.behind)}.")
+    if main.at_chance:
+        sentences.append(f"Not shown to beat random: {shown(main.at_chance)}.")
+    if main.unranked:
+        sentences.append(f"Not ranked, for lack of a score on some rows: {listed(main.unranked)}.")
+    if main.metric != "flip_concordance":
+        sentences.append(
+            f"Fewer than {LEAST_ROWS} rows have attributes whose minimal-flip scores are known to "
+            f"differ, so this rests on {main.evidence}."
+        )
+    elif caveat := truth_caveat(run):
+        sentences.append(f"That truth is {caveat}.")
+    for other in others:
+        if choice in (*other.behind, *other.at_chance) and other.tied:
+            sentences.append(
+                f"Other evidence disagrees: on {other.evidence}, {other.tied[0]} "
+                f"({other.estimate(other.tied[0]).mean:.3f}) does better than {choice} "
+                f"({other.estimate(str(choice)).mean:.3f})."
+            )
+    if choice is None or "calls" not in described(run):
+        return " ".join(sentences)
+    call = described(run)["calls"][run.manifest.settings["explainers"].index(choice)]
+    return f"{' '.join(sentences)}\n\nTo run it:\n{call}"
+
+
+def truth_caveat(run: Run) -> str:
+    rows = run.table[(run.table["metric"] == "rows_explained") & (run.table["status"] == "ok")]
+    return str(rows["note"].max()) if len(rows) else ""
+
+
+def worst_rows(run: Run) -> pd.DataFrame:
+    """Where the recommended explainer is most wrong about the model's minimal flips."""
+    columns = ["row", "predicted", "explainer", "flip_concordance", "its_top", "flips_top"]
+    found, data, flips = standings(run), described(run), stacked(run, "", "flips")
+    choice = recommended(run, found[0]) if found else None
+    if choice is None or choice not in attributions(run) or not data:
+        return pd.DataFrame(columns=columns)
+    scores = by_row(run, "flip_concordance")[choice].dropna()
+    worst = scores[scores < 1].sort_values(kind="stable")[:_WORST_ROWS]
+    values, targets, records = attributions(run)[choice], stacked(run, "", "targets"), []
+    for position, score in zip(worst.index.get_level_values(-1), worst, strict=True):
+        if position not in flips.index:
+            continue
+        levels = stored_rows(data, np.array([position])).iloc[0]
+        tests = np.array([f"{name}={level}" for name, level in levels.items()])
+        ours, truth = values.loc[position].to_numpy(), flips.loc[position].to_numpy()
+        decisive = tests[truth == truth.max()]
+        top = tests[np.argsort(-ours, kind="stable")[: min(3, len(decisive))]]
+        predicted = str(data["classes"][targets.loc[position].item()])
+        records.append((position, predicted, choice, score, listed(top), listed(decisive, 3)))
+    return pd.DataFrame(records, columns=columns)
