@@ -17,7 +17,7 @@ lint: $(VENV)/.with-lint
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.with-peers
-	$(BIN)/python benchmarks/one_fold.py
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "whycheck needs Python 3.11 or newer. Name one with: make PYTHON=python3.11")'

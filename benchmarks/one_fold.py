@@ -1,18 +1,10 @@
-"""CPU time of one fold of `xor_and_xor`, beside torch + shap + lime + captum, on one thread.
+"""One fold of `xor_and_xor`, training and eight explainers, beside torch + shap + lime + captum."""
 
-Needs the `peers` extra and a POSIX system. Exits with status 1 if a target is missed.
-"""
-
-import resource
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+import peers
+from timing import timed
 
 from whycheck._arrays import Floats, Mask
 from whycheck.explainers.registry import PAPER_METHODS
@@ -21,18 +13,15 @@ from whycheck.studies.bench.fold import FoldTask
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.settings import BenchSettings
 
-LEAST_RATIO = 50
-MOST_MEGABYTES = 1_000
+LEAST_RATIO = 150
 
 Step = tuple[float, float | None]
 """CPU seconds, and the exact match where the step is an explainer."""
-Returned = TypeVar("Returned")
 
 
-def timed(work: Callable[..., Returned], *arguments: object) -> tuple[Returned, float]:
-    started = time.process_time()
-    returned = work(*arguments)
-    return returned, time.process_time() - started
+def fold_task() -> FoldTask:
+    names = [method.name for method in PAPER_METHODS]
+    return plan_bench(BenchSettings.of({"suite": "xor_and_xor", "explainers": names})).tasks[1]
 
 
 def exact_match(values: Floats, relevant: Mask) -> float:
@@ -43,7 +32,7 @@ def ours(task: FoldTask) -> dict[str, Step]:
     fold, seconds = timed(task.train)
     steps: dict[str, Step] = {"training": (seconds, None)}
     for explainer in task.explainers:
-        found, seconds = timed(explainer.explain, fold.case, np.random.default_rng(0))
+        found, seconds = timed(partial(explainer.explain, fold.case, np.random.default_rng(0)))
         steps[explainer.name] = (
             seconds,
             exact_match(found.values, task.dataset.gold.relevant[fold.rows]),
@@ -52,47 +41,32 @@ def ours(task: FoldTask) -> dict[str, Step]:
 
 
 def theirs(task: FoldTask, rows: int | None = None) -> dict[str, Step]:
-    import peers
-    import torch
-
-    torch.set_num_threads(1)
     fold = task.train()
     gold, (training_rows, _) = task.dataset.gold, task.split()
-    training = fold.case.queries.encoding.transform(fold.case.training)
-    network, seconds = timed(
-        peers.train, training, gold.labels[training_rows], int(fold.gated.facts["epochs"])
+    training, epochs = (
+        fold.case.queries.encoding.transform(fold.case.training),
+        int(fold.gated.facts["epochs"]),
     )
+    _, seconds = timed(partial(peers.train, training, gold.labels[training_rows], epochs))
     steps: dict[str, Step] = {"training": (seconds, None)}
     # Both sides explain the same weights, so that their scores can be compared.
-    weights, biases = fold.case.queries.model.weights, fold.case.queries.model.biases
-    for layer, weight, bias in zip(network[::2], weights, biases, strict=True):
-        layer.load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
-    for name, explain in peers.explainers(network, training).items():
-        values, seconds = timed(explain, fold.case.inputs[:rows], fold.case.targets[:rows])
+    for name, explain in peers.explainers(
+        peers.as_module(fold.case.queries.network), training
+    ).items():
+        values, seconds = timed(partial(explain, fold.case.inputs[:rows], fold.case.targets[:rows]))
         steps[name] = (seconds, exact_match(values, gold.relevant[fold.rows[:rows]]))
     return steps
 
 
-def peak_megabytes() -> float:
-    """Of a process that runs five folds with every explainer, as a worker does."""
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["--suite", "xor_and_xor", "--repeats", "1", "--jobs", "1", "--out", folder]
-        command = [sys.executable, "-m", "whycheck", "bench", *flags]
-        subprocess.run(command, check=True, capture_output=True)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    return peak / (1e6 if sys.platform == "darwin" else 1e3)
-
-
-def main() -> int:
-    megabytes = peak_megabytes()
-    names = [method.name for method in PAPER_METHODS]
-    task = plan_bench(BenchSettings.of({"suite": "xor_and_xor", "explainers": names})).tasks[1]
+def main() -> bool:
+    task = fold_task()
     # Once untimed on each side, for imports and compilation.
     ours(task)
     theirs(task, rows=2)
-    with threadpool_limits(1):
-        fast, usual = ours(task), theirs(task)
-    print(f"One fold of xor_and_xor, {len(task.split()[1])} rows explained\n")
+    fast, usual = ours(task), theirs(task)
+    print(
+        f"{len(task.split()[1])} rows explained on both sides; KernelSHAP's time includes k-means."
+    )
     print(f"{'':22}{'CPU seconds':^28}{'exact match':^20}")
     print(f"{'':22}{'whycheck':>10}{'peers':>9}{'ratio':>9}{'whycheck':>11}{'peers':>8}")
     for steps in (fast, usual):
@@ -103,10 +77,4 @@ def main() -> int:
         print(
             f"{name:22}{seconds:>10.3f}{peer_seconds:>9.3f}{peer_seconds / seconds:>8.1f}x{scores}"
         )
-    print(f"\nPeak memory of a worker: {megabytes:.0f} MB")
-    ratio = usual["total"][0] / fast["total"][0]
-    return int(ratio < LEAST_RATIO or megabytes > MOST_MEGABYTES)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return usual["total"][0] / fast["total"][0] >= LEAST_RATIO

@@ -12,7 +12,10 @@ import torch
 from lime.lime_tabular import LimeTabularExplainer
 
 from whycheck._arrays import Floats, Indices
-from whycheck.models.training import BATCH_SIZE, HIDDEN, LEARNING_RATE
+from whycheck.explainers.peers.by_captum import sequential
+from whycheck.models.adam import BATCH_SIZE
+from whycheck.models.network import Network
+from whycheck.models.training import HIDDEN, LEARNING_RATE
 
 Explain = Callable[[Floats, Indices], Floats]
 
@@ -36,6 +39,10 @@ def train(inputs: Floats, labels: Indices, epochs: int) -> torch.nn.Module:
             torch.nn.functional.cross_entropy(network(rows[batch]), wanted[batch]).backward()
             optimiser.step()
     return network
+
+
+def as_module(network: Network) -> torch.nn.Module:
+    return sequential(network).float()
 
 
 def probabilities(network: torch.nn.Module, inputs: Floats) -> Floats:
@@ -72,7 +79,8 @@ def by_lime(network: torch.nn.Module, training: Floats, rows: Floats, targets: I
 def by_captum(
     attributor: captum.attr.Attribution, rows: Floats, targets: Indices, **settings: object
 ) -> Floats:
-    inputs = torch.tensor(rows, dtype=torch.float32, requires_grad=True)
+    precision = next(attributor.forward_func.parameters()).dtype
+    inputs = torch.tensor(rows, dtype=precision, requires_grad=True)
     return attributor.attribute(inputs, target=torch.tensor(targets), **settings).detach().numpy()
 
 

@@ -12,8 +12,10 @@ from helpers import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.cluster import KMeans
 
 from whycheck._arrays import distinct_rows
+from whycheck.explainers.kmeans import kmeans
 from whycheck.explainers.memory import Memory
 
 
@@ -96,3 +98,19 @@ def test_exact_shapley_pair_by_pair_equals_the_definition(output):
             return background.weights @ ask(case.queries.encoding.transform(mixed))[:, target]
 
         np.testing.assert_allclose(values, shapley_by_definition(worth, len(row)), atol=1e-12)
+
+
+@pytest.mark.parametrize("points", [boolean_frame(10), mixed_frame()[0]], ids=["cube", "mixed"])
+def test_kmeans_is_a_fixed_point_and_as_tight_as_scikit_learns(points):
+    points = points.to_numpy(dtype=float)
+    centres, clusters = kmeans(points, 20, np.random.default_rng(0))
+    distances = ((points[:, None] - centres) ** 2).sum(axis=2)
+    np.testing.assert_allclose(distances[np.arange(len(points)), clusters], distances.min(axis=1))
+    np.testing.assert_allclose(pd.DataFrame(points).groupby(clusters).mean(), centres, atol=0.01)
+    peer = KMeans(20, n_init=10, random_state=0).fit(points)
+    assert distances.min(axis=1).sum() == pytest.approx(peer.inertia_, rel=0.02)
+
+
+def test_kmeans_takes_fewer_distinct_points_than_centres():
+    centres, clusters = kmeans(np.arange(30.0)[:, None] % 3, 5, np.random.default_rng(0))
+    np.testing.assert_allclose(centres[clusters, 0], np.arange(30) % 3, atol=1e-12)

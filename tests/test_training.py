@@ -1,8 +1,11 @@
+from copy import deepcopy
+
 import numpy as np
-from helpers import boolean_frame, random_network
+from helpers import boolean_frame
 from scipy.special import log_softmax
 
 from whycheck.models import training
+from whycheck.models.adam import Adam
 from whycheck.models.families import resolve_families
 from whycheck.studies.bench import gate, learners
 from whycheck.studies.bench.datasets import build_datasets
@@ -14,21 +17,34 @@ from whycheck.tables.encoders import Encoder
 INPUTS = 2.0 * boolean_frame(8).to_numpy() - 1
 
 
-def test_the_loss_gradient_equals_finite_differences():
-    network, found = random_network(8, 3), random_network(8, 3)
-    wanted = np.eye(3)[np.random.default_rng(0).integers(3, size=len(INPUTS))]
-    training.loss_gradient(network, INPUTS, wanted, found)
+def test_compiled_steps_equal_adam_on_finite_differences():
+    adam = Adam((8, 4, 3, 3), np.random.default_rng(0))
+    inputs, labels = np.random.default_rng(1).normal(size=(200, 8)), np.arange(200) % 3
+    for biases in adam.network.biases:
+        biases += 0.1  # Off the ReLU's corner, where a finite difference means nothing.
+    plain = deepcopy(adam.network)
+    arrays = plain.weights + plain.biases
+    moments = [np.zeros((2, *each.shape)) for each in arrays]
+    for step, batch in enumerate([slice(128), slice(128, 200)], start=1):
 
-    def loss():
-        return -(log_softmax(network.logits(INPUTS), axis=1) * wanted).sum(axis=1).mean()
+        def loss(batch=batch):
+            logs = log_softmax(plain.logits(inputs[batch]), axis=1)
+            return -logs[np.arange(len(logs)), labels[batch]].mean()
 
-    pairs = zip(network.weights + network.biases, found.weights + found.biases, strict=True)
-    for parameters, gradient in pairs:
-        for position in list(np.ndindex(parameters.shape))[::7]:
-            before = loss()
-            parameters[position] += 1e-7
-            assert abs((loss() - before) / 1e-7 - gradient[position]) < 1e-5
-            parameters[position] -= 1e-7
+        gradients = [np.zeros(each.shape) for each in arrays]
+        for each, gradient in zip(arrays, gradients, strict=True):
+            for position in np.ndindex(each.shape):
+                before = loss()
+                each[position] += 1e-8
+                gradient[position] = (loss() - before) / 1e-8
+                each[position] -= 1e-8
+        for each, gradient, (mean, square) in zip(arrays, gradients, moments, strict=True):
+            mean += 0.1 * (gradient - mean)
+            square += 0.001 * (gradient**2 - square)
+            each -= 0.01 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+    adam.learn(inputs, labels, 0.01)
+    for found, expected in zip(adam.network.weights + adam.network.biases, arrays, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_a_network_past_the_gate_is_the_papers_shape_and_right_on_every_row():

@@ -36,24 +36,50 @@ def batches(count: int, cost_each: int, budget: int) -> Iterator[slice]:
 
 
 def distinct_rows(rows: NDArray[Any]) -> tuple[Indices, Indices]:
-    """Where each distinct row first appears, and the number of each row's kind.
+    """Where each distinct row of whole numbers or flags first appears, and each row's kind.
 
     Kinds are numbered in order of appearance. This hashes, where `np.unique(axis=0)` sorts.
     """
-    import pandas as pd
+    words = (
+        packed(rows).view(np.int64)
+        if rows.dtype == bool
+        else rows.astype(np.int64, casting="same_kind")
+    )
+    return _distinct(np.ascontiguousarray(words))
 
-    kinds = np.zeros(len(rows), dtype=np.int64)
-    for position, column in enumerate((packed(rows) if rows.dtype == bool else rows).T):
-        values, levels = pd.factorize(column)
-        kinds = pd.factorize(kinds * len(levels) + values)[0] if position else values
-    is_first = np.diff(np.maximum.accumulate(kinds), prepend=-1) > 0
-    return np.flatnonzero(is_first), kinds
+
+@compiled
+def _distinct(rows: Indices) -> tuple[Indices, Indices]:
+    last = 1
+    while last < 2 * len(rows):
+        last = 2 * last + 1
+    slots, count = np.full(last + 1, -1), 0
+    first, kinds = np.empty(len(rows), dtype=np.int64), np.empty(len(rows), dtype=np.int64)
+    for row in range(len(rows)):
+        mixed = 0
+        for column in range(rows.shape[1]):
+            # Multiplying by an odd constant and folding the halves spreads regular rows.
+            mixed = (mixed ^ rows[row, column]) * 0x2545F4914F6CDD1D
+            mixed ^= mixed >> 32
+        slot = ((mixed * 0x2545F4914F6CDD1D) >> 32) & last
+        while slots[slot] >= 0:
+            differences = 0
+            for column in range(rows.shape[1]):
+                differences |= rows[row, column] ^ rows[first[slots[slot]], column]
+            if not differences:
+                break
+            slot = (slot + 1) & last
+        if slots[slot] < 0:
+            slots[slot], first[count], count = count, row, count + 1
+        kinds[row] = slots[slot]
+    return first[:count].copy(), kinds
 
 
 def packed(masks: Mask) -> NDArray[np.uint64]:
     """Each row of flags as 64-bit words."""
-    padded = np.pad(masks, ((0, 0), (0, -masks.shape[1] % 64)))
-    return np.ascontiguousarray(np.packbits(padded, axis=1)).view(np.uint64)
+    octets = np.zeros((len(masks), 8 * -(-masks.shape[1] // 64)), dtype=np.uint8)
+    octets[:, : -(-masks.shape[1] // 8)] = np.packbits(masks, axis=1)
+    return octets.view(np.uint64)
 
 
 def all_subsets(count: int) -> Mask:

@@ -28,6 +28,8 @@ def apply_explainer(
         found = replace(found, note=_ZERO_NOTE)
     cost = {
         "queries": traffic.count,
+        # In a benchmark's fold this would depend on which explainers had run before.
+        "model_calls": traffic.evaluated if case.queries.native else None,
         "impossible_share": traffic.impossible_share(case.queries.encoding),
         "seconds": seconds,
     }

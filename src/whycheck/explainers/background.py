@@ -1,18 +1,15 @@
 """The rows that stand in for absent attributes."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from whycheck._arrays import Codes, Floats, distinct_rows
+from whycheck.explainers.kmeans import kmeans
 from whycheck.tables.encoders import standardised
 from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Table
 
-_STARTS = 10
 _MOST_ROWS = 4_096
 _MOST_LEVELS = 32
 
@@ -34,17 +31,17 @@ def summarise(training: Codes, encoding: Encoding, size: int, seed: int) -> Back
     if len(training) > _MOST_ROWS:
         sample = np.random.default_rng(seed).choice(training, _MOST_ROWS, replace=False)
         return summarise(sample, encoding, size, seed)
-    with warnings.catch_warnings():
-        # An encoding may give fewer distinct rows than centres. The spare ones get no weight.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        clusters = KMeans(size, n_init=_STARTS, random_state=seed).fit(encoding.transform(training))
+    rng = np.random.default_rng(seed)
+    middles, clusters = kmeans(encoding.transform(training), size, rng)
+    # A centre halfway between two levels must not always go to the first.
+    middles += 1e-9 * rng.normal(size=middles.shape)
     rows = np.empty((size, training.shape[1]), dtype=np.int32)
     for attribute, block in enumerate(encoding.blocks):
         seen = np.unique(training[:, attribute])
-        centres = clusters.cluster_centers_[:, encoding.owners == attribute]
+        centres = middles[:, encoding.owners == attribute]
         distances = ((centres[:, None] - block[seen]) ** 2).sum(axis=2)
         rows[:, attribute] = seen[distances.argmin(axis=1)]
-    return Background(rows, np.bincount(clusters.labels_, minlength=size) / len(training))
+    return Background(rows, np.bincount(clusters, minlength=size) / len(training))
 
 
 def neutral_encoding(table: Table, training: Codes) -> Encoding:

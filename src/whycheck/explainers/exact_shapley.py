@@ -6,11 +6,11 @@ import numpy as np
 from pydantic import Field
 from scipy.special import comb
 
-from whycheck._arrays import Codes, Floats, Indices, all_subsets, compiled
+from whycheck._arrays import Codes, Floats, Indices, compiled
 from whycheck._errors import NotSupported
 from whycheck.explainers.background import Background
 from whycheck.explainers.case import Case, Explanation, Method
-from whycheck.explainers.games import BackgroundSize, Design, play_against_background
+from whycheck.explainers.games import BackgroundSize
 from whycheck.explainers.queries import Output
 
 MAX_DIFFERING = 20
@@ -26,17 +26,17 @@ class ExactShapley(Method):
     background: BackgroundSize = 20
     output: Output = "probability"
     max_players: int = Field(default=14, ge=1, le=MAX_DIFFERING)
-    budget: int = Field(default=100_000_000, ge=0)
+    budget: int = Field(default=50_000_000, ge=0)
     """With more players than that, the most queries for all the rows together."""
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
         background = case.background(self.background)
         if reason := self.obstacle(case):
             raise NotSupported(reason)
-        if case.queries.tabulated:
-            values = play_against_background(case, background, self.output, exact_design).values
-        else:
-            values = _pair_by_pair(case, background, self.output)
+        asked = (2.0 ** (case.rows[:, None] != background.rows).sum(axis=2)).sum()
+        queries = case.queries
+        play = _over_table if queries.tabulated and queries.states <= asked else _pair_by_pair
+        values = play(case, background, self.output)
         return Explanation(values, errors=np.zeros_like(values))
 
     def obstacle(self, case: Case) -> str:
@@ -62,29 +62,54 @@ def is_cheap(case: Case) -> bool:
     return rows.shape[1] <= MAX_DIFFERING and bool(np.mean(2.0**counts) <= _CHEAP)
 
 
+# Shapley values are linear in the game, so each background row can be played on its own. Only the
+# attributes in which the two rows differ then matter, which is far fewer coalitions.
+
+
 def _pair_by_pair(case: Case, background: Background, output: Output) -> Floats:
-    """Shapley values are linear in the game, so each background row can be played on its own.
-
-    Only the attributes in which the two rows differ then matter, which is far fewer coalitions.
-    """
-
     def requests() -> Iterator[tuple[tuple[int, Indices, float], Codes]]:
         for position, row in enumerate(case.rows):
             for other, weight in zip(background.rows, background.weights, strict=True):
                 players = np.flatnonzero(row != other)
                 yield (position, players, weight), _every_mix(row, other, players)
 
-    values = np.zeros(case.rows.shape)
+    values, joining = np.zeros(case.rows.shape), _joining_weights()
     for (position, players, weight), outputs in case.queries.at_each(requests(), output):
         worth = np.ascontiguousarray(outputs[:, case.targets[position]])
-        values[position, players] += weight * _shapley(worth, _joining_weights(len(players)))
+        values[position, players] += weight * _shapley(worth, joining, len(players))
     return values
 
 
+def _over_table(case: Case, background: Background, output: Output) -> Floats:
+    queries, others = case.queries, background.rows
+    differs = (case.rows[:, None] != others).reshape(-1, others.shape[1])
+    ends = np.cumsum(2 ** differs.sum(axis=1))
+
+    def inputs_at(chosen: Indices) -> Floats:
+        pairs = np.searchsorted(ends, chosen, side="right")
+        bits = (chosen[:, None] >> (differs[pairs].cumsum(axis=1) - 1).clip(min=0)) & 1
+        row, other = np.divmod(pairs, len(others))
+        return queries.encoding.transform(np.where(bits, case.rows[row], others[other]))
+
+    queries.traffic.record(int(ends[-1]), inputs_at)
+    table, strides = queries.whole_table(output)
+    return _pairs_in_table(
+        table,
+        case.targets,
+        case.rows * strides,
+        others * strides,
+        background.weights,
+        _joining_weights(),
+    )
+
+
 @cache
-def _joining_weights(players: int) -> Floats:
-    """The weight of joining k others. The padding stands for sizes that no player can join."""
-    return np.append(1 / (players * comb(players - 1, np.arange(players))), 0)
+def _joining_weights() -> Floats:
+    """Players x k: the weight of joining k others, and 0 for sizes that no player can join."""
+    weights = np.zeros((MAX_DIFFERING + 1, MAX_DIFFERING + 2))
+    for players in range(1, MAX_DIFFERING + 1):
+        weights[players, :players] = 1 / (players * comb(players - 1, np.arange(players)))
+    return weights
 
 
 @compiled
@@ -102,9 +127,9 @@ def _every_mix(row: Codes, other: Codes, players: Indices) -> Codes:
 
 
 @compiled
-def _shapley(worth: Floats, weights: Floats) -> Floats:
-    """`(worth @ exact_design(players).coefficients)[::-1]`"""
-    players = len(weights) - 1
+def _shapley(worth: Floats, joining: Floats, players: int) -> Floats:
+    """Bit k of a coalition's position in `worth` says whether player k is in it."""
+    weights = joining[players]
     sizes, inside = np.zeros(len(worth), dtype=np.int64), np.empty(len(worth))
     outside = 0.0
     for coalition in range(len(worth)):
@@ -121,8 +146,30 @@ def _shapley(worth: Floats, weights: Floats) -> Floats:
     return values
 
 
-def exact_design(players: int) -> Design:
-    masks = all_subsets(players)
-    sizes = masks.sum(axis=1, keepdims=True)
-    weights = _joining_weights(players)
-    return Design(masks, np.where(masks, weights[sizes - 1], -weights[sizes]))
+@compiled
+def _pairs_in_table(
+    table: Floats,
+    targets: Indices,
+    rows: Indices,
+    others: Indices,
+    weights: Floats,
+    joining: Floats,
+) -> Floats:
+    """`_pair_by_pair`, where the sum of a row's terms is its place in the table."""
+    values, players = np.zeros(rows.shape), np.empty(rows.shape[1], dtype=np.int64)
+    keys, worth = np.empty(table.shape[1], dtype=np.int64), np.empty(table.shape[1])
+    for row in range(len(rows)):
+        for other in range(len(others)):
+            keys[0], count = others[other].sum(), 0
+            for player in range(rows.shape[1]):
+                step = rows[row, player] - others[other, player]
+                if step:
+                    for coalition in range(1 << count):
+                        keys[(1 << count) + coalition] = keys[coalition] + step
+                    players[count], count = player, count + 1
+            for coalition in range(1 << count):
+                worth[coalition] = table[targets[row], keys[coalition]]
+            found = _shapley(worth[: 1 << count], joining, count)
+            for bit in range(count):
+                values[row, players[bit]] += weights[other] * found[bit]
+    return values

@@ -1,6 +1,6 @@
 """What it means for an attribute to be absent, apart from how attributions are estimated.
 
-Exact, kernel and sampled Shapley values and occlusion are all linear in the values of some
+Kernel and sampled Shapley values and occlusion are all linear in the values of some
 coalitions. Each supplies a `Design`, and a game plays it.
 """
 

@@ -12,7 +12,7 @@ from whycheck._errors import NotSupported
 from whycheck.explainers.memory import MAX_STATES, Memory
 from whycheck.explainers.mixing import masked_sums, mix, weighted_look_up
 from whycheck.explainers.traffic import Traffic
-from whycheck.models.network import Network, Slope, relu_slope, softmax
+from whycheck.models.network import Network, Slope, softmax
 from whycheck.models.on_codes import OnCodes
 from whycheck.models.own.native import Native, as_logits
 from whycheck.models.protocol import Model
@@ -81,14 +81,22 @@ class Queries:
         """`at` for many small requests, which reach the model in few calls."""
         return _gathered(requests, partial(self.at, output=output))
 
+    def whole_table(self, output: Output) -> tuple[Floats, Indices]:
+        """Classes x states, and the strides that give a row's state. Only if `tabulated`."""
+        memory = self._memory(output)
+        assert memory is not None
+        return np.ascontiguousarray(memory.whole_table().T), memory.strides
+
     def at_inputs(self, inputs: Floats, output: Output) -> Floats:
         """Rows x classes, for encoded points that need not stand for any row."""
         self.traffic.record(len(inputs), inputs.__getitem__)
+        self.traffic.evaluated += len(inputs)
         return self._ask(inputs, output)
 
-    def gradient(self, inputs: Floats, targets: Indices, slope: Slope = relu_slope) -> Floats:
+    def gradient(self, inputs: Floats, targets: Indices, slope: Slope | None = None) -> Floats:
         self.traffic.record(len(inputs), inputs.__getitem__)
-        if isinstance(self.model, Native) and slope is relu_slope:
+        self.traffic.evaluated += len(inputs)
+        if isinstance(self.model, Native) and slope is None:
             return self.model.gradient(inputs, targets)
         return self.network.gradient(inputs, targets, slope)
 
@@ -123,9 +131,8 @@ class Queries:
         # A row's number in the domain is a sum over attributes, so it splits into two parts.
         kept = masked_sums(rows * memory.strides, masks)
         filled = np.ascontiguousarray(masked_sums(background * memory.strides, ~masks).T)
-        if memory.dense and memory.states <= min(asked, _FILLED_AT_ONCE):
-            table = np.ascontiguousarray(memory.whole_table().T)
-            return weighted_look_up(table, targets, kept, filled, weights)
+        if self.tabulated and self.states <= asked:
+            return weighted_look_up(self.whole_table(output)[0], targets, kept, filled, weights)
         values = np.empty(kept.shape)
         for batch in batches(len(rows), filled.size, _KEYS_PER_BATCH):
             keys = kept[batch, :, None] + filled
@@ -150,7 +157,7 @@ class Queries:
 
         def requests() -> Iterator[tuple[tuple[int, int, Indices], Codes]]:
             for pattern, words in enumerate(packed(differs[first_pairs])):
-                first_masks, kinds = distinct_rows(mask_words & words)
+                first_masks, kinds = distinct_rows((mask_words & words).view(np.int64))
                 distinct_masks = masks[first_masks]
                 for pair in np.flatnonzero(patterns == pattern).tolist():
                     row, other = divmod(pair, len(background))
@@ -168,6 +175,7 @@ class Queries:
         return self._memories.get(output)
 
     def _predict(self, output: Output, rows: Codes) -> Floats:
+        self.traffic.evaluated += len(rows)
         if self._on_codes:
             logits = self._on_codes.logits(rows)
             return logits if output == "logit" else softmax(logits, self.network.temperature)

@@ -1,4 +1,4 @@
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -11,6 +11,11 @@ class Random(Method):
     name: ClassVar[str] = "random"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
-        seed = int(rng.integers(2**63))
-        generators = (np.random.default_rng([seed, *row]) for row in case.ranks.tolist())
-        return Explanation(np.array([each.random(len(case.attributes)) for each in generators]))
+        # A row's own values pick its place in the stream, so the other rows do not matter.
+        places = case.ranks @ rng.integers(2**62, size=len(case.attributes))
+        values, start = np.empty(case.rows.shape), rng.bit_generator.state
+        for row, place in zip(values, places.tolist(), strict=True):
+            rng.bit_generator.state = start
+            cast("np.random.PCG64", rng.bit_generator).advance(place * len(row))
+            rng.random(out=row)
+        return Explanation(values)

@@ -19,6 +19,8 @@ class Traffic:
     def clear(self) -> None:
         self.count = 0
         """Repeats included."""
+        self.evaluated = 0
+        """Those that the model itself had to work out."""
         self._rate, self._all_seen = 1.0, True
         self._kept: list[Floats] = []
         self._rng = np.random.default_rng(0)
@@ -39,6 +41,7 @@ class Traffic:
     def count_unseen(self, count: int) -> None:
         """Rows that reach the model in a form other than encoded columns."""
         self.count += count
+        self.evaluated += count
         self._all_seen = False
 
     def impossible_share(self, encoding: Encoding) -> float | None:

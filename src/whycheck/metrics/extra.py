@@ -44,6 +44,8 @@ def resolve_metrics(specs: Iterable[Any], built_in: Collection[str]) -> list[Ext
             function = partial(function, **settings) if callable(function) else function
         if not callable(function):
             raise InputError(f"metric `{label}` must be a function f(attributions, truth).")
-        label = unused_label(label, {*metrics, *built_in, "queries", "seconds", "impossible_share"})
+        label = unused_label(
+            label, {*metrics, *built_in, "queries", "model_calls", "seconds", "impossible_share"}
+        )
         metrics[label] = ExtraMetric(label, function)
     return list(metrics.values())

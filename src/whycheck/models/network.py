@@ -6,17 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from whycheck._arrays import Floats, Indices, Mask, batches
+from whycheck._arrays import Floats, Indices, batches, compiled
 
 # Rows at a time: few enough that every layer's activations stay in the processor's cache.
 BLOCK = 512
 
-Slope = Callable[[int, Floats], Floats | Mask]
+Slope = Callable[[int, Floats], Floats]
 """Given a hidden layer's position and its values before the ReLU, what to use as the derivative."""
-
-
-def relu_slope(layer: int, before: Floats) -> Mask:
-    return before > 0
 
 
 def softmax(logits: Floats, temperature: float = 1) -> Floats:
@@ -57,7 +53,7 @@ class Network:
     def logits(self, inputs: Floats) -> Floats:
         logits = np.empty((len(inputs), len(self.biases[-1])))
         for block in batches(len(inputs), 1, BLOCK):
-            logits[block] = self.preactivations(inputs[block])[-1]
+            logits[block] = self.onward(inputs[block] @ self.weights[0])[-1]
         return logits
 
     def probabilities(self, inputs: Floats) -> Floats:
@@ -72,14 +68,42 @@ class Network:
             layers.append(before)
         return layers
 
-    def gradient(self, inputs: Floats, targets: Indices, slope: Slope = relu_slope) -> Floats:
+    def onward(self, sums: Floats) -> list[Floats]:
+        """From the first layer's weighted sums: each hidden layer's output, and then the logits."""
+        layers = []
+        for biases, weights in zip(self.biases, self.weights[1:], strict=False):
+            layers.append(_activated(sums, biases))
+            sums = layers[-1] @ weights
+        return [*layers, sums + self.biases[-1]]
+
+    def gradient(self, inputs: Floats, targets: Indices, slope: Slope | None = None) -> Floats:
         """The gradient of each row's target logit. Another `slope` gives LRP or DeepLIFT."""
         gradients = np.empty(inputs.shape)
         for block in batches(len(inputs), 1, BLOCK):
-            hidden = self.preactivations(inputs[block])[:-1]
-            flowing = self.weights[-1].T[targets[block]]
-            for layer in reversed(range(len(hidden))):
-                flowing *= slope(layer, hidden[layer])
+            rows = inputs[block]
+            layers = self.preactivations(rows) if slope else self.onward(rows @ self.weights[0])
+            flowing = self.weights[-1].T.take(targets[block], axis=0)
+            for layer in reversed(range(len(layers) - 1)):
+                if slope:
+                    flowing *= slope(layer, layers[layer])
+                else:
+                    _keep_active(flowing.reshape(-1), layers[layer].reshape(-1))
                 flowing = flowing @ self.weights[layer].T
             gradients[block] = flowing
         return gradients
+
+
+@compiled
+def _activated(values: Floats, bias: Floats) -> Floats:
+    """`np.maximum(values + bias, 0)`, in place."""
+    for row in range(len(values)):
+        for unit in range(len(bias)):
+            values[row, unit] = max(values[row, unit] + bias[unit], 0.0)
+    return values
+
+
+@compiled
+def _keep_active(flowing: Floats, outputs: Floats) -> None:
+    """`flowing *= outputs > 0`"""
+    for cell in range(len(flowing)):
+        flowing[cell] *= outputs[cell] > 0

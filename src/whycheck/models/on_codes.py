@@ -20,14 +20,11 @@ class OnCodes:
         self._starts = np.cumsum([0, *map(len, terms)])
 
     def logits(self, rows: Codes) -> Floats:
-        weights, biases = self._network.weights, self._network.biases
-        logits = np.empty((len(rows), len(biases[-1])))
+        logits = np.empty((len(rows), len(self._network.biases[-1])))
         for block in batches(len(rows), 1, BLOCK):
-            values = _summed(np.ascontiguousarray(rows[block]), self._starts, self._terms)
-            for bias, onward in zip(biases, weights[1:], strict=False):
-                values = _activated(values, bias) @ onward
-            logits[block] = values
-        return logits + biases[-1]
+            sums = _summed(np.ascontiguousarray(rows[block]), self._starts, self._terms)
+            logits[block] = self._network.onward(sums)[-1]
+        return logits
 
 
 @compiled
@@ -40,12 +37,3 @@ def _summed(rows: Codes, starts: Indices, terms: Floats) -> Floats:
             for unit in range(terms.shape[1]):
                 sums[row, unit] += terms[level, unit]
     return sums
-
-
-@compiled
-def _activated(values: Floats, bias: Floats) -> Floats:
-    """`np.maximum(values + bias, 0)`, in place."""
-    for row in range(len(values)):
-        for unit in range(len(bias)):
-            values[row, unit] = max(values[row, unit] + bias[unit], 0.0)
-    return values

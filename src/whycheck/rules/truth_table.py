@@ -47,14 +47,12 @@ def _flip_scores(classes: Indices, sizes: Indices, rows: Codes) -> Floats:
             flips[changed[state]] |= classes[state] != classes[own_state]
         # In counting order, every subset of a set is settled before the set itself.
         for subset in range(1, len(flips)):
-            size, minimal = 0, True
-            for attribute in range(count):
-                if subset >> attribute & 1:
-                    size += 1
-                    if flips[subset ^ (1 << attribute)]:
-                        flips[subset], minimal = True, False
-                        break
-            if minimal and flips[subset]:
+            size, rest = 0, subset
+            while rest and not flips[subset ^ (rest & -rest)]:
+                size, rest = size + 1, rest & (rest - 1)
+            if rest:
+                flips[subset] = True
+            elif flips[subset]:
                 for attribute in range(count):
                     if subset >> attribute & 1:
                         scores[row, attribute] = max(scores[row, attribute], 1 / size)

@@ -110,7 +110,7 @@ def _numbered_rows(grid: Grid, column: str, count: int, first_row: int | None) -
             f"{grid.place(at)}: there is no gold row {numbers[at]:g}. "
             f"The rows run from {first_row} to {count - 1 + first_row}."
         )
-    first, _ = distinct_rows(rows[:, None])
+    first, _ = distinct_rows(rows.astype(np.int64)[:, None])
     if len(first) < len(rows):
         at = int(np.setdiff1d(np.arange(len(rows)), first)[0])
         raise InputError(f"{grid.place(at)}: row {numbers[at]:g} is given twice. Keep one.")

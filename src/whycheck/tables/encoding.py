@@ -55,7 +55,7 @@ class Encoding:
             discrete = ~self.continuous[own]
             if discrete.any():
                 # Single precision, so that a value which passed through torch is still itself.
-                both = np.vstack([block[:, discrete], inputs[:, own][:, discrete]])
+                both = np.vstack([block[:, discrete], inputs[:, own & ~self.continuous]])
                 with np.errstate(over="ignore"):
                     _, kinds = distinct_rows((both.astype(np.float32) + 0).view(np.int32))
                 impossible |= kinds[len(block) :] > kinds[: len(block)].max()
@@ -135,8 +135,8 @@ def _signed(attribute: Attribute, codes: Codes) -> Block:
             return Block(np.array([[-1.0], [1.0]]), [attribute.name])
         return indicator_block(attribute, np.unique(codes)).signed()
     levels = attribute.numbers()
-    seen = pd.DataFrame(levels[codes])
-    low, high = seen.min().to_numpy(), seen.max().to_numpy()
+    # These two pass over missing values.
+    low, high = np.fmin.reduce(levels[codes]), np.fmax.reduce(levels[codes])
     scaled = (levels - low) / np.where(high > low, high - low, 1.0)
     numbers = np.where((low >= 0) & (high <= 1), levels, scaled)
     flags = as_flags(levels)

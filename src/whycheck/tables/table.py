@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +29,7 @@ class Attribute:
     """A row for each distinct value, in order, with a missing one last. A code is a position."""
     numeric: bool = False
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return list(self.levels.columns)
 
@@ -36,7 +37,7 @@ class Attribute:
     def ordered(self) -> bool:
         return self.numeric or all(getattr(each, "ordered", False) for each in self.levels.dtypes)
 
-    @property
+    @cached_property
     def holds_numbers(self) -> bool:
         """Whether the levels are numbers or flags, and not declared to be categories."""
         return self.numeric or (
@@ -45,6 +46,10 @@ class Attribute:
 
     def numbers(self) -> Floats:
         """Levels x columns, with NaN where a value is missing."""
+        return self._numbers
+
+    @cached_property
+    def _numbers(self) -> Floats:
         return _as_numbers(self.levels)
 
     def level_names(self) -> list[str]:

@@ -53,11 +53,12 @@ def _forward(name: str, case: Case) -> Any:
         return lambda x: torch.tensor(queries.at_inputs(x.double().numpy(), "logit"))
     if name in _NEED_LAYERS or isinstance(queries.model, Network):
         # Rebuilt with a module for each ReLU: captum overlooks a functional one in silence.
-        module = _sequential(queries.network)
+        module = sequential(queries.network)
 
         def record(_: Any, arguments: tuple[Any]) -> None:
             seen: Floats = arguments[0].detach().numpy()
             queries.traffic.record(len(seen), seen.__getitem__)
+            queries.traffic.evaluated += len(seen)
 
         module[0].register_forward_pre_hook(record)
         return module
@@ -67,12 +68,13 @@ def _forward(name: str, case: Case) -> Any:
 
     def forward(tensor: Any) -> Any:
         queries.traffic.record(len(tensor), tensor.detach().numpy().__getitem__)
+        queries.traffic.evaluated += len(tensor)
         return own.logits_of(tensor[:, order].to(own.tensor(np.zeros(1)).dtype)).double()
 
     return forward
 
 
-def _sequential(network: Network) -> Any:
+def sequential(network: Network) -> Any:
     torch, layers = import_module("torch"), []
     for weights, biases in zip(network.weights, network.biases, strict=True):
         linear = torch.nn.Linear(*weights.shape, dtype=torch.float64)

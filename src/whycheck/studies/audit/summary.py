@@ -16,7 +16,7 @@ from whycheck.studies.audit.rows import TRUTH_PART
 from whycheck.studies.bench.references import DATA_PART
 from whycheck.tables.stored import Arrays
 
-COSTS = ("queries", "seconds")
+COSTS = ("model_calls", "seconds")
 
 
 def described(run: Run) -> Arrays:
@@ -80,7 +80,7 @@ def costs(run: Run) -> pd.DataFrame:
 def summarise(run: Run) -> pd.DataFrame:
     """One row for each explainer and score, with its interval over rows."""
     own = run.table[run.table["explainer"] != ""]
-    own = own[~own["metric"].isin([*COSTS, "impossible_share"])]
+    own = own[~own["metric"].isin([*COSTS, "queries", "impossible_share"])]
     records = []
     for (truth, metric), cells in own.groupby(["truth", "metric"], sort=False):
         scores = by_row(run, str(metric), str(truth))

@@ -17,6 +17,7 @@ from whycheck.tables.stored import stored_rows
 
 LEAST_ROWS = 20
 _WORST_ROWS = 5
+_SLIVER = 0.05
 
 # In order of preference: the metric, its truth, its sign, and what to call it.
 _EVIDENCE = (
@@ -43,6 +44,15 @@ class Standing:
 
     def estimate(self, label: str) -> Estimate:
         return estimate_mean([self.scores[label].to_numpy()])
+
+    def puts_behind(self, label: str) -> bool:
+        """Detectably, and by more than a sliver of the leader's own lead over the control."""
+        if not self.tied or label not in (*self.behind, *self.at_chance):
+            return False
+        leader, own, control = (
+            self.estimate(each).mean for each in (self.tied[0], label, Random.name)
+        )
+        return abs(leader - own) > _SLIVER * abs(leader - control)
 
 
 def _standing(run: Run, metric: str, truth: str, sign: int, evidence: str) -> Standing | None:
@@ -89,7 +99,7 @@ def standings(run: Run) -> list[Standing]:
 
 def recommended(run: Run, standing: Standing) -> str | None:
     """The cheapest of those tied for first. Model calls, unlike seconds, repeat from run to run."""
-    calls = costs(run)["queries"]
+    calls = costs(run)["model_calls"]
     return min(standing.tied, key=lambda label: calls.get(label, np.inf), default=None)
 
 
@@ -131,11 +141,11 @@ def state_verdict(run: Run) -> str:
     elif caveat := truth_caveat(run):
         sentences.append(f"That truth is {caveat}.")
     for other in others:
-        if choice in (*other.behind, *other.at_chance) and other.tied:
+        if choice and other.puts_behind(choice):
             sentences.append(
                 f"Other evidence disagrees: on {other.evidence}, {other.tied[0]} "
                 f"({other.estimate(other.tied[0]).mean:.3f}) does better than {choice} "
-                f"({other.estimate(str(choice)).mean:.3f})."
+                f"({other.estimate(choice).mean:.3f})."
             )
     if choice is None or "calls" not in described(run):
         return " ".join(sentences)

@@ -5,9 +5,10 @@ from typing import Any
 
 from whycheck._arrays import Codes, Indices
 from whycheck.explainers.queries import Queries
+from whycheck.models.adam import BATCH_SIZE
 from whycheck.models.families import Family
 from whycheck.models.protocol import Model
-from whycheck.models.training import BATCH_SIZE, HIDDEN, LEARNING_RATE, train_to_gate
+from whycheck.models.training import HIDDEN, LEARNING_RATE, train_to_gate
 from whycheck.runs.seeds import rng_for, seed_for
 from whycheck.studies.bench.dataset import Dataset
 from whycheck.studies.bench.gate import Stage

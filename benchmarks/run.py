@@ -1,0 +1,49 @@
+"""Runs the benchmarks that are named, or all of them. Exits with status 1 if a target is missed.
+
+Needs the `peers` extra, a POSIX system, and the published data in WHYCHECK_REFERENCE_DATA.
+"""
+
+import sys
+
+import encoding_study
+import methods
+import one_fold
+import own_models
+import torch
+import whole_runs
+from threadpoolctl import threadpool_limits
+
+BENCHMARKS = {
+    "fold": one_fold.main,
+    "methods": methods.main,
+    "models": own_models.main,
+    "encodings": encoding_study.main,
+    "start": whole_runs.start_up,
+    "workers": whole_runs.workers,
+    "growth": whole_runs.growth,
+    "paper": whole_runs.paper,
+}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(
+            f"There is no benchmark {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}."
+        )
+    torch.set_num_threads(1)
+    missed = []
+    for name in names or BENCHMARKS:
+        benchmark = BENCHMARKS[name]
+        print(
+            f"\n{name}: {benchmark.__doc__ or sys.modules[benchmark.__module__].__doc__}".splitlines()[
+                1
+            ]
+        )
+        with threadpool_limits(1):
+            missed += [] if benchmark() else [name]
+        print(flush=True)
+    sys.exit(f"Targets were missed in: {', '.join(missed)}." if missed else 0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,85 @@
+"""What the benchmarks share."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from whycheck._arrays import Floats
+
+Returned = TypeVar("Returned")
+
+
+def timed(work: Callable[[], Returned], repeats: int = 1) -> tuple[Returned, float]:
+    """The least CPU time of the repeats."""
+    times = []
+    for _ in range(repeats):
+        started = time.process_time()
+        returned = work()
+        times.append(time.process_time() - started)
+    return returned, min(times)
+
+
+def error(values: Floats, exact: Floats) -> float:
+    """The mean absolute error, on the rows that both have."""
+    rows = min(len(values), len(exact))
+    return float(np.abs(values[:rows] - exact[:rows]).mean())
+
+
+class Comparison(NamedTuple):
+    work: str
+    peer: str
+    ours: float
+    theirs: float
+    target: float
+    our_error: float
+    their_error: float
+
+
+def show(comparisons: Iterable[Comparison]) -> bool:
+    """Prints each as it comes. Whether all met their targets."""
+    print(f"{'':46}{'CPU seconds':^19}{'':16}{'mean error':^20}")
+    print(
+        f"{'work':34}{'peer':12}{'whycheck':>9}{'peer':>10}{'ratio':>9}{'target':>7}{'whycheck':>10}{'peer':>10}"
+    )
+    met = True
+    for work, peer, ours, theirs, target, our_error, their_error in comparisons:
+        met &= theirs / ours >= target
+        print(
+            f"{work:34}{peer:12}{ours:>9.4f}{theirs:>10.4f}{theirs / ours:>8.1f}x{target:>6}x"
+            f"{our_error:>10.1e}{their_error:>10.1e}",
+            flush=True,
+        )
+    return met
+
+
+def command(*arguments: object, **environment: str) -> tuple[float, float]:
+    """Runs whycheck in an empty folder. The seconds, and the megabytes of its largest process."""
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            [sys.executable, "-m", "whycheck", *map(str, arguments)],
+            cwd=folder,
+            env=os.environ | environment,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, process.args)
+        return time.perf_counter() - started, usage.ru_maxrss / (
+            1e6 if sys.platform == "darwin" else 1e3
+        )
+
+
+def reference_file(name: str) -> Path:
+    if not (folder := os.environ.get("WHYCHECK_REFERENCE_DATA")):
+        sys.exit(f"Set WHYCHECK_REFERENCE_DATA to the folder that holds {name}.")
+    return Path(folder, name).absolute()
