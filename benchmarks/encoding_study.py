@@ -10,12 +10,12 @@ import argparse
 import sys
 import warnings
 from collections import Counter, defaultdict
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
 from imblearn.over_sampling import SMOTEN
 from imblearn.pipeline import make_pipeline
-from one_fold import timed
 from scipy.stats import spearmanr
 from sklearn import metrics
 from sklearn.calibration import CalibratedClassifierCV
@@ -25,6 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from threadpoolctl import threadpool_limits
+from timing import timed
 
 import whycheck as wc
 from whycheck.metrics.local_fidelity import fresh_masks
@@ -107,7 +108,9 @@ def speed(splits: int) -> int:
         for model in MODELS:
             with threadpool_limits(1):
                 (fast, usual), seconds = zip(
-                    timed(ours, task, model), timed(theirs, task, model), strict=True
+                    timed(partial(ours, task, model)),
+                    timed(partial(theirs, task, model)),
+                    strict=True,
                 )
             totals += seconds
             pairs = [seconds, *((fast[metric], usual[metric]) for metric in SHOWN)]
@@ -137,6 +140,12 @@ def false_findings(shuffles: int) -> int:
         error = np.std(values) / np.sqrt(shuffles)
         print(f"AUC of {model}, {encoding}: {np.mean(values):.3f}, standard error {error:.3f}")
     return int(counts["names a winner"] > shuffles / 20)
+
+
+def main() -> bool:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return not speed(splits=1)
 
 
 if __name__ == "__main__":

@@ -22,10 +22,10 @@ PEER_ROWS = 60
 GRADIENT_METHODS = ("saliency", "gradient_x_input", "integrated_gradients", "lrp", "deeplift")
 
 
-def ours(spec: str, case: Case) -> Floats:
+def ours(spec: str, case: Case, seed: int = 0) -> Floats:
     """With nothing remembered of the model, so the time includes asking it."""
     fresh = replace(case, queries=Queries(case.queries.model, case.queries.encoding, 2))
-    return resolve_explainers([spec])[0].explain(fresh, np.random.default_rng(0)).values
+    return resolve_explainers([spec])[0].explain(fresh, np.random.default_rng(seed)).values
 
 
 def comparisons() -> Iterator[Comparison]:
@@ -52,12 +52,12 @@ def comparisons() -> Iterator[Comparison]:
         work: str, spec: str, peer: str, run: Callable[[int], Floats], target: int, exact: Floats
     ) -> Comparison:
         run(2)
-        values, seconds = timed(partial(ours, spec, case), repeats=3)
+        _, seconds = timed(partial(ours, spec, case), repeats=3)
+        # Rows share their draws, so a single seed would not show the usual error.
+        ours_off = np.mean([error(ours(spec, case, seed)[:PEER_ROWS], exact) for seed in range(10)])
         theirs, their_seconds = timed(partial(run, PEER_ROWS))
         scaled = their_seconds * len(case.rows) / PEER_ROWS
-        return Comparison(
-            work, peer, seconds, scaled, target, error(values, exact), error(theirs, exact)
-        )
+        return Comparison(work, peer, seconds, scaled, target, ours_off, error(theirs, exact))
 
     def toward_targets(run: Callable[[Floats], Floats]) -> Callable[[int], Floats]:
         return lambda count: run(case.inputs[:count]) * (2 * case.targets[:count, None] - 1)
@@ -70,15 +70,12 @@ def comparisons() -> Iterator[Comparison]:
     yield compare("KernelSHAP", "kernel_shap", "shap", toward_targets(kernel), 500, exact)
     yield compare("KernelSHAP", "kernel_shap", "shapiq", toward_targets(by_shapiq), 500, exact)
     by_shap = toward_targets(lambda rows: every(rows, silent=True).values)
-    # Each side's error is here its distance from the other.
-    yield compare(
-        "Exact Shapley",
-        "exact_shapley",
-        "shap",
-        by_shap,
-        100,
-        (exact[:PEER_ROWS] + by_shap(PEER_ROWS)) / 2,
+    in_double = shap.ExactExplainer(
+        lambda inputs: case.queries.network.probabilities(inputs)[:, 1],
+        shap.maskers.Independent(background),
     )
+    oracle = toward_targets(lambda rows: in_double(rows, silent=True).values)(PEER_ROWS)
+    yield compare("Exact Shapley", "exact_shapley", "shap", by_shap, 100, oracle)
     theirs = peers.explainers(network, training)
     limit = ours("lime(samples=100000, alpha=20)", case)
     yield compare(

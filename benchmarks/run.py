@@ -34,11 +34,8 @@ def main(names: list[str]) -> None:
     missed = []
     for name in names or BENCHMARKS:
         benchmark = BENCHMARKS[name]
-        print(
-            f"\n{name}: {benchmark.__doc__ or sys.modules[benchmark.__module__].__doc__}".splitlines()[
-                1
-            ]
-        )
+        about = benchmark.__doc__ or sys.modules[benchmark.__module__].__doc__
+        print(f"{name}: {about.splitlines()[0]}")
         with threadpool_limits(1):
             missed += [] if benchmark() else [name]
         print(flush=True)

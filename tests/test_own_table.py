@@ -8,9 +8,12 @@ import pytest
 from helpers import FunctionModel, flip_scores_by_definition, shapley_by_definition, without_timings
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.sparse import csr_matrix
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
@@ -19,6 +22,7 @@ from whycheck.explainers.case import Case
 from whycheck.explainers.queries import Queries
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.models.estimator import as_network
+from whycheck.models.rbf import accelerated
 from whycheck.rules.inputs import rule_inputs
 from whycheck.rules.planted import SHAPES, plant_rule
 from whycheck.rules.truth_table import uniform_shapley
@@ -282,3 +286,13 @@ def test_a_run_of_the_first_release_is_still_the_same_experiment(tmp_path):
     [rule] = stored.settings["datasets"]
     now = plan_bench(BenchSettings.of({"rule": rule, **given})).manifest
     assert (now.differences(stored), now.tasks) == ([], stored.tasks)
+
+
+@pytest.mark.parametrize("container", [np.asarray, csr_matrix])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_an_accelerated_machine_gives_the_same_probabilities_and_is_a_copy(classes, container):
+    inputs = 1e5 * (container is np.asarray) + np.random.default_rng(0).normal(size=(60, 4))
+    fitted = CalibratedClassifierCV(SVC()).fit(container(inputs), np.arange(60) % classes)
+    found = accelerated(fitted).predict_proba(inputs)
+    assert type(fitted.calibrated_classifiers_[0].estimator) is SVC
+    np.testing.assert_allclose(found, fitted.predict_proba(inputs), atol=1e-9)

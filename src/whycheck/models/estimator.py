@@ -10,6 +10,7 @@ from sklearn.neural_network import MLPClassifier
 from whycheck._arrays import Floats
 from whycheck.models.network import Network
 from whycheck.models.protocol import Model
+from whycheck.models.rbf import accelerated
 
 _LEAST_PROBABILITY = 1e-6
 
@@ -33,7 +34,7 @@ class EstimatorModel:
 
 
 def as_model(estimator: Any) -> Model:
-    return as_network(estimator) or EstimatorModel(estimator)
+    return as_network(estimator) or EstimatorModel(accelerated(estimator))
 
 
 def as_network(estimator: Any) -> Network | None:

@@ -16,12 +16,12 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import StratifiedKFold
 
-from whycheck._arrays import Floats, Indices, batches
+from whycheck._arrays import Floats, Indices
 from whycheck.models.network import softmax
+from whycheck.models.rbf import margins
 
 _FOLDS = 5
 _LOGIT_SPREADS = (0.01, 100)
-_KERNEL_VALUES_PER_BATCH = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,25 +32,10 @@ class Machine:
     def logits(self, inputs: Floats) -> Floats:
         if len(self.fitted.classes_) > 2:
             return np.asarray(self.slope * self.fitted.decision_function(inputs))
-        return self.slope * np.outer(self._margins(inputs), [-0.5, 0.5])
+        return self.slope * np.outer(margins(self.fitted, inputs), [-0.5, 0.5])
 
     def probabilities(self, inputs: Floats) -> Floats:
         return softmax(self.logits(inputs))
-
-    def _margins(self, inputs: Floats) -> Floats:
-        """`decision_function`, by matrix products where libsvm takes one pair at a time."""
-        fitted = self.fitted
-        if fitted.kernel != "rbf" or isinstance(fitted.gamma, str):
-            return np.asarray(fitted.decision_function(inputs))
-        vectors, margins = fitted.support_vectors_, np.empty(len(inputs))
-        # Two more columns on each side make one product give -gamma times the squared distance.
-        right = np.vstack([2 * vectors.T, -(vectors**2).sum(axis=1), -np.ones(len(vectors))])
-        left = np.column_stack([inputs, np.ones(len(inputs)), (inputs**2).sum(axis=1)])
-        right *= fitted.gamma
-        for batch in batches(len(inputs), len(vectors), _KERNEL_VALUES_PER_BATCH):
-            kernel = left[batch] @ right
-            margins[batch] = np.exp(kernel, out=kernel) @ fitted.dual_coef_[0]
-        return np.asarray(margins + fitted.intercept_)
 
 
 def fit_machine(unfitted: Any, inputs: Floats, labels: Indices) -> Machine:

@@ -19,6 +19,7 @@ from whycheck.models.network import Network
 from whycheck.models.own.calling import Caller, classifier_caller, quietly
 from whycheck.models.own.native import RAW, Native, as_logits
 from whycheck.models.protocol import Model
+from whycheck.models.rbf import accelerated
 from whycheck.tables.encoding import Encoding, assemble
 from whycheck.tables.transformer import as_dense, traced_blocks
 
@@ -127,7 +128,7 @@ def _guesses(native: Native) -> Iterator[tuple[Model, Encoding]]:
     if network:
         yield _folded(network, places, constants), encoding
     names = first.columns if isinstance(first, pd.DataFrame) else None
-    traced = Traced(estimator, classifier_caller(estimator), places, constants, names)
+    traced = Traced(estimator, classifier_caller(accelerated(estimator)), places, constants, names)
     yield traced, encoding
     if hasattr(first, "toarray"):
         # XGBoost takes what a sparse matrix leaves out to be missing, not 0.
