@@ -68,14 +68,15 @@ class Subject:
                 f"The background has no row with {unseen}. If training had none either, the model "
                 "may take it for another level."
             )
-        if not np.allclose(native.of_codes(rows[:100]), native.of_codes(rows[:100]), atol=1e-5):
+        outputs, predicted = self.predict(rows)
+        if not np.allclose(native.of_codes(rows[:100]), outputs[:100], atol=1e-5):
             yield "The model gives different outputs for the same rows, so attributions are noisy."
         elif hasattr(native.model, "classes_") and hasattr(native.model, "predict"):
             frame = native.frame(rows)
             own = np.ravel(
                 quietly(native.model.predict, frame.to_numpy() if self.as_array else frame)
             )
-            if differing := int((np.take(native.call.classes, self.predict(rows)[1]) != own).sum()):
+            if differing := int((np.take(native.call.classes, predicted) != own).sum()):
                 yield (
                     f"In {counted(differing, 'row')}, `predict` gives another class than the "
                     "probabilities do. The probabilities decide here; `threshold` moves the cut."

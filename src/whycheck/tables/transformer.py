@@ -54,7 +54,13 @@ def traced_blocks(
     apply: Apply, table: Table, transformer: Any
 ) -> tuple[list[Block], list[Indices]]:
     """Each attribute's block, and the positions of its columns in the transformer's output."""
-    found = [_watch(apply, table, position) for position in range(len(table.attributes))]
+    # A call costs milliseconds however few its rows, so attributes with few levels share one.
+    calls = table.sizes.cumsum() // _ROWS_CHECKED
+    found = [
+        each
+        for call in np.unique(calls)
+        for each in _watch(apply, table, np.flatnonzero(calls == call))
+    ]
     names = _column_names(transformer, _checked_width(apply, table, found))
     blocks = []
     for attribute, (columns, values) in zip(table.attributes, found, strict=True):
@@ -64,20 +70,29 @@ def traced_blocks(
     return blocks, [columns for columns, _ in found]
 
 
-def _watch(apply: Apply, table: Table, position: int) -> tuple[Indices, Floats]:
-    """The output columns that move with one attribute, and their values at each of its levels."""
-    rows = np.repeat(table.codes[:1], table.sizes[position], axis=0)
-    rows[:, position] = np.arange(len(rows))
-    seen, counts = np.unique(table.codes[:, position], return_counts=True)
+def _watch(apply: Apply, table: Table, positions: Indices) -> list[tuple[Indices, Floats]]:
+    """For each attribute, the output columns that move with it, and their values at its levels."""
+    sizes = table.sizes[positions]
+    rows = np.repeat(table.codes[:1], sizes.sum(), axis=0)
+    rows[np.arange(len(rows)), np.repeat(positions, sizes)] = np.concatenate(
+        [*map(np.arange, sizes)]
+    )
+    seen = [np.unique(table.codes[:, position], return_counts=True) for position in positions]
     try:
-        outputs = apply(rows)
+        by_attribute = np.split(apply(rows), sizes.cumsum()[:-1])
     except ValueError:
+        if len(positions) > 1:
+            return [each for position in positions for each in _watch(apply, table, position[None])]
         # It refuses unseen levels, which then take the training mean.
-        known = apply(rows[seen])
-        outputs = np.tile(np.average(known, axis=0, weights=counts), (len(rows), 1))
-        outputs[seen] = known
-    columns = np.flatnonzero(~np.isclose(outputs[seen], outputs[seen[0]], 1e-9, 1e-12).all(axis=0))
-    return columns, outputs[:, columns]
+        [(levels, counts)] = seen
+        known = apply(rows[levels])
+        by_attribute = [np.tile(np.average(known, axis=0, weights=counts), (len(rows), 1))]
+        by_attribute[0][levels] = known
+    found = []
+    for outputs, (levels, _) in zip(by_attribute, seen, strict=True):
+        still = np.isclose(outputs[levels], outputs[levels[0]], 1e-9, 1e-12).all(axis=0)
+        found.append((np.flatnonzero(~still), outputs[:, ~still]))
+    return found
 
 
 def _checked_width(apply: Apply, table: Table, found: list[tuple[Indices, Floats]]) -> int:
