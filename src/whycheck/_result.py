@@ -1,7 +1,8 @@
 """What a study gives back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 
 import pandas as pd
@@ -72,6 +73,16 @@ class Result:
         """How often each explainer misses the exact match on each pattern of the rule's inputs."""
         return self.details("failures")
 
+    def report(
+        self, path: str | PathLike[str], *, export: str | Iterable[str] = (), force: bool = False
+    ) -> Path:
+        """Write the HTML report to an `.html` file or into a folder, and give its path.
+
+        `export` names formats in which to write its figures (svg, pdf, png) and tables (csv, md,
+        tex) beside it. Without `force`, nothing is replaced but an earlier report.
+        """
+        return report_files([self], Path(path), export, force=force)[0]
+
     def __rich_console__(
         self, console: Console, options: ConsoleOptions
     ) -> Iterator[RenderableType]:
@@ -79,6 +90,33 @@ class Result:
 
     def __repr__(self) -> str:
         return as_text([self])
+
+    def _repr_html_(self) -> str:
+        from whycheck.report.pages.html import fragment
+        from whycheck.report.pages.studies import page_of
+
+        return fragment(page_of(self._run))
+
+
+def report_files(
+    results: Sequence[Result], out: Path, export: str | Iterable[str], *, force: bool
+) -> list[Path]:
+    """Write the report of one run, or the comparison of several."""
+    from whycheck.report.pages.comparison import Entry, comparison_page
+    from whycheck.report.pages.studies import page_of
+    from whycheck.report.pages.writing import write_report
+
+    out, (first, *others) = out.expanduser(), results
+    folder = out.parent if out.name == "report.html" else out
+    is_own = not others and first.folder and first.folder.resolve() == folder.resolve()
+    if (folder / "run.json").exists() and not is_own:
+        raise InputError(f"{folder} holds a run, which has its own report. Choose another place.")
+    entries = [
+        Entry(f"run {number}", str(each.folder), each._run, each._view)
+        for number, each in enumerate(results, start=1)
+    ]
+    page = comparison_page(entries) if others else page_of(first._run)
+    return write_report(page, out, export, force=force)
 
 
 def stored_files(result: Result) -> Iterator[tuple[str, bytes]]:

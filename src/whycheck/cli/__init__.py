@@ -17,6 +17,7 @@ from whycheck.cli.generate import generate
 from whycheck.cli.inspection import inspect_table
 from whycheck.cli.listing import list_names
 from whycheck.cli.messages import say
+from whycheck.cli.report import report
 from whycheck.cli.score import score
 
 app = typer.Typer(
@@ -33,6 +34,7 @@ app.command()(explain)
 app.command()(generate)
 app.command()(score)
 app.command("inspect")(inspect_table)
+app.command()(report)
 app.command("list")(list_names)
 
 

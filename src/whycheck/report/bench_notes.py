@@ -39,7 +39,12 @@ def bench_notes(run: Run) -> Iterator[str]:
     if any(marked(label) != label for label in run.manifest.settings["explainers"]):
         yield FLIPS_NOTE
     yield from _about_training(run, short)
-    yield from _about_cells(run, short)
+    yield from _about_cells(run, scored=True)
+
+
+def bench_setbacks(run: Run) -> Iterator[str]:
+    """What was skipped or failed."""
+    return _about_cells(run, scored=False)
 
 
 def _about_data(run: Run, short: dict[str, str]) -> Iterator[str]:
@@ -117,9 +122,10 @@ def _proxies(run: Run, fold: "pd.Series[str]") -> list[str]:
     return [str(data["attributes"][n]) for n in order if reliance[n] >= _LEAST_RELIANCE]
 
 
-def _about_cells(run: Run, short: dict[str, str]) -> Iterator[str]:
-    cells = with_setups(run.table[run.table["metric"] == "exact_match"])
-    for (status, note), noted in cells[cells["note"] != ""].groupby(["status", "note"], sort=False):
+def _about_cells(run: Run, *, scored: bool) -> Iterator[str]:
+    cells, short = with_setups(run.table[run.table["metric"] == "exact_match"]), short_names(run)
+    chosen = cells[cells["note"].ne("") & (cells["status"].eq("ok") == scored)]
+    for (status, note), noted in chosen.groupby(["status", "note"], sort=False):
         labels, setups = noted["explainer"].unique(), noted["setup"].unique()
         everyone = 1 < len(labels) == len(run.manifest.settings["explainers"])
         who = "every explainer" if everyone else listed(labels)

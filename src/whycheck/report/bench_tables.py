@@ -28,6 +28,19 @@ _AGREEMENTS = {
     "own_rows_agreement": "agreement, own rows",
     "rule_agreement": "agreement, as scored",
 }
+_TERMS = {
+    "chance": "The exact match of a random ranking.",
+    "Shapley of the rule": "The exact match of the rule's own Shapley values, with no model.",
+    "linear SVM accuracy": "100 shows that a weighted sum of the features can state the rule.",
+    "networks at 100%": "A network is explained only if it gets every row right.",
+    "models at 100%": "A model is explained only if it gets every row right.",
+    "precision@k": "Where k attributes are relevant, the share of its top k that is.",
+    "avg precision": "The share of relevant ones among those ranked as high as each relevant one.",
+    "ROC AUC": "How often a relevant attribute outranks an irrelevant one. Guessing gives 50.",
+    "mass": "The share of its positive attribution that falls on relevant attributes.",
+    "impossible": "The share of the rows it sends to the model that no attribute values encode to.",
+    "seconds": "The median time for a fold. The first explainer to need shared work pays for it.",
+}
 
 Columns = dict[str, pd.DataFrame]
 """Under each header, the rows of the results that bear on it."""
@@ -47,6 +60,7 @@ def exact_matches(run: Run) -> Iterator[Sheet]:
             for metric, name in _REFERENCES.items()
             if metric in present or metric != "linear_svm_accuracy"
         ]
+        training = _training(run, columns, present)
         yield Sheet(
             f"Exact match{title}",
             f"Percent of test rows in which every relevant attribute outranks all others{ranked}, "
@@ -55,7 +69,12 @@ def exact_matches(run: Run) -> Iterator[Sheet]:
             "the rule: trained on the table's own rows, and as it was scored."
             * ("rule_agreement" in present),
             ["explainer", *columns],
-            [scores, references, _training(run, columns, present)],
+            [scores, references, training],
+            terms={name: _TERMS[name] for name, *_ in [*references, training[0]]},
+            shades=[
+                [_of(rows, "exact_match", label)["value"].mean() for rows in columns.values()]
+                for label in settings["explainers"]
+            ],
         )
 
 
@@ -112,10 +131,10 @@ def _cell(rows: pd.DataFrame) -> str:
     if not len(values):
         return "failed" if (rows["status"] == "failed").any() else "skipped"
     share = f" ({len(values)} of {len(rows)})" if len(values) < len(rows) else ""
-    return _with_margin(estimate_mean([values])) + share
+    return with_margin(estimate_mean([values])) + share
 
 
-def _with_margin(estimate: Estimate) -> str:
+def with_margin(estimate: Estimate) -> str:
     # No share lies further from the mean than 0 or 1 does.
     reach = min(estimate.margin, max(estimate.mean, 1 - estimate.mean))
     margin = "" if np.isnan(estimate.margin) else f" ±{100 * reach:.1f}"
@@ -135,7 +154,7 @@ def graded_scores(run: Run) -> Iterator[Sheet]:
             for metric in _GRADED:
                 by_dataset = _of(own, metric, label).groupby("dataset")["value"]
                 cells.append(
-                    _with_margin(estimate_mean([each.to_numpy() for _, each in by_dataset]))
+                    with_margin(estimate_mean([each.to_numpy() for _, each in by_dataset]))
                 )
             cells += [f"{_of(own, metric, label)['value'].mean():.3g}" for metric in extra]
             seconds = _of(own, "seconds", label)["value"]
@@ -148,6 +167,7 @@ def graded_scores(run: Run) -> Iterator[Sheet]:
             "sent to the model that no attribute values encode to. Seconds: the median for a fold.",
             ["explainer", *_GRADED.values(), *extra, "impossible", "seconds"],
             [body],
+            terms={name: _TERMS[name] for name in (*_GRADED.values(), "impossible", "seconds")},
         )
 
 

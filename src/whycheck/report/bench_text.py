@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from whycheck.report.bench_notes import bench_notes
+from whycheck.report.bench_notes import bench_notes, bench_setbacks
 from whycheck.report.bench_tables import exact_matches, graded_scores, hardest_patterns
 from whycheck.report.summary_text import summary_blocks
 from whycheck.report.view import View
@@ -15,7 +15,8 @@ from whycheck.studies.bench.verdict import state_verdict
 
 def _blocks(run: Run, width: int) -> Iterator[RenderableType]:
     sheets = [*exact_matches(run), *graded_scores(run), *hardest_patterns(run)]
-    return summary_blocks(run, sheets, list(bench_notes(run)), state_verdict(run.table), width)
+    notes = [*bench_notes(run), *bench_setbacks(run)]
+    return summary_blocks(run, sheets, notes, state_verdict(run.table), width)
 
 
 BENCH_VIEW = View(

@@ -1,4 +1,4 @@
-"""The encoding study's tables of scores, for the terminal."""
+"""The encoding study's tables of scores, as text cells that any medium can lay out."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product
@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from rich.console import RenderableType
 
-from whycheck.report.terminal import plain, tables
-from whycheck.studies.encodings.metrics import DECIDES, ERRORS
+from whycheck.report.view import Sheet
+from whycheck.studies.encodings.metrics import DECIDES, ERRORS, METRICS
 from whycheck.studies.encodings.rankings import count_places, rank_models, trade_off
 from whycheck.studies.encodings.references import BASELINE
 from whycheck.studies.encodings.scores import ALL, Scores
@@ -58,26 +57,32 @@ _COLUMNS = {
         "local_r2_ceiling": "ceiling",
     },
 }
+_BOUNDS = ("floor", "ceiling")
+ERROR_NAMES = dict(zip(ERRORS, ("model error", "tree error", "SHAP MSE"), strict=True))
 _PAPER_TABLES = {"accuracy": 1, "global": 3, "local": 5, "tradeoff": 7}
 _ORDINALS = {1: "1st", 2: "2nd", 3: "3rd"}
 
 
-def score_tables(scores: Scores, summary: pd.DataFrame, width: int) -> Iterator[RenderableType]:
+def score_sheets(scores: Scores, summary: pd.DataFrame) -> dict[str, list[Sheet]]:
+    """The tables of each question."""
     means = {
         (row["dataset"], row["model"], row["encoding"], row["metric"]): row
         for row in summary.to_dict("records")
     }
     borda, counts = rank_models(scores), count_places(scores)
+    sheets = {}
     for question in _COLUMNS:
-        yield from _question(scores, question, means, borda[borda["question"] == question], width)
+        sheets[question] = [
+            _question(scores, question, means, borda[borda["question"] == question])
+        ]
         if scores.settings["preset"] == "paper":
-            yield from _places(counts[counts["question"] == question], question, width)
-    yield from _trade_off(scores, width)
+            sheets[question] += _places(counts[counts["question"] == question], question)
+    return sheets | {"tradeoff": list(_trade_off(scores))}
 
 
 def _question(
-    scores: Scores, question: str, means: Mapping[Any, Any], borda: pd.DataFrame, width: int
-) -> Iterator[RenderableType]:
+    scores: Scores, question: str, means: Mapping[Any, Any], borda: pd.DataFrame
+) -> Sheet:
     columns = _COLUMNS[question]
     best = borda[borda["place"] == 1].groupby(["dataset", "encoding"])["model"].agg(list).to_dict()
     voted = bool(best) and question != "local"
@@ -91,9 +96,13 @@ def _question(
             cells = [_cell(each, DECIDES[question]) for each in found]
             yield [model, encoding, *cells, *[outcome] * voted]
 
-    yield from _heading(scores, question, " Borda compares the models." * voted)
     header = ["model", "encoding", *columns.values(), *["Borda"] * voted]
-    yield from tables(header, _sections(scores, scores.datasets, rows), width, left=2)
+    terms = {name: METRICS[key].text for key, name in columns.items() if name not in _BOUNDS}
+    if voted:
+        terms["Borda"] = "The model that the measures, voting by rank, prefer under this encoding."
+    title, caption = _heading(scores, question)
+    caption += " Borda compares the models." * voted
+    return Sheet(title, caption, header, _sections(scores, scores.datasets, rows), 2, terms)
 
 
 def _cell(found: Mapping[str, Any] | None, with_margin: str) -> str:
@@ -111,19 +120,22 @@ def _cell(found: Mapping[str, Any] | None, with_margin: str) -> str:
     return f"{text} ({found['splits']} of {found['splits'] + unscored})" if unscored else text
 
 
-def _places(counts: pd.DataFrame, question: str, width: int) -> Iterator[RenderableType]:
+def _places(counts: pd.DataFrame, question: str) -> Iterator[Sheet]:
     if len(counts):
         header = [_ORDINALS.get(place, f"place {place}") for place in counts["place"].unique()]
         body = [
             [str(encoding), *map(str, rows["count"])]
             for encoding, rows in counts.groupby("encoding", sort=False)
         ]
-        yield plain(f"Places (as in Table {_PAPER_TABLES[question] + 1})", "bold")
-        yield plain("How often each encoding takes each place, over the paper's measures above.\n")
-        yield from tables(["encoding", *header], [body], width)
+        yield Sheet(
+            f"Places (as in Table {_PAPER_TABLES[question] + 1})",
+            "How often each encoding takes each place, over the paper's measures above.",
+            ["encoding", *header],
+            [body],
+        )
 
 
-def _trade_off(scores: Scores, width: int) -> Iterator[RenderableType]:
+def _trade_off(scores: Scores) -> Iterator[Sheet]:
     found = trade_off(scores)
 
     def rows(dataset: str) -> Iterator[list[str]]:
@@ -134,17 +146,17 @@ def _trade_off(scores: Scores, width: int) -> Iterator[RenderableType]:
 
     if len(found):
         names = [name for name in (*scores.datasets, ALL) if (found["dataset"] == name).any()]
-        header = ["model", "encoding", "model error", "tree error", "SHAP MSE", "Borda", "front"]
-        yield from _heading(scores, "tradeoff")
-        yield from tables(header, _sections(scores, names, rows), width, left=2)
+        header = ["model", "encoding", *ERROR_NAMES.values(), "Borda", "front"]
+        terms = {name: METRICS[metric].text for metric, name in ERROR_NAMES.items()}
+        terms["Borda"] = "Its place when the three errors vote by rank; 1 is best."
+        yield Sheet(*_heading(scores, "tradeoff"), header, _sections(scores, names, rows), 2, terms)
 
 
-def _heading(scores: Scores, question: str, more: str = "") -> Iterator[RenderableType]:
+def _heading(scores: Scores, question: str) -> tuple[str, str]:
     title, caption = _CAPTIONS[question]
     if scores.settings["preset"] == "paper":
         title += f" (as in Table {_PAPER_TABLES[question]})"
-    yield plain(title, "bold")
-    yield plain(f"{caption}{more}\n")
+    return title, caption
 
 
 def _sections(

@@ -13,8 +13,19 @@ def summary_blocks(
     run: Run, sheets: Iterable[Sheet], notes: Sequence[str], verdict: str, width: int
 ) -> Iterator[RenderableType]:
     if run.missing:
-        planned = len(run.parts) + run.missing
-        yield plain(f"This run is partial: {run.missing:,} of {planned:,} results are missing.\n")
+        yield plain(f"{partial_note(run)}\n")
+    yield from sheet_blocks(sheets, width)
+    yield from list_blocks("Notes", notes)
+    yield plain("Verdict", "bold")
+    yield plain(verdict)
+
+
+def partial_note(run: Run) -> str:
+    planned = len(run.parts) + run.missing
+    return f"This run is partial: {run.missing:,} of {planned:,} results are missing."
+
+
+def sheet_blocks(sheets: Iterable[Sheet], width: int) -> Iterator[RenderableType]:
     caption = ""
     for sheet in sheets:
         yield plain(sheet.title, "bold")
@@ -22,9 +33,7 @@ def summary_blocks(
         yield plain("" if sheet.caption == caption else f"{sheet.caption}\n")
         caption = sheet.caption
         yield from tables(sheet.header, sheet.sections, width, sheet.text_columns)
-    if notes:
-        yield plain("Notes", "bold")
-        yield bullets(notes)
-        yield plain("")
-    yield plain("Verdict", "bold")
-    yield plain(verdict)
+
+
+def list_blocks(title: str, texts: Sequence[str]) -> list[RenderableType]:
+    return [plain(title, "bold"), bullets(texts), plain("")] if texts else []

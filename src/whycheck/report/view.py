@@ -19,6 +19,10 @@ class Sheet:
     sections: Sequence[Sequence[Sequence[str]]]
     text_columns: int = 1
     """The first columns hold text, and the others numbers."""
+    terms: Mapping[str, str] = field(default_factory=dict)
+    """What each header means."""
+    shades: Sequence[Sequence[float]] = ()
+    """For a heat map: from -1 to 1, or NaN, for each number of the first rows."""
 
 
 @dataclass(frozen=True)

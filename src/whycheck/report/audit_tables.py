@@ -1,0 +1,139 @@
+"""The tables of an audit, as text cells that any medium can lay out."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from whycheck._errors import percent
+from whycheck.metrics.meaning import Meaning
+from whycheck.report.bench_notes import marked
+from whycheck.report.view import Sheet
+from whycheck.runs.run import Run
+from whycheck.studies.audit.metrics import CHARACTER, FAITHFULNESS, OWN_TRUTH
+from whycheck.studies.audit.summary import agreement, costs, summarise
+from whycheck.studies.audit.verdict import worst_rows
+
+_PLANTED = {
+    "exact_match": Meaning(
+        True,
+        "The share of rows in which every attribute that the rule needs outranks all others.",
+        title="exact match",
+    ),
+    "roc_auc": Meaning(True, "How often one that it needs outranks another.", title="ROC AUC"),
+}
+
+
+def audit_sheets(run: Run) -> Iterator[Sheet]:
+    summary, settings = summarise(run), run.manifest.settings
+    scored = summary[summary["rows"] > 0].set_index(["truth", "metric", "explainer"]).sort_index()
+    means = summary[summary["metric"] == "flip_concordance"].set_index("explainer")["mean"]
+    present = set(scored.index.get_level_values("explainer"))
+    order = [
+        each for each in means.sort_values(ascending=False, kind="stable").index if each in present
+    ]
+
+    def sheet(
+        title: str, opening: str, truth: str, measures: Mapping[str, Meaning], margins: bool = True
+    ) -> Sheet:
+        shown = {name: each for name, each in measures.items() if (truth, name) in scored.index}
+        body = [
+            [marked(label), *(_cell(scored, (truth, name, label), margins) for name in shown)]
+            for label in order
+        ]
+        arrows = {"higher": " (higher is better)", "lower": " (lower is better)", "neither": ""}
+        terms = {
+            each.title + arrows[each.better]: each.text for each in shown.values() if each.text
+        }
+        return Sheet(
+            title,
+            opening,
+            ["explainer", *(each.title for each in shown.values())],
+            [body],
+            terms=terms,
+        )
+
+    own = {name: Meaning(None, "", title=name) for name in settings["metrics"]}
+    sheets = [
+        sheet(
+            "The model's own truth",
+            "A minimal flip set is a group of attributes whose change alters the prediction, and "
+            "of which none can be spared. ± is half the 95% interval over rows.",
+            "flips",
+            OWN_TRUTH | own,
+        ),
+        sheet(
+            "Planted rules",
+            "Clones of the estimator, fitted on these rows under known rules.",
+            "rule",
+            _PLANTED,
+        ),
+        sheet(
+            "Behaviour",
+            "An attribute is removed by giving it the background's values.",
+            "flips",
+            FAITHFULNESS,
+            margins=False,
+        ),
+        _with_costs(
+            run,
+            sheet(
+                "Stability and cost",
+                "Calls and time are for each explained row.",
+                "flips",
+                CHARACTER,
+                margins=False,
+            ),
+            order,
+        ),
+    ]
+    yield from (each for each in sheets if order and len(each.header) > 1)
+
+
+def worst_row_sheets(run: Run) -> Iterator[Sheet]:
+    if len(worst := worst_rows(run)):
+        yield Sheet(
+            f"Where {worst['explainer'].iloc[0]} is most wrong",
+            "Rows count from 0. Its top attributes, beside those in the smallest flip sets.",
+            ["row", "predicted", "its top attributes", "the model's", "concordance"],
+            [
+                [
+                    [str(row), predicted, top, truth, f"{score:.2f}"]
+                    for row, predicted, _, score, top, truth in worst.itertuples(index=False)
+                ]
+            ],
+            text_columns=4,
+        )
+
+
+def _cell(scored: pd.DataFrame, key: tuple[str, str, str], margins: bool) -> str:
+    if key not in scored.index:
+        return "-"
+    mean, low, high = scored[["mean", "low", "high"]].to_numpy()[scored.index.get_loc(key)].ravel()
+    margin = max(mean - low, high - mean)
+    return f"{mean:.3f}" + (f" ±{margin:.3f}" if margins and not np.isnan(margin) else "")
+
+
+def _with_costs(run: Run, sheet: Sheet, order: list[str]) -> Sheet:
+    spent, pairs = costs(run).reindex(order), agreement(run)
+    pairs = pairs[(pairs[["explainer", "other"]] != "random").all(axis=1)]
+    means = pairs.melt("agreement", value_name="label").groupby("label")["agreement"].mean()
+    body = [
+        [
+            *cells,
+            f"{means[label]:.3f}" if label in means else "-",
+            f"{queries:,.0f}",
+            f"{1000 * seconds:,.1f}",
+            "-" if np.isnan(impossible) else percent(impossible),
+        ]
+        for cells, (label, queries, seconds, impossible) in zip(
+            sheet.sections[0], spent.itertuples(), strict=True
+        )
+    ]
+    terms = {
+        "agreement": "Its mean rank correlation with the other explainers.",
+        "impossible": "The percent of its calls that no attribute values encode to.",
+    }
+    header = [*sheet.header, "agreement", "calls", "ms", "impossible"]
+    return replace(sheet, header=header, sections=[body], terms={**sheet.terms, **terms})

@@ -1,0 +1,1 @@
+"""The HTML reports. Importing them imports matplotlib."""

@@ -1,0 +1,109 @@
+"""Fills the templates. Everything that is not marked as markup here is escaped."""
+
+import math
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import count
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from whycheck.report.figures.saving import inline_svg
+from whycheck.report.figures.style import shade
+from whycheck.report.pages.page import Chart, Page
+from whycheck.report.terminal import printable
+from whycheck.report.view import Sheet
+
+SIGNATURE = '<meta name="generator" content="whycheck">'
+_MOST_NUMBER_COLUMNS = 8
+_CODE = re.compile(r"(?<![\w`])`([^`\s](?:[^`]*[^`\s])?)`(?![\w`])")
+
+
+class Cell(NamedTuple):
+    text: str
+    is_text: bool
+    margin: str = ""
+    colour: str = ""
+
+
+class Piece(NamedTuple):
+    """As many columns of a table as fit a printed page."""
+
+    header: list[Cell]
+    sections: list[list[list[Cell]]]
+
+
+def document(page: Page) -> str:
+    return _filled("document.html", page)
+
+
+def fragment(page: Page) -> str:
+    """For a notebook: its styles reach nothing outside it."""
+    return _filled("report.html", page)
+
+
+def _filled(template: str, page: Page) -> str:
+    numbers = count(1)
+
+    def drawn(chart: Chart) -> tuple[Markup, float]:
+        svg, points = inline_svg(chart.draw, f"figure{next(numbers)}")
+        return Markup(svg), points
+
+    filled = _environment().get_template(template)
+    return filled.render(page=page, drawn=drawn, pieces=_pieces, signature=Markup(SIGNATURE))
+
+
+@cache
+def _environment() -> Environment:
+    def safe_to_print(value: Any) -> Any:
+        return printable(value) if type(value) is str else value
+
+    environment = Environment(
+        loader=PackageLoader("whycheck.report.pages"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=safe_to_print,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"prose": _prose, "breakable": _breakable}
+    return environment
+
+
+def _prose(text: str) -> Markup:
+    """Backticks mark code, unless they nest, as they do around a rule with quoted names."""
+    escaped = escape(printable(text))
+    marked = _CODE.sub(r"<code>\1</code>", str(escaped))
+    return escaped if "`" in marked else Markup(marked)
+
+
+def _breakable(text: str) -> Markup:
+    return Markup("_<wbr>").join(printable(text).split("_"))
+
+
+def _pieces(sheet: Sheet) -> Iterator[Piece]:
+    left, width = sheet.text_columns, len(sheet.header)
+    pieces = math.ceil((width - left) / _MOST_NUMBER_COLUMNS) or 1
+    step = math.ceil((width - left) / pieces) or 1
+
+    def cell(text: str, column: int, row: int) -> Cell:
+        if column < left:
+            return Cell(text, True)
+        mean, sign, margin = text.partition(" ±")
+        strength = sheet.shades[row][column - left] if row < len(sheet.shades) else math.nan
+        return Cell(mean, False, sign + margin, "" if math.isnan(strength) else shade(strength))
+
+    for start in range(left, left + pieces * step, step):
+        columns, places = [*range(left), *range(start, min(start + step, width))], count()
+        yield Piece(
+            [Cell(sheet.header[column], column < left) for column in columns],
+            [
+                [
+                    [cell(row[column], column, place) for column in columns]
+                    for row, place in zip(section, places, strict=False)
+                ]
+                for section in sheet.sections
+            ],
+        )

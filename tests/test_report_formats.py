@@ -1,0 +1,71 @@
+import csv
+import io
+import warnings
+from functools import partial
+
+import matplotlib
+import pytest
+from markdown_it import MarkdownIt
+from report_helpers import HOSTILE, Reading
+
+import whycheck as wc
+from whycheck.explainers.registry import METHODS
+from whycheck.report.figures.plots import Mark, bar_plot
+from whycheck.report.figures.saving import FIGURE_FORMATS, figure_bytes
+from whycheck.report.figures.style import look_of
+from whycheck.report.table_formats import as_csv, as_latex, as_markdown
+from whycheck.report.view import Sheet
+
+NAMES = [*HOSTILE, "a|b", "*c* `d` &amp;", "\\input{e}--~"]
+SHEET = Sheet("<b>", "50%", ["=name", "score"], [[[name, "-1,234.5 ±0.5"] for name in NAMES]])
+
+
+def bars(*names):
+    return partial(bar_plot, [Mark(name, look_of(name), 1) for name in names], "size")
+
+
+def test_csv_keeps_names_from_running_and_numbers_as_numbers():
+    header, *rows = csv.reader(io.StringIO(as_csv(SHEET).decode()))
+    assert header == ["'=name", "score", "score ±"]
+    assert rows == [["'" * name.startswith("=") + name, "-1234.5", "0.5"] for name in NAMES]
+
+
+def test_markdown_renders_names_as_they_are_written():
+    read = Reading(MarkdownIt("commonmark").enable("table").render(as_markdown(SHEET).decode()))
+    assert [row[0] for row in read.rows[1:]] == NAMES
+    assert not read.tags & {"script", "b", "em", "code"}
+
+
+def test_latex_escapes_every_special_character():
+    lines = as_latex(SHEET).decode().splitlines()
+    assert r"\caption{\textless{}b\textgreater{}. 50\%}" in lines
+    assert [line.partition(" & ")[0] for line in lines if "234" in line] == [
+        r"\textless{}script\textgreater{}",
+        "=1+1",
+        r"\$x\textasciicircum{}\$",
+        r"a\_b\%",
+        "{[}red{]}",
+        r"a\textbar{}b",
+        r"{*}c{*} \textasciigrave{}d\textasciigrave{} \&amp;",
+        r"\textbackslash{}input\{e\}-{-}\textasciitilde{}",
+    ]
+
+
+@pytest.mark.parametrize("suffix", FIGURE_FORMATS)
+def test_a_figure_is_the_same_each_time_whatever_the_users_style(suffix):
+    first = figure_bytes(bars(*NAMES), suffix)
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
+        assert figure_bytes(bars(*NAMES), suffix) == first
+
+
+def test_a_character_that_no_font_has_is_named():
+    with pytest.warns(wc.Notice, match="No installed font has \U0010fffd"):
+        figure_bytes(bars("\U0010fffd"), "png")
+    with warnings.catch_warnings(action="error"):
+        figure_bytes(bars("\U0010fffd", "血圧"), "svg")
+
+
+def test_no_two_built_in_explainers_look_alike_and_settings_keep_the_colour():
+    assert len({look_of(name)[:2] for name in METHODS}) == len(METHODS)
+    assert look_of("lime(samples=5)").color == look_of("lime").color
+    assert look_of("lime(samples=5)") != look_of("lime")
