@@ -103,3 +103,9 @@ def flip_scores_by_definition(classes, row):
 
 def without_timings(table):
     return table[table["metric"] != "seconds"].reset_index(drop=True)
+
+
+def assert_same_results(first, second):
+    pd.testing.assert_frame_equal(
+        without_timings(first.table), without_timings(second.table), check_exact=True
+    )

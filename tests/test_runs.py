@@ -2,43 +2,44 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from filelock import FileLock
-from helpers import SMALL, without_timings
+from helpers import SMALL, assert_same_results
+from hypothesis import given
+from hypothesis import strategies as st
 
 import whycheck as wc
 from whycheck.explainers.registry import METHODS
-from whycheck.runs import store
+from whycheck.runs.store import Store
+from whycheck.runs.tasks import Part, Row
 
 QUICK = SMALL | {"explainers": "lime,saliency"}
 STORED = Path(__file__).parent / "stored_runs"
-
-
-def assert_same_results(first, second):
-    pd.testing.assert_frame_equal(
-        without_timings(first.table), without_timings(second.table), check_exact=True
-    )
 
 
 def modified(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*.npz")}
 
 
-def test_results_do_not_depend_on_the_number_of_workers():
+def test_results_depend_neither_on_the_number_of_workers_nor_on_one_being_killed(tmp_path):
+    fatal = tmp_path / "fatal"
+
     def global_noise(model, rows):
+        with suppress(FileNotFoundError):
+            fatal.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
         return np.random.random(rows.shape)  # noqa: NPY002
 
-    settings = {"suite": "xor", "repeats": 1, "max_rows": 200}
-    runs = [wc.bench(**settings, explainers=[*METHODS, global_noise], jobs=n) for n in (1, 2)]
-    assert set(runs[0].table["status"]) == {"ok"}
-    assert_same_results(*runs)
+    settings = SMALL | {"folds": 3, "max_rows": 60, "explainers": [global_noise, *METHODS]}
+    alone = wc.bench(**settings)
+    assert set(alone.table["status"]) == {"ok"}
+    fatal.touch()
+    assert_same_results(wc.bench(**settings | {"jobs": 2}), alone)
+    assert not fatal.exists()
 
 
 def test_a_score_depends_on_the_seed_but_not_on_what_else_runs():
@@ -87,6 +88,30 @@ def test_a_resumed_run_redoes_only_what_is_missing_or_damaged(tmp_path):
         lost,
         cut,
     }
+
+
+@given(st.integers(0, 1_200), st.integers(0, 1_200), st.binary(max_size=3))
+def test_a_damaged_part_is_read_rightly_or_not_at_all(tmp_path_factory, start, length, insert):
+    store = Store(tmp_path_factory.getbasetemp() / "damaged")
+    part = Part("part", [Row(dataset="d", truth="rule", value=0.5)], {"values": np.arange(9.0)})
+    store.write_part("task", part)
+    path = store.folder / "tasks" / "task" / "part.npz"
+    content = path.read_bytes()
+    path.write_bytes(content[:start] + insert + content[start + length :])
+    if found := store.read_part("task", "part"):
+        assert found.rows == part.rows
+        assert found.arrays["values"].tolist() == list(range(9))
+
+
+def test_a_truncated_manifest_is_restored_and_still_guards_the_folder(tmp_path):
+    whole = wc.bench(**QUICK, out=tmp_path)
+    manifest, kept = tmp_path / "run.json", modified(tmp_path)
+    content = manifest.read_bytes()
+    manifest.write_bytes(content[:40])
+    with pytest.raises(wc.InputError, match="seed was 0"):
+        wc.bench(**QUICK, out=tmp_path, seed=1)
+    assert_same_results(wc.bench(**QUICK, out=tmp_path), whole)
+    assert (manifest.read_bytes(), modified(tmp_path)) == (content, kept)
 
 
 def test_a_run_with_no_results_yet_opens(tmp_path):
@@ -156,52 +181,16 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
-def test_a_folder_in_use_is_refused(tmp_path):
-    with FileLock(tmp_path / ".lock"), pytest.raises(wc.InputError, match="another run"):
-        wc.bench(**QUICK, out=tmp_path)
-
-
 @pytest.mark.parametrize(
     ("content", "says"),
     [('{"format_version": 2}', "format version 2"), ('{"format_v', "damaged"), ("[]", "damaged")],
 )
 def test_a_manifest_that_cannot_be_used_is_named(tmp_path, content, says):
     (tmp_path / "run.json").write_text(content)
-    with pytest.raises(wc.InputError, match=says):
-        wc.load(tmp_path)
-
-
-def test_a_full_disk_stops_the_run_with_its_reason(tmp_path, monkeypatch):
-    def no_space(*arguments):
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(store.Store, "write_part", no_space)
-    with pytest.raises(wc.RunError, match="No space left"):
-        wc.bench(**QUICK, out=tmp_path)
-
-
-def test_a_worker_that_dies_stops_the_run_with_a_message():
-    with pytest.raises(wc.RunError, match="worker process died"):
-        wc.bench(**SMALL | {"jobs": 2}, explainers=lambda model, rows: os._exit(1))
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
-@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
-def test_a_stopped_run_resumes_to_the_same_results(tmp_path, name, status):
-    settings = QUICK | {"repeats": 6, "jobs": 2}
-    flags = [f"--{flag}={value}" for flag, value in settings.items()]
-    command = [sys.executable, "-m", "whycheck", "bench", *flags, "--out", tmp_path]
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, start_new_session=True
-    ) as run:
-        while run.poll() is None and not any(tmp_path.glob("tasks/*/saliency-*.npz")):
-            time.sleep(0.01)
-        os.killpg(run.pid, getattr(signal, name))
-        messages = run.stderr.read()
-    assert run.returncode == status
-    assert "Traceback" not in messages
-    assert not wc.load(tmp_path).complete
-    assert_same_results(wc.bench(**settings, out=tmp_path), wc.bench(**settings))
+    for attempt in (lambda: wc.load(tmp_path), lambda: wc.bench(**QUICK, out=tmp_path)):
+        with pytest.raises(wc.InputError, match=says):
+            attempt()
+    assert [path.read_text() for path in tmp_path.iterdir()] == [content]
 
 
 def test_a_folder_in_format_version_1_opens_whole():
@@ -209,6 +198,17 @@ def test_a_folder_in_format_version_1_opens_whole():
     result = wc.load(folder)
     assert result.complete
     for name, found in (("results", result.table), ("failures", result.failures())):
+        stored = pd.read_csv(folder / f"{name}.csv", dtype=found.dtypes.to_dict())
+        texts = dict.fromkeys(found.select_dtypes(exclude="number"), "")
+        pd.testing.assert_frame_equal(found[stored.columns], stored.fillna(texts))
+    assert "Verdict" in str(result)
+
+
+def test_an_audit_in_format_version_1_opens_whole():
+    folder = STORED / "audit_v1"
+    result = wc.load(folder)
+    assert result.complete
+    for name, found in (("results", result.table), ("summary", result.summary())):
         stored = pd.read_csv(folder / f"{name}.csv", dtype=found.dtypes.to_dict())
         texts = dict.fromkeys(found.select_dtypes(exclude="number"), "")
         pd.testing.assert_frame_equal(found[stored.columns], stored.fillna(texts))

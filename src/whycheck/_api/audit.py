@@ -25,6 +25,8 @@ def audit(
     seed: int | None = None,
     out: str | PathLike[str] | None = None,
     jobs: int | None = None,
+    scheduler: Any = None,
+    timeout: float | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Result:
     """Find out which explainer is right about this model.
@@ -45,9 +47,11 @@ def audit(
         seed: 0 by default.
         out: A folder to store the run in, or to resume it from. Without one, nothing is kept.
         jobs: Worker processes. One for each core by default.
+        scheduler: A Dask scheduler's address, or a `distributed.Client`, to run on instead.
+        timeout: Seconds that one call of your own or a library's explainer may take.
         progress: Called with the number of tasks done and their total.
     """
     given = {name: value for name, value in locals().items() if name != "progress"}
     settings = AuditSettings.of(given)
     plan = plan_audit(settings).started_by(written_call("audit", given))
-    return run_plan(plan, settings.out, settings.jobs, progress)
+    return run_plan(plan, settings.out, settings.resources(), progress)

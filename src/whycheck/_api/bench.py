@@ -33,6 +33,8 @@ def bench(
     seed: int | None = None,
     out: str | PathLike[str] | None = None,
     jobs: int | None = None,
+    scheduler: Any = None,
+    timeout: float | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Result:
     """Score explainers against known truth.
@@ -62,9 +64,11 @@ def bench(
         seed: 0 by default.
         out: A folder to store the run in, or to resume it from. Without one, nothing is kept.
         jobs: Worker processes. One for each core by default.
+        scheduler: A Dask scheduler's address, or a `distributed.Client`, to run on instead.
+        timeout: Seconds that one call of your own or a library's explainer may take.
         progress: Called with the number of folds done and their total.
     """
     given = {name: value for name, value in locals().items() if name != "progress"}
     settings = BenchSettings.of(given)
     plan = plan_bench(settings).started_by(written_call("bench", given))
-    return run_plan(plan, settings.out, settings.jobs, progress)
+    return run_plan(plan, settings.out, settings.resources(), progress)

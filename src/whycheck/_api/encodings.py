@@ -35,6 +35,7 @@ def compare_encodings(
     seed: int | None = None,
     out: str | PathLike[str] | None = None,
     jobs: int | None = None,
+    scheduler: Any = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Result:
     """Find out which encoding keeps a model accurate and explainable.
@@ -62,9 +63,10 @@ def compare_encodings(
         seed: 0 by default.
         out: A folder to store the run in, or to resume it from. Without one, nothing is kept.
         jobs: Worker processes. One for each core by default.
+        scheduler: A Dask scheduler's address, or a `distributed.Client`, to run on instead.
         progress: Called with the number of tasks done and their total.
     """
     given = {name: value for name, value in locals().items() if name != "progress"}
     settings = EncodingsSettings.of(given)
     plan = plan_encodings(settings).started_by(written_call("compare_encodings", given))
-    return run_plan(plan, settings.out, settings.jobs, progress)
+    return run_plan(plan, settings.out, settings.resources(), progress)

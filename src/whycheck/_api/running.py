@@ -1,39 +1,48 @@
 """Runs a study's plan, and opens a stored run."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from whycheck._errors import RunError, notify
 from whycheck._result import Result, stored_files
 from whycheck.rules.rule import Rule
-from whycheck.runs.executor import Progress, execute
+from whycheck.runs.executor import Progress, Resources, execute
+from whycheck.runs.ledger import Ledger
 from whycheck.runs.plan import Plan
-from whycheck.runs.run import read_run, running
+from whycheck.runs.run import running
 from whycheck.runs.store import Store
+from whycheck.tables.export import csv_bytes
 
 
 def load(folder: str | PathLike[str]) -> Result:
     """Open a stored run, finished or not."""
-    path = Path(folder).expanduser()
-    return Result(read_run(Store(path)), path)
+    store = Store(Path(folder).expanduser())
+    return Result(Ledger(store.read_manifest(), store).run(), store.folder)
 
 
 def run_plan(
-    plan: Plan, folder: Path | None, jobs: int | None, progress: Progress | None
+    plan: Plan, folder: Path | None, resources: Resources, progress: Progress | None
 ) -> Result:
-    """Without a folder, nothing is kept."""
+    """Without a folder, nothing is written."""
+    for notice in plan.manifest.notices:
+        notify(notice)
     if folder is None:
-        with TemporaryDirectory(prefix="whycheck-", ignore_cleanup_errors=True) as scratch:
-            result = run_plan(plan, Path(scratch), jobs, progress)
-        result.folder = None
-        return result
+        ledger = Ledger(plan.manifest, None)
+        execute(plan, ledger, resources, progress)
+        return Result(ledger.run(), None)
     store = Store(folder.absolute())
-    with running(store, plan.manifest):
-        execute(plan.references, store, jobs=1)
-        execute(plan.tasks, store, jobs, progress)
-        result = load(folder)
+    with running(store, plan.manifest) as manifest:
+        ledger = Ledger(manifest, store)
+        try:
+            execute(plan, ledger, resources, progress)
+        except BaseException:
+            with suppress(RunError):
+                store.write_file("results.csv", csv_bytes(ledger.run().table))
+            raise
+        result = Result(ledger.run(), folder)
         for name, content in stored_files(result):
             store.write_file(name, content)
     return result

@@ -30,6 +30,8 @@ def audit(
     out: options.Out = None,
     seed: options.Seed = None,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    timeout: options.Timeout = None,
     config: options.Config = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -54,6 +56,8 @@ def audit(
         "out": out,
         "seed": seed,
         "jobs": jobs,
+        "scheduler": scheduler,
+        "timeout": timeout,
     }
     settings = AuditSettings.of(options.over_config(flags, config))
-    run_study(plan_audit(settings), settings.out, settings.jobs, quiet=quiet)
+    run_study(plan_audit(settings), settings.out, settings.resources(), quiet=quiet)

@@ -47,6 +47,8 @@ def bench(
     out: options.Out = None,
     seed: options.Seed = None,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    timeout: options.Timeout = None,
     config: options.Config = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -78,6 +80,8 @@ def bench(
         "out": out,
         "seed": seed,
         "jobs": jobs,
+        "scheduler": scheduler,
+        "timeout": timeout,
     }
     settings = BenchSettings.of(options.over_config(flags, config))
-    run_study(plan_bench(settings), settings.out, settings.jobs, quiet=quiet)
+    run_study(plan_bench(settings), settings.out, settings.resources(), quiet=quiet)

@@ -79,6 +79,7 @@ def encodings(
     out: options.Out = None,
     seed: options.Seed = None,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
     config: options.Config = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -100,7 +101,7 @@ def encodings(
     if config and not files and "tables" in given:
         given["tables"] = _beside(config, given["tables"])
     settings = EncodingsSettings.of(given)
-    run_study(plan_encodings(settings), settings.out, settings.jobs, quiet=quiet)
+    run_study(plan_encodings(settings), settings.out, settings.resources(), quiet=quiet)
 
 
 def _beside(config: Path, tables: Any) -> list[Any]:

@@ -80,6 +80,16 @@ Out = Annotated[
     Option(metavar="DIR", help="The run folder, to start or resume.  [default: under runs/]"),
 ]
 Jobs = Annotated[int | None, Option(metavar="N", help="Worker processes.  [default: one a core]")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers instead.")
+]
+Timeout = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS",
+        help="Fail the cell if a call of your own or a library's explainer takes longer.",
+    ),
+]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings, which flags override.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 

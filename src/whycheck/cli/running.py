@@ -10,10 +10,11 @@ from typer import Exit
 from whycheck.cli.messages import progress_display, say
 
 if TYPE_CHECKING:
+    from whycheck.runs.executor import Resources
     from whycheck.runs.plan import Plan
 
 
-def run_study(plan: "Plan", out: Path | None, jobs: int | None, *, quiet: bool) -> None:
+def run_study(plan: "Plan", out: Path | None, resources: "Resources", *, quiet: bool) -> None:
     from whycheck._api.running import run_plan
     from whycheck.report.terminal import show
 
@@ -21,7 +22,10 @@ def run_study(plan: "Plan", out: Path | None, jobs: int | None, *, quiet: bool) 
     try:
         with progress_display(plan.unit, quiet=quiet) as progress:
             result = run_plan(
-                plan.started_by(shlex.join(["whycheck", *sys.argv[1:]])), folder, jobs, progress
+                plan.started_by(shlex.join(["whycheck", *sys.argv[1:]])),
+                folder,
+                resources,
+                progress,
             )
     except KeyboardInterrupt:
         say(f"Interrupted. Finished work is kept in {folder}, and the same command resumes.")

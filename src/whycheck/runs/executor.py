@@ -1,127 +1,118 @@
-"""Runs the unfinished tasks of a study, in this process or on several cores."""
+"""Runs the unfinished tasks of a study: in this process, on several cores or on a cluster."""
 
-import os
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
 
-import cloudpickle
 import joblib
-from joblib.externals.loky import ProcessPoolExecutor
-from threadpoolctl import threadpool_limits
 
-from whycheck._errors import RunError, notify
-from whycheck.runs.store import Store
-from whycheck.runs.tasks import Task
+from whycheck._errors import InputError, notify
+from whycheck.runs.ledger import Ledger
+from whycheck.runs.parcels import Work, pack
+from whycheck.runs.plan import Plan
+from whycheck.runs.pool import on_cores
+from whycheck.runs.tasks import Finished, Task, parts_of
 
 Progress = Callable[[int, int], None]
 """Called with the number of tasks done and their total: once at the start, then after each."""
 
-_Work = tuple[Task, list[str]]
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+@dataclass(frozen=True)
+class Resources:
+    """Where tasks run, and how long a third party's explainer may take."""
+
+    jobs: int | None = None
+    scheduler: Any = None
+    timeout: float | None = None
 
 
-def execute(
-    tasks: Sequence[Task], store: Store, jobs: int | None, progress: Progress | None = None
-) -> None:
-    work = [(task, wanted) for task in tasks if (wanted := _unfinished(task, store))]
+def execute(plan: Plan, ledger: Ledger, resources: Resources, progress: Progress | None) -> None:
+    work, total = _unfinished(plan.tasks, ledger), len(plan.tasks)
+    left = {task.name: len(wanted) for task, wanted in work}
     report = progress or (lambda done, total: None)
-    done = len(tasks) - len(work)
-    report(done, len(tasks))
+    with _interrupts() as stop_if_interrupted, _started(work, plan, resources) as finished:
+        # While the workers start.
+        with _here(_unfinished(plan.references, ledger)) as references:
+            for task, part in references:
+                stop_if_interrupted()
+                ledger.add(task, part)
+        report(total - len(left), total)
+        for task, part in finished:
+            stop_if_interrupted()
+            ledger.add(task, part)
+            left[task] -= 1
+            if not left[task]:
+                del left[task]
+                report(total - len(left), total)
+
+
+def _unfinished(tasks: Sequence[Task], ledger: Ledger) -> list[Work]:
+    return [(task, wanted) for task in tasks if (wanted := ledger.wanted(task))]
+
+
+def _started(
+    work: list[Work], plan: Plan, resources: Resources
+) -> AbstractContextManager[Iterator[Finished]]:
+    if not work:
+        return nullcontext(iter(()))
+    jobs, scheduler, foreign = resources.jobs, resources.scheduler, plan.has_foreign_explainers
+    timeout = resources.timeout if foreign else None
     workers = min(jobs or joblib.cpu_count(), len(work))
-
-    def advance() -> None:
-        nonlocal done
-        done += 1
-        report(done, len(tasks))
-
-    if workers > 1 and _can_be_sent(work[0]):
-        _run_in_workers(work, store, workers, advance)
-    else:
-        for task, wanted in work:
-            _run(task, wanted, store)
-            advance()
-
-
-def _unfinished(task: Task, store: Store) -> list[str]:
-    """A failed part is tried again, since its cause may have passed."""
-    stored = ((name, store.read_part(task.name, name)) for name in task.parts)
-    return [
-        name
-        for name, part in stored
-        if part is None or any(row.status == "failed" for row in part.rows)
-    ]
-
-
-def _run(task: Task, wanted: list[str], store: Store) -> None:
-    # Threads would change the order of sums, and with it the last digits of the results.
-    with threadpool_limits(1):
-        for part in task.run(wanted):
-            store.write_part(task.name, part)
-
-
-def _can_be_sent(work: _Work) -> bool:
+    needed_by = "--scheduler" if scheduler is not None else "--timeout" if timeout else ""
+    if not needed_by and (jobs == 1 or (workers == 1 and not foreign)):
+        return _here(work)
     try:
-        cloudpickle.loads(cloudpickle.dumps(work))
+        parcels, cargo = pack(work)
     except Exception as error:
-        notify(f"Running on one core: your code cannot be sent to other processes ({error}).")
-        return False
-    return True
+        problem = f"your code cannot be sent to other processes ({error})"
+        if needed_by:
+            raise InputError(
+                f"{problem}, which {needed_by} needs. Define it in a module that can be imported."
+            ) from error
+        notify(f"Running on one core: {problem}.")
+        return _here(work)
+    if scheduler is None:
+        return on_cores(parcels, cargo, workers, timeout)
+    from whycheck.runs.cluster import on_cluster
+
+    return on_cluster(parcels, cargo, scheduler, timeout)
 
 
-def _run_in_workers(
-    work: list[_Work], store: Store, workers: int, advance: Callable[[], None]
-) -> None:
-    # A new pool for each run: reused workers would keep an old import of a user's module.
-    pool = ProcessPoolExecutor(
-        workers, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
-    )
-    # Only as many tasks as workers are handed over: loky cannot be stopped cleanly with a backlog.
-    backlog = (pool.submit(_run, *each, store) for each in work)
-    running: set[Future[None]] = set()
-    try:
-        with _deaf_to_interrupts():
-            running.update(islice(backlog, workers))
-        while running:
-            finished, running = wait(running, return_when=FIRST_COMPLETED)
-            for future in finished:
-                future.result()
-                running.update(islice(backlog, 1))
-                advance()
-    except BrokenExecutor as error:
-        raise RunError(
-            "a worker process died, perhaps out of memory or in an explainer's own code."
-        ) from error
-    finally:
-        while not all(future.running() or future.done() for future in running):
-            time.sleep(0.01)
-        pool.shutdown(kill_workers=True)
+def _here(work: list[Work]) -> AbstractContextManager[Iterator[Finished]]:
+    return closing((task.name, part) for task, wanted in work for part in parts_of(task, wanted))
 
 
 @contextmanager
-def _deaf_to_interrupts() -> Iterator[None]:
-    """Ctrl-C reaches every process. Workers started here ignore it, and leave it to the parent."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    handler = signal.getsignal(signal.SIGINT) if in_main_thread else None
-    if handler is not None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _interrupts() -> Iterator[Callable[[], None]]:
+    """Gives a check that raises once Ctrl-C has been pressed.
+
+    Libraries swallow it: scikit-learn's network stops training and carries on as if it were done.
+    What was being made at that moment must not be stored.
+    """
+    pressed = threading.Event()
+
+    def check() -> None:
+        if pressed.is_set():
+            raise KeyboardInterrupt
+
+    def handle(*details: object) -> None:
+        pressed.set()
+        check()
+
+    is_ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
+    if is_ours:
+        signal.signal(signal.SIGINT, handle)
     try:
-        yield
+        yield check
+    except Exception:
+        check()
+        raise
     finally:
-        if handler is not None:
-            signal.signal(signal.SIGINT, handler)
-
-
-def _start_worker(parent: int) -> None:
-    def leave_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    # On Windows a virtual environment's launcher stands between the two processes.
-    if os.name == "posix":
-        threading.Thread(target=leave_with_parent, daemon=True).start()
+        if is_ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -2,26 +2,22 @@
 
 import io
 import json
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
-from pydantic import ValidationError
 
-from whycheck._errors import InputError, listed
+from whycheck._errors import InputError, RunError, listed, shortened
 from whycheck.runs.manifest import FORMAT_VERSION, Manifest
 from whycheck.runs.tasks import Part, Row
 from whycheck.tables.export import PARTIAL_SUFFIX, write_atomically
 
-_MANIFEST, _LOCK, _ROWS = "run.json", ".lock", "_rows"
-_DAMAGED = (OSError, BadZipFile, EOFError, KeyError, ValueError, NotImplementedError, zlib.error)
+_MANIFEST, _SPARE, _LOCK, _ROWS = "run.json", "tasks/.run.json", ".lock", "_rows"
 
 
 @dataclass(frozen=True)
@@ -31,24 +27,37 @@ class Store:
     def read_manifest(self) -> Manifest:
         path = self.folder / _MANIFEST
         try:
-            content = json.loads(path.read_bytes())
-            found = content["format_version"]
-            if found != FORMAT_VERSION:
-                raise InputError(
-                    f"{self.folder} is in format version {found}, but this whycheck reads only "
-                    f"version {FORMAT_VERSION}. Upgrade whycheck."
-                )
-            return Manifest.model_validate(content)
+            content = path.read_bytes()
         except OSError as error:
             raise InputError(
                 f"{self.folder} is not a run folder: cannot read {_MANIFEST} ({error.strerror})."
             ) from None
-        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, ValidationError):
-            raise InputError(f"{path} is damaged, or was not written by whycheck.") from None
+        if manifest := self._parsed(content):
+            return manifest
+        with suppress(OSError):
+            if manifest := self._parsed((self.folder / _SPARE).read_bytes()):
+                return manifest
+        raise InputError(
+            f"{path} is damaged, or was not written by whycheck. Restore it, or use another folder."
+        )
+
+    def _parsed(self, text: bytes) -> Manifest | None:
+        try:
+            content = json.loads(text)
+            if (found := content["format_version"]) == FORMAT_VERSION:
+                return Manifest.model_validate(content)
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return None
+        raise InputError(
+            f"{self.folder} is in format version {shortened(str(found))}, but this whycheck reads "
+            f"only version {FORMAT_VERSION}. Upgrade whycheck."
+        )
 
     def write_manifest(self, manifest: Manifest) -> None:
-        content = json.dumps(manifest.model_dump(), indent=1) + "\n"
-        write_atomically(self.folder / _MANIFEST, content.encode())
+        content = (json.dumps(manifest.model_dump(), indent=1) + "\n").encode()
+        # Without the spare, nothing would say whose parts these are once run.json is damaged.
+        for name in (_MANIFEST, _SPARE):
+            self.write_file(name, content)
 
     @contextmanager
     def claim(self, manifest: Manifest) -> Iterator[Manifest]:
@@ -101,22 +110,26 @@ class Store:
         rows = json.dumps([vars(row) for row in part.rows]).encode()
         arrays: dict[str, Any] = {_ROWS: np.array(rows), **part.arrays}
         np.savez(content, **arrays)
-        path = self._part_path(task, part.name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content.getvalue())
+        self.write_file(_part_file(task, part.name), content.getvalue())
 
     def read_part(self, task: str, name: str) -> Part | None:
         """None if the part is absent or damaged: either way, it is still to be done."""
         try:
-            with self._part_path(task, name).open("rb") as file, np.load(file) as stored:
+            with (self.folder / _part_file(task, name)).open("rb") as file, np.load(file) as stored:
                 arrays: dict[str, NDArray[Any]] = dict(stored)
-            rows = json.loads(arrays.pop(_ROWS).item())
-        except _DAMAGED:
+            rows = [Row(**row) for row in json.loads(arrays.pop(_ROWS).item())]
+        except Exception:  # zipfile and NumPy raise a dozen kinds on damaged bytes.
             return None
-        return Part(name, [Row(**row) for row in rows], arrays)
+        return Part(name, rows, arrays) if rows else None
 
     def write_file(self, name: str, content: bytes) -> None:
-        write_atomically(self.folder / name, content)
+        path = self.folder / name
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content)
+        except OSError as error:
+            raise RunError(f"cannot write to {self.folder}: {error.strerror}.") from error
 
-    def _part_path(self, task: str, name: str) -> Path:
-        return self.folder / "tasks" / task / f"{name}.npz"
+
+def _part_file(task: str, name: str) -> str:
+    return f"tasks/{task}/{name}.npz"

@@ -1,15 +1,15 @@
 """A study is a list of independent tasks. A task yields parts, and a part holds tidy rows."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from whycheck._arrays import digest
-from whycheck._errors import NotSupported, shortened
-from whycheck.plugins.calls import describe_failure
+from whycheck._errors import shortened
 
 _LONGEST_NOTE = 500
 
@@ -43,7 +43,13 @@ class Part:
     arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
 
+Finished = tuple[str, Part]
+"""A part, after the name of its task."""
+
+
 class Task(Protocol):
+    """A dataclass, so that it can be sent to another process field by field."""
+
     @property
     def name(self) -> str: ...
 
@@ -53,6 +59,12 @@ class Task(Protocol):
 
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
         """Yield each wanted part as soon as it is ready."""
+
+
+def parts_of(task: Task, wanted: Collection[str]) -> Iterator[Part]:
+    # Threads would change the order of sums, and with it the last digits of the results.
+    with threadpool_limits(1):
+        yield from task.run(wanted)
 
 
 def file_name(text: str) -> str:
@@ -69,13 +81,3 @@ def measured(blank: Row, facts: Mapping[str, float], note: str = "") -> list[Row
 def unmeasured(blank: Row, metrics: Iterable[str], status: Status, reason: str) -> list[Row]:
     note = shortened(reason, _LONGEST_NOTE)
     return [replace(blank, metric=name, status=status, note=note) for name in metrics]
-
-
-def guarded(name: str, blank: Row, metrics: Iterable[str], make: Callable[[], Part]) -> Part:
-    """The part; or, where users' code declines or raises, one that says so for these metrics."""
-    try:
-        return make()
-    except NotSupported as reason:
-        return Part(name, unmeasured(blank, metrics, "skipped", str(reason)))
-    except (Exception, SystemExit) as error:
-        return Part(name, unmeasured(blank, metrics, "failed", describe_failure(error)))

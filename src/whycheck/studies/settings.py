@@ -1,6 +1,7 @@
 """The settings that every study shares, and the forms in which users give them."""
 
 from collections.abc import Mapping
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -10,6 +11,7 @@ import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from whycheck._errors import InputError, invalid_settings
+from whycheck.runs.executor import Resources
 from whycheck.tables.reading.options import ReadOptions
 
 
@@ -31,11 +33,26 @@ def _all_cores_as_none(value: Any) -> Any:
     return None if value == -1 else value
 
 
+def _require_address_or_client(scheduler: Any) -> None:
+    if find_spec("distributed") is None:
+        raise InputError(
+            "--scheduler needs Dask, which whycheck's extra `dask` holds. "
+            "Install it with: pip install 'dask[distributed]'"
+        )
+    from distributed import Client
+
+    if not (scheduler.strip() if isinstance(scheduler, str) else isinstance(scheduler, Client)):
+        raise InputError(
+            "`scheduler` must be an address such as tcp://10.0.0.5:8786, or a distributed.Client."
+        )
+
+
 Names = Annotated[list[str], BeforeValidator(names)]
 Texts = Annotated[list[str], BeforeValidator(lambda value: list(map(str, names(value))))]
 """Columns, whose labels in a user's frame need not be text."""
 Specs = Annotated[list[Any], BeforeValidator(one_or_many)]
 """Explainers, encodings or models, each a text or an object."""
+Timeout = Annotated[float | None, Field(gt=0, allow_inf_nan=False)]
 Source = Annotated[Path | pd.DataFrame, BeforeValidator(as_path)]
 
 
@@ -63,6 +80,12 @@ class StudySettings(Settings):
     seed: int = Field(default=0, ge=0)
     out: Annotated[Path | None, BeforeValidator(as_path)] = None
     jobs: Annotated[int | None, BeforeValidator(_all_cores_as_none)] = Field(default=None, ge=1)
+    scheduler: Any = None
+
+    def resources(self) -> Resources:
+        if self.scheduler is not None:
+            _require_address_or_client(self.scheduler)
+        return Resources(self.jobs, self.scheduler, getattr(self, "timeout", None))
 
 
 def with_read_options(given: dict[str, Any]) -> dict[str, Any]:

@@ -20,8 +20,9 @@ from whycheck.models.own.calling import caller_of
 from whycheck.models.own.tracing import look_inside
 from whycheck.plugins.calls import describe_failure, fitted_quietly
 from whycheck.plugins.estimators import seeded
+from whycheck.runs.cells import guarded, timed
 from whycheck.runs.seeds import rng_for, seed_for
-from whycheck.runs.tasks import Part, Row, file_name, guarded, measured
+from whycheck.runs.tasks import Part, Row, file_name, measured
 from whycheck.studies.audit.rows import ROWS_PER_TASK
 from whycheck.studies.bench.dataset import Dataset
 from whycheck.studies.bench.fold import MODEL_PART
@@ -125,9 +126,10 @@ class PlantedTask:
     ) -> Part:
         if gated.queries is None or not len(positions):
             raise NotSupported(gated.obstacle or "the table has too few rows")
-        found, _ = apply_explainer(
-            explainer, case, self.players, rng_for(self.seed, explainer.name)
-        )
+        with timed(explainer):
+            found, _ = apply_explainer(
+                explainer, case, self.players, rng_for(self.seed, explainer.name)
+            )
         scores = score_rows(found.values, self.dataset.gold.relevant[positions], "signed")
         rows = measured(blank, {name: each.mean() for name, each in scores.items()}, found.note)
         arrays = {"rows": positions, "scores": np.array(list(scores.values()))}

@@ -17,8 +17,9 @@ from whycheck.metrics.behaviour import rank_correlation
 from whycheck.metrics.extra import ExtraMetric
 from whycheck.metrics.flips import flip_concordance, top_irrelevant
 from whycheck.metrics.ranking import require_finite
+from whycheck.runs.cells import guarded, timed
 from whycheck.runs.seeds import rng_for
-from whycheck.runs.tasks import Part, Row, file_name, guarded, measured, unmeasured
+from whycheck.runs.tasks import Part, Row, file_name, measured, unmeasured
 from whycheck.studies.audit.evidence import Evidence
 from whycheck.studies.audit.metrics import MEASURES
 from whycheck.studies.explain import seeded_case
@@ -80,9 +81,10 @@ class RowsTask:
         case.background(20)
         # With nothing remembered, so that no explainer's time is paid by another.
         alone = replace(case, queries=self.subject.queries(), _shared={})
-        found, cost = apply_explainer(
-            explainer, alone, self.players, rng_for(self.seed, explainer.name)
-        )
+        with timed(explainer):
+            found, cost = apply_explainer(
+                explainer, alone, self.players, rng_for(self.seed, explainer.name)
+            )
         values = require_finite(found.values)
         scores, curves = evidence.behaviour(values)
         scores["flip_concordance"] = flip_concordance(values, flips.scores)
@@ -128,9 +130,10 @@ class RowsTask:
         def against(positions: Indices, other: Case, seed: object) -> Floats:
             scores = np.full(len(values), np.nan)
             if len(positions):
-                again, _ = apply_explainer(
-                    explainer, other, self.players, rng_for(str(seed), explainer.name)
-                )
+                with timed(explainer):
+                    again, _ = apply_explainer(
+                        explainer, other, self.players, rng_for(str(seed), explainer.name)
+                    )
                 scores[positions] = rank_correlation(
                     values[positions], require_finite(again.values)
                 )

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from whycheck._errors import InputError
 from whycheck.models.own.loading import names_family
 from whycheck.studies.explain import ModelDetails
-from whycheck.studies.settings import Specs, StudySettings, as_path, with_read_options
+from whycheck.studies.settings import Specs, StudySettings, Timeout, as_path, with_read_options
 from whycheck.tables.reading.options import ReadOptions
 
 
@@ -22,6 +22,7 @@ class AuditSettings(StudySettings, ModelDetails):
     metrics: Specs = []
     max_rows: int = Field(default=200, ge=2)
     planted: bool = True
+    timeout: Timeout = None
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:

@@ -20,8 +20,9 @@ from whycheck.metrics.signs import apparent_class
 from whycheck.models.families import Family
 from whycheck.models.network import Network
 from whycheck.plugins.calls import describe_failure
+from whycheck.runs.cells import guarded, timed
 from whycheck.runs.seeds import rng_for, seed_for
-from whycheck.runs.tasks import Part, Row, file_name, guarded, measured, unmeasured
+from whycheck.runs.tasks import Part, Row, file_name, measured, unmeasured
 from whycheck.studies.bench.dataset import Dataset
 from whycheck.studies.bench.gate import Gate, Gated
 from whycheck.studies.bench.learners import BenchLearner
@@ -145,7 +146,8 @@ class FoldTask:
         if fold.case is None:
             return Part(name, unmeasured(blank, self._scores(), fold.status, fold.obstacle))
         rng = rng_for(*self._identity, explainer.name)
-        explanation, cost = apply_explainer(explainer, fold.case, players, rng)
+        with timed(explainer):
+            explanation, cost = apply_explainer(explainer, fold.case, players, rng)
         values, relevant = explanation.values, self.dataset.gold.relevant[fold.rows]
         scores = score_rows(values, relevant, self.ranking)
         scores |= {metric.label: metric(values, relevant) for metric in self.metrics}

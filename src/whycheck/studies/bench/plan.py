@@ -8,7 +8,7 @@ from whycheck.metrics.extra import resolve_metrics
 from whycheck.metrics.ranking import METRICS
 from whycheck.models.families import resolve_families
 from whycheck.runs.manifest import Manifest, installed_versions
-from whycheck.runs.plan import Plan
+from whycheck.runs.plan import Plan, require_few_tasks
 from whycheck.runs.tasks import Task
 from whycheck.studies.bench.dataset import Dataset, require_scorable
 from whycheck.studies.bench.datasets import build_datasets
@@ -30,6 +30,15 @@ def plan_bench(settings: BenchSettings) -> Plan:
     for dataset in datasets:
         require_scorable(dataset, settings.folds)
     repeats = settings.repeats or (10 if "paper" in settings.suite else 2)
+    require_few_tasks(
+        {
+            "repeats": repeats,
+            "folds": settings.folds,
+            "data sets": len(datasets),
+            "models": len(families),
+            "encodings": len(encoders) if encoders else 1,
+        }
+    )
     max_rows = settings.max_rows or min(map(_default_rows, datasets))
     references = [ReferenceTask(dataset, settings.ranking) for dataset in datasets]
     # Repeat by repeat, so that a partial run covers every data set and the pace is even.

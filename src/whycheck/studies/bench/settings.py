@@ -14,6 +14,7 @@ from whycheck.studies.settings import (
     Source,
     Specs,
     StudySettings,
+    Timeout,
     names,
     one_or_many,
     with_read_options,
@@ -44,6 +45,7 @@ class BenchSettings(StudySettings):
     truth: Literal["rule", "flips"] = "rule"
     ranking: Ranking = "signed"
     max_rows: int | None = Field(default=None, ge=1)
+    timeout: Timeout = None
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:

@@ -7,7 +7,7 @@ from whycheck._errors import InputError
 from whycheck.models.families import resolve_families
 from whycheck.plugins.specs import unused_label
 from whycheck.runs.manifest import Manifest, installed_versions
-from whycheck.runs.plan import Plan
+from whycheck.runs.plan import Plan, require_few_tasks
 from whycheck.runs.tasks import Task
 from whycheck.studies.encodings.cleaning import Dataset, clean
 from whycheck.studies.encodings.references import ReferenceTask
@@ -23,6 +23,9 @@ _STORED = _PROTOCOL - {"seed"} | {"preset", "splits", "missing", "min_class", "s
 
 def plan_encodings(settings: EncodingsSettings) -> Plan:
     families, encoders = resolve_families(settings.models), resolve_encoders(settings.encodings)
+    require_few_tasks(
+        {"splits": settings.splits, "tables": len(settings.tables), "encodings": len(encoders)}
+    )
     datasets = _datasets(settings)
     protocol = Protocol(**settings.model_dump(include=_PROTOCOL))
     references = [ReferenceTask(data, settings.splits, settings.seed) for data in datasets]

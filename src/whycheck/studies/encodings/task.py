@@ -20,8 +20,9 @@ from whycheck.models.families import Family
 from whycheck.models.spaces import space_of
 from whycheck.models.tuning import TuningFold, deal_folds, fit_model, tune
 from whycheck.plugins.calls import contained, describe_failure
+from whycheck.runs.cells import begin_cell
 from whycheck.runs.seeds import rng_for, seed_for
-from whycheck.runs.tasks import Part, Row, Status, file_name
+from whycheck.runs.tasks import Part, Row, Status, file_name, unmeasured
 from whycheck.studies.encodings.cleaning import Dataset
 from whycheck.studies.encodings.local import EXPLAINER, explain_locally
 from whycheck.studies.encodings.metrics import ACCURACY, LOCAL, OBJECTIVES, SURROGATE
@@ -107,6 +108,10 @@ class SplitTask:
             (cell, ACCURACY),
             (replace(cell, explainer="tree"), SURROGATE),
             (replace(cell, explainer=EXPLAINER.name, players=self.protocol.players), LOCAL),
+        )
+        begin_cell(
+            file_name(family.label),
+            [row for about, metrics in stages for row in unmeasured(about, metrics, "failed", "")],
         )
         rows: list[Row] = []
         arrays: dict[str, NDArray[Any]] = {}

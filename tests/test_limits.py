@@ -1,0 +1,93 @@
+"""Past each limit the refusal is clear, and fits under a cap on memory and time."""
+
+import gzip
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from process_helpers import started
+
+CAPPED = """
+import contextlib, io, json, resource, sys
+resource.setrlimit(resource.RLIMIT_AS, [2**31] * 2)
+resource.setrlimit(resource.RLIMIT_CPU, [90] * 2)
+from whycheck.cli import main
+
+for arguments in json.load(sys.stdin):
+    sys.argv, said = ["whycheck", *arguments], io.StringIO()
+    with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
+        try:
+            main()
+        except SystemExit as stop:
+            status = stop.code
+    print(json.dumps([status, " ".join(said.getvalue().split())]), flush=True)
+"""
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+TINY = ["--folds", "2", "--repeats", "1", "--jobs", "1"]
+WIDE_RULE = " xor ".join(f"f{n}" for n in range(1, 41))
+REFUSED = {
+    "limit of 200 MB": ["inspect", "huge.csv"],
+    "once unpacked, is larger than the limit": ["inspect", "bomb.csv.gz"],
+    "limit of 2,000,000 rows": ["inspect", "long.csv"],
+    "limit of 2,000 columns": ["inspect", "wide.csv"],
+    "limit of 30,000,000 cells": ["inspect", "sparse.arff"],
+    "1,001 feature columns": ["bench", "--data", "attributes.csv", "--rule", "c0 and c1"],
+    "classes, and the limit is 100": ["encodings", "levels.csv", "--target", "c0"],
+    "from 2 to 200, not 1000000000": ["bench", "--rule", "f1", "--features", "1000000000"],
+    "the limit is 100,000": ["bench", "--rule", "f1 or " * 10**6 + "f2"],
+    "deeper than 100": ["bench", "--rule", "(" * 50_000 + "f1"],
+    "up to 65,536 cases": ["bench", "--rule", WIDE_RULE, "--truth", "flips"],
+    "less than or equal to 20": ["bench", "--explainers", "exact_shapley(max_players=40)"],
+    "500,000 tasks, and the limit is 50,000": ["bench", "--repeats", "1000", "--folds", "100"],
+    "60,000 tasks": ["encodings", *["breast-cancer"] * 20, "--splits", "1000"],
+    "less than or equal to 1000": ["bench", "--repeats", "1000000000"],
+}
+SKIPPED = {
+    "limit of 5,000 columns": ["bench", "--data", "levels.csv", "--rule", "flag", *TINY],
+    "differ in more than 20 players": [
+        *("bench", "--rule", "f1", "--features", "60", "--explainers", "exact_shapley", *TINY)
+    ],
+}
+
+
+def table(columns, rows):
+    return "\n".join([",".join(columns), *(",".join(map(str, row)) for row in rows)])
+
+
+def write_files(folder):
+    with (folder / "huge.csv").open("wb") as file:
+        file.truncate(2**33)
+    (folder / "bomb.csv.gz").write_bytes(gzip.compress(b"a,b\n" * 2**22) * 500)
+    (folder / "long.csv").write_text("a,b\n" * 10_000_000)
+    (folder / "wide.csv").write_text(("a," * 1_000_000 + "a\n") * 3)
+    declared = "".join(f"@attribute a{n} numeric\n" for n in range(1_500))
+    (folder / "sparse.arff").write_text(f"@relation r\n{declared}@data\n" + "{1 1}\n" * 1_000_000)
+    names = [f"c{n}" for n in range(1_001)]
+    rows = ([(row >> column % 3) & 1 for column in range(1_001)] for row in range(8))
+    (folder / "attributes.csv").write_text(table(names, rows))
+    rows = ([*(f"v{row // 2 * n % 1_499}" for n in range(1, 7)), row % 2] for row in range(6_000))
+    (folder / "levels.csv").write_text(table([*names[:6], "flag"], rows))
+
+
+def test_every_limit_is_refused_within_a_cap_on_memory_and_time(tmp_path):
+    write_files(tmp_path)
+    cases = REFUSED | SKIPPED
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with started("-c", CAPPED, cwd=tmp_path, env=os.environ | ONE_THREAD, **pipes) as run:
+        lines = run.communicate(json.dumps(list(cases.values())), timeout=600)[0].splitlines()
+    wrong = {
+        words: (status, said[-300:])
+        for words, (status, said) in zip(cases, map(json.loads, lines), strict=False)
+        if words not in said or status != (2 if words in REFUSED else 0)
+    }
+    assert (wrong, list(cases)[len(lines) :]) == ({}, [])
+
+
+def test_every_limit_in_the_source_is_documented():
+    root = Path(__file__).parents[1]
+    page = (root / "docs" / "limits.md").read_text("utf-8")
+    for path in (root / "src").rglob("*.py"):
+        for name, digits in re.findall(r"^(MAX_\w+) = ([\d_]+)$", path.read_text("utf-8"), re.M):
+            assert f"{int(digits):,}" in page, name
