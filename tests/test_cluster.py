@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import psutil
@@ -45,10 +46,17 @@ def dask_cluster(folder, threads):
         yield SimpleNamespace(address=address, client=client, scheduler=scheduler, workers=workers)
 
 
+def hold_again(folder):
+    for path in (folder / "passed", *folder.glob("*.pid")):
+        path.unlink()
+    return held_explainer(folder)
+
+
 def test_a_cluster_gives_the_results_of_one_process_through_every_fault(cli, tmp_path, monkeypatch):
     """One story, since each cluster takes seconds to start."""
-    command = ["bench", *SMALL_FLAGS, "--folds", 4, "--explainers"]
-    command.append(f"lime(samples=200),{held_explainer(tmp_path)}")
+    explainers = f"saliency,{held_explainer(tmp_path)}"
+    command = ["bench", *SMALL_FLAGS, "--folds", 4, "--explainers", explainers]
+    undisturbed = partial(wc.bench, **SMALL | {"folds": 4}, explainers=explainers)
     with dask_cluster(tmp_path / "elsewhere", [2, 1]) as cluster, ThreadPoolExecutor() as pool:
         ours = on_dask.installed_versions()
         with monkeypatch.context() as patch:
@@ -60,15 +68,19 @@ def test_a_cluster_gives_the_results_of_one_process_through_every_fault(cli, tmp
             run = pool.submit(cli, *command, "--scheduler", cluster.address, "--out", "dask")
             victim = psutil.Process(cluster.workers[0].pid)
             orphans = until(
-                lambda: [p for p in victim.children() if (tmp_path / f"{p.pid}.pid").exists()]
+                lambda: [
+                    p
+                    for p in victim.children(recursive=True)
+                    if (tmp_path / f"{p.pid}.pid").exists()
+                ]
             )
             victim.kill()
             until(lambda: all(map(has_ended, orphans)))
         finally:
             (tmp_path / "hold").unlink()
         assert run.result().status == 0
-        cli(*command, "--out", "here")
-        assert_same_results(wc.load("dask"), wc.load("here"))
+        here = undisturbed()
+        assert_same_results(wc.load("dask"), here)
 
         table = boolean_frame(6).assign(label=wc.Rule("f1 or f2").evaluate)
         settings = {"models": "logistic", "particles": 0, "splits": 1, "max_rows": 2, "jobs": 1}
@@ -87,9 +99,17 @@ def test_a_cluster_gives_the_results_of_one_process_through_every_fault(cli, tmp
         result.table = result.table[~failed]
         assert_same_results(result, wc.audit(model, frame, explainers="random", jobs=1))
 
-        for name in ("passed", *(path.name for path in tmp_path.glob("*.pid"))):
-            (tmp_path / name).unlink()
-        (tmp_path / "hold").touch()
+        def interrupt(done, total):
+            waiting.append(held_process(tmp_path))
+            raise KeyboardInterrupt
+
+        # A client that stays open must not leave its tasks running.
+        waiting, mine = [], hold_again(tmp_path)
+        with pytest.raises(KeyboardInterrupt):
+            wc.bench(**SMALL, explainers=mine, scheduler=cluster.client, progress=interrupt)
+        until(lambda: has_ended(waiting[0]))
+
+        hold_again(tmp_path)
         try:
             run = pool.submit(cli, *command, "--scheduler", cluster.address, "--out", "lost")
             held = held_process(tmp_path)
@@ -103,7 +123,7 @@ def test_a_cluster_gives_the_results_of_one_process_through_every_fault(cli, tmp
     assert (outcome.status, "Traceback" in outcome.err) == (1, False)
     assert f"lost the Dask scheduler at {cluster.address}" in outcome.err
     assert "Resuming: 1 of 4" in cli(*command, "--out", "lost").err
-    assert_same_results(wc.load("lost"), wc.load("here"))
+    assert_same_results(wc.load("lost"), here)
 
 
 def test_a_scheduler_that_cannot_be_reached_is_named(cli, monkeypatch):

@@ -2,6 +2,7 @@ import ctypes
 import os
 import signal
 import subprocess
+import sys
 import threading
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from process_helpers import has_ended, held_explainer, held_process, started, un
 from sklearn.linear_model import LogisticRegression
 
 import whycheck as wc
+from whycheck.runs import process
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -45,6 +47,15 @@ def test_an_explainer_that_ends_its_process_fails_only_its_cell():
     assert result.complete
     result.table = result.table.query("status != 'failed'")
     assert_same_results(result, audit("occlusion", jobs=1))
+
+
+def test_where_workers_cannot_be_forked_a_crash_still_fails_only_its_cell(monkeypatch):
+    def exits(model, rows):
+        print("not for the supervisor", flush=True, file=sys.__stdout__)
+        os._exit(0)
+
+    monkeypatch.setattr(process, "CAN_FORK", False)
+    assert failures(audit("random", exits)) == {"exits": "its process exited with status 0"}
 
 
 def test_an_explainer_that_hangs_fails_only_its_cell_and_is_tried_again(tmp_path):
@@ -98,7 +109,8 @@ def test_a_worker_that_keeps_dying_outside_any_cell_stops_the_run():
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_results(
     cli, tmp_path, stop, status, flags
 ):
-    command = ["bench", *SMALL_FLAGS, "--explainers", f"saliency,{held_explainer(tmp_path)}"]
+    explainers = f"saliency,{held_explainer(tmp_path)}"
+    command = ["bench", *SMALL_FLAGS, "--explainers", explainers]
     with started("-m", "whycheck", *command, *flags, "--out", "run", **PIPES) as run:
         worker = held_process(tmp_path)
         until(lambda: any(tmp_path.glob("run/tasks/*/held*.npz")))
@@ -115,8 +127,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_results(
         np.testing.assert_allclose(pd.read_csv("run/results.csv")["value"], partial.table["value"])
     (tmp_path / "hold").unlink()
     assert "Resuming: 1 of 2 folds" in cli(*command, "--out", "run").err
-    cli(*command, "--out", "undisturbed")
-    assert_same_results(wc.load("run"), wc.load("undisturbed"))
+    assert_same_results(wc.load("run"), wc.bench(**SMALL, explainers=explainers))
 
 
 def test_what_a_library_makes_after_swallowing_ctrl_c_is_not_stored(tmp_path):
@@ -135,8 +146,9 @@ def test_what_a_library_makes_after_swallowing_ctrl_c_is_not_stored(tmp_path):
 
 
 def test_a_disk_that_takes_no_more_stops_the_run_and_it_resumes(cli, tmp_path):
-    command = ["bench", *SMALL_FLAGS, "--explainers", "saliency"]
-    cli(*command, "--out", "undisturbed")
+    command = ["bench", *SMALL_FLAGS, "--features", 7, "--explainers", "saliency"]
+    settings = SMALL | {"features": 7, "explainers": "saliency"}
+    undisturbed = wc.bench(**settings, out="undisturbed")
     # Room for the description of the data, but not for a network.
     [data] = tmp_path.glob("undisturbed/tasks/*/data.npz")
     limited = (
@@ -148,5 +160,4 @@ def test_a_disk_that_takes_no_more_stops_the_run_and_it_resumes(cli, tmp_path):
     assert (run.returncode, "Traceback" in messages) == (1, False)
     assert "File too large. Finished work is kept" in messages
     assert [path.name for path in tmp_path.glob("run/tasks/*/*")] == ["data.npz"]
-    assert cli(*command, "--out", "run").status == 0
-    assert_same_results(wc.load("run"), wc.load("undisturbed"))
+    assert_same_results(wc.bench(**settings, out="run"), undisturbed)

@@ -16,13 +16,14 @@ resource.setrlimit(resource.RLIMIT_CPU, [90] * 2)
 from whycheck.cli import main
 
 for arguments in json.load(sys.stdin):
-    sys.argv, said = ["whycheck", *arguments], io.StringIO()
+    sys.argv, said = ["whycheck", *arguments], io.TextIOWrapper(io.BytesIO(), "utf-8")
     with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
         try:
             main()
         except SystemExit as stop:
             status = stop.code
-    print(json.dumps([status, " ".join(said.getvalue().split())]), flush=True)
+    said.seek(0)
+    print(json.dumps([status, " ".join(said.read().split())]), flush=True)
 """
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 TINY = ["--folds", "2", "--repeats", "1", "--jobs", "1"]
@@ -33,7 +34,7 @@ REFUSED = {
     "limit of 2,000,000 rows": ["inspect", "long.csv"],
     "limit of 2,000 columns": ["inspect", "wide.csv"],
     "limit of 30,000,000 cells": ["inspect", "sparse.arff"],
-    "1,001 feature columns": ["bench", "--data", "attributes.csv", "--rule", "c0 and c1"],
+    "1,001 feature columns": ["bench", "--data", "attributes.csv"],
     "classes, and the limit is 100": ["encodings", "levels.csv", "--target", "c0"],
     "from 2 to 200, not 1000000000": ["bench", "--rule", "f1", "--features", "1000000000"],
     "the limit is 100,000": ["bench", "--rule", "f1 or " * 10**6 + "f2"],
@@ -47,7 +48,8 @@ REFUSED = {
 SKIPPED = {
     "limit of 5,000 columns": ["bench", "--data", "levels.csv", "--rule", "flag", *TINY],
     "differ in more than 20 players": [
-        *("bench", "--rule", "f1", "--features", "60", "--explainers", "exact_shapley", *TINY)
+        *("bench", "--rule", "f1", "--features", "60", "--explainers", "exact_shapley"),
+        *("--models", "logistic", *TINY)
     ],
 }
 
@@ -65,8 +67,8 @@ def write_files(folder):
     declared = "".join(f"@attribute a{n} numeric\n" for n in range(1_500))
     (folder / "sparse.arff").write_text(f"@relation r\n{declared}@data\n" + "{1 1}\n" * 1_000_000)
     names = [f"c{n}" for n in range(1_001)]
-    rows = ([(row >> column % 3) & 1 for column in range(1_001)] for row in range(8))
-    (folder / "attributes.csv").write_text(table(names, rows))
+    rows = ([row % 2] * 1_002 + ["['c0']"] for row in range(8))
+    (folder / "attributes.csv").write_text(table([*names, "y", "explanation"], rows))
     rows = ([*(f"v{row // 2 * n % 1_499}" for n in range(1, 7)), row % 2] for row in range(6_000))
     (folder / "levels.csv").write_text(table([*names[:6], "flag"], rows))
 

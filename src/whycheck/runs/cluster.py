@@ -48,7 +48,7 @@ def on_cluster(
             yield _finished(arrivals, len(parcels), pulse)
         finally:
             with suppress(Exception):
-                client.sync(client.cancel, [shared], asynchronous=True, callback_timeout=2)
+                client.sync(lambda: client.cancel([shared], asynchronous=True), callback_timeout=2)
 
 
 def _entrance(run: str) -> Callable[..., bytes | str]:

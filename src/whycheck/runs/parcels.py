@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,7 +22,8 @@ _LARGE = 1_024
 class Parcel:
     name: str
     wanted: list[str]
-    kind: bytes
+    kind: str
+    """The task's class, as `module:name`."""
     fields: dict[str, bytes | str]
     """Each as it is, or as its key in the cargo."""
 
@@ -35,7 +37,7 @@ class Parcel:
             name: pickle.loads(cargo[field] if isinstance(field, str) else field)
             for name, field in self.fields.items()
         }
-        task: Task = pickle.loads(self.kind)(**fields)
+        task: Task = pkgutil.resolve_name(self.kind)(**fields)
         return task
 
 
@@ -55,7 +57,7 @@ def pack(work: Sequence[Work]) -> tuple[list[Parcel], Cargo]:
         Parcel(
             task.name,
             wanted,
-            pickle.dumps(type(task)),
+            f"{type(task).__module__}:{type(task).__qualname__}",
             {name: packed(value) for name, value in vars(task).items()},
         )
         for task, wanted in work

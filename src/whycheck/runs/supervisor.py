@@ -66,7 +66,7 @@ class Supervisor:
     def _attempt(
         self, parcel: Parcel, cargo: Cargo, is_wanted: Callable[[], bool]
     ) -> Iterator[Part]:
-        process = self._process = self._process or Process(self.import_path)
+        process = self._process = self._process or Process(parcel, self.import_path)
         process.send(parcel, cargo)
         cell, deadline, left = None, math.inf, len(parcel.wanted)
         while left and is_wanted():
@@ -90,7 +90,7 @@ class Supervisor:
 
 def _ending(status: int | None) -> str:
     if status is None:
-        return "its process stopped answering"
+        return "its process could not be started"
     if name := _SIGNALS.get(status):
         hint = ", perhaps for lack of memory" * (name == "SIGKILL")
         return f"its process was ended by {name}{hint}"

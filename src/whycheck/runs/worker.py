@@ -1,12 +1,11 @@
 """A worker process: takes parcels on standard input, and answers on standard output."""
 
-import ctypes
 import os
 import pickle
-import signal
 import sys
 import threading
 import traceback
+from importlib import invalidate_caches
 from queue import SimpleQueue
 from typing import IO, Any
 
@@ -16,16 +15,18 @@ from whycheck.runs.cells import SUPERVISOR
 from whycheck.runs.parcels import Cargo, Parcel
 from whycheck.runs.tasks import Task, parts_of
 
-_PR_SET_PDEATHSIG = 1
-
 
 def serve(answers: IO[bytes]) -> None:
     """Each answer is a kind and its content. `Supervisor` says what the kinds mean."""
-    if sys.platform == "linux":
-        # The thread below cannot end a process whose compiled code hangs holding the GIL.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    source = _take_input()
+    # As they are now in the supervisor, which may have changed them since this was forked.
+    folder, sys.path[:], variables = pickle.load(source)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    invalidate_caches()
     requests: SimpleQueue[tuple[Parcel, Cargo]] = SimpleQueue()
-    threading.Thread(target=_listen, args=(_take_input(), requests), daemon=True).start()
+    threading.Thread(target=_listen, args=(source, requests), daemon=True).start()
 
     def send(kind: str, content: object) -> None:
         answers.write(pickle.dumps((kind, content), pickle.HIGHEST_PROTOCOL))
