@@ -49,7 +49,7 @@ SKIPPED = {
     "limit of 5,000 columns": ["bench", "--data", "levels.csv", "--rule", "flag", *TINY],
     "differ in more than 20 players": [
         *("bench", "--rule", "f1", "--features", "60", "--explainers", "exact_shapley"),
-        *("--models", "logistic", *TINY)
+        *("--models", "logistic", *TINY),
     ],
 }
 
