@@ -125,7 +125,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path.name} is not valid TOML in UTF-8: {error}.") from None
     settings = {name.replace("-", "_"): value for name, value in content.items()}
     if isinstance(model := settings.get("model"), str) and (path.parent / model).is_file():
