@@ -193,22 +193,12 @@ def test_a_manifest_that_cannot_be_used_is_named(tmp_path, content, says):
     assert [path.read_text() for path in tmp_path.iterdir()] == [content]
 
 
-def test_a_folder_in_format_version_1_opens_whole():
-    folder = STORED / "bench_v1"
+@pytest.mark.parametrize(("study", "derived"), [("bench", "failures"), ("audit", "summary")])
+def test_a_folder_in_format_version_1_opens_whole(study, derived):
+    folder = STORED / f"{study}_v1"
     result = wc.load(folder)
     assert result.complete
-    for name, found in (("results", result.table), ("failures", result.failures())):
-        stored = pd.read_csv(folder / f"{name}.csv", dtype=found.dtypes.to_dict())
-        texts = dict.fromkeys(found.select_dtypes(exclude="number"), "")
-        pd.testing.assert_frame_equal(found[stored.columns], stored.fillna(texts))
-    assert "Verdict" in str(result)
-
-
-def test_an_audit_in_format_version_1_opens_whole():
-    folder = STORED / "audit_v1"
-    result = wc.load(folder)
-    assert result.complete
-    for name, found in (("results", result.table), ("summary", result.summary())):
+    for name, found in (("results", result.table), (derived, getattr(result, derived)())):
         stored = pd.read_csv(folder / f"{name}.csv", dtype=found.dtypes.to_dict())
         texts = dict.fromkeys(found.select_dtypes(exclude="number"), "")
         pd.testing.assert_frame_equal(found[stored.columns], stored.fillna(texts))
