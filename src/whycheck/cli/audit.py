@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from whycheck.cli import options
 from whycheck.cli.reading import with_reading_options
-from whycheck.cli.running import run_study
+from whycheck.cli.running import run_study, start_workers_early
 
 
 @with_reading_options
@@ -39,6 +39,7 @@ def audit(
 
     With no options, audits a one-hot SVM on the embedded breast cancer table.
     """
+    start_workers_early("audit", jobs, scheduler)
     from whycheck.studies.audit.plan import plan_audit
     from whycheck.studies.audit.settings import AuditSettings
 

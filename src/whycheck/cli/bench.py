@@ -4,7 +4,7 @@ from typer import Option
 
 from whycheck.cli import options
 from whycheck.cli.reading import with_reading_options
-from whycheck.cli.running import run_study
+from whycheck.cli.running import run_study, start_workers_early
 
 
 @with_reading_options
@@ -57,6 +57,7 @@ def bench(
     With no options, runs every explainer on the `basic` suite. With --data and no --rule, it
     takes the truth from a column `explanation`, or else plants rules in the table.
     """
+    start_workers_early("bench", jobs, scheduler)
     from whycheck.studies.bench.plan import plan_bench
     from whycheck.studies.bench.settings import BenchSettings
 

@@ -6,7 +6,7 @@ from typer import Argument, Option
 from whycheck._errors import InputError
 from whycheck.cli import options
 from whycheck.cli.reading import with_reading_options
-from whycheck.cli.running import run_study
+from whycheck.cli.running import run_study, start_workers_early
 
 
 @with_reading_options
@@ -88,6 +88,7 @@ def encodings(
     With no options, compares three encodings of the embedded breast cancer table.
     """
     flags = dict(locals())
+    start_workers_early("encodings", jobs, scheduler)
     from whycheck.studies.encodings.plan import plan_encodings
     from whycheck.studies.encodings.settings import EncodingsSettings
 

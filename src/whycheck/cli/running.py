@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from whycheck.runs.plan import Plan
 
 
+def start_workers_early(study: str, jobs: int | None, scheduler: str | None) -> None:
+    from whycheck.runs.forking import import_ahead
+
+    if jobs != 1 and scheduler is None:
+        import_ahead(f"whycheck.studies.{study}.plan")
+
+
 def run_study(plan: "Plan", out: Path | None, resources: "Resources", *, quiet: bool) -> None:
     from whycheck._api.running import run_plan
     from whycheck.report.terminal import show

@@ -3,10 +3,12 @@
 The server has one job and never runs users' code, which is what makes forking it safe.
 """
 
+import atexit
 import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +18,7 @@ from typing import IO
 
 from whycheck.runs.spawning import spawn
 
+CAN_FORK = sys.platform == "linux"
 _IDLE_SECONDS = 120
 _lock = threading.Lock()
 _servers: list[socket.socket] = []
@@ -52,6 +55,13 @@ class Forked:
             self._keeper.shutdown(socket.SHUT_WR)
 
 
+def import_ahead(module: str) -> None:
+    """Start the server now, so that it makes its imports while this process makes its own."""
+    if CAN_FORK and (os.cpu_count() or 1) > 1:
+        with suppress(OSError):
+            _ask_server(module, [])
+
+
 def _ask_server(module: str, files: list[int]) -> None:
     with _lock:
         if _servers:
@@ -64,6 +74,7 @@ def _ask_server(module: str, files: list[int]) -> None:
         with its:
             server = spawn(f"{__name__}:serve_forks", stdin=its, stdout=subprocess.DEVNULL)
         threading.Thread(target=server.wait, daemon=True).start()
+        atexit.register(server.kill)
         _servers.append(ours)
         socket.send_fds(ours, [module.encode()], files)
 
@@ -78,7 +89,8 @@ def serve_forks(unused: IO[bytes]) -> None:
         while (request := socket.recv_fds(line, 1_024, 4))[0]:
             module, files = request[:2]
             import_module(module.decode())
-            _fork(partial(_keep, serve, files, line))
+            if files:
+                _fork(partial(_keep, serve, files, line))
             for file in files:
                 os.close(file)
     os._exit(0)

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,11 +10,9 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from whycheck._errors import RunError
-from whycheck.runs.forking import Forked
+from whycheck.runs.forking import CAN_FORK, Forked
 from whycheck.runs.parcels import Cargo, Parcel
 from whycheck.runs.spawning import ONE_THREAD, Spawned
-
-CAN_FORK = sys.platform == "linux"
 
 
 class Process:
