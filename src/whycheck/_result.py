@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
-from whycheck._errors import InputError, suggestion
+from whycheck._errors import InputError, notify, suggestion
+from whycheck.plugins.calls import describe_failure
 from whycheck.report.audit_text import AUDIT_VIEW
 from whycheck.report.bench_text import BENCH_VIEW
 from whycheck.report.encodings_text import ENCODINGS_VIEW
@@ -125,3 +126,18 @@ def stored_files(result: Result) -> Iterator[tuple[str, bytes]]:
     yield "summary.csv", csv_bytes(result.summary())
     for name in result._view.details:
         yield f"{name}.csv", csv_bytes(result.details(name))
+    if report := _stored_report(result):
+        yield "report.html", report
+
+
+def _stored_report(result: Result) -> bytes | None:
+    try:
+        from whycheck.report.pages.html import document
+        from whycheck.report.pages.studies import page_of
+
+        return document(page_of(result._run)).encode()
+    except Exception as error:
+        notify(
+            f"The results are stored, but drawing their report failed: {describe_failure(error)}"
+        )
+        return None

@@ -133,7 +133,8 @@ def _with_costs(run: Run, sheet: Sheet, order: list[str]) -> Sheet:
     ]
     terms = {
         "agreement": "Its mean rank correlation with the other explainers.",
-        "impossible": "The percent of its calls that no attribute values encode to.",
+        "calls": "The rows that the model had to work out for it.",
+        "impossible": "The percent of its queries that no attribute values encode to.",
     }
     header = [*sheet.header, "agreement", "calls", "ms", "impossible"]
     return replace(sheet, header=header, sections=[body], terms={**sheet.terms, **terms})

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy.optimize import isotonic_regression
 
 from whycheck.report.figures.style import (
     GREY,
@@ -138,17 +139,26 @@ def _most_lines(labels: Sequence[str]) -> int:
     return 1 + max(label.count("\n") for label in labels)
 
 
+def _pitch(names: Sequence[str]) -> float:
+    return _LINE * _most_lines([wrapped(name) for name in names])
+
+
 def _labelled_axes(names: Sequence[str], x: str, y: str) -> tuple[Picture, Axes]:
-    pitch = 0.05 + _LINE * _most_lines([wrapped(name) for name in names])
-    figure, axes = new_axes(WIDTH, max(2.9, 0.75 + pitch * len(names)))
+    figure, axes = new_axes(WIDTH, max(2.9, 0.75 + (0.05 + _pitch(names)) * len(names)))
     axes.set(xlabel=wrapped(x, 36), ylabel=wrapped(y, 38))
     return figure, axes
 
 
 def _name_at_side(axes: Axes, points: Sequence[Point]) -> None:
-    """Names are evenly spaced, in the order of their points, so that none can hide another."""
-    for place, point in enumerate(sorted(points, key=lambda each: -each.y)):
-        height = 1 - (place + 0.5) / len(points)
+    """Each name is as near to the height of its point as it can be without hiding another."""
+    points, (low, high) = sorted(reversed(points), key=lambda each: each.y), axes.get_ylim()
+    gap = _pitch([point.name for point in points]) / (
+        axes.figure.bbox.height / axes.figure.dpi - 0.7
+    )
+    steps = gap * np.arange(len(points))
+    wanted = (np.array([point.y for point in points]) - low) / (high - low)
+    heights = steps + isotonic_regression(wanted - steps).x.clip(gap / 2, 1 - gap / 2 - steps[-1])
+    for height, point in zip(heights, points, strict=True):
         axes.plot(1.08, height, **_symbol(point), ms=5, transform=axes.transAxes, clip_on=False)
         axes.text(1.12, height, wrapped(point.name), transform=axes.transAxes, va="center", size=8)
         if not np.isnan(point.x):

@@ -51,8 +51,8 @@ def bench_page(run: Run) -> Page:
         ),
         Section(
             "Quality against cost",
-            "Exact match, averaged over data sets, against the rows that an explainer asks the "
-            "model about, repeats included. Up and to the left is better.",
+            "Exact match, averaged over data sets, against queries: the rows that an explainer "
+            "asks the model about, repeats included. Up and to the left is better.",
             list(_costs(table, cells)),
         ),
         losses_section(run, cells),
@@ -151,7 +151,7 @@ def _costs(table: pd.DataFrame, cells: pd.DataFrame) -> Iterator[Chart]:
         if len(points) > 1:
             absent = [label for label in own["explainer"].unique() if label not in means]
             yield Chart(
-                "Exact match against model calls" + f" with {setup!s}" * bool(setup),
-                partial(scatter_plot, points, "calls for each row", _MEASURE, counts=True),
+                "Exact match against queries" + f" with {setup!s}" * bool(setup),
+                partial(scatter_plot, points, "queries for each row", _MEASURE, counts=True),
                 f"Left out, for lack of some scores: {listed(absent)}." * bool(absent),
             )

@@ -60,11 +60,11 @@ def comparison_page(entries: Sequence[Entry]) -> Page:
     folders = {
         e.name: f"{e.folder}: {e.run.manifest.command or 'no command is recorded'}" for e in entries
     }
-    verdicts = [Finding.of(e.view.verdict(e.run).partition("\n\nTo run it:")[0]) for e in entries]
-    findings = [
-        Finding(f"{entry.name} ({entry.folder})", [each.lead, *each.rest])
-        for entry, each in zip(entries, verdicts, strict=True)
-    ]
+    findings = []
+    for entry in entries:
+        verdict, _, call = entry.view.verdict(entry.run).partition("\n\nTo run it:\n")
+        lead = f"{entry.name}: {entry.run.manifest.study}, in `{entry.folder}`"
+        findings.append(Finding(lead, list(filter(None, verdict.splitlines())), call))
     return Page(
         f"A comparison of {counted(len(entries), 'run')}",
         "Each verdict is the run's own. No difference between runs is tested.",
@@ -87,6 +87,11 @@ def _obstacles(entries: Sequence[Entry]) -> Iterator[str]:
             yield f"Not comparable: the {kind} `{name}` is not the same in {who}, despite its name."
     if not any(len(found) > 1 for (kind, _), found in prints.items() if kind in _DATA):
         yield f"Not comparable: {who} have no data set of the same name."
+    elif any(len(found) < len(entries) for (kind, _), found in prints.items() if kind in _DATA):
+        yield (
+            f"The verdicts of {who} rest on different data sets, so they are not comparable. The "
+            "tables show only data sets that runs share."
+        )
     for name in sorted(_CHANGE_THE_SCORE):
         if len({shown(manifest.settings.get(name)) for manifest in manifests}) > 1:
             yield f"Not comparable: `{name}` differs in {who}, which changes what is scored."
@@ -96,7 +101,7 @@ def _differences(entries: Sequence[Entry]) -> Iterator[Sheet]:
     manifests = [entry.run.manifest for entry in entries]
     facts = [{**each.settings, "seed": each.seed, **each.versions} for each in manifests]
     body = [
-        [name, *(shown(each.get(name)) or "default" for each in facts)]
+        [name, *(shown(each.get(name)) or "not set" for each in facts)]
         for name in dict.fromkeys(name for each in facts for name in each)
         if any(each.get(name) != facts[0].get(name) for each in facts)
     ]
@@ -118,7 +123,8 @@ def _scores(study: str, entries: Sequence[Entry]) -> Section:
             each for each in setup if rows.groupby(["run", "dataset"])[each].nunique().max() > 1
         ]
     sheets = []
-    for (metric, dataset), own in rows.groupby(["metric", "dataset"], sort=False):
+    shared = rows[rows.groupby("dataset")["run"].transform("nunique") > 1]
+    for (metric, dataset), own in shared.groupby(["metric", "dataset"], sort=False):
         body = []
         for _, cells in own.groupby(keys, sort=False):
             found = {cell["run"]: cell for cell in cells.to_dict("records")}

@@ -19,6 +19,7 @@ from whycheck.report.view import Sheet
 SIGNATURE = '<meta name="generator" content="whycheck">'
 _MOST_NUMBER_COLUMNS = 8
 _CODE = re.compile(r"(?<![\w`])`([^`\s](?:[^`]*[^`\s])?)`(?![\w`])")
+_RULE = re.compile(r"(?<= is )`(.*)`(?=[.,])")
 
 
 class Cell(NamedTuple):
@@ -73,10 +74,10 @@ def _environment() -> Environment:
 
 
 def _prose(text: str) -> Markup:
-    """Backticks mark code, unless they nest, as they do around a rule with quoted names."""
+    """Backticks mark code. Those inside a rule, around its names, are part of it."""
     escaped = escape(printable(text))
     marked = _CODE.sub(r"<code>\1</code>", str(escaped))
-    return escaped if "`" in marked else Markup(marked)
+    return Markup(_RULE.sub(r"<code>\1</code>", str(escaped)) if "`" in marked else marked)
 
 
 def _breakable(text: str) -> Markup:

@@ -99,9 +99,12 @@ def ready(sections: Iterable[Section]) -> list[Section]:
     """Those that hold something. A table that stars an explainer says why, since it may travel."""
 
     def footnoted(sheet: Sheet) -> Sheet:
-        is_starred = any(row[0].endswith(" *") for rows in sheet.sections for row in rows)
-        is_starred &= sheet.header[0] == "explainer"
-        return replace(sheet, terms={**sheet.terms, "*": FLIPS_NOTE}) if is_starred else sheet
+        labels = [
+            row[0] for rows in sheet.sections for row in rows if sheet.header[0] == "explainer"
+        ]
+        reason = f"It {FLIPS_NOTE.partition('(*) ')[2]}"
+        starred = {label: reason for label in labels if label.endswith(" *")}
+        return replace(sheet, terms={**sheet.terms, **starred})
 
     return [
         replace(section, sheets=[footnoted(sheet) for sheet in section.sheets])
