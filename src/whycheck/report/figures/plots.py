@@ -93,7 +93,7 @@ def bar_plot(bars: Sequence[Mark], measure: str, digits: int = 3) -> Picture:
     return figure
 
 
-def line_plot(curves: pd.DataFrame, x: str, y: str) -> Picture:
+def line_plot(curves: pd.DataFrame, x: str, y: str, *, percents: bool = False) -> Picture:
     """A line for each column."""
     names = [str(name) for name in curves]
     figure, axes = _labelled_axes(names, x, y)
@@ -103,8 +103,10 @@ def line_plot(curves: pd.DataFrame, x: str, y: str) -> Picture:
         axes.plot(curve.index, curve, **look._asdict(), markersize=3.5, linewidth=1.1)
         known = curve.dropna()
         ends.append(Point(name, look, known.index[-1], known.iloc[-1]))
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-    if len({round(end.y, 9) for end in ends}) == 1:
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    if percents:
+        axes.set_ylim(-3, 103)
+    if not percents and np.allclose([end.y for end in ends], ends[0].y):
         # Lines that meet at the end are named in the order of their areas, without pointers.
         ends = [end._replace(x=np.nan, y=curves[end.name].mean()) for end in ends]
     _name_at_side(axes, ends)
@@ -151,7 +153,7 @@ def _labelled_axes(names: Sequence[str], x: str, y: str) -> tuple[Picture, Axes]
 
 def _name_at_side(axes: Axes, points: Sequence[Point]) -> None:
     """Each name is as near to the height of its point as it can be without hiding another."""
-    points, (low, high) = sorted(reversed(points), key=lambda each: each.y), axes.get_ylim()
+    points, (low, high) = sorted(points[::-1], key=lambda each: each.y), axes.get_ylim()
     gap = _pitch([point.name for point in points]) / (
         axes.figure.bbox.height / axes.figure.dpi - 0.7
     )

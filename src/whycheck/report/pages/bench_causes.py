@@ -41,7 +41,9 @@ def losses_section(run: Run, cells: pd.DataFrame) -> Section:
             gaps = np.array([1 - ceiling]), ceiling - exact, exact - kernel, 1 - kernel
             losses[name] = [estimate_mean([gap]) for gap in gaps]
     title = "Why KernelSHAP misses"
-    points = [f"Nothing is lost at any step on {listed(perfect, 8)}."] * bool(perfect)
+    points = [
+        f"Nothing is lost at any step on {listed((f'`{name}`' for name in perfect), 8)}."
+    ] * bool(perfect)
     if not losses:
         return Section(title, points=points)
     means = pd.DataFrame(

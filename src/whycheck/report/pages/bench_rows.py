@@ -21,7 +21,7 @@ from whycheck.studies.bench.verdict import is_contender
 from whycheck.tables.stored import stored_rows
 
 _MOST_CASES, _MOST_PATTERNS, _MOST_ATTRIBUTES, _LEAST_OTHERS = 3, 8, 7, 2
-_LONGEST_HEADER = 30
+_LONGEST_HEADER, _MANY_PATTERNS = 20, 32
 
 
 class Case(NamedTuple):
@@ -47,17 +47,21 @@ class Case(NamedTuple):
 
 
 def hardest_cases(cells: pd.DataFrame) -> list[Case]:
-    """The data sets with the lowest exact match, each under its hardest setup."""
+    """The data sets from the lowest exact match up, each under its hardest setup."""
     ranked = cells[cells["explainer"].map(is_contender).astype(bool) & cells["status"].eq("ok")]
     means = ranked.groupby(["dataset", *SETUP, "setup"], sort=False, as_index=False)[
         ["value"]
     ].mean()
-    lowest = means.sort_values("value", kind="stable").drop_duplicates("dataset")[:_MOST_CASES]
+    lowest = means.sort_values("value", kind="stable").drop_duplicates("dataset")
     return [Case(*row[:-1]) for row in lowest.itertuples(index=False)]
 
 
 def pattern_section(run: Run, cases: list[Case]) -> Section:
-    sheets = [*hardest_patterns(run), *(each for case in cases for each in _patterns(run, case))]
+    data = {part.rows[0].dataset: part.arrays for part in run.parts if part.name == DATA_PART}
+    # Of hundreds of patterns, the worst few only show that everything fails there.
+    many = {name for name, arrays in data.items() if len(arrays["pattern_names"]) > _MANY_PATTERNS}
+    chosen = sorted(cases, key=lambda case: case.dataset in many)[:_MOST_CASES]
+    sheets = [*hardest_patterns(run), *(each for case in chosen for each in _patterns(run, case))]
     return Section(
         "Where explainers fail",
         "A pattern is a combination of the attributes that the label depends on.",
@@ -72,10 +76,10 @@ def _patterns(run: Run, case: Case) -> Iterator[Sheet]:
     if len(wrong) < 2 or not wrong.any():
         return
     shown = wrong.sort_values(ascending=False, kind="stable").index[:_MOST_PATTERNS]
-    rates = failures.pivot_table("failure_rate", "explainer", "pattern", sort=False)[shown]
+    rates = ranked.pivot_table("failure_rate", "explainer", "pattern", sort=False)[shown]
     counts = failures.groupby("pattern")["explained"].max()[shown]
     body = [
-        [marked(label), *("-" if np.isnan(rate) else percent(rate) for rate in row)]
+        [label, *("-" if np.isnan(rate) else percent(rate) for rate in row)]
         for label, row in zip(rates.index, rates.to_numpy(), strict=True)
     ]
     part = f": {len(shown)} of {len(wrong):,} patterns" * (len(shown) < len(wrong))
@@ -84,7 +88,7 @@ def _patterns(run: Run, case: Case) -> Iterator[Sheet]:
     yield Sheet(
         f"Misses on {case.name(run)}{part}",
         "The percent of explanations that miss the exact match, on the patterns with the most "
-        "misses in the hardest data sets. Darker is worse.",
+        "misses. Darker is worse.",
         ["explainer", *(letters or shown)],
         [body, [["rows explained", *(f"{count:,}" for count in counts)]]],
         terms=letters,
@@ -101,7 +105,7 @@ def example_section(run: Run, cases: list[Case]) -> Section:
         "if all relevant attributes (✓) come before all others"
         + (", by absolute value." if run.manifest.settings["ranking"] == "absolute" else ".")
         + " It is judged before rounding.",
-        sheets=[sheet for case in cases for sheet in _example(run, case)],
+        sheets=[sheet for case in cases[:_MOST_CASES] for sheet in _example(run, case)],
     )
 
 

@@ -77,13 +77,13 @@ def _nodes(data: Arrays, tree: Arrays) -> Iterator[tuple[int, str, str]]:
 def _rules(data: Arrays, tree: Arrays, name: str) -> Sheet:
     found = sorted(leaves(read_schema(data), tree), key=lambda leaf: -leaf.training_rows)
     body = [
-        [str(data["classes"][leaf.predicts]), leaf.rule or "always", f"{leaf.training_rows:,}"]
+        [f"{leaf.training_rows:,}", str(data["classes"][leaf.predicts]), leaf.rule or "always"]
         for leaf in found[:_MOST_RULES]
     ]
     return Sheet(
         f"The largest rules for {name}",
         f"{len(body)} of its {counted(len(found), 'rule')}, with the training rows they cover.",
-        ["predicts", "where", "rows"],
+        ["rows", "predicts", "where"],
         [body],
-        text_columns=2,
+        text_columns=3,
     )

@@ -104,7 +104,9 @@ def _pieces(sheet: Sheet) -> Iterator[Piece]:
                 [
                     [cell(row[column], column, place) for column in columns]
                     for row, place in zip(section, places, strict=False)
+                    # A row of references may apply to none of these columns.
+                    if pieces == 1 or not number or any(row[n] != "-" for n in columns[left:])
                 ]
-                for section in sheet.sections
+                for number, section in enumerate(sheet.sections)
             ],
         )

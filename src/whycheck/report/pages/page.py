@@ -103,7 +103,7 @@ def ready(sections: Iterable[Section]) -> list[Section]:
             row[0] for rows in sheet.sections for row in rows if sheet.header[0] == "explainer"
         ]
         reason = f"It {FLIPS_NOTE.partition('(*) ')[2]}"
-        starred = {label: reason for label in labels if label.endswith(" *")}
+        starred = {label.partition(" (")[0]: reason for label in labels if " *" in label}
         return replace(sheet, terms={**sheet.terms, **starred})
 
     return [
