@@ -7,6 +7,7 @@ import pytest
 import whycheck as wc
 from whycheck.cli import app
 from whycheck.explainers.registry import METHODS
+from whycheck.runs import executor
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,7 +24,7 @@ EXAMPLES = {
 @pytest.fixture(autouse=True)
 def _one_job(monkeypatch):
     """Starting workers would cost more than the examples do."""
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    monkeypatch.setattr(executor, "_started", lambda work, *_: executor._here(work))
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -153,7 +153,7 @@ def _labelled_axes(names: Sequence[str], x: str, y: str) -> tuple[Picture, Axes]
 
 def _name_at_side(axes: Axes, points: Sequence[Point]) -> None:
     """Each name is as near to the height of its point as it can be without hiding another."""
-    points, (low, high) = sorted(points[::-1], key=lambda each: each.y), axes.get_ylim()
+    points, (low, high) = sorted(points, key=lambda each: -each.y)[::-1], axes.get_ylim()
     gap = _pitch([point.name for point in points]) / (
         axes.figure.bbox.height / axes.figure.dpi - 0.7
     )
