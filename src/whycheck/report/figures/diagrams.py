@@ -24,7 +24,7 @@ from whycheck.report.view import Sheet
 def heat_map(sheet: Sheet) -> Picture:
     """A shaded table of one text column."""
     rows = [row for section in sheet.sections for row in section]
-    headers = [wrapped(name, 13, 6) for name in sheet.header[1:]]
+    headers = [wrapped(name, 13, 12) for name in sheet.header[1:]]
     top = 0.17 * (1 + max(header.count("\n") for header in headers))
     figure, axes = new_axes(2 + 0.98 * len(headers), 0.3 + top + 0.4 * len(rows))
     axes.set(xlim=(-0.5, len(headers) - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)

@@ -45,7 +45,7 @@ def overall_charts(cells: pd.DataFrame) -> Iterator[Chart]:
         yield Chart(
             "Exact match over all data sets",
             partial(interval_plot, sorted(marks, key=lambda mark: -mark.mean), _MEASURE),
-            f"Means and their 95% intervals.{_left_out(cells, scores)}",
+            f"Means, with 95% intervals that a mark may hide.{_left_out(cells, scores)}",
         )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from whycheck.report.figures.saving import FIGURE_FORMATS, figure_bytes
 from whycheck.report.pages.html import SIGNATURE, document
 from whycheck.report.pages.page import Chart, Page
 from whycheck.report.table_formats import TABLE_FORMATS
+from whycheck.report.view import Sheet
 from whycheck.tables.export import write_atomically
 
 _FORMATS = (*FIGURE_FORMATS, *TABLE_FORMATS)
@@ -59,7 +61,7 @@ def _is_a_report(path: Path) -> bool:
 
 
 def _exports(page: Page, formats: Collection[str]) -> Iterator[tuple[str, bytes]]:
-    sheets = [sheet for section in page.sections for sheet in section.sheets]
+    sheets = [_spelled_out(sheet) for section in page.sections for sheet in section.sheets]
     charts = [chart for section in page.sections for chart in section.charts]
     charts += [Chart(sheet.title, partial(heat_map, sheet)) for sheet in sheets if sheet.shades]
     for suffix in formats:
@@ -69,6 +71,13 @@ def _exports(page: Page, formats: Collection[str]) -> Iterator[tuple[str, bytes]
         else:
             for stem, chart in zip(_stems(each.title for each in charts), charts, strict=True):
                 yield f"figures/{stem}.{suffix}", figure_bytes(chart.draw, suffix)
+
+
+def _spelled_out(sheet: Sheet) -> Sheet:
+    """Headers that are letters would mean nothing in a file that has no room for their key."""
+    key = {term: text for term, text in sheet.terms.items() if len(term) == 1}
+    terms = {term: text for term, text in sheet.terms.items() if term not in key}
+    return replace(sheet, header=[key.get(name, name) for name in sheet.header], terms=terms)
 
 
 def _stems(titles: Iterable[str]) -> Iterator[str]:
