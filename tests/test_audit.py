@@ -331,3 +331,22 @@ def test_conformance_names_what_an_explainer_gets_wrong():
         "repeats under the same seed": "failed",
         "does not depend on the other rows": "warning",
     }
+
+
+def test_an_explainer_that_declines_everything_does_not_conform():
+    def never(model, rows):
+        raise wc.NotSupported("not today")
+
+    with pytest.raises(AssertionError, match="declined every case: not today"):
+        wc.check_explainer(never)
+
+
+def test_accuracy_is_given_only_where_the_labels_are_the_classes_and_a_threshold_is_repeated():
+    def audit(shift):
+        table = GRID.assign(label=1.0 * (GRID["a"] == "x") + shift)
+        given = {"target": "label", "explainers": "occlusion", "threshold": 0, **QUICK}
+        return wc.audit(lambda rows: (rows["a"] == "x") - 0.5, table, **given)
+
+    assert audit(0).table.query("metric == 'accuracy'")["value"].tolist() == [1]
+    assert audit(1).table.query("metric == 'accuracy'").empty
+    assert "threshold=0" in audit(0).verdict

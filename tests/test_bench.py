@@ -113,7 +113,7 @@ def verdict_on(**scores):
     rows.append(("d", None, None, "", "chance", 0.1, "ok"))
     columns = ["dataset", "repeat", "fold", "explainer", "metric", "value", "status"]
     return state_verdict(
-        pd.DataFrame(rows, columns=columns).assign(model="m", encoding="e", players="p")
+        pd.DataFrame(rows, columns=columns).assign(model="mlp", encoding="e", players="p")
     )
 
 

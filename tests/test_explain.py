@@ -1,6 +1,7 @@
 """Explaining users' own models. The first tests follow the ways in which today's tools go wrong."""
 
 import tracemalloc
+from io import StringIO
 from itertools import product
 
 import joblib
@@ -14,11 +15,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
@@ -466,3 +468,102 @@ def test_the_command_line_gives_the_librarys_values_from_a_file_or_a_module(cli,
     ):
         outcome = cli("explain", "rows.csv", "--model", "model.joblib", *flags)
         assert (outcome.status, message in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["None", "b", "c"],
+        ["01", "02", "03"],
+        [" a", " b", " c"],
+        ["TRUE", "FALSE", "TRUE"],
+        ["?", "b", "c"],
+    ],
+)
+@pytest.mark.parametrize("reader", [pd.read_csv, wc.read_table])
+def test_a_saved_model_gets_the_file_as_it_was_read_for_training(cli, levels, reader):
+    GRID.assign(a=GRID["a"].map(dict(zip("xyz", levels, strict=True)))).to_csv(
+        "rows.csv", index=False
+    )
+    frame = reader("rows.csv").astype(object)
+    frame = frame if frame["a"].hasnans else frame.infer_objects()
+    steps = [SimpleImputer(strategy="constant")] if frame["a"].hasnans else []
+    model = make_pipeline(*steps, OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    joblib.dump(model.fit(frame, LABELS), "model.joblib")
+    found = pd.read_csv(
+        StringIO(cli("explain", "rows.csv", "--model", "model.joblib", "--csv").out)
+    )
+    np.testing.assert_allclose(found["output"], model.predict_proba(frame).max(axis=1))
+
+
+def test_a_function_that_tells_the_readings_apart_gets_a_notice(cli, tmp_path):
+    GRID.replace("x", "?").to_csv("rows.csv", index=False)
+    (tmp_path / "gaps.py").write_text("def model(rows): return rows['a'].isna()")
+    assert "predicts otherwise in 9 rows" in cli("explain", "rows.csv", "--model", "gaps:model").err
+    assert "otherwise" not in cli("explain", "rows.csv", "--model", "gaps:model", "--na", "?").err
+
+
+def test_an_unknown_level_is_found_behind_an_imputer():
+    inner = make_pipeline(
+        SimpleImputer(strategy="constant"), OneHotEncoder(handle_unknown="ignore")
+    )
+    model = make_pipeline(make_column_transformer((inner, ["c", "b"])), LogisticRegression())
+    with pytest.warns(wc.Notice, match="not fitted on b=new"):
+        wc.explain(model.fit(GRID, LABELS), GRID.replace("q", "new"))
+
+
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+@pytest.mark.parametrize("method", ["saliency", "integrated_gradients"])
+def test_gradients_do_not_depend_on_which_levels_the_background_holds(method):
+    model, narrow = pipeline(), GRID.query("a == 'x' and b != 'r'")
+    whole, part = (
+        wc.explain(model, GRID[:1], background=each, method=method) for each in (GRID, narrow)
+    )
+    pd.testing.assert_frame_equal(whole.values, part.values)
+
+
+def test_a_transformer_that_joins_two_columns_in_a_rare_row_is_not_taken_apart():
+    frame = pd.DataFrame(product(range(70), repeat=2), columns=["a", "b"]).astype(str)
+    flag = FunctionTransformer(lambda rows: rows.eq("69").all(axis=1).to_frame())
+    model = make_pipeline(flag, DecisionTreeClassifier()).fit(frame, frame.index == 4899)
+    found = wc.explain(model, frame[-1:], background=frame, method="minimal_flips")
+    assert found.values.to_numpy().tolist() == [[1, 1]]
+
+
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+def test_a_users_explainer_sees_their_frame_or_with_column_players_its_encoding():
+    seen = []
+
+    def spy(model, rows):
+        seen.append(rows)
+        return pd.DataFrame(np.eye(rows.shape[1])[[2]], columns=rows.columns).iloc[:, ::-1]
+
+    for frame in (
+        pd.DataFrame(np.eye(12, dtype=int)),
+        pd.DataFrame(np.eye(12, dtype=int)).astype(str),
+    ):
+        found = wc.explain(
+            lambda rows: rows[2].astype(int), frame[:1], background=frame, method=spy
+        )
+        pd.testing.assert_frame_equal(seen[-1], frame[:1], check_column_type=False)
+        assert found.values.idxmax(axis=1).item() == 2
+    backwards = OrdinalEncoder(categories=[list("zyx"), list("rqp"), list("wvu")])
+    model = make_pipeline(backwards, LogisticRegression()).fit(GRID, LABELS)
+    wc.explain(model, GRID[:1], background=GRID, method=spy, players="column")
+    assert seen[-1].to_numpy().tolist() == [[2, 2, 2]]
+
+
+def test_a_missing_number_does_not_hide_the_largest():
+    frame = pd.DataFrame({"age": [*range(100), None], "ward": list("ab") * 50 + ["a"]})
+    with pytest.warns(wc.Notice, match="approximate"):
+        found = wc.explain(
+            lambda r: r["age"] > 90, frame[:1], background=frame, method="minimal_flips"
+        )
+    assert found.changes["new"].tolist() == [99]
+
+
+def test_labels_in_place_of_a_score_get_a_notice_and_column_labels_may_be_tuples():
+    frame = GRID.set_axis(pd.MultiIndex.from_product([["top"], list("abc")]), axis=1)
+    with pytest.warns(wc.Notice, match="If these are classes"):
+        found = wc.explain(lambda rows: rows["top", "a"].map("xyz".index), frame)
+    np.testing.assert_allclose(found.values["top", "b"], 0, atol=1e-12)

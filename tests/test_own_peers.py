@@ -1,11 +1,14 @@
 """Models and explainers from other libraries."""
 
+from io import StringIO
 from itertools import product
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import explain, make_case, mixed_frame, random_network
+from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -242,3 +245,62 @@ def test_the_command_line_loads_skops_and_refuses_what_it_does_not_trust(cli):
         "helpers.mixed_frame, which skops does not trust"
         in cli("explain", "rows.csv", "--model", "other.skops").err
     )
+
+
+@pytest.mark.parametrize("name", ["xgboost", "lightgbm"])
+def test_the_command_line_finds_that_a_model_wants_categories(cli, name):
+    TABLE.to_csv("rows.csv", index=False)
+    frame = pd.read_csv("rows.csv").astype({"ward name": "category", "size": "category"})
+    model = BOOSTERS[name]().fit(frame, LABELS)
+    joblib.dump(model, "model.joblib")
+    found = pd.read_csv(
+        StringIO(
+            cli("explain", "rows.csv", "--model", "model.joblib", "--rows", "0-9", "--csv").out
+        )
+    )
+    np.testing.assert_allclose(
+        found["output"], model.predict_proba(frame[:10]).max(axis=1), atol=1e-6
+    )
+
+
+def test_shap_tree_keeps_the_columns_of_levels_that_the_background_lacks():
+    frame = TABLE[["ward name", "size"]].astype(str)
+    model = make_pipeline(OneHotEncoder(), BOOSTERS["xgboost"]()).fit(frame, frame["size"] == "c")
+    some = frame[frame["size"] != "c"]
+    found = wc.explain(model, some[:3], background=some, method="shap.tree")
+    np.testing.assert_allclose(
+        expit(found.base + found.values.sum(axis=1)), model.predict_proba(some[:3])[:, 0], atol=1e-5
+    )
+
+
+def linear(weights, bias):
+    layer = nn.Linear(*np.shape(weights)[::-1])
+    layer.load_state_dict({"weight": torch.tensor(weights), "bias": torch.tensor(bias)})
+    return layer
+
+
+def test_a_logit_that_happens_to_lie_between_0_and_1_is_still_a_logit():
+    rows = pd.DataFrame([[1.0, 0], [0, 0]])
+    found = wc.explain(linear([[0.3, 1.2]], [0.1]), rows)
+    np.testing.assert_allclose(found.output, expit([0.4, 0.1]), atol=1e-6)
+    each = nn.Sequential(linear([[0.0, 0], [4, 0]], [1.0, 0]), nn.Sigmoid())
+    np.testing.assert_allclose(wc.explain(each, rows).output, expit([4, 1]), atol=1e-6)
+
+
+def test_a_module_that_looks_a_column_up_by_hand_is_refused_gradients():
+    class LookUp(nn.Module):
+        def forward(self, x):
+            return nn.functional.one_hot(x[:, 0].long(), 3) + x[:, 1:]
+
+    with pytest.raises(wc.NotSupported, match="no gradients"):
+        wc.explain(
+            LookUp(), pd.DataFrame({"code": [0, 1, 2], "x": [0.5, 0.1, 0.7]}), method="saliency"
+        )
+
+
+def test_deep_shap_weighs_the_background_by_its_frequencies():
+    rows = pd.DataFrame({"rare": [1.0] + [0] * 49, "even": [0.0, 1] * 25})
+    module = linear([[0.0, 0], [10, 0]], [0.0, 0])
+    found = wc.explain(module, rows[:2], background=rows, method="captum.DeepLiftShap", target=1)
+    np.testing.assert_allclose(found.values["rare"], [9.8, -0.2], atol=1e-5)
+    assert found.additivity_error.max() < 1e-5

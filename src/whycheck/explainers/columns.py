@@ -8,7 +8,7 @@ import pandas as pd
 from whycheck._arrays import Codes
 from whycheck._errors import NotSupported
 from whycheck.explainers.case import Case
-from whycheck.models.own.native import OPAQUE
+from whycheck.models.own.native import OPAQUE, UNSEEN_COLUMNS
 from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Attribute
 
@@ -19,7 +19,7 @@ def column_case(case: Case) -> Case:
     """The same model and rows, with every column an attribute of its own."""
     encoding = case.queries.encoding
     if encoding.name == OPAQUE:
-        raise NotSupported("only a frame of numbers or a Pipeline shows the model's columns")
+        raise NotSupported(UNSEEN_COLUMNS)
     found = [np.unique(each, return_inverse=True) for block in encoding.blocks for each in block.T]
 
     def split(rows: Codes) -> Codes:

@@ -81,7 +81,10 @@ def _options(case: Case) -> Options:
         seen = case.training[:, position]
         codes: NDArray[Any]
         if attribute.numeric:
-            codes = np.unique(np.quantile(seen, _QUANTILES, method="nearest"))
+            # A missing value has the last code, and must not pass for the largest number.
+            missing = np.asarray(np.isnan(attribute.numbers()[seen]).any(axis=1))
+            known = seen if missing.all() else seen[~missing]
+            codes = np.union1d(np.quantile(known, _QUANTILES, method="nearest"), seen[missing][:1])
         elif case.queries.native:
             # Levels that only the other explained rows bring must not change this row's answer.
             codes = np.unique(seen)

@@ -89,16 +89,16 @@ def _as_explanation(returned: Any, case: Case) -> Explanation:
     if isinstance(returned, pd.DataFrame):
         if set(returned.index) == set(range(count)):
             returned = returned.sort_index()
-        if set(returned.columns) == set(range(returned.shape[1])):
+        order = next((o for o in (columns, names) if set(o) == set(returned.columns)), None)
+        if order is not None:
+            returned = returned[order]
+        elif set(returned.columns) == set(range(returned.shape[1])):
             returned = returned.sort_index(axis=1)
         else:
-            order = next((o for o in (columns, names) if set(o) == set(returned.columns)), None)
-            if order is None:
-                raise ValueError(
-                    f"the explainer returned the columns {listed(returned.columns)}, "
-                    f"but the model's are {listed(columns)}"
-                )
-            returned = returned[order]
+            raise ValueError(
+                f"the explainer returned the columns {listed(returned.columns)}, "
+                f"but the model's are {listed(columns)}"
+            )
     elif isinstance(getattr(returned, "values", None), np.ndarray):
         returned = returned.values  # As in a shap.Explanation.
     values = np.asarray(returned).astype(np.float64, casting="same_kind")
@@ -107,5 +107,7 @@ def _as_explanation(returned: Any, case: Case) -> Explanation:
         raise ValueError(
             f"the explainer returned shape {values.shape}, not {(count, len(columns))}{advice}"
         )
-    by_column = values.shape[1] == len(columns)
-    return Explanation(sum_by_attribute(values, view._owners) if by_column else values)
+    if values.shape[1] != len(columns):
+        return Explanation(values)
+    adjacent = np.argsort(view._owners, kind="stable")
+    return Explanation(sum_by_attribute(values[:, adjacent], view._owners[adjacent]))

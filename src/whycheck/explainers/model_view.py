@@ -69,43 +69,49 @@ class ModelView:
 
 
 class _FrameView(ModelView):
-    """Of a user's model whose own frame is not all numbers, or is encoded inside it."""
+    """Of a user's model, which takes their own frame."""
 
     def __init__(self, queries: Queries, native: Native) -> None:
         super().__init__(queries)
-        self._native, self._owners = native, native.table.owners
-        self._columns = [native.labels[position] for position in native.order]
+        self._native, self._back = native, np.argsort(native.order)
+        self._columns, self._owners = list(native.labels), native.table.owners[self._back]
+        self._dtypes = native.frame(native.table.codes[:1]).dtypes
 
-    def _frame(self, rows: Codes) -> pd.DataFrame:
-        return self._native.frame(rows)[self._columns]
-
-    def _ask(self, rows: ArrayLike, output: Output) -> Floats:
-        native = self._native
-        frame = pd.DataFrame(self._ordered(rows), columns=self._columns).reset_index(drop=True)
-        dtypes = native.frame(native.table.codes[:1]).dtypes
-        for name, dtype in dtypes[dtypes != frame.dtypes[dtypes.index]].items():
-            # An array has lost them. Numbers are left as they come, since they may have moved.
-            frame[name] = (
-                pd.to_numeric(frame[name]) if dtype.kind in "iuf" else frame[name].astype(dtype)
-            )
-        self._queries.traffic.count_unseen(len(frame))
-        outputs = native.call(frame[native.labels])
-        return as_logits(outputs, native.call.kind) if output == "logit" else outputs
-
-    def _inputs(self, rows: ArrayLike) -> Floats:
-        raise NotSupported("the model has no gradients with respect to the frame's own columns")
+    def gradient(self, rows: ArrayLike, target: ArrayLike) -> Floats:
+        return super().gradient(rows, target)[:, self._back]
 
     @property
     def layers(self) -> list[tuple[Floats, Floats]]:
-        raise NotSupported("the model's layers do not take the frame's own columns")
+        self._require_numbers()
+        (weights, biases), *others = super().layers
+        return [(weights[self._back], biases), *others]
+
+    def _frame(self, rows: Codes) -> pd.DataFrame:
+        return self._native.frame(rows)
+
+    def _ask(self, rows: ArrayLike, output: Output) -> Floats:
+        if self._queries.encoding.name == RAW:
+            return super()._ask(rows, output)
+        frame = pd.DataFrame(self._ordered(rows), columns=self._dtypes.index).reset_index(drop=True)
+        for name, dtype in self._dtypes[self._dtypes != frame.dtypes].items():
+            # An array has lost them. Numbers are left as they come, since they may have moved.
+            is_number = dtype.kind in "iuf"
+            frame[name] = pd.to_numeric(frame[name]) if is_number else frame[name].astype(dtype)
+        self._queries.traffic.count_unseen(len(frame))
+        outputs = self._native.call(frame)
+        return as_logits(outputs, self._native.call.kind) if output == "logit" else outputs
+
+    def _inputs(self, rows: ArrayLike) -> Floats:
+        self._require_numbers()
+        return super()._inputs(rows)[:, self._native.order]
+
+    def _require_numbers(self) -> None:
+        if self._queries.encoding.name != RAW:
+            raise NotSupported("the model has no gradients with respect to the frame's own columns")
 
 
 def view_of(queries: Queries) -> ModelView:
-    native = queries.native
-    # Under column players the encoding is a new one, whose columns the explainer is to see.
-    whole = native and len(queries.sizes) == len(native.table.attributes)
-    return (
-        _FrameView(queries, native)
-        if native and whole and queries.encoding.name != RAW
-        else ModelView(queries)
-    )
+    """Under column players, an explainer sees the encoded columns of any model."""
+    if queries.native and not queries.by_column:
+        return _FrameView(queries, queries.native)
+    return ModelView(queries)

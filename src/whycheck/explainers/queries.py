@@ -48,12 +48,15 @@ class Queries:
         self.sizes = np.array([len(block) for block in encoding.blocks], dtype=np.int64)
         self.states = math.prod(self.sizes.tolist())
         self.traffic = traffic or Traffic()
+        self.by_column = False
         self._memories: dict[Output, Memory] = {}
         self._on_codes = OnCodes(model, encoding) if isinstance(model, Network) else None
 
     def through(self, encoding: Encoding) -> "Queries":
-        """The same model, with its inputs coded in another way."""
-        return Queries(self.model, encoding, self._classes, self.traffic, self.native)
+        """The same model, where `encoding` makes each of its columns an attribute."""
+        queries = Queries(self.model, encoding, self._classes, self.traffic, self.native)
+        queries.by_column = True
+        return queries
 
     @property
     def tabulated(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, counted, listed
@@ -16,15 +17,16 @@ from whycheck.explainers.queries import Queries
 from whycheck.models.own.calling import caller_of, quietly
 from whycheck.models.own.frames import fitted_names, model_columns, numeric_columns, stacked
 from whycheck.models.own.native import Native
+from whycheck.models.own.pipelines import last_step, unknown_levels
 from whycheck.models.own.torch_module import is_module
-from whycheck.models.own.tracing import last_step, look_inside
+from whycheck.models.own.tracing import look_inside
 from whycheck.models.protocol import Model
 from whycheck.plugins.calls import contained, describe_failure
 from whycheck.tables.encoders import unseen_levels
 from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Table
 
-_ROWS_TRIED = 2_000
+_ROWS_TRIED, _MOST_CLASSES = 2_000, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ class Subject:
 
     def notices(self, rows: Codes) -> Iterator[str]:
         native = self.native
-        if unknown := _unknown_to_encoders(native.model, native.frame(rows)):
+        if unknown := unknown_levels(native.model, native.frame(rows)):
             yield (
                 f"The model was not fitted on {listed(unknown)}. Its encoder gives such a level no "
                 "column, so under dummy coding it passes for the reference level."
@@ -69,6 +71,13 @@ class Subject:
                 "may take it for another level."
             )
         outputs, predicted = self.predict(rows)
+        if native.call.kind == "score":
+            scores = np.unique(native.of_codes(native.table.codes[:_ROWS_TRIED])[:, 1])
+            if 2 < len(scores) <= _MOST_CLASSES and not (scores % 1).any():
+                yield (
+                    f"The model gives one whole number a row ({listed(scores.astype(int), 5)}), "
+                    "which is taken as a score. If these are classes, return a column for each."
+                )
         if not np.allclose(native.of_codes(rows[:100]), outputs[:100], atol=1e-5):
             yield "The model gives different outputs for the same rows, so attributions are noisy."
         elif hasattr(native.model, "classes_") and hasattr(native.model, "predict"):
@@ -96,7 +105,7 @@ def make_subject(
     labels = model_columns(model, background)
     background = background[labels]
     frame = background.reset_index(drop=True) if rows is None else stacked(background, rows)
-    named = frame.rename(columns=str)
+    named = frame.set_axis([str(label) for label in labels], axis=1)
     if fitted_names(model) is None and not (as_array or is_module(model) or hasattr(model, "fit")):
         # Random draws are dealt out by position, which must not depend on the frame's order.
         named = named[sorted(named.columns)]
@@ -130,25 +139,14 @@ def _failure(error: Exception) -> InputError:
 def _own_threshold(model: Any) -> float:
     """That of scikit-learn's tuned and fixed threshold classifiers, where it is a probability."""
     wrapper = last_step(model)[1]
-    found = getattr(wrapper, "best_threshold_", getattr(wrapper, "threshold", None))
-    applies = isinstance(found, float) and hasattr(wrapper, "predict_proba")
-    return float(found) if found and applies else 0.5
-
-
-def _unknown_to_encoders(model: Any, frame: pd.DataFrame) -> list[str]:
-    """The rows' levels that a fitted scikit-learn encoder at the model's entrance does not have."""
-    model = getattr(model, "best_estimator_", model)
-    if hasattr(model, "steps"):
-        return _unknown_to_encoders(model.steps[0][1], frame)
-    if hasattr(model, "transformers_"):
-        return [
-            name for _, each, _ in model.transformers_ for name in _unknown_to_encoders(each, frame)
-        ]
-    by_column = zip(fitted_names(model) or (), getattr(model, "categories_", ()), strict=False)
-    return [
-        f"{name}={level}"
-        for name, known in by_column
-        if name in frame
-        for level in frame[name].unique()
-        if not (pd.isna(known).any() if pd.isna(level) else level in known.tolist())
-    ]
+    if not isinstance(wrapper, FixedThresholdClassifier | TunedThresholdClassifierCV):
+        return 0.5
+    found = getattr(wrapper, "best_threshold_", getattr(wrapper, "threshold", "auto"))
+    if (
+        isinstance(found, str)
+        or not hasattr(wrapper, "predict_proba")
+        or wrapper.response_method == "decision_function"
+    ):
+        return 0.5
+    is_first = getattr(wrapper, "pos_label", None) == wrapper.classes_[0]
+    return float(1 - found if is_first else found)

@@ -123,6 +123,8 @@ def check_explainer(explainer: Any, *, strict: bool = True) -> pd.DataFrame:
         except (Exception, SystemExit) as error:
             status, note = "failed", describe_failure(error)
         records.append((check.__name__.replace("_", " ").strip(), status, note))
+    if all(status == "skipped" for _, status, _ in records[:-1]):
+        records[0] = (records[0][0], "failed", f"it declined every case: {records[0][2]}")
     failures = [f"\n- {check}: {note}" for check, status, note in records if status == "failed"]
     if strict and failures:
         raise AssertionError(f"`{found[0].label}` fails these checks:{''.join(failures)}")

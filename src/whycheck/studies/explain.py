@@ -76,15 +76,18 @@ def explain_rows(
     case = seeded_case(subject, rows, targets, seed)
     case.detailed = True
     explainer = _explainer(method, case, players)
+    label = explainer.name if method is None else explainer.label
+    if isinstance(explainer, MinimalFlips):
+        targets = case.targets = predicted
     notices = list(subject.notices(rows))
     try:
         with contained(seed):
             found, cost = apply_explainer(explainer, case, players, rng_for(seed, explainer.name))
         require_finite(found.values)
     except NotSupported as reason:
-        raise NotSupported(f"`{explainer.label}` does not apply here: {reason}.") from None
+        raise NotSupported(f"`{label}` does not apply here: {reason}.") from None
     except Exception as error:
-        raise InputError(f"`{explainer.label}` failed: {describe_failure(error)}") from error
+        raise InputError(f"`{label}` failed: {describe_failure(error)}") from error
     output, base = output_of(explainer, found), base_values(explainer, found, case)
     base = np.full(len(rows), np.nan) if base is None else base
     outputs = (case.queries.at(rows, output) if output == "logit" else real)[
@@ -97,17 +100,17 @@ def explain_rows(
     if explainer.additive and gap > _ADDITIVITY_TOLERANCE * max(1, np.abs(outputs).max()):
         notices.append(
             f"The base value and attributions miss the model's output by up to {gap:.3g}, though "
-            f"those of {explainer.label} should add up to it. Do not rely on them."
+            f"those of {label} should add up to it. Do not rely on them."
         )
     if found.note:
-        notices.append(f"{explainer.label}: {found.note}.")
+        notices.append(f"{label}: {found.note}.")
     if players == "column" and (share := cost.get("impossible_share")):
         notices.append(f"{share:.0%} of the rows that the model was asked about are impossible.")
     kind = native.call.kind
     return Explained(
         native,
         rows,
-        explainer.name if method is None else explainer.label,
+        label,
         unit="" if output is None else output if kind == "probability" else kind,
         values=found.values,
         errors=found.errors,

@@ -1,6 +1,5 @@
 """Brings a user's model and their table together, from Python or from the command line."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from whycheck._errors import InputError, listed, suggestion
 from whycheck.explainers.subject import Subject, make_subject
 from whycheck.models.own.frames import as_frame, fitted_names, numeric_columns
 from whycheck.models.own.loading import fit_pipeline, load_model, names_family
-from whycheck.models.own.tracing import last_step
+from whycheck.models.own.pipelines import last_step
+from whycheck.studies.model_files import subject_from_file
 from whycheck.tables.reading.frames import SCHEMA
 from whycheck.tables.reading.options import ReadOptions
 from whycheck.tables.reading.table import read
@@ -57,18 +57,13 @@ def prepare(model: Any, data: Any, options: ReadOptions, seed: int, **details: A
     features, labels = _apart(
         reading.frame, None if reading.target in needed else reading.target, True
     )
-    details["numeric"] = details.get("numeric") or numeric_columns(features, None)
-    failures = []
-    for frame in _likely_dtypes(features):
-        try:
-            subject = make_subject(fitted, frame, **details)
-        except InputError as error:
-            failures.append(error)
-        else:
-            return Prepared(subject, label, reading.name, labels, reading.notices)
-    if labels is None and not needed:
-        raise InputError(f"{failures[0]} If a column is the class, name it with --target.")
-    raise failures[0]
+    flagged = bool(options.model_dump(exclude_defaults=True, exclude={"target", "drop", "id"}))
+    try:
+        subject, notices = subject_from_file(fitted, Path(data), features, flagged, details)
+    except InputError as error:
+        hint = " If a column is the class, name it with --target." * (labels is None and not needed)
+        raise InputError(f"{error}{hint}") from error
+    return Prepared(subject, label, reading.name, labels, (*reading.notices, *notices))
 
 
 def _fitted_here(
@@ -95,15 +90,6 @@ def _apart(
             )
         return frame, None
     return frame.drop(columns=columns[target]), frame[columns[target]]
-
-
-def _likely_dtypes(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """A file does not say what its model was fitted on. First, what `pandas.read_csv` gives."""
-    categories = frame.select_dtypes("category")
-    plain = {name: pd.Series(column.tolist()) for name, column in categories.items()}
-    codes = {name: column for name, column in plain.items() if column.dtype.kind in "iuf"}
-    for replaced in (plain, codes, {}):
-        yield pd.DataFrame({name: replaced.get(name, column) for name, column in frame.items()})
 
 
 def model_label(model: Any) -> str:

@@ -1,5 +1,6 @@
 """Turns a user's scikit-learn transformer into an encoding, by watching what it does."""
 
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -61,7 +62,13 @@ def traced_blocks(
         for call in np.unique(calls)
         for each in _watch(apply, table, np.flatnonzero(calls == call))
     ]
-    names = _column_names(transformer, _checked_width(apply, table, found))
+    outputs = _checked_outputs(apply, table, found)
+    names = _column_names(transformer, len(outputs))
+    for position, extra in _constants_by_name(table, names, found).items():
+        columns, values = found[position]
+        order = np.argsort([*columns, *extra])
+        constant = np.tile(outputs[extra], (len(values), 1))
+        found[position] = np.append(columns, extra)[order], np.hstack([values, constant])[:, order]
     blocks = []
     for attribute, (columns, values) in zip(table.attributes, found, strict=True):
         # Bins and flags made from a number are not measurements.
@@ -95,8 +102,25 @@ def _watch(apply: Apply, table: Table, positions: Indices) -> list[tuple[Indices
     return found
 
 
-def _checked_width(apply: Apply, table: Table, found: list[tuple[Indices, Floats]]) -> int:
-    """Declines unless the blocks together rebuild the output."""
+def _constants_by_name(
+    table: Table, names: list[str], found: list[tuple[Indices, Floats]]
+) -> dict[int, list[int]]:
+    """Columns that these rows never move, such as an absent level's, go by their names."""
+    owned = {column for columns, _ in found for column in columns.tolist()}
+    owners = sorted(
+        zip(table.columns, table.owners.tolist(), strict=True), key=lambda c: -len(c[0])
+    )
+    claimed: dict[int, list[int]] = {}
+    for position in sorted(set(range(len(names))) - owned):
+        for column, owner in owners:
+            if re.search(f"(^|__){re.escape(column)}(_|$)", names[position]):
+                claimed.setdefault(owner, []).append(position)
+                break
+    return claimed
+
+
+def _checked_outputs(apply: Apply, table: Table, found: list[tuple[Indices, Floats]]) -> Floats:
+    """The first row's output. Declines unless the blocks together rebuild every row's."""
     rows = table.codes[:_ROWS_CHECKED]
     outputs = apply(rows)
     rebuilt = np.repeat(outputs[:1], len(rows), axis=0)
@@ -108,7 +132,7 @@ def _checked_width(apply: Apply, table: Table, found: list[tuple[Indices, Floats
             "the transformer mixes attributes in one column, so its columns cannot be traced "
             "back to them; put that step in a Pipeline with the model"
         )
-    return int(outputs.shape[1])
+    return np.asarray(outputs[0])
 
 
 def as_dense(outputs: Any) -> Floats:
@@ -129,4 +153,4 @@ def _column_names(transformer: Any, count: int) -> list[str]:
         names = [str(name) for name in transformer.get_feature_names_out()]
     except (AttributeError, TypeError, ValueError):
         names = []
-    return names if len(names) == count else [f"x{number}" for number in range(count)]
+    return names if len(names) == count else [f"column {number}" for number in range(count)]

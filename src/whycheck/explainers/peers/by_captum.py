@@ -21,7 +21,7 @@ _NEED_BACKGROUND = ("DeepLiftShap", "GradientShap")
 _PLAIN = ("InputXGradient", "IntegratedGradients", "Saliency")
 CLASSES = sorted({*PERTURBING, *_NEED_LAYERS, *_NEED_BACKGROUND, *_PLAIN})
 FROM_ZERO = set(CLASSES) - {*_NEED_BACKGROUND, "Deconvolution", "GuidedBackprop", "Saliency"}
-_MOST_ENUMERATED = 8
+_MOST_ENUMERATED, _BASELINES = 8, 100
 
 
 def attribute(name: str, case: Case, defaults: bool, settings: dict[str, Any]) -> Explanation:
@@ -38,13 +38,16 @@ def attribute(name: str, case: Case, defaults: bool, settings: dict[str, Any]) -
         and (len(case.attributes) if grouped else inputs.shape[1]) > _MOST_ENUMERATED
     ):
         raise NotSupported(f"it would visit every order of more than {_MOST_ENUMERATED} players")
+    base = None
     if name in _NEED_BACKGROUND:
-        given["baselines"] = torch.tensor(encoding.transform(case.background(20).rows))
+        # captum takes no weights, so these are plain training rows, not cluster centres.
+        sample = np.random.default_rng(case.seed).permutation(case.training)[:_BASELINES]
+        given["baselines"] = torch.tensor(encoding.transform(sample))
+        base = case.queries.at(sample, "logit").mean(axis=0)[case.targets]
     values = method.attribute(inputs, **{**given, **settings}).detach().double().numpy()
     # Every column of a group is given the group's whole value.
-    return case.by_attribute(
-        values / np.bincount(encoding.owners)[encoding.owners] if grouped else values
-    )
+    shares = np.bincount(encoding.owners)[encoding.owners] if grouped else 1
+    return Explanation(case.by_attribute(values / shares).values, base=base)
 
 
 def _forward(name: str, case: Case) -> Any:

@@ -10,7 +10,8 @@ from whycheck._errors import NotSupported, shortened
 from whycheck.explainers.case import Case, Explanation
 from whycheck.explainers.peers.adapter import as_codes, training_inputs
 from whycheck.models.estimator import EstimatorModel
-from whycheck.models.own.native import Native
+from whycheck.models.own.native import UNSEEN_COLUMNS, Native
+from whycheck.models.own.pipelines import last_step
 from whycheck.models.own.tracing import Traced
 
 _BACKGROUND, _TREE_BACKGROUND = 20, 100
@@ -61,6 +62,8 @@ def tree(case: Case, defaults: bool, settings: dict[str, Any]) -> Explanation:
         outputs = case.queries.at(case.rows)
         case.queries.traffic.clear()
     are_logits = _checked_sums(base + values.sum(axis=1), outputs)
+    if np.abs(values[:, owners < 0]).max(initial=0) > 1e-9:
+        raise NotSupported("it credits columns that cannot be traced to an attribute")
     if values.shape[2] == 1:
         values = np.concatenate([-values, values], axis=2)
         base = np.append(-base if are_logits else 1 - base, base)
@@ -81,7 +84,10 @@ def _trees(case: Case, rows: Codes) -> tuple[Any, Any, Indices]:
         owners[model.places[used]] = encoding.owners[used]
         return model.estimator, model.own_inputs(encoding.transform(rows)), owners
     if isinstance(model, Native) and hasattr(model.model, "fit"):
-        return model.model, model.frame(rows), model.table.owners[np.argsort(model.order)]
+        transformers, estimator = last_step(model.model)
+        if transformers is not None:
+            raise NotSupported(UNSEEN_COLUMNS)
+        return estimator, model.frame(rows), model.table.owners[np.argsort(model.order)]
     raise NotSupported("the model is not made of trees")
 
 

@@ -40,7 +40,9 @@ def caller_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Caller:
     method, classes = _method_of(model), getattr(model, "classes_", None)
     function = (lambda frame: method(frame.to_numpy())) if as_array else method
     if classes is not None:
-        return classifier_caller(model, function)
+        call = classifier_caller(model, function)
+        call(rows[:10])
+        return call
     returned = quietly(function, rows)
     width = _numbers(lambda _: returned, rows).shape[1]
     if width == 1:

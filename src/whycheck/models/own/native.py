@@ -19,6 +19,10 @@ from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Table
 
 RAW, OPAQUE = "raw", "opaque"
+UNSEEN_COLUMNS = (
+    "it needs the model's encoded columns, and those are known only for a frame of numbers, or a "
+    "Pipeline that encodes column by column and leaves no value missing"
+)
 _CELLS_PER_CALL = 2**21
 
 
@@ -82,10 +86,7 @@ class Native:
 
     def probabilities(self, inputs: Floats) -> Floats:
         if self.encoding.name == OPAQUE:
-            raise NotSupported(
-                "it needs the model's encoded columns, which only a frame of numbers or a "
-                "Pipeline shows"
-            )
+            raise NotSupported(UNSEEN_COLUMNS)
         frame = pd.DataFrame(inputs, columns=self.table.columns)
         for attribute in self.table.attributes:
             for name, dtype in attribute.levels.dtypes.items():
@@ -103,4 +104,13 @@ class Native:
     def gradient(self, inputs: Floats, targets: Indices) -> Floats:
         if not self.module or self.encoding.name == OPAQUE:
             raise NotSupported("the model has no gradients")
+        if not self._is_differentiable:
+            raise NotSupported("the module looks some inputs up, so it has no gradients for them")
         return self.module.gradient(inputs[:, np.argsort(self.order)], targets)[:, self.order]
+
+    @cached_property
+    def _is_differentiable(self) -> bool:
+        sample = np.random.default_rng(0).permutation(self.table.codes)[:200]
+        return bool(
+            self.module and self.module.is_differentiable(self.frame(sample).to_numpy(float))
+        )

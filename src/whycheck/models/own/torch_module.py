@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, NotSupported, listed
 from whycheck.models.network import Network, softmax
 
 _TINY = 1e-30
+_SHAPING = {"AccumulateGrad", "ReshapeAlias", "Squeeze", "T", "ToCopy", "UnsafeView", "View"}
+_OF_A_STACK = {"Addmm", "Clamp", "ClampMin", "LogSoftmax", "Mm", "Relu", "Sigmoid", "Softmax"}
 
 
 def is_module(model: object) -> bool:
@@ -38,8 +41,38 @@ class TorchModule:
         self._single = outputs.shape[1] == 1
         self.classes = max(2, outputs.shape[1])
         in_range = outputs.min() >= 0 and outputs.max() <= 1
-        sums_to_one = self._single or np.allclose(outputs.sum(axis=1), 1, atol=1e-4)
-        self._gives_probabilities = in_range and sums_to_one
+        self._sums_to_one = (
+            in_range and not self._single and np.allclose(outputs.sum(1), 1, atol=1e-4)
+        )
+        self._gives_probabilities = self._sums_to_one or (in_range and self._is_squashed(inputs))
+
+    def _is_squashed(self, inputs: Floats) -> bool:
+        """Whether its outputs must lie in [0, 1], or only happen to on these rows."""
+        if self._operations(inputs)[:1] == ["Sigmoid"]:
+            return True
+        far = (
+            1e4
+            * (1 + np.abs(inputs).max(axis=0))
+            * np.random.default_rng(0).normal(size=(64, inputs.shape[1]))
+        )
+        try:
+            outputs = self._outputs(self.tensor(far)).detach()
+        except Exception:
+            return False
+        return bool(((outputs >= 0) & (outputs <= 1)).all())
+
+    def _operations(self, inputs: Floats) -> list[str]:
+        """What autograd records of a call, from the output back, but for changes of shape."""
+        with import_module("torch").enable_grad():
+            tensor = self.tensor(inputs[:2]).requires_grad_(self._dtype != "int64")
+            pending = [self._outputs(tensor).grad_fn]
+        seen = set()
+        for node in pending:
+            if node is not None and node not in seen:
+                seen.add(node)
+                pending += [each for each, _ in node.next_functions]
+        names = (type(node).__name__.partition("Backward")[0] for node in pending if node)
+        return [name for name in names if name not in _SHAPING]
 
     def _first_call(self, module: Any, inputs: Floats) -> Floats:
         whole = bool((inputs % 1 == 0).all())
@@ -48,7 +81,9 @@ class TorchModule:
             # Embeddings take integers.
             for self._dtype in (weights, "int64") if whole else (weights,):
                 try:
-                    self.module = deepcopy(module).cpu().eval().to(self._type(weights))
+                    self.module = (
+                        deepcopy(module).cpu().eval().to(self._type(weights)).requires_grad_()
+                    )
                     with import_module("torch").no_grad():
                         return np.asarray(self._outputs(self.tensor(inputs)).double().numpy())
                 except (RuntimeError, TypeError, IndexError) as error:
@@ -71,8 +106,8 @@ class TorchModule:
         """With one output, each class's logit is its log-odds."""
         outputs = self._outputs(tensor)
         if self._gives_probabilities:
-            logs = outputs.clamp_min(_TINY).log()
-            outputs = logs - (1 - outputs).clamp_min(_TINY).log() if self._single else logs
+            against = 0 if self._sums_to_one else (1 - outputs).clamp_min(_TINY).log()
+            outputs = outputs.clamp_min(_TINY).log() - against
         return import_module("torch").cat([-outputs, outputs], 1) if self._single else outputs
 
     def logits(self, inputs: Any) -> Floats:
@@ -81,31 +116,33 @@ class TorchModule:
             return np.asarray(self.logits_of(tensor).double().numpy())
 
     def probabilities(self, inputs: Any) -> Floats:
-        return softmax(self.logits(inputs), 2 if self._single else 1)
+        logits = self.logits(inputs)
+        if self._gives_probabilities and not (self._single or self._sums_to_one):
+            return np.asarray(expit(logits))  # A sigmoid for each class.
+        return softmax(logits, 2 if self._single else 1)
 
     def gradient(self, inputs: Floats, targets: Indices) -> Floats:
         torch = import_module("torch")
-        if self._dtype == "int64":
-            raise NotSupported("the module takes whole numbers, so it has no gradients")
         with torch.enable_grad():
             tensor = self.tensor(inputs).requires_grad_()
             chosen = self.logits_of(tensor)[torch.arange(len(inputs)), torch.tensor(targets)]
-            # A column that is cast to an index, as for an embedding, has no gradient at all.
-            if not chosen.requires_grad or self._has_embedding():
-                raise NotSupported("the module looks its inputs up, so it has no gradients")
-            [gradients] = torch.autograd.grad(chosen.sum(), tensor, allow_unused=True)
-        if gradients is None:
-            raise NotSupported("the module's output has no gradient with respect to its input")
+            [gradients] = torch.autograd.grad(chosen.sum(), tensor, materialize_grads=True)
         return np.asarray(gradients.double().numpy())
 
-    def _has_embedding(self) -> bool:
-        nn = import_module("torch").nn
-        return any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in self.module.modules())
+    def is_differentiable(self, inputs: Floats) -> bool:
+        """False if a column matters yet has no gradient, as one that is cast to an index does."""
+        if self._dtype == "int64" or "Embedding" in self._operations(inputs):
+            return False
+        flat = ~self.gradient(inputs, np.ones(len(inputs), dtype=np.int64)).any(axis=0)
+        moved = np.where(flat, np.roll(inputs, 1, axis=0), inputs)
+        return bool(np.allclose(self.logits(moved), self.logits(inputs)))
 
     def stack(self, inputs: Floats) -> Network | None:
         """Its linear layers in the order of use, with ReLU between: a guess, to be checked."""
         torch, used = import_module("torch"), []
         if self._dtype == "int64" or isinstance(self.module, torch.jit.ScriptModule):
+            return None
+        if not set(self._operations(inputs)) <= _OF_A_STACK:
             return None
         hooks = [
             each.register_forward_hook(lambda layer, *_: used.append(layer))

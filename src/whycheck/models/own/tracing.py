@@ -1,6 +1,7 @@
 """Looks inside a user's model, for speed, gradients and its encoded columns.
 
-Each reading is a guess, kept only if it gives the model's own outputs on many rows.
+A reading is tried only where the model's parts allow it, and kept only if it gives the
+model's own outputs on many rows.
 """
 
 from collections.abc import Iterator
@@ -11,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
-from sklearn.pipeline import Pipeline
 
 from whycheck._arrays import Codes, Floats, Indices, independent_rows
 from whycheck.models.estimator import as_network
 from whycheck.models.network import Network
 from whycheck.models.own.calling import Caller, classifier_caller, quietly
 from whycheck.models.own.native import RAW, Native, as_logits
+from whycheck.models.own.pipelines import keeps_columns_apart, last_step
 from whycheck.models.protocol import Model
 from whycheck.models.rbf import accelerated
 from whycheck.tables.encoding import Encoding, assemble
@@ -94,16 +95,6 @@ def _holds_off_rows(native: Native, model: Model, inputs: Floats) -> bool:
     return bool(clear.any() and np.abs(differences[clear]).max() < 1e-3)
 
 
-def last_step(model: Any) -> tuple[Any, Any]:
-    """A Pipeline's transformers, or None, and its estimator."""
-    model = getattr(model, "best_estimator_", model)
-    if not isinstance(model, Pipeline):
-        return None, model
-    # imbalanced-learn's samplers act only in training.
-    steps = [each for each in model.steps[:-1] if not hasattr(each[1], "fit_resample")]
-    return (Pipeline(steps) if steps else None), model.steps[-1][1]
-
-
 def _guesses(native: Native) -> Iterator[tuple[Model, Encoding]]:
     table, (transformers, estimator) = native.table, last_step(native.model)
     if transformers is None:
@@ -112,6 +103,8 @@ def _guesses(native: Native) -> Iterator[tuple[Model, Encoding]]:
             network = native.module.stack(sample) if native.module else as_network(estimator)
             if network:
                 yield _folded(network, native.order, np.zeros(len(native.order))), native.encoding
+        return
+    if not keeps_columns_apart(transformers):
         return
 
     def transform(rows: Codes) -> Any:

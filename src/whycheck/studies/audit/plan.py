@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from whycheck._arrays import Codes, Indices, digest, distinct_rows, independent_rows
+from whycheck._arrays import Codes, digest, distinct_rows, independent_rows
 from whycheck._errors import InputError
 from whycheck.explainers.case import Explainer, Method
 from whycheck.explainers.exact_shapley import ExactShapley, is_cheap
@@ -166,12 +166,21 @@ def _described(
     subject = prepared.subject
     classes = [str(name) for name in subject.native.call.classes]
     facts: dict[str, float] = {"rows": len(subject.training)}
-    if prepared.labels is not None and set(labels := prepared.labels.map(str).tolist()) & set(
-        classes
-    ):
-        sample: Indices = rng_for(0).permutation(len(labels))[:_ROWS_FOR_ACCURACY]
-        predicted = np.take(classes, subject.predict(subject.training[sample])[1])
-        facts["accuracy"] = (predicted == np.take(labels, sample)).mean()
+    if prepared.labels is not None:
+        known = {
+            key: n
+            for n, name in enumerate(subject.native.call.classes)
+            for key in (name, str(name))
+        }
+        labels = np.array(
+            [known.get(each, known.get(str(each), -1)) for each in prepared.labels.tolist()]
+        )
+        # A function's classes are 0, 1, ..., which need not be what the labels call them.
+        if (labels[prepared.labels.notna()] >= 0).all() and (labels >= 0).any():
+            sample = rng_for(0).permutation(np.flatnonzero(labels >= 0))[:_ROWS_FOR_ACCURACY]
+            facts["accuracy"] = (
+                subject.predict(subject.training[sample])[1] == labels[sample]
+            ).mean()
     rows = measured(blank, facts)
     if obstacle:
         rows += unmeasured(replace(blank, truth="rule"), ["passed_gate"], "skipped", obstacle)
@@ -186,7 +195,7 @@ def _described(
 
 def _call(explainer: Explainer, settings: AuditSettings) -> str:
     """How to run this explainer as it was audited, in the form that the audit was asked in."""
-    details = {name: value for name, value in settings.details().items() if value}
+    details = {name: value for name, value in settings.details().items() if value not in (None, {})}
     details |= settings.model_dump(include={"players", "seed"}, exclude_defaults=True)
     is_named = ":" in explainer.name or explainer.name in entry_points_of("explainers")
     is_object = isinstance(explainer, FunctionExplainer) and not is_named

@@ -40,13 +40,14 @@ def _paragraph(cells: pd.DataFrame, chance: "pd.Series[float]") -> str:
     scores = scores.reindex(columns=contenders).dropna(how="all")
     # Dropping the networks on which an explainer has no score could only flatter it.
     complete = [label for label in contenders if len(scores) and scores[label].notna().all()]
-    sentences = _ranking(scores[complete], chance) if complete else []
+    noun = "network" if (cells["model"] == "mlp").all() else "model"
+    sentences = _ranking(scores[complete], chance, noun) if complete else []
     if incomplete := [label for label in contenders if label not in complete]:
-        sentences.append(f"Not ranked, for lack of a score on some networks: {listed(incomplete)}.")
+        sentences.append(f"Not ranked, for lack of a score on some {noun}s: {listed(incomplete)}.")
     return " ".join(sentences) or "No explainer in this run is ranked."
 
 
-def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
+def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]", noun: str) -> list[str]:
     """`scores` is networks x explainers."""
     by_dataset = {str(name): rows for name, rows in scores.groupby(level="dataset", sort=False)}
     means = scores.groupby(level="dataset").mean()
@@ -66,7 +67,7 @@ def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
             f"Its weakest is `{means[best].idxmin()}` ({percent(means[best].min())}%)."
         )
     if min(len(rows) for rows in by_dataset.values()) < 2:
-        return [*sentences, "With one network for a data set, no difference can be tested."]
+        return [*sentences, f"With one {noun} for a data set, no difference can be tested."]
 
     def gap(label: str) -> Estimate:
         return estimate_mean(
@@ -78,7 +79,7 @@ def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
     p_values[: len(others)] = [gap(label).p_value() for label in others]
     behind = dict(zip(others, holm(p_values) < 1 - CONFIDENCE, strict=False))
     if tied := [label for label in others if not behind[label]]:
-        networks = counted(len(scores), "network")
+        networks = counted(len(scores), noun)
         sentences.append(f"No detectable difference from it on {networks}: {shown(tied)}.")
         if overall[best] - overall[tied].min() > _LARGE_GAP:
             sentences.append("Gaps that large may well be real; more repeats would tell.")
