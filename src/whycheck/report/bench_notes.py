@@ -132,6 +132,8 @@ def _about_cells(run: Run, *, scored: bool) -> Iterator[str]:
         where = listed(short[name] for name in noted["dataset"].unique())
         if len(setups) < cells["setup"].nunique():
             where += f" with {listed(setups)}"
-        folds = counted(len(noted.drop_duplicates(["dataset", "setup", "repeat", "fold"])), "fold")
+        folds = counted(
+            len(noted.drop_duplicates(["dataset", "model", "encoding", "repeat", "fold"])), "fold"
+        )
         outcome = {"ok": "", "skipped": f" was skipped in {folds}", "failed": f" failed in {folds}"}
         yield f"{who} on {where}{outcome[str(status)]}: {str(note).rstrip('.')}."

@@ -38,7 +38,7 @@ def show(blocks: Iterable[RenderableType]) -> None:
         return
     text = as_text(blocks) + "\n"
     try:
-        text.encode(sys.stdout.encoding)
+        text.encode(sys.stdout.encoding or "utf-8")
     except UnicodeEncodeError:
         text = text.replace("─", "-").replace(" ±", " +-")
     sys.stdout.write(text)

@@ -17,22 +17,13 @@ from whycheck.rules.suites import SUITES
 from whycheck.runs.run import Run
 from whycheck.stats._means import estimate_mean
 from whycheck.studies.bench.summary import SETUP, facts
+from whycheck.studies.bench.verdict import paired_scores
 
-_FOLD = ["dataset", "repeat", "fold"]
 _MEASURE = "exact match, % of rows"
 
 
-def _paired(cells: pd.DataFrame) -> pd.DataFrame:
-    """Finished folds x the explainers that have a score on every one, as in the verdict."""
-    outcomes = cells.groupby(_FOLD)["explainer"].transform("size")
-    scores = cells[outcomes == outcomes.max()].pivot(
-        index=_FOLD, columns="explainer", values="value"
-    )
-    return pd.DataFrame(scores.dropna(how="all").dropna(axis=1))
-
-
 def overall_charts(cells: pd.DataFrame) -> Iterator[Chart]:
-    scores = _paired(cells) if cells["setup"].nunique() == 1 else pd.DataFrame()
+    scores = paired_scores(cells) if cells["setup"].nunique() == 1 else pd.DataFrame()
     if scores.empty:
         return
     marks = []
@@ -55,7 +46,7 @@ def _left_out(cells: pd.DataFrame, scores: pd.DataFrame) -> str:
 
 
 def setup_sheets(run: Run, cells: pd.DataFrame) -> Iterator[Sheet]:
-    paired = {str(setup): _paired(own) for setup, own in cells.groupby("setup", sort=False)}
+    paired = {str(setup): paired_scores(own) for setup, own in cells.groupby("setup", sort=False)}
     paired = {setup: scores for setup, scores in paired.items() if len(scores)}
     scored = [set(scores.index.get_level_values("dataset")) for scores in paired.values()]
     if len(paired) < 2 or len(shared := sorted(set.intersection(*scored))) < 2:
@@ -108,11 +99,11 @@ def growth_charts(run: Run, cells: pd.DataFrame) -> Iterator[Chart]:
 
 
 def cost_charts(table: pd.DataFrame, cells: pd.DataFrame) -> Iterator[Chart]:
-    fit = [*_FOLD, *SETUP[:2]]
+    fit = ["dataset", "repeat", "fold", *SETUP[:2]]
     explained = table.loc[table["metric"] == "rows_explained", [*fit, "value"]]
     asked = table[table["metric"] == "queries"].merge(explained, on=fit, suffixes=("", "_rows"))
     for setup, own in cells.groupby("setup", sort=False):
-        scores = _paired(own)
+        scores = paired_scores(own)
         means = scores.groupby(level="dataset").mean().mean().dropna()
         totals = asked[asked["setup"] == setup].groupby("explainer")[["value", "value_rows"]].sum()
         calls = (totals["value"] / totals["value_rows"]).to_dict()

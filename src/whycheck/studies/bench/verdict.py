@@ -29,17 +29,25 @@ def state_verdict(table: pd.DataFrame) -> str:
     return "\n\n".join(paragraphs) or _NOTHING
 
 
+def paired_scores(cells: pd.DataFrame) -> pd.DataFrame:
+    """Finished folds x the explainers that have a score on every one.
+
+    In a partial run, a fold that is half done would leave its later explainers unranked. And
+    dropping the folds on which an explainer has no score could only flatter it.
+    """
+    fold = ["dataset", "repeat", "fold"]
+    outcomes = cells.groupby(fold)["explainer"].transform("size")
+    scores = cells[outcomes == outcomes.max()].pivot(
+        index=fold, columns="explainer", values="value"
+    )
+    return pd.DataFrame(scores.dropna(how="all").dropna(axis=1))
+
+
 def _paragraph(cells: pd.DataFrame, chance: "pd.Series[float]") -> str:
-    # In a partial run, a fold that is half done would leave its later explainers unranked.
-    outcomes = cells.groupby(["dataset", "repeat", "fold"])["explainer"].transform("size")
-    scored = cells[(outcomes == outcomes.max()) & (cells["status"] == "ok")]
-    if scored.empty:
+    if (scores := paired_scores(cells)).index.empty:
         return _NOTHING
-    scores = scored.pivot(index=["dataset", "repeat", "fold"], columns="explainer", values="value")
     contenders = [label for label in cells["explainer"].unique() if is_contender(label)]
-    scores = scores.reindex(columns=contenders).dropna(how="all")
-    # Dropping the networks on which an explainer has no score could only flatter it.
-    complete = [label for label in contenders if len(scores) and scores[label].notna().all()]
+    complete = [label for label in contenders if label in scores]
     noun = "network" if (cells["model"] == "mlp").all() else "model"
     sentences = _ranking(scores[complete], chance, noun) if complete else []
     if incomplete := [label for label in contenders if label not in complete]:
