@@ -115,7 +115,7 @@ def test_parquet_keeps_its_types_and_names_its_extra(tmp_path, monkeypatch):
     with pytest.raises(wc.InputError, match="damaged Parquet"):
         read_saved(tmp_path, (tmp_path / "t.parquet").read_bytes()[:-20])
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(wc.InputError, match=r"whycheck\[parquet\]"):
+    with pytest.raises(wc.InputError, match="pip install pyarrow"):
         read_with(tmp_path / "t.parquet")
 
 

@@ -8,11 +8,9 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from whycheck._errors import InputError, listed, suggestion
+from whycheck.tables.reading.columns import MOST_CODES
 from whycheck.tables.reading.frames import SCHEMA
 from whycheck.tables.table import MAX_COLUMNS
-
-MOST_CODES = 10
-"""A column of numbers with no more distinct values than this holds categories."""
 
 
 def as_frame(rows: Any, what: str) -> pd.DataFrame:

@@ -19,7 +19,13 @@ from whycheck.report.view import Sheet
 from whycheck.runs.run import Run
 from whycheck.studies.audit.metrics import MEASURES
 from whycheck.studies.audit.summary import attributions, by_row, described, stacked
-from whycheck.studies.audit.verdict import Standing, recommended, standings, state_verdict
+from whycheck.studies.audit.verdict import (
+    BEFORE_CALL,
+    Standing,
+    recommended,
+    standings,
+    state_verdict,
+)
 
 _MOST_ATTRIBUTES = 15
 _EVIDENCE = {
@@ -49,7 +55,7 @@ _LIMIT = (
 def audit_page(run: Run) -> Page:
     settings, found = run.manifest.settings, standings(run)
     choice = recommended(run, found[0]) if found else None
-    verdict, _, call = state_verdict(run).partition("\n\nTo run it:\n")
+    verdict, _, call = state_verdict(run).partition(BEFORE_CALL)
     evidence = [
         Section(
             "The ranking",

@@ -12,6 +12,7 @@ from whycheck.report.summary_text import partial_note
 from whycheck.report.view import Sheet, View
 from whycheck.runs.run import Run
 from whycheck.studies.audit.metrics import MEASURES
+from whycheck.studies.audit.verdict import BEFORE_CALL
 from whycheck.studies.encodings.metrics import DECIDES, METRICS, VOTERS
 
 _SCORES = {
@@ -62,7 +63,7 @@ def comparison_page(entries: Sequence[Entry]) -> Page:
     }
     findings = []
     for entry in entries:
-        verdict, _, call = entry.view.verdict(entry.run).partition("\n\nTo run it:\n")
+        verdict, _, call = entry.view.verdict(entry.run).partition(BEFORE_CALL)
         lead = f"{entry.name}: {entry.run.manifest.study}, in `{entry.folder}`"
         findings.append(Finding(lead, list(filter(None, verdict.splitlines())), call))
     return Page(

@@ -16,6 +16,7 @@ from whycheck.studies.audit.summary import attributions, by_row, costs, describe
 from whycheck.tables.stored import stored_rows
 
 LEAST_ROWS = 20
+BEFORE_CALL = "\n\nTo run it:\n"
 _WORST_ROWS = 5
 _SLIVER = 0.05
 
@@ -150,7 +151,7 @@ def state_verdict(run: Run) -> str:
     if choice is None or "calls" not in described(run):
         return " ".join(sentences)
     call = described(run)["calls"][run.manifest.settings["explainers"].index(choice)]
-    return f"{' '.join(sentences)}\n\nTo run it:\n{call}"
+    return f"{' '.join(sentences)}{BEFORE_CALL}{call}"
 
 
 def truth_caveat(run: Run) -> str:

@@ -75,7 +75,7 @@ def read_parquet(content: bytes, source: str) -> Grid:
         from pyarrow import parquet
     except ImportError:
         raise InputError(
-            f"{source} is a Parquet file, which needs pyarrow: pip install 'whycheck[parquet]'."
+            f"{source} is a Parquet file, which needs pyarrow: pip install pyarrow."
         ) from None
     try:
         shape = parquet.read_metadata(io.BytesIO(content))
