@@ -211,16 +211,23 @@ def test_a_model_that_cannot_learn_is_skipped_and_one_that_raises_fails():
 @pytest.mark.parametrize("players", ["attribute", "column"])
 @pytest.mark.parametrize("name", ["lime", "kernel_shap", "exact_shapley", "occlusion"])
 def test_the_share_of_impossible_rows_equals_its_definition(name, players, monkeypatch):
-    # Without a memory the model is asked about every query, so its log is the whole traffic.
-    monkeypatch.setattr(Queries, "_memory", lambda self, output: None)
-    monkeypatch.setattr(Queries, "_mixed_by_pair", mixed_one_by_one)
     table = Table.from_frame(patients()[["ward", "size", "blood"]].astype("category"))
     encoding, _ = Encoder("onehot").fit(table, table.codes, np.zeros(300, dtype=int), 0)
     model = FunctionModel(lambda x: x[:, 0] * x[:, 4])
     rows, targets = table.codes[:4], np.ones(4, dtype=int)
-    case = Case(Queries(model, encoding, 2), table.attributes, rows, targets, table.codes, 0)
     [explainer] = resolve_explainers([name])
-    _, cost = apply_explainer(explainer, case, players, np.random.default_rng(0))
+
+    def measure():
+        case = Case(Queries(model, encoding, 2), table.attributes, rows, targets, table.codes, 0)
+        return apply_explainer(explainer, case, players, np.random.default_rng(0))[1]
+
+    cost = measure()
+    # Without a memory the model is asked about every query, so its log is the whole traffic.
+    monkeypatch.setattr(Queries, "_memory", lambda self, output: None)
+    monkeypatch.setattr(Queries, "tabulated", False)
+    monkeypatch.setattr(Queries, "_mixed_by_pair", mixed_one_by_one)
+    model.log.clear()
+    measure()
     asked = np.concatenate(model.log)
     share = (asked.reshape(-1, 3, 3).sum(axis=2) != 1).any(axis=1).mean()
     assert cost["queries"] == len(asked)
