@@ -60,7 +60,7 @@ def show(comparisons: Iterable[Comparison]) -> bool:
 
 
 def command(*arguments: object, **environment: str) -> tuple[float, float]:
-    """Runs whycheck in an empty folder. The seconds, and the megabytes of its largest process."""
+    """Runs whycheck in an empty folder. The seconds, and its megabytes, workers aside."""
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         process = subprocess.Popen(

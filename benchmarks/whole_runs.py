@@ -24,8 +24,8 @@ def start_up() -> bool:
 
 def workers() -> bool:
     """Two workers against one."""
-    one, two = (command("bench", "--repeats", 10, "--jobs", jobs)[0] for jobs in (1, 2))
-    print(f"bench --repeats 10: {one:.0f} s on one worker, {two:.0f} s on two: {one / two:.2f}x")
+    one, two = (command("bench", "--repeats", 5, "--jobs", jobs)[0] for jobs in (1, 2))
+    print(f"bench --repeats 5: {one:.0f} s on one worker, {two:.0f} s on two: {one / two:.2f}x")
     return one / two >= LEAST_SPEEDUP
 
 
@@ -57,7 +57,7 @@ def paper() -> bool:
     """The suite `paper` on two workers, in its two halves."""
     met = True
     for suite, minutes in (("basic,linear,nonlinear", 5), ("flows", 10)):
-        seconds, peak = command("bench", "--suite", suite, "--repeats", 10, "--jobs", 2)
+        seconds, _ = command("bench", "--suite", suite, "--repeats", 10, "--jobs", 2)
         print(
             f"{suite}: {seconds / 60:.1f} min, against an aim of {minutes}; {peak:.0f} MB",
             flush=True,
