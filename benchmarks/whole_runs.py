@@ -59,7 +59,7 @@ def paper() -> bool:
     for suite, minutes in (("basic,linear,nonlinear", 5), ("flows", 10)):
         seconds, _ = command("bench", "--suite", suite, "--repeats", 10, "--jobs", 2)
         print(
-            f"{suite}: {seconds / 60:.1f} min, against an aim of {minutes}; {peak:.0f} MB",
+            f"{suite}: {seconds / 60:.1f} min, against an aim of {minutes}",
             flush=True,
         )
         met &= seconds < 60 * minutes

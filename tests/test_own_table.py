@@ -303,3 +303,15 @@ def test_an_accelerated_machine_gives_the_same_probabilities_and_is_a_copy(class
     found = accelerated(fitted).predict_proba(inputs)
     assert type(fitted.calibrated_classifiers_[0].estimator) is SVC
     np.testing.assert_allclose(found, fitted.predict_proba(inputs), atol=1e-9)
+
+
+def test_a_rare_level_that_the_background_lacks_is_named_by_bench_and_by_explain():
+    frame = patients(600).assign(rare=np.where(np.arange(600) % 20, "no", "yes"))
+    rule, given = wc.Rule('shift == "d" xor rare'), {"models": "forest(n_estimators=5)", **QUICK}
+    method = "exact_shapley(background=3)"
+    result = wc.bench(data=frame, rule=rule, explainers=method, **given)
+    assert (fact(result, "exact_match") < 0.2).all()
+    assert "miss the rare levels of rare" in " ".join(repr(result).split())
+    with pytest.warns(wc.Notice, match="all have rare=no"):
+        found = wc.explain(rule.evaluate, frame[1:2], background=frame, method=method)
+    assert found.values["rare"].item() == 0

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from whycheck._arrays import Floats
+from whycheck.explainers.background import Background
 from whycheck.explainers.case import Case, Explainer, Explanation
 from whycheck.explainers.columns import Players, column_case
 from whycheck.explainers.queries import Output
@@ -45,6 +46,12 @@ def output_of(explainer: Explainer, found: Explanation) -> Output | None:
     return found.output or getattr(explainer, "output", usual)
 
 
+def background_of(explainer: Explainer, case: Case) -> Background | None:
+    """The cluster centres that a built-in explainer compares rows with, if it does."""
+    size = getattr(explainer, "background", None)
+    return case.background(size) if size and not explainer.from_zero else None
+
+
 def base_values(explainer: Explainer, found: Explanation, case: Case) -> Floats | None:
     """For each row, its target's output when no attribute is its own."""
     output = output_of(explainer, found)
@@ -52,7 +59,7 @@ def base_values(explainer: Explainer, found: Explanation, case: Case) -> Floats 
         return found.base
     if explainer.from_zero:
         return case.queries.at_inputs(np.zeros_like(case.inputs[:1]), output).take(case.targets)
-    background = case.background(getattr(explainer, "background", 20))
+    background = background_of(explainer, case) or case.background(20)
     means: Floats = background.weights @ case.queries.at(background.rows, output)
     return means[case.targets]
 

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from whycheck._arrays import Codes, Floats, Indices
-from whycheck._errors import InputError, NotSupported, suggestion
-from whycheck.explainers.applying import apply_explainer, base_values, output_of
+from whycheck._errors import InputError, NotSupported, listed, suggestion
+from whycheck.explainers.applying import apply_explainer, background_of, base_values, output_of
 from whycheck.explainers.case import Case, Explainer
 from whycheck.explainers.columns import Players
 from whycheck.explainers.exact_shapley import ExactShapley, is_cheap
@@ -23,8 +23,10 @@ from whycheck.models.own.native import Native
 from whycheck.plugins.calls import contained, describe_failure
 from whycheck.runs.seeds import rng_for, seed_for
 from whycheck.studies.settings import Settings, Texts
+from whycheck.tables.table import Table
 
 _ADDITIVITY_TOLERANCE = 1e-3
+_FAIR_SHARE = 0.02
 
 
 class ModelDetails(Settings):
@@ -102,6 +104,12 @@ def explain_rows(
             f"The base value and attributions miss the model's output by up to {gap:.3g}, though "
             f"those of {label} should add up to it. Do not rely on them."
         )
+    if players == "attribute" and (blind := _lost_in_summary(explainer, case)):
+        notices.append(
+            f"The background is summarised by cluster centres that all have {listed(blind, 5)}, so "
+            "those levels get 0 whatever the model makes of the rarer ones. For more centres, "
+            f"use method={explainer.name}(background=200)."
+        )
     if found.note:
         notices.append(f"{label}: {found.note}.")
     if players == "column" and (share := cost.get("impossible_share")):
@@ -124,6 +132,19 @@ def explain_rows(
         impossible_share=cost.get("impossible_share"),
         notices=tuple(notices),
     )
+
+
+def _lost_in_summary(explainer: Explainer, case: Case) -> list[str]:
+    """Levels that every centre has, though a fair share of the background does not."""
+    background, table = background_of(explainer, case), Table(case.attributes, case.training)
+    if background is None:
+        return []
+    first = background.rows[0]
+    lost = (background.rows == first).all(axis=0) & (
+        (case.training != first).mean(axis=0) >= _FAIR_SHARE
+    )
+    levels = table.to_names(first[None])[0]
+    return [f"{table.names[n]}={levels[n]}" for n in np.flatnonzero(lost)]
 
 
 def _targets(native: Native, predicted: Indices, target: Any) -> Indices:

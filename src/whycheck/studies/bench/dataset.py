@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from whycheck._arrays import digest
-from whycheck._errors import InputError, counted, shortened
+from whycheck._errors import InputError, counted, listed, shortened
+from whycheck.explainers.background import Background
 from whycheck.metrics.ranking import scorable
 from whycheck.rules.inputs import Inputs
 from whycheck.rules.rule import Rule
@@ -63,3 +64,16 @@ def require_scorable(dataset: Dataset, folds: int) -> None:
             f"in each row of {name}, all attributes are relevant or none is, "
             f"so no explainer can be wrong.{remedy}"
         )
+
+
+def one_sided_background(dataset: Dataset, background: Background | None) -> str:
+    """A note, if no background row lies on the other side of one of the rule's tests."""
+    if background is None or dataset.rule is None:
+        return ""
+    states, names = dataset.inputs.states(background.rows), dataset.gold.table.names
+    blind = [names[n] for n in dataset.inputs.positions[np.ptp(states, axis=0) == 0]]
+    note = (
+        f"the background's cluster centres miss the rare levels of {listed(blind)} that the rule "
+        "turns on, so the common ones get no credit; a larger `background` may help"
+    )
+    return note if blind else ""

@@ -11,7 +11,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import NotSupported
-from whycheck.explainers.applying import apply_explainer
+from whycheck.explainers.applying import apply_explainer, background_of
 from whycheck.explainers.case import Case, Explainer, Explanation, Method
 from whycheck.explainers.columns import Players
 from whycheck.metrics.extra import ExtraMetric
@@ -23,7 +23,7 @@ from whycheck.plugins.calls import describe_failure
 from whycheck.runs.cells import guarded, timed
 from whycheck.runs.seeds import rng_for, seed_for
 from whycheck.runs.tasks import Part, Row, file_name, measured, unmeasured
-from whycheck.studies.bench.dataset import Dataset
+from whycheck.studies.bench.dataset import Dataset, one_sided_background
 from whycheck.studies.bench.gate import Gate, Gated
 from whycheck.studies.bench.learners import BenchLearner
 from whycheck.tables.encoders import Encoder, unseen_levels
@@ -161,6 +161,8 @@ class FoldTask:
             "correct": scores["exact_match"] == 1,
         }
         note = explanation.note or self._sign_note(explainer, explanation, fold)
+        if not note and players == "attribute":
+            note = one_sided_background(self.dataset, background_of(explainer, fold.case))
         return Part(name, measured(blank, facts, note), arrays)
 
     def _scores(self) -> list[str]:
