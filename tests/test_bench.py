@@ -1,7 +1,11 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, boolean_frame
+from helpers import SMALL, boolean_frame, without_timings
 from scipy import stats
 
 import whycheck as wc
@@ -150,3 +154,16 @@ def test_equal_explainers_are_rarely_told_apart():
     verdicts = [verdict_on(**dict(zip("abcdef", scores, strict=True))) for scores in draws]
     false_findings = sum("Detectably worse" in verdict for verdict in verdicts)
     assert false_findings <= stats.binom.ppf(0.99, len(draws), 0.05)
+
+
+def test_a_seed_gives_the_same_scores_under_another_blas_kernel(tmp_path):
+    # The first has ties in its k-means, and the second trains long enough for last bits to grow.
+    given = ["--suite", "xor_and_xor,nonlinear_10", "--explainers", "kernel_shap,saliency"]
+    given += ["--repeats", "1", "--max-rows", "500", "--jobs", "1", "--quiet"]
+    tables = []
+    for kernel in ({}, {"OPENBLAS_CORETYPE": "Nehalem"}):
+        out = tmp_path / str(len(kernel))
+        command = [sys.executable, "-m", "whycheck", "bench", *given, "--out", out]
+        subprocess.run(command, env=os.environ | kernel, check=True, capture_output=True)
+        tables.append(without_timings(wc.load(out).table))
+    pd.testing.assert_frame_equal(*tables, rtol=0, atol=1e-9)

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from whycheck._arrays import Floats, Indices, compiled
 
 _STARTS, _MOST_ROUNDS, _TOLERANCE = 10, 300, 1e-4
+_COLUMNS_AT_ONCE = 4
 
 Singles = NDArray[np.float32]
 
@@ -17,10 +18,28 @@ def kmeans(points: Floats, count: int, rng: np.random.Generator) -> tuple[Floats
     # Single precision is twice as fast, and the centres are to be rounded to levels.
     by_column = np.ascontiguousarray((points - mean).T / scale, dtype=np.float32)
     tolerance = _TOLERANCE * float(by_column.var(axis=1).mean())
+    by_column = np.pad(by_column, ((0, -len(mean) % _COLUMNS_AT_ONCE), (0, 0)))
     draws = rng.random((_STARTS, count, 2 + int(np.log(count))))
     runs = (_lloyd(by_column, _spread_out(by_column, each), tolerance) for each in draws)
     _, centres, clusters = min(runs, key=lambda run: run[0])
-    return scale * centres + mean, clusters
+    return scale * centres[:, : len(mean)] + mean, clusters
+
+
+@compiled
+def _squared_distances(by_column: Singles, centre: Singles, distances: Singles) -> None:
+    """Fills in each point's squared distance from the centre.
+
+    Not by a matrix product: on flags many distances tie, and each BLAS kernel breaks ties its way.
+    """
+    distances[:] = 0
+    for first in range(0, len(centre), _COLUMNS_AT_ONCE):
+        values, own = by_column[first:], centre[first:]
+        for point in range(len(distances)):
+            total = distances[point]
+            for column in range(_COLUMNS_AT_ONCE):
+                gap = values[column, point] - own[column]
+                total += gap * gap
+            distances[point] = total
 
 
 @compiled
@@ -37,11 +56,7 @@ def _spread_out(by_column: Singles, draws: Floats) -> Singles:
         least = np.inf
         for draw in draws[centre, : draws.shape[1] if centre else 1]:
             point, total = min(np.searchsorted(cumulative, draw * cumulative[-1]), size - 1), 0.0
-            tried[:] = 0
-            for column in range(width):
-                own = by_column[column, point]
-                for other in range(size):
-                    tried[other] += (by_column[column, other] - own) ** 2
+            _squared_distances(by_column, by_column[:, point].copy(), tried)
             for other in range(size):
                 tried[other] = min(tried[other], nearest[other])
                 total += tried[other]
@@ -58,21 +73,20 @@ def _spread_out(by_column: Singles, draws: Floats) -> Singles:
 def _lloyd(
     by_column: Singles, centres: Singles, tolerance: float
 ) -> tuple[float, Singles, Indices]:
-    """Also gives half the sum of squared distances, less a constant."""
+    """Gives the sum of squared distances, the centres, and each point's cluster."""
     width, size = by_column.shape
     points = np.ascontiguousarray(by_column.T)
-    products, least = np.empty((len(centres), size), np.float32), np.empty(size, np.float32)
+    distances, least = np.empty(size, np.float32), np.empty(size, np.float32)
     clusters, before = np.zeros(size, dtype=np.int32), np.full(size, -1)
     sums, counts, moved = np.zeros(centres.shape), np.zeros(len(centres)), np.inf
     for _ in range(_MOST_ROUNDS):
-        np.dot(centres, by_column, products)
         least[:] = np.inf
         for centre in range(len(centres)):
-            half, own = np.float32(np.dot(centres[centre], centres[centre]) / 2), np.int32(centre)
+            _squared_distances(by_column, centres[centre], distances)
+            own = np.int32(centre)
             for point in range(size):
-                distance = half - products[centre, point]
-                clusters[point] = own if distance < least[point] else clusters[point]
-                least[point] = min(distance, least[point])
+                clusters[point] = own if distances[point] < least[point] else clusters[point]
+                least[point] = min(distances[point], least[point])
         if moved <= tolerance:
             break
         # Only the points that changed cluster change the sums.

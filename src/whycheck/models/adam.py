@@ -1,6 +1,7 @@
 """Adam on cross-entropy for a ReLU network, compiled: at this size NumPy's overhead is the cost."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from whycheck.models.network import Network
 
 BATCH_SIZE = 128
 _MOMENTUM_DECAY, _SCALE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
+# BLAS kernels add in different orders, and a long training turns their last bits into another
+# network. Products of multiples of 2^-20 add up exactly, in any order, while they stay under 2^13.
+_GRID = 2.0**20
 
 
 class Adam:
@@ -32,10 +36,16 @@ class Adam:
 
     def learn(self, inputs: Floats, labels: Indices, rate: float) -> None:
         """One pass over the rows, in batches, in this order."""
-        rows, classes = np.ascontiguousarray(inputs), labels.astype(np.int64)
+        rows, classes = np.ascontiguousarray(_on_grid(inputs)), labels.astype(np.int64)
         self._steps = _pass(
             rows, classes, self._state, self._widths, self._starts, self._steps, rate
         )
+
+
+@compiled
+def _on_grid(values: Any) -> Any:
+    """Rounds a number or an array to multiples of 1 / `_GRID`."""
+    return np.rint(values * _GRID) / _GRID
 
 
 @compiled
@@ -52,20 +62,20 @@ def _pass(
     gradient, depth = np.empty(len(parameters)), len(widths) - 1
     for first in range(0, len(inputs), BATCH_SIZE):
         layers = [inputs[first : first + BATCH_SIZE]]
-        rows = len(layers[0])
+        rows, rounded = len(layers[0]), _on_grid(parameters)
         for layer in range(depth):
             width, split = widths[layer + 1], starts[layer + 1] - widths[layer + 1]
-            values = np.dot(layers[layer], parameters[starts[layer] : split].reshape(-1, width))
+            values = np.dot(layers[layer], rounded[starts[layer] : split].reshape(-1, width))
             biases, floor = (
                 parameters[split : split + width],
                 -np.inf if layer == depth - 1 else 0.0,
             )
             for row in range(rows):
                 for unit in range(width):
-                    values[row, unit] = max(values[row, unit] + biases[unit], floor)
+                    values[row, unit] = max(_on_grid(values[row, unit] + biases[unit]), floor)
             layers.append(values)
         # The logits become the loss's gradient at them.
-        error = layers[depth]
+        error, largest = layers[depth], _EPSILON**2
         for row in range(rows):
             top, total = -np.inf, 0.0
             for unit in range(widths[depth]):
@@ -74,7 +84,10 @@ def _pass(
                 error[row, unit] = np.exp(error[row, unit] - top)
                 total += error[row, unit]
             for unit in range(widths[depth]):
-                error[row, unit] = (error[row, unit] / total - (unit == labels[first + row])) / rows
+                error[row, unit] = error[row, unit] / total - (unit == labels[first + row])
+                largest = max(largest, abs(error[row, unit]))
+        # Scaled up, since the errors of a well-fitted batch are finer than the grid.
+        error = _on_grid(error / largest)
         for layer in range(depth - 1, -1, -1):
             width, split = widths[layer + 1], starts[layer + 1] - widths[layer + 1]
             below, biases = layers[layer], gradient[split : split + width]
@@ -84,10 +97,11 @@ def _pass(
                 for unit in range(width):
                     biases[unit] += error[row, unit]
             if layer:
-                error = np.dot(error, parameters[starts[layer] : split].reshape(-1, width).T)
+                error = np.dot(error, rounded[starts[layer] : split].reshape(-1, width).T)
                 flat, active = error.reshape(-1), below.reshape(-1)
                 for cell in range(len(flat)):
-                    flat[cell] *= active[cell] > 0
+                    flat[cell] = _on_grid(flat[cell]) * (active[cell] > 0)
+        gradient *= largest / rows
         step += 1
         pace, correction = rate / (1 - _MOMENTUM_DECAY**step), 1 / (1 - _SCALE_DECAY**step)
         for each in range(len(parameters)):
