@@ -9,6 +9,7 @@ from helpers import SMALL, boolean_frame, without_timings
 from scipy import stats
 
 import whycheck as wc
+from whycheck.stats._means import network_interval
 from whycheck.studies.bench import learners
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.settings import BenchSettings
@@ -24,13 +25,38 @@ def values(result, metric):
     return result.table.loc[result.table["metric"] == metric, "value"]
 
 
-def test_the_summary_is_a_t_interval_over_networks():
+def test_the_summary_widens_the_t_interval_by_the_networks_that_it_may_have_missed():
     result = wc.bench(**SMALL | {"repeats": 3}, explainers="saliency")
     by_network = values(result, "relevance_mass")
     row = result.summary().set_index("metric").loc["relevance_mass"]
     assert (row["networks"], row["mean"]) == (6, pytest.approx(by_network.mean()))
-    interval = stats.ttest_1samp(by_network, 0).confidence_interval()
-    assert (row["low"], row["high"]) == pytest.approx(interval)
+    t_margin = stats.ttest_1samp(by_network, 0).confidence_interval().high - by_network.mean()
+    missed = stats.binomtest(0, 6).proportion_ci().high
+    reach = np.hypot(t_margin, 0.2 * missed)
+    assert (row["low"], row["high"]) == pytest.approx((row["mean"] - reach, row["mean"] + reach))
+
+
+def test_intervals_cover_the_mean_of_measured_networks_even_near_100_percent():
+    explainers = "kernel_shap,integrated_gradients"
+    result = wc.bench("and,xor_and_xor", explainers=explainers, repeats=6, max_rows=1000, jobs=1)
+    cells, rng = result.table.query("metric == 'exact_match'"), np.random.default_rng(0)
+    by_t = []
+    for _, scores in cells.groupby(["dataset", "explainer"])["value"]:
+        samples, mean = rng.choice(scores, (300, 10)), scores.mean()
+        _, lows, highs = np.transpose([network_interval([each]) for each in samples])
+        assert np.mean((lows <= mean) & (mean <= highs)) >= 0.92
+        margins = stats.t.ppf(0.975, 9) * stats.sem(samples, axis=1)
+        by_t.append(np.mean(abs(samples.mean(axis=1) - mean) <= margins))
+    # Or these networks would be no test of it.
+    assert min(by_t) < 0.9
+    assert "±0.0" not in str(result)
+
+
+@pytest.mark.parametrize("score", [0.0, 1.0])
+def test_networks_that_all_agree_still_leave_a_margin_which_shrinks_with_their_number(score):
+    few, many = (network_interval([np.full(count, score)]) for count in (10, 100))
+    assert few.reach > 5 * many.reach > 0
+    assert 0 <= few.low <= score <= few.high <= 1
 
 
 def test_failures_are_counted_by_the_pattern_of_the_rules_inputs():

@@ -9,7 +9,7 @@ from whycheck._errors import percent
 from whycheck.report.bench_notes import marked, short_names
 from whycheck.report.view import Sheet
 from whycheck.runs.run import Run
-from whycheck.stats._means import Estimate, estimate_mean
+from whycheck.stats._means import Interval, network_interval
 from whycheck.studies.bench.summary import failures_by_pattern, with_setups
 from whycheck.studies.bench.verdict import is_contender
 
@@ -64,7 +64,7 @@ def exact_matches(run: Run) -> Iterator[Sheet]:
         yield Sheet(
             f"Exact match{title}",
             f"Percent of test rows in which every relevant attribute outranks all others{ranked}, "
-            f"± half the 95% interval over {_unit(run)}."
+            f"± the longer side of the 95% interval over {_unit(run)}."
             + " Agreement is the percent of independently drawn rows on which the model follows "
             "the rule: trained on the table's own rows, and as it was scored."
             * ("rule_agreement" in present),
@@ -131,14 +131,16 @@ def _cell(rows: pd.DataFrame) -> str:
     if not len(values):
         return "failed" if (rows["status"] == "failed").any() else "skipped"
     share = f" ({len(values)} of {len(rows)})" if len(values) < len(rows) else ""
-    return with_margin(estimate_mean([values])) + share
+    return with_margin(network_interval([values])) + share
 
 
-def with_margin(estimate: Estimate) -> str:
-    # No share lies further from the mean than 0 or 1 does.
-    reach = min(estimate.margin, max(estimate.mean, 1 - estimate.mean))
-    margin = "" if np.isnan(estimate.margin) else f" ±{100 * reach:.1f}"
-    return percent(estimate.mean) + margin
+def with_margin(interval: Interval) -> str:
+    return percent(interval.mean) + margin_of(interval)
+
+
+def margin_of(interval: Interval) -> str:
+    """In points, and never rounded down to 0. Nothing for a single network."""
+    return "" if np.isnan(interval.reach) else f" ±{max(100 * interval.reach, 0.1):.1f}"
 
 
 def graded_scores(run: Run) -> Iterator[Sheet]:
@@ -154,7 +156,7 @@ def graded_scores(run: Run) -> Iterator[Sheet]:
             for metric in _GRADED:
                 by_dataset = _of(own, metric, label).groupby("dataset")["value"]
                 cells.append(
-                    with_margin(estimate_mean([each.to_numpy() for _, each in by_dataset]))
+                    with_margin(network_interval([each.to_numpy() for _, each in by_dataset]))
                 )
             cells += [f"{_of(own, metric, label)['value'].mean():.3g}" for metric in extra]
             seconds = _of(own, "seconds", label)["value"]

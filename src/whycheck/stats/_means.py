@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -9,6 +10,8 @@ from scipy import stats
 from whycheck._arrays import Floats
 
 CONFIDENCE = 0.95
+_UNSEEN_GAP = 0.2
+"""How far from the others a rare network may score. Those measured lie 10 to 25 points off."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,35 @@ def estimate_mean(strata: Sequence[Floats]) -> Estimate:
     shares = variances / variances.sum()
     freedom = 1 / (shares**2 / (counts - 1)).sum()
     return Estimate(mean, float(np.sqrt(variances.sum()) / len(strata)), float(freedom))
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def reach(self) -> float:
+        """The distance from the mean to the further end."""
+        return max(self.mean - self.low, self.high - self.mean)
+
+
+def network_interval(strata: Sequence[Floats], least: float = 0) -> Interval:
+    """The mean of the strata's mean scores, with an interval that holds near the ends of [0, 1].
+
+    Most networks may score 100% and a few far less, and the t interval is blind to those that a
+    sample missed. So it is widened by the largest share that n networks could all have missed.
+    A difference of two scores has -1 as its `least`.
+    """
+    estimate = estimate_mean(strata)
+    means = np.array([values.mean() for values in strata])
+    missed = 1 - ((1 - CONFIDENCE) / 2) ** (1 / np.array([len(values) for values in strata]))
+    below, above = (
+        np.hypot(estimate.margin, np.linalg.norm(missed * room.clip(0, _UNSEEN_GAP)) / len(strata))
+        for room in (means - least, 1 - means)
+    )
+    low, high = np.clip([estimate.mean - below, estimate.mean + above], least, 1)
+    return Interval(estimate.mean, float(low), float(high))
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:

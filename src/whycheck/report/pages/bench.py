@@ -29,8 +29,8 @@ def bench_page(run: Run) -> Page:
     cells = table[table["metric"] == "exact_match"]
     hardest = hardest_cases(cells)
     graded = (
-        "Percent, averaged over data sets, ± half the 95% interval. Brackets count the folds of an "
-        "explainer that lacks some, whose means are then not comparable."
+        "Percent, averaged over data sets, ± the longer side of the 95% interval. Brackets count "
+        "the folds of an explainer that lacks some, whose means are then not comparable."
     )
     evidence = [
         Section(

@@ -15,7 +15,7 @@ from whycheck.report.pages.page import Chart
 from whycheck.report.view import Sheet
 from whycheck.rules.suites import SUITES
 from whycheck.runs.run import Run
-from whycheck.stats._means import estimate_mean
+from whycheck.stats._means import network_interval
 from whycheck.studies.bench.summary import SETUP, facts
 from whycheck.studies.bench.verdict import paired_scores
 
@@ -29,9 +29,8 @@ def overall_charts(cells: pd.DataFrame) -> Iterator[Chart]:
     marks = []
     for label in (each for each in map(str, scores) if marked(each) == each):
         strata = [values.to_numpy() for _, values in scores[label].groupby(level="dataset")]
-        found = estimate_mean(strata)
-        low, high = found.share_interval()
-        marks.append(Mark(label, look_of(label), 100 * found.mean, 100 * low, 100 * high))
+        mean, low, high = network_interval(strata)
+        marks.append(Mark(label, look_of(label), 100 * mean, 100 * low, 100 * high))
     if len(marks) > 1:
         yield Chart(
             "Exact match over all data sets",
@@ -54,7 +53,7 @@ def setup_sheets(run: Run, cells: pd.DataFrame) -> Iterator[Sheet]:
     labels = run.manifest.settings["explainers"]
     estimates = [
         [
-            estimate_mean([scores.loc[name][label].to_numpy() for name in shared])
+            network_interval([scores.loc[name][label].to_numpy() for name in shared])
             if label in scores
             else None
             for scores in paired.values()

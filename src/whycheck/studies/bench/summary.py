@@ -9,7 +9,7 @@ import pandas as pd
 from whycheck._arrays import Indices
 from whycheck.metrics.ranking import METRICS
 from whycheck.runs.tasks import Part
-from whycheck.stats._means import estimate_mean
+from whycheck.stats._means import estimate_mean, network_interval
 from whycheck.studies.bench.references import DATA_PART
 
 SETUP = ["model", "encoding", "players"]
@@ -27,12 +27,13 @@ def summarise(table: pd.DataFrame) -> pd.DataFrame:
         status = rows["status"].to_numpy()
         values = rows["value"].to_numpy()[status == "ok"]
         mean = low = high = np.nan
-        if len(values):
+        if len(values) and cell[-1] in METRICS:
+            mean, low, high = network_interval([values])
+        elif len(values):
+            # A user's metric need not be a share.
             estimate = estimate_mean([values])
-            mean, (low, high) = estimate.mean, estimate.share_interval()
-            if cell[-1] not in METRICS:
-                # A user's metric need not be a share.
-                low, high = mean - estimate.margin, mean + estimate.margin
+            mean = estimate.mean
+            low, high = mean - estimate.margin, mean + estimate.margin
         counts = (len(values), (status == "skipped").sum(), (status == "failed").sum())
         records.append((*cell, mean, low, high, *counts))
     summary = pd.DataFrame(records, columns=_SUMMARY)

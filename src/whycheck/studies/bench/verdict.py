@@ -7,7 +7,7 @@ from whycheck._errors import counted, listed, percent
 from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.random import Random
 from whycheck.plugins.specs import name_of
-from whycheck.stats._means import CONFIDENCE, Estimate, estimate_mean, holm
+from whycheck.stats._means import CONFIDENCE, Estimate, estimate_mean, holm, network_interval
 from whycheck.studies.bench.summary import facts, with_setups
 
 _LARGE_GAP = 0.05
@@ -94,8 +94,8 @@ def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]", noun: str) -> lis
     if worse := [label for label in others if behind[label]]:
         sentences.append(f"Detectably worse: {shown(worse)}.")
     for name, rows in by_dataset.items():
-        estimates = {label: estimate_mean([rows[label].to_numpy()]) for label in overall.index}
+        lows = {label: network_interval([rows[label].to_numpy()]).low for label in overall.index}
         floor = chance.get(name, -np.inf)
-        if weak := [label for label, each in estimates.items() if each.mean - each.margin <= floor]:
+        if weak := [label for label, low in lows.items() if low <= floor]:
             sentences.append(f"Not shown to beat chance on `{name}`: {listed(weak)}.")
     return sentences
