@@ -5,6 +5,7 @@ Needs the `peers` extra, a POSIX system, and the published data in WHYCHECK_REFE
 
 import sys
 
+import default_method
 import encoding_study
 import methods
 import one_fold
@@ -17,6 +18,8 @@ BENCHMARKS = {
     "fold": one_fold.main,
     "methods": methods.main,
     "models": own_models.main,
+    "accuracy": default_method.accuracy,
+    "default": default_method.speed,
     "encodings": encoding_study.main,
     "start": whole_runs.start_up,
     "workers": whole_runs.workers,

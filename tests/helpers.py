@@ -91,6 +91,19 @@ def shapley_by_definition(worth, players):
     return values
 
 
+def whole_background_values(predict, rows, background):
+    """Shapley values by brute force: every coalition, with every background row."""
+    width, values = rows.shape[1], []
+    coalitions = [set(each) for n in range(width + 1) for each in combinations(range(width), n)]
+    for position in range(len(rows)):
+        worth = {}
+        for present in coalitions:
+            own = {rows.columns[n]: rows.iloc[position, n] for n in present}
+            worth[frozenset(present)] = np.mean(predict(background.assign(**own)))
+        values.append(shapley_by_definition(lambda each, of=worth: of[frozenset(each)], width))
+    return np.array(values)
+
+
 def flip_scores_by_definition(classes, row):
     flip_sets = {
         frozenset(np.flatnonzero(np.array(state) != row))

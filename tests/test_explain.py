@@ -79,7 +79,8 @@ def test_column_players_report_their_share_of_impossible_rows():
     assert found.impossible_share == pytest.approx(1 - (4 / 9) ** 3, abs=0.02)
     with pytest.warns(wc.Notice, match="impossible"):
         found = wc.explain(pipeline(), GRID[:4], background=GRID, players="column")
-    assert 0.6 < found.impossible_share < 0.8
+    # An attribute agrees in 1 pair of rows in 3. In the others, 2 of its 4 mixes are valid.
+    assert found.impossible_share == pytest.approx(1 - (5 / 9) ** 3, abs=0.02)
     assert found.additivity_error.max() < 1e-9
 
 
@@ -387,9 +388,9 @@ def test_the_default_is_exact_where_that_is_cheap():
         wc.explain(lambda r: r.max(axis=1) * r[0], wide.iloc[:2, :n], background=wide.iloc[:, :n])
         for n in (6, 25)
     )
-    assert (few.method, few.errors.to_numpy().max()) == ("exact_shapley", 0)
-    assert many.method == "kernel_shap"
-    assert many.errors.to_numpy().max() > 0
+    assert (few.method, few.exact, few.errors.to_numpy().max()) == ("shapley", True, 0)
+    assert (many.method, many.exact) == ("shapley", False)
+    assert many.errors.to_numpy().min() > 0
 
 
 def test_values_that_do_not_add_up_to_the_real_model_are_flagged():

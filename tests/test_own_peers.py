@@ -9,7 +9,12 @@ import pandas as pd
 import pytest
 from helpers import explain, make_case, mixed_frame, random_network
 from scipy.special import expit
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from test_explain import by_definition
@@ -239,7 +244,7 @@ def test_the_command_line_loads_skops_and_refuses_what_it_does_not_trust(cli):
     skops.dump(
         make_pipeline(OneHotEncoder(), RandomForestClassifier(3)).fit(frame, LABELS), "model.skops"
     )
-    assert "Method: exact_shapley" in cli("explain", "rows.csv", "--model", "model.skops").out
+    assert "Method: shapley" in cli("explain", "rows.csv", "--model", "model.skops").out
     skops.dump(mixed_frame, "other.skops")
     assert (
         "helpers.mixed_frame, which skops does not trust"
@@ -304,3 +309,133 @@ def test_deep_shap_weighs_the_background_by_its_frequencies():
     found = wc.explain(module, rows[:2], background=rows, method="captum.DeepLiftShap", target=1)
     np.testing.assert_allclose(found.values["rare"], [9.8, -0.2], atol=1e-5)
     assert found.additivity_error.max() < 1e-5
+
+
+THREE = NUMBERS.iloc[:, :3].to_numpy().argmax(axis=1)
+CATBOOST = {"iterations": 5, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
+WITHOUT_BACKGROUND = {
+    "catboost, three classes": lambda: (catboost.CatBoostClassifier(**CATBOOST), NUMBERS, THREE),
+    "xgboost, three classes": lambda: (BOOSTERS["xgboost"](), NUMBERS, THREE),
+    "lightgbm, three classes": lambda: (BOOSTERS["lightgbm"](), NUMBERS, THREE),
+    "catboost, text": lambda: (
+        BOOSTERS["catboost"](),
+        TABLE.astype({"ward name": str, "size": str}),
+        LABELS,
+    ),
+    "xgboost, missing=0": lambda: (
+        BOOSTERS["xgboost"]().set_params(missing=0),
+        NUMBERS.round(),
+        THREE == 0,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WITHOUT_BACKGROUND)
+def test_shap_tree_follows_the_trees_own_paths_where_it_can_use_no_background(name):
+    model, frame, labels = WITHOUT_BACKGROUND[name]()
+    model.fit(frame, labels)
+    found, own = (
+        wc.explain(model, frame[:5], background=frame, method=method)
+        for method in ("shap.tree", "shap.tree(defaults=True)")
+    )
+    pd.testing.assert_frame_equal(found.values, own.values)
+    assert found.values.any(axis=None)
+    assert "the trees' own paths" in " ".join(found.notices)
+    with pytest.raises(wc.NotSupported, match="cannot use `feature_perturbation"):
+        wc.explain(model, frame, method="shap.tree(feature_perturbation=interventional)")
+
+
+@pytest.mark.parametrize("make", [xgboost.XGBRegressor, RandomForestRegressor])
+def test_shap_tree_on_large_outputs_is_held_to_a_relative_tolerance(make):
+    model = make(n_estimators=20, n_jobs=1).fit(NUMBERS, 1e5 + 3e4 * NUMBERS["a"] * NUMBERS["b"])
+    ours, theirs = (
+        wc.explain(model, NUMBERS[:5], background=NUMBERS, method=m) for m in (None, "shap.tree")
+    )
+    pd.testing.assert_frame_equal(theirs.values, ours.values, atol=0.5, rtol=0)
+
+
+FOREST = RandomForestClassifier(5, max_depth=3, random_state=0).fit(NUMBERS, THREE == 0)
+
+
+def test_shap_kernel_with_the_logit_link_explains_log_odds():
+    model = LogisticRegression().fit(NUMBERS, THREE == 0)
+    found = wc.explain(model, NUMBERS, method="shap.kernel(link='logit')", target=True)
+    assert found.unit == "logit"
+    np.testing.assert_allclose(
+        found.base + found.values.sum(axis=1), model.decision_function(NUMBERS)
+    )
+    np.testing.assert_allclose(expit(found.base), model.predict_proba(NUMBERS)[:, 1].mean())
+
+
+def test_shap_tree_approximate_gives_shaps_approximation():
+    found = wc.explain(FOREST, NUMBERS, method="shap.tree(approximate=True)", target=True)
+    expected = shap.TreeExplainer(FOREST).shap_values(NUMBERS, approximate=True)[:, :, 1]
+    np.testing.assert_allclose(found.values, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("lime.tabular", "kernel_width=0.3"),
+        ("lime.tabular", "discretizer=decile"),
+        ("lime.tabular", "num_features=2"),
+        ("shap.kernel", "l1_reg='num_features(2)'"),
+        ("captum.IntegratedGradients", "multiply_by_inputs=False"),
+        ("captum.GradientShap", "baselines=1"),
+    ],
+)
+def test_a_librarys_setting_takes_effect(name, setting):
+    usual, changed = (
+        wc.explain(Custom(torch.relu), NUMBERS[:2], background=NUMBERS, method=method).values
+        for method in (name, f"{name}({setting})")
+    )
+    assert not np.allclose(usual, changed, rtol=0.01, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("method", "named"),
+    [
+        ("shap.kernel(nsample=100)", "`nsample` here. Did you mean `nsamples`"),
+        ("shap.tree(link='logit')", "`link`"),
+        ("lime.tabular(mode='regression')", "`mode`"),
+        ("captum.FeatureAblation(n_steps=3)", "`n_steps`"),
+        ("captum.Saliency(target=0)", "`target`"),
+        ("captum.DeepLift(baselines=[1, 2, 3, 4])", "one number"),
+    ],
+)
+def test_a_setting_that_would_have_no_effect_is_refused_by_name(method, named):
+    with pytest.raises(wc.InputError, match=named):
+        wc.explain(FOREST, NUMBERS, method=method)
+
+
+@pytest.mark.parametrize("name", ["IntegratedGradients", "DeepLift", "DeepLiftShap"])
+def test_the_base_of_captums_values_is_the_output_at_its_baseline(name):
+    module = Custom(torch.relu).eval()
+    found = wc.explain(module, NUMBERS[:5], method=f"captum.{name}(baselines=1.0)", target=1)
+    np.testing.assert_allclose(found.base, module(torch.ones(1, 4))[0, 1].item(), atol=1e-6)
+    assert found.additivity_error.max() < 1e-2
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "lime.tabular(num_samples=300)",
+        "lime.tabular(num_samples=300, defaults=True)",
+        "shap.kernel(nsamples=8)",
+        "captum.GradientShap",
+        "captum.KernelShap",
+        "captum.Lime",
+        "captum.ShapleyValueSampling",
+    ],
+)
+def test_a_row_gets_the_same_values_from_a_library_twice_and_alone(method):
+    module, background = Custom(torch.relu), NUMBERS[10:]
+    module.last.weight.data *= 30
+    first, _, again, alone = np.vstack(
+        [
+            wc.explain(module, rows, background=background, method=method).values
+            for rows in (NUMBERS.iloc[[0, 1, 0]], NUMBERS[:1])
+        ]
+    )
+    assert first.any()
+    np.testing.assert_allclose([again, alone], [first, first], atol=1e-9)

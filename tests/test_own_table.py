@@ -1,6 +1,4 @@
-import shutil
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -235,10 +233,11 @@ def test_the_share_of_impossible_rows_equals_its_definition(name, players, monke
     assert (share == 0) == (players == "attribute" and name != "occlusion")
 
 
-def mixed_one_by_one(queries, rows, targets, masks, background, weights, output):
+def mixed_one_by_one(queries, rows, targets, masks, background, output):
     mixed = np.where(masks[:, None], rows[:, None, None], background)
     outputs = queries._predict(output, mixed.reshape(-1, rows.shape[1]))
-    return outputs.reshape(*mixed.shape[:3], -1)[np.arange(len(rows)), :, :, targets] @ weights
+    outputs = outputs.reshape(*mixed.shape[:3], -1)[np.arange(len(rows)), :, :, targets]
+    return outputs.transpose(0, 2, 1)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -286,15 +285,6 @@ def test_bad_input_is_refused_with_its_cause(given, message):
         wc.bench(**{"data": patients(), **given})
 
 
-def test_a_run_of_the_first_release_is_still_the_same_experiment(tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "stored_runs" / "bench_v1", tmp_path / "run")
-    stored = wc.load(folder)._run.manifest
-    given = {name: stored.settings[name] for name in ("repeats", "folds", "features", "explainers")}
-    [rule] = stored.settings["datasets"]
-    now = plan_bench(BenchSettings.of({"rule": rule, **given})).manifest
-    assert (now.differences(stored), now.tasks) == ([], stored.tasks)
-
-
 @pytest.mark.parametrize("container", [np.asarray, csr_matrix])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_an_accelerated_machine_gives_the_same_probabilities_and_is_a_copy(classes, container):
@@ -308,7 +298,7 @@ def test_an_accelerated_machine_gives_the_same_probabilities_and_is_a_copy(class
 def test_a_rare_level_that_the_background_lacks_is_named_by_bench_and_by_explain():
     frame = patients(600).assign(rare=np.where(np.arange(600) % 20, "no", "yes"))
     rule, given = wc.Rule('shift == "d" xor rare'), {"models": "forest(n_estimators=5)", **QUICK}
-    method = "exact_shapley(background=3)"
+    method = "exact_shapley(background=3, summary=kmeans)"
     result = wc.bench(data=frame, rule=rule, explainers=method, **given)
     assert (fact(result, "exact_match") < 0.2).all()
     assert "miss the rare levels of rare" in " ".join(repr(result).split())

@@ -127,12 +127,12 @@ def test_a_notebook_shows_the_report_and_keeps_its_own_styles(runs):
 
 
 def test_the_causes_of_a_miss_add_up_to_it(tmp_path):
-    explainers = "kernel_shap,exact_shapley"
+    explainers = "kernel_shap,exact_shapley,shapley"
     small = {"repeats": 1, "folds": 2, "max_rows": 100, "jobs": 1}
     result = wc.bench("nonlinear_3,nonlinear_5", explainers=explainers, **small)
     sections = {section.title: section for section in page_of(result._run).sections}
     *_, row = sections["Why KernelSHAP misses"].sheets[0].sections[0]
-    definition, model, sampling, total = (float(cell.split()[0]) for cell in row[1:])
+    definition, model, background, sampling, total = (float(cell.split()[0]) for cell in row[1:])
     means = (
         result.summary()
         .query("metric == 'exact_match'")
@@ -140,7 +140,9 @@ def test_the_causes_of_a_miss_add_up_to_it(tmp_path):
     )
     assert definition == pytest.approx(6.25, abs=0.06)
     assert total == pytest.approx(100 - 100 * means.loc["nonlinear_5", "kernel_shap"], abs=0.06)
-    assert definition + model + sampling == pytest.approx(total, abs=0.2)
+    assert definition + model + background + sampling == pytest.approx(total, abs=0.25)
+    whole, centres = 100 * means.loc["nonlinear_5", ["shapley", "exact_shapley"]]
+    assert background == pytest.approx(whole - centres, abs=0.06)
     [growth], [cost] = (sections[name].charts for name in ("As rules grow", "Quality against cost"))
     line = growth.draw().axes[0].lines[0]
     assert list(line.get_xdata()) == [3, 5]

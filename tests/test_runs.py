@@ -203,3 +203,45 @@ def test_a_folder_in_format_version_1_opens_whole(study, derived):
         texts = dict.fromkeys(found.select_dtypes(exclude="number"), "")
         pd.testing.assert_frame_equal(found[stored.columns], stored.fillna(texts))
     assert "Verdict" in str(result)
+
+
+def test_a_folder_from_before_a_correction_is_refused_by_name_and_left_as_it_was(tmp_path):
+    folder = shutil.copytree(STORED / "bench_v1", tmp_path / "run")
+    settings, before = wc.load(folder)._run.manifest.settings, modified(folder)
+    given = {name: settings[name] for name in ("repeats", "folds", "features", "explainers")}
+    with pytest.raises(wc.InputError, match=r"earlier release.*the background.*training"):
+        wc.bench(rule=settings["datasets"], **given, out=folder)
+    assert modified(folder) == before
+    assert wc.load(folder).complete
+
+
+@pytest.mark.parametrize(
+    ("study", "given", "is_changed"),
+    [
+        (wc.bench, SMALL | {"models": "logistic", "explainers": "lime,occlusion"}, False),
+        (wc.bench, SMALL | {"models": "logistic", "explainers": "kernel_shap"}, True),
+        (wc.audit, {"explainers": "random", "max_rows": 2, "planted": False, "jobs": 1}, True),
+        (
+            wc.compare_encodings,
+            {"models": "logistic", "splits": 1, "particles": 0, "jobs": 1},
+            True,
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+def test_an_earlier_releases_folder_resumes_only_if_its_numbers_are_unchanged(
+    study, given, is_changed, tmp_path
+):
+    study(**given, out=tmp_path)
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    del manifest["corrections"]
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    if is_changed:
+        with pytest.raises(wc.InputError, match="before the correction to the background"):
+            study(**given, out=tmp_path)
+    else:
+        assert study(**given, out=tmp_path).complete
+
+
+def test_an_earlier_releases_audit_says_that_it_rests_on_cluster_centres():
+    assert "20 cluster centres" in " ".join(str(wc.load(STORED / "audit_v1")).split())

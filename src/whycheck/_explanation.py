@@ -9,7 +9,7 @@ import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._arrays import Codes, Floats, Indices
-from whycheck._errors import InputError, require_package
+from whycheck._errors import InputError, listed, notify, require_package
 from whycheck.report.explain_text import explanation_blocks, explanation_html
 from whycheck.report.terminal import as_text
 from whycheck.studies.explain import Explained
@@ -37,12 +37,14 @@ class Explanation:
         """`probability`, `logit`, `score` or `margin`; empty for a method that only ranks."""
         self.values = self._frame(found.values)
         self.errors = None if found.errors is None else self._frame(found.errors)
-        """Standard errors against the exact Shapley values, where the method has them."""
+        """Standard errors against the method's values for the whole background, where known."""
+        self.exact = found.exact
+        """Whether the values are the exact Shapley values for the whole background."""
         self.base = pd.Series(found.base, index, name="base")
         self.output = pd.Series(found.outputs, index, name="output")
         """The model's own output for `target`."""
         self.target = self._classes(found.targets, "target")
-        """The class that the values speak for."""
+        """The class that the values speak for; None for a model that has no classes."""
         self.predicted = self._classes(found.predicted, "predicted")
         self.changes = None if found.changed is None else self._changes(found.changed)
         """With `minimal_flips`: for each row, a smallest change that alters the prediction."""
@@ -59,7 +61,10 @@ class Explanation:
         from whycheck.report.figures.attributions import importance_figure, row_figure
 
         if row is None and len(self._index) > 1:
-            return importance_figure(self.values.abs().mean(), self.method, self.unit)
+            # With two classes, a value's size is the same toward either.
+            if len(self._found.native.call.classes) > 2:
+                self._notify_of_mixed_targets()
+            return importance_figure(self._found)
         positions = [0] if row is None else np.flatnonzero(self._index == row)
         if not len(positions):
             raise InputError(f"there is no row {row!r} among those explained.")
@@ -69,6 +74,7 @@ class Explanation:
         """A `shap.Explanation`, for shap's plots. Their colours need numbers, so categories are
         coded in `data`, and named in `display_data`."""
         require_package("shap", "to_shap")
+        self._notify_of_mixed_targets()
         found, attributes = self._found, self._found.native.table.attributes
         data = [
             each.numbers()[codes, 0] if each.holds_numbers and len(each.columns) == 1 else codes
@@ -83,11 +89,21 @@ class Explanation:
             error_std=None if self.errors is None else self.errors.to_numpy(),
         )
 
+    def _notify_of_mixed_targets(self) -> None:
+        if self.target.nunique() > 1:
+            classes = listed(self.target.unique(), 5)
+            notify(
+                f"These rows' values speak for different classes ({classes}), so a plot of them "
+                "all mixes their signs and meanings. Pass `target` to `explain`, or --toward, to "
+                "have one class for all."
+            )
+
     def _frame(self, values: Floats) -> pd.DataFrame:
         return pd.DataFrame(values[:, self._order], self._index, self._names)
 
     def _classes(self, positions: Indices, name: str) -> "pd.Series[Any]":
-        classes = self._found.native.call.classes
+        native = self._found.native
+        classes = native.call.classes if native.has_classes else (None, None)
         return pd.Series([classes[position] for position in positions], self._index, name=name)
 
     def _changes(self, changed: Codes) -> pd.DataFrame:

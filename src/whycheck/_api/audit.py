@@ -3,7 +3,9 @@ from os import PathLike
 from typing import Any, Literal
 
 from whycheck._api.running import run_plan, written_call
+from whycheck._errors import notify
 from whycheck._result import Result
+from whycheck.report.audit_notes import explainer_notes
 from whycheck.studies.audit.plan import plan_audit
 from whycheck.studies.audit.settings import AuditSettings
 
@@ -54,4 +56,7 @@ def audit(
     given = {name: value for name, value in locals().items() if name != "progress"}
     settings = AuditSettings.of(given)
     plan = plan_audit(settings).started_by(written_call("audit", given))
-    return run_plan(plan, settings.out, settings.resources(), progress)
+    result = run_plan(plan, settings.out, settings.resources(), progress)
+    for note in explainer_notes(result._run):
+        notify(note)
+    return result

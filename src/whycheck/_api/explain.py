@@ -2,6 +2,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from whycheck._errors import InputError, notify
 from whycheck._explanation import Explanation
@@ -30,12 +31,14 @@ def explain(
             class probabilities or to one score a row.
         rows: A DataFrame of the rows to explain, as the model takes them; or one row.
         background: The rows to compare with, usually the training rows. By default, `rows`.
-        method: An explainer, such as `"lime(samples=500)"`. By default, exact Shapley values
-            where they are cheap, and otherwise KernelSHAP with standard errors.
+        method: An explainer, such as `"lime(samples=500)"`. By default `shapley`: Shapley
+            values against the whole background, exact where that is affordable, and otherwise
+            estimated from real rows, with standard errors.
         target: The class to explain. By default, each row's predicted class.
         groups: Columns that form one attribute, such as a one-hot block, by its name.
         numeric: The columns that hold quantities. By default, those with over 10 numbers.
-        threshold: The score or probability above which the second class is predicted. 0.5.
+        threshold: The score or probability above which the second class is predicted. By default
+            the model's `predict` decides, and a function's score is cut at 0.5.
         players: `column` perturbs encoded columns one by one, as most other tools do.
         seed: 0 by default.
     """
@@ -51,7 +54,10 @@ def explain(
         frame = frame.set_axis(reference.columns, axis=1)
     as_array = isinstance(rows if background is None else background, np.ndarray)
     reference = without_target(model, reference)
-    subject = make_subject(model, reference, frame, as_array=as_array, **settings.details())
+    typed = isinstance(rows, pd.DataFrame)
+    subject = make_subject(
+        model, reference, frame, as_array=as_array, typed=typed, **settings.details()
+    )
     found = explain_rows(subject, method, target, settings.players, settings.seed)
     for notice in found.notices:
         notify(notice)

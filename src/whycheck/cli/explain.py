@@ -23,7 +23,7 @@ def explain(
     ] = None,
     method: Annotated[
         str | None,
-        Option(metavar="NAME", help="An explainer.  [default: exact_shapley or kernel_shap]"),
+        Option(metavar="NAME", help="An explainer.  [default: shapley]"),
     ] = None,
     toward: Annotated[
         str | None, Option(metavar="CLASS", help="The class to explain.  [default: the predicted]")
@@ -33,6 +33,9 @@ def explain(
     players: options.OnePlayers = None,
     seed: options.Seed = None,
     csv: Annotated[bool, Option("--csv", help="Print every attribution as CSV.")] = False,
+    errors: Annotated[
+        bool, Option("--errors", help="With --csv, add each attribution's standard error.")
+    ] = False,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Also draw them, as .png, .svg or .pdf.")
     ] = None,
@@ -72,6 +75,12 @@ def explain(
     if csv:
         about = [explanation.target, explanation.base, explanation.output]
         table = pd.concat([*about, explanation.values], axis=1)
+        if errors and explanation.errors is not None:
+            table = pd.concat([table, explanation.errors.add_suffix(" error")], axis=1)
+        elif errors:
+            say(f"Notice: {found.method} gives no standard errors here.")
+        elif found.errors is not None and not found.exact:
+            say("Notice: The values are estimates. --errors adds their standard errors.")
         echo(csv_bytes(table.reset_index(allow_duplicates=True)), nl=False)
     else:
         show([explanation])

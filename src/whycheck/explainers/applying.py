@@ -1,17 +1,19 @@
-"""Runs an explainer on a case, with attributes or columns as the players, and counts its cost."""
+"""Runs an explainer on a case, counts its cost, and says where its values mislead."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from whycheck._arrays import Floats
-from whycheck.explainers.background import Background
+from whycheck._errors import listed
 from whycheck.explainers.case import Case, Explainer, Explanation
 from whycheck.explainers.columns import Players, column_case
 from whycheck.explainers.queries import Output
+from whycheck.tables.table import Table
 
-_ZERO_NOTE = "some levels enter the model as 0, and a zero baseline can never credit those"
+_FAIR_SHARE = 0.02
 
 
 def apply_explainer(
@@ -25,8 +27,6 @@ def apply_explainer(
     started = time.perf_counter()
     found = explainer.explain(played, rng)
     seconds = time.perf_counter() - started
-    if explainer.from_zero and _has_levels_at_zero(case):
-        found = replace(found, note=_ZERO_NOTE)
     cost = {
         "queries": traffic.count,
         # In a benchmark's fold this would depend on which explainers had run before.
@@ -34,9 +34,13 @@ def apply_explainer(
         "impossible_share": traffic.impossible_share(case.queries.encoding),
         "seconds": seconds,
     }
+    notes = [found.note, *_blind_spots(explainer, found, case, by_column)]
+    found = replace(found, note="; ".join(filter(None, notes)))
+    if case.detailed:
+        found = replace(found, base=_base_values(explainer, found, played))
     if by_column:
-        base = base_values(explainer, found, played) if case.detailed else None
-        found = Explanation(case.by_attribute(found.values).values, found.note, base, found.output)
+        summed = case.by_attribute(found.values).values
+        found = replace(found, values=summed, errors=None, exact=False)
     return found, {name: value for name, value in cost.items() if value is not None}
 
 
@@ -46,22 +50,45 @@ def output_of(explainer: Explainer, found: Explanation) -> Output | None:
     return found.output or getattr(explainer, "output", usual)
 
 
-def background_of(explainer: Explainer, case: Case) -> Background | None:
-    """The cluster centres that a built-in explainer compares rows with, if it does."""
-    size = getattr(explainer, "background", None)
-    return case.background(size) if size and not explainer.from_zero else None
-
-
-def base_values(explainer: Explainer, found: Explanation, case: Case) -> Floats | None:
+def _base_values(explainer: Explainer, found: Explanation, case: Case) -> Floats | None:
     """For each row, its target's output when no attribute is its own."""
-    output = output_of(explainer, found)
+    output, background = output_of(explainer, found), found.background
     if found.base is not None or output is None:
         return found.base
     if explainer.from_zero:
         return case.queries.at_inputs(np.zeros_like(case.inputs[:1]), output).take(case.targets)
-    background = background_of(explainer, case) or case.background(20)
-    means: Floats = background.weights @ case.queries.at(background.rows, output)
+    means: Floats
+    if background and background.kind == "centres":
+        means = background.weights @ case.queries.at(background.rows, output)
+    else:
+        means = case.training_outputs(output).mean(axis=0)
     return means[case.targets]
+
+
+def _blind_spots(
+    explainer: Explainer, found: Explanation, case: Case, by_column: bool
+) -> Iterator[str]:
+    if explainer.from_zero and _has_levels_at_zero(case):
+        yield "some levels enter the model as 0, and a zero baseline can never credit those"
+    widths = np.bincount(case.queries.encoding.owners)
+    if found.magnitudes and widths.max() >= 2 * widths.min():
+        widest = case.attributes[widths.argmax()].name
+        yield (
+            "it sums the magnitudes of an attribute's columns, which favours wide attributes "
+            f"such as {listed([widest])} ({widths.max():,} columns), whatever their effect"
+        )
+    centres = found.background
+    if case.detailed and not by_column and centres and centres.kind == "centres":
+        first, table = centres.rows[0], Table(case.attributes, case.training)
+        is_lost = (centres.rows == first).all(axis=0) & (
+            (case.training != first).mean(axis=0) >= _FAIR_SHARE
+        )
+        levels = table.to_names(first[None])[0]
+        if lost := [f"{table.names[n]}={levels[n]}" for n in np.flatnonzero(is_lost)]:
+            yield (
+                f"its cluster centres all have {listed(lost, 5)}, so those levels get 0 whatever "
+                "the model makes of the rarer ones; leave `summary` out to use real rows"
+            )
 
 
 def _has_levels_at_zero(case: Case) -> bool:

@@ -34,6 +34,14 @@ def column_case(case: Case) -> Case:
     )
     apart = Encoding(encoding.name, blocks, encoding.columns, encoding.continuous)
     queries = case.queries.through(apart)
+    rows, training = split(case.rows), split(case.training)
     return Case(
-        queries, attributes, split(case.rows), case.targets, split(case.training), case.seed
+        queries,
+        attributes,
+        rows,
+        case.targets,
+        training,
+        case.seed,
+        case.summary,
+        own_sampler=case.sampler,
     )

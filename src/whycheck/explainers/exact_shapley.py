@@ -1,83 +1,119 @@
 from collections.abc import Iterator
 from functools import cache
+from itertools import groupby
 from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
 from scipy.special import comb
 
-from whycheck._arrays import Codes, Floats, Indices, compiled
+from whycheck._arrays import Codes, Floats, Indices, all_subsets, batches, compiled
 from whycheck._errors import NotSupported
-from whycheck.explainers.background import Background
-from whycheck.explainers.case import Case, Explanation, Method
-from whycheck.explainers.games import BackgroundSize
+from whycheck.explainers.background import Background, BackgroundSize, Summary
+from whycheck.explainers.case import (
+    CENTRES,
+    MAX_DIFFERING,
+    MOST_CALLS,
+    SAMPLED_ROWS,
+    Case,
+    Explanation,
+    Method,
+)
+from whycheck.explainers.games import (
+    VALUES_PER_BATCH,
+    Design,
+    differing,
+    estimated,
+    play_against_background,
+)
+from whycheck.explainers.mixing import mix_counts
 from whycheck.explainers.queries import Output
 
-MAX_DIFFERING = 20
-_CHEAP = 4_096
+_MIXES_PER_REQUEST = 2**15
 
 
 class ExactShapley(Method):
-    """Shapley values from every coalition, with KernelSHAP's background."""
+    """Shapley values from every coalition: exact for as much of the background as it uses."""
 
     name: ClassVar[str] = "exact_shapley"
     additive: ClassVar[bool] = True
     perturbs: ClassVar[bool] = True
-    background: BackgroundSize = 20
+    background: BackgroundSize = None
+    summary: Summary | None = None
     output: Output = "probability"
     max_players: int = Field(default=14, ge=1, le=MAX_DIFFERING)
     budget: int = Field(default=50_000_000, ge=0)
     """With more players than that, the most queries for all the rows together."""
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
-        background = case.background(self.background)
-        if reason := self.obstacle(case):
-            raise NotSupported(reason)
-        asked = (2.0 ** (case.rows[:, None] != background.rows).sum(axis=2)).sum()
-        queries = case.queries
-        play = _over_table if queries.tabulated and queries.states <= asked else _pair_by_pair
-        values = play(case, background, self.output)
-        return Explanation(values, errors=np.zeros_like(values))
+        usual = int(np.clip(MOST_CALLS / case.typical_mixes, CENTRES, SAMPLED_ROWS))
+        background = case.background(self.background, self.summary, usual=usual)
+        self._require_affordable(case, background)
+        values, variances = exact_values(case, background, self.output)
+        if background.kind == "whole":
+            return Explanation(values, errors=variances, background=background, exact=True)
+        return estimated(case, background, self.output, values, variances, adds_up=True)
 
-    def obstacle(self, case: Case) -> str:
-        """Why the case is too costly, or nothing."""
-        differs = case.rows[:, None] != case.background(self.background).rows
-        counts = differs.sum(axis=2)
-        if differs.any(axis=1).sum(axis=1).max() <= self.max_players:
-            return ""
-        if counts.max() > MAX_DIFFERING:
-            return f"a row and a background row differ in more than {MAX_DIFFERING} players"
-        if (2**counts).sum() > self.budget:
-            return (
+    def _require_affordable(self, case: Case, background: Background) -> None:
+        if differing(case, background).sum(axis=1).max() <= self.max_players:
+            return
+        counts, most = mix_counts(case.rows, background.rows)
+        if most.max() > MAX_DIFFERING:
+            raise NotSupported(
+                f"a row and a background row differ in more than {MAX_DIFFERING} players"
+            )
+        if counts.sum() > self.budget and not (background.kind == "whole" and case.affords_whole):
+            raise NotSupported(
                 f"there are more than max_players={self.max_players} players, and visiting every "
                 f"coalition would take more than budget={self.budget:,} queries"
             )
-        return ""
 
 
-def is_cheap(case: Case) -> bool:
-    """Whether it costs about what KernelSHAP does. The rows to explain have no say in that."""
-    rows = case.background(ExactShapley().background).rows
-    counts = (rows[:, None] != rows).sum(axis=2)
-    return rows.shape[1] <= MAX_DIFFERING and bool(np.mean(2.0**counts) <= _CHEAP)
+def exact_values(case: Case, background: Background, output: Output) -> tuple[Floats, Floats]:
+    """Shapley values against these rows, and their variances if the rows are a sample."""
+    queries, asked = case.queries, mix_counts(case.rows, background.rows)[0].sum()
+    if background.kind == "sample" or not queries.tabulated or asked < queries.states:
+        return _pair_by_pair(case, background, output)
+    # One pass over the table gives a coalition's worth for a whole batch of rows.
+    coalitions = 2 ** int((queries.sizes > 1).sum())
+    passes = coalitions * (1 + len(case.rows) * coalitions // VALUES_PER_BATCH)
+    if passes * queries.states < asked and not queries.by_column:
+        # Counted as the same queries. Mixes of whole attributes are all as possible as a row is.
+        queries.traffic.record(int(asked), lambda chosen: case.inputs[chosen % len(case.rows)])
+        with queries.traffic.paused():
+            return play_against_background(case, background, output, _every_coalition)
+    pieces = batches(len(case.rows), background.rows.size, VALUES_PER_BATCH)
+    values = np.concatenate([_over_table(case.among(rows), background, output) for rows in pieces])
+    return values, np.zeros_like(values)
+
+
+def _every_coalition(players: int) -> Design:
+    masks, weights = all_subsets(players), _joining_weights()[players]
+    sizes = masks.sum(axis=1, keepdims=True)
+    return Design(masks, np.where(masks, weights[sizes - 1], -weights[sizes]))
 
 
 # Shapley values are linear in the game, so each background row can be played on its own. Only the
 # attributes in which the two rows differ then matter, which is far fewer coalitions.
 
 
-def _pair_by_pair(case: Case, background: Background, output: Output) -> Floats:
-    def requests() -> Iterator[tuple[tuple[int, Indices, float], Codes]]:
+def _pair_by_pair(case: Case, background: Background, output: Output) -> tuple[Floats, Floats]:
+    def requests() -> Iterator[tuple[tuple[int, Codes], Codes]]:
         for position, row in enumerate(case.rows):
-            for other, weight in zip(background.rows, background.weights, strict=True):
-                players = np.flatnonzero(row != other)
-                yield (position, players, weight), _every_mix(row, other, players)
+            pieces = np.cumsum(2 ** (row != background.rows).sum(axis=1)) // _MIXES_PER_REQUEST
+            for others in np.split(background.rows, np.flatnonzero(np.diff(pieces)) + 1):
+                yield (position, others), _every_mix(row, others)
 
-    values, joining = np.zeros(case.rows.shape), _joining_weights()
-    for (position, players, weight), outputs in case.queries.at_each(requests(), output):
-        worth = np.ascontiguousarray(outputs[:, case.targets[position]])
-        values[position, players] += weight * _shapley(worth, joining, len(players))
-    return values
+    values, variances = np.empty((2, *case.rows.shape))
+    answers = case.queries.at_each(requests(), output)
+    for position, parts in groupby(answers, key=lambda answer: answer[0][0]):
+        row, target = case.rows[position], case.targets[position]
+        by_row = [
+            _each_pair(row, others, outputs[:, target].copy(), _joining_weights())
+            for (_, others), outputs in parts
+        ]
+        values[position], variances[position] = background.average(np.concatenate(by_row))
+    return values, variances
 
 
 def _over_table(case: Case, background: Background, output: Output) -> Floats:
@@ -113,17 +149,34 @@ def _joining_weights() -> Floats:
 
 
 @compiled
-def _every_mix(row: Codes, other: Codes, players: Indices) -> Codes:
-    """Bit k of a mix's position says whether `players[k]` has the row's value."""
-    width = len(row)
-    mixes = np.empty(width << len(players), dtype=np.int32)
-    mixes[:width] = other
-    for bit, player in enumerate(players):
-        filled = width << bit
-        for cell in range(filled):
-            mixes[filled + cell] = mixes[cell]
-        mixes[filled + player : 2 * filled : width] = row[player]
+def _every_mix(row: Codes, others: Codes) -> Codes:
+    """Each other row's mixes in turn. Bit k of a mix's place says if it has the kth difference."""
+    width, start = len(row), 0
+    mixes = np.empty(width * (1 << (others != row).sum(axis=1)).sum(), dtype=np.int32)
+    for other in others:
+        own, filled = mixes[start:], width
+        own[:width] = other
+        for player in np.flatnonzero(row != other):
+            for cell in range(filled):
+                own[filled + cell] = own[cell]
+            own[filled + player : 2 * filled : width] = row[player]
+            filled *= 2
+        start += filled
     return mixes.reshape(-1, width)
+
+
+@compiled
+def _each_pair(row: Codes, others: Codes, worth: Floats, joining: Floats) -> Floats:
+    """Others x attributes: the Shapley values against each, from the outputs at `_every_mix`."""
+    values, start = np.zeros(others.shape), 0
+    for other in range(len(others)):
+        players = np.flatnonzero(row != others[other])
+        end = start + (1 << len(players))
+        found = _shapley(worth[start:end], joining, len(players))
+        for bit, player in enumerate(players):
+            values[other, player] = found[bit]
+        start = end
+    return values
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Any
 
@@ -28,9 +28,13 @@ class Flips:
     searched: int | None = None
     """The largest size of set that was tried, if there are larger."""
     approximate: bool = False
+    obstacle: str = ""
+    """Why nothing could be searched, if so."""
 
     @property
     def caveat(self) -> str:
+        if self.obstacle:
+            return f"unknown: {self.obstacle}"
         caveats = []
         if self.searched is not None:
             caveats.append(
@@ -43,7 +47,9 @@ class Flips:
 
 
 def find_flips(case: Case, max_states: int, budget: int) -> Flips:
-    options = _options(case)
+    if case.queries.native and not case.queries.native.has_classes:
+        raise NotSupported("the model gives a number, not a class; `threshold` makes it a decision")
+    case, options = replace(case, queries=case.queries.deciding), _options(case)
     sizes = [len(codes) for codes in options.values()]
     numeric = any(case.attributes[position].numeric for position in options)
     if math.prod(sizes) <= max_states and not numeric:
@@ -62,13 +68,13 @@ def smallest_changes(case: Case, scores: Floats) -> Codes:
     Of the values that would do, it takes those that leave the row's class the lowest output.
     """
     options, changed = _options(case), case.rows.copy()
-    classes = case.queries.decide(case.queries.at(case.rows))
+    classes = case.queries.classes(case.rows)
     for position in np.flatnonzero(scores.any(axis=1)):
         best = scores[position].max()
         for subset in combinations(np.flatnonzero(scores[position] == best), round(1 / best)):
             [tried] = _changed(case.rows[[position]], subset, options)
             outputs = case.queries.at(tried)
-            flipping = case.queries.decide(outputs) != classes[position]
+            flipping = case.queries.classes(tried) != classes[position]
             if flipping.any():
                 changed[position] = tried[flipping][outputs[flipping, classes[position]].argmin()]
                 break

@@ -1,15 +1,14 @@
 """What it means for an attribute to be absent, apart from how attributions are estimated.
 
-Kernel and sampled Shapley values and occlusion are all linear in the values of some
-coalitions. Each supplies a `Design`, and a game plays it.
+Shapley values and occlusion are linear in the values of some coalitions. A method supplies a
+`Design`, and a game plays it.
 """
 
 from collections.abc import Callable
 from functools import cache
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
 from whycheck._arrays import Floats, Indices, Mask, batches, distinct_rows
 from whycheck.explainers.background import Background
@@ -17,9 +16,8 @@ from whycheck.explainers.case import Case, Explanation
 from whycheck.explainers.queries import Output
 
 Baseline = Literal["zero", "background"]
-BackgroundSize = Annotated[int, Field(ge=1, le=1_000)]
 
-_VALUES_PER_BATCH = 2**22
+VALUES_PER_BATCH = 2**22
 
 
 class Design(NamedTuple):
@@ -27,21 +25,20 @@ class Design(NamedTuple):
     """Coalitions x players: who is present."""
     coefficients: Floats
     """Coalitions x players: the attributions are `coalition values @ coefficients`."""
-    errors: Callable[[Floats, Floats], Floats] | None = None
-    """Their standard errors, from rows x coalition values and the attributions."""
+    variances: Callable[[Floats, Floats], Floats] | None = None
+    """Those that sampling the coalitions gives, from rows x coalition values and attributions."""
 
 
 def play_against_background(
     case: Case, background: Background, output: Output, design_for: Callable[[int], Design]
-) -> Explanation:
-    """Absent attributes take the values of each background row in turn.
+) -> tuple[Floats, Floats]:
+    """Attributions and their variances, where absent attributes take each background row's values.
 
     An attribute on which a row agrees with the whole background cannot matter. It gets exactly 0
     and is left out of the game, so `design_for` is asked for that many fewer players.
     """
-    values, errors = np.zeros((2, *case.rows.shape))
-    has_errors = case.detailed
-    in_play = (case.rows[:, None] != background.rows).any(axis=1)
+    values, variances = np.zeros((2, *case.rows.shape))
+    in_play = differing(case, background)
     first, kinds = distinct_rows(in_play)
     design_for = cache(design_for)
     for kind, players in enumerate(in_play[first]):
@@ -51,15 +48,39 @@ def play_against_background(
         masks = np.zeros((len(design.masks), len(players)), dtype=bool)
         masks[:, players] = design.masks
         positions = np.flatnonzero(kinds == kind)
-        for batch in batches(len(positions), len(masks), _VALUES_PER_BATCH):
+        is_sample = background.kind == "sample"
+        held = max(len(masks), background.rows.size if is_sample else 0)
+        for batch in batches(len(positions), held, VALUES_PER_BATCH):
             chosen = positions[batch]
-            worth = worth_of(case, masks, background, output, chosen)
             cells = np.ix_(chosen, players)
-            values[cells] = worth @ design.coefficients
-            if has_errors and design.errors:
-                errors[cells] = design.errors(worth, values[cells])
-        has_errors &= design.errors is not None
-    return Explanation(values, errors=errors if has_errors else None)
+            if is_sample:
+                worth, by_row = _row_by_row(case, chosen, masks, design, background, output)
+                values[cells], variances[cells] = background.average(by_row)
+            else:
+                worth = worth_of(case, masks, background, output, chosen)
+                values[cells] = worth @ design.coefficients
+            if case.detailed and design.variances:
+                variances[cells] += design.variances(worth, values[cells])
+    return values, variances
+
+
+def differing(case: Case, background: Background) -> Mask:
+    """Rows x attributes: where some background row has another value."""
+    first = background.rows[0]
+    return np.asarray((background.rows != first).any(axis=0) | (case.rows != first))
+
+
+def _row_by_row(
+    case: Case, chosen: Indices, masks: Mask, design: Design, sample: Background, output: Output
+) -> tuple[Floats, Floats]:
+    """The masks' worth, and chosen rows x background rows x players of attributions."""
+    worth = np.zeros((len(chosen), len(masks)))
+    by_row = np.empty((len(chosen), len(sample.rows), design.masks.shape[1]))
+    pieces = case.queries.mixes(case.rows[chosen], case.targets[chosen], masks, sample.rows, output)
+    for rows, others, outputs in pieces:
+        worth[rows] += sample.weights[others] @ outputs
+        by_row[rows, others] = outputs @ design.coefficients
+    return worth, by_row
 
 
 def worth_of(
@@ -71,35 +92,53 @@ def worth_of(
 ) -> Floats:
     """Chosen rows x masks: the mean output when only a mask's attributes are the row's own."""
     rows, targets = case.rows[chosen], case.targets[chosen]
-    parts = [
-        case.queries.mixed(rows, targets, masks[part], background.rows, background.weights, output)
-        for part in batches(len(masks), len(background.rows), _VALUES_PER_BATCH)
-    ]
-    return parts[0] if len(parts) == 1 else np.hstack(parts)
+    return case.queries.mixed(rows, targets, masks, background.rows, background.weights, output)
+
+
+def estimated(
+    case: Case,
+    background: Background,
+    output: Output,
+    values: Floats,
+    variances: Floats,
+    *,
+    adds_up: bool,
+    draws: int = 0,
+) -> Explanation:
+    """Estimates of values for the whole background, with their standard errors.
+
+    `draws` counts what was sampled, if not the background's rows.
+
+    Only a user's model has been asked about the whole background, which both steps here need.
+    Cluster centres are no sample of it, so nothing can be said of their error.
+    """
+    if case.sampler.outputs is None or background.kind == "centres":
+        return Explanation(values, background=background)
+    each, in_play = np.arange(len(values)), differing(case, case.whole)
+    own, outputs = case.queries.at(case.rows, output), case.training_outputs(output)
+    rises = (own - outputs.mean(axis=0))[each, case.targets][:, None]
+    if adds_up and background.kind == "sample":
+        # The sample's mean output misses the base by a little, most likely where it is least sure.
+        doubts = (variances + np.finfo(float).tiny) * in_play
+        shares = doubts / np.where(in_play.any(axis=1), doubts.sum(axis=1), 1)[:, None]
+        values = values + shares * (rises - values.sum(axis=1, keepdims=True))
+    # Draws that all agree do not show that the rest would: one more might have moved the output.
+    spread = np.sqrt(rises**2 + outputs.var(axis=0)[case.targets, None])
+    least = np.where(spread > 0, spread, 1) / (draws or len(background.rows))
+    errors = np.maximum(np.sqrt(variances), least) * in_play
+    return Explanation(values, errors=errors, background=background)
 
 
 def play_against_zero(case: Case, output: Output, design: Design) -> Floats:
     """An absent attribute's columns are 0."""
     values = np.zeros(case.rows.shape)
     owners = case.queries.encoding.owners
-    for part in batches(len(design.masks), len(owners), _VALUES_PER_BATCH):
+    for part in batches(len(design.masks), len(owners), VALUES_PER_BATCH):
         present = design.masks[part][:, owners]
-        for batch in batches(len(values), present.size, _VALUES_PER_BATCH):
+        for batch in batches(len(values), present.size, VALUES_PER_BATCH):
             inputs = case.inputs[batch, None] * present
             outputs = case.queries.at_inputs(inputs.reshape(-1, len(owners)), output)
             outputs = outputs.reshape(len(inputs), len(present), -1)
             worth = outputs[np.arange(len(inputs)), :, case.targets[batch]]
             values[batch] += worth @ design.coefficients[part]
     return values
-
-
-def play(
-    case: Case,
-    baseline: Baseline,
-    background_size: int,
-    output: Output,
-    design_for: Callable[[int], Design],
-) -> Explanation:
-    if baseline == "zero":
-        return Explanation(play_against_zero(case, output, design_for(len(case.attributes))))
-    return play_against_background(case, case.background(background_size), output, design_for)

@@ -7,32 +7,55 @@ from pydantic import Field
 
 from whycheck._arrays import Floats, Indices, Mask, distinct_rows
 from whycheck._errors import NotSupported
+from whycheck.explainers.background import Background, BackgroundSize, Summary
 from whycheck.explainers.case import Case, Explanation, Method
-from whycheck.explainers.games import BackgroundSize, Design, play_against_background
+from whycheck.explainers.games import Design, differing, estimated, play_against_background
 from whycheck.explainers.queries import Output
 
 _MAX_ROUNDS_OF_DRAWS = 20
 
 
 class KernelShap(Method):
-    """Shapley values by weighted regression on 2M + 2048 coalitions of M attributes."""
+    """Shapley values by weighted regression on up to 2M + 2048 coalitions of M attributes."""
 
     name: ClassVar[str] = "kernel_shap"
     additive: ClassVar[bool] = True
     perturbs: ClassVar[bool] = True
     samples: int | None = Field(default=None, ge=2, le=100_000)
-    background: BackgroundSize = 20
+    background: BackgroundSize = None
+    summary: Summary | None = None
     output: Output = "probability"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
-        seed = rng.integers(2**63)
+        seed, background = rng.integers(2**63), case.background(self.background, self.summary)
+
+        def budget(players: int) -> int:
+            return self.samples or usual_budget(players, background)
 
         def design_for(players: int) -> Design:
-            budget = self.samples or 2 * players + 2048
-            return regression_design(*coalitions(players, budget, np.random.default_rng(seed)))
+            drawn = coalitions(players, budget(players), np.random.default_rng(seed))
+            return regression_design(*drawn)
 
-        background = case.background(self.background)
-        return play_against_background(case, background, self.output, design_for)
+        values, variances = play_against_background(case, background, self.output, design_for)
+        if background.kind != "whole":
+            return estimated(case, background, self.output, values, variances, adds_up=True)
+        players = differing(case, background).sum(axis=1).tolist()
+        sampled = np.array([2**count - 2 > budget(count) for count in players])
+        if not sampled.any():
+            return Explanation(values, errors=variances, background=background, exact=True)
+        draws = budget(len(case.attributes))
+        found = estimated(
+            case, background, self.output, values, variances, adds_up=True, draws=draws
+        )
+        if found.errors is not None:
+            found.errors[~sampled] = 0
+        return found
+
+
+def usual_budget(players: int, background: Background) -> int:
+    """shap's number of coalitions; or fewer against a sample of rows, whose error is far larger."""
+    budget = 2 * players + 2048
+    return min(budget, 8 * players + 512) if background.kind == "sample" else budget
 
 
 def coalitions(players: int, budget: int, rng: np.random.Generator) -> tuple[Mask, Floats, Floats]:
@@ -99,7 +122,7 @@ def regression_design(masks: Mask, weights: Floats, counts: Floats) -> Design:
     ends = np.array([[True] * players, [False] * players])
     drawn = np.arange(len(masks) // 2 - len(counts), len(masks) // 2)
 
-    def errors(worth: Floats, values: Floats) -> Floats:
+    def variances(worth: Floats, values: Floats) -> Floats:
         """The sandwich estimate over the drawn pairs. Enumerated ones add no error.
 
         A coalition and its complement have opposite coefficients, so a pair acts as one draw.
@@ -112,7 +135,6 @@ def regression_design(masks: Mask, weights: Floats, counts: Floats) -> Design:
         leverage = 2 * (sampled[drawn] * centred[drawn]).sum(axis=1) / counts
         gaps /= np.maximum(1 - leverage, 1e-6)
         squares = gaps**2 @ (sampled[drawn] ** 2 / counts[:, None])
-        variances = squares - (gaps @ sampled[drawn]) ** 2 / counts.sum()
-        return np.asarray(np.sqrt(variances.clip(min=0)))
+        return np.asarray(squares - (gaps @ sampled[drawn]) ** 2 / counts.sum()).clip(min=0)
 
-    return Design(np.concatenate([masks, ends]), np.vstack([sampled, everyone, no_one]), errors)
+    return Design(np.concatenate([masks, ends]), np.vstack([sampled, everyone, no_one]), variances)

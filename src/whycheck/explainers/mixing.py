@@ -32,17 +32,54 @@ def masked_sums(terms: Indices, masks: Mask) -> Indices:
 
 
 @compiled
+def mix_counts(rows: Codes, others: Codes) -> tuple[Floats, Indices]:
+    """For each row, `(2.0 ** (row != others).sum(axis=1)).sum()`, and the largest exponent."""
+    counts, most = np.zeros(len(rows)), np.zeros(len(rows), dtype=np.int64)
+    by_attribute, differing = np.ascontiguousarray(others.T), np.empty(len(others), dtype=np.int32)
+    # Capped, since past this the count only needs to be too large.
+    powers = 2.0 ** np.minimum(np.arange(rows.shape[1] + 1), 100)
+    for row in range(len(rows)):
+        differing[:] = 0
+        for attribute in range(rows.shape[1]):
+            for other in range(len(others)):
+                differing[other] += by_attribute[attribute, other] != rows[row, attribute]
+        for count in differing:
+            counts[row], most[row] = counts[row] + powers[count], max(most[row], count)
+    return counts, most
+
+
+@compiled
 def weighted_look_up(
-    table: Floats, targets: Indices, kept: Indices, filled: Indices, weights: Floats
+    table: Floats, targets: Indices, rows: Codes, masks: Mask, others: Codes, weights: Floats
 ) -> Floats:
-    """`table[targets[:, None, None], kept[:, :, None] + filled] @ weights`"""
-    values = np.empty(kept.shape)
-    for row in range(kept.shape[0]):
-        outputs = table[targets[row]]
-        for mask in range(kept.shape[1]):
-            total = 0.0
-            for other in range(len(weights)):
-                # An unsigned index spares the check for a negative one.
-                total += weights[other] * outputs[np.uint64(kept[row, mask] + filled[mask, other])]
-            values[row, mask] = total
+    """Masks x rows: `sum(w * table[target, where(mask, row, other).sum()])` over the others.
+
+    `rows` and `others` are attributes x rows, and a column's sum is its place in the table. Under
+    one mask, rows that agree inside it share their answer, and others that agree outside it merge.
+    """
+    values = np.empty((len(masks), len(targets)))
+    kept, filled = np.empty(len(targets), np.int32), np.empty(len(weights), np.int32)
+    merged, known = np.zeros(table.shape[1]), np.zeros(table.shape)
+    known_for = np.full(table.shape, -1)
+    places, shares = np.empty(len(weights) + 1, np.uint32), np.empty(len(weights) + 1)
+    for mask in range(len(masks)):
+        kept[:], filled[:], count = 0, 0, 0
+        for attribute in range(masks.shape[1]):
+            sums, terms = (kept, rows) if masks[mask, attribute] else (filled, others)
+            for each in range(len(sums)):
+                sums[each] += terms[attribute, each]
+        # An unsigned index spares the check for a negative one.
+        for other, place in enumerate(filled.view(np.uint32)):
+            merged[place] += weights[other]
+        for place in filled.view(np.uint32):
+            places[count], shares[count] = place, merged[place]
+            count, merged[place] = count + (merged[place] > 0), 0
+        for row, place in enumerate(kept.view(np.uint32)):
+            target = np.uint32(targets[row])
+            if known_for[target, place] != mask:
+                total = 0.0
+                for other in range(count):
+                    total += shares[other] * table[target, place + places[other]]
+                known[target, place], known_for[target, place] = total, mask
+            values[mask, row] = known[target, place]
     return values

@@ -29,7 +29,7 @@ class ModelView:
 
     def predict(self, rows: ArrayLike) -> Indices:
         """The position of each row's predicted class."""
-        return self._queries.decide(self.predict_proba(rows))
+        return self._queries.decide(view_of(self._queries.deciding).predict_proba(rows))
 
     def logits(self, rows: ArrayLike) -> Floats:
         """Rows x classes."""

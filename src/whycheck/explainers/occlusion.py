@@ -1,10 +1,24 @@
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import ClassVar
 
 import numpy as np
 
+from whycheck._arrays import Codes, Floats, batches
+from whycheck.explainers.background import Background, BackgroundSize, Summary
 from whycheck.explainers.case import Case, Explanation, Method
-from whycheck.explainers.games import BackgroundSize, Baseline, Design, play
+from whycheck.explainers.games import (
+    VALUES_PER_BATCH,
+    Baseline,
+    Design,
+    estimated,
+    play_against_zero,
+)
 from whycheck.explainers.queries import Output
+
+# A level costs one query, however many rows have it.
+_MOST_LEVELS, _SAMPLED_ROWS = 4_096, 512
 
 
 class Occlusion(Method):
@@ -13,11 +27,20 @@ class Occlusion(Method):
     name: ClassVar[str] = "occlusion"
     perturbs: ClassVar[bool] = True
     baseline: Baseline = "zero"
-    background: BackgroundSize = 20
+    background: BackgroundSize = None
+    summary: Summary | None = None
     output: Output = "logit"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
-        return play(case, self.baseline, self.background, self.output, _leave_one_out)
+        if self.baseline == "zero":
+            design = _leave_one_out(len(case.attributes))
+            return Explanation(play_against_zero(case, self.output, design))
+        usual = len(case.training) if sum(map(len, case.seen)) <= _MOST_LEVELS else _SAMPLED_ROWS
+        background = case.background(self.background, self.summary, usual=usual)
+        values, variances = _falls(case, background, self.output)
+        if background.kind == "whole":
+            return Explanation(values, background=background)
+        return estimated(case, background, self.output, values, variances, adds_up=False)
 
 
 class OcclusionOfOwnModel(Occlusion):
@@ -30,3 +53,27 @@ class OcclusionOfOwnModel(Occlusion):
 def _leave_one_out(players: int) -> Design:
     removed = np.eye(players + 1, players, dtype=bool)
     return Design(~removed, np.vstack([-np.eye(players), np.ones(players)]))
+
+
+def _falls(case: Case, background: Background, output: Output) -> tuple[Floats, Floats]:
+    """The mean fall in output as an attribute takes each background row's value; its variance."""
+    found = [np.unique(codes, return_inverse=True) for codes in background.rows.T]
+    counts = [len(levels) for levels, _ in found]
+    owners, levels = np.repeat(np.arange(len(counts)), counts), np.hstack([f[0] for f in found])
+    places = np.column_stack([f[1] for f in found]) + np.cumsum([0, *counts[:-1]])
+
+    def requests() -> Iterator[tuple[int, Codes]]:
+        for position, row in enumerate(case.rows):
+            for part in batches(len(levels), len(row), VALUES_PER_BATCH):
+                changed = np.tile(row, (len(levels[part]), 1))
+                changed[np.arange(len(changed)), owners[part]] = levels[part]
+                yield position, changed
+
+    own = case.queries.at(case.rows, output)
+    values, variances = np.empty((2, *case.rows.shape))
+    for position, parts in groupby(case.queries.at_each(requests(), output), key=itemgetter(0)):
+        target = case.targets[position]
+        falls = own[position, target] - np.concatenate([each[:, target] for _, each in parts])
+        falls[levels == case.rows[position, owners]] = 0
+        values[position], variances[position] = background.average(falls[places])
+    return values, variances

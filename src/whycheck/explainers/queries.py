@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from whycheck.explainers.traffic import Traffic
 from whycheck.models.network import Network, Slope, softmax
 from whycheck.models.on_codes import OnCodes
 from whycheck.models.own.native import Native, as_logits
+from whycheck.models.own.tracing import Traced
 from whycheck.models.protocol import Model
 from whycheck.tables.encoding import Encoding
 
@@ -23,9 +25,9 @@ Tag = TypeVar("Tag")
 
 _CELLS_PER_CALL = 2**21
 _ROWS_PER_CALL = 2**15
-_KEYS_PER_BATCH = 2**18
+_KEYS_PER_BATCH, _MIXES_PER_BATCH = 2**18, 2**22
 # Up to this many states, asking about all of them costs less than finding out which are needed.
-_FILLED_AT_ONCE = 2**16
+FILLED_AT_ONCE = 2**16
 # Past this, a network answers again faster than a table that has outgrown the processor's cache.
 _MAX_STATES_OF_NETWORK = 2**22
 
@@ -61,7 +63,7 @@ class Queries:
     @property
     def tabulated(self) -> bool:
         """Whether the domain is small enough to ask about all of it."""
-        return self.states <= _FILLED_AT_ONCE
+        return self.states <= FILLED_AT_ONCE
 
     def at(self, rows: Codes, output: Output = "probability") -> Floats:
         """Rows x classes."""
@@ -69,14 +71,25 @@ class Queries:
         memory = self._memory(output)
         return memory.look_up(rows @ memory.strides) if memory else self._predict(output, rows)
 
+    @cached_property
+    def deciding(self) -> "Queries":
+        """The layer whose outputs `decide` the model's own classes. For most models, this one."""
+        if self.native is None or not self.native.by_predict or self._on_codes:
+            return self
+        native = self.native.labelling
+        model: Model = native
+        if isinstance(self.model, Traced) and self.model.call.labelling:
+            model = replace(self.model, call=self.model.call.labelling)
+        queries = Queries(model, self.encoding, self._classes, self.traffic, native)
+        queries.by_column = self.by_column
+        return queries
+
     def classes(self, rows: Codes) -> Indices:
         """Each row's predicted class. This is no explainer's query, and is not remembered."""
-        return self.decide(self._predict("probability", rows))
+        return self.decide(self.deciding.uncounted(rows, "probability"))
 
     def decide(self, outputs: Floats) -> Indices:
-        return np.asarray(
-            (outputs + self.native.offsets if self.native else outputs).argmax(axis=1)
-        )
+        return self.native.decide(outputs) if self.native else np.asarray(outputs.argmax(axis=1))
 
     def at_each(
         self, requests: Iterable[tuple[Tag, Codes]], output: Output
@@ -121,53 +134,72 @@ class Queries:
         output: Output,
     ) -> Floats:
         """Rows x masks: `sum(w * f(where(mask, row, other))[target])` over the background."""
-        asked = len(rows) * len(masks) * len(background)
+        if self.tabulated and self.states <= len(rows) * len(masks) * len(background):
+            self._record_mixes(rows, masks, background)
+            table, strides = self.whole_table(output)
+            own, others = (
+                np.ascontiguousarray((each * strides).T, dtype=np.int32)
+                for each in (rows, background)
+            )
+            return weighted_look_up(table, targets, own, masks, others, weights).T
+        values = np.zeros((len(rows), len(masks)))
+        for some, part, outputs in self.mixes(rows, targets, masks, background, output):
+            values[some] += weights[part] @ outputs
+        return values
 
+    def mixes(
+        self, rows: Codes, targets: Indices, masks: Mask, background: Codes, output: Output
+    ) -> Iterator[tuple[slice, slice, Floats]]:
+        """`f(where(mask, row, other))[target]`, in pieces of rows x background rows x masks.
+
+        Each piece comes with its rows and its background rows.
+        """
+        self._record_mixes(rows, masks, background)
+        memory = self._memory(output)
+        budget = _KEYS_PER_BATCH if memory else _MIXES_PER_BATCH
+        for others in batches(len(background), len(masks), budget):
+            chosen = background[others]
+            # A row's number in the domain is a sum over attributes, so it splits into two parts.
+            filled = masked_sums(chosen * memory.strides, ~masks) if memory else None
+            for some in batches(len(rows), len(chosen) * len(masks), budget):
+                if memory is None or filled is None:
+                    yield (
+                        some,
+                        others,
+                        self._mixed_by_pair(rows[some], targets[some], masks, chosen, output),
+                    )
+                    continue
+                keys = masked_sums(rows[some] * memory.strides, masks)[:, None] + filled
+                outputs = memory.look_up(keys.ravel()).reshape(*keys.shape, -1)
+                yield some, others, outputs[np.arange(len(keys)), :, :, targets[some]]
+
+    def _record_mixes(self, rows: Codes, masks: Mask, background: Codes) -> None:
         def inputs_at(chosen: Indices) -> Floats:
             row, mask, other = np.unravel_index(chosen, (len(rows), len(masks), len(background)))
             return self.encoding.transform(np.where(masks[mask], rows[row], background[other]))
 
-        self.traffic.record(asked, inputs_at)
-        memory = self._memory(output)
-        if memory is None:
-            return self._mixed_by_pair(rows, targets, masks, background, weights, output)
-        # A row's number in the domain is a sum over attributes, so it splits into two parts.
-        kept = masked_sums(rows * memory.strides, masks)
-        filled = np.ascontiguousarray(masked_sums(background * memory.strides, ~masks).T)
-        if self.tabulated and self.states <= asked:
-            return weighted_look_up(self.whole_table(output)[0], targets, kept, filled, weights)
-        values = np.empty(kept.shape)
-        for batch in batches(len(rows), filled.size, _KEYS_PER_BATCH):
-            keys = kept[batch, :, None] + filled
-            outputs = memory.look_up(keys.ravel()).reshape(*keys.shape, -1)
-            values[batch] = outputs[np.arange(len(keys)), :, :, targets[batch]] @ weights
-        return values
+        self.traffic.record(len(rows) * len(masks) * len(background), inputs_at)
 
     def _mixed_by_pair(
-        self,
-        rows: Codes,
-        targets: Indices,
-        masks: Mask,
-        background: Codes,
-        weights: Floats,
-        output: Output,
+        self, rows: Codes, targets: Indices, masks: Mask, background: Codes, output: Output
     ) -> Floats:
         """Rows hardly repeat here, but masks that differ only where two rows agree still do."""
-        values = np.zeros((len(rows), len(masks)))
+        values = np.empty((len(rows), len(background), len(masks)))
         differs = (rows[:, None] != background).reshape(-1, rows.shape[1])
         first_pairs, patterns = distinct_rows(differs)
+        alike = np.split(np.argsort(patterns, kind="stable"), np.cumsum(np.bincount(patterns))[:-1])
         mask_words = packed(masks)
 
         def requests() -> Iterator[tuple[tuple[int, int, Indices], Codes]]:
-            for pattern, words in enumerate(packed(differs[first_pairs])):
+            for pairs, words in zip(alike, packed(differs[first_pairs]), strict=True):
                 first_masks, kinds = distinct_rows((mask_words & words).view(np.int64))
                 distinct_masks = masks[first_masks]
-                for pair in np.flatnonzero(patterns == pattern).tolist():
+                for pair in pairs.tolist():
                     row, other = divmod(pair, len(background))
                     yield (row, other, kinds), mix(distinct_masks, rows[row], background[other])
 
         for (row, other, kinds), outputs in _gathered(requests(), partial(self._predict, output)):
-            values[row] += (weights[other] * outputs[:, targets[row]]).take(kinds)
+            values[row, other] = outputs[:, targets[row]].take(kinds)
         return values
 
     def _memory(self, output: Output) -> Memory | None:
@@ -179,11 +211,15 @@ class Queries:
 
     def _predict(self, output: Output, rows: Codes) -> Floats:
         self.traffic.evaluated += len(rows)
+        return self.uncounted(rows, output)
+
+    def uncounted(self, rows: Codes, output: Output) -> Floats:
+        """Rows x classes. This is no explainer's query, and is not remembered."""
         if self._on_codes:
             logits = self._on_codes.logits(rows)
             return logits if output == "logit" else softmax(logits, self.network.temperature)
         native = self.native
-        if native and self.encoding is native.encoding and (output != "logit" or not native.module):
+        if self.model is native and not self.by_column and (output != "logit" or not native.module):
             # By codes, so that values reach the model as they are, never by way of floats.
             found = native.of_codes(rows)
             return as_logits(found, native.call.kind) if output == "logit" else found

@@ -22,6 +22,7 @@ from whycheck.explainers.occlusion import Occlusion, OcclusionOfOwnModel
 from whycheck.explainers.peers.catalogue import PEERS, make_adapter
 from whycheck.explainers.random import Random
 from whycheck.explainers.saliency import Saliency
+from whycheck.explainers.shapley import Shapley
 from whycheck.explainers.shapley_sampling import ShapleySampling, ShapleySamplingOfOwnModel
 from whycheck.explainers.smoothgrad import SmoothGrad
 from whycheck.plugins.specs import (
@@ -45,6 +46,7 @@ PAPER_METHODS: tuple[type[Method], ...] = (
     DeepLift,
 )
 _OTHER_METHODS: tuple[type[Method], ...] = (
+    Shapley,
     ExactShapley,
     MinimalFlips,
     Occlusion,

@@ -11,4 +11,5 @@ class Saliency(Method):
     name: ClassVar[str] = "saliency"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
-        return case.by_attribute(np.abs(case.queries.gradient(case.inputs, case.targets)))
+        gradients = case.queries.gradient(case.inputs, case.targets)
+        return case.by_attribute(np.abs(gradients), magnitudes=True)

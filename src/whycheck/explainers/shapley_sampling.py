@@ -4,9 +4,16 @@ import numpy as np
 from pydantic import Field
 
 from whycheck._errors import NotSupported
-from whycheck.explainers.case import Case, Explanation, Method
-from whycheck.explainers.games import BackgroundSize, Baseline, Design, play
+from whycheck.explainers.background import BackgroundSize, Summary
+from whycheck.explainers.case import SAMPLED_ROWS, Case, Explanation, Method
+from whycheck.explainers.games import (
+    Baseline,
+    Design,
+    play_against_background,
+    play_against_zero,
+)
 from whycheck.explainers.queries import Output
+from whycheck.explainers.shapley import along_orders
 
 _MAX_DESIGN_CELLS = 2**25
 
@@ -19,18 +26,27 @@ class ShapleySampling(Method):
     perturbs: ClassVar[bool] = True
     permutations: int = Field(default=5, ge=1, le=10_000)
     baseline: Baseline = "zero"
-    background: BackgroundSize = 20
+    background: BackgroundSize = None
+    summary: Summary | None = None
     output: Output = "logit"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
         if self.permutations * len(case.attributes) ** 2 > _MAX_DESIGN_CELLS:
             raise NotSupported("so many permutations of so many attributes do not fit in memory")
+        if self.baseline == "background" and (self.summary or case.summary) == "rows":
+            draws = self.background or SAMPLED_ROWS
+            return along_orders(case, draws, self.permutations, self.output, rng)
         seed = rng.integers(2**63)
 
         def design_for(players: int) -> Design:
             return permutation_design(players, self.permutations, np.random.default_rng(seed))
 
-        return play(case, self.baseline, self.background, self.output, design_for)
+        if self.baseline == "zero":
+            design = design_for(len(case.attributes))
+            return Explanation(play_against_zero(case, self.output, design))
+        centres = case.background(self.background, "kmeans")
+        values, _ = play_against_background(case, centres, self.output, design_for)
+        return Explanation(values, background=centres)
 
 
 class ShapleySamplingOfOwnModel(ShapleySampling):

@@ -20,4 +20,4 @@ class SmoothGrad(Method):
         for _ in range(self.samples):
             noisy = case.inputs + rng.normal(scale=spread)
             total += np.abs(case.queries.gradient(noisy, case.targets))
-        return case.by_attribute(total / self.samples)
+        return case.by_attribute(total / self.samples, magnitudes=True)

@@ -1,23 +1,31 @@
 """A user's fitted model and frames, made ready to be explained."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, counted, listed
 from whycheck.explainers.background import neutral_encoding
 from whycheck.explainers.case import Case
 from whycheck.explainers.queries import Queries
-from whycheck.models.own.calling import caller_of, quietly
+from whycheck.explainers.sampling import Sampler
+from whycheck.models.own.calling import caller_of
 from whycheck.models.own.frames import fitted_names, model_columns, numeric_columns, stacked
+from whycheck.models.own.guard import (
+    has_threshold,
+    overruled,
+    require_own_outputs,
+    unsteadiness,
+    with_own_classes,
+)
 from whycheck.models.own.native import Native
-from whycheck.models.own.pipelines import last_step, unknown_levels
+from whycheck.models.own.pipelines import unknown_levels
 from whycheck.models.own.torch_module import is_module
 from whycheck.models.own.tracing import look_inside
 from whycheck.models.protocol import Model
@@ -36,31 +44,45 @@ class Subject:
     encoding: Encoding
     training: Codes
     rows: Codes
-    as_array: bool = False
+    unsteadiness: str = ""
+    """How the model's output depends on more than the row, if it does."""
 
     def queries(self) -> Queries:
-        """With nothing remembered yet."""
+        """A new query layer for this model, with an empty cache."""
         return Queries(self.model, self.encoding, len(self.native.call.classes), native=self.native)
 
     def case(self, rows: Codes, targets: Indices, seed: int) -> Case:
-        attributes = self.native.table.attributes
-        return Case(self.queries(), attributes, rows, targets, self.training, seed, self._geometry)
+        return Case(
+            self.queries(),
+            self.native.table.attributes,
+            rows,
+            targets,
+            self.training,
+            seed,
+            summary="rows",
+            geometry=self._geometry,
+            own_sampler=self._sampler,
+        )
 
     @cached_property
     def _geometry(self) -> Encoding:
         return neutral_encoding(self.native.table, self.training)
 
+    @cached_property
+    def _sampler(self) -> Sampler:
+        with _asking_the_model():
+            outputs = self.native.of_codes(self.training)
+        return Sampler(self.native.table.attributes, self.training, outputs)
+
     def predict(self, rows: Codes) -> tuple[Floats, Indices]:
         """The real model's outputs and classes."""
-        try:
-            outputs = self.native.of_codes(rows)
-        except Exception as error:
-            raise _failure(error) from error
-        return outputs, (outputs + self.native.offsets).argmax(axis=1)
+        with _asking_the_model():
+            return self.native.of_codes(rows), self.native.classes_of(rows)
 
     def notices(self, rows: Codes) -> Iterator[str]:
+        """What to know about the model before trusting any explanation of these rows."""
         native = self.native
-        if unknown := unknown_levels(native.model, native.frame(rows)):
+        if unknown := unknown_levels(native.model, native.frame(np.vstack([rows, self.training]))):
             yield (
                 f"The model was not fitted on {listed(unknown)}. Its encoder gives such a level no "
                 "column, so under dummy coding it passes for the reference level."
@@ -70,26 +92,44 @@ class Subject:
                 f"The background has no row with {unseen}. If training had none either, the model "
                 "may take it for another level."
             )
-        outputs, predicted = self.predict(rows)
-        if native.call.kind == "score":
-            scores = np.unique(native.of_codes(native.table.codes[:_ROWS_TRIED])[:, 1])
-            if 2 < len(scores) <= _MOST_CLASSES and not (scores % 1).any():
-                yield (
-                    f"The model gives one whole number a row ({listed(scores.astype(int), 5)}), "
-                    "which is taken as a score. If these are classes, return a column for each."
-                )
-        if not np.allclose(native.of_codes(rows[:100]), outputs[:100], atol=1e-5):
-            yield "The model gives different outputs for the same rows, so attributions are noisy."
-        elif hasattr(native.model, "classes_") and hasattr(native.model, "predict"):
-            frame = native.frame(rows)
-            own = np.ravel(
-                quietly(native.model.predict, frame.to_numpy() if self.as_array else frame)
+        if self.unsteadiness:
+            yield f"{self.unsteadiness}, so no attributions of it can be relied on."
+        elif native.by_predict and not has_threshold(native) and (count := overruled(native, rows)):
+            yield (
+                f"In {counted(count, 'row')}, `predict` gives another class than the one with the "
+                f"highest {native.call.kind}. The class of `predict` is the one used here."
             )
-            if differing := int((np.take(native.call.classes, predicted) != own).sum()):
-                yield (
-                    f"In {counted(differing, 'row')}, `predict` gives another class than the "
-                    "probabilities do. The probabilities decide here; `threshold` moves the cut."
-                )
+        if len(native.call.classes) == 2:
+            assert self._sampler.outputs is not None
+            outputs = np.vstack([self._sampler.outputs, self.predict(rows)[0]])
+            yield from _about_scores(native, outputs[:, 1])
+
+
+def _about_scores(native: Native, scores: Floats) -> Iterator[str]:
+    kind, span = native.call.kind, f"from {scores.min():,.6g} to {scores.max():,.6g}"
+    levels, above = np.unique(scores), scores > native.cut
+    if kind == "score" and 2 < len(levels) <= _MOST_CLASSES and not (levels % 1).any():
+        yield (
+            f"The model gives one whole number a row ({listed(levels.astype(int), 5)}), "
+            "which is taken as a score. If these are classes, return a column for each."
+        )
+    if not native.has_classes:
+        yield (
+            f"The model gives a number ({span}), not a class, and is explained in those units. "
+            "If a decision rests on it, give its `threshold`."
+        )
+    elif above.any() and not above.all():
+        return
+    elif kind == "score" or native.threshold is not None:
+        yield (
+            f"The model's {kind} runs {span}, always on one side of the threshold {native.cut:g}, "
+            "so every row is in one class. If that is not the cut you use, give `threshold`."
+        )
+    elif native.module:
+        yield (
+            "The module puts every row in one class. If it predicts a quantity, pass a function "
+            "that calls it, or its output is taken for a logit."
+        )
 
 
 def make_subject(
@@ -101,7 +141,12 @@ def make_subject(
     numeric: list[str] | None = None,
     threshold: float | None = None,
     as_array: bool = False,
+    typed: bool = True,
 ) -> Subject:
+    """Codes the frames, and refuses unless the model gives its own outputs for the coded rows.
+
+    Rows that are not `typed`, such as a dict's, have no dtypes of their own to be tried in.
+    """
     labels = model_columns(model, background)
     background = background[labels]
     frame = background.reset_index(drop=True) if rows is None else stacked(background, rows)
@@ -115,38 +160,29 @@ def make_subject(
         raise InputError(
             f"each cell must be one value, such as a number or text: {error}."
         ) from None
+    training, explained = np.split(table.codes, [len(background)])
+    tried = np.sort(np.random.default_rng(0).permutation(len(training))[:_ROWS_TRIED])
+    probes = np.vstack([training[tried], explained])
+    with _asking_the_model(), contained(0):
+        some = pd.concat([frame.iloc[tried], frame.iloc[len(training) :]], ignore_index=True)
+        call = caller_of(model, some, as_array)
+        if threshold is not None and (len(call.classes) != 2 or call.kind == "margin"):
+            raise InputError("`threshold` needs a score, or the probabilities of two classes.")
+        native = with_own_classes(Native(model, call, table, labels, threshold), probes)
+        if not (unsteady := unsteadiness(native, probes[: 2 * _ROWS_TRIED])):
+            require_own_outputs(native, background.iloc[tried], training[tried], "the background")
+            if rows is not None and typed:
+                require_own_outputs(native, rows, explained, "those to explain")
+    return Subject(native, *look_inside(native, explained), training, explained, unsteady)
+
+
+@contextmanager
+def _asking_the_model() -> Iterator[None]:
     try:
-        with contained(0):
-            call = caller_of(model, frame.iloc[:_ROWS_TRIED], as_array)
+        yield
     except InputError:
         raise
     except Exception as error:
-        raise _failure(error) from error
-    if threshold is not None and (len(call.classes) != 2 or call.kind == "margin"):
-        raise InputError("`threshold` needs a score, or the probabilities of two classes.")
-    native = Native(
-        model, call, table, labels, _own_threshold(model) if threshold is None else threshold
-    )
-    training, explained = np.split(table.codes, [len(background)])
-    inside = look_inside(native)
-    return Subject(native, *inside, training, explained, as_array)
-
-
-def _failure(error: Exception) -> InputError:
-    return InputError(f"the model cannot predict these rows: {describe_failure(error)}")
-
-
-def _own_threshold(model: Any) -> float:
-    """That of scikit-learn's tuned and fixed threshold classifiers, where it is a probability."""
-    wrapper = last_step(model)[1]
-    if not isinstance(wrapper, FixedThresholdClassifier | TunedThresholdClassifierCV):
-        return 0.5
-    found = getattr(wrapper, "best_threshold_", getattr(wrapper, "threshold", "auto"))
-    if (
-        isinstance(found, str)
-        or not hasattr(wrapper, "predict_proba")
-        or wrapper.response_method == "decision_function"
-    ):
-        return 0.5
-    is_first = getattr(wrapper, "pos_label", None) == wrapper.classes_[0]
-    return float(1 - found if is_first else found)
+        raise InputError(
+            f"the model cannot predict these rows: {describe_failure(error)}"
+        ) from error

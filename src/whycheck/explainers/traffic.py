@@ -1,6 +1,7 @@
 """Counts the rows that an explainer sends to the model, and keeps a sample of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -14,6 +15,7 @@ class Traffic:
     """Every row is kept with one probability, which halves whenever the sample grows too large."""
 
     def __init__(self) -> None:
+        self._is_paused = False
         self.clear()
 
     def clear(self) -> None:
@@ -27,6 +29,8 @@ class Traffic:
 
     def record(self, count: int, inputs_at: Callable[[Indices], Floats]) -> None:
         """`inputs_at` builds the encoded rows at some of the positions from 0 to `count`."""
+        if self._is_paused:
+            return
         self.count += count
         while self.count * self._rate > SAMPLE_SIZE:
             self._rate /= 2
@@ -37,6 +41,15 @@ class Traffic:
             self._kept.append(inputs_at(np.arange(count)))
         elif drawn := self._rng.binomial(count, self._rate):
             self._kept.append(inputs_at(self._rng.integers(count, size=drawn)))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a shortcut to queries that have been recorded already."""
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
 
     def count_unseen(self, count: int) -> None:
         """Rows that reach the model in a form other than encoded columns."""

@@ -35,10 +35,20 @@ def audit_notes(run: Run) -> Iterator[str]:
             f"In the mean row, {means['relevant_attributes']:.1f} of "
             f"{len(described(run)['attributes'])} attributes were found in a minimal flip set."
         )
+    if "background" not in run.manifest.corrections:
+        yield (
+            "An earlier release made this audit. It took 20 cluster centres for the background, "
+            "so its Shapley values and behaviour scores may be far off. Audit the model again."
+        )
     if any(marked(label) != label for label in settings["explainers"]):
         yield FLIPS_NOTE
     yield from _about_rules(run, scored=True)
-    yield from _about_cells(run, scored=True)
+    yield from explainer_notes(run)
+
+
+def explainer_notes(run: Run) -> Iterator[str]:
+    """What `explain` would warn of, for each explainer that was scored."""
+    return _about_cells(run, scored=True)
 
 
 def audit_setbacks(run: Run) -> Iterator[str]:

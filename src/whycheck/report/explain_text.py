@@ -12,13 +12,20 @@ from whycheck.report.terminal import plain, printable, tables
 from whycheck.report.view import Sheet
 from whycheck.studies.explain import Explained
 
+MARGIN = 1.96
+"""Standard errors in a 95% margin."""
 _MOST_ROWS, _MOST_ATTRIBUTES = 10, 12
 
 
 def headline(found: Explained, position: int, label: object) -> str:
     classes = found.native.call.classes
+    if not found.native.has_classes:
+        return f"Row {label}"
     predicted, target = classes[found.predicted[position]], classes[found.targets[position]]
     aside = "" if predicted == target else f"; values speak for {target}"
+    if found.native.call.kind == "score":
+        side = "above" if found.predicted[position] else "at most"
+        aside = f" (score {side} {found.native.cut:g}){aside}"
     return f"Row {label}: predicted {predicted}{aside}"
 
 
@@ -34,7 +41,8 @@ def largest(found: Explained, position: int, most: int) -> list[tuple[str, float
         for n in shown
     ]
     if len(rest := order[len(shown) :]):
-        entries.append((f"{len(rest)} others, together", values[rest].sum(), 0.0))
+        # The sum of their errors bounds that of their sum, however they are correlated.
+        entries.append((f"{len(rest)} others, together", values[rest].sum(), errors[rest].sum()))
     return entries
 
 
@@ -44,11 +52,12 @@ def _sheets(found: Explained, index: pd.Index) -> Iterator[Sheet]:
         entries = largest(found, position, _MOST_ATTRIBUTES)
         scale = max(abs(value) for _, value, _ in entries) or 1
         digits = int(np.clip(2 - np.floor(np.log10(scale)), 3, 9))
+        least = 10.0**-digits
         body = [
             [
                 name,
                 f"{round(value, digits) + 0:+.{digits}f}",
-                *[f"±{1.96 * error:.{digits}f}" if error else ""] * has_errors,
+                *[f"±{max(MARGIN * error, least):.{digits}f}" if error else ""] * has_errors,
             ]
             for name, value, error in entries
         ]
@@ -85,8 +94,24 @@ def _change(found: Explained, position: int, changed: "np.ndarray") -> str:
     return f"A smallest change: {', and '.join(steps)}. The prediction becomes {becomes}."
 
 
+def _provenance(found: Explained) -> str:
+    """The method, and how far its values are from those for the whole background."""
+    method, used = f"Method: {found.method}.", found.background
+    whole = f"the whole background of {counted(found.background_rows, 'row')}"
+    if used is None:
+        return method
+    if found.exact:
+        return f"{method} The values are exact for {whole}."
+    if used.kind == "centres":
+        return f"{method} It used {len(used.rows):,} cluster centres in place of {whole}."
+    if found.errors is not None:
+        return f"{method} The values are estimates for {whole}, with 95% margins."
+    sample = f"a sample of {len(used.rows):,} from " if used.kind == "sample" else ""
+    return f"{method} It used {sample}{whole}."
+
+
 def _closing(found: Explained) -> str:
-    text = f"Method: {found.method}."
+    text = _provenance(found)
     if len(found.rows) > _MOST_ROWS:
         text += f" These are the first {_MOST_ROWS} of {counted(len(found.rows), 'row')}."
     return text

@@ -14,6 +14,11 @@ from whycheck._errors import shortened
 FORMAT_VERSION = 1
 _PACKAGES = ("whycheck", "numpy", "scipy", "numba", "pandas", "scikit-learn")
 _WHAT_COUNTS = {"explainer": " (its code, or a global value that it reads)"}
+CORRECTIONS = {
+    "background": "the background (now real rows; centres and draws that repeat on any machine)",
+    "training": "the network's training (now the same under any BLAS kernel)",
+}
+"""Changes to whycheck that alter the numbers of some runs."""
 
 FileName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]+$")]
 State = Literal["running", "finished", "interrupted"]
@@ -27,6 +32,8 @@ class Manifest(BaseModel):
     settings: dict[str, Any]
     fingerprints: dict[str, dict[str, str]]
     """For each kind of input, such as `data`, the fingerprint of each by name."""
+    corrections: list[str] = []
+    """Those that bear on this run, and that the release which started it had."""
     versions: dict[str, str]
     notices: list[str]
     command: str = ""
@@ -44,6 +51,12 @@ class Manifest(BaseModel):
             for name in now | then
             if now.get(name) != then.get(name)
         ]
+        if not changed and (lacking := set(self.corrections) - set(stored.corrections)):
+            names = " and to ".join(CORRECTIONS[name] for name in sorted(lacking))
+            return [
+                f"an earlier release made it, before the correction to {names}, and its results "
+                "cannot be mixed with new ones, though it still opens"
+            ]
         return changed or [
             f"the {kind} `{name}` has changed{_WHAT_COUNTS.get(kind, '')}"
             for kind, fingerprints in self.fingerprints.items()

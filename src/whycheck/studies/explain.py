@@ -1,5 +1,6 @@
 """Explains some rows of a user's model, and checks the answer against the model itself."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -7,15 +8,15 @@ import numpy as np
 from pydantic import Field
 
 from whycheck._arrays import Codes, Floats, Indices
-from whycheck._errors import InputError, NotSupported, listed, suggestion
-from whycheck.explainers.applying import apply_explainer, background_of, base_values, output_of
-from whycheck.explainers.case import Case, Explainer
+from whycheck._errors import InputError, NotSupported, suggestion
+from whycheck.explainers.applying import apply_explainer, output_of
+from whycheck.explainers.background import Background
+from whycheck.explainers.case import Case, Explainer, Explanation
 from whycheck.explainers.columns import Players
-from whycheck.explainers.exact_shapley import ExactShapley, is_cheap
 from whycheck.explainers.flips import smallest_changes
-from whycheck.explainers.kernel_shap import KernelShap
 from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.registry import resolve_explainers
+from whycheck.explainers.shapley import Shapley
 from whycheck.explainers.subject import Subject
 from whycheck.metrics.local_fidelity import additivity_error
 from whycheck.metrics.ranking import require_finite
@@ -23,10 +24,8 @@ from whycheck.models.own.native import Native
 from whycheck.plugins.calls import contained, describe_failure
 from whycheck.runs.seeds import rng_for, seed_for
 from whycheck.studies.settings import Settings, Texts
-from whycheck.tables.table import Table
 
 _ADDITIVITY_TOLERANCE = 1e-3
-_FAIR_SHARE = 0.02
 
 
 class ModelDetails(Settings):
@@ -55,6 +54,11 @@ class Explained:
     """What the values are measured in, or empty."""
     values: Floats
     errors: Floats | None
+    exact: bool
+    background: Background | None
+    """What the method took absent attributes from, where that is known."""
+    background_rows: int
+    """The number that the user gave."""
     base: Floats
     outputs: Floats
     targets: Indices
@@ -66,21 +70,20 @@ class Explained:
 
 
 def seeded_case(subject: Subject, rows: Codes, targets: Indices, seed: int) -> Case:
-    return subject.case(rows, targets, seed_for(seed, "background"))
+    case = subject.case(rows, targets, seed_for(seed, "background"))
+    case.detailed = True
+    return case
 
 
 def explain_rows(
     subject: Subject, method: Any, target: Any, players: Players, seed: int
 ) -> Explained:
-    native, rows = subject.native, subject.rows
+    native, rows, explainer = subject.native, subject.rows, _explainer(method)
     real, predicted = subject.predict(rows)
     targets = _targets(native, predicted, target)
-    case = seeded_case(subject, rows, targets, seed)
-    case.detailed = True
-    explainer = _explainer(method, case, players)
-    label = explainer.name if method is None else explainer.label
     if isinstance(explainer, MinimalFlips):
-        targets = case.targets = predicted
+        targets = predicted
+    case, label = seeded_case(subject, rows, targets, seed), explainer.label
     notices = list(subject.notices(rows))
     try:
         with contained(seed):
@@ -90,40 +93,23 @@ def explain_rows(
         raise NotSupported(f"`{label}` does not apply here: {reason}.") from None
     except Exception as error:
         raise InputError(f"`{label}` failed: {describe_failure(error)}") from error
-    output, base = output_of(explainer, found), base_values(explainer, found, case)
-    base = np.full(len(rows), np.nan) if base is None else base
-    outputs = (case.queries.at(rows, output) if output == "logit" else real)[
-        np.arange(len(rows)), targets
+    notices += [
+        f"{label}: {each}." for each in cautions(explainer, found, case, real, cost, players)
     ]
-    # A library's logits may have an offset or scale of their own, and its adapter has checked them.
-    if found.output == "logit":
-        outputs = base + found.values.sum(axis=1)
-    gap = additivity_error(found.values, base, outputs).max()
-    if explainer.additive and gap > _ADDITIVITY_TOLERANCE * max(1, np.abs(outputs).max()):
-        notices.append(
-            f"The base value and attributions miss the model's output by up to {gap:.3g}, though "
-            f"those of {label} should add up to it. Do not rely on them."
-        )
-    if players == "attribute" and (blind := _lost_in_summary(explainer, case)):
-        notices.append(
-            f"The background is summarised by cluster centres that all have {listed(blind, 5)}, so "
-            "those levels get 0 whatever the model makes of the rarer ones. For more centres, "
-            f"use method={explainer.name}(background=200)."
-        )
-    if found.note:
-        notices.append(f"{label}: {found.note}.")
-    if players == "column" and (share := cost.get("impossible_share")):
-        notices.append(f"{share:.0%} of the rows that the model was asked about are impossible.")
-    kind = native.call.kind
+    output, kind = output_of(explainer, found), native.call.kind
     return Explained(
         native,
         rows,
         label,
         unit="" if output is None else output if kind == "probability" else kind,
         values=found.values,
-        errors=found.errors,
-        base=base,
-        outputs=outputs,
+        # Both speak of a function of the row, which an unsteady model is not.
+        errors=None if subject.unsteadiness else found.errors,
+        exact=found.exact and not subject.unsteadiness,
+        background=found.background,
+        background_rows=len(subject.training),
+        base=np.full(len(rows), np.nan) if found.base is None else found.base,
+        outputs=_outputs(explainer, found, case, real),
         targets=targets,
         predicted=predicted,
         changed=smallest_changes(case, found.values)
@@ -134,20 +120,47 @@ def explain_rows(
     )
 
 
-def _lost_in_summary(explainer: Explainer, case: Case) -> list[str]:
-    """Levels that every centre has, though a fair share of the background does not."""
-    background, table = background_of(explainer, case), Table(case.attributes, case.training)
-    if background is None:
-        return []
-    first = background.rows[0]
-    lost = (background.rows == first).all(axis=0) & (
-        (case.training != first).mean(axis=0) >= _FAIR_SHARE
-    )
-    levels = table.to_names(first[None])[0]
-    return [f"{table.names[n]}={levels[n]}" for n in np.flatnonzero(lost)]
+def cautions(
+    explainer: Explainer,
+    found: Explanation,
+    case: Case,
+    real: Floats,
+    cost: dict[str, float],
+    players: Players,
+) -> Iterator[str]:
+    """What to know before trusting these values. `real` is the real model's outputs."""
+    if explainer.additive and found.base is not None:
+        outputs = _outputs(explainer, found, case, real)
+        gap = additivity_error(found.values, found.base, outputs).max()
+        if gap > _ADDITIVITY_TOLERANCE * max(1, np.abs(outputs).max()):
+            yield (
+                f"the base value and attributions miss the model's output by up to {gap:.1g}, "
+                "though they should add up to it; do not rely on them"
+            )
+    if found.note:
+        yield found.note
+    if players == "column" and (share := cost.get("impossible_share")):
+        # Rounded, so that an audit's batches of rows share one note.
+        rough = f"about {round(share, 1):.0%}" if share > 0.05 else "a few"
+        yield f"{rough} of the rows that it asked the model about are impossible"
+
+
+def _outputs(explainer: Explainer, found: Explanation, case: Case, real: Floats) -> Floats:
+    """The output for each row's target, in the unit of the attributions."""
+    # A library's logits may have an offset or scale of their own, and its adapter has checked them.
+    if found.output == "logit" and found.base is not None:
+        return np.asarray(found.base + found.values.sum(axis=1))
+    if output_of(explainer, found) == "logit":
+        real = case.queries.uncounted(case.rows, "logit")
+    return real[np.arange(len(real)), case.targets]
 
 
 def _targets(native: Native, predicted: Indices, target: Any) -> Indices:
+    if not native.has_classes and str(target) not in ("None", "1"):
+        raise InputError(
+            f"the model gives a number, so there is no class `{target}`. "
+            "Leave the target out, or give a `threshold`."
+        )
     if target is None:
         # A score is explained as it is, and a higher one speaks for class 1.
         return np.ones_like(predicted) if native.call.kind == "score" else predicted
@@ -157,12 +170,8 @@ def _targets(native: Native, predicted: Indices, target: Any) -> Indices:
     raise InputError(f"`{target}` is not a class. {suggestion(str(target), native.call.classes)}")
 
 
-def _explainer(method: Any, case: Case, players: Players) -> Explainer:
-    if method is None:
-        is_exact = players == "attribute" and is_cheap(case)
-        # The budget is for all rows together, and their number must not change the method.
-        return ExactShapley(budget=2**62) if is_exact else KernelShap()
-    explainers = resolve_explainers([method], own_model=True)
+def _explainer(method: Any) -> Explainer:
+    explainers = resolve_explainers([Shapley.name if method is None else method], own_model=True)
     if len(explainers) > 1:
         raise InputError(f"name one method, not {len(explainers)}. `audit` compares several.")
     return explainers[0]

@@ -144,7 +144,12 @@ class Table:
 
 def _ranks(column: "pd.Series[Any]") -> Indices:
     ranks, levels = pd.factorize(column, sort=True)
-    return np.where(ranks < 0, len(levels), ranks)
+    ranks = np.where(ranks < 0, len(levels), ranks)
+    if column.dtype != object:
+        return ranks
+    # pandas takes None for NaN, and True for 1, but a model may tell them apart.
+    spellings, known = pd.factorize(np.array(list(map(str, column)), dtype=object), sort=True)
+    return np.asarray(ranks * len(known) + spellings)
 
 
 def _as_numbers(frame: pd.DataFrame) -> Floats:

@@ -1,7 +1,7 @@
 """What the adapters share."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats
+from whycheck._arrays import Floats
 from whycheck.explainers.case import Case, Explanation
 from whycheck.explainers.queries import Output
 from whycheck.plugins.calls import contained
@@ -50,9 +50,14 @@ class Adapter:
             return self.method(case, defaults, settings)
 
 
-def as_codes(case: Case, numbers: Floats) -> Codes:
-    """The libraries hand codes back as floats, and lime draws a number's from a range."""
-    return np.asarray(np.rint(numbers).clip(0, case.queries.sizes - 1).astype(np.int32))
+def among(settings: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name in names}
+
+
+def row_seeds(case: Case) -> list[int]:
+    """For a library that draws afresh for each row, so that the other rows do not matter."""
+    # The adapter has seeded the legacy generator.
+    return case.row_seeds(np.random.default_rng(np.random.randint(2**31)))  # noqa: NPY002
 
 
 def training_inputs(case: Case) -> Floats:

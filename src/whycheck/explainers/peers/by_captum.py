@@ -1,4 +1,5 @@
 import inspect
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 from whycheck._arrays import Floats
 from whycheck._errors import NotSupported
 from whycheck.explainers.case import Case, Explanation
+from whycheck.explainers.peers.adapter import among, row_seeds
 from whycheck.models.network import Network
+from whycheck.plugins.calls import contained
 
 PERTURBING = (
     "FeatureAblation",
@@ -21,33 +24,75 @@ _NEED_BACKGROUND = ("DeepLiftShap", "GradientShap")
 _PLAIN = ("InputXGradient", "IntegratedGradients", "Saliency")
 CLASSES = sorted({*PERTURBING, *_NEED_LAYERS, *_NEED_BACKGROUND, *_PLAIN})
 FROM_ZERO = set(CLASSES) - {*_NEED_BACKGROUND, "Deconvolution", "GuidedBackprop", "Saliency"}
+_DRAW_FOR_EACH_ROW = ("GradientShap", "KernelShap", "Lime")
+_OF_CLASS = ("eps", "multiply_by_inputs")
+_OF_CALL = (
+    "abs",
+    "baselines",
+    "internal_batch_size",
+    "method",
+    "n_samples",
+    "n_steps",
+    "perturbations_per_eval",
+    "show_progress",
+    "stdevs",
+    "verbose",
+)
 _MOST_ENUMERATED, _BASELINES = 8, 100
+
+
+def settings_of(name: str) -> list[str]:
+    """Those of the class and of its `attribute` that leave the result one value a cell."""
+    method = getattr(import_module("captum.attr"), name)
+    taken = [*inspect.signature(method).parameters, *inspect.signature(method.attribute).parameters]
+    return [each for each in taken if each in (*_OF_CLASS, *_OF_CALL)]
 
 
 def attribute(name: str, case: Case, defaults: bool, settings: dict[str, Any]) -> Explanation:
     """captum's class of that name, on the predicted class's logit, with columns grouped."""
     torch, encoding = import_module("torch"), case.queries.encoding
-    method = getattr(import_module("captum.attr"), name)(_forward(name, case))
-    inputs = torch.tensor(case.inputs, requires_grad=name not in PERTURBING)
-    given: dict[str, Any] = {"target": torch.tensor(case.targets)}
+    make = getattr(import_module("captum.attr"), name)
+    method = make(_forward(name, case), **among(settings, _OF_CLASS))
+    given = among(settings, _OF_CALL)
     grouped = not defaults and "feature_mask" in inspect.signature(method.attribute).parameters
     if grouped:
         given["feature_mask"] = torch.tensor(encoding.owners)[None]
-    if (
-        name == "ShapleyValues"
-        and (len(case.attributes) if grouped else inputs.shape[1]) > _MOST_ENUMERATED
-    ):
+    players = len(case.attributes if grouped else encoding.owners)
+    if name == "ShapleyValues" and players > _MOST_ENUMERATED:
         raise NotSupported(f"it would visit every order of more than {_MOST_ENUMERATED} players")
     base = None
-    if name in _NEED_BACKGROUND:
-        # captum takes no weights, so these are plain training rows, not cluster centres.
-        sample = np.random.default_rng(case.seed).permutation(case.training)[:_BASELINES]
-        given["baselines"] = torch.tensor(encoding.transform(sample))
-        base = case.queries.at(sample, "logit").mean(axis=0)[case.targets]
-    values = method.attribute(inputs, **{**given, **settings}).detach().double().numpy()
+    if (baselines := _baselines(name, case, settings.get("baselines"))) is not None:
+        given["baselines"] = torch.tensor(baselines)
+        base = case.queries.at_inputs(baselines, "logit").mean(axis=0)[case.targets]
+
+    def of_rows(chosen: slice) -> Floats:
+        inputs = torch.tensor(case.inputs[chosen], requires_grad=name not in PERTURBING)
+        found = method.attribute(inputs, target=torch.tensor(case.targets[chosen]), **given)
+        return np.asarray(found.detach().double().numpy())
+
+    if name in _DRAW_FOR_EACH_ROW:
+        values = np.empty(case.inputs.shape)
+        for position, seed in enumerate(row_seeds(case)):
+            with contained(seed):
+                values[position] = of_rows(slice(position, position + 1))
+    else:
+        values = of_rows(slice(None))
     # Every column of a group is given the group's whole value.
     shares = np.bincount(encoding.owners)[encoding.owners] if grouped else 1
-    return Explanation(case.by_attribute(values / shares).values, base=base)
+    magnitudes = name == "Saliency" and settings.get("abs", True)
+    return replace(case.by_attribute(values / shares, magnitudes=magnitudes), base=base)
+
+
+def _baselines(name: str, case: Case, number: float | None) -> Floats | None:
+    """The inputs that rows are compared with, unless they are captum's own zeros."""
+    if number is not None:
+        # DeepLiftShap wants more than one.
+        return np.full((2 if name in _NEED_BACKGROUND else 1, case.inputs.shape[1]), float(number))
+    if name not in _NEED_BACKGROUND:
+        return None
+    # captum takes no weights, so this is a simple random sample.
+    sample = np.random.default_rng(case.seed).permutation(case.training)[:_BASELINES]
+    return case.queries.encoding.transform(sample)
 
 
 def _forward(name: str, case: Case) -> Any:

@@ -1,3 +1,5 @@
+from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -7,60 +9,125 @@ from scipy.special import expit, softmax
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import NotSupported, shortened
-from whycheck.explainers.case import Case, Explanation
-from whycheck.explainers.peers.adapter import as_codes, training_inputs
+from whycheck.explainers.background import Background
+from whycheck.explainers.case import CENTRES, SAMPLED_ROWS, Case, Explanation
+from whycheck.explainers.kernel_shap import usual_budget
+from whycheck.explainers.peers.adapter import among, row_seeds, training_inputs
 from whycheck.models.estimator import EstimatorModel
 from whycheck.models.own.native import UNSEEN_COLUMNS, Native
 from whycheck.models.own.pipelines import last_step
 from whycheck.models.own.tracing import Traced
+from whycheck.plugins.calls import contained
 
-_BACKGROUND, _TREE_BACKGROUND = 20, 100
+_OF_KERNEL_CALL = ("gc_collect", "l1_reg", "nsamples", "silent")
+KERNEL_SETTINGS = ("link", *_OF_KERNEL_CALL)
+_OF_TREE_EXPLAINER = ("feature_perturbation", "model_output")
+TREE_SETTINGS = ("approximate", *_OF_TREE_EXPLAINER)
+
+# shap builds every mix of every background row, so it gets the whole of a small background only.
+_MOST_KERNEL_ROWS, _TREE_BACKGROUND = 1_000, 100
 _TOLERANCE = 1e-3
 
 
 def kernel(case: Case, defaults: bool, settings: dict[str, Any]) -> Explanation:
     """shap's KernelExplainer, over whole attributes and with no cut to ten features."""
-    shap, queries, each = import_module("shap"), case.queries, np.arange(len(case.rows))
+    shap, queries, link = import_module("shap"), case.queries, settings.get("link", "identity")
+    if link == "logit" and not _gives_probabilities(case):
+        raise NotSupported("`link=logit` needs a model that gives probabilities")
+    asked, background = {"silent": True, **among(settings, _OF_KERNEL_CALL)}, None
     if defaults:
-        training = training_inputs(case)
-        summary = shap.kmeans(training, min(_BACKGROUND, len(np.unique(training, axis=0))))
-        explainer = shap.KernelExplainer(lambda x: queries.at_inputs(x, "probability"), summary)
-        values = explainer.shap_values(case.inputs, **{"silent": True, **settings})
-        values = case.by_attribute(values[each, :, case.targets]).values
+        training, rows = training_inputs(case), case.inputs
+        summary = shap.kmeans(training, min(CENTRES, len(np.unique(training, axis=0))))
+        explainer = shap.KernelExplainer(
+            lambda inputs: queries.at_inputs(inputs, "probability"), summary, link=link
+        )
     else:
-        background, names = case.background(_BACKGROUND), [a.name for a in case.attributes]
+        background, rows = case.background(), case.rows.astype(np.float64)
+        if len(background.rows) > _MOST_KERNEL_ROWS:
+            background = case.background(SAMPLED_ROWS)
         # The one form of background that shap takes with weights.
         weighted = import_module("shap.utils._legacy").DenseData(
-            background.rows.astype(np.float64), names, None, background.weights.copy()
+            background.rows.astype(np.float64),
+            [attribute.name for attribute in case.attributes],
+            None,
+            background.weights.copy(),
         )
-        explainer = shap.KernelExplainer(lambda x: queries.at(as_codes(case, x)), weighted)
-        given = {"silent": True, "l1_reg": False, **settings}
-        values = explainer.shap_values(case.rows.astype(np.float64), **given)[each, :, case.targets]
-    return Explanation(values, base=np.asarray(explainer.expected_value)[case.targets])
+        explainer = shap.KernelExplainer(
+            lambda codes: queries.at(codes.astype(np.int32)), weighted, link=link
+        )
+        asked = {"l1_reg": False, "nsamples": usual_budget(rows.shape[1], background), **asked}
+    values = np.empty(rows.shape)
+    for position, seed in enumerate(row_seeds(case)):
+        with contained(seed):
+            found = explainer.shap_values(rows[[position]], **asked)
+        values[position] = found[0, :, case.targets[position]]
+    return Explanation(
+        case.by_attribute(values).values if defaults else values,
+        base=np.asarray(explainer.expected_value)[case.targets],
+        output="logit" if link == "logit" else None,
+        background=background,
+    )
 
 
 def tree(case: Case, defaults: bool, settings: dict[str, Any]) -> Explanation:
     """shap's TreeExplainer, on probabilities against training rows, checked against the model."""
-    shap = import_module("shap")
-    estimator, inputs, owners = _trees(case, case.rows)
-    has_categories = isinstance(inputs, pd.DataFrame) and any(inputs.dtypes == "category")
-    given = {}
-    # shap can only follow the trees' own paths through native categories.
-    if not defaults and not has_categories and not hasattr(inputs, "toarray"):
-        rng = np.random.default_rng(case.seed)
-        sample = rng.permutation(case.training)[:_TREE_BACKGROUND]
-        given = {"data": _trees(case, sample)[1], "model_output": "probability"}
+    estimator, inputs, _ = _trees(case, case.rows)
+    perturbation = settings.get("feature_perturbation", "auto")
+    is_demanded = perturbation == "interventional"
+    if not is_demanded and (defaults or perturbation == "tree_path_dependent"):
+        return _by_tree_explainer(case, {}, settings)
+    if not (obstacle := _obstacle_to_background(estimator, inputs, settings)):
+        sample = np.random.default_rng(case.seed).permutation(case.training)[:_TREE_BACKGROUND]
+        unit = "probability" if _gives_probabilities(case) else "raw"
+        given = {"data": _trees(case, sample)[1], "model_output": unit}
+        is_whole = len(sample) == len(case.training)
+        used = Background(sample, np.full(len(sample), 1 / len(sample)), "sample")
+        # Boosting over several classes, for one, has no probability that is a sum over leaves.
+        obstacle = "for this model"
+        with suppress(Exception):
+            found = _by_tree_explainer(case, given, settings)
+            return replace(found, background=case.whole if is_whole else used)
+    if is_demanded:
+        raise NotSupported(f"shap cannot use `feature_perturbation=interventional` {obstacle}")
+    note = (
+        f"shap cannot use the background {obstacle}, so it follows the trees' own paths, which "
+        "compare a row with the rows that the model was trained on"
+    )
+    return replace(_by_tree_explainer(case, {}, settings), note=note)
+
+
+def _gives_probabilities(case: Case) -> bool:
+    return case.queries.native is None or case.queries.native.call.kind == "probability"
+
+
+def _obstacle_to_background(estimator: Any, inputs: Any, settings: dict[str, Any]) -> str:
+    """The cases in which shap, given a background, crashes or may be wrong in silence."""
+    if settings.get("approximate"):
+        return "with `approximate`"
+    if hasattr(inputs, "toarray"):
+        return "with sparse input"
+    if isinstance(inputs, pd.DataFrame) and any(inputs.dtypes == "category"):
+        return "with native categories"
+    if pd.notna(getattr(estimator, "missing", None)):
+        return "where a number stands for missing"
+    is_catboost = hasattr(estimator, "get_cat_feature_indices")
+    if is_catboost and (estimator.get_cat_feature_indices() or len(estimator.classes_) > 2):
+        return "with CatBoost's categories or several classes"
+    return ""
+
+
+def _by_tree_explainer(case: Case, given: dict[str, Any], settings: dict[str, Any]) -> Explanation:
+    shap, (estimator, inputs, owners) = import_module("shap"), _trees(case, case.rows)
+    approximate = settings.get("approximate", False)
     try:
-        explainer = shap.TreeExplainer(estimator, **{**given, **settings})
-        values = np.asarray(explainer.shap_values(inputs, check_additivity=False))
-    except (shap.utils._exceptions.InvalidModelError, NotImplementedError) as error:
-        raise NotSupported(f"shap cannot read this model: {shortened(str(error), 150)}") from None
-    base = np.atleast_1d(explainer.expected_value)
+        explainer = shap.TreeExplainer(estimator, **given | among(settings, _OF_TREE_EXPLAINER))
+        found = explainer.shap_values(inputs, approximate=approximate, check_additivity=False)
+    except (shap.utils._exceptions.InvalidModelError, NotImplementedError, AssertionError) as error:
+        raise NotSupported(f"shap declines: {shortened(str(error).rstrip('.!'), 150)}") from None
+    values = np.asarray(found, dtype=np.float64)
+    base = np.atleast_1d(np.asarray(explainer.expected_value, dtype=np.float64))
     values = values.reshape(*values.shape[:2], -1)
-    outputs = case.queries.native.of_codes(case.rows) if case.queries.native else None
-    if outputs is None:
-        outputs = case.queries.at(case.rows)
-        case.queries.traffic.clear()
+    outputs = case.queries.uncounted(case.rows, "probability")
     are_logits = _checked_sums(base + values.sum(axis=1), outputs)
     if np.abs(values[:, owners < 0]).max(initial=0) > 1e-9:
         raise NotSupported("it credits columns that cannot be traced to an attribute")
@@ -96,9 +163,9 @@ def _checked_sums(sums: Floats, outputs: Floats) -> bool:
     expected = outputs[:, -sums.shape[1] :]
     squashed = expit(sums) if sums.shape[1] == 1 else softmax(sums, axis=1)
     direct, through_logits = (np.abs(each - expected).max() for each in (sums, squashed))
-    if min(direct, through_logits) > _TOLERANCE:
+    if min(direct, through_logits) > _TOLERANCE * np.abs(expected).max(initial=1):
         raise ValueError(
-            "shap's values do not add up to the model's output: they miss its probability by up "
+            "shap's values do not add up to the model's output: they miss it by up "
             f"to {min(direct, through_logits):.3g}, so shap has misread the trees"
         )
     return bool(through_logits < direct)

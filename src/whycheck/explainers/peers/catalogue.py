@@ -1,9 +1,10 @@
 """The adapters by name."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from whycheck._errors import InputError, require_package
+from whycheck._errors import InputError, require_package, suggestion
 from whycheck.explainers.peers import by_captum, by_lime, by_shap
 from whycheck.explainers.peers.adapter import Adapter
 
@@ -28,11 +29,24 @@ PEERS: dict[str, partial[Adapter]] = {
         for name in by_captum.CLASSES
     },
 }
+_SETTINGS = {
+    "shap.kernel": by_shap.KERNEL_SETTINGS,
+    "shap.tree": by_shap.TREE_SETTINGS,
+    "lime.tabular": by_lime.SETTINGS,
+}
 
 
 def make_adapter(name: str, settings: dict[str, Any]) -> Adapter:
-    if not isinstance(settings.get("defaults", False), bool):
-        raise InputError(f"`defaults` of `{name}` must be True or False.")
+    """Refuses any setting that would have no effect, since the libraries pass over some."""
     adapter = PEERS[name](name=name, settings=settings)
     require_package(adapter.package, f"`{name}`")
-    return adapter
+    if passed_on := [each for each in settings if each != "defaults"]:
+        known = _SETTINGS.get(name) or by_captum.settings_of(name.removeprefix("captum."))
+        if unknown := [each for each in passed_on if each not in known]:
+            hint = suggestion(unknown[0], ["defaults", *known])
+            raise InputError(f"`{name}` takes no setting `{unknown[0]}` here. {hint}")
+    if not isinstance(settings.get("defaults", False), bool):
+        raise InputError(f"`defaults` of `{name}` must be True or False.")
+    if not isinstance(baseline := settings.get("baselines") or 0, int | float):
+        raise InputError(f"`baselines` of `{name}` must be one number, for every column.")
+    return replace(adapter, from_zero=False) if baseline else adapter

@@ -2,18 +2,26 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Floats
-from whycheck._errors import InputError, shortened
+from whycheck._arrays import Floats, Mask
+from whycheck._errors import InputError, listed, shortened
 from whycheck.models.own.torch_module import TorchModule, is_module
 
 Kind = Literal["probability", "score", "margin"]
 """A score is one number a row, explained as it is. A margin is a classifier's decision function."""
+
+_SEVERAL_TARGETS = (
+    "the model predicts several targets a row (multi-label or multi-output). "
+    "Pass a function that gives the probability or score of one of them."
+)
+_CLASSIFYING_OBJECTIVES = ("binary", "multiclass", "cross_entropy", "custom")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +29,9 @@ class Caller:
     function: Callable[[Any], Any]
     kind: Kind
     classes: tuple[Any, ...]
+    labelling: "Caller | None" = None
+    """Gives 1 for the class that the model's own `predict` names, and 0 for the others."""
+    is_regressor: bool = False
 
     def __call__(self, rows: Any) -> Floats:
         values = _numbers(self.function, rows)
@@ -37,38 +48,112 @@ def caller_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Caller:
     if is_module(model):
         module = TorchModule(model, rows)
         return Caller(module.probabilities, "probability", tuple(range(module.classes)))
-    method, classes = _method_of(model), getattr(model, "classes_", None)
-    function = (lambda frame: method(frame.to_numpy())) if as_array else method
-    if classes is not None:
-        call = classifier_caller(model, function)
-        call(rows[:10])
+    function = _taking(_method_of(model), as_array)
+    if _classes_of(model) is not None:
+        call = classifier_caller(model, as_array)
+        # Its labels first, since they show several targets most plainly.
+        for each in filter(None, (call.labelling, call)):
+            each(rows[:10])
         return call
     returned = quietly(function, rows)
-    width = _numbers(lambda _: returned, rows).shape[1]
-    if width == 1:
-        return Caller(function, "score", (0, 1))
-    names = returned.columns if isinstance(returned, pd.DataFrame) else range(width)
-    values = np.asarray(returned, dtype=np.float64)
+    values, is_regressor = _numbers(lambda _: returned, rows), _is_regressor(model)
+    if values.shape[1] == 1 and not hasattr(model, "decision_function"):
+        return Caller(function, "score", (0, 1), is_regressor=is_regressor)
+    if is_regressor:
+        raise InputError(_SEVERAL_TARGETS)
+    is_named = isinstance(returned, pd.DataFrame) and values.shape[1] > 1
+    names = tuple(returned.columns if is_named else range(max(2, values.shape[1])))
     are_probabilities = values.min() >= 0 and np.allclose(values.sum(axis=1), 1, atol=1e-3)
-    return Caller(function, "probability" if are_probabilities else "margin", tuple(names))
+    labelling = None
+    if hasattr(model, "predict") and _gives_labels(_taking(model.predict, as_array), rows):
+        labelling = _labelling(model, names, as_array)
+    return Caller(function, "probability" if are_probabilities else "margin", names, labelling)
 
 
-def classifier_caller(model: Any, function: Callable[[Any], Any] | None = None) -> Caller:
-    function = function or _method_of(model)
-    if isinstance(model.classes_, list) and np.ndim(model.classes_[0]):
-        raise InputError("the model predicts several targets. Pass a function for one of them.")
-    classes = tuple(np.asarray(model.classes_).tolist())
-    if hasattr(model, "predict_proba"):
-        return Caller(function, "probability", classes)
+def classifier_caller(model: Any, as_array: bool = False) -> Caller:
+    classes, function = _classes_of(model), _taking(_method_of(model), as_array)
+    assert classes is not None
+    labelling = _labelling(model, classes, as_array) if hasattr(model, "predict") else None
+    if hasattr(model, "predict_proba") or _is_plain_catboost(model):
+        return Caller(function, "probability", classes, labelling)
     if hasattr(model, "decision_function"):
         shapes = {v for k, v in _settings(model).items() if k.endswith("decision_function_shape")}
         if "ovo" in shapes and len(classes) > 2:
             raise InputError(
                 "the model scores pairs of classes. Set decision_function_shape='ovr'."
             )
-        return Caller(function, "margin", classes)
-    ask = function
-    return Caller(lambda rows: np.reshape(ask(rows), (-1, 1)) == classes, "probability", classes)
+        return Caller(function, "margin", classes, labelling)
+    return labelling or Caller(partial(_votes, function, classes), "probability", classes)
+
+
+def _classes_of(model: Any) -> tuple[Any, ...] | None:
+    classes = getattr(model, "classes_", None)
+    if classes is None and (kind := _estimator_type(model)) == "outlier_detector":
+        return -1, 1
+    if classes is None and kind == "clusterer":
+        classes = getattr(model[-1] if hasattr(model, "steps") else model, "labels_", None)
+        classes = None if classes is None else np.unique(classes)
+    # CatBoost's regressors have an empty list.
+    if classes is None or not len(classes):
+        return None
+    if np.ndim(classes[0]):
+        raise InputError(_SEVERAL_TARGETS)
+    return tuple(np.asarray(classes).tolist())
+
+
+def _estimator_type(model: Any) -> str | None:
+    with suppress(AttributeError, TypeError):
+        kind: str | None = model.__sklearn_tags__().estimator_type
+        return kind
+    return getattr(model, "_estimator_type", None)
+
+
+def _is_regressor(model: Any) -> bool:
+    model = getattr(model, "__self__", model)
+    if hasattr(model, "dump_model") and hasattr(model, "feature_name"):
+        objective = model.dump_model(num_iteration=1).get("objective", "custom")
+        return not objective.startswith(_CLASSIFYING_OBJECTIVES)
+    return _estimator_type(model) == "regressor" or len(getattr(model, "classes_", "?")) == 0
+
+
+def _is_plain_catboost(model: Any) -> bool:
+    """Its `predict` gives log-odds, unless it is told otherwise."""
+    return type(model).__name__ == "CatBoost" and _classes_of(model) is not None
+
+
+def _taking(method: Callable[[Any], Any], as_array: bool) -> Callable[[Any], Any]:
+    return (lambda frame: method(frame.to_numpy())) if as_array else method
+
+
+def _gives_labels(predict: Callable[[Any], Any], rows: pd.DataFrame) -> bool:
+    """With no `classes_`, `predict` may as well give probabilities or scores."""
+    labels = np.asarray(quietly(predict, rows))
+    return labels.size == len(rows) and not (labels.dtype.kind == "f" and (labels % 1).any())
+
+
+def _labelling(model: Any, classes: tuple[Any, ...], as_array: bool) -> Caller:
+    predict = model.predict
+    if _is_plain_catboost(model):
+        predict = partial(predict, prediction_type="Class")
+    return Caller(partial(_votes, _taking(predict, as_array), classes), "probability", classes)
+
+
+def _votes(predict: Callable[[Any], Any], classes: tuple[Any, ...], rows: Any) -> Mask:
+    """Rows x classes: whether `predict` gives that class."""
+    returned = predict(rows)
+    if np.ndim(returned) == 2 and np.shape(returned)[1] > 1:
+        raise InputError(_SEVERAL_TARGETS)
+    kinds, labels = pd.factorize(np.ravel(returned), use_na_sentinel=False)
+    # By their text too, since CatBoost gives back "True" for True.
+    known = {key: place for place, name in enumerate(classes) for key in (str(name), name)}
+    places = np.array([known.get(each, known.get(str(each), -1)) for each in labels.tolist()])
+    if (places < 0).any():
+        raise InputError(
+            f"the model's `predict` gives {listed(labels[places < 0], 3)}, but its classes seem "
+            f"to be {listed(classes, 5)}. Give it `classes_` in the order of its outputs, or pass "
+            "a function that gives its probabilities."
+        )
+    return np.asarray(places[kinds, None] == np.arange(len(classes)))
 
 
 def _settings(model: Any) -> dict[str, Any]:
@@ -78,6 +163,8 @@ def _settings(model: Any) -> dict[str, Any]:
 def _method_of(model: Any) -> Callable[[Any], Any]:
     if isinstance(model, type):
         raise InputError(f"`{model.__name__}` is a class. Pass a fitted model.")
+    if _is_plain_catboost(model):
+        return partial(model.predict, prediction_type="Probability")
     for name in ("predict_proba", "decision_function", "predict"):
         if hasattr(model, name):
             method: Callable[[Any], Any] = getattr(model, name)

@@ -1,6 +1,7 @@
 """Lines a user's rows and background up with each other, and with the columns of their model."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -36,10 +37,13 @@ def as_frame(rows: Any, what: str) -> pd.DataFrame:
 
 
 def fitted_names(model: Any) -> list[str] | None:
-    names = getattr(model, "feature_names_in_", None)
-    # CatBoost has its own spelling.
-    names = getattr(model, "feature_names_", None) if names is None else names
-    return None if names is None else [str(name) for name in names]
+    """The columns that a model, or the owner of a method such as `predict`, was fitted on."""
+    model = getattr(model, "__self__", model)
+    # The spellings of scikit-learn, CatBoost and LightGBM's Booster.
+    for spelling in ("feature_names_in_", "feature_names_", "feature_name"):
+        if (names := getattr(model, spelling, None)) is not None:
+            return [str(name) for name in (names() if callable(names) else names)]
+    return None
 
 
 def model_columns(model: Any, frame: pd.DataFrame) -> list[Hashable]:
@@ -52,7 +56,8 @@ def model_columns(model: Any, frame: pd.DataFrame) -> list[Hashable]:
     numbered = names is not None and all(
         name.removeprefix("Column_") == str(number) for number, name in enumerate(names)
     )
-    if names is None or (numbered and not set(names) <= set(by_name)):
+    is_array = names is not None and columns == list(range(len(names)))
+    if names is None or ((numbered or is_array) and not set(names) <= set(by_name)):
         return columns
     if absent := [name for name in names if name not in by_name]:
         spare = [str(each) for each in columns if str(each) not in names]
@@ -72,7 +77,7 @@ def without_target(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def stacked(background: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """The background and then the rows, matched by name, in the background's dtypes."""
+    """The background and then the rows, matched by name. No value is altered."""
     if absent := [name for name in background.columns if name not in rows.columns]:
         raise InputError(
             f"the rows lack {listed(absent, 5)}, which the background has. "
@@ -92,23 +97,21 @@ def stacked(background: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _like(new: "pd.Series[Any]", known: "pd.Series[Any]", name: Hashable) -> "pd.Series[Any]":
+    """The rows' column in the background's dtype, if that holds every one of its values."""
     values = new.astype(object)
-    if not is_numeric_dtype(known.dtype):
-        return values.astype(known.dtype)
-    try:
-        numbers = pd.to_numeric(values)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"`{name}` holds numbers in the background, but text in the rows."
-        ) from None
-    if known.dtype.kind == "f":
-        return numbers.astype(known.dtype)
-    exact = numbers.notna().all() and (numbers.astype(np.float64) % 1 == 0).all()
-    return (
-        numbers.astype(known.dtype)
-        if exact and (numbers.astype(known.dtype) == numbers).all()
-        else numbers
-    )
+    if is_numeric_dtype(known.dtype):
+        try:
+            new = pd.to_numeric(values)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"`{name}` holds numbers in the background, but text in the rows."
+            ) from None
+        values = new.astype(object)
+    with suppress(TypeError, ValueError, OverflowError), np.errstate(over="ignore"):
+        cast, present = values.astype(known.dtype), values.notna()
+        if cast.notna().equals(present) and (cast.astype(object)[present] == values[present]).all():
+            return cast
+    return new
 
 
 def numeric_columns(background: pd.DataFrame, given: list[str] | None) -> list[str]:

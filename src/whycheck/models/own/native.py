@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -37,7 +37,12 @@ class Native:
     table: Table
     labels: list[Hashable]
     """The model's columns, in its order. The table knows them as text."""
-    threshold: float = 0.5
+    threshold: float | None = None
+    """The user's own. It overrules the model's `predict`."""
+    has_classes: bool = True
+    """False for a quantity, such as a price. Its outputs are then only held as if of two."""
+    by_predict: bool = False
+    """Whether the model's `predict` is known to part from its largest output."""
 
     @property
     def module(self) -> TorchModule | None:
@@ -50,12 +55,23 @@ class Native:
         return np.asarray(pd.Index(map(str, self.labels)).get_indexer(pd.Index(self.table.columns)))
 
     @property
-    def offsets(self) -> Floats:
-        """Added to the outputs, they make the predicted class the largest."""
-        offsets = np.zeros(len(self.call.classes))
-        if len(offsets) == 2 and self.call.kind != "margin":
-            offsets[1] = 1 - 2 * self.threshold
-        return offsets
+    def cut(self) -> float:
+        return 0.5 if self.threshold is None else self.threshold
+
+    def decide(self, outputs: Floats) -> Indices:
+        """The class that each row's outputs point to."""
+        if not self.has_classes:
+            return np.ones(len(outputs), dtype=np.int64)
+        if self.threshold is not None or self.call.kind == "score":
+            return (outputs[:, 1] > self.cut).astype(np.int64)
+        return np.asarray(outputs.argmax(axis=1))
+
+    @cached_property
+    def labelling(self) -> "Native":
+        """The model whose outputs decide its own classes: its `predict`, if that has a say."""
+        if self.call.labelling is None or self.threshold is not None:
+            return self
+        return replace(self, call=self.call.labelling, by_predict=False)
 
     def frame(self, rows: Codes) -> pd.DataFrame:
         return self._labelled(self.table.to_frame(rows))
@@ -68,7 +84,7 @@ class Native:
         return np.concatenate([self.call(self.frame(rows[piece])) for piece in pieces])
 
     def classes_of(self, rows: Codes) -> Indices:
-        return np.asarray((self.of_codes(rows) + self.offsets).argmax(axis=1))
+        return self.decide(self.labelling.of_codes(rows))
 
     @cached_property
     def encoding(self) -> Encoding:

@@ -1,8 +1,10 @@
 """A torch module as a model. torch is never imported here: a module's owner already has."""
 
 import sys
+from contextlib import suppress
 from copy import deepcopy
 from importlib import import_module
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -15,17 +17,41 @@ from whycheck.models.network import Network, softmax
 
 _TINY = 1e-30
 _SHAPING = {"AccumulateGrad", "ReshapeAlias", "Squeeze", "T", "ToCopy", "UnsafeView", "View"}
-_OF_A_STACK = {"Addmm", "Clamp", "ClampMin", "LogSoftmax", "Mm", "Relu", "Sigmoid", "Softmax"}
+_LAYERS = {"Addmm", "Bmm", "Convolution", "Embedding", "Mm", "Mv"}
+_SQUASHING = {"Clamp", "ClampMin", "Exp", "LogSigmoid", "LogSoftmax", "Relu", "Sigmoid", "Softmax"}
+_BOUNDING = _SQUASHING | {"Abs", "Hardtanh", "Log", "Softplus", "Sqrt", "Tanh"}
+_OF_A_STACK = _SQUASHING | {"Addmm", "Mm"}
+# A logit past this is a probability that rounds to 0 or 1.
+_LARGEST_LOGIT = 40
+_AS_A_FUNCTION = "Pass a function that calls the module and gives its probabilities or its score."
 
 
 def is_module(model: object) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
+def _copy_of(module: Any) -> Any:
+    """Pruning and weight norm leave computed weights on a layer, which `deepcopy` refuses."""
+    torch = import_module("torch")
+    computed = {
+        id(each): each.detach().clone()
+        for layer in module.modules()
+        for each in vars(layer).values()
+        if torch.is_tensor(each) and not each.is_leaf
+    }
+    return deepcopy(module, computed)
+
+
+def _sum_to_one(outputs: Floats) -> bool:
+    is_wide = outputs.shape[1] > 1
+    return bool(is_wide and outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-4))
+
+
 class TorchModule:
     """A copy of the module, on the CPU, in evaluation mode, and in double precision if it can be.
 
-    It may give logits or probabilities: one for each class, or one for the second of two.
+    It may give logits, probabilities or their logarithms: one for each class, or one for the
+    second of two.
     """
 
     def __init__(self, module: Any, rows: pd.DataFrame) -> None:
@@ -37,29 +63,42 @@ class TorchModule:
                 f"a torch module takes numbers, but these columns hold text: {text}. Encode them "
                 "and name their `groups`, or pass a function that encodes and calls the module."
             ) from None
+        self._in_logs = False
         outputs = self._first_call(module, inputs)
         self._single = outputs.shape[1] == 1
         self.classes = max(2, outputs.shape[1])
-        in_range = outputs.min() >= 0 and outputs.max() <= 1
-        self._sums_to_one = (
-            in_range and not self._single and np.allclose(outputs.sum(1), 1, atol=1e-4)
+        # Outputs may lie in a range because they must, or only happen to on these rows.
+        ending = list(takewhile(lambda name: name not in _LAYERS, self._operations(inputs)))
+        is_bounded, far = bool(_BOUNDING.intersection(ending)), self._far_outputs(inputs)
+        reached = outputs if far is None else np.append(outputs, far[~np.isnan(far)])
+        if is_bounded and reached.max() <= 0 and not _sum_to_one(np.exp(outputs)):
+            self._in_logs, outputs, reached = True, np.exp(outputs), np.exp(reached)
+        self._sums_to_one = _sum_to_one(outputs)
+        in_range = reached.min() >= 0 and reached.max() <= 1
+        self._gives_probabilities = self._sums_to_one or (
+            in_range and (far is not None or is_bounded)
         )
-        self._gives_probabilities = self._sums_to_one or (in_range and self._is_squashed(inputs))
+        if not self._single or self._gives_probabilities:
+            return
+        if is_bounded and (reached.min() >= 0 or np.abs(reached).max() <= 1):
+            last = next(name for name in ending if name in _BOUNDING)
+            raise InputError(
+                f"the module ends in {last}, so its output is neither a logit nor a probability. "
+                + _AS_A_FUNCTION
+            )
+        if outputs.min() > _LARGEST_LOGIT or outputs.max() < -_LARGEST_LOGIT:
+            raise InputError(
+                f"the module gives numbers such as {outputs[0, 0]:,.0f}, which cannot be logits. "
+                + _AS_A_FUNCTION
+            )
 
-    def _is_squashed(self, inputs: Floats) -> bool:
-        """Whether its outputs must lie in [0, 1], or only happen to on these rows."""
-        if self._operations(inputs)[:1] == ["Sigmoid"]:
-            return True
-        far = (
-            1e4
-            * (1 + np.abs(inputs).max(axis=0))
-            * np.random.default_rng(0).normal(size=(64, inputs.shape[1]))
-        )
-        try:
-            outputs = self._outputs(self.tensor(far)).detach()
-        except Exception:
-            return False
-        return bool(((outputs >= 0) & (outputs <= 1)).all())
+    def _far_outputs(self, inputs: Floats) -> Floats | None:
+        """Its outputs far outside the table, unless it takes no such inputs."""
+        noise = np.random.default_rng(0).normal(size=(64, inputs.shape[1]))
+        with suppress(Exception):
+            far = self.tensor(1e4 * (1 + np.abs(inputs).max(axis=0)) * noise)
+            return np.asarray(self._outputs(far).detach().double().numpy())
+        return None
 
     def _operations(self, inputs: Floats) -> list[str]:
         """What autograd records of a call, from the output back, but for changes of shape."""
@@ -75,20 +114,30 @@ class TorchModule:
         return [name for name in names if name not in _SHAPING]
 
     def _first_call(self, module: Any, inputs: Floats) -> Floats:
-        whole = bool((inputs % 1 == 0).all())
-        failures = []
-        for weights in ("float64", "float32"):
+        """Settles the precision: double, if the module runs in it and gives what it does itself."""
+        whole, torch = bool((inputs % 1 == 0).all()), import_module("torch")
+        is_double = any(each.dtype == torch.float64 for each in module.parameters())
+        working, failures = [], []
+        for weights in ("float64",) if is_double else ("float64", "float32"):
             # Embeddings take integers.
             for self._dtype in (weights, "int64") if whole else (weights,):
                 try:
-                    self.module = (
-                        deepcopy(module).cpu().eval().to(self._type(weights)).requires_grad_()
-                    )
-                    with import_module("torch").no_grad():
-                        return np.asarray(self._outputs(self.tensor(inputs)).double().numpy())
+                    self.module = _copy_of(module).cpu().eval().to(self._type(weights))
+                    for parameter in self.module.parameters():
+                        parameter.requires_grad_(parameter.is_floating_point())
+                    with torch.no_grad():
+                        outputs = np.asarray(self._outputs(self.tensor(inputs)).double().numpy())
                 except (RuntimeError, TypeError, IndexError) as error:
                     failures.append(error)
-        raise failures[-2 if whole else -1]
+                else:
+                    working.append((self.module, self._dtype, outputs))
+                    break
+        if not working:
+            raise failures[-2 if whole else -1]
+        finest, own = working[0][2], working[-1][2]
+        agree = np.allclose(finest, own, rtol=0, atol=1e-4 * np.abs(own).max(initial=1))
+        self.module, self._dtype, outputs = working[0 if agree else -1]
+        return outputs
 
     @staticmethod
     def _type(name: str) -> Any:
@@ -100,7 +149,8 @@ class TorchModule:
         return import_module("torch").tensor(inputs, dtype=self._type(self._dtype))
 
     def _outputs(self, tensor: Any) -> Any:
-        return self.module(tensor).reshape(len(tensor), -1)
+        outputs = self.module(tensor).reshape(len(tensor), -1)
+        return outputs.exp() if self._in_logs else outputs
 
     def logits_of(self, tensor: Any) -> Any:
         """With one output, each class's logit is its log-odds."""

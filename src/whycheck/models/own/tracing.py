@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
 
-from whycheck._arrays import Codes, Floats, Indices, independent_rows
+from whycheck._arrays import Codes, Floats, Indices, batches, independent_rows
 from whycheck.models.estimator import as_network
 from whycheck.models.network import Network
 from whycheck.models.own.calling import Caller, classifier_caller, quietly
@@ -61,19 +61,21 @@ class Traced:
         return as_logits(self.probabilities(inputs), self.call.kind)
 
 
-def look_inside(native: Native) -> tuple[Model, Encoding]:
-    """The model over encoded columns; failing that, the model as it is."""
+def look_inside(native: Native, rows: Codes) -> tuple[Model, Encoding]:
+    """The model over encoded columns, if that holds on these rows too; else the model as it is."""
     rng = np.random.default_rng(0)
     codes = native.table.codes
-    probes = np.vstack([rng.permutation(codes)[:_PROBES], independent_rows(codes, _PROBES, rng)])
+    some = rng.permutation(codes)[:_PROBES]
+    probes = np.vstack([some, independent_rows(codes, _PROBES, rng), rows])
     # Whatever goes wrong in a guess, the model as it is remains right.
     with suppress(Exception):
         expected = None
         for model, encoding in _guesses(native):
             expected = native.of_codes(probes) if expected is None else expected
-            inputs = encoding.transform(probes)
-            if _agree(model.probabilities(inputs), expected) and _holds_off_rows(
-                native, model, inputs
+            pieces = batches(len(probes), 1, 2 * _PROBES)
+            found = [model.probabilities(encoding.transform(probes[each])) for each in pieces]
+            if _agree(np.concatenate(found), expected) and _holds_off_rows(
+                native, model, encoding.transform(probes[: 2 * _PROBES])
             ):
                 return model, encoding
     return native, native.encoding

@@ -8,6 +8,7 @@ from matplotlib.patches import Rectangle
 
 from whycheck.report.figures.plots import named_rows
 from whycheck.report.figures.style import (
+    GREEN,
     GREY,
     ORANGE,
     SKY,
@@ -41,17 +42,17 @@ def heat_map(sheet: Sheet) -> Picture:
 
 
 def stacked_losses(losses: pd.DataFrame, measure: str) -> Picture:
-    """A bar for each row, of up to three columns. Negative parts stack to the left."""
+    """A bar for each row, of up to four columns. Negative parts stack to the left."""
     figure, axes = named_rows(losses.index.tolist(), 1.05)
     right, left = np.zeros((2, len(losses)))
-    for name, colour in zip(losses, (GREY, SKY, ORANGE), strict=False):
+    for name, colour in zip(losses, (GREY, SKY, GREEN, ORANGE), strict=False):
         values = losses[name].to_numpy()
         starts = np.where(values < 0, left, right)
         axes.barh(range(len(losses)), values, 0.65, starts, color=colour, label=str(name))
         right, left = right + values.clip(min=0), left + values.clip(max=0)
     axes.axvline(0, color="k", linewidth=0.8)
     axes.set(xlim=(1.05 * left.min(), max(1, 1.05 * right.max())), xlabel=measure)
-    figure.legend(loc="outside upper right", ncols=3, frameon=False, handlelength=1)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False, handlelength=1)
     return figure
 
 

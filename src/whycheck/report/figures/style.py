@@ -30,6 +30,7 @@ class Look(NamedTuple):
 _LOOKS = {
     "kernel_shap": Look(BLUE, "o"),
     "exact_shapley": Look(SKY, "s"),
+    "shapley": Look(BLUE, "X", "--"),
     "shapley_sampling": Look(PURPLE, "D"),
     "lime": Look(GREEN, "^"),
     "saliency": Look(ORANGE, "v"),

@@ -1,6 +1,7 @@
-"""Splits KernelSHAP's misses into those of the definition, the model and the sampling."""
+"""Splits KernelSHAP's misses among the definition, the model, the background and the sampling."""
 
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -8,60 +9,69 @@ import pandas as pd
 from whycheck._errors import listed
 from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.kernel_shap import KernelShap
+from whycheck.explainers.shapley import Shapley
 from whycheck.report.bench_notes import short_names
-from whycheck.report.bench_tables import with_margin
+from whycheck.report.bench_tables import margin_of, with_margin
 from whycheck.report.figures.diagrams import stacked_losses
 from whycheck.report.pages.page import Chart, Section
 from whycheck.report.view import Sheet
 from whycheck.runs.run import Run
-from whycheck.stats._means import Estimate, estimate_mean
+from whycheck.stats._means import Interval, network_interval
 from whycheck.studies.bench.summary import facts
 
-# At their default settings only, under which the two share a background.
-_PAIR = [ExactShapley.name, KernelShap.name]
+_MERGED = "model and background"
 _CAUSES = {
     "definition": "Lost by the rule's own Shapley values: they and relevance are different ideas.",
-    "model": "Lost on top by exact Shapley values of the model: its quirks, and its background.",
-    "sampling": "Lost on top by KernelSHAP, which estimates those values from a sample.",
+    "model": "Lost on top by the model's Shapley values against all training rows: its quirks.",
+    "background": "Lost on top by exact values against KernelSHAP's few centres or rows.",
+    _MERGED: "Lost on top by the model's exact values against KernelSHAP's few centres or rows. "
+    "Add the explainer `shapley` to the run to tell the two apart.",
+    "sampling": "Lost on top by KernelSHAP, which estimates those values from some coalitions.",
 }
 
 
 def losses_section(run: Run, cells: pd.DataFrame) -> Section:
     of_rule, short = facts(run.table, "rule_shapley"), short_names(run)
-    pairs = cells[cells["explainer"].isin(_PAIR) & cells["dataset"].isin(of_rule.index)]
-    losses: dict[str, list[Estimate]] = {}
+    # Each step adds one shortcut to the last. That holds at their default settings only.
+    steps, causes = [ExactShapley.name, KernelShap.name], ["definition", _MERGED, "sampling"]
+    if Shapley.name in run.manifest.settings["explainers"]:
+        steps, causes = [Shapley.name, *steps], [name for name in _CAUSES if name != _MERGED]
+    chosen = cells[cells["explainer"].isin(steps) & cells["dataset"].isin(of_rule.index)]
+    losses: dict[str, list[Interval]] = {}
     perfect = []
-    for (dataset, setup), rows in pairs.groupby(["dataset", "setup"], sort=False):
-        scores = rows.pivot(index=["repeat", "fold"], columns="explainer", values="value")
-        exact, kernel = scores.reindex(columns=_PAIR).dropna().to_numpy().T
-        name, ceiling = f"{short[str(dataset)]} {setup!s}".strip(), of_rule[str(dataset)]
-        if len(exact) and min(ceiling, *exact, *kernel) == 1:
+    for (dataset, setup), rows in chosen.groupby(["dataset", "setup"], sort=False):
+        by_fold = rows.pivot(index=["repeat", "fold"], columns="explainer", values="value")
+        scores = by_fold.reindex(columns=steps).dropna().to_numpy().T
+        name, ceiling = (
+            f"{short[str(dataset)]} {setup!s}".strip(),
+            np.array([of_rule[str(dataset)]]),
+        )
+        if scores.size and min(ceiling.item(), scores.min()) == 1:
             perfect.append(name)
-        elif len(exact):
-            gaps = np.array([1 - ceiling]), ceiling - exact, exact - kernel, 1 - kernel
-            losses[name] = [estimate_mean([gap]) for gap in gaps]
-    title = "Why KernelSHAP misses"
-    points = [
-        f"Nothing is lost at any step on {listed((f'`{name}`' for name in perfect), 8)}."
-    ] * bool(perfect)
+        elif scores.size:
+            gaps = [before - after for before, after in pairwise([np.ones(1), ceiling, *scores])]
+            losses[name] = [network_interval([gap], least=-1) for gap in gaps]
+            losses[name].append(network_interval([1 - scores[-1]]))
+    title, points = "Why KernelSHAP misses", []
+    if perfect:
+        names = listed((f"`{name}`" for name in perfect), 8)
+        points.append(f"Nothing is lost at any step on {names}.")
     if not losses:
         return Section(title, points=points)
     means = pd.DataFrame(
-        [[100 * each.mean for each in row[:-1]] for row in losses.values()],
-        list(losses),
-        list(_CAUSES),
+        [[100 * each.mean for each in row[:-1]] for row in losses.values()], list(losses), causes
     )
     sheet = Sheet(
         "Points lost",
-        "± is half the 95% interval. Where rows are sampled, the model's part also holds the luck "
-        "of that sample; under column players, the harm of perturbing columns.",
-        ["data set", *_CAUSES, "in all"],
+        "± is the longer side of the 95% interval. Where rows are sampled, the model's part also "
+        "holds the luck of that sample; under column players, the harm of perturbing columns.",
+        ["data set", *causes, "in all"],
         [[[name, *map(_points, row[:-1]), with_margin(row[-1])] for name, row in losses.items()]],
-        terms=_CAUSES,
+        terms={name: _CAUSES[name] for name in causes},
     )
     return Section(
         title,
-        "The points of exact match between KernelSHAP and 100% have three causes. A negative part "
+        "The points of exact match between KernelSHAP and 100% have four causes. A negative part "
         "is a gain: one error happens to undo another.",
         [Chart("Points lost, by cause", partial(stacked_losses, means, "points of exact match"))],
         [sheet],
@@ -69,7 +79,5 @@ def losses_section(run: Run, cells: pd.DataFrame) -> Section:
     )
 
 
-def _points(loss: Estimate) -> str:
-    # No gap between two shares lies further from the mean than -1 or 1 does.
-    reach = min(loss.margin, 1 + abs(loss.mean))
-    return f"{100 * loss.mean:z.1f}" + f" ±{100 * reach:.1f}" * pd.notna(loss.margin)
+def _points(loss: Interval) -> str:
+    return f"{100 * loss.mean:z.1f}{margin_of(loss)}"

@@ -93,6 +93,8 @@ def _obstacles(entries: Sequence[Entry]) -> Iterator[str]:
             f"The verdicts of {who} rest on different data sets, so they are not comparable. The "
             "tables show only data sets that runs share."
         )
+    if len({bool(manifest.corrections) for manifest in manifests}) > 1:
+        yield f"Not comparable: corrections to whycheck bear on only some of {who}."
     for name in sorted(_CHANGE_THE_SCORE):
         if len({shown(manifest.settings.get(name)) for manifest in manifests}) > 1:
             yield f"Not comparable: `{name}` differs in {who}, which changes what is scored."

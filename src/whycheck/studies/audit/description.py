@@ -46,7 +46,7 @@ def describe(
     subject = prepared.subject
     classes = [str(name) for name in subject.native.call.classes]
     facts: dict[str, float] = {"rows": len(subject.training)}
-    if prepared.labels is not None:
+    if prepared.labels is not None and subject.native.has_classes:
         known = {
             key: n
             for n, name in enumerate(subject.native.call.classes)
@@ -67,6 +67,7 @@ def describe(
     arrays: dict[str, Any] = {
         **table_arrays(subject.native.table),
         "classes": np.array(classes),
+        "has_classes": np.array(subject.native.has_classes),
         "unit": np.array(subject.native.call.kind),
         "calls": np.array([_call(each, settings) for each in explainers]),
     }

@@ -7,17 +7,18 @@ import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import NotSupported
+from whycheck.explainers.background import Background
 from whycheck.explainers.case import Case
-from whycheck.explainers.exact_shapley import ExactShapley, is_cheap
 from whycheck.explainers.flips import Flips, find_flips
 from whycheck.explainers.games import worth_of
 from whycheck.explainers.minimal_flips import MinimalFlipsOfOwnModel
+from whycheck.explainers.shapley import DRAWS, Shapley
 from whycheck.metrics import behaviour
 from whycheck.metrics.local_fidelity import fresh_masks
 from whycheck.runs.seeds import rng_for
 
 _SEARCH = MinimalFlipsOfOwnModel()
-_BACKGROUND = 20
+_SAMPLED_ROWS = 64
 _ROWS_FOR_COSTLY_SHAPLEY = 5
 _SMALL_MASKS, _NEIGHBOURS_TRIED = 100, 30
 
@@ -31,18 +32,19 @@ class Evidence:
     def flips(self) -> Flips:
         try:
             return find_flips(self.case, _SEARCH.max_states, _SEARCH.budget)
-        except NotSupported:
-            # Even single changes are too many. Nothing is then known of any attribute.
-            return Flips(np.zeros(self.case.rows.shape), searched=0)
+        except NotSupported as reason:
+            return Flips(np.zeros(self.case.rows.shape), obstacle=str(reason))
 
     @cached_property
     def shapley(self) -> Floats:
-        """Exact values; NaN in the rows for which they would cost too much."""
+        """Values for the whole background: exact, or else a close estimate for a few rows."""
         case, values = self.case, np.full(self.case.rows.shape, np.nan)
-        chosen = slice(None if is_cheap(case) else _ROWS_FOR_COSTLY_SHAPLEY)
-        some = case.of_rows(case.rows[chosen], case.targets[chosen])
-        if not ExactShapley().obstacle(some):
-            values[chosen] = ExactShapley().explain(some, rng_for(self.seed)).values
+        exact = case.affordable(case.rows)
+        few = np.flatnonzero(~exact)[:_ROWS_FOR_COSTLY_SHAPLEY]
+        for chosen, draws in ((np.flatnonzero(exact), None), (few, 4 * DRAWS)):
+            if len(chosen):
+                rng = rng_for(self.seed, "reference")
+                values[chosen] = Shapley(background=draws).explain(case.among(chosen), rng).values
         return values
 
     def behaviour(self, values: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:
@@ -99,22 +101,20 @@ class Evidence:
         case, rng = self.case, rng_for(self.seed, "masks")
         count = case.rows.shape[1]
         most = rng.permuted(np.tile(np.arange(count) >= -(-count // 4), (_SMALL_MASKS, 1)), axis=1)
-        background = case.background(_BACKGROUND)
         return [
-            (masks, worth_of(case, masks, background, "probability"))
+            (masks, worth_of(case, masks, self._background, "probability"))
             for masks in (fresh_masks(count, rng), most)
         ]
 
     def _worth(self, masks: Mask) -> Floats:
         """As `worth_of`, for rows x masks x attributes: each row has masks of its own."""
-        case, background = self.case, self.case.background(_BACKGROUND)
-        requests = (
-            (target, np.where(own[:, None], row, background.rows).reshape(-1, len(row)))
-            for row, target, own in zip(case.rows, case.targets, masks, strict=True)
-        )
-        return np.array(
+        return np.vstack(
             [
-                outputs[:, target].reshape(masks.shape[1], -1) @ background.weights
-                for target, outputs in case.queries.at_each(requests, "probability")
+                worth_of(self.case, own, self._background, "probability", slice(row, row + 1))
+                for row, own in enumerate(masks)
             ]
         )
+
+    @cached_property
+    def _background(self) -> Background:
+        return self.case.background(usual=_SAMPLED_ROWS)

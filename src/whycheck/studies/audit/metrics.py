@@ -17,7 +17,11 @@ OWN_TRUTH = {
         title="top irrelevant",
     ),
     "shapley_error": Meaning(
-        False, "The mean absolute distance from exact Shapley values.", _SIZE, title="Shapley error"
+        False,
+        "The mean absolute distance from Shapley values for the whole background: exact ones, or "
+        "where those are costly a close estimate.",
+        _SIZE,
+        title="Shapley error",
     ),
 }
 FAITHFULNESS = {

@@ -8,7 +8,7 @@ import numpy as np
 from whycheck._arrays import Codes, digest, distinct_rows, independent_rows
 from whycheck._errors import InputError
 from whycheck.explainers.case import Explainer, Method
-from whycheck.explainers.exact_shapley import ExactShapley, is_cheap
+from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.random import Random
 from whycheck.explainers.registry import METHODS, resolve_explainers
@@ -93,6 +93,7 @@ def plan_audit(settings: AuditSettings) -> Plan:
             },
             "metric": {metric.label: metric.fingerprint() for metric in metrics},
         },
+        corrections=["background"],
         versions=installed_versions(),
         notices=[*prepared.notices, *subject.notices(rows)],
         tasks={task.name: task.parts for task in (description, *tasks)},
@@ -114,17 +115,19 @@ def _explainers(settings: AuditSettings, subject: Subject, rows: Codes) -> list[
     specs = settings.explainers
     if specs is None:
         case = seeded_case(subject, rows, np.zeros(len(rows), dtype=np.int64), settings.seed)
-        left_out = {MinimalFlips.name, *[ExactShapley.name] * (not is_cheap(case))}
+        left_out = {MinimalFlips.name}
+        if not case.affords_whole:
+            left_out.add(ExactShapley.name)
         specs = [name for name in METHODS if name not in left_out]
     return resolve_explainers([*specs, Random.name], own_model=True)
 
 
 def _planted(subject: Subject, settings: AuditSettings) -> tuple[list[Dataset], str]:
-    if (
-        obstacle := refit_obstacle(subject.native.model)
-        if settings.planted
-        else "they were turned off"
-    ):
+    if not settings.planted:
+        return [], "they were turned off"
+    if not subject.native.has_classes:
+        return [], "the model has no classes"
+    if obstacle := refit_obstacle(subject.native.model):
         return [], obstacle
     table = subject.native.table
     sample = rng_for(settings.seed, "refit").permutation(table.codes)[:_MOST_ROWS_TO_REFIT]

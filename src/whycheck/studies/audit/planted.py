@@ -17,6 +17,8 @@ from whycheck.explainers.queries import Queries
 from whycheck.explainers.subject import Subject
 from whycheck.metrics.ranking import METRICS, scorable, score_rows
 from whycheck.models.own.calling import caller_of
+from whycheck.models.own.guard import with_own_classes
+from whycheck.models.own.native import Native
 from whycheck.models.own.tracing import look_inside
 from whycheck.plugins.calls import describe_failure, fitted_quietly
 from whycheck.plugins.estimators import seeded
@@ -59,13 +61,17 @@ class _Refitting:
         facts["attempts"] += 1
         try:
             model = fitted_quietly(seeded(native.model, self.seed), frame, labels, self.seed)
-            native = replace(
-                native, model=model, call=caller_of(model, frame[:100], False), threshold=0.5
-            )
-            inside, encoding = look_inside(native)
-            self.subject = replace(self.subject, native=native, model=inside, encoding=encoding)
-            queries = self.subject.queries()
-            return queries if passes(queries) else None
+            call = caller_of(model, frame[:100], False)
+            # A regressor has now learned 0 and 1, so one half parts its classes.
+            threshold = 0.5 if call.kind == "score" else None
+            native = Native(model, call, native.table, native.labels, threshold)
+            native = with_own_classes(native, rows[:100])
+            inside, encoding = look_inside(native, rows[:0])
+            refitted = replace(self.subject, native=native, model=inside, encoding=encoding)
+            if not passes(queries := refitted.queries()):
+                return None
+            self.subject = refitted
+            return queries
         except Exception as error:
             raise NotSupported(
                 f"a clone cannot be fitted to 0/1 labels ({describe_failure(error)})"

@@ -12,6 +12,7 @@ from whycheck.explainers.applying import apply_explainer, output_of
 from whycheck.explainers.case import Case, Explainer, Method
 from whycheck.explainers.columns import Players
 from whycheck.explainers.exact_shapley import ExactShapley
+from whycheck.explainers.shapley import Shapley
 from whycheck.explainers.subject import Subject
 from whycheck.metrics.behaviour import rank_correlation
 from whycheck.metrics.extra import ExtraMetric
@@ -22,7 +23,7 @@ from whycheck.runs.seeds import rng_for
 from whycheck.runs.tasks import Part, Row, file_name, measured, unmeasured
 from whycheck.studies.audit.evidence import Evidence
 from whycheck.studies.audit.metrics import MEASURES
-from whycheck.studies.explain import seeded_case
+from whycheck.studies.explain import cautions, seeded_case
 
 TRUTH_PART = "truth"
 ROWS_PER_TASK = 50
@@ -49,8 +50,8 @@ class RowsTask:
 
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
         rows = self.subject.training[self.positions]
-        case = seeded_case(self.subject, rows, self.subject.predict(rows)[1], self.seed)
-        evidence = Evidence(case, self.seed)
+        outputs, predicted = self.subject.predict(rows)
+        evidence = Evidence(seeded_case(self.subject, rows, predicted, self.seed), self.seed)
         if TRUTH_PART in wanted:
             yield guarded(TRUTH_PART, self.blank, ["rows_explained"], lambda: self._truth(evidence))
         for each in self.explainers:
@@ -60,7 +61,7 @@ class RowsTask:
                     file_name(each.label),
                     blank,
                     MEASURES,
-                    partial(self._scored, each, evidence, blank),
+                    partial(self._scored, each, evidence, outputs, blank),
                 )
 
     def _truth(self, evidence: Evidence) -> Part:
@@ -76,9 +77,10 @@ class RowsTask:
         }
         return Part(TRUTH_PART, measured(self.blank, facts, flips.caveat), arrays)
 
-    def _scored(self, explainer: Explainer, evidence: Evidence, blank: Row) -> Part:
+    def _scored(
+        self, explainer: Explainer, evidence: Evidence, outputs: Floats, blank: Row
+    ) -> Part:
         case, flips = evidence.case, evidence.flips
-        case.background(20)
         # With nothing remembered, so that no explainer's time is paid by another.
         alone = replace(case, queries=self.subject.queries(), _shared={})
         with timed(explainer):
@@ -86,6 +88,7 @@ class RowsTask:
                 explainer, alone, self.players, rng_for(self.seed, explainer.name)
             )
         values = require_finite(found.values)
+        note = "; ".join(cautions(explainer, found, case, outputs, cost, self.players))
         scores, curves = evidence.behaviour(values)
         scores["flip_concordance"] = flip_concordance(values, flips.scores)
         reasons = {
@@ -98,11 +101,10 @@ class RowsTask:
         else:
             scores["top_irrelevant"] = top_irrelevant(values, flips.scores)
         output = output_of(explainer, found)
-        if isinstance(explainer, ExactShapley) and explainer == ExactShapley():
+        if found.exact and explainer.label in (Shapley.name, ExactShapley.name):
             reasons["shapley_error"] = "it defines this measure"
         elif output == "probability" or (output is None and not isinstance(explainer, Method)):
             scores["shapley_error"] = np.abs(values - evidence.shapley).mean(axis=1)
-            reasons["shapley_error"] = "exact Shapley values would cost too much"
         else:
             reasons["shapley_error"] = "its values are on another scale"
         scores |= self._stability(explainer, evidence, alone, values)
@@ -110,7 +112,7 @@ class RowsTask:
         rows = []
         for metric in (*MEASURES, *(each.label for each in self.metrics)):
             if np.isfinite(scores.get(metric, np.nan)).any():
-                rows += measured(blank, {metric: float(np.nanmean(scores[metric]))}, found.note)
+                rows += measured(blank, {metric: float(np.nanmean(scores[metric]))}, note)
             else:
                 reason = reasons.get(metric, "it is not defined for these rows")
                 rows += unmeasured(blank, [metric], "skipped", reason)
@@ -120,7 +122,7 @@ class RowsTask:
         arrays["scores"] = np.array(
             [scores.get(name, np.full(len(values), np.nan)) for name in names]
         )
-        return Part(file_name(explainer.label), rows + measured(blank, cost, found.note), arrays)
+        return Part(file_name(explainer.label), rows + measured(blank, cost, note), arrays)
 
     def _stability(
         self, explainer: Explainer, evidence: Evidence, case: Case, values: Floats
@@ -143,9 +145,7 @@ class RowsTask:
         reseeded = replace(evidence.reseeded, queries=case.queries)
         near, neighbours = evidence.neighbours(len(first))
         return {
-            "seed_stability": against(
-                first, reseeded.of_rows(case.rows[first], case.targets[first]), "again"
-            ),
+            "seed_stability": against(first, reseeded.among(first), "again"),
             "neighbour_stability": against(
                 near, case.of_rows(neighbours, case.targets[near]), self.seed
             ),

@@ -94,8 +94,14 @@ def _standing(run: Run, metric: str, truth: str, sign: int, evidence: str) -> St
 
 def standings(run: Run) -> list[Standing]:
     """The one that decides comes first: the first with enough rows, or else with the most."""
+    if not _has_classes(run):
+        return []
     found = [each for kind in _EVIDENCE if (each := _standing(run, *kind))]
     return sorted(found, key=lambda each: -min(len(each.scores), LEAST_ROWS))
+
+
+def _has_classes(run: Run) -> bool:
+    return bool(described(run).get("has_classes", True))
 
 
 def recommended(run: Run, standing: Standing) -> str | None:
@@ -105,6 +111,11 @@ def recommended(run: Run, standing: Standing) -> str | None:
 
 
 def state_verdict(run: Run) -> str:
+    if not _has_classes(run):
+        return (
+            "No explainer is recommended: the model gives a number, not a class, and the verdict "
+            "rests on what changes a class. If a decision rests on that number, give `threshold`."
+        )
     if not (found := standings(run)):
         return "No explainer was scored beside the control, so there is no verdict."
     main, *others = found

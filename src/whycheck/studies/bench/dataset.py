@@ -68,12 +68,13 @@ def require_scorable(dataset: Dataset, folds: int) -> None:
 
 def one_sided_background(dataset: Dataset, background: Background | None) -> str:
     """A note, if no background row lies on the other side of one of the rule's tests."""
-    if background is None or dataset.rule is None:
+    if background is None or background.kind == "whole" or dataset.rule is None:
         return ""
     states, names = dataset.inputs.states(background.rows), dataset.gold.table.names
     blind = [names[n] for n in dataset.inputs.positions[np.ptp(states, axis=0) == 0]]
+    summary = "cluster centres" if background.kind == "centres" else "sampled rows"
     note = (
-        f"the background's cluster centres miss the rare levels of {listed(blind)} that the rule "
+        f"the background's {summary} miss the rare levels of {listed(blind)} that the rule "
         "turns on, so the common ones get no credit; a larger `background` may help"
     )
     return note if blind else ""

@@ -11,7 +11,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import NotSupported
-from whycheck.explainers.applying import apply_explainer, background_of
+from whycheck.explainers.applying import apply_explainer
 from whycheck.explainers.case import Case, Explainer, Explanation, Method
 from whycheck.explainers.columns import Players
 from whycheck.metrics.extra import ExtraMetric
@@ -116,6 +116,7 @@ class FoldTask:
             targets=gold.labels[rows],  # Past the gate, these are the predicted classes.
             training=codes[training_rows],
             seed=seed_for(*self._identity, "background"),
+            summary="kmeans" if self.dataset.papers else "rows",
         )
         return Fold(gated, rows, case)
 
@@ -162,7 +163,7 @@ class FoldTask:
         }
         note = explanation.note or self._sign_note(explainer, explanation, fold)
         if not note and players == "attribute":
-            note = one_sided_background(self.dataset, background_of(explainer, fold.case))
+            note = one_sided_background(self.dataset, explanation.background)
         return Part(name, measured(blank, facts, note), arrays)
 
     def _scores(self) -> list[str]:

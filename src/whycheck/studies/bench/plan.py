@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from whycheck.explainers.case import Method
+from whycheck.explainers.case import Explainer, Method
+from whycheck.explainers.peers.adapter import Adapter
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.metrics.extra import resolve_metrics
 from whycheck.metrics.ranking import METRICS
-from whycheck.models.families import resolve_families
+from whycheck.models.families import Family, resolve_families
 from whycheck.runs.manifest import Manifest, installed_versions
 from whycheck.runs.plan import Plan, require_few_tasks
 from whycheck.runs.tasks import Task
@@ -94,11 +95,23 @@ def plan_bench(settings: BenchSettings) -> Plan:
                 e.label: e.fingerprint() for e in encoders or () if e.transformer is not None
             },
         },
+        corrections=_corrections(explainers, families),
         versions=installed_versions(),
         notices=list(dict.fromkeys(text for each in datasets for text in each.gold.notices)),
         tasks={task.name: task.parts for task in tasks},
     )
     return Plan(manifest, references, folds, "fold")
+
+
+def _corrections(explainers: list[Explainer], families: list[Family]) -> list[str]:
+    bears = {
+        "background": any(
+            isinstance(each, Adapter) or (hasattr(each, "background") and not each.from_zero)
+            for each in explainers
+        ),
+        "training": any(family.label == "mlp" for family in families),
+    }
+    return [name for name in bears if bears[name]]
 
 
 def _default_rows(dataset: Dataset) -> int:

@@ -54,6 +54,7 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
             "model": {family.label: family.fingerprint() for family in families},
             "encoding": {encoder.label: encoder.fingerprint() for encoder in encoders},
         },
+        corrections=["background"],
         versions=installed_versions(),
         notices=[
             f"{data.name}: {text}"

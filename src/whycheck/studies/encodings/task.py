@@ -13,6 +13,7 @@ from whycheck._arrays import Indices
 from whycheck._errors import NotSupported, shortened
 from whycheck.explainers.case import Case
 from whycheck.explainers.columns import Players
+from whycheck.explainers.kernel_shap import KernelShap
 from whycheck.explainers.queries import Queries
 from whycheck.metrics.classification import classification_scores
 from whycheck.models.balancing import Balance, Prepared, prepare
@@ -24,7 +25,7 @@ from whycheck.runs.cells import begin_cell
 from whycheck.runs.seeds import rng_for, seed_for
 from whycheck.runs.tasks import Part, Row, Status, file_name, unmeasured
 from whycheck.studies.encodings.cleaning import Dataset
-from whycheck.studies.encodings.local import EXPLAINER, explain_locally
+from whycheck.studies.encodings.local import explain_locally
 from whycheck.studies.encodings.metrics import ACCURACY, LOCAL, OBJECTIVES, SURROGATE
 from whycheck.studies.encodings.surrogate import Measured, imitate
 from whycheck.tables.encoders import Encoder
@@ -107,7 +108,7 @@ class SplitTask:
         stages = (
             (cell, ACCURACY),
             (replace(cell, explainer="tree"), SURROGATE),
-            (replace(cell, explainer=EXPLAINER.name, players=self.protocol.players), LOCAL),
+            (replace(cell, explainer=KernelShap.name, players=self.protocol.players), LOCAL),
         )
         begin_cell(
             file_name(family.label),
@@ -164,7 +165,8 @@ class SplitTask:
             },
         )
         queries = Queries(model, prepared.encoding, len(data.classes))
-        case = Case(queries, data.table.attributes, codes[test], predicted, codes[training], seed)
+        attributes = data.table.attributes
+        case = Case(queries, attributes, codes[test], predicted, codes[training], seed, "rows")
         yield imitate(case)
         chosen = np.sort(rng_for(self.seed("rows")).permutation(len(test))[: protocol.max_rows])
         case = replace(case, rows=case.rows[chosen], targets=predicted[chosen])

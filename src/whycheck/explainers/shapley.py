@@ -1,0 +1,119 @@
+"""The default explainer: Shapley values against the whole background."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import ClassVar
+
+import numpy as np
+
+from whycheck._arrays import Codes, Floats, Indices, batches, compiled
+from whycheck.explainers.background import Background, BackgroundSize
+from whycheck.explainers.case import Case, Explanation, Method
+from whycheck.explainers.exact_shapley import exact_values
+from whycheck.explainers.games import estimated
+from whycheck.explainers.queries import Output
+
+DRAWS = 1_280
+_CELLS_PER_REQUEST = 2**21
+
+
+class Shapley(Method):
+    """Shapley values for the whole background: exact where affordable, else from real rows."""
+
+    name: ClassVar[str] = "shapley"
+    additive: ClassVar[bool] = True
+    perturbs: ClassVar[bool] = True
+    background: BackgroundSize = None
+    output: Output = "probability"
+
+    def explain(self, case: Case, rng: np.random.Generator) -> Explanation:
+        whole = case.whole
+        # Row by row, so that a row's company has no say.
+        exact = case.affordable(case.rows) & (len(whole.rows) <= (self.background or np.inf))
+        values, errors = np.zeros((2, *case.rows.shape))
+        if exact.any():
+            values[exact], _ = exact_values(case.among(exact), whole, self.output)
+        if exact.all():
+            return Explanation(values, errors=errors, background=whole, exact=True)
+        draws = self.background or DRAWS
+        found = along_orders(case.among(~exact), draws, None, self.output, rng)
+        values[~exact] = found.values
+        if found.errors is None:
+            return replace(found, values=values)
+        errors[~exact] = found.errors
+        return replace(found, values=values, errors=errors)
+
+
+def along_orders(
+    case: Case, draws: int, orders: int | None, output: Output, rng: np.random.Generator
+) -> Explanation:
+    """Estimates Shapley values by walking from drawn background rows to each explained row.
+
+    A walk changes one attribute at a time, and credits each with its step in the output. Every
+    draw gets `orders` random orders of its own; with None, one order and its reverse.
+    """
+    width = case.rows.shape[1]
+
+    def requests() -> Iterator[tuple[tuple[int, Background, Codes, Indices], Codes]]:
+        # With shared draws, one unlucky sample would put every row off in the same direction.
+        for position, seed in enumerate(case.row_seeds(rng)):
+            own, row = np.random.default_rng(seed), case.rows[position]
+            sample = case.sample(draws, own)
+            for part in batches(len(sample.rows), (orders or 2) * width**2, _CELLS_PER_REQUEST):
+                others = sample.rows[part]
+                turns = np.tile(np.arange(width), (len(others), orders or 1, 1))
+                turns = own.permuted(turns, axis=2)
+                if orders is None:
+                    turns = np.concatenate([turns, turns[:, :, ::-1]], axis=1)
+                yield (position, sample, others, turns), _steps(row, others, turns)
+
+    values, variances = np.empty((2, *case.rows.shape))
+    answers = case.queries.at_each(requests(), output)
+    for (position, sample), parts in groupby(answers, key=lambda answer: answer[0][:2]):
+        row, target = case.rows[position], case.targets[position]
+        gains = [_gains(row, *tag[2:], outputs[:, target].copy()) for tag, outputs in parts]
+        values[position], variances[position] = sample.average(np.concatenate(gains))
+    return estimated(case, sample, output, values, variances, adds_up=True)
+
+
+@compiled
+def _steps(row: Codes, others: Codes, turns: Indices) -> Codes:
+    """The row; then each other row, followed by the mixes that lie between the two in each order.
+
+    `turns` is others x orders x attributes. An attribute on which the two agree takes no step.
+    """
+    width = len(row)
+    mixes, count = np.empty((1 + turns.size + len(others), width), dtype=np.int32), 1
+    mixes[0] = row
+    for other in range(len(others)):
+        start, differing = count, (others[other] != row).sum()
+        mixes[start], count = others[other], count + 1
+        for order in turns[other]:
+            before, left = start, differing
+            for attribute in order:
+                if left > 1 and others[other, attribute] != row[attribute]:
+                    for cell in range(width):
+                        mixes[count, cell] = mixes[before, cell]
+                    mixes[count, attribute] = row[attribute]
+                    before, count, left = count, count + 1, left - 1
+    return mixes[:count]
+
+
+@compiled
+def _gains(row: Codes, others: Codes, turns: Indices, outputs: Floats) -> Floats:
+    """Others x attributes: the mean step in the output, from the outputs at `_steps`."""
+    gains, count = np.zeros(others.shape), 1
+    for other in range(len(others)):
+        start, differing = count, (others[other] != row).sum()
+        count += 1
+        for order in turns[other]:
+            before, left = outputs[start], differing
+            for attribute in order:
+                if others[other, attribute] != row[attribute]:
+                    left -= 1
+                    after = outputs[count if left else 0]
+                    gains[other, attribute] += after - before
+                    before, count = after, count + (left > 0)
+    gains /= turns.shape[1]
+    return gains

@@ -1,0 +1,369 @@
+"""The outputs and classes that whycheck works with are the model's own, or it refuses."""
+
+import warnings
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.cluster import KMeans
+from sklearn.ensemble import IsolationForest, RandomForestClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC, OneClassSVM
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+import whycheck as wc
+
+GRID = pd.DataFrame(product(range(3), repeat=3), columns=list("abc"))
+LABELS = 1 * (GRID["a"] == 0)
+QUICK = {"explainers": "occlusion,kernel_shap", "jobs": 1}
+
+
+def notices_of(call, *arguments, **given):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        call(*arguments, **given)
+    return " ".join(str(each.message) for each in caught if each.category is wc.Notice)
+
+
+@pytest.mark.parametrize("as_method", [False, True])
+def test_a_booster_gets_its_columns_by_name(as_method):
+    lightgbm = pytest.importorskip("lightgbm")
+    settings = {"objective": "binary", "verbose": -1, "min_data_in_leaf": 1, "num_threads": 1}
+    booster = lightgbm.train(settings, lightgbm.Dataset(GRID, LABELS), 20)
+    model = booster.predict if as_method else booster
+    found = wc.explain(model, GRID[list("cba")])
+    np.testing.assert_allclose(found.output, booster.predict(GRID))
+    np.testing.assert_allclose(found.values["a"], found.output - found.base)
+    assert found.predicted.tolist() == LABELS.tolist()
+    np.testing.assert_allclose(wc.explain(model, GRID.to_numpy()).output, found.output)
+
+
+def test_none_and_nan_are_told_apart_as_the_encoder_does():
+    frame = pd.DataFrame({"gap": pd.Series([None, np.nan, "x"] * 9, dtype=object), "c": GRID["a"]})
+    labels = [each is np.nan for each in frame["gap"]]
+    model = make_pipeline(OneHotEncoder(), LogisticRegression(C=100)).fit(frame, labels)
+    found = wc.explain(model, frame, target=True)
+    np.testing.assert_allclose(found.output, model.predict_proba(frame)[:, 1])
+    assert found.predicted.tolist() == labels
+    assert found.additivity_error.max() < 1e-9
+
+
+def test_values_that_pandas_calls_equal_reach_the_model_as_they_are():
+    frame = pd.DataFrame({"x": pd.Series([1, True, 1.0, pd.NA, None], dtype=object)})
+    found = wc.explain(lambda rows: [len(repr(each)) / 10 for each in rows["x"]], frame)
+    np.testing.assert_allclose(found.output, [0.1, 0.4, 0.3, 0.4, 0.4])
+
+
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+@pytest.mark.parametrize(
+    ("background", "row", "cut"),
+    [
+        (np.float32([0, 1]), 0.5 + 1e-10, 0.5),
+        (np.int8([0, 100]), 300, 200),
+        (np.array([False, True]), 2, 1.5),
+        (
+            np.array(["2020-01-01", "2021-01-01"], "datetime64[s]"),
+            pd.Timestamp("2021-01-01 00:00:00.5"),
+            pd.Timestamp("2021-01-01"),
+        ),
+    ],
+)
+def test_a_row_is_never_rounded_to_the_backgrounds_dtype(background, row, cut):
+    found = wc.explain(
+        lambda rows: rows["x"] > cut,
+        pd.DataFrame({"x": [row]}),
+        background=pd.DataFrame({"x": background}),
+    )
+    assert found.output.item() == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "dtype", "cause"),
+    [
+        (
+            lambda rows: 1.0 * (rows.index > 100),
+            GRID.set_axis(range(90, 117)),
+            int,
+            "frame's index",
+        ),
+        (
+            lambda rows: rows["a"].cat.codes / 2,
+            GRID.astype(pd.CategoricalDtype([2, 1, 0])),
+            "category",
+            "differ in the dtype of a",
+        ),
+    ],
+)
+def test_a_model_whose_outputs_cannot_be_reproduced_is_refused_with_the_cause(
+    model, rows, dtype, cause
+):
+    with pytest.raises(wc.InputError, match=f"cannot be reproduced.*{cause}"):
+        wc.explain(model, rows, background=GRID.astype(dtype))
+
+
+def test_audit_has_the_same_guard():
+    with pytest.raises(wc.InputError, match="frame's index"):
+        wc.audit(lambda rows: 1.0 * (rows.index > 100), GRID.set_axis(range(90, 117)), **QUICK)
+
+
+@pytest.mark.parametrize("finish", [lambda scores: scores.sort_values(), pd.Series.to_numpy])
+def test_a_shuffled_index_is_no_cause_for_refusal(finish):
+    rows = GRID.sample(frac=1, random_state=0)
+    found = wc.explain(lambda each: finish(each["a"] / 2), rows)
+    np.testing.assert_allclose(found.output, rows["a"] / 2)
+
+
+class Cautious(LogisticRegression):
+    def predict(self, rows):
+        return 1 * (self.predict_proba(rows)[:, 1] > 0.8)
+
+
+HALVES = 1 * ((GRID["a"] == 0) | ((GRID["a"] == 1) & (GRID["b"] == 0)))
+DECIDERS = {
+    "at the threshold": lambda: FixedThresholdClassifier(
+        DecisionTreeClassifier(max_depth=1), threshold=1 / 6
+    ),
+    "margin": lambda: FixedThresholdClassifier(LinearSVC(), threshold=0.8),
+    "margin beside probabilities": lambda: FixedThresholdClassifier(
+        LogisticRegression(), threshold=1.5, response_method="decision_function"
+    ),
+    "first class": lambda: FixedThresholdClassifier(
+        LogisticRegression(), threshold=0.2, pos_label=0
+    ),
+    "in a pipeline": lambda: make_pipeline(
+        StandardScaler(), FixedThresholdClassifier(LinearSVC(), threshold=0.8)
+    ),
+    "own predict": Cautious,
+    "isolation forest": lambda: IsolationForest(n_estimators=5, random_state=0),
+    "one class": lambda: make_pipeline(StandardScaler(), OneClassSVM()),
+    "clusters": lambda: KMeans(3, random_state=0),
+}
+
+
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+@pytest.mark.parametrize("name", DECIDERS)
+def test_the_class_is_that_of_predict_in_every_row_change_and_explainer(name):
+    model, seen = DECIDERS[name]().fit(GRID, HALVES), []
+    own = model.predict(GRID)
+    found = wc.explain(model, GRID, method="minimal_flips")
+    assert found.predicted.tolist() == own.tolist()
+    for label, steps in found.changes.groupby(level=0):
+        assert len(steps) == GRID[own != own[label]].ne(GRID.loc[label]).sum(axis=1).min()
+    assert found.changes.index.nunique() == 27 * (len(set(own)) > 1)
+
+    def spy(view, rows, target):
+        seen.append(view.predict(rows) == target)
+        return np.zeros(rows.shape)
+
+    for players in ("attribute", "column"):
+        wc.explain(model, GRID, method=spy, players=players)
+    assert np.all(seen)
+
+
+def test_predict_that_overrules_the_probabilities_gets_a_notice_and_a_threshold_overrules_it():
+    model = Cautious().fit(GRID, HALVES)
+    with pytest.warns(wc.Notice, match="`predict` gives another class"):
+        wc.explain(model, GRID)
+    found = wc.explain(model, GRID, threshold=0.3)
+    assert found.predicted.tolist() == (model.predict_proba(GRID)[:, 1] > 0.3).tolist()
+
+
+def test_labels_that_match_no_class_are_refused():
+    class Wrapper:
+        def predict_proba(self, rows):
+            return np.column_stack([rows["a"] / 2, 1 - rows["a"] / 2])
+
+        def predict(self, rows):
+            return np.where(rows["a"] > 1, "no", "yes")
+
+    with pytest.raises(wc.InputError, match=r"`predict` gives yes.*`classes_`"):
+        wc.explain(Wrapper(), GRID)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        OneVsRestClassifier(LogisticRegression()),
+        MultiOutputClassifier(LogisticRegression()),
+        RandomForestClassifier(2),
+        RidgeClassifier(),
+        LinearRegression(),
+    ],
+)
+def test_a_model_of_several_targets_is_refused_by_name(model):
+    with pytest.raises(wc.InputError, match="multi-label or multi-output"):
+        wc.explain(model.fit(GRID, 1 * (GRID == 0).to_numpy()), GRID)
+
+
+@pytest.mark.parametrize("loss", ["Logloss", "MultiClass", "RMSE"])
+def test_plain_catboost_gives_its_own_output(loss):
+    catboost = pytest.importorskip("catboost")
+    settings = {"iterations": 20, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
+    labels = GRID["a"] == 0 if loss == "Logloss" else GRID["a"]
+    model = catboost.CatBoost(settings | {"loss_function": loss}).fit(GRID, labels)
+    with warnings.catch_warnings(action="ignore", category=wc.Notice):
+        found = wc.explain(model, GRID)
+    if loss == "RMSE":
+        np.testing.assert_allclose(found.output, model.predict(GRID))
+        assert found.predicted.isna().all()
+    else:
+        own = model.predict(GRID, prediction_type="Probability")
+        np.testing.assert_allclose(found.output, own.max(axis=1))
+        assert found.predicted.tolist() == labels.tolist()
+
+
+PRICES = 100_000 + 20_000.0 * GRID["a"] + 500 * GRID["b"] * GRID["c"]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        DecisionTreeRegressor().fit(GRID, PRICES),
+        make_pipeline(StandardScaler(), LinearRegression()).fit(GRID, PRICES - PRICES.mean()),
+        lambda rows: 100_000 + 20_000.0 * rows["a"],
+    ],
+)
+def test_no_class_is_invented_for_a_quantity(model):
+    with pytest.warns(wc.Notice, match="not a class"):
+        found = wc.explain(model, GRID)
+    own = getattr(model, "predict", model)(GRID)
+    np.testing.assert_allclose(found.base + found.values.sum(axis=1), own, atol=1e-6)
+    assert found.predicted.isna().all()
+    assert found.target.isna().all()
+    assert "predicted" not in repr(found)
+    with pytest.warns(wc.Notice, match="not a class"):
+        result = wc.audit(model, GRID, **QUICK)
+    assert result.verdict.startswith("No explainer is recommended: the model gives a number")
+    assert "failed" not in set(result.table["status"])
+    assert "not a class" in result._repr_html_()
+    decided = wc.explain(model, GRID, threshold=own.mean())
+    assert decided.predicted.tolist() == (own > own.mean()).tolist()
+
+
+def by_dummies(rows):
+    wide = pd.get_dummies(rows["a"], drop_first=True).reindex(columns=[1, 2], fill_value=0)
+    return 0.1 + 0.8 * wide[2]
+
+
+WIDE = pd.DataFrame({"noise": np.arange(400) % 200, "cause": np.arange(400) // 200}).astype(str)
+ON_WIDE = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(WIDE, WIDE["cause"])
+ON_NUMBERS = LogisticRegression().fit(GRID, LABELS)
+UNSEEN = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+
+
+@pytest.mark.parametrize(
+    ("model", "table", "method", "given", "words"),
+    [
+        (by_dummies, GRID, "shapley", {}, "depends on the rows that come with it"),
+        (lambda r: r["a"] / (1 + r["a"].max()), GRID, "lime", {}, "rows that come with it"),
+        (lambda r: np.random.default_rng().random(len(r)), GRID, "lime", {}, "different outputs"),
+        (lambda r: r["a"] / 10, GRID, "shapley", {}, "always on one side of the threshold 0.5"),
+        (ON_NUMBERS, GRID, "shapley", {"threshold": 2}, "always on one side"),
+        (UNSEEN.fit(GRID[:18], LABELS[:18]), GRID, "shapley", {}, "not fitted on a=2"),
+        (ON_WIDE, WIDE, "saliency", {}, "favours wide attributes such as noise (200 columns)"),
+        (ON_WIDE, WIDE, "smoothgrad", {}, "favours wide attributes"),
+        (ON_WIDE, WIDE, "occlusion", {"players": "column"}, "impossible"),
+        (ON_NUMBERS, GRID, "lrp", {}, "zero baseline can never credit"),
+        (ON_NUMBERS, GRID, "kernel_shap(background=1, summary=kmeans)", {}, "centres all have"),
+    ],
+)
+def test_audit_gives_the_warnings_that_explain_does(model, table, method, given, words):
+    assert words in notices_of(
+        wc.explain, model, table[:9], background=table, method=method, **given
+    )
+    given = given | {"explainers": method, "max_rows": 9, "planted": False, "jobs": 1}
+    assert words in notices_of(wc.audit, model, table, **given)
+
+
+def test_a_sound_model_gets_no_notice_and_an_unsteady_one_is_never_exact():
+    assert notices_of(wc.explain, ON_NUMBERS, GRID) == ""
+    assert notices_of(wc.explain, ON_NUMBERS, GRID, method="saliency") == ""
+    assert notices_of(wc.audit, ON_NUMBERS, GRID, **QUICK) == ""
+    with pytest.warns(wc.Notice):
+        found = wc.explain(by_dummies, GRID)
+    assert (found.exact, found.errors) == (False, None)
+
+
+def test_rows_toward_different_classes_get_a_notice_when_they_are_put_together():
+    pytest.importorskip("shap")
+    three = LogisticRegression().fit(GRID, GRID["a"])
+    assert "different classes (1, 0)" in notices_of(wc.explain(ON_NUMBERS, GRID).to_shap)
+    assert "different classes" in notices_of(wc.explain(three, GRID).plot)
+    assert notices_of(wc.explain(three, GRID, target=2).to_shap) == ""
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def small_module(torch, *ending, outputs=1):
+    torch.manual_seed(0)
+    nn = torch.nn
+    module = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, outputs), *ending)
+    module[2].weight.data *= 5
+    return module
+
+
+def outputs_of(torch, module):
+    return module(torch.tensor(GRID.to_numpy(), dtype=torch.float32)).detach().double().numpy()
+
+
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+@pytest.mark.parametrize("outputs", [1, 2])
+@pytest.mark.parametrize("written", ["LogSigmoid", "log of sigmoid", "softplus"])
+def test_a_module_that_gives_log_probabilities_is_explained_in_probability(torch, written, outputs):
+    class Ending(torch.nn.Module):
+        def forward(self, x):
+            if written == "softplus":
+                return -torch.nn.functional.softplus(-x)
+            return torch.nn.LogSigmoid()(x) if written == "LogSigmoid" else x.sigmoid().log()
+
+    module = small_module(torch, Ending(), outputs=outputs)
+    found = wc.explain(module, GRID, target=1)
+    np.testing.assert_allclose(found.output, np.exp(outputs_of(torch, module))[:, -1], atol=1e-6)
+    assert found.additivity_error.max() < 1e-6
+
+
+@pytest.mark.parametrize("ending", ["Tanh", "Softplus", "prices"])
+def test_a_module_whose_output_is_no_logit_or_probability_is_refused(torch, ending):
+    module = small_module(torch, *([] if ending == "prices" else [getattr(torch.nn, ending)()]))
+    module[2].bias.data += 1e5 * (ending == "prices")
+    with pytest.raises(wc.InputError, match="Pass a function that calls the module"):
+        wc.explain(module, GRID)
+
+
+@pytest.mark.filterwarnings("ignore::whycheck.Notice", "ignore:.*torch.jit.*")
+@pytest.mark.parametrize("form", ["script", "trace", "pruned", "weight norm"])
+def test_scripted_and_pruned_modules_are_explained_and_audited(torch, form):
+    from torch.nn.utils import prune
+
+    module = small_module(torch)
+    if form == "script":
+        module = torch.jit.script(module)
+    elif form == "trace":
+        module = torch.jit.trace(module, torch.zeros(2, 3))
+    elif form == "pruned":
+        prune.l1_unstructured(module[0], "weight", 0.5)
+    else:
+        torch.nn.utils.parametrizations.weight_norm(module[0])
+    found = wc.explain(module, GRID, target=1)
+    np.testing.assert_allclose(found.output, expit(outputs_of(torch, module)[:, 0]), atol=1e-6)
+    assert found.additivity_error.max() < 1e-6
+    result = wc.audit(module, GRID, explainers="saliency", max_rows=5, jobs=1)
+    assert set(result.table.query("metric == 'deletion_area'")["status"]) == {"ok"}
+
+
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+def test_a_module_keeps_its_own_precision_where_that_matters(torch):
+    layer = torch.nn.Linear(1, 1)
+    layer.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.tensor([-(2.0**25)])})
+    rows = pd.DataFrame({"x": [2.0**25, 2.0**25 + 1]})
+    np.testing.assert_allclose(wc.explain(layer, rows).output, [0.5, 0.5])
