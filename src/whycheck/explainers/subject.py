@@ -108,7 +108,8 @@ class Subject:
 def _about_scores(native: Native, scores: Floats) -> Iterator[str]:
     kind, span = native.call.kind, f"from {scores.min():,.6g} to {scores.max():,.6g}"
     levels, above = np.unique(scores), scores > native.cut
-    if kind == "score" and 2 < len(levels) <= _MOST_CLASSES and not (levels % 1).any():
+    may_be_labels = kind == "score" and not native.call.is_regressor
+    if may_be_labels and 2 < len(levels) <= _MOST_CLASSES and not (levels % 1).any():
         yield (
             f"The model gives one whole number a row ({listed(levels.astype(int), 5)}), "
             "which is taken as a score. If these are classes, return a column for each."

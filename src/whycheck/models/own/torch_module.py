@@ -39,7 +39,9 @@ def _copy_of(module: Any) -> Any:
         for each in vars(layer).values()
         if torch.is_tensor(each) and not each.is_leaf
     }
-    return deepcopy(module, computed)
+    # Or a scripted module's copies of its weights would be computed ones too.
+    with torch.no_grad():
+        return deepcopy(module, computed)
 
 
 def _sum_to_one(outputs: Floats) -> bool:
