@@ -217,6 +217,18 @@ def test_bad_input_gets_one_message(cli, arguments, message):
     assert message in done.err
 
 
+def test_a_comparison_marks_only_a_run_from_before_a_correction(cli):
+    for name in ("saliency", "kernel_shap"):
+        wc.bench(**SMALL, models="logistic", explainers=name, out=name)
+
+    def compared(*folders):
+        assert cli("report", *folders).status == 0
+        return Reading(Path("comparison/report.html").read_text("utf-8")).text
+
+    assert "Not comparable" not in compared("saliency", "kernel_shap")
+    assert "before a correction" in compared(STORED / "bench_v1", "kernel_shap")
+
+
 def test_a_comparison_shows_each_score_and_says_what_is_not_comparable(runs, cli):
     settings = {"a": {}, "b": {"seed": 1}, "c": {"features": 6, "ranking": "absolute"}}
     for name, changed in settings.items():

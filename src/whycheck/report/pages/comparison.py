@@ -93,8 +93,10 @@ def _obstacles(entries: Sequence[Entry]) -> Iterator[str]:
             f"The verdicts of {who} rest on different data sets, so they are not comparable. The "
             "tables show only data sets that runs share."
         )
-    if len({bool(manifest.corrections) for manifest in manifests}) > 1:
-        yield f"Not comparable: corrections to whycheck bear on only some of {who}."
+    # An empty list says that no correction bears on a run; a run from before them has no list.
+    is_any_older = any("corrections" not in each.model_fields_set for each in manifests)
+    if is_any_older and any(each.corrections for each in manifests):
+        yield f"Not comparable: some of {who} were made before a correction to whycheck."
     for name in sorted(_CHANGE_THE_SCORE):
         if len({shown(manifest.settings.get(name)) for manifest in manifests}) > 1:
             yield f"Not comparable: `{name}` differs in {who}, which changes what is scored."
