@@ -106,7 +106,8 @@ def accuracy() -> bool:
     for name, predict, table, exact in works():
         scores = []
         for seed in range(SEEDS):
-            found = wc.explain(predict, table[:ROWS], background=table, seed=seed)
+            with warnings.catch_warnings(action="ignore", category=wc.Notice):
+                found = wc.explain(predict, table[:ROWS], background=table, seed=seed)
             gaps, sizes = np.abs(found.values.to_numpy() - exact), np.abs(found.values.to_numpy())
             scores.append(
                 (
@@ -155,6 +156,6 @@ def _print_seconds() -> None:
         print(timed(lambda n=count: wc.explain(model, table[:n], background=table), repeats=2)[1])
 
 
-warnings.simplefilter("ignore", wc.Notice)
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", wc.Notice)
     _print_seconds()

@@ -1,6 +1,7 @@
 """CPU time of the default encoding study, beside scikit-learn + imbalanced-learn + shap.
 
-Both sides use one thread and the same splits, tuning folds, swarm, background size and masks.
+Both sides use one thread and the same splits, tuning folds, swarm, background and masks. shap
+is timed on a few rows, and scaled up.
 Needs shap. Exits with status 1 if the target is missed.
 
 With `--shuffles N`, counts false findings on N shuffles of the labels instead.
@@ -8,9 +9,9 @@ With `--shuffles N`, counts false findings on N shuffles of the labels instead.
 
 import argparse
 import sys
+import time
 import warnings
 from collections import Counter, defaultdict
-from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -35,7 +36,7 @@ from whycheck.studies.encodings.plan import plan_encodings
 from whycheck.studies.encodings.settings import EncodingsSettings
 from whycheck.studies.encodings.task import SplitTask
 
-LEAST_RATIO = 5
+LEAST_RATIO, PEER_ROWS = 5, 6
 SHOWN = ("tuning_score", "auc", "surrogate_fidelity", "local_fidelity")
 MODELS = {"mlp": MLPClassifier, "svm": SVC}
 ENCODERS = {
@@ -44,15 +45,19 @@ ENCODERS = {
     "dummy": lambda: OneHotEncoder(drop="first", handle_unknown="ignore", sparse_output=False),
 }
 
-
-def ours(task: SplitTask, model: str) -> dict[str, float]:
-    (part,) = task.run([task.parts[list(MODELS).index(model)]])
-    return {row.metric: row.value for row in part.rows}
+Outcome = tuple[dict[str, float], float]
+"""Scores, and CPU seconds."""
 
 
-def theirs(task: SplitTask, model: str) -> dict[str, float]:
+def ours(task: SplitTask, model: str) -> Outcome:
+    (part,), seconds = timed(lambda: list(task.run([task.parts[list(MODELS).index(model)]])))
+    return {row.metric: row.value for row in part.rows}, seconds
+
+
+def theirs(task: SplitTask, model: str) -> Outcome:
     import shap
 
+    started = time.process_time()
     codes, labels, budget = task.dataset.table.codes, task.dataset.labels, task.protocol
     training, test = task.dataset.split(budget.seed, task.split)
     folds = [[np.searchsorted(training, rows) for rows in fold] for fold in task.tuning_rows()]
@@ -79,21 +84,26 @@ def theirs(task: SplitTask, model: str) -> dict[str, float]:
     tree = DecisionTreeClassifier(random_state=seed)
     tree.fit(fitted[1].transform(codes[training]), fitted.predict(codes[training]))
     imitation = tree.predict(fitted[1].transform(codes[test]))
-    background, rows = shap.kmeans(codes[training], 20), codes[test][: budget.max_rows]
-    explainer = shap.KernelExplainer(output, background)
-    values = explainer.shap_values(rows, l1_reg=False, silent=True)
-    masks = fresh_masks(codes.shape[1], np.random.default_rng(task.seed("masks")).spawn(1)[0])
-    fidelities = []
-    for row, attributions in zip(rows, values, strict=True):
-        mixed = np.where(masks[:, None], row, background.data).reshape(-1, len(row))
-        worth = output(mixed).reshape(len(masks), -1) @ background.weights
-        fidelities.append(spearmanr(masks @ attributions, worth).statistic)
-    return {
+    scores = {
         "tuning_score": best,
         "auc": metrics.roc_auc_score(labels[test], output(codes[test])),
         "surrogate_fidelity": metrics.matthews_corrcoef(fitted.predict(codes[test]), imitation),
-        "local_fidelity": np.mean(fidelities),
     }
+    seconds = time.process_time() - started
+    # All the training rows, which whycheck can afford on this table.
+    background, rows = codes[training].astype(float), codes[test][: budget.max_rows]
+    explainer = shap.KernelExplainer(output, background)
+    masks = fresh_masks(codes.shape[1], np.random.default_rng(task.seed("masks")).spawn(1)[0])
+
+    def fidelity(row: np.ndarray) -> float:
+        attributions = explainer.shap_values(row, l1_reg=False, silent=True)
+        mixed = np.where(masks[:, None], row, background).reshape(-1, len(row))
+        worth = output(mixed).reshape(len(masks), -1).mean(axis=1)
+        return spearmanr(masks @ attributions, worth).statistic
+
+    fidelities, explaining = timed(lambda: [fidelity(row) for row in rows[:PEER_ROWS]])
+    scores["local_fidelity"] = np.mean(fidelities)
+    return scores, seconds + explaining * len(rows) / len(fidelities)
 
 
 def speed(splits: int) -> int:
@@ -107,11 +117,7 @@ def speed(splits: int) -> int:
     for task in plan_encodings(EncodingsSettings.of({"splits": splits})).tasks:
         for model in MODELS:
             with threadpool_limits(1):
-                (fast, usual), seconds = zip(
-                    timed(partial(ours, task, model)),
-                    timed(partial(theirs, task, model)),
-                    strict=True,
-                )
+                (fast, usual), seconds = zip(ours(task, model), theirs(task, model), strict=True)
             totals += seconds
             pairs = [seconds, *((fast[metric], usual[metric]) for metric in SHOWN)]
             cells = (f"{left:.3f} / {right:.3f}".rjust(20) for left, right in pairs)

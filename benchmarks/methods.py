@@ -33,7 +33,8 @@ def comparisons() -> Iterator[Comparison]:
     encoding, network = case.queries.encoding, peers.as_module(case.queries.network)
     # Equal weights, since shap's ExactExplainer takes no others.
     centres = case.background(20).rows
-    case._backgrounds[20] = Background(centres, np.full(len(centres), 1 / len(centres)))
+    weights = np.full(len(centres), 1 / len(centres))
+    case._backgrounds[20, "kmeans"] = Background(centres, weights, "centres")
     background, training = encoding.transform(centres), encoding.transform(case.training)
 
     def second_class(inputs: Floats) -> Floats:
