@@ -318,3 +318,20 @@ def test_every_encoding_is_explained_against_the_same_real_rows(players, monkeyp
     assert set(result.table["status"]) == {"ok"}
     assert len(used) >= 3
     assert all(np.array_equal(used[0], each) for each in used)
+
+
+@pytest.mark.parametrize("method", ["shapley(background=128)", "kernel_shap", "shapley_sampling"])
+@pytest.mark.parametrize("scale", [1, 100])
+def test_margins_allow_for_a_rare_interaction_that_the_draws_miss(method, scale):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((8_000, 7)), columns=list("abcdefg"))
+
+    def fraud(rows):
+        return scale * (0.05 + 0.9 * ((rows["a"] > 0.995) & (rows["b"] < 0.1)))
+
+    rows = table.query("a < 0.995 and b < 0.1")[:20]
+    # The row's b raises the output only beside a background row's a, and then for half the orders.
+    exact = scale * 0.45 * ((table["a"] > 0.995) & (table["b"] >= 0.1)).mean()
+    found = wc.explain(fraud, rows, background=table, method=method)
+    assert not found.exact
+    assert (abs(found.values["b"] - exact) <= 1.96 * found.errors["b"]).mean() >= 0.92

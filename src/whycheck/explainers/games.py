@@ -123,9 +123,16 @@ def estimated(
         shares = doubts / np.where(in_play.any(axis=1), doubts.sum(axis=1), 1)[:, None]
         values = values + shares * (rises - values.sum(axis=1, keepdims=True))
     # Draws that all agree do not show that the rest would: one more might have moved the output.
-    spread = np.sqrt(rises**2 + outputs.var(axis=0)[case.targets, None])
-    least = np.where(spread > 0, spread, 1) / (draws or len(background.rows))
-    errors = np.maximum(np.sqrt(variances), least) * in_play
+    errors, moves = np.sqrt(variances), np.sqrt(rises**2 + outputs.var(axis=0)[case.targets, None])
+    if background.kind == "sample":
+        # A missed row might have moved it across its whole range. A long tail's range would swamp
+        # every value, so there it counts only where the draws showed nothing.
+        spans = np.maximum(own, outputs.max(axis=0)) - np.minimum(own, outputs.min(axis=0))
+        span = spans[each, case.targets, None]
+        is_bounded = outputs.min() >= 0 and outputs.max() <= 1
+        moves = np.where(is_bounded | (errors <= 1e-9 * span), span, moves)
+    least = np.where(moves > 0, moves, 1) / (draws or len(background.rows))
+    errors = np.maximum(errors, least) * in_play
     return Explanation(values, errors=errors, background=background)
 
 
