@@ -59,7 +59,8 @@ def audit_sheets(run: Run) -> Iterator[Sheet]:
         sheet(
             "The model's own truth",
             "A minimal flip set is a group of attributes whose change alters the prediction, and "
-            "of which none can be spared. ± is half the 95% interval over rows.",
+            "of which none can be spared. ± is half the 95% interval over rows; rows that all "
+            "score alike give none.",
             "flips",
             OWN_TRUTH | own,
         ),
@@ -112,7 +113,8 @@ def _cell(scored: pd.DataFrame, key: tuple[str, str, str], margins: bool) -> str
         return "-"
     mean, low, high = scored[["mean", "low", "high"]].to_numpy()[scored.index.get_loc(key)].ravel()
     margin = max(mean - low, high - mean)
-    return f"{mean:.3f}" + (f" ±{margin:.3f}" if margins and not np.isnan(margin) else "")
+    # Rows that all agree give a t margin of 0, though others need not agree.
+    return f"{mean:.3f}" + (f" ±{max(margin, 0.001):.3f}" if margins and margin > 1e-9 else "")
 
 
 def _with_costs(run: Run, sheet: Sheet, order: list[str]) -> Sheet:

@@ -35,6 +35,7 @@ def importance_figure(found: Explained) -> Picture:
     figure, axes = _bars(
         [shortened(names[n], 40) for n in shown], sizes[shown].tolist(), errors[shown].tolist()
     )
+    axes.set_xlim(left=0)
     part = f": the largest {len(shown)} of {len(sizes)}" if len(shown) < len(sizes) else ""
     figure.suptitle(f"Mean size of each attribute's attribution{part}")
     lines = [_measure(found)]
