@@ -8,6 +8,7 @@ With `--shuffles N`, counts false findings on N shuffles of the labels instead.
 """
 
 import argparse
+import logging
 import sys
 import time
 import warnings
@@ -107,6 +108,7 @@ def theirs(task: SplitTask, model: str) -> Outcome:
 
 
 def speed(splits: int) -> int:
+    logging.getLogger("shap").setLevel(logging.ERROR)  # It advises a smaller background.
     tiny = {"particles": 1, "steps": 0, "max_rows": 1}
     for model in MODELS:  # Once untimed on each side, for imports and compilation.
         for side in (ours, theirs):

@@ -10,7 +10,7 @@ from scipy.special import expit
 from sklearn.cluster import KMeans
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
@@ -144,6 +144,7 @@ DECIDERS = {
     "isolation forest": lambda: IsolationForest(n_estimators=5, random_state=0),
     "one class": lambda: make_pipeline(StandardScaler(), OneClassSVM()),
     "clusters": lambda: KMeans(3, random_state=0),
+    "tuned clusters": lambda: GridSearchCV(KMeans(random_state=0), {"n_clusters": [3]}, cv=2),
 }
 
 
@@ -175,16 +176,74 @@ def test_predict_that_overrules_the_probabilities_gets_a_notice_and_a_threshold_
     assert found.predicted.tolist() == (model.predict_proba(GRID)[:, 1] > 0.3).tolist()
 
 
-def test_labels_that_match_no_class_are_refused():
-    class Wrapper:
-        def predict_proba(self, rows):
-            return np.column_stack([rows["a"] / 2, 1 - rows["a"] / 2])
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (FixedThresholdClassifier(LogisticRegression(), threshold=0.2), "predict_proba"),
+        (LogisticRegression(C=0.2), "decision_function"),
+    ],
+)
+def test_a_classifiers_method_has_that_classifiers_classes(model, method):
+    model.fit(GRID, HALVES.map({0: "no", 1: "yes"}))
+    found = wc.explain(getattr(model, method), GRID)
+    assert found.predicted.tolist() == (model.predict(GRID) == "yes").tolist()
 
-        def predict(self, rows):
-            return np.where(rows["a"] > 1, "no", "yes")
 
-    with pytest.raises(wc.InputError, match=r"`predict` gives yes.*`classes_`"):
-        wc.explain(Wrapper(), GRID)
+class Wrapper:
+    def __init__(self, predict, classes=None):
+        self.predict, self.classes_ = predict, classes
+
+    def predict_proba(self, rows):
+        return np.column_stack([0.9 - 0.3 * rows["a"], 0.1 + 0.3 * rows["a"]])
+
+
+@pytest.mark.parametrize("classes", [None, [0, 1]])
+@pytest.mark.parametrize(
+    "predict",
+    [
+        lambda rows: np.where(rows["a"] > 1, "approve", "decline"),
+        lambda rows: np.where(rows["a"] > 1, 1, -1),
+        lambda rows: 0.1 + 0.3 * rows["a"],
+        lambda rows: Wrapper(None).predict_proba(rows),
+        lambda rows, threshold: 1 * (rows["a"] > threshold),
+    ],
+)
+def test_a_predict_that_adds_nothing_to_the_probabilities_is_left_out(predict, classes):
+    found = wc.explain(Wrapper(predict, classes), GRID)
+    assert found.predicted.tolist() == (GRID["a"] == 2).tolist()
+
+
+@pytest.mark.parametrize("classes", [None, [0, 1]])
+def test_unknown_labels_with_a_cut_of_their_own_are_refused_without_a_threshold(classes):
+    model = Wrapper(lambda rows: np.where(rows["a"] > 0, "yes", "no"), classes)
+    with pytest.raises(wc.InputError, match=r"`predict` gives no.*`classes_`.*`threshold`"):
+        wc.explain(model, GRID)
+    assert wc.explain(model, GRID, threshold=0.3).predicted.tolist() == (GRID["a"] > 0).tolist()
+
+
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+@pytest.mark.parametrize("steps", [[], [OneHotEncoder(sparse_output=False)]])
+def test_margins_from_predict_proba_are_not_called_probabilities(steps):
+    xgboost = pytest.importorskip("xgboost")
+    last = xgboost.XGBClassifier(n_estimators=10, objective="binary:logitraw", n_jobs=1)
+    model = make_pipeline(*steps, last).fit(GRID, LABELS)
+    for method in ("shapley", "shapley(output=logit)"):
+        found = wc.explain(model, GRID, target=1, method=method)
+        assert found.unit == "margin"
+        np.testing.assert_allclose(
+            found.base + found.values.sum(axis=1),
+            model.predict(GRID, output_margin=True),
+            atol=1e-5,
+        )
+
+
+def test_a_ranker_has_no_classes():
+    lightgbm = pytest.importorskip("lightgbm")
+    model = lightgbm.LGBMRanker(n_estimators=20, min_child_samples=1, n_jobs=1, verbose=-1)
+    with pytest.warns(wc.Notice, match="not a class"):
+        found = wc.explain(model.fit(GRID, GRID["a"], group=[27]), GRID)
+    assert found.predicted.isna().all()
 
 
 @pytest.mark.parametrize(
@@ -264,6 +323,9 @@ UNSEEN = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegressio
         (by_dummies, GRID, "shapley", {}, "depends on the rows that come with it"),
         (lambda r: r["a"] / (1 + r["a"].max()), GRID, "lime", {}, "rows that come with it"),
         (lambda r: np.random.default_rng().random(len(r)), GRID, "lime", {}, "different outputs"),
+        (lambda r: 1e-9 * (r["a"] - r["a"].mean()), GRID, "lime", {}, "rows that come with it"),
+        (lambda r: 2e5 + r["a"] - r["a"].max(), GRID, "lime", {}, "rows that come with it"),
+        (lambda r: 5.0 * r[["a", "b"]], GRID, "shapley", {}, "If they are separate targets"),
         (lambda r: r["a"] / 10, GRID, "shapley", {}, "always on one side of the threshold 0.5"),
         (ON_NUMBERS, GRID, "shapley", {"threshold": 2}, "always on one side"),
         (UNSEEN.fit(GRID[:18], LABELS[:18]), GRID, "shapley", {}, "not fitted on a=2"),
@@ -318,10 +380,12 @@ def outputs_of(torch, module):
 
 @pytest.mark.filterwarnings("ignore::whycheck.Notice")
 @pytest.mark.parametrize("outputs", [1, 2])
-@pytest.mark.parametrize("written", ["LogSigmoid", "log of sigmoid", "softplus"])
+@pytest.mark.parametrize("written", ["LogSigmoid", "log of sigmoid", "guarded log", "softplus"])
 def test_a_module_that_gives_log_probabilities_is_explained_in_probability(torch, written, outputs):
     class Ending(torch.nn.Module):
         def forward(self, x):
+            if written == "guarded log":
+                return (x.sigmoid() + 1e-7).log()
             if written == "softplus":
                 return -torch.nn.functional.softplus(-x)
             return torch.nn.LogSigmoid()(x) if written == "LogSigmoid" else x.sigmoid().log()
@@ -332,12 +396,26 @@ def test_a_module_that_gives_log_probabilities_is_explained_in_probability(torch
     assert found.additivity_error.max() < 1e-6
 
 
-@pytest.mark.parametrize("ending", ["Tanh", "Softplus", "prices"])
-def test_a_module_whose_output_is_no_logit_or_probability_is_refused(torch, ending):
-    module = small_module(torch, *([] if ending == "prices" else [getattr(torch.nn, ending)()]))
+@pytest.mark.parametrize(
+    ("ending", "outputs"), [*product(["Tanh", "Softsign", "prices"], [1, 2]), ("Softplus", 1)]
+)
+def test_a_module_whose_output_is_no_logit_or_probability_is_refused(torch, ending, outputs):
+    last = [] if ending == "prices" else [getattr(torch.nn, ending)()]
+    module = small_module(torch, *last, outputs=outputs)
     module[2].bias.data += 1e5 * (ending == "prices")
     with pytest.raises(wc.InputError, match="Pass a function that calls the module"):
         wc.explain(module, GRID)
+
+
+def test_a_module_that_goes_through_numpy_is_explained_without_gradients(torch):
+    class ThroughNumpy(torch.nn.Module):
+        def forward(self, x):
+            return torch.tensor(x.numpy()[:, :1] - 0.5)
+
+    found = wc.explain(ThroughNumpy(), GRID, target=1)
+    np.testing.assert_allclose(found.output, expit(GRID["a"] - 0.5))
+    with pytest.raises(wc.NotSupported, match="no gradients"):
+        wc.explain(ThroughNumpy(), GRID, method="saliency")
 
 
 @pytest.mark.filterwarnings("ignore::whycheck.Notice", "ignore:.*torch.jit.*")

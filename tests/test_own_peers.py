@@ -392,6 +392,15 @@ def test_a_librarys_setting_takes_effect(name, setting):
     assert not np.allclose(usual, changed, rtol=0.01, atol=0)
 
 
+def test_a_captum_setting_at_its_default_is_let_through():
+    module, name = Custom(torch.relu), "captum.IntegratedGradients"
+    plain, spelled_out = (
+        wc.explain(module, NUMBERS[:2], method=each).values
+        for each in (name, f"{name}(return_convergence_delta=False)")
+    )
+    pd.testing.assert_frame_equal(plain, spelled_out)
+
+
 @pytest.mark.parametrize(
     ("method", "named"),
     [

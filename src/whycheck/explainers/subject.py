@@ -21,6 +21,7 @@ from whycheck.models.own.guard import (
     has_threshold,
     overruled,
     require_own_outputs,
+    tolerance_of,
     unsteadiness,
     with_own_classes,
 )
@@ -99,9 +100,16 @@ class Subject:
                 f"In {counted(count, 'row')}, `predict` gives another class than the one with the "
                 f"highest {native.call.kind}. The class of `predict` is the one used here."
             )
+        is_declared = native.call.labelling or hasattr(native.model, "decision_function")
+        if native.call.kind == "margin" and not is_declared:
+            yield (
+                f"The model gives {len(native.call.classes)} numbers a row that are no class "
+                "probabilities, and the highest is taken for its class. If they are separate "
+                "targets, pass a function that gives one of them."
+            )
         if len(native.call.classes) == 2:
             assert self._sampler.outputs is not None
-            outputs = np.vstack([self._sampler.outputs, self.predict(rows)[0]])
+            outputs = np.vstack([self._sampler.outputs, native.of_codes(rows)])
             yield from _about_scores(native, outputs[:, 1])
 
 
@@ -170,10 +178,12 @@ def make_subject(
         if threshold is not None and (len(call.classes) != 2 or call.kind == "margin"):
             raise InputError("`threshold` needs a score, or the probabilities of two classes.")
         native = with_own_classes(Native(model, call, table, labels, threshold), probes)
-        if not (unsteady := unsteadiness(native, probes[: 2 * _ROWS_TRIED])):
-            require_own_outputs(native, background.iloc[tried], training[tried], "the background")
+        outputs = native.of_codes(probes := probes[: 2 * _ROWS_TRIED])
+        if not (unsteady := unsteadiness(native, probes, outputs)):
+            tolerance, sample = tolerance_of(outputs), background.iloc[tried]
+            require_own_outputs(native, sample, training[tried], tolerance, "the background")
             if rows is not None and typed:
-                require_own_outputs(native, rows, explained, "those to explain")
+                require_own_outputs(native, rows, explained, tolerance, "those to explain")
     return Subject(native, *look_inside(native, explained), training, explained, unsteady)
 
 

@@ -41,11 +41,18 @@ _OF_CALL = (
 _MOST_ENUMERATED, _BASELINES = 8, 100
 
 
-def settings_of(name: str) -> list[str]:
-    """Those of the class and of its `attribute` that leave the result one value a cell."""
+def settings_of(name: str, given: dict[str, Any]) -> list[str]:
+    """Those that leave the result one value a cell, and any that is given at its default."""
     method = getattr(import_module("captum.attr"), name)
-    taken = [*inspect.signature(method).parameters, *inspect.signature(method.attribute).parameters]
-    return [each for each in taken if each in (*_OF_CLASS, *_OF_CALL)]
+    taken = {
+        **inspect.signature(method).parameters,
+        **inspect.signature(method.attribute).parameters,
+    }
+    return [
+        each
+        for each, parameter in taken.items()
+        if each in (*_OF_CLASS, *_OF_CALL) or (each in given and given[each] == parameter.default)
+    ]
 
 
 def attribute(name: str, case: Case, defaults: bool, settings: dict[str, Any]) -> Explanation:

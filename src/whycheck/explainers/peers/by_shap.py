@@ -166,6 +166,7 @@ def _checked_sums(sums: Floats, outputs: Floats) -> bool:
     if min(direct, through_logits) > _TOLERANCE * np.abs(expected).max(initial=1):
         raise ValueError(
             "shap's values do not add up to the model's output: they miss it by up "
-            f"to {min(direct, through_logits):.3g}, so shap has misread the trees"
+            f"to {min(direct, through_logits):.3g}. Either shap has misread the trees, or the "
+            "model turns their sum into its output by a link other than the logistic"
         )
     return bool(through_logits < direct)

@@ -41,7 +41,7 @@ def make_adapter(name: str, settings: dict[str, Any]) -> Adapter:
     adapter = PEERS[name](name=name, settings=settings)
     require_package(adapter.package, f"`{name}`")
     if passed_on := [each for each in settings if each != "defaults"]:
-        known = _SETTINGS.get(name) or by_captum.settings_of(name.removeprefix("captum."))
+        known = _SETTINGS.get(name) or by_captum.settings_of(name.removeprefix("captum."), settings)
         if unknown := [each for each in passed_on if each not in known]:
             hint = suggestion(unknown[0], ["defaults", *known])
             raise InputError(f"`{name}` takes no setting `{unknown[0]}` here. {hint}")

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -24,6 +24,10 @@ _SEVERAL_TARGETS = (
 _CLASSIFYING_OBJECTIVES = ("binary", "multiclass", "cross_entropy", "custom")
 
 
+class _UnknownLabels(InputError):
+    """`predict` gives something other than the model's classes."""
+
+
 @dataclass(frozen=True, eq=False)
 class Caller:
     function: Callable[[Any], Any]
@@ -32,6 +36,8 @@ class Caller:
     labelling: "Caller | None" = None
     """Gives 1 for the class that the model's own `predict` names, and 0 for the others."""
     is_regressor: bool = False
+    cut: float = 0.5
+    """The score above which the second class is predicted."""
 
     def __call__(self, rows: Any) -> Floats:
         values = _numbers(self.function, rows)
@@ -52,22 +58,60 @@ def caller_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Caller:
     if _classes_of(model) is not None:
         call = classifier_caller(model, as_array)
         # Its labels first, since they show several targets most plainly.
-        for each in filter(None, (call.labelling, call)):
-            each(rows[:10])
-        return call
+        call = _with_checked_labels(call, model, rows, as_array)
+        # Under a raw or custom objective, the boosters' `predict_proba` gives margins.
+        is_raw = call.kind == "probability" and not _within_0_and_1(call(rows))
+        return replace(call, kind="margin") if is_raw else call
     returned = quietly(function, rows)
     values, is_regressor = _numbers(lambda _: returned, rows), _is_regressor(model)
     if values.shape[1] == 1 and not hasattr(model, "decision_function"):
-        return Caller(function, "score", (0, 1), is_regressor=is_regressor)
+        cut = 0 if getattr(model, "__name__", "") == "decision_function" else 0.5
+        return Caller(function, "score", (0, 1), is_regressor=is_regressor, cut=cut)
     if is_regressor:
         raise InputError(_SEVERAL_TARGETS)
     is_named = isinstance(returned, pd.DataFrame) and values.shape[1] > 1
     names = tuple(returned.columns if is_named else range(max(2, values.shape[1])))
     are_probabilities = values.min() >= 0 and np.allclose(values.sum(axis=1), 1, atol=1e-3)
-    labelling = None
-    if hasattr(model, "predict") and _gives_labels(_taking(model.predict, as_array), rows):
-        labelling = _labelling(model, names, as_array)
-    return Caller(function, "probability" if are_probabilities else "margin", names, labelling)
+    call = Caller(function, "probability" if are_probabilities else "margin", names)
+    # A classifier's method, such as its `predict_proba`, has that classifier's classes in order.
+    owner, method = getattr(model, "__self__", model), _method_of(model)
+    is_beside_predict = hasattr(owner, "predict") and method in (
+        getattr(owner, name, None) for name in ("predict_proba", "decision_function")
+    )
+    if not is_beside_predict or len(classes := _classes_of(owner) or names) != len(names):
+        return call
+    call = replace(call, labelling=_labelling(owner, classes, as_array))
+    return _with_checked_labels(call, owner, rows, as_array)
+
+
+def _within_0_and_1(values: Floats) -> bool:
+    return bool(values.min() > -1e-3 and values.max() < 1 + 1e-3)
+
+
+def _with_checked_labels(call: Caller, model: Any, rows: pd.DataFrame, as_array: bool) -> Caller:
+    """Leaves `predict` out where it gives no classes, or only renames the highest output.
+
+    Labels that decide otherwise are kept, to be refused unless a threshold overrules them.
+    """
+    if call.labelling is None:
+        return call
+    try:
+        call.labelling(rows)
+    except TypeError:
+        # It takes more than the rows, such as a threshold.
+        return replace(call, labelling=None)
+    except _UnknownLabels:
+        labels = np.ravel(quietly(_taking(model.predict, as_array), rows))
+        if _are_fractions(labels):
+            return replace(call, labelling=None)
+        pairs = pd.crosstab(labels, call(rows).argmax(axis=1)).to_numpy()
+        if np.count_nonzero(pairs) == len(pairs) == pairs.shape[1]:
+            return replace(call, labelling=None)
+    return call
+
+
+def _are_fractions(labels: Any) -> bool:
+    return bool(labels.dtype.kind == "f" and (labels % 1).any())
 
 
 def classifier_caller(model: Any, as_array: bool = False) -> Caller:
@@ -91,6 +135,7 @@ def _classes_of(model: Any) -> tuple[Any, ...] | None:
     if classes is None and (kind := _estimator_type(model)) == "outlier_detector":
         return -1, 1
     if classes is None and kind == "clusterer":
+        model = getattr(model, "best_estimator_", model)
         classes = getattr(model[-1] if hasattr(model, "steps") else model, "labels_", None)
         classes = None if classes is None else np.unique(classes)
     # CatBoost's regressors have an empty list.
@@ -113,7 +158,11 @@ def _is_regressor(model: Any) -> bool:
     if hasattr(model, "dump_model") and hasattr(model, "feature_name"):
         objective = model.dump_model(num_iteration=1).get("objective", "custom")
         return not objective.startswith(_CLASSIFYING_OBJECTIVES)
-    return _estimator_type(model) == "regressor" or len(getattr(model, "classes_", "?")) == 0
+    if _estimator_type(model) == "regressor" or type(model).__name__.endswith("Ranker"):
+        return True
+    # CatBoost's regressors have an empty list of classes.
+    classes = getattr(model, "classes_", None)
+    return classes is not None and not len(classes)
 
 
 def _is_plain_catboost(model: Any) -> bool:
@@ -125,12 +174,6 @@ def _taking(method: Callable[[Any], Any], as_array: bool) -> Callable[[Any], Any
     return (lambda frame: method(frame.to_numpy())) if as_array else method
 
 
-def _gives_labels(predict: Callable[[Any], Any], rows: pd.DataFrame) -> bool:
-    """With no `classes_`, `predict` may as well give probabilities or scores."""
-    labels = np.asarray(quietly(predict, rows))
-    return labels.size == len(rows) and not (labels.dtype.kind == "f" and (labels % 1).any())
-
-
 def _labelling(model: Any, classes: tuple[Any, ...], as_array: bool) -> Caller:
     predict = model.predict
     if _is_plain_catboost(model):
@@ -140,18 +183,18 @@ def _labelling(model: Any, classes: tuple[Any, ...], as_array: bool) -> Caller:
 
 def _votes(predict: Callable[[Any], Any], classes: tuple[Any, ...], rows: Any) -> Mask:
     """Rows x classes: whether `predict` gives that class."""
-    returned = predict(rows)
-    if np.ndim(returned) == 2 and np.shape(returned)[1] > 1:
+    returned = np.asarray(predict(rows))
+    if returned.ndim == 2 and returned.shape[1] > 1 and not _are_fractions(returned):
         raise InputError(_SEVERAL_TARGETS)
     kinds, labels = pd.factorize(np.ravel(returned), use_na_sentinel=False)
     # By their text too, since CatBoost gives back "True" for True.
     known = {key: place for place, name in enumerate(classes) for key in (str(name), name)}
     places = np.array([known.get(each, known.get(str(each), -1)) for each in labels.tolist()])
     if (places < 0).any():
-        raise InputError(
+        raise _UnknownLabels(
             f"the model's `predict` gives {listed(labels[places < 0], 3)}, but its classes seem "
-            f"to be {listed(classes, 5)}. Give it `classes_` in the order of its outputs, or pass "
-            "a function that gives its probabilities."
+            f"to be {listed(classes, 5)}. Make `classes_` list its labels in the order of its "
+            "outputs, or give a `threshold`."
         )
     return np.asarray(places[kinds, None] == np.arange(len(classes)))
 

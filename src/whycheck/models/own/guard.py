@@ -12,14 +12,20 @@ from whycheck._errors import InputError, counted, listed
 from whycheck.models.own.native import Native
 from whycheck.models.own.pipelines import last_step
 
-_TOLERANCE = 1e-5
+_OF_RANGE, _OF_SIZE = 1e-5, 2e-6
 _ROWS_ALONE, _MIXES = 8, 1_000
 
 
-def unsteadiness(native: Native, rows: Codes) -> str:
+def tolerance_of(outputs: Floats) -> float:
+    """How far two outputs may lie apart: a sliver of their range, and single precision's noise."""
+    # With a score, the first column is 1 minus it, which says nothing of its size.
+    return float(_OF_RANGE * np.ptp(outputs, axis=0).max() + _OF_SIZE * abs(outputs[:, 1:]).max())
+
+
+def unsteadiness(native: Native, rows: Codes, outputs: Floats) -> str:
     """How the model's output for a row depends on more than that row, or nothing."""
-    outputs = native.of_codes(rows)
-    if _differ(native.of_codes(rows), outputs).any():
+    tolerance = tolerance_of(outputs)
+    if _differ(native.of_codes(rows), outputs, tolerance).any():
         return "The model gives different outputs for the same rows"
     order = np.argsort(outputs[:, -1], kind="stable")
     for position in np.unique(order[np.linspace(0, len(rows) - 1, _ROWS_ALONE).astype(int)]):
@@ -27,7 +33,7 @@ def unsteadiness(native: Native, rows: Codes) -> str:
         alone = None
         with suppress(Exception):
             alone = native.of_codes(rows[[position, position]])
-        if alone is None or _differ(alone, outputs[[position, position]]).any():
+        if alone is None or _differ(alone, outputs[[position, position]], tolerance).any():
             return (
                 "The model's output for a row depends on the rows that come with it, as when a "
                 "function calls `get_dummies` or scales by its batch"
@@ -35,7 +41,9 @@ def unsteadiness(native: Native, rows: Codes) -> str:
     return ""
 
 
-def require_own_outputs(native: Native, frame: pd.DataFrame, rows: Codes, what: str) -> None:
+def require_own_outputs(
+    native: Native, frame: pd.DataFrame, rows: Codes, tolerance: float, what: str
+) -> None:
     """Refuse if the user's untouched frame gets other outputs than the rows rebuilt from codes."""
     # In order, so that the outputs of a function that sorts its rows are lined up again.
     with suppress(TypeError):
@@ -47,7 +55,7 @@ def require_own_outputs(native: Native, frame: pd.DataFrame, rows: Codes, what: 
         # It has no output for them as they came, such as text in place of categories.
         return
     ours = native.of_codes(rows)
-    if not (wrong := _differ(ours, own)).any():
+    if not (wrong := _differ(ours, own, tolerance)).any():
         return
     dtypes = native.frame(rows[:1]).dtypes
     if retyped := [name for name, dtype in dtypes.items() if not _same(frame[name].dtype, dtype)]:
@@ -93,7 +101,7 @@ def with_own_classes(native: Native, rows: Codes) -> Native:
 def has_threshold(native: Native) -> bool:
     """Whether `predict` parts from the largest output by design."""
     wrappers = FixedThresholdClassifier | TunedThresholdClassifierCV
-    return isinstance(last_step(native.model)[1], wrappers)
+    return isinstance(last_step(getattr(native.model, "__self__", native.model))[1], wrappers)
 
 
 def overruled(native: Native, rows: Codes) -> int:
@@ -101,9 +109,8 @@ def overruled(native: Native, rows: Codes) -> int:
     return int((native.classes_of(rows) != native.decide(native.of_codes(rows))).sum())
 
 
-def _differ(found: Floats, expected: Floats) -> Mask:
-    scale = np.abs(expected).max(initial=1)
-    return np.asarray((np.abs(found - expected) > _TOLERANCE * scale).any(axis=1))
+def _differ(found: Floats, expected: Floats, tolerance: float) -> Mask:
+    return np.asarray((np.abs(found - expected) > tolerance).any(axis=1))
 
 
 def _same(first: object, second: object) -> bool:

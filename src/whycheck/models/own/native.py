@@ -56,7 +56,7 @@ class Native:
 
     @property
     def cut(self) -> float:
-        return 0.5 if self.threshold is None else self.threshold
+        return self.call.cut if self.threshold is None else self.threshold
 
     def decide(self, outputs: Floats) -> Indices:
         """The class that each row's outputs point to."""
@@ -121,7 +121,9 @@ class Native:
         if not self.module or self.encoding.name == OPAQUE:
             raise NotSupported("the model has no gradients")
         if not self._is_differentiable:
-            raise NotSupported("the module looks some inputs up, so it has no gradients for them")
+            raise NotSupported(
+                "the module looks some inputs up or leaves torch, so it has no gradients for them"
+            )
         return self.module.gradient(inputs[:, np.argsort(self.order)], targets)[:, self.order]
 
     @cached_property

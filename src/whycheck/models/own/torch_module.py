@@ -1,10 +1,10 @@
 """A torch module as a model. torch is never imported here: a module's owner already has."""
 
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from copy import deepcopy
 from importlib import import_module
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ _BOUNDING = _SQUASHING | {"Abs", "Hardtanh", "Log", "Softplus", "Sqrt", "Tanh"}
 _OF_A_STACK = _SQUASHING | {"Addmm", "Mm"}
 # A logit past this is a probability that rounds to 0 or 1.
 _LARGEST_LOGIT = 40
+# Code often adds a little to a probability before it takes the logarithm.
+_SLACK = 1e-3
 _AS_A_FUNCTION = "Pass a function that calls the module and gives its probabilities or its score."
 
 
@@ -70,19 +72,21 @@ class TorchModule:
         self._single = outputs.shape[1] == 1
         self.classes = max(2, outputs.shape[1])
         # Outputs may lie in a range because they must, or only happen to on these rows.
-        ending = list(takewhile(lambda name: name not in _LAYERS, self._operations(inputs)))
+        ending = self._operations(inputs, until=_LAYERS)
         is_bounded, far = bool(_BOUNDING.intersection(ending)), self._far_outputs(inputs)
         reached = outputs if far is None else np.append(outputs, far[~np.isnan(far)])
-        if is_bounded and reached.max() <= 0 and not _sum_to_one(np.exp(outputs)):
+        are_logs = is_bounded and reached.max() <= _SLACK and reached.min() < 0
+        if are_logs and not _sum_to_one(np.exp(outputs)):
             self._in_logs, outputs, reached = True, np.exp(outputs), np.exp(reached)
         self._sums_to_one = _sum_to_one(outputs)
-        in_range = reached.min() >= 0 and reached.max() <= 1
+        in_range = reached.min() >= 0 and reached.max() <= (np.exp(_SLACK) if self._in_logs else 1)
         self._gives_probabilities = self._sums_to_one or (
             in_range and (far is not None or is_bounded)
         )
-        if not self._single or self._gives_probabilities:
+        if self._gives_probabilities:
             return
-        if is_bounded and (reached.min() >= 0 or np.abs(reached).max() <= 1):
+        # The logits of several classes may well come out of a ReLU, but a single one cannot.
+        if is_bounded and ((self._single and reached.min() >= 0) or np.abs(reached).max() <= 1):
             last = next(name for name in ending if name in _BOUNDING)
             raise InputError(
                 f"the module ends in {last}, so its output is neither a logit nor a probability. "
@@ -102,17 +106,19 @@ class TorchModule:
             return np.asarray(self._outputs(far).detach().double().numpy())
         return None
 
-    def _operations(self, inputs: Floats) -> list[str]:
+    def _operations(self, inputs: Floats, until: Collection[str] = ()) -> list[str]:
         """What autograd records of a call, from the output back, but for changes of shape."""
-        with import_module("torch").enable_grad():
+        pending, seen, names = [], set(), []
+        # A module that goes through NumPy refuses to be recorded.
+        with import_module("torch").enable_grad(), suppress(RuntimeError):
             tensor = self.tensor(inputs[:2]).requires_grad_(self._dtype != "int64")
-            pending = [self._outputs(tensor).grad_fn]
-        seen = set()
+            pending.append(self._outputs(tensor).grad_fn)
         for node in pending:
-            if node is not None and node not in seen:
+            name = type(node).__name__.partition("Backward")[0]
+            if node is not None and node not in seen and name not in until:
                 seen.add(node)
+                names.append(name)
                 pending += [each for each, _ in node.next_functions]
-        names = (type(node).__name__.partition("Backward")[0] for node in pending if node)
         return [name for name in names if name not in _SHAPING]
 
     def _first_call(self, module: Any, inputs: Floats) -> Floats:
@@ -183,7 +189,8 @@ class TorchModule:
 
     def is_differentiable(self, inputs: Floats) -> bool:
         """False if a column matters yet has no gradient, as one that is cast to an index does."""
-        if self._dtype == "int64" or "Embedding" in self._operations(inputs):
+        operations = self._operations(inputs)
+        if self._dtype == "int64" or not operations or "Embedding" in operations:
             return False
         flat = ~self.gradient(inputs, np.ones(len(inputs), dtype=np.int64)).any(axis=0)
         moved = np.where(flat, np.roll(inputs, 1, axis=0), inputs)

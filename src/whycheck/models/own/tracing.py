@@ -123,7 +123,8 @@ def _guesses(native: Native) -> Iterator[tuple[Model, Encoding]]:
     if network:
         yield _folded(network, places, constants), encoding
     names = first.columns if isinstance(first, pd.DataFrame) else None
-    traced = Traced(estimator, classifier_caller(accelerated(estimator)), places, constants, names)
+    call = replace(classifier_caller(accelerated(estimator)), kind=native.call.kind)
+    traced = Traced(estimator, call, places, constants, names)
     yield traced, encoding
     if hasattr(first, "toarray"):
         # XGBoost takes what a sparse matrix leaves out to be missing, not 0.
