@@ -12,6 +12,7 @@ import pandas as pd
 
 from whycheck._arrays import Floats, Mask
 from whycheck._errors import InputError, listed, shortened
+from whycheck.models.own.frames import owner_of
 from whycheck.models.own.torch_module import TorchModule, is_module
 
 Kind = Literal["probability", "score", "margin"]
@@ -54,7 +55,6 @@ def caller_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Caller:
     if is_module(model):
         module = TorchModule(model, rows)
         return Caller(module.probabilities, "probability", tuple(range(module.classes)))
-    function = _taking(_method_of(model), as_array)
     if _classes_of(model) is not None:
         call = classifier_caller(model, as_array)
         # Its labels first, since they show several targets most plainly.
@@ -62,6 +62,8 @@ def caller_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Caller:
         # Under a raw or custom objective, the boosters' `predict_proba` gives margins.
         is_raw = call.kind == "probability" and not _within_0_and_1(call(rows))
         return replace(call, kind="margin") if is_raw else call
+    method = _method_of(model)
+    function = _taking(method, as_array)
     returned = quietly(function, rows)
     values, is_regressor = _numbers(lambda _: returned, rows), _is_regressor(model)
     if values.shape[1] == 1 and not hasattr(model, "decision_function"):
@@ -74,7 +76,7 @@ def caller_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Caller:
     are_probabilities = values.min() >= 0 and np.allclose(values.sum(axis=1), 1, atol=1e-3)
     call = Caller(function, "probability" if are_probabilities else "margin", names)
     # A classifier's method, such as its `predict_proba`, has that classifier's classes in order.
-    owner, method = getattr(model, "__self__", model), _method_of(model)
+    owner = owner_of(model)
     is_beside_predict = hasattr(owner, "predict") and method in (
         getattr(owner, name, None) for name in ("predict_proba", "decision_function")
     )
@@ -154,7 +156,7 @@ def _estimator_type(model: Any) -> str | None:
 
 
 def _is_regressor(model: Any) -> bool:
-    model = getattr(model, "__self__", model)
+    model = owner_of(model)
     if hasattr(model, "dump_model") and hasattr(model, "feature_name"):
         objective = model.dump_model(num_iteration=1).get("objective", "custom")
         return not objective.startswith(_CLASSIFYING_OBJECTIVES)

@@ -36,9 +36,14 @@ def as_frame(rows: Any, what: str) -> pd.DataFrame:
     return frame
 
 
+def owner_of(model: Any) -> Any:
+    """The estimator whose method this is, such as its `predict`; or else the model itself."""
+    return getattr(model, "__self__", model)
+
+
 def fitted_names(model: Any) -> list[str] | None:
     """The columns that a model, or the owner of a method such as `predict`, was fitted on."""
-    model = getattr(model, "__self__", model)
+    model = owner_of(model)
     # The spellings of scikit-learn, CatBoost and LightGBM's Booster.
     for spelling in ("feature_names_in_", "feature_names_", "feature_name"):
         if (names := getattr(model, spelling, None)) is not None:

@@ -9,6 +9,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 
 from whycheck._arrays import Codes, Floats, Mask, independent_rows
 from whycheck._errors import InputError, counted, listed
+from whycheck.models.own.frames import owner_of
 from whycheck.models.own.native import Native
 from whycheck.models.own.pipelines import last_step
 
@@ -101,7 +102,7 @@ def with_own_classes(native: Native, rows: Codes) -> Native:
 def has_threshold(native: Native) -> bool:
     """Whether `predict` parts from the largest output by design."""
     wrappers = FixedThresholdClassifier | TunedThresholdClassifierCV
-    return isinstance(last_step(getattr(native.model, "__self__", native.model))[1], wrappers)
+    return isinstance(last_step(owner_of(native.model))[1], wrappers)
 
 
 def overruled(native: Native, rows: Codes) -> int:
