@@ -344,6 +344,16 @@ def test_audit_gives_the_warnings_that_explain_does(model, table, method, given,
     assert words in notices_of(wc.audit, model, table, **given)
 
 
+def test_an_audit_prints_no_margin_of_zero_where_all_rows_score_alike():
+    result = wc.audit(DecisionTreeClassifier().fit(GRID, LABELS), GRID, planted=False, **QUICK)
+    scores = result.summary().query("metric == 'flip_concordance' and explainer == 'occlusion'")
+    assert scores[["low", "high"]].to_numpy().tolist() == [[1, 1]]
+    [line, *_] = [each for each in str(result).splitlines() if each.startswith("occlusion")]
+    assert line.split()[1] == "1.000"
+    assert "±0.000" not in str(result)
+    assert "it scores 1.000 in each" in result.verdict
+
+
 def test_a_sound_model_gets_no_notice_and_an_unsteady_one_is_never_exact():
     assert notices_of(wc.explain, ON_NUMBERS, GRID) == ""
     assert notices_of(wc.explain, ON_NUMBERS, GRID, method="saliency") == ""

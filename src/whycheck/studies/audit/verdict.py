@@ -130,9 +130,11 @@ def state_verdict(run: Run) -> str:
         sentences = [f"No explainer is recommended: none was shown to beat {control} on {basis}."]
     else:
         own = main.estimate(choice)
+        # Rows that all agree give a t margin of 0, though others need not agree.
+        margin = f"±{max(own.margin, 0.001):.3f} (95% interval)"
         sentences = [
-            f"Use {choice} for this model. On {basis}, it scores {own.mean:.3f} ±{own.margin:.3f} "
-            f"(95% interval), against {control}."
+            f"Use {choice} for this model. On {basis}, it scores {own.mean:.3f} "
+            f"{'in each' if own.margin < 1e-9 else margin}, against {control}."
         ]
         if len(main.tied) > 1:
             sentences.append(
