@@ -11,12 +11,13 @@ import numpy as np
 from numba.cpython.unsafe import numbers
 
 from whycheck._arrays import Floats, Indices, Mask, compiled
-from whycheck.proofs.leaves import WORD, Leaves, Places, Words, run_of
+from whycheck.proofs.leaves import WORD, Leaves, Places, Runs, Words, run_of
 
 FOUND, EXHAUSTED, PAUSED, SPENT = range(4)
 """How a search ends: with a witness; with no node left; with `found` full; or out of budget."""
 STEPS_PER_NODE = 8_192
 """A large model's node counts once more for each so many steps, so that a budget bounds time."""
+_DEEPEST, _DOUBTS = 512, 64
 _lowest_bit: Any = numbers.trailing_zeros
 _bits_above: Any = numbers.leading_zeros
 # A loss is added and later taken away, which must leave no more than rounding.
@@ -38,6 +39,32 @@ class Stack(NamedTuple):
     """For each bin, how many before it are allowed."""
     bests: Places
     """Rows of (tree, its best live leaf), for the trees whose value is not yet settled."""
+    owners: Places
+    """For each of those, the attribute whose open bins lose most in it, on average."""
+    stakes: Floats
+    """That average."""
+    rises: Floats
+    """For each run, how much more its tree loses there than in the run before."""
+    leasts: Floats
+    is_narrowed: Mask
+    """These two have an entry for each attribute."""
+
+    @classmethod
+    def of(cls, runs: Runs) -> "Stack":
+        bins, trees, attributes = int(runs.starts[-1]), len(runs.words) - 1, len(runs.spans)
+        return cls(
+            lives=np.empty((_DEEPEST, runs.words[-1]), dtype=np.uint64),
+            domains=np.empty((_DEEPEST, bins), dtype=np.bool_),
+            found=np.empty((_DOUBTS, attributes), dtype=np.int64),
+            losses=np.empty((2, bins + 1)),
+            opened=np.empty(bins + 1, dtype=np.uint32),
+            bests=np.empty((trees, 2), dtype=np.uint32),
+            owners=np.empty(trees, dtype=np.uint32),
+            stakes=np.empty(trees),
+            rises=np.empty(len(runs.firsts)),
+            leasts=np.empty(attributes),
+            is_narrowed=np.empty(attributes, dtype=np.bool_),
+        )
 
 
 @_kernel
@@ -59,7 +86,7 @@ def search(
     number of rows in `stack.found`, the nodes that it spent, and the new `top`.
     """
     starts, lives, domains, found = leaves.starts, stack.lives, stack.domains, stack.found
-    steps, nodes, doubts = of_row.size // 8, 0, 0
+    is_narrowed, steps, nodes, doubts = stack.is_narrowed, of_row.size // 8, 0, 0
     if top == 0:
         top, steps = 1, steps + _start(leaves, stack, of_row, free, is_open)
     while top:
@@ -74,27 +101,37 @@ def search(
         steps = steps + len(of_row[0])
         bound, unsettled = _bound(leaves, live, stack.bests)
         room, bests = bound + offset + slack, stack.bests[:unsettled]
-        chosen, conflict, is_narrowed, found[doubts] = -1, slack, False, row
+        chosen, conflict, found[doubts] = -1, slack, row
+        stack.stakes[:unsettled] = 0
         for attribute in free:
-            if room < 0 or is_narrowed:
+            if room < 0:
                 break
-            steps += _losses(leaves, live, bests, attribute, stack.losses[0])
+            steps += _losses(leaves, stack, live, domain, bests, attribute)
             own = slice(starts[attribute], starts[attribute + 1])
-            least, best, is_narrowed = _filter(stack.losses[0, own], domain[own], room)
+            least, best, is_narrowed[attribute] = _filter(stack.losses[0, own], domain[own], room)
             if domain[row[attribute]] and stack.losses[0, row[attribute]] <= least:
                 best = row[attribute] - starts[attribute]
             found[doubts, attribute] = starts[attribute] + best
             if best < 0:
                 room = -1
-            elif is_narrowed:
-                steps += _narrow(leaves, live, domain, attribute, stack.opened)
             elif least > conflict:
                 chosen, conflict = attribute, least
-        if room < 0 or is_narrowed:
-            top -= room < 0
+        steps += 8 * unsettled
+        if room < 0 or not _filter_together(leaves, stack, domain, bests, free, room):
+            top -= 1
+            continue
+        has_changed = False
+        for attribute in free:
+            if is_narrowed[attribute]:
+                has_changed = True
+                steps += _narrow(leaves, live, domain, attribute, stack.opened)
+        if has_changed:
             continue
         # The row with each attribute's best bin may well be a witness.
-        shortfall, tree, leaf = _shortfall(leaves, live, lives[top], bests, free, found[doubts])
+        enough = room if chosen >= 0 else np.inf
+        shortfall, tree, leaf = _shortfall(
+            leaves, live, lives[top], bests, free, found[doubts], enough
+        )
         steps += 8 * len(free) * len(bests)
         if bound + offset - shortfall > slack:
             found[0] = found[doubts]
@@ -164,27 +201,69 @@ def _loss(leaves: Leaves, live: Words, tree: int, best: int, run: int) -> float:
 
 
 @_kernel
-def _losses(leaves: Leaves, live: Words, bests: Places, attribute: int, losses: Floats) -> int:
-    """Puts each of the attribute's bins' losses in `losses`. Gives the steps that this took."""
+def _losses(
+    leaves: Leaves, stack: Stack, live: Words, domain: Mask, bests: Places, attribute: int
+) -> int:
+    """Puts each of the attribute's bins' losses in `losses[0]`. Gives the steps that this took.
+
+    The attribute also becomes the owner of each tree that loses more to it than to any before.
+    """
     first, end = leaves.starts[attribute], leaves.starts[attribute + 1]
-    spans = leaves.spans[attribute]
-    tested = leaves.tested[attribute]
-    steps = 2 * np.int64(end - first)
+    spans, tested, losses = leaves.spans[attribute], leaves.tested[attribute], stack.losses[0]
+    steps, opened = 6 * np.int64(end - first), stack.opened
+    _count_open(leaves, domain, attribute, opened)
+    count, share = opened[end], 1 / max(opened[end], 1)
     for each in range(first, end):
         losses[each] = 0
     for each in range(len(bests)):
-        tree, best, before = bests[each, 0], bests[each, 1], 0.0
+        tree, best, before, stake = bests[each, 0], bests[each, 1], 0.0, 0.0
         if tested[best // WORD] >> np.uint64(best % WORD) & np.uint64(1):
             width = np.int64(leaves.words[tree + 1] - leaves.words[tree])
-            steps += np.int64(spans[tree + 1] - spans[tree]) * (3 + width // 2)
+            steps += np.int64(spans[tree + 1] - spans[tree]) * (4 + width // 2)
             for run in range(spans[tree], spans[tree + 1]):
-                loss = _loss(leaves, live, tree, best, run)
-                losses[leaves.firsts[np.uint64(run)]] += loss - before
-                before = loss
+                loss, start = _loss(leaves, live, tree, best, run), leaves.firsts[np.uint64(run)]
+                rise = stack.rises[np.uint64(run)] = loss - before
+                losses[start] += rise
+                before, stake = loss, stake + rise * np.uint32(count - opened[start])
+            is_larger = share * stake > stack.stakes[each]
+            stack.owners[each] = attribute if is_larger else stack.owners[each]
+            stack.stakes[each] = max(share * stake, stack.stakes[each])
     total = 0.0
     for each in range(first, end):
         total = losses[each] = total + losses[each]
     return int(steps + len(bests))
+
+
+@_kernel
+def _filter_together(
+    leaves: Leaves, stack: Stack, domain: Mask, bests: Places, free: Indices, room: float
+) -> bool:
+    """Rules out more bins by the sum of all the attributes' losses. False if it leaves no row.
+
+    Losses add up only if no tree is counted twice, so here each counts for its owner alone.
+    """
+    starts, losses, leasts = leaves.starts, stack.losses[1], stack.leasts
+    for attribute in free:
+        for each in range(starts[attribute], starts[attribute + 1]):
+            losses[each] = 0
+    for each in range(len(bests)):
+        if stack.stakes[each] > 0:
+            owner, tree = stack.owners[each], bests[each, 0]
+            for run in range(leaves.spans[owner, tree], leaves.spans[owner, tree + 1]):
+                losses[leaves.firsts[np.uint64(run)]] += stack.rises[np.uint64(run)]
+    for attribute in free:
+        total, least = 0.0, np.inf
+        for each in range(starts[attribute], starts[attribute + 1]):
+            total = losses[each] = total + losses[each]
+            least = min(least, total if domain[each] else np.inf)
+        leasts[attribute], room = least, room - least
+    if room < 0:
+        return False
+    for attribute in free:
+        own = slice(starts[attribute], starts[attribute + 1])
+        if _filter(losses[own], domain[own], room + leasts[attribute])[2]:
+            stack.is_narrowed[attribute] = True
+    return True
 
 
 @_kernel
@@ -228,15 +307,24 @@ def _narrow(leaves: Leaves, live: Words, domain: Mask, attribute: int, opened: P
 
 @_kernel
 def _shortfall(
-    leaves: Leaves, live: Words, reached: Words, bests: Places, free: Indices, row: Indices
+    leaves: Leaves,
+    live: Words,
+    reached: Words,
+    bests: Places,
+    free: Indices,
+    row: Indices,
+    enough: float,
 ) -> tuple[float, int, int]:
     """How far a row's sum is below the bound; and a tree and a live leaf of it that the row misses.
 
     That is the best leaf of the tree that falls shortest, or any other leaf if none falls short.
+    It stops once the row falls short by more than `enough`.
     """
     _, words, spans, firsts, places, values, _, allowed, _ = leaves
     total, most, missed_tree, missed = 0.0, 0.0, 0, 0
     for each in range(len(bests)):
+        if total > enough:
+            break
         tree = bests[each, 0]
         best = bests[each, 1]
         first = words[bests[each, 0]]

@@ -15,7 +15,7 @@ from whycheck.proofs.oracle import CALL, NO, UNKNOWN, Answer, Oracle, Ranges, Su
 from whycheck.proofs.tree_pairs import tree_ranges
 
 _MOST_WORDS, _MOST_COMPARISONS = 2**26, 2**34
-_DEEPEST, _DOUBTS, _ROWS_FOR_EFFECTS, _MOST_SEEDS = 512, 64, 8, 200
+_ROWS_FOR_EFFECTS, _MOST_SEEDS = 8, 200
 
 
 @dataclass(eq=False, kw_only=True)
@@ -41,15 +41,7 @@ class TreeProver(SumProver):
         self.leaves: Callable[[int, int], Leaves] = lru_cache(kept)(
             lambda own, rival: runs.leaves(leads(own, rival))
         )
-        bins, trees = self.starts[-1], len(runs.words) - 1
-        self.stack = Stack(
-            np.empty((_DEEPEST, runs.words[-1]), dtype=np.uint64),
-            np.empty((_DEEPEST, bins), dtype=np.bool_),
-            np.empty((_DOUBTS, len(self.bins)), dtype=np.int64),
-            np.empty((2, bins + 1)),
-            np.empty(bins + 1, dtype=np.uint32),
-            np.empty((trees, 2), dtype=np.uint32),
-        )
+        self.stack = Stack.of(runs)
 
     @cached_property
     def order(self) -> Codes:
