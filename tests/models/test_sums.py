@@ -404,3 +404,20 @@ def test_estimates_name_the_output_that_would_be_exact(make, output, advised):
         better = wc.explain(model, train[:1], background=train, output=advised)
         assert better.exact
         assert 'output="' not in str(better)
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 9, 15, 16, 17, 24, 41])
+@pytest.mark.parametrize("leaves", [4, 32, 50])
+def test_walks_between_rows_get_the_models_own_sums_at_every_width(width, leaves):
+    rng = np.random.default_rng(width)
+    table = pd.DataFrame(rng.integers(90, size=(1_500, width))).add_prefix("x")
+    settings = {"num_leaves": leaves, "min_child_samples": 2, "n_jobs": 1, "verbose": -1}
+    model = lightgbm.LGBMRegressor(n_estimators=43, **settings)
+    given = ModelAndRows.of(model.fit(table, np.sin(table / 20).sum(axis=1)), table)
+    # One attribute changes at a time, often within its bin, and whole rows come round again.
+    rows = np.repeat(given.training[:1], 2_000, axis=0)
+    for step, attribute in enumerate(rng.integers(width, size=len(rows))):
+        rows[step:, attribute] = given.training[rng.integers(3), attribute]
+    rows = np.vstack([rows, given.training, rows[::-1]])
+    assert given.model.as_sum("probability").steps_per_row < 43 * 6 * np.log2(leaves)
+    assert given.model.predict(rows) == pytest.approx(given.user.predict(rows), abs=1e-9)

@@ -20,10 +20,12 @@ Nodes = NDArray[Any]
 Keys = NDArray[np.int32]
 Words = NDArray[np.uint32]
 _WORD = 32
-# Zero and the 32 powers of two all leave different remainders on division by this.
-_SLOTS = 37
+_SLOTS = _WORD + 1
+# A de Bruijn sequence: its products with the 32 powers of two all differ in their top five bits.
+_DE_BRUIJN = 0x077CB531
 _MOST_WORDS = 2**24
 _CELLS_PER_WALK = 2**15
+_REMEMBERED = 512
 
 
 class _LeafSets(NamedTuple):
@@ -41,6 +43,8 @@ class _LeafSets(NamedTuple):
     """Outputs of a leaf x (words x slots)."""
     groups: Indices
     """Where each group's words start."""
+    factors: NDArray[np.uint64]
+    """For each varying attribute, what its bin is multiplied by in a row's hash."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +150,9 @@ class Ensemble:
         varying, groups = np.flatnonzero(counts), self._word_starts[self.groups]
         rows = np.concatenate([start + each for start, each in zip(starts, self.bins, strict=True)])
         level_starts = self._flat_bins[0][varying]
-        return _LeafSets(allowed, varying, level_starts, rows.astype(np.uint32), values, groups)
+        factors = np.random.default_rng(0).integers(2**64, size=len(varying), dtype=np.uint64)
+        by_level = rows.astype(np.uint32)
+        return _LeafSets(allowed, varying, level_starts, by_level, values, groups, factors)
 
 
 @compiled
@@ -208,6 +214,13 @@ def _split_met(bins: Codes, roots: Indices, shares: Floats, nodes: Nodes, keys: 
     return met
 
 
+@partial(compiled, inline=True)
+def _slot(word: int) -> np.uint32:
+    """A different number below `_SLOTS` for zero, and for each word with one bit set."""
+    top = np.uint32(np.uint32(word) * np.uint32(_DE_BRUIJN)) >> np.uint32(27)
+    return np.uint32(top + min(np.uint32(word), np.uint32(1)))
+
+
 @compiled
 def _leaf_sets(
     nodes: Nodes,
@@ -234,7 +247,7 @@ def _leaf_sets(
             word, bit, leaf = leaf // _WORD, 1 << leaf % _WORD, leaf + 1
             allowed[word, 0] |= bit
             for output in range(values.shape[1]):
-                by_slot[output, word * _SLOTS + bit % _SLOTS] = values[at, output]
+                by_slot[output, word * _SLOTS + _slot(bit)] = values[at, output]
             while parents[at] >= 0:
                 node = nodes[parents[at]]
                 for each in range(counts[node.attribute]):
@@ -254,40 +267,72 @@ def _by_leaf_sets(
     by_level: Words,
     values: Floats,
     groups: Indices,
+    factors: NDArray[np.uint64],
 ) -> Floats:
     width, words = len(values), allowed.shape[1]
     sums, slots = np.empty((len(rows), (len(groups) - 1) * width)), np.empty(words, dtype=np.uint32)
-    # Explainers' rows mostly differ from the last in one attribute. So what each quarter of the
-    # attributes allows is kept until one of them changes.
-    kept, ends = np.empty((4, words), dtype=np.uint32), np.arange(5) * len(varying) // 4
-    kept[:], places = allowed[0], np.zeros(len(varying), dtype=np.uint32)
+    # One pass over the words serves eight attributes. Explainers' rows mostly differ from the last
+    # in one, so what each eight allow is kept. Those left over join the pass that finds the slots.
+    eights = max(1, len(varying) // 8)
+    kept, places = np.empty((eights, words), dtype=np.uint32), np.zeros(8 * eights + 8, np.uint32)
+    kept[:], before = allowed[0], places.copy()
+    by_all = kept[0] if eights == 1 else allowed[0].copy()
+    # Mixes of two rows repeat where their levels share a bin, so recent rows are remembered.
+    hashes, seen_in = np.zeros(_REMEMBERED, np.uint64), np.full(_REMEMBERED, -1)
     for row in range(len(rows)):
-        for quarter in range(4):
-            first, last, has_changed = ends[quarter], ends[quarter + 1] - 1, False
-            for each in range(first, last + 1):
-                place = by_level[np.uint64(starts[each] + rows[row, np.uint64(varying[each])])]
-                has_changed, places[each] = has_changed | (place != places[each]), place
-            for each in range(first, last + 1 if has_changed else first, 4):
-                one, two = places[each], places[min(each + 1, last)]
-                three, four = places[min(each + 2, last)], places[min(each + 3, last)]
+        hashed = np.uint64(0)
+        for each in range(len(varying)):
+            places[each] = by_level[np.uint64(starts[each] + rows[row, np.uint64(varying[each])])]
+            hashed += places[each] * factors[each]
+        entry = (hashed >> np.uint64(32)) % np.uint64(_REMEMBERED)
+        earlier = seen_in[entry]
+        is_repeat = earlier >= 0 and hashes[entry] == hashed
+        for each in range(len(varying) if is_repeat else 0):
+            level = np.uint64(starts[each] + rows[earlier, np.uint64(varying[each])])
+            is_repeat &= by_level[level] == places[each]
+        if is_repeat:
+            for output in range(sums.shape[1]):
+                sums[row, output] = sums[earlier, output]
+            continue
+        hashes[entry], seen_in[entry] = hashed, row
+        for eight in range(eights):
+            changed = 0
+            for each in range(8):
+                at = np.uint64(8 * eight + each)
+                changed, before[at] = changed | places[at] ^ before[at], places[at]
+            if changed:
+                p0, p1, p2, p3, p4, p5, p6, p7 = _eight(places, eight)
                 for word in range(words):
-                    found = allowed[one, word] & allowed[two, word]
-                    found &= allowed[three, word] & allowed[four, word]
-                    kept[quarter, word] = found if each == first else found & kept[quarter, word]
+                    found = allowed[p0, word] & allowed[p1, word] & allowed[p2, word]
+                    found &= allowed[p3, word] & allowed[p4, word] & allowed[p5, word]
+                    kept[eight, word] = found & allowed[p6, word] & allowed[p7, word]
+        for eight in range(1, eights):
+            for word in range(words):
+                by_all[word] = (kept[0, word] if eight == 1 else by_all[word]) & kept[eight, word]
+        p0, p1, p2, p3, p4, p5, p6, _ = _eight(places, eights)
         for word in range(words):
-            reached = np.uint32(kept[0, word] & kept[1, word] & kept[2, word] & kept[3, word])
-            slots[word] = np.uint32(word * _SLOTS) + reached % np.uint32(_SLOTS)
+            found = by_all[word] & allowed[p0, word] & allowed[p1, word] & allowed[p2, word]
+            found &= allowed[p3, word] & allowed[p4, word] & allowed[p5, word] & allowed[p6, word]
+            slots[word] = np.uint32(word * _SLOTS) + _slot(found)
         for group in range(len(groups) - 1):
             for output in range(width):
                 # Four sums need not wait for each other.
                 a = b = c = d = 0.0
-                at, end = groups[group], groups[group + 1]
-                for step in range((end - at) // 4):
-                    a += values[output, slots[np.uint64(at + 4 * step)]]
-                    b += values[output, slots[np.uint64(at + 4 * step + 1)]]
-                    c += values[output, slots[np.uint64(at + 4 * step + 2)]]
-                    d += values[output, slots[np.uint64(at + 4 * step + 3)]]
-                for word in range(end - (end - at) % 4, end):
+                first, end = groups[group], groups[group + 1]
+                for step in range((end - first) // 4):
+                    a += values[output, slots[np.uint64(first + 4 * step)]]
+                    b += values[output, slots[np.uint64(first + 4 * step + 1)]]
+                    c += values[output, slots[np.uint64(first + 4 * step + 2)]]
+                    d += values[output, slots[np.uint64(first + 4 * step + 3)]]
+                for word in range(end - (end - first) % 4, end):
                     a += values[output, slots[word]]
                 sums[row, group * width + output] = a + b + c + d
     return sums
+
+
+@partial(compiled, inline=True)
+def _eight(places: Words, number: int) -> tuple[int, ...]:
+    """`places[8 * number :][:8]` as scalars, which a loop can hold in registers."""
+    at = 8 * number
+    low = places[at], places[at + 1], places[at + 2], places[at + 3]
+    return (*low, places[at + 4], places[at + 5], places[at + 6], places[at + 7])
