@@ -13,7 +13,7 @@ from whycheck._arrays import Floats
 from whycheck._errors import listed
 from whycheck._settings import Players
 from whycheck.games.background import Background
-from whycheck.games.case import Case, column_case
+from whycheck.games.case import Case, column_case, of_background
 from whycheck.games.game import differing
 from whycheck.models.model import Output
 from whycheck.plugins.specs import labelled
@@ -142,7 +142,7 @@ def estimated(
     if case.sampler.outputs is None or background.kind == "centres":
         return Attributions(values, background=background)
     each, in_play = np.arange(len(values)), differing(case, case.whole)
-    own, outputs = case.queries.at(case.rows, output), case.training_outputs(output)
+    own, (lowest, highest, spread) = case.queries.at(case.rows, output), _ranges(case, output)
     rises = (own - case.mean_output(output))[each, case.targets][:, None]
     if adds_up and background.kind == "sample":
         # The sample's mean output misses the base by a little, most likely where it is least sure.
@@ -150,17 +150,24 @@ def estimated(
         shares = doubts / np.where(in_play.any(axis=1), doubts.sum(axis=1), 1)[:, None]
         values = values + shares * (rises - values.sum(axis=1, keepdims=True))
     # Draws that all agree do not show that the rest would: one more might have moved the output.
-    errors, moves = np.sqrt(variances), np.sqrt(rises**2 + outputs.var(axis=0)[case.targets, None])
+    errors, moves = np.sqrt(variances), np.sqrt(rises**2 + spread[case.targets, None])
     if background.kind == "sample":
         # A missed row might have moved it across its whole range. A long tail's range would swamp
         # every value, so there it counts only where the draws showed nothing.
-        spans = np.maximum(own, outputs.max(axis=0)) - np.minimum(own, outputs.min(axis=0))
+        spans = np.maximum(own, highest) - np.minimum(own, lowest)
         span = spans[each, case.targets, None]
-        is_bounded = outputs.min() >= 0 and outputs.max() <= 1
+        is_bounded = lowest.min() >= 0 and highest.max() <= 1
         moves = np.where(is_bounded | (errors <= 1e-9 * span), span, moves)
     least = np.where(moves > 0, moves, 1) / (draws or len(background.rows))
     errors = np.maximum(errors, least) * in_play
     return Attributions(values, errors=errors, background=background)
+
+
+@of_background
+def _ranges(case: Case, output: Output) -> tuple[Floats, Floats, Floats]:
+    """The least and the most of each class's output in the background, and its variance."""
+    outputs = case.training_outputs(output)
+    return outputs.min(axis=0), outputs.max(axis=0), outputs.var(axis=0)
 
 
 def apply_explainer(

@@ -14,9 +14,8 @@ from whycheck._arrays import (
     independent_rows,
 )
 from whycheck.explainers.base import Attributions, Method
-from whycheck.games.case import Case
+from whycheck.games.case import Case, of_background
 from whycheck.models.model import Output
-from whycheck.tables.table import Attribute
 
 _CELLS_PER_BATCH = 2**21
 
@@ -39,7 +38,7 @@ class Lime(Method):
         own = case.queries.at(case.rows, self.output)[np.arange(len(case.rows)), case.targets]
         width = self.kernel_width or 0.75 * np.sqrt(players)
         kernel = np.exp(-np.arange(players + 1) / (2 * width**2))
-        bins = _quartile_bins(case.attributes, case.unweighted)
+        bins = _quartile_bins(case)
         # A row's own values pick its neighbourhood, so the other rows in the batch do not matter.
         hashes = (case.ranks @ rng.integers(2**62, size=players)) >> 32
         assigned, seed = hashes % self.neighbourhoods, rng.integers(2**63)
@@ -60,10 +59,11 @@ class Lime(Method):
         return Attributions(values)
 
 
-def _quartile_bins(attributes: tuple[Attribute, ...], training: Codes) -> dict[int, Indices]:
+@of_background
+def _quartile_bins(case: Case) -> dict[int, Indices]:
     """For each numeric attribute, the training quartile of each of its levels, or missing."""
-    bins = {}
-    for position, attribute in enumerate(attributes):
+    bins, training = {}, case.unweighted
+    for position, attribute in enumerate(case.attributes):
         if attribute.numeric:
             levels = attribute.numbers()
             seen = pd.DataFrame(levels[training[:, position]])

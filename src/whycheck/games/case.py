@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TypeVar, cast
+from functools import cached_property, wraps
+from typing import Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from whycheck.models.user.model import UserModel
 from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Attribute, sum_by_attribute
 
-Made = TypeVar("Made")
+Made, Arguments = TypeVar("Made"), ParamSpec("Arguments")
 CENTRES, SAMPLED_ROWS = 20, 128
 MOST_CALLS = 2**17
 """The model calls that exact values for one row are worth."""
@@ -27,6 +27,20 @@ MAX_DIFFERING = 20
 _MOST_LOOK_UPS = 2**26
 _TYPICAL_ROWS = 32
 _ROWS_PER_THREAD = 4
+
+
+def of_background(
+    make: Callable[Concatenate["Case", Arguments], Made],
+) -> Callable[Concatenate["Case", Arguments], Made]:
+    """Keeps a fact that the explained rows have no say in, for a case and all made from it."""
+
+    @wraps(make)
+    def kept(case: "Case", /, *given: Arguments.args, **named: Arguments.kwargs) -> Made:
+        if (key := (make.__qualname__, *given, *named.items())) not in case._facts:
+            case._facts[key] = make(case, *given, **named)
+        return cast("Made", case._facts[key])
+
+    return kept
 
 
 @dataclass(eq=False)
@@ -51,7 +65,7 @@ class Case:
     """The user's own model, if it is that. Its cases get base values and standard errors."""
     pace: Pace = field(default_factory=Pace)
     _backgrounds: dict[tuple[int, Summary], Background] = field(default_factory=dict)
-    _outputs: dict[Output, Floats] = field(default_factory=dict)
+    _facts: dict[object, object] = field(default_factory=dict)
     _shared: dict[object, object] = field(default_factory=dict)
 
     @property
@@ -63,7 +77,8 @@ class Case:
     def inputs(self) -> Floats:
         return self.queries.encoding.transform(self.rows)
 
-    @cached_property
+    @property
+    @of_background
     def seen(self) -> list[Codes]:
         """For each attribute, the codes that occur in training."""
         return [np.flatnonzero(np.bincount(each)).astype(np.int32) for each in self.training.T]
@@ -86,7 +101,8 @@ class Case:
     def sampler(self) -> Sampler:
         return self.own_sampler or Sampler(self.attributes, self.training)
 
-    @cached_property
+    @property
+    @of_background
     def whole(self) -> Background:
         """Every distinct row of training, weighted by its share."""
         positions, shares = self.sampler.whole
@@ -136,7 +152,8 @@ class Case:
         """Whether the background's own rows are affordable. The explained rows have no say."""
         return self.typical_mixes * len(self.whole.rows) <= self._most_mixes
 
-    @cached_property
+    @property
+    @of_background
     def typical_mixes(self) -> float:
         """The mean number of different mixes of two background rows."""
         rows = self.whole.rows
@@ -150,14 +167,14 @@ class Case:
         is_small = math.prod(map(len, self.seen)) <= FILLED_AT_ONCE
         return _MOST_LOOK_UPS if is_small else MOST_CALLS
 
+    @of_background
     def training_outputs(self, output: Output) -> Floats:
         """Training rows x classes. They serve every explainer, so they count as nobody's cost."""
         if output == "probability" and self.sampler.outputs is not None:
             return self.sampler.outputs
-        if output not in self._outputs:
-            self._outputs[output] = self.model.predict(self.training, output)
-        return self._outputs[output]
+        return self.model.predict(self.training, output)
 
+    @of_background
     def mean_output(self, output: Output) -> Floats:
         """The background's mean output for each class."""
         return np.average(self.training_outputs(output), axis=0, weights=self.sampler.weights)

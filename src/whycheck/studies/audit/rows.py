@@ -80,8 +80,11 @@ class RowsTask:
             "are_flips_exact": flips.is_exact,
             "shapley": evidence.shapley("probability").values,
         }
-        if case.model.as_sum("logit") and not evidence.shapley("probability").is_exact.all():
-            # The verdict offers these, so their time is measured.
+        is_offered = (
+            case.model.as_sum("logit") and not evidence.shapley("probability").is_exact.all()
+        )
+        if is_offered and self.blank.fold == 0:
+            # The verdict offers these, so their time is measured, once.
             evidence.shapley("logit")
         if case.model.outputs.has_classes:
             arrays["fewest_held"], arrays["is_fewest_proven"] = evidence.fewest_held
