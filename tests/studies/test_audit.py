@@ -200,7 +200,7 @@ def test_a_pipeline_is_refitted_left_untouched_and_audited_alike_on_two_workers(
         )
 
 
-def test_numbers_make_the_truth_partial_and_approximate():
+def test_numbers_make_the_truth_partial_and_approximate(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 12))).add_prefix("x")
     result = wc.audit(
         lambda rows: rows["x0"] + rows["x1"] > 0,
@@ -210,7 +210,7 @@ def test_numbers_make_the_truth_partial_and_approximate():
         **QUICK,
     )
     assert "The truth about changes is partial" in result.verdict
-    assert "approximate" in result.verdict
+    assert "approximate: numeric attributes" in result.report(tmp_path).read_text()
     assert np.isnan(mean(result, "top_irrelevant", "occlusion"))
 
 

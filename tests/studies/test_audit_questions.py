@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from proof_helpers import Everything
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.tree import DecisionTreeClassifier
@@ -137,8 +137,23 @@ def test_the_worst_rows_are_those_with_the_lowest_scores():
     worst, all_rows = result.details("worst_rows"), scores(result, "flip_concordance")["occlusion"]
     assert worst["flip_concordance"].tolist() == sorted(all_rows.dropna())[:5]
     assert worst["flip_concordance"].tolist() == all_rows[worst["row"]].tolist()
-    [first, *_] = next(worst_row_sheets(result._run)).rows
-    assert first[0] == str(scores(result, "contributed")["occlusion"].idxmin())
+    contributed, changes = (each.rows[0] for each in worst_row_sheets(result._run))
+    assert contributed[0] == str(scores(result, "contributed")["occlusion"].idxmin())
+    assert changes[0] == str(scores(result, "changes")["occlusion"].idxmax())
+
+
+@pytest.mark.parametrize("threshold", [None, 3.0])
+def test_values_of_a_log_links_raw_score_are_compared_in_that_unit(threshold):
+    table = pd.DataFrame(np.random.default_rng(1).normal(size=(300, 4))).add_prefix("x")
+    counts = np.random.default_rng(2).poisson(np.exp(1 + table @ [0.9, -0.7, 0.5, 0.3]))
+    fitted = PoissonRegressor(alpha=0).fit(table, counts)
+
+    def terms(model, rows, background):
+        return ((rows - background.mean()) * fitted.coef_).to_numpy()
+
+    result = wc.audit(fitted, table, explainers=terms, threshold=threshold, max_rows=60, **QUICK)
+    assert scores(result, "contributed")["terms"].to_numpy() == pytest.approx(1)
+    assert "exact Shapley values of the raw score" in result.verdict
 
 
 def test_every_command_that_the_terminal_prints_runs_however_long_it_is(cli):
@@ -195,6 +210,9 @@ def test_each_questions_score_equals_its_definition(seed, classes, kind):
         exact = shapley_by_definition(lambda each, worth=worth: worth[frozenset(each)], 5)
         cosine = values @ exact / np.linalg.norm(values) / np.linalg.norm(exact)
         assert found["contributed"].loc[label, "noise"] == pytest.approx(cosine, abs=1e-6)
+        top = np.abs(exact).argmax()
+        is_same = values.abs().argmax() == top and values.iloc[top] * exact[top] > 0
+        assert scores(result, "same_top").loc[label, "noise"] == is_same
         keeps = (outputs.argmax(axis=2) == own).mean(axis=1) >= 0.95
         enough = {
             "changes": [each for each in subsets if world.flips(place, each, world.allowed(place))],

@@ -18,7 +18,8 @@ from whycheck.models.user.model import UserModel
 from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Attribute, sum_by_attribute
 
-Made, Arguments = TypeVar("Made"), ParamSpec("Arguments")
+Made = TypeVar("Made")
+Arguments = ParamSpec("Arguments")
 CENTRES, SAMPLED_ROWS = 20, 128
 MOST_CALLS = 2**17
 """The model calls that exact values for one row are worth."""

@@ -162,6 +162,11 @@ class Model(ABC):
         """That output, less a constant, if it is a sum over leaves or terms."""
         return None
 
+    @property
+    def before_link(self) -> "Model | None":
+        """The model of the raw scores that a link turns into its outputs, if it knows them."""
+        return None
+
     def contest(self, cut: float | None) -> Contest | None:
         """Its class as a contest of sums, if it is one. `cut` is as in `Outputs`."""
         return None

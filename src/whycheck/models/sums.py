@@ -16,6 +16,7 @@ from whycheck.models.model import (
     EstimatorInputs,
     Model,
     Output,
+    Outputs,
     Sum,
     by_class,
 )
@@ -83,6 +84,12 @@ class SumModel(Model):
         is_logit = self.outputs.unit(output) == "logit"
         is_sum = self._sums_logits if is_logit else self.link == "identity"
         return self.parts if is_sum and not self.by_column else None
+
+    @property
+    def before_link(self) -> Model | None:
+        if self.link == "identity":
+            return None
+        return replace(self, link="identity", outputs=Outputs(self.outputs.classes, "margin"))
 
     def contest(self, cut: float | None) -> Contest | None:
         count = self.parts.outputs

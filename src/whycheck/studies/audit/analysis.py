@@ -185,9 +185,9 @@ def truth_caveat(run: Run) -> str:
 
 
 def worst_rows(run: Run, explainer: str | None, metric: str = "flip_concordance") -> pd.DataFrame:
-    """The rows in which an explainer scores lowest, with its top attributes and the truth's.
+    """The rows in which an explainer does worst, with its top attributes and the truth's.
 
-    The metric is `flip_concordance` or `contributed`.
+    The metric is `flip_concordance`, `contributed` or `changes`.
     """
     truth = "shapley" if metric == "contributed" else "flips"
     columns = ["row", "predicted", "explainer", metric, "its_top", f"{truth}_top"]
@@ -195,7 +195,8 @@ def worst_rows(run: Run, explainer: str | None, metric: str = "flip_concordance"
     if explainer is None or explainer not in attributions(run) or not data:
         return pd.DataFrame(columns=columns)
     scores = by_row(run, metric)[explainer].dropna()
-    worst = scores[scores < 1 - _ROUNDING].sort_values(kind="stable")[:_WORST_ROWS]
+    faults = scores if metric == "changes" else 1 - scores
+    worst = scores[(-faults[faults > _ROUNDING]).sort_values(kind="stable").index[:_WORST_ROWS]]
     values, targets = attributions(run)[explainer], stacked(run, "", "targets")
     for position, score in zip(worst.index.get_level_values(-1), worst, strict=True):
         if position not in exact.index:

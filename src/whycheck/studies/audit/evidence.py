@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,9 +15,7 @@ from whycheck.explainers.shapley import DRAWS, Shapley, affords_structure
 from whycheck.games.background import Background
 from whycheck.games.case import Case
 from whycheck.games.game import worth_of
-from whycheck.games.queries import Queries
 from whycheck.metrics import behaviour
-from whycheck.models.model import Output
 from whycheck.models.trees.ensemble import Ensemble
 from whycheck.proofs.flips import Flips, flips_by
 from whycheck.proofs.freeing import Freeing
@@ -25,6 +23,7 @@ from whycheck.proofs.holding import Fewest, Holding
 from whycheck.proofs.oracle import QUERY, Prover
 from whycheck.proofs.provers import proved
 from whycheck.runs.task import rng_for
+from whycheck.studies.audit.units import Unit, in_unit
 
 Made = TypeVar("Made")
 _SEARCH = MinimalFlipsOfOwnModel()
@@ -58,16 +57,16 @@ class Evidence:
     """For each row, that of its batch."""
     seconds: dict[str, float] = field(default_factory=dict)
     """What each answer took to work out."""
-    _references: dict[Output, Reference] = field(default_factory=dict)
+    _references: dict[Unit, Reference] = field(default_factory=dict)
 
     @property
     def flips(self) -> Flips:
         return self._search[0]
 
-    def shapley(self, output: Output) -> Reference:
-        if output not in self._references:
-            self._references[output] = self._timed(output, partial(self._shapley, output))
-        return self._references[output]
+    def shapley(self, unit: Unit) -> Reference:
+        if unit not in self._references:
+            self._references[unit] = self._timed(unit, partial(self._shapley, unit))
+        return self._references[unit]
 
     @cached_property
     def fewest_held(self) -> Fewest:
@@ -136,9 +135,9 @@ class Evidence:
         # Ties fall alike for every explainer, so that equal values get equal scores.
         return behaviour.places(values, rng_for(self.case.seed, "ties"))
 
-    def _shapley(self, output: Output) -> Reference:
+    def _shapley(self, unit: Unit) -> Reference:
         # With nothing remembered, since the report says what this costs.
-        case = replace(self.case, queries=Queries(self.case.model))
+        case, output = in_unit(self.case, unit)
         values = np.empty(case.rows.shape)
         is_exact = case.affordable(case.rows) | affords_structure(case, output)
         for chosen, draws in ((is_exact, None), (~is_exact, 2 * DRAWS)):

@@ -13,9 +13,8 @@ from whycheck.explainers.shapley import Shapley
 from whycheck.games.case import Case
 from whycheck.metrics.behaviour import cosine
 from whycheck.metrics.ranking import require_finite
-from whycheck.models.model import Output
 from whycheck.runs.task import rng_for, timed
-from whycheck.studies.audit.units import Measure, fixed_class, measure_of
+from whycheck.studies.audit.units import Measure, fixed_class, measure_of, outputs_by_unit
 
 _ROWS_PER_CLASS, _ROUGH_DRAWS = 8, 32
 
@@ -60,8 +59,6 @@ def measure(
         return Measure(output if has_logits else "probability")
     if explainer.traits.built_in:
         return None
-    units: list[Output] = ["probability", "logit"] if has_logits else ["probability"]
-
     is_binary = case.model.outputs.has_classes and len(case.model.outputs.classes) == 2
     values = found.values
     if is_binary and len((more := _topped_up(case)).rows):
@@ -70,7 +67,7 @@ def measure(
         case = case.of_rows(
             np.vstack([case.rows, more.rows]), np.append(case.targets, more.targets)
         )
-    outputs = {unit: case.model.predict(case.rows, unit) for unit in units}
+    outputs = outputs_by_unit(case.model, case.rows)
     if best := measure_of(values.sum(axis=1), case.targets, outputs):
         return best if np.ptp(case.targets) else Measure(best.output)
     if not is_binary:

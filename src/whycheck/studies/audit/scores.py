@@ -174,27 +174,32 @@ def audit_sheets(run: Run) -> Iterator[Sheet]:
 
 def worst_row_sheets(run: Run) -> Iterator[Sheet]:
     """For the explainers that are recommended for contributions and for changes."""
+    flips = "Its top attributes, beside those in the smallest flip sets."
     kinds = {
         "contributed": (
             "about contributions",
             "Its largest attributions, beside the largest Shapley values.",
             ["Shapley's", "cosine"],
         ),
+        "changes": (
+            "about changes",
+            f"{flips} Extra is how many more of its top attributes it takes to change the class.",
+            ["the model's", "extra"],
+        ),
         "flip_concordance": (
             "about flip sets",
-            "Its top attributes, beside those in the smallest flip sets. Concordance counts every "
-            "pair of attributes, so it can be low though the top ones agree.",
+            f"{flips} Concordance counts every pair of attributes, so it can be low though the top "
+            "ones agree.",
             ["the model's", "concordance"],
         ),
     }
-    for metric, (about, caption, headers) in kinds.items():
-        if metric == "contributed" and not asks_questions(run):
-            continue
-        choice = recommended(run, metric if metric in QUESTIONS else "changes")
+    for metric in ("contributed", "changes") if asks_questions(run) else ("flip_concordance",):
+        about, caption, headers = kinds[metric]
+        choice, spec = recommended(run, metric), ".0f" if metric == "changes" else ".3f"
         if len(worst := worst_rows(run, choice, metric)):
             header = ["row", "predicted", "its top attributes", *headers]
             body: list[list[Cell]] = [
-                [str(row), predicted, top, truth, Number(score, ".3f")]
+                [str(row), predicted, top, truth, Number(score, spec)]
                 for row, predicted, _, score, top, truth in worst.itertuples(index=False)
             ]
             if not has_classes(run):

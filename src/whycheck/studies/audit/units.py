@@ -1,20 +1,25 @@
 """Works out what somebody else's explainer measures, and toward which class."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from whycheck._arrays import Floats, Indices
-from whycheck.models.model import Output
+from whycheck._arrays import Codes, Floats, Indices
+from whycheck.games.case import Case
+from whycheck.games.queries import Queries
+from whycheck.models.model import Model, Output
 
+Unit = Literal[Output, "raw"]
+"""`raw` is a regressor's score before its log link, which is what tree libraries explain."""
 _LEAST_ROWS, _NEARLY_ALL = 4, 0.75
 _TOLERANCE = 0.05
 """How far the sums may stray, as a share of the range of the outputs."""
 
 
 class Measure(NamedTuple):
-    output: Output
+    output: Unit
     toward: int | None = None
     """The class that every row's values support, where that is not each row's own."""
     is_mirrored: bool = False
@@ -27,7 +32,27 @@ class Measure(NamedTuple):
         return np.where((targets == self.toward)[:, None], values, 0 - values)
 
 
-def measure_of(sums: Floats, targets: Indices, outputs: Mapping[Output, Floats]) -> Measure | None:
+def outputs_by_unit(model: Model, rows: Codes) -> dict[Unit, Floats]:
+    """Rows x classes, in each unit that an explainer of this model may use."""
+    found: dict[Unit, Floats] = {"probability": model.predict(rows)}
+    if model.outputs.unit("logit") == "logit":
+        found["logit"] = model.predict(rows, "logit")
+    elif raw := model.before_link:
+        found["raw"] = raw.predict(rows)
+    return found
+
+
+def in_unit(case: Case, unit: Unit) -> tuple[Case, Output]:
+    """A case with nothing remembered, and the output of its model that is in that unit."""
+    if unit != "raw":
+        return replace(case, queries=Queries(case.model)), unit
+    raw = case.model.before_link
+    assert raw is not None
+    sampler = replace(case.sampler, outputs=raw.predict(case.training))
+    return replace(case, queries=Queries(raw), own_sampler=sampler, _facts={}), "probability"
+
+
+def measure_of(sums: Floats, targets: Indices, outputs: Mapping[Unit, Floats]) -> Measure | None:
     """The unit and class in which each row's sum and output differ by the same base value.
 
     `outputs` is rows x classes in each unit. None if the sums fit nothing, as LIME's do not.
@@ -56,7 +81,7 @@ def fixed_class(cosines: Floats, targets: Indices) -> Measure | None:
 
 
 def _fits(
-    sums: Floats, targets: Indices, outputs: Mapping[Output, Floats]
+    sums: Floats, targets: Indices, outputs: Mapping[Unit, Floats]
 ) -> Iterator[tuple[float, Measure]]:
     for output, values in outputs.items():
         if not (span := np.ptp(values, axis=0).max()):

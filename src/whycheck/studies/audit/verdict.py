@@ -19,7 +19,6 @@ from whycheck.studies.audit.analysis import (
     has_classes,
     is_quantity,
     stacked,
-    truth_caveat,
 )
 from whycheck.studies.audit.metrics import QUESTIONS, Question
 from whycheck.studies.audit.standings import (
@@ -180,6 +179,8 @@ def _distance(run: Run, standing: Standing, label: str) -> str:
             exact += (
                 f" of the {'logit' if len(described(run).get('classes', ())) > 2 else 'log-odds'}"
             )
+        elif "raw" in _stored(run, label, "output"):
+            exact += " of the raw score, before the model's log link"
         elif has_classes(run) and not is_quantity(run):
             exact += (
                 f" of the {'margin' if described(run).get('unit') == 'margin' else 'probability'}"
@@ -229,10 +230,9 @@ def _exact_answer(run: Run, question: str) -> tuple[str, str]:
             answer = "a set that suffices whatever the other attributes are"
         limit = "" if are_exact.all() else ", as far as its budget goes"
         return f"whycheck can prove {answer}{limit}.", str(data["reasons_call"])
-    caveat = truth_caveat(run) if question == "changes" else ""
-    # That ending is about flip scores, and here would seem to be about the explainers' scores.
-    caveat = caveat.replace(", so a 0 means unknown", "").replace(", where a 0 means unknown", "")
-    return caveat and f"The truth about changes is {caveat}.", ""
+    if question == "changes" and len(are_exact):
+        return "The truth about changes is partial: it rests on a search that is no proof.", ""
+    return "", ""
 
 
 def _about_rare_classes(run: Run) -> Iterator[str]:
