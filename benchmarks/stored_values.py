@@ -1,7 +1,8 @@
 """`verify`: how often it fails sound values, passes damaged ones, and names the cause."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import catboost
@@ -28,6 +29,8 @@ from whycheck.studies.verify.settings import VerifySettings
 from whycheck.studies.verify.units import Reference
 
 TRAINING_ROWS, LIME_ROWS, DAMAGED_EACH = 4_000, 40, 4
+LARGE, SHARDS = 4, (0.1, 0.25, 0.5)
+"""Two of this many largest attributes are swapped in each of these shares of the rows."""
 SMALL = 0.1
 """Damage that moves the values by less than this share of their spread is counted apart."""
 MOST_FALSE_ALARMS, MOST_MISSES, LEAST_NAMED = 0.01, 0.03, 0.9
@@ -61,6 +64,11 @@ def digits() -> Labelled:
     return table[kept].iloc[:, 16:48].reset_index(drop=True), labels[kept].reset_index(drop=True)
 
 
+def synthetic() -> Labelled:
+    table, labels = datasets.make_classification(9_000, 10, n_informative=5, random_state=0)
+    return pd.DataFrame(table).add_prefix("x"), pd.Series(labels)
+
+
 TABLES: dict[str, Callable[[], Labelled]] = {
     "adult": adult_table,
     "mushroom": lambda: from_file("uci/mushroom.arff"),
@@ -72,9 +80,12 @@ TABLES: dict[str, Callable[[], Labelled]] = {
     "students": lambda: from_file("awkward/student-mat.csv", "G3"),
 }
 REGRESSIONS = ("students",)
-FIRST_SEED = 300
+FIRST_SEED = 1_000
 """The limits were set on lower seeds. After a change to them, measure on higher ones."""
 LIBRARIES = ("lightgbm", "xgboost", "catboost", "catboost with categories", "forest")
+WEIGHTED_TABLES = ("adult", "mushroom", "flows", "wisconsin", "digits", "synthetic")
+WEIGHTED_LIBRARIES = ("lightgbm", "xgboost", "catboost", "forest", "deep forest")
+LEAST_RARE = 12
 
 
 class Trial(NamedTuple):
@@ -86,11 +97,25 @@ class Trial(NamedTuple):
     damage: float
     passed: bool
     named: str
+    is_weighted: bool = False
 
 
-def split(name: str, rows: int, rng: np.random.Generator) -> tuple[Labelled, pd.DataFrame]:
+def with_rare_class(
+    table: pd.DataFrame, labels: "pd.Series[Any]", rng: np.random.Generator
+) -> Labelled:
+    """Thins the smallest class to 1.5% or 5% of the others."""
+    rare = rng.permutation(labels.index[labels == labels.value_counts().idxmin()])
+    kept = max(LEAST_RARE, int(rng.choice([0.015, 0.05]) * (len(table) - len(rare))))
+    return tuple(each.drop(rare[kept:]).reset_index(drop=True) for each in (table, labels))
+
+
+def split(
+    name: str, rows: int, rng: np.random.Generator, is_weighted: bool
+) -> tuple[Labelled, pd.DataFrame]:
     """Training rows with their labels, and other rows to explain. Levels become their codes."""
-    table, labels = TABLES[name]()
+    table, labels = TABLES.get(name, synthetic)()
+    if is_weighted:
+        table, labels = with_rare_class(table, labels, rng)
     table = table.astype(dict.fromkeys(table.select_dtypes("number"), np.float64))
     for column in table.select_dtypes(exclude="number"):
         table[column] = table[column].astype("category").cat.codes.astype(np.int64)
@@ -105,7 +130,9 @@ def split(name: str, rows: int, rng: np.random.Generator) -> tuple[Labelled, pd.
     return (table.iloc[training], labels.iloc[training]), table.iloc[explained]
 
 
-def fitted(library: str, training: Labelled, is_regression: bool, seed: int) -> Any:
+def fitted(
+    library: str, training: Labelled, is_regression: bool, seed: int, is_weighted: bool
+) -> Any:
     rng = np.random.default_rng(seed)
     trees, depth = int(rng.integers(30, 80)), int(rng.integers(3, 7))
     kinds = {
@@ -120,12 +147,22 @@ def fitted(library: str, training: Labelled, is_regression: bool, seed: int) -> 
         "catboost": {"thread_count": 1, "verbose": 0, "allow_writing_files": False},
         "forest": {},
     }
+    weights = None
+    if library == "deep forest":
+        library, depth = "forest", None
+    if is_weighted:
+        counts = training[1].value_counts()
+        more["lightgbm"]["class_weight"] = more["forest"]["class_weight"] = "balanced"
+        more["catboost"]["auto_class_weights"] = "Balanced"
+        # As `scale_pos_weight` does, but for any number of classes.
+        if library == "xgboost":
+            weights = training[1].map(counts.max() / counts)
     if library == "catboost with categories":
         library = "catboost"
         more[library]["cat_features"] = list(training[0].select_dtypes(np.int64))
     kind = kinds[library][is_regression]
     model = kind(n_estimators=trees, max_depth=depth, random_state=seed, **more[library])
-    return model.fit(*training)
+    return model.fit(*training, sample_weight=weights)
 
 
 def own_contributions(library: str, model: Any, rows: pd.DataFrame) -> Floats:
@@ -184,7 +221,7 @@ def sound_sets(
         yield "shap, interventional", interventional(model, rows, others)
         lowest = table[labels <= labels.quantile(0.3)][-30:]
         yield "shap, another population", interventional(model, rows, lowest)
-        if classes == 2 and library != "forest":
+        if classes == 2 and "forest" not in library:
             in_probability = interventional(model, rows, others, model_output="probability")
             yield "shap, in probability", in_probability
     if classes:
@@ -205,6 +242,17 @@ def damaged_sets(values: Floats, rng: np.random.Generator) -> Iterator[tuple[str
     yield "rows shuffled", "rows", rng.permutation(values)
     yield "a tenth of the rows shuffled", "rows", values[order]
     yield "constant values", "constant", np.broadcast_to(np.abs(values).mean(axis=0), values.shape)
+    emptied = values.copy()
+    emptied[some[: rng.integers(1, 4)]] = 0
+    yield "one to three rows zeroed", "zeroed", emptied
+    ranks = np.argsort(np.argsort(-np.abs(values), axis=1), axis=1)
+    yield "only each row's top 5", "truncated", np.where(ranks < 5, values, 0)
+    largest = np.argsort(-values.var(axis=0).sum(axis=1))[:LARGE]
+    for share in SHARDS:
+        pair, shard = rng.permutation(largest)[:2], slice(round(share * count))
+        swapped = values.copy()
+        swapped[shard, pair] = values[shard, pair[::-1]]
+        yield f"two large columns swapped in {share:.0%} of the rows", "swapped", swapped
     for _ in range(DAMAGED_EACH):
         first, second = rng.permutation(width)[:2]
         swapped, zeroed, moved = values.copy(), values.copy(), values.copy()
@@ -248,30 +296,41 @@ def damaged_trials(
             yield trial(where, examine(damaged), kind, cause, change / spread)
 
 
-def trials(name: str, library: str, seed: int) -> Iterator[Trial]:
+def trials(name: str, library: str, is_weighted: bool, seed: int) -> Iterator[Trial]:
     rng, is_regression = np.random.default_rng(seed), name in REGRESSIONS
-    training, rows = split(name, int(rng.choice([30, 100, 200])), rng)
-    model, where = fitted(library, training, is_regression, seed), f"{name}, {library}, {len(rows)}"
+    training, rows = split(name, int(rng.choice([30, 100, 200])), rng, is_weighted)
+    model = fitted(library, training, is_regression, seed, is_weighted)
+    where = f"{name}, {library}, {len(rows)}"
     examine = examiner(model, rows, training[0], adds_up=True)
     sound = [(k, examine(each)) for k, each in sound_sets(library, model, training, rows, rng)]
     yield from (trial(where, checks, kind) for kind, checks in sound)
     for position in rng.permutation(len(sound))[:2]:
         yield from damaged_trials(where, examine, sound[position][1], rng)
     earlier = tuple(each[: len(each) * 9 // 10] for each in training)
-    older = own_contributions(library, fitted(library, earlier, is_regression, seed), rows)
+    older_model = fitted(library, earlier, is_regression, seed, is_weighted)
+    older = own_contributions(library, older_model, rows)
     yield trial(where, examine(older), "an older model", "model")
     yield trial(where, examine(older.round(3)), "an older model", "model")
+    if is_weighted:
+        return
     examine = examiner(model, rows[:LIME_ROWS], training[0], adds_up=False)
     checks = examine(by_lime(model, rows[:LIME_ROWS], training[0], seed))
     yield trial(where, checks, "LIME")
     yield from damaged_trials(where, examine, checks, rng)
 
 
-def measured(tables: Sequence[str], first_seed: int) -> pd.DataFrame:
-    pairs = [(name, library) for name in tables for library in LIBRARIES]
+def measured(first_seed: int) -> pd.DataFrame:
+    models = [
+        *product(TABLES, LIBRARIES, [False]),
+        *product(WEIGHTED_TABLES, WEIGHTED_LIBRARIES, [True]),
+    ]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        found = [each for n, pair in enumerate(pairs, first_seed) for each in trials(*pair, n)]
+        found = [
+            each._replace(is_weighted=is_weighted)
+            for seed, (name, library, is_weighted) in enumerate(models, first_seed)
+            for each in trials(name, library, is_weighted, seed)
+        ]
     return pd.DataFrame(found)
 
 
@@ -287,6 +346,8 @@ def shown(found: pd.DataFrame) -> bool:
         print("\nValues that add up" if adds_up else "\nLIME, with adds_up=False")
         for kind, sets in [*own[own["is_sound"]].groupby("kind"), ("all", own[own["is_sound"]])]:
             print(f"  sound, {kind:40} {sets['wrong'].sum():3} of {len(sets):4} do not pass")
+        weighted = own[own["is_sound"] & own["is_weighted"]]["wrong"]
+        print(f"  Of those, with class weights: {weighted.sum()} of {len(weighted)}")
         for is_large, sized in own[~own["is_sound"]].groupby("is_large", sort=False):
             print(f"  Damage of {'at least' if is_large else 'under'} {SMALL:.0%}")
             for kind, sets in [*sized.groupby("kind"), ("all", sized)]:
@@ -298,6 +359,8 @@ def shown(found: pd.DataFrame) -> bool:
         print(f"  The largest damage that passes: {missed['damage'].max():.1%}")
     additive = found[found["adds_up"]]
     sound, large = additive[additive["is_sound"]], additive.query("is_large and not is_sound")
+    # A swap in some rows leaves the sums alone, and may show in too few rows. It has no target.
+    large = large[~large["kind"].str.startswith("two large columns")]
     return bool(
         sound["wrong"].mean() <= MOST_FALSE_ALARMS
         and large["wrong"].mean() <= MOST_MISSES
@@ -306,4 +369,4 @@ def shown(found: pd.DataFrame) -> bool:
 
 
 def main() -> bool:
-    return shown(measured(list(TABLES), FIRST_SEED))
+    return shown(measured(FIRST_SEED))

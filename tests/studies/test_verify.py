@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import expit
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import whycheck as wc
@@ -132,6 +134,7 @@ def changed(**columns):
 
 AGE, DEBT, INCOME, TENURE, _ = VALUES.T
 BASE = TABLE.mean() @ WEIGHTS + 0.2
+RANKS = np.argsort(np.argsort(-np.abs(VALUES)))
 DAMAGE = {
     "older": (terms(WEIGHTS + 0.02), "model", "another model"),
     "shifted": (np.roll(VALUES, 1, axis=0), "rows", "1 row earlier"),
@@ -142,6 +145,11 @@ DAMAGE = {
     "swapped": (changed(debt=TENURE, tenure=DEBT), "swapped", "`debt` and `tenure` are swapped"),
     "rotated": (np.roll(VALUES, 1, axis=1), "swapped", "`debt` has those of `age`"),
     "zeroed": (changed(tenure=0.0), "zeroed", "`tenure` were zeroed"),
+    "one empty row": (VALUES * (np.arange(60) != 7)[:, None], "zeroed", "of 1 row are all 0"),
+    "empty rows": (VALUES * (np.arange(60) < 20)[:, None], "zeroed", "of 40 rows are all 0"),
+    "top 3": (VALUES * (RANKS < 3), "truncated", "only its top 3 values"),
+    "top 1": (VALUES * (RANKS < 1), "truncated", "only its top 1 value,"),
+    "large only": (VALUES * (np.abs(VALUES) > 0.2), "truncated", "some values were set to 0"),
     "moved": (
         changed(income=0.0, age=AGE + INCOME),
         "moved",
@@ -179,7 +187,7 @@ def test_each_check_catches_what_the_others_cannot():
     noise = np.random.default_rng(1).normal(size=60)
     noisy = changed(age=AGE + noise, debt=DEBT - noise)
     assert failed(verify(noisy)) == {"beats_constant"}
-    assert "fitted with class weights" in verify(noisy).verdict
+    assert conclusion(verify(noisy))["cause"] == "method"
     assert verify(changed(bias=BASE)).passed
 
 
@@ -198,20 +206,19 @@ def swapped_in(count, values):
 
 
 @pytest.mark.parametrize("shift", [0, [0.8, -0.3, 0, 0, 0]])
-def test_a_swap_in_some_rows_is_named_whether_or_not_the_values_pass(shift, tmp_path):
+def test_a_swap_in_some_rows_fails_and_the_rows_that_show_it_are_counted(shift):
     values = terms(rows=TABLE) + shift
-    count = 45 if shift else 75
-    result = verify(swapped_in(count, values), rows=TABLE, out=tmp_path)
-    assert result.passed
-    # A swap changes each of the two values by the gap between them, so a small gap hides it.
-    gaps = 2 * np.abs(values[:count, 0] - values[:count, 1])
-    shown = (gaps > 0.1 * np.linalg.norm(values.std(axis=0))).sum()
-    assert f"`age` and `debt` may be swapped in some rows: {shown} of the 300" in result.verdict
-    assert wc.load(tmp_path).verdict == result.verdict
-    for count in (165, 240):
+    for count in (15, 45, 150, 240):
         result = verify(swapped_in(count, values), rows=TABLE)
         assert conclusion(result)[["passed", "cause"]].tolist() == [False, "swapped"]
-        assert "`age` and `debt` are swapped in some rows" in result.verdict
+        assert "follows" in failed(result)
+        # A swap changes each of the two values by the gap between them, so a small gap hides it.
+        gaps = 2 * np.abs(values[:count, 0] - values[:count, 1])
+        shown = (gaps > 0.1 * np.linalg.norm(values.std(axis=0))).sum()
+        assert f"`age` and `debt` are swapped in some rows: at least {shown} of" in result.verdict
+        at_fault = result.details("attributes").query("at_fault")["attribute"]
+        assert set(at_fault) == {"age", "debt"}
+        assert result.details("worst_rows")["row"].astype(int).max() < count
 
 
 def test_exact_or_noisy_values_are_not_taken_for_a_swap_in_some_rows():
@@ -220,7 +227,53 @@ def test_exact_or_noisy_values_are_not_taken_for_a_swap_in_some_rows():
         noise = scale * rng.standard_t(3, values.shape) * values.std(axis=0)
         noise[:, :4] -= noise[:, :4].mean(axis=1, keepdims=True)
         assert "in some rows" not in verify(values + noise, rows=TABLE).verdict
-    assert "in some rows" not in verify(swapped_in(9, VALUES)).verdict
+    assert "in some rows" not in verify(swapped_in(4, VALUES)).verdict
+
+
+@pytest.fixture(scope="module")
+def weighted():
+    """A forest with class weights, its rows and background, and its path-dependent values."""
+    shap = pytest.importorskip("shap")
+    table, labels = make_classification(
+        3_000, 6, n_informative=4, weights=[0.985], flip_y=0, random_state=0
+    )
+    table = pd.DataFrame(table).add_prefix("x")
+    model = RandomForestClassifier(30, class_weight="balanced", random_state=0)
+    model.fit(table[100:], labels[100:])
+    values = shap.TreeExplainer(model).shap_values(table[:100])[:, :, 1]
+    return values, model, table[:100], table[100:]
+
+
+def test_path_dependent_values_of_a_model_with_class_weights_pass_and_say_how(weighted, tmp_path):
+    result = verify(*weighted, out=tmp_path)
+    assert result.passed
+    assert "exact Shapley values with the classes balanced" in result.verdict
+    values, model, rows, background = weighted
+    plain = wc.explain(model, rows, background=background, target=1, jobs=1).values.to_numpy()
+    off = np.abs(values - plain).sum() / np.abs(plain).sum()
+    assert f"as it is, they are {off:.0%} off" in wc.load(tmp_path).verdict
+    assert "balanced" not in verify(plain, model, rows, background).verdict
+
+
+def test_damage_to_the_values_of_a_model_with_class_weights_still_fails(weighted):
+    values, *others = weighted
+    largest = values[:, np.argsort(-values.std(axis=0))]
+    back = np.argsort(np.argsort(-values.std(axis=0)))
+    moved = largest + np.outer(largest[:, 0], [-1, 1, 0, 0, 0, 0])
+    for damaged, cause in (
+        (swapped_in(100, largest), "swapped"),
+        (swapped_in(50, largest), "swapped"),
+        (moved, "moved"),
+        (largest * [0, 1, 1, 1, 1, 1], "zeroed"),
+    ):
+        assert conclusion(verify(damaged[:, back], *others))["cause"] == cause
+    checks = verify(*weighted).details("checks").set_index("check")
+    assert checks["limit"]["beats_constant"] == 0.5
+
+
+def test_sums_that_only_just_miss_are_not_said_to_have_reversed_signs():
+    values = VALUES + np.outer(np.arange(60) % 2, [3e-4 * np.ptp(VALUES.sum(axis=1)), 0, 0, 0, 0])
+    assert conclusion(verify(values))[["cause", "toward"]].tolist() == ["model", "class yes"]
 
 
 def test_a_lesser_attribute_that_does_not_follow_is_named_though_the_values_pass():
@@ -371,6 +424,14 @@ def test_a_stored_run_keeps_its_verdict_and_refuses_other_values_or_another_mode
     assert partial.passed is False
     assert "Not verified" in partial.report(tmp_path).read_text("utf-8")
     assert partial.details("checks").empty
+
+
+def test_a_run_that_does_not_say_whether_it_was_balanced_still_opens(tmp_path):
+    result, part = verify(VALUES, out=tmp_path), tmp_path / "tasks" / "values" / "checks.npz"
+    with np.load(part) as stored:
+        older = {name: stored[name] for name in stored if name != "unbalanced_difference"}
+    np.savez(part, **older)
+    assert wc.load(tmp_path).verdict == result.verdict
 
 
 def test_other_studies_neither_pass_nor_fail():

@@ -44,7 +44,12 @@ MEASURES = {
         "The sum of |stored - true| over that of |true|. Another background or method raises it.",
         (0, np.inf),
     ),
-    "top_differs": Metric(False, "The share of rows with another top attribute.", as_percent=True),
+    "top_differs": Metric(
+        False,
+        "The share of rows with another top attribute.",
+        gloss="The share of rows with another top attribute, in %.",
+        as_percent=True,
+    ),
 }
 
 
@@ -64,6 +69,11 @@ def has_passed(run: Run) -> bool:
 
 def sums_failed(arrays: Arrays) -> bool:
     return bool(arrays["statuses"][0] == "failed")
+
+
+def is_balanced(arrays: Arrays) -> bool:
+    """Whether the background's classes were weighted alike. Older runs do not say."""
+    return not np.isnan(arrays.get("unbalanced_difference", np.nan))
 
 
 def summarise(run: Run) -> pd.DataFrame:
@@ -152,9 +162,10 @@ def verify_verdict(run: Run) -> Verdict:
     checks, facts = checks_table(run), facts_of(run)
     unmade = checks[checks["status"] == "not made"]
     if "failed" in arrays["statuses"]:
+        worst = worst_rows(run)["row"][:5]
         sentences = [
             f"Failed. Likely cause: {arrays['cause_text']}",
-            f"The worst rows are {listed(worst_rows(run)['row'][:5])}.",
+            f"The worst {'rows are' if len(worst) > 1 else 'row is'} {listed(worst)}.",
         ]
     elif len(unmade):
         sentences = [
@@ -187,6 +198,8 @@ def _difference(run: Run, arrays: Arrays, facts: dict[str, float]) -> str:
         ours = f"estimated Shapley values (which are about {facts['own_error']:.0%} off themselves)"
     if run.manifest.settings["background"] is None:
         ours += " against these rows alone"
+    if is_balanced(arrays):
+        ours += " with the classes balanced"
     scaled = ", once scaled," if arrays["statuses"][0] == "left out" else ""
     return (
         f"They differ{scaled} by {facts['difference']:.1%} from {ours}, and have "
@@ -232,6 +245,15 @@ def _cautions(run: Run, arrays: Arrays) -> Iterator[str]:
             "The sums were not checked, and the other limits are wide. So values of an older "
             "model, or with a fault in a small attribute, would pass too."
         )
+    if is_balanced(arrays):
+        yield (
+            "The values were checked against the background with its predicted classes weighted "
+            "alike, which they fit far better. Against the background as it is, they are "
+            f"{arrays['unbalanced_difference']:.0%} off. Path-dependent values of a model with "
+            "class weights are like this: they compare a row with a population in which the rare "
+            "class is common."
+        )
+    # With another cause, or in a run from before such a swap failed a check.
     if len(pair := arrays.get("swapped_pair", np.empty(0))) and arrays["cause"] != "swapped":
         (first, second), rows = arrays["attributes"][pair], arrays["labels"][arrays["swapped_rows"]]
         yield (

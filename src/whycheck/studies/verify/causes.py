@@ -13,6 +13,7 @@ from whycheck.studies.verify.units import LOG_ODDS, RAW_SCORE
 
 _MOST_SHIFTED = 10
 _UNRELATED, _RELATED = 0.3, 0.7
+_NEARLY_ALL = 0.9
 
 
 class Cause(NamedTuple):
@@ -28,7 +29,17 @@ def likely_cause(checks: Checks, unpinned: Checks | None = None) -> Cause:
     if unpinned and (cause := _constant(checks) or _other_meaning(checks, unpinned)):
         return cause
     if checks.must_add_up and checks.found.is_off.any():
-        causes = (_constant, _classes, _reordered, _one_attribute, _scale, _other_rows)
+        causes = (
+            _constant,
+            _classes,
+            _zeroed_rows,
+            _reordered,
+            _top_few,
+            _one_attribute,
+            _scale,
+            _zeroed_here_and_there,
+            _other_rows,
+        )
         otherwise = Cause(
             "model",
             "the values are those of another model, such as an older version of this one, or of "
@@ -54,8 +65,9 @@ def likely_cause(checks: Checks, unpinned: Checks | None = None) -> Cause:
     otherwise = Cause(
         "method",
         "the values share the output out in another way than Shapley values do for this "
-        "background. Their method or their background may be very different. Sound "
-        "path-dependent values can fail in this way if the model was fitted with class weights.",
+        "background. Their method or their background may be very different. Where a class is "
+        "rare, that can be so of shap's values in probability, and of the path-dependent values "
+        "of a deep forest with class weights.",
     )
     return next(filter(None, (cause(checks) for cause in others)), otherwise)
 
@@ -165,6 +177,38 @@ def _one_attribute(checks: Checks) -> Cause | None:
 
 def _zeroed(checks: Checks, chosen: Mask) -> Cause:
     return Cause("zeroed", f"the values of {checks.named(chosen)} were zeroed or left out.")
+
+
+def _zeroed_rows(checks: Checks) -> Cause | None:
+    """Sums that miss only in rows that hold nothing."""
+    found = checks.found
+    if found.values[found.is_off].any():
+        return None
+    rows = counted(len(np.unique(found.rows[found.is_off])), "row")
+    return Cause("zeroed", f"the values of {rows} are all 0, as when missing ones were filled in.")
+
+
+def _top_few(checks: Checks) -> Cause | None:
+    """The same number of values in nearly every row, though not for the same attributes."""
+    is_kept = checks.found.values != 0
+    counts = is_kept.sum(axis=1)
+    if (most := counts.max()) == is_kept.any(axis=0).sum() or np.mean(counts == most) < _NEARLY_ALL:
+        return None
+    return Cause(
+        "truncated",
+        f"each row keeps only its top {counted(most, 'value')}, and the others are 0. Give them "
+        "all, or leave the sums out with `adds_up=False` or --no-adds-up.",
+    )
+
+
+def _zeroed_here_and_there(checks: Checks) -> Cause | None:
+    """Sums that miss by what the values that are 0 should have been."""
+    found, compared = checks.found, checks.compared
+    lost = np.where(compared.stored == 0, compared.exact, 0).sum(axis=1)
+    misses = found.misses[compared.chosen]
+    if likeness(*(centred(each, compared.targets) for each in (-misses, lost))) < _RELATED:
+        return None
+    return Cause("truncated", "some values were set to 0, as when only the large ones are kept.")
 
 
 def _other_rows(checks: Checks) -> Cause | None:

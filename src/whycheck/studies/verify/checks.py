@@ -9,7 +9,7 @@ import numpy as np
 
 from whycheck._arrays import Floats, Mask, distinct_rows
 from whycheck._errors import counted, listed
-from whycheck.metrics.stored import centred, gain_over_constant, size
+from whycheck.metrics.stored import centred, size
 from whycheck.studies.verify.exchanges import Exchange, partial_swap
 from whycheck.studies.verify.interpretation import Comparison, Interpretation
 
@@ -18,6 +18,8 @@ LEAST_ROWS = 20
 """The different rows without which no check passes."""
 _ENOUGH_ROWS = 80
 _BETTER_SWAPPED = 4
+_BALANCED_GAIN = 0.5
+"""Stricter than the usual gain, since the values had two backgrounds to fit."""
 _LEAST_DOUBT = 0.1
 _COARSEST = 0.25
 _NOTHING = 1e-7
@@ -54,6 +56,8 @@ class Checks:
     must_add_up: bool
     pinned_unit: bool = False
     pinned_class: bool = False
+    unbalanced: Comparison | None = None
+    """That with the background as it is, if `compared` has its classes weighted alike."""
 
     @cached_property
     def outcomes(self) -> dict[str, Outcome]:
@@ -73,6 +77,7 @@ class Checks:
         return limits._replace(
             least_difference=wider * limits.least_difference,
             least_reason=wider * limits.least_reason,
+            gain=_BALANCED_GAIN if self.unbalanced else limits.gain,
         )
 
     @cached_property
@@ -121,7 +126,7 @@ class Checks:
 
     @cached_property
     def exchange(self) -> Exchange | None:
-        """Two columns that are swapped in some of the rows. No check fails for that alone."""
+        """Two columns that are swapped in some of the rows."""
         if self._unless_hindered():
             return None
         return partial_swap(self.compared, self.found.rows[self.compared.chosen])
@@ -149,7 +154,10 @@ class Checks:
     @cached_property
     def is_faulty(self) -> Mask:
         """The attributes that fail the second check or the third."""
-        return self.departs | (np.maximum(self.hidden, self.invented) > self.limits.least_reason)
+        faulty = self.departs | (np.maximum(self.hidden, self.invented) > self.limits.least_reason)
+        if self.exchange:
+            faulty[list(self.exchange.attributes)] = True
+        return faulty
 
     @cached_property
     def _sizes(self) -> Floats:
@@ -222,6 +230,11 @@ class Checks:
             if value <= limit:
                 text = f"The values of {self.named(self.departs)} fit other attributes far better."
             return Outcome("failed", text, value, limit)
+        if self.exchange:
+            pair = " and ".join(f"`{self.names[n]}`" for n in self.exchange.attributes)
+            rows = counted(len(self.exchange.rows), "row")
+            text = f"In {rows}, the values of {pair} fit far better in each other's places."
+            return Outcome("failed", text, value, limit)
         doubt = min(np.linalg.norm(compared.rounding), np.linalg.norm(size(compared.differences)))
         if max(doubt, np.linalg.norm(compared.errors)) > 2 * _COARSEST * compared.total:
             return Outcome("not made", "The values are too coarse, or ours too uncertain, to tell.")
@@ -244,9 +257,11 @@ class Checks:
         return Outcome("passed", "No reason is hidden or invented.", value, limit)
 
     def _beats_constant(self) -> Outcome:
-        gain = gain_over_constant(self.compared.stored_centred, self.compared.exact_centred)
+        gain = self.compared.gain
         if gain < self.limits.gain:
             text = "They do little or no better than giving every row the same values."
+            if gain >= ADDITIVE.gain:
+                text = f"They capture only {np.floor(100 * gain):.0f}% of how the rows differ."
             return Outcome("failed", text, gain, self.limits.gain)
         text = f"They capture {np.floor(100 * gain + 1e-6):.0f}% of how the rows' values differ."
         return Outcome("passed", text, gain, self.limits.gain)

@@ -9,7 +9,7 @@ from whycheck._arrays import Floats, Indices, Mask
 from whycheck.metrics.stored import centred, size
 from whycheck.studies.verify.interpretation import Comparison
 
-_LEAST_ROWS, _LEAST_SHARE = 10, 0.1
+_LEAST_ROWS, _LEAST_SHARE = 5, 0.02
 _LEAST_KEPT = 0.05
 _LEAST_GAP = 0.1
 _CANDIDATES = 8

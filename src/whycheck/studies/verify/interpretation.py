@@ -9,7 +9,15 @@ import numpy as np
 
 from whycheck._arrays import Floats, Indices, Mask, distinct_rows
 from whycheck._errors import InputError, suggestion
-from whycheck.metrics.stored import centred, common_offset, cosine, likeness, rounding_errors, size
+from whycheck.metrics.stored import (
+    centred,
+    common_offset,
+    cosine,
+    gain_over_constant,
+    likeness,
+    rounding_errors,
+    size,
+)
 from whycheck.runs.task import rng_for
 from whycheck.studies.user_model import class_name
 from whycheck.studies.verify.layouts import Layout
@@ -178,7 +186,10 @@ def interpreted(
     if not settings.adds_up:
         return _nearest(guesses, settings, jobs)
     fitting = [each for each in guesses if not each.is_off.any()]
-    fitting = fitting or [each for each in guesses if each.factor is not None]
+    # Sums that just miss for one of two classes are also -1 times the other's outputs.
+    is_mirrored = sum(isinstance(each, int) for each in {g.toward for g in guesses}) == 2
+    least = 0 if is_mirrored else -np.inf
+    fitting = fitting or [each for each in guesses if each.factor and each.factor > least]
     return _nearest(fitting or guesses, settings, jobs).across_splits()
 
 
@@ -298,6 +309,15 @@ class Comparison:
     @cached_property
     def differences(self) -> Floats:
         return self.stored_centred - self.exact_centred
+
+    @property
+    def difference(self) -> float:
+        """The sum of |stored - true| over that of |true|, with the means kept."""
+        return float(np.abs(self.stored - self.exact).sum() / np.abs(self.exact).sum())
+
+    @cached_property
+    def gain(self) -> float:
+        return gain_over_constant(self.stored_centred, self.exact_centred)
 
     @cached_property
     def distances(self) -> Floats:

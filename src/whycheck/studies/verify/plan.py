@@ -36,6 +36,7 @@ from whycheck.studies.verify.settings import VerifySettings
 from whycheck.studies.verify.units import Reference
 
 _MIXES = 200
+_CLOSE_FIT, _BETTER_BALANCED = 0.75, 2
 
 
 class _Rows(NamedTuple):
@@ -61,6 +62,9 @@ def plan_verify(settings: VerifySettings) -> Plan:
     rows = _lined_up(rows, stored, settings)
     reference = Reference(rows.given)
     layouts = layouts_of(stored, columns, len(rows.labels))
+    if settings.toward is not None:
+        # Where the names or the shape leave it open, this says that they are for one class.
+        layouts = [each for each in layouts if each.sums.shape[1] == 1] or layouts
     # Refused now, before a folder is made.
     allowed_units(reference, settings)
     for layout in layouts:
@@ -193,7 +197,26 @@ def examined(reference: Reference, layouts: list[Layout], settings: VerifySettin
     jobs = settings.jobs or joblib.cpu_count()
     found = interpreted(reference, layouts, settings, jobs)
     pins = settings.output is not None, settings.toward is not None
-    return Checks(found, Comparison.of(found, settings, jobs), settings.adds_up, *pins)
+    checks = Checks(found, Comparison.of(found, settings, jobs), settings.adds_up, *pins)
+    return _balanced(checks, settings, jobs) or checks
+
+
+def _balanced(checks: Checks, settings: VerifySettings, jobs: int) -> Checks | None:
+    """The checks against balanced classes, for values that fit those far better.
+
+    Path-dependent values follow the training rows as they were weighted.
+    """
+    found, plain, follows = checks.found, checks.compared, checks.outcomes["follows"].status
+    fits_poorly = follows == "failed" or (follows == "passed" and plain.gain < _CLOSE_FIT)
+    if not (checks.must_add_up and fits_poorly):
+        return None
+    if (weights := found.reference.balancing_weights) is None:
+        return None
+    compared = Comparison.of(replace(found, unit=found.unit.weighted(weights)), settings, jobs)
+    # Otherwise damage that lies near a limit would simply get a second chance.
+    if _BETTER_BALANCED * (1 - compared.gain) > 1 - plain.gain:
+        return None
+    return replace(checks, compared=compared, unbalanced=plain)
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,10 +247,8 @@ class ChecksTask:
             tops = np.abs(stored).argmax(axis=1)
             # A tie for the top is no difference.
             is_top = np.abs(exact)[np.arange(len(tops)), tops] >= np.abs(exact).max(axis=1) * 0.999
-            difference = np.abs(stored - exact).sum() / np.abs(exact).sum()
-            yield from measured(
-                self.blank, {"difference": difference, "top_differs": 1 - is_top.mean()}
-            )
+            shares = {"difference": checks.compared.difference, "top_differs": 1 - is_top.mean()}
+            yield from measured(self.blank, shares)
         facts = {
             "own_error": checks.compared.own_error,
             "rows": len(self.labels),
@@ -279,5 +300,6 @@ class ChecksTask:
             "stored": compared.stored,
             "exact": compared.exact,
             "is_exact": compared.is_exact,
+            "unbalanced_difference": checks.unbalanced.difference if checks.unbalanced else np.nan,
         }
         return {name: np.asarray(each) for name, each in arrays.items()}

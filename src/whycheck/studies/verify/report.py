@@ -28,6 +28,7 @@ from whycheck.studies.verify.analysis import (
     centred_values,
     checks_table,
     facts_of,
+    is_balanced,
     sums_failed,
     worst_rows,
 )
@@ -38,7 +39,7 @@ _SCOPE = (
     "A pass says that the values belong to this model and these rows, and share its output out "
     "much as Shapley values do. It does not say that the model is right or fair. It cannot see a "
     "mix-up among small attributes, or a constant added to an attribute that the model uses. "
-    "Columns that are swapped in up to about half of the rows may pass too."
+    "Columns that are swapped in only some rows may pass too."
 )
 
 
@@ -69,7 +70,7 @@ def verify_document(run: Run, verdict: Verdict) -> Document:
 
 
 def _evidence(run: Run, arrays: Arrays) -> Iterator[Section]:
-    yield Section("Checks", sheets=[_checks(run)])
+    yield Section("Checks", sheets=list(_checks(run)))
     yield Section("Stored and true values", _truth(run, arrays), charts=list(_charts(run, arrays)))
     yield Section("Attributes", sheets=[_attributes(run, arrays)])
     yield Section("Worst rows", sheets=[_worst(run, arrays)])
@@ -95,19 +96,15 @@ def _alike(numbers: pd.DataFrame) -> str:
     return f"z,.{max(decimals, 0)}f" if abs(decimals) < 10 else "z.3e"
 
 
-def _checks(run: Run) -> Sheet:
-    body = [
-        [check, status, finding.replace("`", ""), _number(value), _number(limit)]
-        for check, status, _, value, limit, finding in checks_table(run).to_numpy()
-    ]
-    return Sheet(
-        "Checks",
-        "The sums of all rows are checked. The other checks compare values with the true ones.",
-        ["check", "result", "finding", "value", "limit"],
-        [body],
-        3,
-        terms={name: metric.text for name, metric in CHECKS.items()},
-    )
+def _checks(run: Run) -> Iterator[Sheet]:
+    """Two tables, since words and numbers side by side are too wide for a phone."""
+    table = checks_table(run).to_numpy()
+    words = [[check, status, finding.replace("`", "")] for check, status, *_, finding in table]
+    numbers = [[check, _number(value), _number(limit)] for check, *_, value, limit, _ in table]
+    caption = "The sums of all rows are checked. The other checks compare values with true ones."
+    yield Sheet("Checks", caption, ["check", "result", "finding"], [words], 3)
+    terms = {name: metric.text for name, metric in CHECKS.items()}
+    yield Sheet("Values and limits", "", ["check", "value", "limit"], [numbers], terms=terms)
 
 
 def _truth(run: Run, arrays: Arrays) -> str:
@@ -115,6 +112,8 @@ def _truth(run: Run, arrays: Arrays) -> str:
     background = f"the background of {counted(int(facts['background_rows']), 'row')}"
     if run.manifest.settings["background"] is None:
         background = "a background of the explained rows themselves"
+    if is_balanced(arrays):
+        background += ", weighted so that its predicted classes count alike"
     how = "exact" if arrays["is_exact"] else "estimates, whose errors the checks allow for"
     scaled = " The stored values are scaled to the same overall size."
     return (

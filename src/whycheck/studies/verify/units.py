@@ -66,6 +66,10 @@ class Unit:
                 self._found[key] = self._of_case(case, draws, rng_for(seed, "true values"))
         return self._found[key]
 
+    def weighted(self, weights: Floats) -> "Unit":
+        """The same, with a weight for each row of the background."""
+        return replace(self, given=replace(self.given, weights=weights), _found={})
+
     def _of_case(self, case: Case, draws: int, rng: np.random.Generator) -> TrueValues:
         if affords_structure(case, self.output):
             values = from_structure(case, self.output).values
@@ -97,6 +101,17 @@ class Reference:
                 if not is_repeated:
                     kept.append(unit)
         return kept
+
+    @cached_property
+    def balancing_weights(self) -> Floats | None:
+        """For each background row, so that the predicted classes weigh alike, if there are several.
+
+        The labels are not known, but a model with class weights seldom misses a rare class.
+        """
+        if not self.given.user.outputs.has_classes:
+            return None
+        _, classes = self.given.predict(self.given.training)
+        return np.asarray(1 / np.bincount(classes)[classes]) if np.ptp(classes) else None
 
     def nudged(self, unit: Unit, rows: Indices) -> list[Floats]:
         """The outputs at these positions, with all quantities moved by a rounding error.
