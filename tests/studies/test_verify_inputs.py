@@ -151,6 +151,40 @@ def test_the_class_axis_is_found_where_classes_and_attributes_are_as_many(arrang
     assert found(model, ROWS, arranged(cube[:, [1, 0, 2, 3]]), NUMBERS)["cause"] == "swapped"
 
 
+def by_class(cube, form="{}_{}", names=NUMBERS.columns):
+    labels = [form.format(name, n) for name in names for n in range(cube.shape[2])]
+    return pd.DataFrame(cube.reshape(len(cube), -1), columns=labels).iloc[:, ::-1]
+
+
+def test_columns_named_by_attribute_and_class_are_read(tmp_path):
+    model, cube = multinomial()
+    by_class(cube, "shap_{}_{}").to_csv(tmp_path / "values.csv", index=False)
+    for values in (by_class(cube), tmp_path / "values.csv"):
+        conclusion = found(model, ROWS, values, NUMBERS)
+        assert conclusion[["passed", "toward"]].tolist() == [True, "each class in turn"]
+    assert found(model, ROWS, by_class(cube[:, :, [1, 0, 2, 3]]), NUMBERS)["cause"] == "classes"
+    for values in (by_class(cube).drop(columns="age_2"), by_class(cube, "class {1}: {0}")):
+        with pytest.raises(wc.InputError, match="named as ATTRIBUTE_CLASS"):
+            found(model, ROWS, values, NUMBERS)
+
+
+def test_the_values_decide_whether_a_name_ends_in_a_class_or_a_level():
+    table = pd.DataFrame(RNG.choice(["0", "1"], (200, 6)), columns=[*"abcdef"])
+    encoder = OneHotEncoder(sparse_output=False)
+    model = make_pipeline(encoder, LogisticRegression()).fit(table, table.eq("1").sum(axis=1) > 3)
+    model[-1].classes_ = np.array([0, 1])
+    inputs = encoder.transform(table)
+    by_level = ((inputs - inputs.mean(axis=0)) * model[-1].coef_)[:40].reshape(40, 6, 2)
+    both_classes = by_level.sum(axis=2, keepdims=True) * [-1, 1]
+    for cube, options, toward in (
+        (by_level, {}, "class 1"),
+        (by_level, {"toward": 1}, "class 1"),
+        (both_classes, {}, "each class in turn"),
+    ):
+        conclusion = found(model, table[:40], by_class(cube, names=table), table, **options)
+        assert conclusion[["passed", "toward"]].tolist() == [True, toward]
+
+
 def test_classes_in_another_order_are_named():
     model, cube = multinomial()
     assert found(model, ROWS, cube[:, :, [1, 0, 2, 3]], NUMBERS)["cause"] == "classes"
@@ -185,6 +219,9 @@ def test_get_dummies_columns_are_added_up_by_name_or_position(drop_first):
     grouped = values.drop(columns=groups["plan"]).assign(plan=values[groups["plan"]].sum(axis=1))
     for stored in (values, values.to_numpy(), grouped):
         assert found(linear, dummies[:40], stored, dummies, groups=groups)["passed"]
+    for stored in (grouped, grouped.add_prefix("shap_"), grouped.to_numpy()):
+        with pytest.raises(wc.InputError, match="`groups=` or --group"):
+            found(linear, dummies[:40], stored, dummies)
 
 
 WRITERS = {

@@ -1,7 +1,7 @@
 """The ways in which stored numbers can be read as rows x classes x attributes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +24,10 @@ _AFFIX = re.compile(r"^shap([ _.]values?)?[ _.]|[ _.]shap([ _.]values?)?$", re.I
 _JOINS = "_="
 _NO_ATTRIBUTE = -1
 _STANDARD_ERRORS = 4
+_GROUP = (
+    "If the values were summed over one-hot columns, name each attribute's columns with `groups=` "
+    "or --group."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +60,33 @@ class ColumnOwners:
         self.user, self.table = user, user.table
 
     def by_name(self, names: list[str]) -> dict[str, int]:
-        """The owner of each name that has one. Beside `shap_age`, a plain `age` is the data."""
+        """The owner of each name that has one."""
+        if self.are_for_one_class(names):
+            return self._plainly(names)
+        return {name: owner for each in self.by_class(names) for name, owner in each.items()}
+
+    def by_class(self, names: list[str]) -> list[dict[str, int]]:
+        """For each class, the owners of names such as `age_yes`, if every attribute has them."""
+        classes = self.user.outputs.classes if self.user.outputs.has_classes else ()
+        endings = [f"_{each}" for each in classes]
+        free = [name for name in names if self._whole(name) is None]
+        stems = [[name.removesuffix(end) for name in free if name.endswith(end)] for end in endings]
+        shared = set.intersection(*map(set, stems)) if stems else set()
+        owners = self._plainly(sorted(shared))
+        if not self._cover_all(owners):
+            return []
+        return [{stem + end: owner for stem, owner in owners.items()} for end in endings]
+
+    def are_for_one_class(self, names: list[str]) -> bool:
+        """False if the names end in classes, unless they may all be one-hot columns as well."""
+        by_class = self.by_class(names)
+        return not by_class or by_class[0].keys() <= self._plainly(names).keys()
+
+    def _cover_all(self, owners: dict[str, int]) -> bool:
+        return set(owners.values()) >= set(range(len(self.table.attributes)))
+
+    def _plainly(self, names: list[str]) -> dict[str, int]:
+        """Beside `shap_age`, a plain `age` is the data."""
         marked = {name: _AFFIX.sub("", name) for name in names if self._whole(name) is None}
         found = self._matched({name: bare for name, bare in marked.items() if bare != name})
         return found or self._matched({name: name for name in names})
@@ -161,14 +191,19 @@ def layouts_of(stored: StoredValues, columns: ColumnOwners, rows: int) -> list[L
     """Every reading that fits the shape. Where there are several, the values must decide."""
     outputs = columns.user.outputs
     classes = len(outputs.classes) if outputs.has_classes else 1
+    width, found = len(columns.table.attributes), []
     if stored.names is None:
         distinct = {each.owners.tobytes(): each for each in [*columns.by_position()][::-1]}
         arrangements = list(distinct.values())[::-1]
     else:
-        owners = columns.by_name([*stored.names, *stored.unused])
+        names = [*stored.names, *stored.unused]
+        found = list(_classes_by_name(stored, columns, rows))
+        if found and not columns.are_for_one_class(names):
+            return found
+        owners = columns.by_name(names)
         arrangements = [_Arrangement("columns by name", np.array([*map(owners.get, stored.names)]))]
-    found = [
-        _layout(stored, cube, arrangement, len(columns.table.attributes))
+    found[:0] = [
+        _layout(stored, cube, arrangement, width)
         for cube in _cubes(stored, rows, classes)
         for arrangement in arrangements
         if cube.shape[2] - len(arrangement.owners) in ((0,) if stored.names else (0, 1))
@@ -176,6 +211,16 @@ def layouts_of(stored: StoredValues, columns: ColumnOwners, rows: int) -> list[L
     if not found:
         raise _misfit(stored, arrangements, rows, classes)
     return found
+
+
+def _classes_by_name(stored: StoredValues, columns: ColumnOwners, rows: int) -> Iterator[Layout]:
+    """The reading of a table with a column for each attribute and class, if it is one."""
+    names = stored.names or []
+    by_class = columns.by_class(names)
+    places = [[names.index(name) for name in each] for each in by_class]
+    if places and stored.values.shape == (rows, np.size(places)):
+        arrangement = _Arrangement("columns by name", np.array([*by_class[0].values()]))
+        yield _layout(stored, stored.values[:, places], arrangement, len(columns.table.attributes))
 
 
 def _cubes(stored: StoredValues, rows: int, classes: int) -> Iterator[Floats]:
@@ -243,6 +288,21 @@ def absent_attributes(stored: StoredValues, columns: ColumnOwners) -> list[str]:
         return []
     names, present = columns.table.names, set(columns.by_name(stored.names).values())
     absent = [name for position, name in enumerate(names) if position not in present]
+    flags = [each.name for each in columns.table.attributes if len(each.levels) <= 2]
+    for column in stored.unused:
+        whole = _AFFIX.sub("", column)
+        parts = [name for name in flags if name.startswith(tuple(whole + x for x in _JOINS))]
+        if parts and set(parts) <= set(absent):
+            raise InputError(
+                f"{stored.source} has `{column}`, but the model takes {listed(parts)}. {_GROUP} "
+                f"Here that is --group {whole}={','.join(parts[:3])}{',...' if parts[3:] else ''}"
+            )
+    if absent and (by_class := _named_after_classes(stored.unused, absent, columns.user)):
+        raise InputError(
+            f"{stored.source} has columns such as `{by_class}`, which seem to be for one class "
+            "each. Give every attribute a column for every class, named as ATTRIBUTE_CLASS. Or "
+            "give the columns of one class alone, named as the attributes are."
+        )
     if len(absent) == len(names):
         raise InputError(
             f"no column of {stored.source} is named after an attribute. It has "
@@ -253,6 +313,14 @@ def absent_attributes(stored: StoredValues, columns: ColumnOwners) -> list[str]:
         if (hint := suggestion(name, stored.unused, "-")) != "-":
             raise InputError(f"{stored.source} has no column for `{name}`. {hint}")
     return absent
+
+
+def _named_after_classes(unused: Iterable[str], absent: list[str], user: UserModel) -> str:
+    """The first column whose name is an absent attribute's and a class's, in either order."""
+    classes = "|".join(re.escape(str(each)) for each in user.outputs.classes)
+    names, join = "|".join(map(re.escape, absent)), r"[\W_]+(class[\W_]*)?"
+    pattern = re.compile(f"({names}){join}({classes})|(class[\\W_]*)?({classes}){join}({names})")
+    return next(filter(pattern.fullmatch, unused), "") if user.outputs.has_classes else ""
 
 
 def _misfit(
@@ -267,7 +335,9 @@ def _misfit(
         )
     widths = " or ".join(f"{len(each.owners):,} ({each.text})" for each in arrangements)
     more = f", for one class or for all {classes}" if classes > 1 else ""
+    is_narrow = shape[1] < min(len(each.owners) for each in arrangements)
+    hint = f" {_GROUP}" if is_narrow else ""
     return InputError(
         f"{stored.source} has the shape {shape}, which does not fit the model. A row needs "
-        f"{widths} values, and may end in a base value{more}."
+        f"{widths} values, and may end in a base value{more}.{hint}"
     )
