@@ -434,6 +434,12 @@ def test_a_run_that_does_not_say_whether_it_was_balanced_still_opens(tmp_path):
     assert wc.load(tmp_path).verdict == result.verdict
 
 
+def test_only_a_report_that_does_not_pass_has_the_look_of_a_failure(tmp_path):
+    for name, values in (("sound", VALUES), ("swapped", DAMAGE["swapped"][0])):
+        page = verify(values, out=tmp_path / name).report(tmp_path / name).read_text("utf-8")
+        assert ('class="verdict failure"' in page) == (name == "swapped")
+
+
 def test_other_studies_neither_pass_nor_fail():
     assert wc.load(Path(__file__).parents[1] / "stored_runs" / "audit_v1").passed is None
 

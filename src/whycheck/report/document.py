@@ -122,6 +122,8 @@ class Verdict:
     """What to know before acting on them."""
     is_list: bool = False
     """Whether the findings answer separate questions, and so are listed."""
+    is_failure: bool = False
+    """Whether what was checked did not pass, which a report shows at a glance."""
 
     @property
     def paragraphs(self) -> list[str]:

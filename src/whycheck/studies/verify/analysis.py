@@ -178,7 +178,9 @@ def verify_verdict(run: Run) -> Verdict:
             _difference(run, arrays, facts),
         ]
     sentences.insert(1 if has_passed(run) else len(sentences), _meaning(run, arrays))
-    return Verdict([Finding(sentences)], list(_cautions(run, arrays)))
+    return Verdict(
+        [Finding(sentences)], list(_cautions(run, arrays)), is_failure=not has_passed(run)
+    )
 
 
 def _meaning(run: Run, arrays: Arrays) -> str:

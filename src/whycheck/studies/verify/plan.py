@@ -91,6 +91,7 @@ def plan_verify(settings: VerifySettings) -> Plan:
             "set of attributions": {stored_name: _values_fingerprint(layouts)},
         },
         model=describe_model(model),
+        corrections=["checks"],
         notices=[
             *rows.notices,
             *stored.notices,
