@@ -271,6 +271,21 @@ def test_damage_to_the_values_of_a_model_with_class_weights_still_fails(weighted
     assert checks["limit"]["beats_constant"] == 0.5
 
 
+def test_values_that_were_rescaled_from_log_odds_pass_and_say_so_unless_damaged():
+    # A rare class, and rows far from it.
+    weights, rows = 6 * np.array([1.0, -0.8, 0.6, 0.3, 0.0]), TABLE[:100]
+    model = logistic(weights, intercept=-17)
+    rows = rows[model.decision_function(rows) < -12]
+    steps = (rows.to_numpy()[:, None] - TABLE.to_numpy()) * weights
+    rises = model.predict_proba(rows)[:, 1:] - model.predict_proba(TABLE)[:, 1]
+    slopes = np.divide(rises, steps.sum(axis=2), out=np.zeros_like(rises), where=steps.any(axis=2))
+    values = (steps * slopes[..., None]).mean(axis=1)
+    result = verify(values, model, rows)
+    assert result.passed
+    assert "rescaled to add up to the probability" in result.verdict
+    assert "follows" in failed(verify(values[:, [1, 0, 2, 3, 4]], model, rows))
+
+
 def test_sums_that_only_just_miss_are_not_said_to_have_reversed_signs():
     values = VALUES + np.outer(np.arange(60) % 2, [3e-4 * np.ptp(VALUES.sum(axis=1)), 0, 0, 0, 0])
     assert conclusion(verify(values))[["cause", "toward"]].tolist() == ["model", "class yes"]
@@ -426,10 +441,12 @@ def test_a_stored_run_keeps_its_verdict_and_refuses_other_values_or_another_mode
     assert partial.details("checks").empty
 
 
-def test_a_run_that_does_not_say_whether_it_was_balanced_still_opens(tmp_path):
+def test_a_run_that_does_not_name_a_variant_still_opens(tmp_path):
     result, part = verify(VALUES, out=tmp_path), tmp_path / "tasks" / "values" / "checks.npz"
     with np.load(part) as stored:
-        older = {name: stored[name] for name in stored if name != "unbalanced_difference"}
+        older = {
+            name: stored[name] for name in stored if name not in ("variant", "plain_difference")
+        }
     np.savez(part, **older)
     assert wc.load(tmp_path).verdict == result.verdict
 

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import ClassVar
 
 import numpy as np
+from scipy.special import expit
 
 from whycheck._arrays import Codes, Floats, Indices, batches, compiled
 from whycheck.explainers.base import Attributions, Method, estimated
@@ -74,12 +75,21 @@ def _why_estimated(case: Case, output: Output) -> str:
 
 
 def along_orders(
-    case: Case, draws: int, orders: int | None, output: Output, rng: np.random.Generator
+    case: Case,
+    draws: int,
+    orders: int | None,
+    output: Output,
+    rng: np.random.Generator,
+    *,
+    is_rescaled: bool = False,
 ) -> Attributions:
     """Estimates Shapley values by walking from drawn background rows to each explained row.
 
     A walk changes one attribute at a time, and credits each with its step in the output. Every
     draw gets `orders` random orders of its own; with None, one order and its reverse.
+
+    If `is_rescaled`, the steps are taken in the log-odds of two classes, and each walk's are then
+    scaled to its whole change in probability. The result is no Shapley value, but it adds up.
     """
     # With shared draws, one unlucky sample would put every row off in the same direction.
     seeds, width = case.row_seeds(rng), case.rows.shape[1]
@@ -100,16 +110,26 @@ def along_orders(
                 yield (position, sample, others, turns), _steps(row, others, turns)
 
     def walk(queries: Queries, positions: Iterable[int]) -> None:
-        answers = queries.at_each(requests(positions), output)
+        answers = queries.at_each(requests(positions), "logit" if is_rescaled else output)
         for (position, sample), parts in groupby(answers, key=lambda answer: answer[0][:2]):
             row, target = case.rows[position], case.targets[position]
-            gains = [_gains(row, *tag[2:], outputs[:, target].copy()) for tag, outputs in parts]
-            values[position], variances[position] = sample.average(np.concatenate(gains))
+            gains = np.concatenate(
+                [_gains(row, *tag[2:], outputs[:, target].copy()) for tag, outputs in parts]
+            )
+            if is_rescaled:
+                gains *= _secants(queries.at(row[None], "logit")[0, target], gains.sum(axis=1))
+            values[position], variances[position] = sample.average(gains)
 
     # Drawn first, so that threads find the sampler ready.
     last_sample = case.sample(draws, np.random.default_rng(seeds[-1]))
     case.for_each_row(walk)
     return estimated(case, last_sample, output, values, variances, adds_up=True)
+
+
+def _secants(end: float, rises: Floats) -> Floats:
+    """As a column: the probability's mean slope over each rise in the log-odds that ends there."""
+    spans = np.where(np.abs(rises) < 1e-6, 1e-6, rises)
+    return np.asarray((expit(end) - expit(end - spans)) / spans)[:, None]
 
 
 @compiled

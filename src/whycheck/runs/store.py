@@ -32,7 +32,7 @@ CORRECTIONS = {
     "structure": "trees and linear models (now read, and explained exactly where they can be)",
     "proofs": "flip sets (now proven for trees and linear models, over all a number's values)",
     "questions": "an audit's verdict (now one for each question, from independent batches of rows)",
-    "checks": "the checks of stored values (now for swaps in some rows, and for class weights)",
+    "checks": "the checks of stored values (now for swaps in some rows, and for rare classes)",
 }
 """Changes to whycheck that alter the numbers of some runs."""
 _CHANGE_SETTINGS = {"questions"}

@@ -71,9 +71,9 @@ def sums_failed(arrays: Arrays) -> bool:
     return bool(arrays["statuses"][0] == "failed")
 
 
-def is_balanced(arrays: Arrays) -> bool:
-    """Whether the background's classes were weighted alike. Older runs do not say."""
-    return not np.isnan(arrays.get("unbalanced_difference", np.nan))
+def variant_of(arrays: Arrays) -> str:
+    """What the values were compared with, if not plain Shapley values. Older runs do not say."""
+    return str(arrays.get("variant", ""))
 
 
 def summarise(run: Run) -> pd.DataFrame:
@@ -200,8 +200,10 @@ def _difference(run: Run, arrays: Arrays, facts: dict[str, float]) -> str:
         ours = f"estimated Shapley values (which are about {facts['own_error']:.0%} off themselves)"
     if run.manifest.settings["background"] is None:
         ours += " against these rows alone"
-    if is_balanced(arrays):
-        ours += " with the classes balanced"
+    if variant := variant_of(arrays):
+        ours += (
+            " with the classes balanced" if variant == "balanced" else ", rescaled as shap's are"
+        )
     scaled = ", once scaled," if arrays["statuses"][0] == "left out" else ""
     return (
         f"They differ{scaled} by {facts['difference']:.1%} from {ours}, and have "
@@ -247,11 +249,18 @@ def _cautions(run: Run, arrays: Arrays) -> Iterator[str]:
             "The sums were not checked, and the other limits are wide. So values of an older "
             "model, or with a fault in a small attribute, would pass too."
         )
-    if is_balanced(arrays):
+    if variant_of(arrays) == "rescaled":
+        yield (
+            "The values were checked against those of the log-odds, rescaled to add up to the "
+            'probability, which they fit far better. shap\'s `model_output="probability"` does '
+            f"that. They are {arrays['plain_difference']:.0%} off the Shapley values of the "
+            "probability itself, which `explain` gives."
+        )
+    if variant_of(arrays) == "balanced":
         yield (
             "The values were checked against the background with its predicted classes weighted "
             "alike, which they fit far better. Against the background as it is, they are "
-            f"{arrays['unbalanced_difference']:.0%} off. Path-dependent values of a model with "
+            f"{arrays['plain_difference']:.0%} off. Path-dependent values of a model with "
             "class weights are like this: they compare a row with a population in which the rare "
             "class is common."
         )

@@ -66,8 +66,8 @@ def likely_cause(checks: Checks, unpinned: Checks | None = None) -> Cause:
         "method",
         "the values share the output out in another way than Shapley values do for this "
         "background. Their method or their background may be very different. Where a class is "
-        "rare, that can be so of shap's values in probability, and of the path-dependent values "
-        "of a deep forest with class weights.",
+        "rare, give the background that the explainer used. Path-dependent values of a deep "
+        "forest with class weights can fail even so.",
     )
     return next(filter(None, (cause(checks) for cause in others)), otherwise)
 

@@ -18,8 +18,8 @@ LEAST_ROWS = 20
 """The different rows without which no check passes."""
 _ENOUGH_ROWS = 80
 _BETTER_SWAPPED = 4
-_BALANCED_GAIN = 0.5
-"""Stricter than the usual gain, since the values had two backgrounds to fit."""
+_GAIN_OF_VARIANT = 0.5
+"""Stricter than the usual gain, since the values had more than one thing to fit."""
 _LEAST_DOUBT = 0.1
 _COARSEST = 0.25
 _NOTHING = 1e-7
@@ -56,8 +56,10 @@ class Checks:
     must_add_up: bool
     pinned_unit: bool = False
     pinned_class: bool = False
-    unbalanced: Comparison | None = None
-    """That with the background as it is, if `compared` has its classes weighted alike."""
+    variant: str = ""
+    """What `compared` holds in place of Shapley values for the background as it is."""
+    plain: Comparison | None = None
+    """The comparison with those, if there is a variant."""
 
     @cached_property
     def outcomes(self) -> dict[str, Outcome]:
@@ -77,7 +79,7 @@ class Checks:
         return limits._replace(
             least_difference=wider * limits.least_difference,
             least_reason=wider * limits.least_reason,
-            gain=_BALANCED_GAIN if self.unbalanced else limits.gain,
+            gain=_GAIN_OF_VARIANT if self.variant else limits.gain,
         )
 
     @cached_property

@@ -34,9 +34,9 @@ from whycheck.studies.verify.interpretation import (
 from whycheck.studies.verify.layouts import ColumnOwners, Layout, absent_attributes, layouts_of
 from whycheck.studies.verify.settings import VerifySettings
 from whycheck.studies.verify.units import Reference
+from whycheck.studies.verify.variants import with_best_variant
 
 _MIXES = 200
-_CLOSE_FIT, _BETTER_BALANCED = 0.75, 2
 
 
 class _Rows(NamedTuple):
@@ -199,25 +199,7 @@ def examined(reference: Reference, layouts: list[Layout], settings: VerifySettin
     found = interpreted(reference, layouts, settings, jobs)
     pins = settings.output is not None, settings.toward is not None
     checks = Checks(found, Comparison.of(found, settings, jobs), settings.adds_up, *pins)
-    return _balanced(checks, settings, jobs) or checks
-
-
-def _balanced(checks: Checks, settings: VerifySettings, jobs: int) -> Checks | None:
-    """The checks against balanced classes, for values that fit those far better.
-
-    Path-dependent values follow the training rows as they were weighted.
-    """
-    found, plain, follows = checks.found, checks.compared, checks.outcomes["follows"].status
-    fits_poorly = follows == "failed" or (follows == "passed" and plain.gain < _CLOSE_FIT)
-    if not (checks.must_add_up and fits_poorly):
-        return None
-    if (weights := found.reference.balancing_weights) is None:
-        return None
-    compared = Comparison.of(replace(found, unit=found.unit.weighted(weights)), settings, jobs)
-    # Otherwise damage that lies near a limit would simply get a second chance.
-    if _BETTER_BALANCED * (1 - compared.gain) > 1 - plain.gain:
-        return None
-    return replace(checks, compared=compared, unbalanced=plain)
+    return with_best_variant(checks, settings, jobs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -301,6 +283,7 @@ class ChecksTask:
             "stored": compared.stored,
             "exact": compared.exact,
             "is_exact": compared.is_exact,
-            "unbalanced_difference": checks.unbalanced.difference if checks.unbalanced else np.nan,
+            "variant": checks.variant,
+            "plain_difference": checks.plain.difference if checks.plain else np.nan,
         }
         return {name: np.asarray(each) for name, each in arrays.items()}

@@ -28,8 +28,8 @@ from whycheck.studies.verify.analysis import (
     centred_values,
     checks_table,
     facts_of,
-    is_balanced,
     sums_failed,
+    variant_of,
     worst_rows,
 )
 from whycheck.tables.stored import Arrays
@@ -112,8 +112,10 @@ def _truth(run: Run, arrays: Arrays) -> str:
     background = f"the background of {counted(int(facts['background_rows']), 'row')}"
     if run.manifest.settings["background"] is None:
         background = "a background of the explained rows themselves"
-    if is_balanced(arrays):
+    if variant_of(arrays) == "balanced":
         background += ", weighted so that its predicted classes count alike"
+    if variant_of(arrays) == "rescaled":
+        background += ", worked out in log-odds and rescaled to the probability as shap does"
     how = "exact" if arrays["is_exact"] else "estimates, whose errors the checks allow for"
     scaled = " The stored values are scaled to the same overall size."
     return (

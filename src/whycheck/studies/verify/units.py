@@ -53,6 +53,8 @@ class Unit:
     """Rows x classes."""
     noise: Floats
     """How far the arithmetic of the model or its explainer may have moved each output."""
+    is_rescaled: bool = False
+    """Whether its values are those of the log-odds, rescaled as `along_orders` describes."""
     _found: dict[str, TrueValues] = field(default_factory=dict)
 
     def shapley(
@@ -70,13 +72,19 @@ class Unit:
         """The same, with a weight for each row of the background."""
         return replace(self, given=replace(self.given, weights=weights), _found={})
 
+    def rescaled(self) -> "Unit":
+        return replace(self, is_rescaled=True, _found={})
+
     def _of_case(self, case: Case, draws: int, rng: np.random.Generator) -> TrueValues:
-        if affords_structure(case, self.output):
+        if affords_structure(case, self.output) and not self.is_rescaled:
             values = from_structure(case, self.output).values
             return TrueValues(values, np.zeros_like(values), is_exact=True)
         # The explainer's standard errors are wide enough to cover each single value, and would hide
         # small attributes. Two halves show the errors as they are over all rows.
-        first, second = (along_orders(case, draws // 2, None, self.output, rng) for _ in range(2))
+        first, second = (
+            along_orders(case, draws // 2, None, self.output, rng, is_rescaled=self.is_rescaled)
+            for _ in range(2)
+        )
         halves = first.values / 2, second.values / 2
         return TrueValues(np.add(*halves), np.subtract(*halves), is_exact=False)
 
@@ -183,9 +191,7 @@ class Reference:
         given, user = self.given, self.given.user
         margins = Outputs(user.outputs.classes, "margin")
         if isinstance(model := given.model, SumModel):
-            is_linked = model.link != "identity"
-            raw = replace(model, link="identity", outputs=margins)
-            return replace(given, model=raw) if is_linked else None
+            return replace(given, model=raw) if (raw := model.before_link) else None
         if given.model.network or (function := _raw_score_function(user.source)) is None:
             return None
         user = replace(user, call=Predictor(function, "margin", margins.classes), outputs=margins)
