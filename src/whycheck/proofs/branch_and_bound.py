@@ -116,7 +116,7 @@ def search(
                 room = -1
             elif least > conflict:
                 chosen, conflict = attribute, least
-        steps += 8 * unsettled
+        steps += 16 * unsettled
         if room < 0 or not _filter_together(leaves, stack, domain, bests, free, room):
             top -= 1
             continue
@@ -219,7 +219,7 @@ def _losses(
         tree, best, before, stake = bests[each, 0], bests[each, 1], 0.0, 0.0
         if tested[best // WORD] >> np.uint64(best % WORD) & np.uint64(1):
             width = np.int64(leaves.words[tree + 1] - leaves.words[tree])
-            steps += np.int64(spans[tree + 1] - spans[tree]) * (4 + width // 2)
+            steps += np.int64(spans[tree + 1] - spans[tree]) * (6 + width // 2)
             for run in range(spans[tree], spans[tree + 1]):
                 loss, start = _loss(leaves, live, tree, best, run), leaves.firsts[np.uint64(run)]
                 rise = stack.rises[np.uint64(run)] = loss - before
