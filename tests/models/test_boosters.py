@@ -10,12 +10,17 @@ import pandas as pd
 import pytest
 from helpers import by_definition
 from scipy.special import logit, softmax
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import whycheck as wc
 from whycheck import _errors
 from whycheck.models.user.loading import load_model
 from whycheck.reading.options import ReadOptions
-from whycheck.studies.user_model import ModelAndRows, load_model_and_rows
+from whycheck.studies.user_files import load_model_and_rows
+from whycheck.studies.user_model import ModelAndRows
 
 xgboost, lightgbm, catboost = map(pytest.importorskip, ["xgboost", "lightgbm", "catboost"])
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice", "ignore:.*UBJSON")
@@ -299,3 +304,66 @@ def test_a_file_is_explained_on_the_command_line_and_audited(cli):
         path, GAPPY.astype({"ward name": str}), explainers="occlusion", max_rows=25, jobs=1
     )
     assert result.details("verdicts")["recommended"][0] == "occlusion"
+
+
+OWNERS = pd.DataFrame(
+    {
+        "income": np.random.default_rng(5).normal(size=200).round(2),
+        "own": np.random.default_rng(6).random(200) < 0.5,
+        "region": pd.Categorical(np.random.default_rng(7).choice(["None", "EU", "NA"], 200)),
+    }
+)
+ON_OWNERS = {
+    "xgboost": lambda: xgboost.XGBClassifier(n_estimators=5, enable_categorical=True, n_jobs=1),
+    "lightgbm": lambda: lightgbm.LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1),
+    "catboost": lambda: catboost.CatBoostClassifier(
+        5, cat_features=["region"], verbose=0, thread_count=1, allow_writing_files=False
+    ),
+    "pipeline": lambda: make_pipeline(
+        make_column_transformer(
+            (OneHotEncoder(handle_unknown="ignore"), ["region"]), remainder=StandardScaler()
+        ),
+        LogisticRegression(),
+    ),
+}
+SAVED = {
+    "rows.csv": lambda path: OWNERS.to_csv(path, index=False),
+    "rows.xlsx": lambda path: OWNERS.to_excel(path, index=False),
+    "german.csv": lambda path: OWNERS.to_csv(path, sep=";", decimal=",", index=False),
+    "capitals.txt": lambda path: OWNERS.replace({"own": {True: "TRUE", False: "FALSE"}}).to_csv(
+        path, sep="\t", encoding="utf-16", index=False
+    ),
+}
+
+
+@pytest.mark.parametrize("library", ON_OWNERS)
+@pytest.mark.parametrize("name", SAVED)
+def test_true_and_false_reach_the_model_as_in_training_and_cost_no_level(library, name, tmp_path):
+    labels = (OWNERS["region"] == "None") | (OWNERS["own"] & (OWNERS["income"] > 0))
+    model = ON_OWNERS[library]().fit(OWNERS, labels)
+    expected = model.predict_proba(OWNERS)[:, 1]
+    if library in ("xgboost", "lightgbm"):
+        model = model.get_booster() if library == "xgboost" else model.booster_
+    SAVED[name](tmp_path / name)
+    given = load_model_and_rows(
+        model, tmp_path / name, ReadOptions(), 0, groups={}, numeric=None, threshold=None
+    ).given
+    assert given.predict(given.training)[0][:, 1] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("level", ["None", "NA"])
+def test_a_level_that_only_pandas_reading_loses_is_named(level, tmp_path):
+    def needs_gaps(rows):
+        return rows["region"].replace("EU", "1").astype(float).fillna(0).to_numpy()
+
+    OWNERS.assign(region=["EU", level] * 100).to_csv(tmp_path / "rows.csv", index=False)
+    loaded = load_model_and_rows(
+        needs_gaps, tmp_path / "rows.csv", ReadOptions(), 0, groups={}, numeric=None, threshold=None
+    )
+    assert f"count as missing after all: region={level}." in loaded.notices[-1]
+
+
+def test_a_model_of_one_hot_columns_says_that_it_wants_them():
+    model = ON_OWNERS["xgboost"]().fit(pd.get_dummies(OWNERS), OWNERS["own"])
+    with pytest.raises(wc.InputError, match="one-hot columns in place of `region`"):
+        wc.explain(model.get_booster(), OWNERS[:1], background=OWNERS)

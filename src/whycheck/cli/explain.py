@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from whycheck.studies.explain.explanation import Explanation
-    from whycheck.studies.user_model import Loaded
+    from whycheck.studies.user_files import Loaded
 
 _FIRST_ROWS, _PLOTTED_ROWS = 5, 500
 
@@ -121,7 +121,7 @@ def _load(
     model: str, file: Path, options: ReadOptions, column: str | None, settings: ExplainSettings
 ) -> "Loaded":
     """The model, with all the file's rows to explain, and as background those that have weight."""
-    from whycheck.studies.user_model import load_model_and_rows
+    from whycheck.studies.user_files import load_model_and_rows
     from whycheck.studies.weights import weights_in_file
 
     weights = None

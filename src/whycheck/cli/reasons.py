@@ -108,7 +108,7 @@ def _loaded(
 ) -> Iterator[tuple["ModelAndRows", "Report | None"]]:
     """The model with all the file's rows, and what to tell of progress."""
     from whycheck.report.progress import call_progress
-    from whycheck.studies.user_model import load_model_and_rows
+    from whycheck.studies.user_files import load_model_and_rows
 
     with results_only(), nullcontext() if quiet else call_progress("Searching", say) as progress:
         loaded = load_model_and_rows(model, file, options, 0, **settings.pick(*MODEL_DETAILS))

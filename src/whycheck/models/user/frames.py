@@ -76,6 +76,11 @@ def model_columns(model: Any, frame: pd.DataFrame) -> list[Hashable]:
     if absent := [name for name in names if name not in by_name]:
         spare = [str(each) for each in columns if str(each) not in names]
         hint = suggestion(absent[0], spare, f"It has: {listed(columns)}.")
+        if source := next((each for each in spare if absent[0].startswith(f"{each}_")), ""):
+            hint = (
+                f"It seems to take one-hot columns in place of `{source}`. Give it the table as it "
+                "was encoded, and name each attribute's columns with --group (`groups=`)."
+            )
         raise InputError(
             f"the model was fitted on {listed(absent, 5)}, which the table lacks. {hint}"
         )

@@ -29,7 +29,8 @@ from whycheck.studies.audit.rows import ROWS_PER_TASK, RowsTask
 from whycheck.studies.audit.settings import AuditSettings
 from whycheck.studies.planted.dataset import Dataset, from_planted_rules
 from whycheck.studies.settings import MODEL_DETAILS
-from whycheck.studies.user_model import Loaded, ModelAndRows, load_model_and_rows
+from whycheck.studies.user_files import Loaded, load_model_and_rows
+from whycheck.studies.user_model import ModelAndRows
 from whycheck.tables.stored import table_arrays
 
 _MOST_ROWS_TO_REFIT = 5_000
@@ -194,6 +195,11 @@ def _described(
         ),
         "reasons_call": np.array(_call("reasons", {}, settings)),
     }
+    if given.user.outputs.has_classes and not all(each.traits.built_in for each in explainers):
+        # Somebody else's explainer may turn out to speak for one class in every row.
+        arrays["calls_toward"] = np.array(
+            [[_explain_call(each, settings, name) for name in classes] for each in explainers]
+        )
     return Part(DATA_PART, rows, arrays)
 
 
@@ -229,15 +235,19 @@ def _exact_output(given: ModelAndRows, settings: AuditSettings) -> str:
     return "logit" if affords_structure(case, "logit") else ""
 
 
-def _explain_call(explainer: Explainer, settings: AuditSettings) -> str:
+def _explain_call(explainer: Explainer, settings: AuditSettings, toward: str | None = None) -> str:
     """How to run this explainer as it was audited."""
     chosen = settings.pick("players", "seed").items()
     options = {name: value for name, value in chosen if value != getattr(AuditSettings, name)}
-    return _call("explain", options, settings, explainer)
+    return _call("explain", options, settings, explainer, toward)
 
 
 def _call(
-    command: str, options: dict[str, Any], settings: AuditSettings, method: Explainer | None = None
+    command: str,
+    options: dict[str, Any],
+    settings: AuditSettings,
+    method: Explainer | None = None,
+    toward: str | None = None,
 ) -> str:
     """A command for the audited model, in the form that the audit was asked in."""
     given = settings.pick(*MODEL_DETAILS).items()
@@ -247,6 +257,7 @@ def _call(
         isinstance(settings.data, Path) and isinstance(settings.model, str | Path)
     ):
         arguments = [f"{name}={value!r}" for name, value in details.items()]
+        arguments += [] if toward is None else [f"target={toward!r}"]
         if method is not None:
             arguments.insert(
                 0, f"method={method.name}" if is_object else f'method="{method.label}"'
@@ -255,6 +266,7 @@ def _call(
     words = ["whycheck", command, str(settings.data), "--model", str(settings.model)]
     if method is not None:
         words += ["--method", method.label]
+    words += [] if toward is None else [f"--toward={toward}"]
     groups = [
         f"--group={name}={','.join(columns)}" for name, columns in details.pop("groups", {}).items()
     ]

@@ -21,7 +21,8 @@ from whycheck.reading.stored_values import StoredValues, read_stored
 from whycheck.runs.run import Plan
 from whycheck.runs.task import Part, Row, measured, rng_for, unmeasured
 from whycheck.studies.settings import MODEL_DETAILS
-from whycheck.studies.user_model import ModelAndRows, class_name, load_model_and_rows, model_label
+from whycheck.studies.user_files import load_model_and_rows
+from whycheck.studies.user_model import ModelAndRows, class_name, model_label
 from whycheck.studies.user_rows import model_and_rows
 from whycheck.studies.verify.causes import Cause, likely_cause
 from whycheck.studies.verify.checks import Checks
