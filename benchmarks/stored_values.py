@@ -80,7 +80,7 @@ TABLES: dict[str, Callable[[], Labelled]] = {
     "students": lambda: from_file("awkward/student-mat.csv", "G3"),
 }
 REGRESSIONS = ("students",)
-FIRST_SEED = 2_000
+FIRST_SEED = 3_000
 """The limits were set on lower seeds. After a change to them, measure on higher ones."""
 LIBRARIES = ("lightgbm", "xgboost", "catboost", "catboost with categories", "forest")
 WEIGHTED_TABLES = ("adult", "mushroom", "flows", "wisconsin", "digits", "synthetic")
@@ -348,6 +348,8 @@ def shown(found: pd.DataFrame) -> bool:
             print(f"  sound, {kind:40} {sets['wrong'].sum():3} of {len(sets):4} do not pass")
         weighted = own[own["is_sound"] & own["is_weighted"]]["wrong"]
         print(f"  Of those, with class weights: {weighted.sum()} of {len(weighted)}")
+        unverified = own[own["is_sound"] & own["wrong"]]["named"] == ""
+        print(f"  Of those, not verified rather than failed: {unverified.sum()}")
         for is_large, sized in own[~own["is_sound"]].groupby("is_large", sort=False):
             print(f"  Damage of {'at least' if is_large else 'under'} {SMALL:.0%}")
             for kind, sets in [*sized.groupby("kind"), ("all", sized)]:

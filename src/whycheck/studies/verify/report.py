@@ -104,7 +104,8 @@ def _checks(run: Run) -> Iterator[Sheet]:
     caption = "The sums of all rows are checked. The other checks compare values with true ones."
     yield Sheet("Checks", caption, ["check", "result", "finding"], [words], 3)
     terms = {name: metric.text for name, metric in CHECKS.items()}
-    yield Sheet("Values and limits", "", ["check", "value", "limit"], [numbers], terms=terms)
+    caption = "Whatever its value, `follows` fails if two columns fit better when they are swapped."
+    yield Sheet("Values and limits", caption, ["check", "value", "limit"], [numbers], terms=terms)
 
 
 def _truth(run: Run, arrays: Arrays) -> str:
