@@ -1,5 +1,6 @@
 """An audit's three questions: their scores, their verdicts, and the tests behind those."""
 
+import re
 import shlex
 from itertools import combinations, compress, product
 
@@ -121,6 +122,22 @@ def test_the_calls_of_a_verdict_give_the_audited_values_and_the_exact_ones(of_ad
     np.testing.assert_allclose(found.values.loc[audited.index], audited, atol=1e-12)
     assert eval(calls.loc["contributed", "exact_call"], names).exact
     assert eval(calls.loc["changes", "exact_call"], names | {"rows": TABLE[:2]}).proven.all()
+
+
+def test_an_explainer_of_one_class_in_log_odds_gets_its_own_call_and_reference():
+    def rough(model, rows, background):
+        values = toward_true(model, rows, background)
+        return values + np.outer(values[:, 0], [-0.3, 0.3, 0, 0, 0, 0])
+
+    result = wc.audit(ADDITIVE, TABLE, explainers=rough, max_rows=60, **QUICK)
+    call = result.details("verdicts").set_index("question")["call"]["contributed"]
+    names = {"wc": wc, "model": ADDITIVE, "rows": TABLE[:9], "features": TABLE, "rough": rough}
+    assert "target='True'" in call
+    assert eval(call, names).values.to_numpy() == pytest.approx(rough(None, TABLE[:9], TABLE))
+    true = np.abs(toward_true(None, TABLE, TABLE))
+    for row, _, _, shapleys, _ in next(worst_row_sheets(result._run)).rows:
+        top = TABLE.columns[np.argsort(-true[int(row)])[:3]]
+        assert re.findall(r"c\d", shapleys) == top.tolist()
 
 
 def test_the_terminal_shows_one_table_and_the_report_the_rest(of_additive):

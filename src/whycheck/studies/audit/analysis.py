@@ -194,6 +194,8 @@ def worst_rows(run: Run, explainer: str | None, metric: str = "flip_concordance"
     data, exact, records = described(run), stacked(run, "", truth), []
     if explainer is None or explainer not in attributions(run) or not data:
         return pd.DataFrame(columns=columns)
+    if len(in_its_unit := stacked(run, explainer, truth)):
+        exact = in_its_unit.combine_first(exact)
     scores = by_row(run, metric)[explainer].dropna()
     faults = scores if metric == "changes" else 1 - scores
     worst = scores[(-faults[faults > _ROUNDING]).sort_values(kind="stable").index[:_WORST_ROWS]]

@@ -164,6 +164,8 @@ class _Cell:
         output = unit.output if unit else "probability"
         exact, is_exact = self._evidence.shapley(output)
         self.arrays |= {"output": np.array(output), "is_contributed_exact": is_exact}
+        if output != "probability":
+            self.arrays["shapley"] = exact
         if unit and unit.toward is not None:
             self.arrays["toward"] = np.array(unit.toward)
         if defines:

@@ -178,7 +178,7 @@ def worst_row_sheets(run: Run) -> Iterator[Sheet]:
     kinds = {
         "contributed": (
             "about contributions",
-            "Its largest attributions, beside the largest Shapley values.",
+            "Its largest attributions, beside the largest Shapley values in its own unit.",
             ["Shapley's", "cosine"],
         ),
         "changes": (

@@ -78,9 +78,10 @@ def _interval(standing: Standing, label: str) -> dict[str, float]:
 
 
 def _call(run: Run, label: str) -> str:
-    if "calls" not in described(run):
-        return ""
-    return str(described(run)["calls"][run.manifest.settings["explainers"].index(label)])
+    data, position = described(run), run.manifest.settings["explainers"].index(label)
+    if "calls_toward" in data and (toward := _stored(run, label, "toward")):
+        return str(data["calls_toward"][position, toward[0]])
+    return str(data["calls"][position]) if "calls" in data else ""
 
 
 def _finding(run: Run, question: Question, standing: Standing | None) -> Finding:
@@ -220,8 +221,8 @@ def _exact_answer(run: Run, question: str) -> tuple[str, str]:
         text = f"whycheck can compute the exact values{unit}."
         if not output:
             text = (
-                "Exact values would cost too much here. The reference is whycheck's own estimate, "
-                "`shapley`, which is therefore not ranked."
+                "Exact values of the model's output would cost too much here. In that unit, the "
+                "reference is whycheck's own estimate, `shapley`, which is therefore not ranked."
             )
         return text, str(data["shapley_call"])
     if are_exact.any():
