@@ -240,6 +240,27 @@ def test_each_questions_score_equals_its_definition(seed, classes, kind):
             assert found[name].loc[label, "noise"] == needed - len(sets[0])
 
 
+def test_suffices_from_a_sample_of_the_background_is_within_its_margin_of_the_whole():
+    rng = np.random.default_rng(3)
+    table = pd.DataFrame(rng.normal(size=(2_000, 6))).add_prefix("c")
+    weights = np.geomspace(2, 0.2, 6)
+    model = LogisticRegression().fit(table, table @ weights + rng.logistic(size=2_000) > 1)
+    result = wc.audit(model, table, explainers=[noise, "occlusion"], max_rows=100, **QUICK)
+    terms = table.to_numpy() * model.coef_[0]
+    masks = np.arange(64)[:, None] >> np.arange(6) & 1
+    filled = (1 - masks) @ terms.T + model.intercept_
+    for name in ("noise", "occlusion"):
+        values, expected = attributions(result._run)[name], []
+        for label, row in values.iterrows():
+            classes = (masks @ terms[label])[:, None] + filled > 0
+            keeps = (classes == classes[-1]).mean(axis=1) >= 0.95
+            held = np.cumsum([0, *(1 << np.argsort(-row.to_numpy()))])
+            expected.append(keeps[held].argmax() - masks.sum(axis=1)[keeps].min())
+        gaps = scores(result, "suffices")[name][values.index] - expected
+        assert abs(gaps.mean()) < QUESTIONS["suffices"].margin
+        assert (gaps == 0).mean() >= 0.8
+
+
 def test_the_search_for_what_suffices_finds_a_large_set_and_does_not_call_it_proven():
     table = pd.DataFrame(np.random.default_rng(0).random((300, 20)) < 0.5).add_prefix("f")
     table.iloc[:150, :6] = True
