@@ -39,6 +39,8 @@ class Attributions:
     """Whether these are the exact Shapley values for the whole background."""
     magnitudes: bool = False
     """Whether each is a sum of its columns' absolute values."""
+    pairs: Floats | None = None
+    """Rows x pairs of attributes, in the order of `np.triu_indices`: how much each interacts."""
 
 
 @dataclass(frozen=True)
