@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations, pairwise, product
 
 import numpy as np
@@ -91,6 +92,23 @@ def shapley_by_definition(worth, players):
                 gain = worth({*coalition, player}) - worth(set(coalition))
                 values[player] += gain / (players * math.comb(players - 1, size))
     return values
+
+
+def interactions_by_definition(worth, players):
+    """The Shapley interaction index of each pair, as Grabisch and Roubens define it."""
+    known, indices = cache(lambda *present: worth(set(present))), []
+    for one, other in combinations(range(players), 2):
+        rest, total = set(range(players)) - {one, other}, 0
+        for size in range(players - 1):
+            weight = math.factorial(size) * math.factorial(players - size - 2)
+            for coalition in combinations(rest, size):
+                both, first, second, neither = (
+                    known(*sorted((*coalition, *added)))
+                    for added in ((one, other), (one,), (other,), ())
+                )
+                total += weight * (both - first - second + neither) / math.factorial(players - 1)
+        indices.append(total)
+    return np.array(indices)
 
 
 def whole_background_values(predict, rows, background):

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from whycheck._arrays import Floats
 from whycheck._errors import listed
 from whycheck._settings import Players
+from whycheck.explainers.pairs import sum_by_attribute_pair
 from whycheck.games.background import Background
 from whycheck.games.case import Case, column_case, of_background
 from whycheck.games.game import differing
@@ -41,6 +42,8 @@ class Attributions:
     """Whether each is a sum of its columns' absolute values."""
     pairs: Floats | None = None
     """Rows x pairs of attributes, in the order of `np.triu_indices`: how much each interacts."""
+    pair_errors: Floats | None = None
+    """As `errors`, for the pairs."""
 
 
 @dataclass(frozen=True)
@@ -143,14 +146,44 @@ def estimated(
     """
     if case.sampler.outputs is None or background.kind == "centres":
         return Attributions(values, background=background)
-    each, in_play = np.arange(len(values)), differing(case, case.whole)
-    own, (lowest, highest, spread) = case.queries.at(case.rows, output), _ranges(case, output)
-    rises = (own - case.mean_output(output))[each, case.targets][:, None]
+    own, in_play = case.queries.at(case.rows, output), differing(case, case.whole)
+    rises = _rises(case, own, output)
     if adds_up and background.kind == "sample":
         # The sample's mean output misses the base by a little, most likely where it is least sure.
         doubts = (variances + np.finfo(float).tiny) * in_play
         shares = doubts / np.where(in_play.any(axis=1), doubts.sum(axis=1), 1)[:, None]
         values = values + shares * (rises - values.sum(axis=1, keepdims=True))
+    errors = _standard_errors(case, background, output, own, variances, draws) * in_play
+    return Attributions(values, errors=errors, background=background)
+
+
+def pair_errors(
+    case: Case, background: Background, output: Output, variances: Floats
+) -> Floats | None:
+    """The standard errors of estimates for pairs, where `estimated` has them for attributes."""
+    if case.sampler.outputs is None or background.kind == "centres":
+        return None
+    own, in_play = case.queries.at(case.rows, output), differing(case, case.whole)
+    first, second = np.triu_indices(case.rows.shape[1], 1)
+    errors = _standard_errors(case, background, output, own, variances)
+    return np.asarray(errors * (in_play[:, first] & in_play[:, second]))
+
+
+def _rises(case: Case, own: Floats, output: Output) -> Floats:
+    """As a column: how far each row's own output lies above the background's mean."""
+    return (own - case.mean_output(output))[np.arange(len(own)), case.targets][:, None]
+
+
+def _standard_errors(
+    case: Case,
+    background: Background,
+    output: Output,
+    own: Floats,
+    variances: Floats,
+    draws: int = 0,
+) -> Floats:
+    each, rises = np.arange(len(own)), _rises(case, own, output)
+    lowest, highest, spread = _ranges(case, output)
     # Draws that all agree do not show that the rest would: one more might have moved the output.
     errors, moves = np.sqrt(variances), np.sqrt(rises**2 + spread[case.targets, None])
     if background.kind == "sample":
@@ -161,8 +194,7 @@ def estimated(
         is_bounded = lowest.min() >= 0 and highest.max() <= 1
         moves = np.where(is_bounded | (errors <= 1e-9 * span), span, moves)
     least = np.where(moves > 0, moves, 1) / (draws or len(background.rows))
-    errors = np.maximum(errors, least) * in_play
-    return Attributions(values, errors=errors, background=background)
+    return np.asarray(np.maximum(errors, least))
 
 
 @of_background
@@ -200,6 +232,9 @@ def apply_explainer(
     if by_column:
         summed = case.by_attribute(found.values)
         found = replace(found, values=summed, errors=None, exact=False)
+        if found.pairs is not None:
+            summed = sum_by_attribute_pair(found.pairs, case.queries.encoding.owners)
+            found = replace(found, pairs=summed, pair_errors=None)
     return found, {name: value for name, value in cost.items() if value is not None}
 
 

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import groupby
 from typing import ClassVar
@@ -35,16 +35,23 @@ class ExactShapley(Method):
     """With more players than that, the most queries for all the rows together."""
 
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
-        parts = case.model.as_sum(self.output)
-        if parts and self._uses_whole(case) and math.isfinite(steps_of_sum(parts, 1, 1)):
+        if self._uses_structure(case):
             return from_structure(case, self.output)
-        usual = int(np.clip(MOST_CALLS / case.typical_mixes, CENTRES, SAMPLED_ROWS))
-        background = case.background(self.background, self.summary, usual=usual)
-        self._require_affordable(case, background)
+        background = self._affordable_background(case)
         values, variances = exact_values(case, background, self.output)
         if background.kind == "whole":
             return Attributions(values, errors=variances, background=background, exact=True)
         return estimated(case, background, self.output, values, variances, adds_up=True)
+
+    def _uses_structure(self, case: Case) -> bool:
+        parts = case.model.as_sum(self.output)
+        return bool(parts and self._uses_whole(case) and math.isfinite(steps_of_sum(parts, 1, 1)))
+
+    def _affordable_background(self, case: Case) -> Background:
+        usual = int(np.clip(MOST_CALLS / case.typical_mixes, CENTRES, SAMPLED_ROWS))
+        background = case.background(self.background, self.summary, usual=usual)
+        self._require_affordable(case, background)
+        return background
 
     def _uses_whole(self, case: Case) -> bool:
         is_summed_up = (self.summary or case.summary) == "kmeans"
@@ -70,10 +77,7 @@ def exact_values(case: Case, background: Background, output: Output) -> tuple[Fl
     queries, asked = case.queries, mix_counts(case.rows, background.rows)[0].sum()
     if background.kind == "sample" or not queries.tabulated or asked < queries.states:
         return _pair_by_pair(case, background, output)
-    # One pass over the table gives a coalition's worth for a whole batch of rows.
-    coalitions = 2 ** int((queries.sizes > 1).sum())
-    passes = coalitions * (1 + len(case.rows) * coalitions // VALUES_PER_BATCH)
-    if passes * queries.states < asked and not case.model.by_column:
+    if is_quicker_by_coalition(case, asked):
         # Counted as the same queries. Mixes of whole attributes are all as possible as a row is.
         queries.log.record(int(asked), None)
         with queries.log.paused():
@@ -83,8 +87,18 @@ def exact_values(case: Case, background: Background, output: Output) -> tuple[Fl
     return values, np.zeros_like(values)
 
 
+def is_quicker_by_coalition(case: Case, mixes: float) -> bool:
+    """Whether passes over the table of all outputs cost less than looking up that many mixes."""
+    if not case.queries.tabulated or case.model.by_column:
+        return False
+    # One pass over the table gives a coalition's worth for a whole batch of rows.
+    coalitions = 2 ** int((case.queries.sizes > 1).sum())
+    passes = coalitions * (1 + len(case.rows) * coalitions // VALUES_PER_BATCH)
+    return bool(passes * case.queries.states < mixes)
+
+
 def _every_coalition(players: int) -> Design:
-    masks, weights = all_subsets(players), _joining_weights()[players]
+    masks, weights = all_subsets(players), joining_weights()[players]
     sizes = masks.sum(axis=1, keepdims=True)
     return Design(masks, np.where(masks, weights[sizes - 1], -weights[sizes]))
 
@@ -96,6 +110,22 @@ def _every_coalition(players: int) -> Design:
 def _pair_by_pair(case: Case, background: Background, output: Output) -> tuple[Floats, Floats]:
     values, variances = np.empty((2, *case.rows.shape))
 
+    def solve(position: int, parts: Iterator[tuple[Codes, Floats]]) -> None:
+        by_row = [_each_pair(case.rows[position], *part, joining_weights()) for part in parts]
+        values[position], variances[position] = background.average(np.concatenate(by_row))
+
+    for_each_rows_mixes(case, background, output, solve)
+    return values, variances
+
+
+def for_each_rows_mixes(
+    case: Case,
+    background: Background,
+    output: Output,
+    solve: Callable[[int, Iterator[tuple[Codes, Floats]]], None],
+) -> None:
+    """Gives `solve` each row's position, and the background in parts, with their mixes' outputs."""
+
     def requests(positions: Iterable[int]) -> Iterator[tuple[tuple[int, Codes], Codes]]:
         for position in positions:
             row = case.rows[position]
@@ -106,15 +136,10 @@ def _pair_by_pair(case: Case, background: Background, output: Output) -> tuple[F
     def play(queries: Queries, positions: Iterable[int]) -> None:
         answers = queries.at_each(requests(positions), output)
         for position, parts in groupby(answers, key=lambda answer: answer[0][0]):
-            row, target = case.rows[position], case.targets[position]
-            by_row = [
-                _each_pair(row, others, outputs[:, target].copy(), _joining_weights())
-                for (_, others), outputs in parts
-            ]
-            values[position], variances[position] = background.average(np.concatenate(by_row))
+            target = case.targets[position]
+            solve(position, ((others, each[:, target].copy()) for (_, others), each in parts))
 
     case.for_each_row(play)
-    return values, variances
 
 
 def _over_table(case: Case, background: Background, output: Output) -> Floats:
@@ -136,12 +161,12 @@ def _over_table(case: Case, background: Background, output: Output) -> Floats:
         case.rows * strides,
         others * strides,
         background.weights,
-        _joining_weights(),
+        joining_weights(),
     )
 
 
 @cache
-def _joining_weights() -> Floats:
+def joining_weights() -> Floats:
     """Players x k: the weight of joining k others, and 0 for sizes that no player can join."""
     weights = np.zeros((MAX_DIFFERING + 1, MAX_DIFFERING + 2))
     for players in range(1, MAX_DIFFERING + 1):
@@ -173,7 +198,7 @@ def _each_pair(row: Codes, others: Codes, worth: Floats, joining: Floats) -> Flo
     for other in range(len(others)):
         players = np.flatnonzero(row != others[other])
         end = start + (1 << len(players))
-        found = _shapley(worth[start:end], joining, len(players))
+        found = shapley_of_game(worth[start:end], joining, len(players))
         for bit, player in enumerate(players):
             values[other, player] = found[bit]
         start = end
@@ -181,7 +206,7 @@ def _each_pair(row: Codes, others: Codes, worth: Floats, joining: Floats) -> Flo
 
 
 @compiled
-def _shapley(worth: Floats, joining: Floats, players: int) -> Floats:
+def shapley_of_game(worth: Floats, joining: Floats, players: int) -> Floats:
     """Bit k of a coalition's position in `worth` says whether player k is in it."""
     weights = joining[players]
     sizes, inside = np.zeros(len(worth), dtype=np.int64), np.empty(len(worth))
@@ -223,7 +248,7 @@ def _pairs_in_table(
                     players[count], count = player, count + 1
             for coalition in range(1 << count):
                 worth[coalition] = table[targets[row], keys[coalition]]
-            found = _shapley(worth[: 1 << count], joining, count)
+            found = shapley_of_game(worth[: 1 << count], joining, count)
             for bit in range(count):
                 values[row, players[bit]] += weights[other] * found[bit]
     return values

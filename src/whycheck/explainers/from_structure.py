@@ -1,6 +1,7 @@
 """Exact Shapley values of a sum over leaves or terms, in time that grows as rows + background."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +11,7 @@ from scipy.special import comb
 
 from whycheck._arrays import Codes, Floats, Indices, compiled, distinct_rows
 from whycheck.explainers.base import Attributions
+from whycheck.explainers.pairs import pair_count, pair_place, pair_places
 from whycheck.games.background import Background
 from whycheck.games.case import Case
 from whycheck.games.pace import Pace
@@ -21,10 +23,11 @@ MAX_PATH_ATTRIBUTES = 62
 _SIGNATURE_BITS, _DENSE_BITS = 63, 16
 
 
-def from_structure(case: Case, output: Output) -> Attributions:
+def from_structure(case: Case, output: Output, *, with_pairs: bool = False) -> Attributions:
     """Values against the whole background, for an output that the model gives as a sum."""
     parts, background = case.model.as_sum(output), case.whole
     assert parts is not None
+    width = case.rows.shape[1]
     # With a single sum, the first class mirrors the second.
     is_mirrored = parts.outputs == 1
     outputs = np.zeros_like(case.targets) if is_mirrored else case.targets
@@ -35,11 +38,16 @@ def from_structure(case: Case, output: Output) -> Attributions:
         ]
         own = parts.values[parts.starts + case.rows, outputs[:, None]]
         values = own - np.array(means).T[outputs]
+        if with_pairs:
+            # No term holds two attributes, so none interact.
+            values = np.pad(values, ((0, 0), (0, pair_count(width))))
     else:
-        values = _of_trees(parts, case.rows, outputs, background, case.pace)
+        values = _of_trees(parts, case.rows, outputs, background, case.pace, with_pairs)
     if is_mirrored:
         values = np.where(case.targets[:, None], values, 0 - values)
-    return Attributions(values, errors=np.zeros_like(values), background=background, exact=True)
+    values, pairs = np.hsplit(values, [width])
+    found = Attributions(values, errors=np.zeros_like(values), background=background, exact=True)
+    return replace(found, pairs=pairs, pair_errors=np.zeros(pairs.shape)) if with_pairs else found
 
 
 def steps_of_sum(parts: Sum, rows: int, others: int) -> float:
@@ -59,9 +67,15 @@ def steps_of_sum(parts: Sum, rows: int, others: int) -> float:
 
 
 def _of_trees(
-    trees: Ensemble, rows: Codes, outputs: Indices, background: Background, pace: Pace
+    trees: Ensemble,
+    rows: Codes,
+    outputs: Indices,
+    background: Background,
+    pace: Pace,
+    with_pairs: bool,
 ) -> Floats:
-    """Rows x attributes. Rows with the same bins are worked on once."""
+    """Rows x attributes, followed by any pairs. Rows with the same bins are worked on once."""
+    width = rows.shape[1]
     binned = trees.binned(background.rows)
     first, kinds = distinct_rows(binned)
     others = np.ascontiguousarray(binned[first].T)
@@ -88,10 +102,13 @@ def _of_trees(
             some, kinds = distinct_rows(np.column_stack([signatures, outputs[places]]))
         own = own.take(some, axis=1)
         of_others = others if len(tree.used) == len(others) else others[tree.used]
-        gains = _through_leaves(tree, own, outputs[places[some]], of_others, weights, _shares())
-        return places, tree.used, kinds, gains
+        walk = tree, own, outputs[places[some]], of_others, weights, _shares()
+        if not with_pairs:
+            return places, tree.used, kinds, _through_leaves(*walk, None)
+        columns = np.concatenate([tree.used, width + pair_places(tree.used, width)])
+        return places, columns, kinds, _through_leaves(*walk, pair_count(len(tree.used)))
 
-    values = np.zeros((len(first), rows.shape[1]))
+    values = np.zeros((len(first), width + pair_count(width) if with_pairs else width))
     for found in pace.map(of_tree, list(steps())):
         _add(values, *found)
     return values[row_kinds]
@@ -153,14 +170,22 @@ def _attributes_on_paths(nodes: Nodes, roots: Indices, attributes: int) -> Indic
 
 @compiled
 def _through_leaves(
-    tree: _Tree, rows: Codes, outputs: Indices, others: Codes, weights: Floats, shares: Floats
+    tree: _Tree,
+    rows: Codes,
+    outputs: Indices,
+    others: Codes,
+    weights: Floats,
+    shares: Floats,
+    pairs: int | None,
 ) -> Floats:
-    """Rows x used attributes: one tree's values.
+    """Rows x used attributes: one tree's values; followed by that many pairs, unless None.
 
     On the way down, each row carries a pattern: a bit for each attribute tested so far, which
     is set if the row has failed one of its tests.
     """
-    gains, players = np.zeros(rows.shape[::-1]), np.empty(MAX_PATH_ATTRIBUTES, dtype=np.int64)
+    # With None, Numba does not even compile the code for pairs.
+    gains = np.zeros((len(outputs), len(rows) + (0 if pairs is None else pairs)))
+    players = np.empty(MAX_PATH_ATTRIBUTES, dtype=np.int64)
     (own_slots, own_filled), (slots, filled) = _tally(len(outputs)), _tally(len(weights))
     own, theirs = np.zeros(len(outputs), dtype=np.int64), np.zeros(len(weights), dtype=np.int64)
     waiting = [(tree.root, 0, own, theirs, others, weights, _SIGNATURE_BITS)]
@@ -172,11 +197,11 @@ def _through_leaves(
             alike, met = _numbered(theirs, slots, filled)
             totals = _totals(alike, weights, len(met))
             table = _leaf_table(patterns, met, totals, slots, tested, shares)
-            for row in range(len(outputs)):
-                value = tree.values[at, outputs[row]]
-                if value:
-                    for bit in range(tested):
-                        gains[row, np.uint64(players[bit])] += value * table[kinds[row], bit]
+            _add_leaf(gains, players[:tested], tree.values[at], outputs, kinds, table)
+            if pairs is not None:
+                table = _leaf_pair_table(patterns, met, totals, slots, tested, shares)
+                columns = _pair_columns(players[:tested], len(rows))
+                _add_leaf(gains, columns, tree.values[at], outputs, kinds, table)
             continue
         splits = _branch(tree.nodes, at, min(most, _SIGNATURE_BITS - tested))
         if len(splits) > 2:
@@ -197,6 +222,34 @@ def _through_leaves(
         waiting.append((int(node.right), tested, own_right, right, others, weights, most))
         waiting.append((int(node.left), tested, own_left, left, others, weights, most))
     return gains
+
+
+@compiled
+def _add_leaf(
+    gains: Floats,
+    columns: Indices,
+    values: Floats,
+    outputs: Indices,
+    kinds: NDArray[np.uint32],
+    table: Floats,
+) -> None:
+    """`gains[:, columns] += values[outputs, None] * table[kinds]`"""
+    for row in range(len(outputs)):
+        value = values[outputs[row]]
+        if value:
+            for each in range(len(columns)):
+                gains[row, np.uint64(columns[each])] += value * table[kinds[row], each]
+
+
+@compiled
+def _pair_columns(players: Indices, width: int) -> Indices:
+    """The columns of these players' pairs, where pairs follow `width` attributes."""
+    columns = np.empty(len(players) * (len(players) - 1) // 2, dtype=np.int64)
+    for one in range(len(players)):
+        for other in range(one + 1, len(players)):
+            place = pair_place(players[one], players[other], width)
+            columns[pair_place(one, other, len(players))] = width + place
+    return columns
 
 
 @compiled
@@ -309,17 +362,8 @@ def _leaf_table(
     table, met = np.zeros((len(own), tested)), np.empty(len(theirs) + 1, dtype=np.int64)
     sizes = np.array([_ones(pattern) for pattern in theirs])
     for kind, failed in enumerate(own):
-        kept_out, count = _ones(failed), 0
-        if tested <= _DENSE_BITS and 1 << (tested - kept_out) < len(theirs):
-            # It is quicker to look up every pattern that would do.
-            free = subset = ~failed & ((1 << tested) - 1)
-            for _ in range(1 << (tested - kept_out)):
-                met[count] = slots[np.uint64(subset)]
-                count, subset = count + (met[count] >= 0), (subset - 1) & free
-        else:
-            for other in range(len(theirs)):
-                met[count], count = other, count + (theirs[other] & failed == 0)
-        loss = 0.0
+        kept_out, loss = _ones(failed), 0.0
+        count = _disjoint(failed, kept_out, theirs, slots, tested, met)
         for other in met[:count]:
             pattern, needed = theirs[other], sizes[other]
             loss += weights[other] * shares[needed, kept_out - 1]
@@ -330,6 +374,65 @@ def _leaf_table(
             if failed >> bit & 1:
                 table[kind, bit] = -loss
     return table
+
+
+@compiled
+def _leaf_pair_table(
+    own: Indices, theirs: Indices, weights: Floats, slots: Codes, tested: int, shares: Floats
+) -> Floats:
+    """Own patterns x pairs of bits: as `_leaf_table`, for the Shapley interaction index.
+
+    Two attributes that are both needed, or both kept out, gain together. One of each loses.
+    """
+    table = np.zeros((len(own), tested * (tested - 1) // 2))
+    met, losses = np.empty(len(theirs) + 1, dtype=np.int64), np.empty(tested)
+    bits, sizes = np.empty((len(theirs), tested), dtype=np.uint8), np.zeros(len(theirs), np.int64)
+    for other, pattern in enumerate(theirs):
+        for bit in range(tested):
+            if pattern >> bit & 1:
+                bits[other, sizes[other]] = bit
+                sizes[other] += 1
+    both_needed = np.empty((tested, tested))
+    for kind, failed in enumerate(own):
+        kept_out, both_out = _ones(failed), 0.0
+        losses[:], both_needed[:] = 0, 0
+        # A share at a negative place is read only for pairs that do not exist.
+        for other in met[: _disjoint(failed, kept_out, theirs, slots, tested, met)]:
+            needed, weight = sizes[other], weights[other]
+            both_out += weight * shares[needed, kept_out - 2]
+            gain = weight * shares[needed - 2, kept_out]
+            loss = weight * shares[needed - 1, kept_out - 1]
+            for first in range(needed):
+                losses[bits[other, first]] += loss
+                for second in range(first + 1, needed):
+                    both_needed[bits[other, first], bits[other, second]] += gain
+        place = 0
+        for first in range(tested):
+            for second in range(first + 1, tested):
+                if failed >> first & 1:
+                    value = both_out if failed >> second & 1 else -losses[second]
+                else:
+                    value = -losses[first] if failed >> second & 1 else both_needed[first, second]
+                table[kind, place], place = value, place + 1
+    return table
+
+
+@compiled
+def _disjoint(
+    failed: int, ones: int, theirs: Indices, slots: Codes, tested: int, met: Indices
+) -> int:
+    """Lists in `met` those of their patterns that share no bit with `failed`, and counts them."""
+    count = 0
+    if tested <= _DENSE_BITS and 1 << (tested - ones) < len(theirs):
+        # It is quicker to look up every pattern that would do.
+        free = subset = ~failed & ((1 << tested) - 1)
+        for _ in range(1 << (tested - ones)):
+            met[count] = slots[np.uint64(subset)]
+            count, subset = count + (met[count] >= 0), (subset - 1) & free
+    else:
+        for other in range(len(theirs)):
+            met[count], count = other, count + (theirs[other] & failed == 0)
+    return count
 
 
 @compiled

@@ -10,6 +10,7 @@ from whycheck._errors import InputError, invalid_settings, suggestion
 from whycheck.explainers.base import Explainer, Method
 from whycheck.explainers.constant import Constant
 from whycheck.explainers.deeplift import DeepLift
+from whycheck.explainers.exact_interactions import ExactInteractions
 from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.function import FunctionExplainer
 from whycheck.explainers.gradient_x_input import GradientXInput
@@ -56,8 +57,8 @@ _OTHER_METHODS: tuple[type[Method], ...] = (
 )
 BENCH_METHODS = [method.name for method in (*PAPER_METHODS, *_OTHER_METHODS)]
 """Those that `bench` runs unless it is told which."""
-_FOR_AUDITS: tuple[type[Method], ...] = (OneStep, Constant)
-METHODS = {method.name: method for method in (*PAPER_METHODS, *_OTHER_METHODS, *_FOR_AUDITS)}
+_NOT_IN_BENCH: tuple[type[Method], ...] = (OneStep, Constant, ExactInteractions)
+METHODS = {method.name: method for method in (*PAPER_METHODS, *_OTHER_METHODS, *_NOT_IN_BENCH)}
 CONTROLS = (Constant.name, Random.name)
 _OF_OWN_MODEL = METHODS | {
     method.name: method

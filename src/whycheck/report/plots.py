@@ -39,6 +39,7 @@ class Look(NamedTuple):
 _LOOKS = {
     "kernel_shap": Look(BLUE, "o"),
     "exact_shapley": Look(SKY, "s"),
+    "exact_interactions": Look(SKY, "D", "--"),
     "shapley": Look(BLUE, "X", "--"),
     "shapley_sampling": Look(PURPLE, "D"),
     "lime": Look(GREEN, "^"),

@@ -14,6 +14,7 @@ from sklearn.metrics import mean_absolute_error, r2_score
 from whycheck._arrays import Codes, Indices, digest, distinct_rows, independent_rows
 from whycheck._errors import InputError
 from whycheck.explainers.base import Explainer
+from whycheck.explainers.exact_interactions import ExactInteractions
 from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.registry import CONTROLS, METHODS, resolve_explainers
@@ -142,7 +143,7 @@ def _explainers(settings: AuditSettings, given: ModelAndRows, rows: Codes) -> li
     specs = settings.explainers
     if specs is None:
         case = given.case(rows, np.zeros(len(rows), dtype=np.int64), settings.seed)
-        left_out = {MinimalFlips.name}
+        left_out = {MinimalFlips.name, ExactInteractions.name}
         if not case.affords_whole:
             left_out.add(ExactShapley.name)
         specs = [name for name in METHODS if name not in left_out]
