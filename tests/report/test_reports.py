@@ -146,7 +146,7 @@ def test_the_causes_of_a_miss_add_up_to_it(tmp_path):
     line = growth.draw().axes[0].lines[0]
     assert list(line.get_xdata()) == [3, 5]
     assert line.get_ydata() == pytest.approx(100 * means["exact_shapley"])
-    assert f"in {max(point.y for point in cost.draw.args[0]):.1f}% of rows" in result.verdict
+    assert f"in {max(mark.mean for mark in cost.draw.args[0]):.1f}% of rows" in result.verdict
 
 
 def test_an_example_row_shows_what_its_outcome_rests_on(runs):

@@ -17,12 +17,21 @@ from whycheck.studies import STUDIES, study_module
 from whycheck.studies.bench.settings import BenchSettings
 from whycheck.studies.settings import StudySettings
 
+Export = Annotated[
+    list[str] | None,
+    Option(
+        metavar="FORMAT,...",
+        help="Also write each figure as svg, pdf or png, and each table as csv, md or tex.",
+    ),
+]
+
 
 def study_command(study: str) -> Command:
     kind: type[StudySettings] = resolve_name(STUDIES[study])
 
     def command(
         flags: dict[str, Any],
+        export: Export = None,
         config: Config = None,
         quiet: Quiet = False,
     ) -> None:
@@ -30,17 +39,20 @@ def study_command(study: str) -> Command:
 
         if kind.uses_workers and flags.get("jobs") != 1 and "scheduler" not in flags:
             import_ahead(study_module(study, "plan"), flags.get("jobs"))
-        _run(kind.of(over_config(kind, kind.from_flags(flags), config)), quiet=quiet)
+        _run(kind.of(over_config(kind, kind.from_flags(flags), config)), export or [], quiet=quiet)
 
     command.__doc__ = kind.__doc__
     return with_flags(kind, *kind.flags_by_name(), reading="read" in kind.annotations())(command)
 
 
-def _run(settings: StudySettings, *, quiet: bool) -> None:
+def _run(settings: StudySettings, export: list[str], *, quiet: bool) -> None:
+    from whycheck.report.export import export_formats
     from whycheck.report.terminal import show
-    from whycheck.studies.result import run_plan
+    from whycheck.studies.result import report_files, run_plan
     from whycheck.studies.study import study_named
 
+    # Before the run, which a misspelt format would otherwise waste.
+    formats = export_formats(export)
     with results_only():
         plan = study_named(settings.study).plan(settings)
         folder = settings.out or plan.manifest.default_folder(Path("runs"))
@@ -52,9 +64,12 @@ def _run(settings: StudySettings, *, quiet: bool) -> None:
             say(f"Interrupted. Finished work is kept in {folder}, and the same command resumes.")
             raise Exit(130) from None
     show([result])
+    # Like the folder's other files, its figures follow the results.
+    exports = report_files([result], folder, formats, force=True)[1:] if formats else []
     if not quiet:
-        files = ", ".join(sorted(p.name for p in folder.iterdir() if p.suffix in (".csv", ".html")))
-        say(f"\nStored in {folder}: {files}.")
+        files = sorted(p.name for p in folder.iterdir() if p.suffix in (".csv", ".html"))
+        files += dict.fromkeys(f"{path.parent.name}/" for path in exports)
+        say(f"\nStored in {folder}: {', '.join(files)}.")
     if (result.table["status"] == "failed").any():
         raise Exit(1)
     if result.passed is False:
@@ -168,13 +183,7 @@ def report(
             help="An .html file or a folder.  [default: DIR; for several, comparison]",
         ),
     ] = None,
-    export: Annotated[
-        list[str] | None,
-        Option(
-            metavar="FORMAT,...",
-            help="Also write each figure as svg, pdf or png, and each table as csv, md or tex.",
-        ),
-    ] = None,
+    export: Export = None,
     force: Annotated[bool, Option("--force", help="Replace files that differ.")] = False,
 ) -> None:
     """Rebuild a run's HTML report, or compare several runs."""

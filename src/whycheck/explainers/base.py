@@ -9,8 +9,8 @@ from typing import ClassVar, Protocol
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from whycheck._arrays import Floats
-from whycheck._errors import listed
+from whycheck._arrays import Floats, Mask
+from whycheck._errors import NotSupported, listed
 from whycheck._settings import Players
 from whycheck.explainers.pairs import sum_by_attribute_pair
 from whycheck.games.background import Background
@@ -44,6 +44,10 @@ class Attributions:
     """Rows x pairs of attributes, in the order of `np.triu_indices`: how much each interacts."""
     pair_errors: Floats | None = None
     """As `errors`, for the pairs."""
+    sets: Mask | None = None
+    """Rows x attributes: the set that explains each row, such as an anchor."""
+    has_values: bool = True
+    """False if there are only pairs or sets, and `values` means nothing."""
 
 
 @dataclass(frozen=True)
@@ -205,11 +209,17 @@ def _ranges(case: Case, output: Output) -> tuple[Floats, Floats, Floats]:
 
 
 def apply_explainer(
-    explainer: Explainer, case: Case, players: Players, rng: np.random.Generator
+    explainer: Explainer,
+    case: Case,
+    players: Players,
+    rng: np.random.Generator,
+    *,
+    any_kind: bool = False,
 ) -> tuple[Attributions, dict[str, float]]:
     """Runs an explainer on a case, and gives its attributions and its cost.
 
-    Under column players, each attribute gets the sum of its columns' signed values.
+    Under column players, each attribute gets the sum of its columns' signed values. Without
+    `any_kind`, an explainer that gives only pairs or sets is declined.
     """
     by_column = players == "column" and explainer.traits.perturbs
     played = case.shared(column_case) if by_column else case
@@ -218,6 +228,9 @@ def apply_explainer(
     started = time.perf_counter()
     found = explainer.explain(played, rng)
     seconds = time.perf_counter() - started
+    if not (found.has_values or any_kind):
+        kind = "values only for pairs" if found.sets is None else "sets of attributes"
+        raise NotSupported(f"it returns {kind}, which only `bench` scores")
     cost = {
         "queries": log.count,
         # In a benchmark's fold this would depend on which explainers had run before.
@@ -235,6 +248,8 @@ def apply_explainer(
         if found.pairs is not None:
             summed = sum_by_attribute_pair(found.pairs, case.queries.encoding.owners)
             found = replace(found, pairs=summed, pair_errors=None)
+        if found.sets is not None:
+            found = replace(found, sets=case.by_attribute(found.sets.astype(np.float64)) > 0)
     return found, {name: value for name, value in cost.items() if value is not None}
 
 

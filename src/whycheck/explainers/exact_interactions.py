@@ -17,7 +17,7 @@ from whycheck.explainers.exact_shapley import (
 )
 from whycheck.explainers.from_structure import from_structure
 from whycheck.explainers.pairs import pair_count, pair_place, require_room
-from whycheck.games.background import Background, mix_counts
+from whycheck.games.background import Background, Summary, mix_counts
 from whycheck.games.case import Case
 from whycheck.games.game import VALUES_PER_BATCH, differing, worth_of
 from whycheck.models.model import Output
@@ -27,6 +27,8 @@ class ExactInteractions(ExactShapley):
     """The values of `exact_shapley`, and the Shapley interaction index of each pair."""
 
     name: ClassVar[str] = "exact_interactions"
+    summary: Summary | None = "rows"
+    """Even on the suites of Tritscher et al., whose cluster centres would hide true pairs."""
 
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
         require_room(*case.rows.shape)

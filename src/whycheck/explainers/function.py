@@ -13,12 +13,12 @@ import pandas as pd
 
 from whycheck._errors import InputError, listed
 from whycheck.explainers.base import Attributions, Traits
+from whycheck.explainers.returned import Asked, as_attributions
 from whycheck.games.case import Case
 from whycheck.games.view import view_of
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.host import seeded_globals
 from whycheck.plugins.specs import entry_points_of
-from whycheck.tables.table import sum_by_attribute
 
 OPTIONAL_ARGUMENTS = ("background", "target", "groups", "rng", "seed")
 
@@ -52,7 +52,11 @@ class FunctionExplainer:
             # The function imported torch itself, too late for its generator to be seeded.
             case.queries.log.clear()
             returned = self._call(case, rng)
-        return _as_explanation(returned, case)
+        view, names = view_of(case), [attribute.name for attribute in case.attributes]
+        classes = len(case.model.outputs.classes)
+        return as_attributions(
+            returned, Asked(len(case.rows), view._columns, view._owners, names, classes)
+        )
 
     def _call(self, case: Case, rng: np.random.Generator) -> Any:
         view, seed = view_of(case), int(rng.integers(2**31))
@@ -79,39 +83,3 @@ class FunctionExplainer:
         named = {parameter.name for parameter in parameters}
         taken = {*getattr(self.function, "keywords", ()), *first_two}
         return [n for n in OPTIONAL_ARGUMENTS if (takes_any or n in named) and n not in taken]
-
-
-def _as_explanation(returned: Any, case: Case) -> Attributions:
-    view = view_of(case)
-    columns = view._columns
-    names = [attribute.name for attribute in case.attributes]
-    count = len(case.rows)
-    if returned is None:
-        raise ValueError("the explainer returned None")
-    if hasattr(returned, "detach"):
-        returned = returned.detach().cpu()
-    if isinstance(returned, pd.DataFrame):
-        if set(returned.index) == set(range(count)):
-            returned = returned.sort_index()
-        order = next((o for o in (columns, names) if set(o) == set(returned.columns)), None)
-        if order is not None:
-            returned = returned[order]
-        elif set(returned.columns) == set(range(returned.shape[1])):
-            returned = returned.sort_index(axis=1)
-        else:
-            raise ValueError(
-                f"the explainer returned the columns {listed(returned.columns)}, "
-                f"but the model's are {listed(columns)}"
-            )
-    elif isinstance(getattr(returned, "values", None), np.ndarray):
-        returned = returned.values  # As in a shap.Explanation.
-    values = np.asarray(returned).astype(np.float64, casting="same_kind")
-    if values.shape not in ((count, len(columns)), (count, len(names))):
-        advice = ". Select each row's `target` class" if values.ndim == 3 else ""
-        raise ValueError(
-            f"the explainer returned shape {values.shape}, not {(count, len(columns))}{advice}"
-        )
-    if values.shape[1] != len(columns):
-        return Attributions(values)
-    adjacent = np.argsort(view._owners, kind="stable")
-    return Attributions(sum_by_attribute(values[:, adjacent], view._owners[adjacent]))

@@ -1,4 +1,5 @@
 import math
+from contextlib import suppress
 from itertools import combinations
 from typing import ClassVar
 
@@ -34,8 +35,12 @@ class KernelShap(Method):
             return self.samples or usual_budget(players, background)
 
         def design_for(players: int) -> Design:
-            drawn = coalitions(players, budget(players), np.random.default_rng(seed))
-            return regression_design(*drawn)
+            draws = np.random.default_rng(seed)
+            # A small budget's coalitions may by chance never tell two attributes apart.
+            for _ in range(_MAX_ROUNDS_OF_DRAWS):
+                with suppress(NotSupported):
+                    return regression_design(*coalitions(players, budget(players), draws))
+            return regression_design(*coalitions(players, budget(players), draws))
 
         values, variances = play_against_background(case, background, self.output, design_for)
         if background.kind != "whole":

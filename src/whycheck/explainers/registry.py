@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -27,6 +27,7 @@ from whycheck.explainers.saliency import Saliency
 from whycheck.explainers.shapley import Shapley
 from whycheck.explainers.shapley_sampling import ShapleySampling, ShapleySamplingOfOwnModel
 from whycheck.explainers.smoothgrad import SmoothGrad
+from whycheck.explainers.sweeps import Sweep, combinations, curves, swept_arguments
 from whycheck.plugins.specs import (
     each_spec,
     entry_points_of,
@@ -75,37 +76,59 @@ def resolve_explainers(
 
     A text may list several, as in `lime(samples=500, alpha=2),saliency,my_module:explain`.
     """
+    return resolve_with_sweeps(specs, own_model=own_model)[0]
+
+
+def resolve_with_sweeps(
+    specs: Iterable[ExplainerSpec], *, own_model: bool = False
+) -> tuple[list[Explainer], list[Sweep]]:
+    """As `resolve_explainers`, with the curves that sweeps among them form."""
     explainers: dict[str, Explainer] = {}
+    sweeps: list[Sweep] = []
     for spec in each_spec(specs):
-        explainer = (
-            _from_text(spec, _OF_OWN_MODEL if own_model else METHODS, explainers)
-            if isinstance(spec, str)
-            else _wrap(spec, explainers)
-        )
-        explainers[explainer.label] = explainer
+        recipe, variants = _recipe(spec, _OF_OWN_MODEL if own_model else METHODS), {}
+        for chosen in combinations(recipe.name, recipe.swept):
+            explainer = recipe.make(recipe.settings | chosen, explainers)
+            explainers[explainer.label], variants[explainer.label] = explainer, chosen
+        shared = {key: value for key, value in recipe.settings.items() if key not in recipe.swept}
+        sweeps += curves(recipe.name, shared, variants)
     if not explainers:
         raise InputError(f"no explainer is named. {suggestion('', METHODS)}")
-    return list(explainers.values())
+    return list(explainers.values()), sweeps
 
 
-def _from_text(text: str, methods: dict[str, type[Method]], taken: Container[str]) -> Explainer:
-    name, settings = name_of(text), settings_of(text)
+class _Recipe(NamedTuple):
+    name: str
+    settings: dict[str, Any]
+    swept: dict[str, list[Any]]
+    """The settings whose list stands for one explainer for each value."""
+    make: Callable[[dict[str, Any], Container[str]], Explainer]
+    """From settings, and the labels that are taken."""
+
+
+def _recipe(spec: ExplainerSpec, methods: dict[str, type[Method]]) -> _Recipe:
+    if not isinstance(spec, str):
+        return _of_function(spec, "")
+    name, settings = name_of(spec), settings_of(spec)
+    lists = {key: value for key, value in settings.items() if isinstance(value, list)}
     if name in PEERS:
-        return make_adapter(name, settings)
+        # captum takes a shape as a list of one number.
+        lists = {key: value for key, value in lists.items() if len(value) != 1}
+        return _Recipe(name, settings, lists, lambda chosen, _: make_adapter(name, chosen))
     if name.lower() == "shap" and name not in entry_points_of("explainers"):
         raise InputError("there is no explainer `shap`. Did you mean `kernel_shap`?")
-    if name not in methods:
-        known = (
-            PEERS
-            if name.partition(".")[0] in ("shap", "lime", "captum") and "." in name
-            else methods
-        )
-        function = _callable(plugged(name, "explainer", known), name)
-        return _wrap(partial(function, **settings), taken, name)
+    if name in methods:
+        return _Recipe(name, settings, lists, lambda chosen, _: _built_in(methods[name], chosen))
+    is_peer = name.partition(".")[0] in ("shap", "lime", "captum") and "." in name
+    function = _callable(plugged(name, "explainer", PEERS if is_peer else methods), name)
+    return _of_function(partial(function, **settings), name)
+
+
+def _built_in(method: type[Method], settings: dict[str, Any]) -> Method:
     try:
-        return methods[name](**settings)
+        return method(**settings)
     except ValidationError as error:
-        raise invalid_settings(error, f"`{name}`", methods[name].model_fields) from None
+        raise invalid_settings(error, f"`{method.name}`", method.model_fields) from None
 
 
 def _callable(found: Any, name: str) -> Callable[..., Any]:
@@ -116,12 +139,16 @@ def _callable(found: Any, name: str) -> Callable[..., Any]:
     return function
 
 
-def _wrap(function: Any, taken: Container[str], name: str = "") -> FunctionExplainer:
+def _of_function(function: Any, name: str) -> _Recipe:
     inner = function.func if isinstance(function, partial) else function
     name = name or getattr(inner, "__name__", type(inner).__name__)
     if name in METHODS:
         name = f"{inner.__module__}:{name}"
     bound = function.keywords if isinstance(function, partial) else {}
-    return FunctionExplainer(
-        _callable(function, name), name, unused_label(labelled(name, bound), taken)
-    )
+    function, swept = _callable(function, name), swept_arguments(inner, name, bound)
+
+    def make(settings: dict[str, Any], taken: Container[str]) -> Explainer:
+        own = partial(function, **settings) if swept else function
+        return FunctionExplainer(own, name, unused_label(labelled(name, settings), taken))
+
+    return _Recipe(name, bound, swept, make)

@@ -129,6 +129,16 @@ def score_rows(attributions: Floats, relevant: Mask, ranking: Ranking) -> dict[s
     return {score.__name__: score(ranked) for score in _SCORES}
 
 
+def pair_auc(pairs: Floats, interacting: Mask) -> Floats:
+    """`roc_auc` of pairs by magnitude, since either sign shows an interaction."""
+    return roc_auc(rank(np.abs(require_finite(pairs)), interacting))
+
+
+def shapley_error(attributions: Floats, exact: Floats) -> float:
+    """The distance from exact values over all rows, as a share of their size."""
+    return float(np.abs(attributions - exact).sum() / np.abs(exact).sum())
+
+
 def scorable(relevant: Mask) -> Mask:
     """Rows in which every attribute, or none, is relevant cannot be got wrong."""
     return np.asarray(relevant.any(axis=1) & ~relevant.all(axis=1))

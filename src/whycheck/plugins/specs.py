@@ -44,13 +44,7 @@ def settings_of(text: str) -> dict[str, Any]:
     try:
         call = ast.parse("f(" + text.partition("(")[2], mode="eval").body
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
-            settings = {
-                pair.arg: pair.value.id
-                if isinstance(pair.value, ast.Name)
-                else ast.literal_eval(pair.value)
-                for pair in call.keywords
-                if pair.arg
-            }
+            settings = {pair.arg: _value(pair.value) for pair in call.keywords if pair.arg}
             if len(settings) == len(call.keywords):
                 return settings
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
@@ -59,6 +53,12 @@ def settings_of(text: str) -> dict[str, Any]:
         f"cannot read the settings in `{shortened(text)}`. "
         "Write each once, as in lime(samples=500, alpha=2)."
     )
+
+
+def _value(node: ast.expr) -> Any:
+    if isinstance(node, ast.List):
+        return [_value(each) for each in node.elts]
+    return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
 
 
 def labelled(name: str, settings: Mapping[str, Any]) -> str:

@@ -46,7 +46,7 @@ def write_report(
 
     `out` is an HTML file or a folder. A refusal writes nothing.
     """
-    formats = _formats(export)
+    formats = export_formats(export)
     path = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
     if path != out and out.suffix[1:].lower() in _FORMATS and not out.is_dir():
         raise InputError(
@@ -71,7 +71,8 @@ def write_report(
     return list(files)
 
 
-def _formats(export: str | Iterable[str]) -> list[str]:
+def export_formats(export: str | Iterable[str]) -> list[str]:
+    """The suffixes of the formats that are named."""
     given = export if isinstance(export, str) else ",".join(export)
     names = [_OTHER_NAMES.get(name, name) for name in given.lower().replace(",", " ").split()]
     for name in names:

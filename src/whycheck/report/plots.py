@@ -22,11 +22,14 @@ if TYPE_CHECKING:
 BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#666666"
 SKY, GREEN, ORANGE, PURPLE, BLACK = "#56B4E9", "#009E73", "#E69F00", "#CC79A7", "#000000"
 PALE = "#AAAAAA"
+_COLOURS, _MARKERS = (BLUE, VERMILION, SKY, GREEN, ORANGE, PURPLE, BLACK), "<>pXh+"
 WIDTH = 4.4
 """In inches: two figures fit side by side on a page, and one fits a phone."""
 
 _LINE = 0.16
 """The height of a line of text, in inches."""
+_NIL = 1e-6
+"""On a log scale, what is less than this is 0 but for rounding."""
 
 
 class Look(NamedTuple):
@@ -67,9 +70,8 @@ def look_of(label: str) -> Look:
     if label in _LOOKS:
         return _LOOKS[label]
     number, name = crc32(label.encode(errors="replace")), label.partition("(")[0]
-    colours = (BLUE, VERMILION, SKY, GREEN, ORANGE, PURPLE, BLACK)
-    colour = _LOOKS[name].color if name in _LOOKS else colours[number % len(colours)]
-    return Look(colour, "<>pXh+"[number % 6], "-.")
+    colour = _LOOKS[name].color if name in _LOOKS else _COLOURS[number % len(_COLOURS)]
+    return Look(colour, _MARKERS[number % len(_MARKERS)], "-.")
 
 
 def shade(strength: float) -> str:
@@ -98,6 +100,9 @@ def literal(text: Any) -> str:
 
 def wrapped(text: str, width: int = 24, most_lines: int = 3) -> str:
     """As `literal`, in lines of a width at which Chinese and Japanese characters count twice."""
+    if len(text.partition(" ")[0]) > width:
+        # Between a name and its settings, where a word would otherwise be cut.
+        text = text.replace("(", " (", 1)
     lines = [
         piece
         for line in textwrap.wrap(printable(text), width)
@@ -127,6 +132,16 @@ class Point(NamedTuple):
     x: float
     y: float
     filled: bool = True
+
+
+class Curve(NamedTuple):
+    """Means at several places along x, with the ends of their intervals."""
+
+    name: str
+    x: Floats
+    mean: Floats
+    low: Floats
+    high: Floats
 
 
 def named_rows(names: Sequence[str], extra_height: float = 0.75) -> tuple["Figure", "Axes"]:
@@ -201,23 +216,98 @@ def line_plot(curves: pd.DataFrame, x: str, y: str, *, percents: bool = False) -
     return figure
 
 
-def scatter_plot(points: Sequence[Point], x: str, y: str, *, counts: bool = False) -> "Figure":
-    """Named points. With `counts`, x is on a log scale that has room for 0."""
+def scatter_plot(points: Sequence[Point], x: str, y: str) -> "Figure":
     figure, axes = _labelled_axes([point.name for point in points], x, y)
     for point in points:
         axes.plot(point.x, point.y, **_symbol(point), clip_on=False)
     axes.margins(0.1)
-    if counts:
-        axes.set_xscale("symlog", linthresh=1, linscale=1.5)
-        most = 4 * max(1, *(point.x for point in points))
-        ticks = [0, *(100**n for n in range(int(np.log10(most) / 2) + 1))]
-        short = {10**4: "10k", 10**6: "1M", 10**8: "100M"}
-        axes.set_xticks(ticks, [short.get(tick, f"{tick:,}") for tick in ticks])
-        axes.set_xlim(-0.3, most)
-    else:
-        _ticks(axes, 3)
+    _ticks(axes, 3)
     _name_at_side(axes, points)
     return figure
+
+
+def cost_plot(marks: Sequence[Mark], costs: Sequence[float], measure: str, cost: str) -> "Figure":
+    """`interval_plot` of percents, and beside it a bar for each row's cost, on a log scale."""
+    figure = interval_plot(marks, measure)
+    scores, panels = figure.axes[0], figure.add_gridspec(1, 2)
+    scores.set_subplotspec(panels[0])
+    scores.set(xlim=(-6, 106), xticks=[0, 50, 100])
+    beside = figure.add_subplot(panels[1], ylim=scores.get_ylim(), yticks=[], xlabel=cost)
+    beside.spines[["top", "right"]].set_visible(False)
+    lengths = np.log10(np.maximum(costs, 1))
+    bars = beside.barh(range(len(marks)), lengths, 0.55, color=PALE)
+    beside.bar_label(bars, [_short_number(float(f"{n:.2g}")) for n in costs], padding=2, size=8)
+    powers = range(0, int(lengths.max()) + 2, 1 + int(lengths.max()) // 3)
+    beside.set_xticks(powers, [_short_number(10**each) for each in powers])
+    beside.set_xlim(0, 1.35 * max(1, lengths.max()))
+    return figure
+
+
+def curve_plot(curves: Sequence[Curve], x: str, y: str, *, is_error: bool) -> "Figure":
+    """Curves with error bars. x is on a log scale; so is an error, while other y are percents."""
+    labels = [wrapped(curve.name, 62) for curve in curves]
+    figure, axes = new_axes(WIDTH, 3 + 1.1 * _LINE * sum(1 + each.count("\n") for each in labels))
+    handles = []
+    for curve, look in zip(curves, _distinct_looks([each.name for each in curves]), strict=True):
+        style = (look if len(curve.x) > 1 else look._replace(linestyle="none"))._asdict()
+        handles += axes.plot(curve.x, curve.mean, **style, markersize=4.5, linewidth=1.2)
+        axes.vlines(curve.x, curve.low, curve.high, color=look.color, linewidth=1)
+    _log_scale(axes, "x", np.concatenate([curve.x for curve in curves]))
+    if is_error:
+        ends = [np.concatenate([each.mean, each.high]) for each in curves]
+        # The lower end of a wide interval may be 0, which must not stretch the axis.
+        lows = [np.maximum(each.low, each.mean / 2) for each in curves]
+        _log_scale(axes, "y", np.concatenate([*ends, *lows]))
+    else:
+        axes.set_ylim(-3, 103)
+    axes.grid(color="#E8E8E8", linewidth=0.6)
+    axes.set(xlabel=wrapped(x, 50), ylabel=wrapped(y, 38), axisbelow=True)
+    figure.legend(handles, labels, loc="outside lower left", frameon=False, fontsize=8)
+    return figure
+
+
+def _log_scale(axes: "Axes", which: str, values: Floats) -> None:
+    """Puts an axis on a log scale with plain numbers, and with room for 0 if a value is there."""
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+    values = values[np.isfinite(values)]
+    if values.min() < 0 or values.max() < _NIL:
+        return
+    axis, positive = getattr(axes, f"{which}axis"), values[values >= _NIL]
+    low, high = positive.min() / 1.3, positive.max() * 1.3
+    if len(positive) < len(values):
+        least = 10 ** np.floor(np.log10(positive.min()))
+        getattr(axes, f"set_{which}scale")("symlog", linthresh=least, linscale=0.5)
+        low = -0.3 * least
+    else:
+        getattr(axes, f"set_{which}scale")("log")
+        if high / low < (100 if which == "x" else 1000):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.set(**{f"{which}lim": (low, high)})
+    plain = FuncFormatter(lambda value, _: _short_number(value))
+    axis.set_major_formatter(plain)
+    # Over a narrow range there may be only minor ticks.
+    axis.set_minor_formatter(plain if 0 < low > high / 3 else NullFormatter())
+
+
+def _short_number(value: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+def _distinct_looks(names: Sequence[str]) -> list[Look]:
+    """Each name's usual look, unless an earlier one has that colour."""
+    looks: list[Look] = []
+    for place, name in enumerate(names):
+        look = look_of(name.partition("(")[0])
+        taken = [each.color for each in looks]
+        if look.color in taken:
+            colour = min(_COLOURS, key=taken.count)
+            look = Look(colour, _MARKERS[place % len(_MARKERS)], look.linestyle)
+        looks.append(look)
+    return looks
 
 
 def _ticks(axes: "Axes", most: int, **options: Any) -> None:

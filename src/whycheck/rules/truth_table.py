@@ -3,15 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats, Indices, compiled, distinct_rows
+from whycheck._arrays import Codes, Floats, Indices, Mask, compiled, distinct_rows
 from whycheck.rules.leaves import evaluate_leaf
 from whycheck.rules.rule import Rule, tests_of
 from whycheck.tables.table import Attribute, Table
 
 MAX_TRUTH_TABLE = 2**16
+_ROUNDING = 1e-11
+"""Between the error of the integral below, about 1e-13, and the least index that is not 0."""
 
 
 def flip_scores(classes: Indices, rows: Codes) -> Floats:
@@ -65,11 +69,13 @@ def _flip_scores(classes: Indices, sizes: Indices, rows: Codes) -> Floats:
 
 
 def uniform_shapley(
-    classes: Indices, rows: Codes, shares: Sequence[Floats] | None = None
+    classes: Indices, rows: Codes, shares: Sequence[Floats] | None = None, order: int = 1
 ) -> Floats:
     """Exact Shapley values of "has this row's class", with absent attributes drawn uniformly.
 
     Where a position along an axis stands for several levels, `shares` gives each one's weight.
+    With `order` 2 they are the Shapley interaction indices of the pairs, as `combinations` lists
+    them.
 
     Uses Owen's integral: a Shapley value is the mean, over t in [0, 1], of the attribute's effect
     when each other attribute is present with probability t. The integrand is a polynomial, so
@@ -79,9 +85,9 @@ def uniform_shapley(
     def mean(table: Floats, axis: int) -> Floats:
         return np.asarray(np.average(table, axis, shares[axis] if shares else None, keepdims=True))
 
-    states = tuple(rows.T)
+    states, groups = tuple(rows.T), list(combinations(range(classes.ndim), order))
     nodes, weights = np.polynomial.legendre.leggauss(classes.ndim // 2 + 1)
-    values = np.zeros(rows.shape)
+    values = np.zeros((len(rows), len(groups)))
     for target in np.unique(classes[states]):
         integral = np.zeros(classes.shape)
         for presence, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
@@ -89,11 +95,34 @@ def uniform_shapley(
             for axis in range(classes.ndim):
                 blurred = presence * blurred + (1 - presence) * mean(blurred, axis)
             # Blurring an attribute scales its own effect by t, so undo that once for all of them.
-            integral += weight * blurred / presence
+            integral += weight * blurred / presence**order
         chosen = classes[states] == target
-        for axis in range(classes.ndim):
-            values[chosen, axis] = (integral - mean(integral, axis))[states][chosen]
+        for place, axes in enumerate(groups):
+            effect = integral
+            for axis in axes:
+                effect = effect - mean(effect, axis)
+            values[chosen, place] = effect[states][chosen]
     return values
+
+
+def interacting_pairs(classes: Indices, rows: Codes, shares: Sequence[Floats]) -> Mask:
+    """Rows x pairs: whose Shapley interaction index is not 0."""
+    return np.abs(uniform_shapley(classes, rows, shares, order=2)) > _ROUNDING
+
+
+def judge_sets(classes: Indices, rows: Codes, sets: Mask) -> tuple[Mask, Mask]:
+    """Whether holding each row's set fixes its class; and whether none of it can be spared too."""
+
+    @cache
+    def is_fixed(held: tuple[int, ...]) -> bool:
+        return not np.ptp(classes[tuple(slice(None) if each < 0 else each for each in held)])
+
+    sufficient, minimal = np.zeros((2, len(rows)), dtype=bool)
+    for row, held in enumerate(np.where(sets, rows, -1).tolist()):
+        sufficient[row] = is_fixed(tuple(held))
+        fewer = ((*held[:axis], -1, *held[axis + 1 :]) for axis in np.flatnonzero(sets[row]))
+        minimal[row] = sufficient[row] and not any(map(is_fixed, fewer))
+    return sufficient, minimal
 
 
 @dataclass(frozen=True, eq=False)

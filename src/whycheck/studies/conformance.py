@@ -1,6 +1,7 @@
 """Checks that a third party's explainer keeps the conventions that scores rely on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -10,7 +11,8 @@ import pandas as pd
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, NotSupported
-from whycheck.explainers.base import Explainer
+from whycheck.explainers.base import Attributions, Explainer
+from whycheck.explainers.pairs import pair_place
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
@@ -22,51 +24,78 @@ from whycheck.tables.encoding import signed_encoding
 from whycheck.tables.table import Table
 
 _ROWS = np.arange(0, 48, 5)
+_CAUSE, _LAST, _COLOUR = 1, 3, 4
 
 
 class _Doubt(Exception):
     """A fair explainer may do this, but its author should know."""
 
 
-def _case(rows: Indices = _ROWS, classes: int = 2) -> Case:
-    """A network that reads only `cause` for two classes, or only the one-hot `colour` for three."""
+def _table() -> Table:
     flags = pd.DataFrame(product([0, 1], repeat=4), columns=["before", "cause", "after", "last"])
     frame = flags.merge(pd.DataFrame(np.eye(3), columns=["red", "green", "blue"]), how="cross")
-    table = Table.from_frame(frame, {"colour": ["red", "green", "blue"]})
-    encoding, reads = signed_encoding(table, table.codes), np.zeros((7, classes))
-    if classes == 2:
-        reads[1] = -1, 1
-    else:
-        reads[4:] = np.eye(3)
-    # The ReLUs stay on, so every method has the same right answer.
-    network = Network((reads, np.eye(classes)), (np.full(classes, 2.0), np.full(classes, -2.0)))
-    model = NetworkModel.of(network, encoding)
+    return Table.from_frame(frame, {"colour": ["red", "green", "blue"]})
+
+
+def _case_of(network: Network, rows: Indices) -> Case:
+    table = _table()
+    model = NetworkModel.of(network, signed_encoding(table, table.codes))
     codes = table.codes[rows]
     return Case(Queries(model), table.attributes, codes, model.decide(codes), table.codes, seed=0)
 
 
-def _values(explainer: Explainer, case: Case) -> Floats:
-    return require_finite(explainer.explain(case, np.random.default_rng(0)).values)
+def _case(rows: Indices = _ROWS, classes: int = 2) -> Case:
+    """A network that reads only `cause` for two classes, or only the one-hot `colour` for three."""
+    reads = np.zeros((7, classes))
+    if classes == 2:
+        reads[_CAUSE] = -1, 1
+    else:
+        reads[_COLOUR:] = np.eye(3)
+    # The ReLUs stay on, so every method has the same right answer.
+    biases = np.full(classes, 2.0), np.full(classes, -2.0)
+    return _case_of(Network((reads, np.eye(classes)), biases), rows)
+
+
+def _case_of_xor() -> Case:
+    """A network that computes `cause xor last`."""
+    reads = np.zeros((7, 2))
+    reads[[_CAUSE, _LAST]] = [[1, -1], [-1, 1]]
+    onward = np.array([[-1.0, 1], [-1, 1]])
+    return _case_of(Network((reads, onward), (np.zeros(2), np.array([1.0, -1]))), _ROWS)
+
+
+def _explained(explainer: Explainer, case: Case) -> Attributions:
+    return explainer.explain(case, np.random.default_rng(0))
+
+
+def _numbers(explainer: Explainer, case: Case) -> Floats:
+    """All that it gives for each row. A set's members have the value 1."""
+    found = _explained(explainer, case)
+    return require_finite(np.hstack([v for v in (found.values, found.pairs) if v is not None]))
 
 
 def _gives_a_finite_value_for_each_attribute(explainer: Explainer) -> None:
-    _values(explainer, _case())
+    _numbers(explainer, _case())
+
+
+def _gives_a_finite_value_for_each_pair(explainer: Explainer) -> None:
+    _pairs(explainer, _case())
 
 
 def _explains_a_single_row(explainer: Explainer) -> None:
-    _values(explainer, _case(_ROWS[:1]))
+    _numbers(explainer, _case(_ROWS[:1]))
 
 
 def _puts_the_only_cause_first_for_either_class(explainer: Explainer) -> None:
-    _require_first(explainer, _case(), 1)
+    _require_first(explainer, _case(), _CAUSE)
 
 
 def _handles_three_classes_and_a_one_hot_group(explainer: Explainer) -> None:
-    _require_first(explainer, _case(classes=3), 4)
+    _require_first(explainer, _case(classes=3), _COLOUR)
 
 
 def _require_first(explainer: Explainer, case: Case, cause: int) -> None:
-    values = _values(explainer, case)
+    values = require_finite(_explained(explainer, case).values)
     wrong = values[:, cause] <= np.delete(values, cause, axis=1).max(axis=1)
     if wrong.any():
         hint = ""
@@ -78,13 +107,58 @@ def _require_first(explainer: Explainer, case: Case, cause: int) -> None:
         )
 
 
+def _pairs(explainer: Explainer, case: Case) -> Floats:
+    if (pairs := _explained(explainer, case).pairs) is None:
+        raise ValueError("it returns values for pairs in some calls, and not in others")
+    return require_finite(pairs)
+
+
+def _puts_the_only_interacting_pair_first(explainer: Explainer) -> None:
+    case = _case_of_xor()
+    sizes, pair = np.abs(_pairs(explainer, case)), pair_place(_CAUSE, _LAST, len(case.attributes))
+    if (wrong := sizes[:, pair] <= np.delete(sizes, pair, axis=1).max(axis=1)).any():
+        raise ValueError(
+            f"for a model of `cause xor last`, that pair is not the largest in {wrong.sum()} of "
+            f"{len(wrong)} rows"
+        )
+
+
+def _gives_the_only_cause_as_its_set(explainer: Explainer) -> None:
+    _require_set(explainer, _case(), [_CAUSE])
+
+
+def _gives_a_one_hot_group_as_its_set_among_three_classes(explainer: Explainer) -> None:
+    _require_set(explainer, _case(classes=3), [_COLOUR])
+
+
+def _gives_both_inputs_of_an_xor_as_its_set(explainer: Explainer) -> None:
+    _require_set(explainer, _case_of_xor(), [_CAUSE, _LAST])
+
+
+def _require_set(explainer: Explainer, case: Case, causes: list[int]) -> None:
+    if (sets := _explained(explainer, case).sets) is None:
+        raise ValueError("it returns sets in some calls, and not in others")
+    needed = " and ".join(f"`{case.attributes[each].name}`" for each in causes)
+    if lacking := (~sets[:, causes]).any(axis=1).sum():
+        raise ValueError(
+            f"the class depends on {needed}, so the set is not sufficient in {lacking} of "
+            f"{len(sets)} rows"
+        )
+    if spare := np.delete(sets, causes, axis=1).any(axis=1).sum():
+        raise _Doubt(
+            f"the model reads only {needed}, so the set is not minimal in {spare} of "
+            f"{len(sets)} rows"
+        )
+
+
 def _repeats_under_the_same_seed(explainer: Explainer) -> None:
-    if not np.allclose(_values(explainer, _case()), _values(explainer, _case())):
+    if not np.allclose(_numbers(explainer, _case()), _numbers(explainer, _case())):
         raise ValueError("two calls differ; draw from `rng` or `seed`, and keep no state")
 
 
 def _does_not_depend_on_the_other_rows(explainer: Explainer) -> None:
-    if not np.allclose(_values(explainer, _case())[:2:-1], _values(explainer, _case(_ROWS[:2:-1]))):
+    among_all, among_some = _numbers(explainer, _case()), _numbers(explainer, _case(_ROWS[:2:-1]))
+    if not np.allclose(among_all[:2:-1], among_some):
         raise _Doubt("a row's values change with the rows that are explained beside it")
 
 
@@ -95,15 +169,30 @@ def _can_be_sent_to_other_processes(explainer: Explainer) -> None:
         raise _Doubt(f"it will run on one core, with no time limit ({error})") from None
 
 
-_CHECKS: tuple[Callable[[Explainer], None], ...] = (
-    _gives_a_finite_value_for_each_attribute,
-    _explains_a_single_row,
-    _puts_the_only_cause_first_for_either_class,
-    _handles_three_classes_and_a_one_hot_group,
-    _repeats_under_the_same_seed,
-    _does_not_depend_on_the_other_rows,
-    _can_be_sent_to_other_processes,
-)
+def _checks(explainer: Explainer) -> Iterator[Callable[[Explainer], None]]:
+    """Those that apply to what it returns: values for attributes or for pairs, or sets."""
+    found = Attributions(np.zeros((0, 0)))
+    # Whatever goes wrong here, the first check meets it again and reports it.
+    with suppress(Exception, SystemExit):
+        found = _explained(explainer, _case())
+    ranks_attributes = found.has_values and found.sets is None
+    if ranks_attributes:
+        yield _gives_a_finite_value_for_each_attribute
+    if found.pairs is not None:
+        yield _gives_a_finite_value_for_each_pair
+    yield _explains_a_single_row
+    if ranks_attributes:
+        yield _puts_the_only_cause_first_for_either_class
+        yield _handles_three_classes_and_a_one_hot_group
+    if found.pairs is not None:
+        yield _puts_the_only_interacting_pair_first
+    if found.sets is not None:
+        yield _gives_the_only_cause_as_its_set
+        yield _gives_a_one_hot_group_as_its_set_among_three_classes
+        yield _gives_both_inputs_of_an_xor_as_its_set
+    yield _repeats_under_the_same_seed
+    yield _does_not_depend_on_the_other_rows
+    yield _can_be_sent_to_other_processes
 
 
 @as_guest
@@ -111,13 +200,14 @@ def check_explainer(explainer: Any, *, strict: bool = True) -> pd.DataFrame:
     """Try an explainer on small networks whose right answer is beyond doubt.
 
     Gives each `check`, its `status` (`ok`, `warning`, `skipped` or `failed`) and a `note`. If
-    `strict`, a failure raises an AssertionError, so one call makes a test.
+    `strict`, a failure raises an AssertionError, so one call makes a test. An explainer that
+    returns values for pairs, or sets, gets the checks of that kind.
     """
     found = resolve_explainers([explainer])
     if len(found) > 1:
         raise InputError(f"name one explainer, not {len(found)}.")
     records = []
-    for check in _CHECKS:
+    for check in _checks(found[0]):
         status, note = "ok", ""
         try:
             check(found[0])

@@ -1,19 +1,26 @@
 """Reads a benchmark's results: means over networks, failures by pattern, and the verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Indices
+from whycheck._arrays import Floats, Indices
 from whycheck._errors import counted, listed, percent
 from whycheck.explainers.registry import CONTROLS
-from whycheck.metrics.ranking import METRICS
 from whycheck.plugins.specs import name_of
 from whycheck.report.document import Finding, Verdict
 from whycheck.runs.task import DATA_PART, Part
-from whycheck.stats._means import CONFIDENCE, Estimate, estimate_mean, holm, network_interval
+from whycheck.stats._means import (
+    CONFIDENCE,
+    Estimate,
+    Interval,
+    estimate_mean,
+    holm,
+    network_interval,
+)
+from whycheck.studies.bench.metrics import METRICS, SHARES
 from whycheck.studies.planted.labels import is_the_truth
 
 SETUP = ["model", "encoding", "players"]
@@ -26,28 +33,48 @@ _NOTHING = "Nothing was scored, so there is no verdict."
 
 
 def summarise(table: pd.DataFrame) -> pd.DataFrame:
-    """One row for each data set, explainer and score."""
+    """One row for each data set, explainer and score, with that explainer's mean cost."""
     records = []
     scores = table[(table["explainer"] != "") & ~table["metric"].isin(_COSTS)]
     for cell, rows in scores.groupby(_CELL, sort=False):
         status = rows["status"].to_numpy()
         values = rows["value"].to_numpy()[status == "ok"]
-        mean = low = high = np.nan
-        if len(values) and cell[-1] in METRICS:
-            mean, low, high = network_interval([values])
-        elif len(values):
-            # A user's metric need not be a share.
-            estimate = estimate_mean([values])
-            mean = estimate.mean
-            low, high = mean - estimate.margin, mean + estimate.margin
+        interval = _interval(str(cell[-1]), [values]) if len(values) else (np.nan,) * 3
         counts = (len(values), (status == "skipped").sum(), (status == "failed").sum())
-        records.append((*cell, mean, low, high, *counts))
+        records.append((*cell, *interval, *counts))
     summary = pd.DataFrame(records, columns=_SUMMARY)
     # The references are exact matches, and say nothing about the graded scores.
     for name in _REFERENCES:
         by_row = summary["dataset"].map(facts(table, name))
         summary[name] = by_row.where(summary["metric"] == "exact_match")
+    seconds = table[(table["explainer"] != "") & (table["metric"] == "seconds")]
+    for name, rows in {"queries_per_row": queries_per_row(table), "seconds": seconds}.items():
+        means = rows.groupby(_CELL[:-1])["value"].mean()
+        summary[name] = means.reindex(pd.MultiIndex.from_frame(summary[_CELL[:-1]])).to_numpy()
     return summary
+
+
+def queries_per_row(table: pd.DataFrame) -> pd.DataFrame:
+    """The results' `queries`, each divided by the rows that its fold explained."""
+    fit = ["dataset", "repeat", "fold", "model", "encoding"]
+    explained = table.loc[table["metric"] == "rows_explained", [*fit, "value"]]
+    asked = table[table["metric"] == "queries"].merge(explained, on=fit, suffixes=("", "_rows"))
+    return asked.assign(value=asked["value"] / asked["value_rows"]).drop(columns="value_rows")
+
+
+def pooled(scored: pd.DataFrame) -> Interval:
+    """The mean of the data sets' means, from one explainer's results for one metric."""
+    by_dataset = scored.groupby("dataset")["value"]
+    return _interval(scored["metric"].iloc[0], [each.to_numpy() for _, each in by_dataset])
+
+
+def _interval(metric: str, strata: Sequence[Floats]) -> Interval:
+    if metric in SHARES:
+        return network_interval(strata)
+    estimate = estimate_mean(strata)
+    # Nothing is known about the range of a user's metric.
+    span = METRICS[metric].span if metric in METRICS else (-np.inf, np.inf)
+    return Interval(estimate.mean, *estimate.interval(*span))
 
 
 def with_setups(table: pd.DataFrame) -> pd.DataFrame:
@@ -105,13 +132,36 @@ def is_contender(label: str) -> bool:
 
 
 def bench_verdict(table: pd.DataFrame) -> Verdict:
-    """A finding for each combination of model, encoding and players."""
-    cells, chance = with_setups(table[table["metric"] == "exact_match"]), facts(table, "chance")
+    """A finding for each combination of model, encoding and players, and kind of explanation."""
+    table, chance = with_setups(table), facts(table, "chance")
     findings = []
-    for setup, own in cells.groupby("setup", sort=False):
-        first, *rest = _sentences(own, chance)
-        findings.append(Finding([f"With {setup!s}: {first}" if setup else first, *rest]))
+    for setup, own in table[table["explainer"] != ""].groupby("setup", sort=False):
+        further = list(_of_pairs_and_sets(own[own["status"] == "ok"]))
+        cells = own[own["metric"] == "exact_match"]
+        ranking = [] if further and not cells["value"].count() else [_sentences(cells, chance)]
+        for first, *rest in [*ranking, *further]:
+            findings.append(Finding([f"With {setup!s}: {first}" if setup else first, *rest]))
     return Verdict(findings or [Finding([_NOTHING])])
+
+
+def _of_pairs_and_sets(scored: pd.DataFrame) -> Iterator[list[str]]:
+    def means(metric: str) -> dict[str, str]:
+        by_label = scored[scored["metric"] == metric].groupby("explainer", sort=False)
+        found = {str(label): pooled(own).mean for label, own in by_label}
+        return {label: f"{percent(found[label])}%" for label in found}
+
+    if pairs := means("pair_auc"):
+        shares = ", ".join(f"{label} ({share})" for label, share in pairs.items())
+        yield [
+            f"How often a pair that interacts in the rule outranks one that does not: {shares}.",
+            "Guessing gives 50%.",
+        ]
+    if minimal := means("minimal"):
+        yield [
+            f"The sets of {label} are sufficient in {share} of rows, and also minimal in "
+            f"{minimal[label]}."
+            for label, share in means("sufficient").items()
+        ]
 
 
 def paired_scores(cells: pd.DataFrame) -> pd.DataFrame:

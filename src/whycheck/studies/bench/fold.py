@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold
 
 from whycheck._arrays import Codes, Floats, Indices
@@ -35,6 +36,7 @@ from whycheck.runs.task import (
     timed,
     unmeasured,
 )
+from whycheck.studies.bench.truths import Truths
 from whycheck.studies.planted.dataset import Dataset, one_sided_background
 from whycheck.studies.planted.gate import Gate, Gated, Stage
 from whycheck.tables.encoders import Encoder, unseen_levels
@@ -64,6 +66,7 @@ class Fold:
     case: Case | None
     obstacle: str = ""
     status: Status = "skipped"
+    truths: Truths | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +83,8 @@ class FoldTask:
     ranking: Ranking
     max_rows: int
     seed: int
+    measures_error: bool = False
+    keeps_explanations: bool = True
 
     @property
     def name(self) -> str:
@@ -144,7 +149,7 @@ class FoldTask:
             seed=seed_for(*self._identity, "background"),
             summary="kmeans" if self.dataset.papers else "rows",
         )
-        return Fold(gated, rows, case)
+        return Fold(gated, rows, case, truths=Truths(self.dataset, case))
 
     def _model_part(self, fold: Fold, seconds: float) -> Part:
         gated, note = fold.gated, fold.obstacle
@@ -170,27 +175,26 @@ class FoldTask:
 
     def _scored(self, name: str, explainer: Explainer, players: Players, fold: Fold) -> Part:
         blank = self._blank(explainer.label, players)
-        if fold.case is None:
+        if fold.case is None or fold.truths is None:
             return Part(name, unmeasured(blank, self._scores(), fold.status, fold.obstacle))
         rng = rng_for(*self._identity, explainer.name)
         with timed(explainer):
-            explanation, cost = apply_explainer(explainer, fold.case, players, rng)
-        values, relevant = explanation.values, self.dataset.gold.relevant[fold.rows]
-        scores = score_rows(values, relevant, self.ranking)
-        scores |= {metric.label: metric(values, relevant) for metric in self.metrics}
-        facts = {metric: float(np.nanmean(by_row)) for metric, by_row in scores.items()} | cost
-        # Single precision halves the folder. `correct` keeps what rounding could change.
-        with np.errstate(over="ignore"):
-            attributions = values.astype(np.float32)
-        arrays = {
-            "rows": fold.rows.astype(np.int32),
-            "attributions": attributions,
-            "correct": scores["exact_match"] == 1,
-        }
-        note = explanation.note or self._sign_note(explainer, explanation, fold)
+            found, cost = apply_explainer(explainer, fold.case, players, rng, any_kind=True)
+        facts, note = {}, found.note
+        arrays: dict[str, NDArray[Any]] = {"rows": fold.rows.astype(np.int32)}
+        if found.has_values:
+            values, relevant = found.values, self.dataset.gold.relevant[fold.rows]
+            scores = score_rows(values, relevant, self.ranking)
+            scores |= {metric.label: metric(values, relevant) for metric in self.metrics}
+            facts = {metric: float(np.nanmean(by_row)) for metric, by_row in scores.items()}
+            # Judged here, since the stored attributions are rounded.
+            arrays["correct"] = scores["exact_match"] == 1
+            note = note or self._sign_note(explainer, found, fold)
         if not note and players == "attribute":
-            note = one_sided_background(self.dataset, explanation.background)
-        return Part(name, measured(blank, facts, note), arrays)
+            note = one_sided_background(self.dataset, found.background)
+        further = fold.truths.scores(explainer, found, blank, with_error=self.measures_error)
+        rows = [*measured(blank, facts, note), *further, *measured(blank, cost, note)]
+        return Part(name, rows, arrays | (_explanations(found) if self.keeps_explanations else {}))
 
     def _scores(self) -> list[str]:
         return [*METRICS, *(metric.label for metric in self.metrics)]
@@ -227,6 +231,14 @@ class FoldTask:
         Models and encodings share it, so that they are compared on the same rows and draws.
         """
         return self.seed, self.dataset.identity, self.repeat, self.fold
+
+
+def _explanations(found: Attributions) -> dict[str, NDArray[Any]]:
+    """What the explainer gave, in single precision, which halves the folder."""
+    numbers = {"attributions": found.values if found.has_values else None, "pairs": found.pairs}
+    with np.errstate(over="ignore"):
+        arrays = {name: v.astype(np.float32) for name, v in numbers.items() if v is not None}
+    return arrays if found.sets is None else {**arrays, "sets": found.sets}
 
 
 class BenchLearner:

@@ -1,6 +1,6 @@
 """Turns a benchmark's settings into tasks: one that describes each data set, and one a fold."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -12,16 +12,18 @@ from whycheck._arrays import Indices, distinct_rows
 from whycheck._settings import Ranking
 from whycheck.explainers.base import Explainer
 from whycheck.explainers.minimal_flips import MinimalFlips
-from whycheck.explainers.registry import BENCH_METHODS, resolve_explainers
+from whycheck.explainers.registry import BENCH_METHODS, resolve_with_sweeps
 from whycheck.metrics.metric import resolve_metrics
-from whycheck.metrics.ranking import METRICS, chance, scorable, score_rows
+from whycheck.metrics.ranking import chance, scorable, score_rows
 from whycheck.models.fitting.families import Family, resolve_families
+from whycheck.plugins.specs import each_spec
 from whycheck.rules.suites import SUITES
 from whycheck.rules.truth_table import MAX_TRUTH_TABLE, kind_names, uniform_shapley
 from whycheck.runs.run import Plan, require_few_tasks
 from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.fold import FoldTask
+from whycheck.studies.bench.metrics import METRICS, SHAPLEY_ERROR
 from whycheck.studies.bench.settings import (
     PAPER_REPEATS,
     REPEATS,
@@ -38,8 +40,9 @@ _LARGE_DOMAIN = 2**20
 
 def plan_bench(settings: BenchSettings) -> Plan:
     named = settings.explainers
-    explainers = resolve_explainers(BENCH_METHODS if named is None else named)
+    explainers, sweeps = resolve_with_sweeps(BENCH_METHODS if named is None else named)
     metrics = resolve_metrics(settings.metrics, METRICS)
+    measures_error = bool(sweeps) or SHAPLEY_ERROR in each_spec(settings.metrics)
     families = resolve_families(settings.models)
     encoders = None if settings.encodings is None else resolve_encoders(settings.encodings)
     datasets = build_datasets(settings)
@@ -55,6 +58,8 @@ def plan_bench(settings: BenchSettings) -> Plan:
             "encodings": len(encoders) if encoders else 1,
         }
     )
+    usual_keep = "first" if "paper" in settings.suite else "all"
+    keep = settings.keep or usual_keep
     max_rows = settings.max_rows or min(map(_default_rows, datasets))
     references = [
         DataTask(file_name(each.name), partial(_described, each, settings.ranking))
@@ -75,6 +80,8 @@ def plan_bench(settings: BenchSettings) -> Plan:
             settings.ranking,
             max_rows,
             settings.seed,
+            measures_error,
+            keeps_explanations=keep == "all" or not repeat,
         )
         for repeat in range(repeats)
         for fold in range(settings.folds)
@@ -82,12 +89,16 @@ def plan_bench(settings: BenchSettings) -> Plan:
         for family in families
         for encoder in encoders or [Encoder("signed" if dataset.papers else "onehot")]
     ]
-    crossed = {
+    optional = {
         "models": [family.label for family in families],
         "encodings": [encoder.label for encoder in encoders or ()],
         "metrics": [metric.label for metric in metrics],
         "players": folds[0].players,
+        "sweeps": [asdict(sweep) for sweep in sweeps],
+        SHAPLEY_ERROR: measures_error,
+        "keep": keep,
     }
+    defaults: tuple[object, ...] = ([], ["mlp"], ["attribute"], False, usual_keep)
     return Plan.of(
         references,
         folds,
@@ -101,7 +112,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
             "repeats": repeats,
             "max_rows": max_rows,
             # Left out at their defaults, as in the folders of releases that lacked them.
-            **{k: v for k, v in crossed.items() if v not in ([], ["mlp"], ["attribute"])},
+            **{name: value for name, value in optional.items() if value not in defaults},
         },
         fingerprints={
             "data set": {dataset.name: dataset.fingerprint() for dataset in datasets},

@@ -11,6 +11,8 @@ from whycheck.report.document import Document, Section, Sheet, Verdict, run_docu
 from whycheck.runs.run import Run
 from whycheck.runs.task import DATA_PART
 from whycheck.studies.bench.analysis import facts, with_setups
+from whycheck.studies.bench.costs import budget_sheets, cost_section, sweep_section
+from whycheck.studies.bench.metrics import PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.bench.misses import (
     example_section,
     hardest_cases,
@@ -19,11 +21,11 @@ from whycheck.studies.bench.misses import (
     pattern_section,
 )
 from whycheck.studies.bench.scores import (
-    cost_charts,
     exact_matches,
     graded_scores,
     growth_charts,
     overall_charts,
+    pair_and_set_scores,
     setup_sheets,
     short_names,
     with_setup,
@@ -44,7 +46,8 @@ def bench_document(run: Run, verdict: Verdict) -> Document:
         list(exact_matches(run)),
         list(graded_scores(run)),
     )
-    short = short_names(run)
+    short, further = short_names(run), list(pair_and_set_scores(run))
+    sheets = [*exact, *further, *graded, *budget_sheets(run), *hardest_patterns(run)]
     return run_document(
         run,
         "Which explainers find the attributes that decide the label?",
@@ -52,8 +55,8 @@ def bench_document(run: Run, verdict: Verdict) -> Document:
         f"{counted(len(settings['datasets']), 'data set')} ({listed(settings['datasets'], 5)}), "
         f"with {counted(settings['repeats'], 'repeat')} of {settings['folds']} folds.",
         verdict,
-        brief=[Section(sheets=[*exact, *graded, *hardest_patterns(run)])],
-        evidence=lambda: _evidence(run, exact, graded),
+        brief=[Section(sheets=sheets)],
+        evidence=lambda: _evidence(run, exact, further, graded),
         scope=_SCOPE,
         notes=[
             *_about_data(run, short),
@@ -65,7 +68,9 @@ def bench_document(run: Run, verdict: Verdict) -> Document:
     )
 
 
-def _evidence(run: Run, exact: list[Sheet], graded: list[Sheet]) -> list[Section]:
+def _evidence(
+    run: Run, exact: list[Sheet], further: list[Sheet], graded: list[Sheet]
+) -> list[Section]:
     table = with_setups(run.table)
     cells = table[table["metric"] == "exact_match"]
     hardest = hardest_cases(cells)
@@ -74,12 +79,19 @@ def _evidence(run: Run, exact: list[Sheet], graded: list[Sheet]) -> list[Section
         "the folds of an explainer that lacks some, whose means are then not comparable."
     )
     return [
+        sweep_section(run),
         Section(
             "Exact match",
             "An attribute is relevant in a row if it helps to decide that row's label. An "
             "explanation is an exact match if it ranks all of those first.",
             list(overall_charts(cells)),
             exact,
+        ),
+        Section(
+            "Pairs and sets",
+            "A pair interacts in a row if the rule's own Shapley interaction index for it is not "
+            "0. A set is judged by what the rule can still do while the set's attributes are held.",
+            sheets=further,
         ),
         Section("By model, encoding and players", sheets=list(setup_sheets(run, cells))),
         Section(
@@ -88,12 +100,7 @@ def _evidence(run: Run, exact: list[Sheet], graded: list[Sheet]) -> list[Section
             "gives each point's interval.",
             list(growth_charts(run, cells)),
         ),
-        Section(
-            "Quality against cost",
-            "Exact match, averaged over data sets, against queries: the rows that an explainer "
-            "asks the model about, repeats included. Up and to the left is better.",
-            list(cost_charts(table, cells)),
-        ),
+        cost_section(run.table),
         losses_section(run, cells),
         pattern_section(run, hardest),
         example_section(run, hardest),
@@ -180,7 +187,16 @@ def _proxies(run: Run, fold: "pd.Series[str]") -> list[str]:
 
 
 def _about_cells(run: Run, *, scored: bool) -> Iterator[str]:
-    cells, short = with_setups(run.table[run.table["metric"] == "exact_match"]), short_names(run)
+    table, short = with_setups(run.table), short_names(run)
+    # A cell that has a cost was scored, whichever kind of explanation it gave.
+    stopped = table["metric"].eq("exact_match") & table["status"].ne("ok")
+    yield from _notes(run, table[table["metric"].eq("queries") | stopped], short, scored=scored)
+    for metric in (*PAIRS_AND_SETS, SHAPLEY_ERROR):
+        notes = _notes(run, table[table["metric"] == metric], short, scored=scored)
+        yield from (f"{metric} of {note}" for note in notes)
+
+
+def _notes(run: Run, cells: pd.DataFrame, short: dict[str, str], *, scored: bool) -> Iterator[str]:
     chosen = cells[cells["note"].ne("") & (cells["status"].eq("ok") == scored)]
     for (status, note), noted in chosen.groupby(["status", "note"], sort=False):
         labels, setups = noted["explainer"].unique(), noted["setup"].unique()

@@ -1,4 +1,4 @@
-"""A benchmark's scores as tables and charts: by data set, setup, size of rule and cost."""
+"""A benchmark's scores as tables and charts: by data set, setup and size of rule."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,17 +9,18 @@ import pandas as pd
 from whycheck._errors import listed, percent
 from whycheck.metrics.ranking import METRICS
 from whycheck.report.document import Cell, Chart, Number, Sheet
-from whycheck.report.plots import Mark, Point, interval_plot, line_plot, look_of, scatter_plot
+from whycheck.report.plots import Mark, interval_plot, line_plot, look_of
 from whycheck.rules.rule import Rule
 from whycheck.rules.suites import RULES, SUITES
 from whycheck.runs.run import Run
 from whycheck.stats._means import Interval, network_interval
 from whycheck.studies.bench.analysis import (
-    SETUP,
     facts,
     paired_scores,
+    pooled,
     with_setups,
 )
+from whycheck.studies.bench.metrics import PAIRS_AND_SETS
 from whycheck.studies.planted.labels import is_the_truth, marked
 
 _LONGEST_HEADER = 22
@@ -47,7 +48,7 @@ _TERMS = {
 Columns = dict[str, pd.DataFrame]
 """Under each header, the rows of the results that bear on it."""
 
-_MEASURE = "exact match, % of rows"
+MEASURE = "exact match, % of rows"
 
 
 def short_names(run: Run) -> dict[str, str]:
@@ -58,14 +59,22 @@ def short_names(run: Run) -> dict[str, str]:
     }
 
 
+def _ranking_attributes(run: Run) -> list[str]:
+    """The run's explainers, less those that gave only pairs or sets."""
+    table = run.table
+    begun, ranked = set(table["explainer"]), table[table["metric"] == "exact_match"]["explainer"]
+    others = begun - set(ranked)
+    return [label for label in run.manifest.settings["explainers"] if label not in others]
+
+
 def exact_matches(run: Run) -> Iterator[Sheet]:
-    settings = run.manifest.settings
-    ranked = " by absolute value" if settings["ranking"] == "absolute" else ""
-    for title, columns in _panels(run):
+    labels = _ranking_attributes(run)
+    ranked = " by absolute value" if run.manifest.settings["ranking"] == "absolute" else ""
+    for title, columns in _panels(run) if labels else ():
         present = {metric for rows in columns.values() for metric in rows["metric"].unique()}
         scores = [
             [marked(label), *(_cell(_of(rows, "exact_match", label)) for rows in columns.values())]
-            for label in settings["explainers"]
+            for label in labels
         ]
         references: list[list[Cell]] = [
             [name, *(_mean(_of(rows, metric)) for rows in columns.values())]
@@ -90,9 +99,24 @@ def exact_matches(run: Run) -> Iterator[Sheet]:
             terms={str(name): _TERMS[str(name)] for name, *_ in [*references, training[0]]},
             shades=[
                 [_of(rows, "exact_match", label)["value"].mean() for rows in columns.values()]
-                for label in settings["explainers"]
+                for label in labels
             ],
         )
+
+
+def pair_and_set_scores(run: Run) -> Iterator[Sheet]:
+    """A sheet for each of those scores that some explainer has."""
+    for name, metric in PAIRS_AND_SETS.items():
+        labels = run.table.loc[run.table["metric"] == name, "explainer"].unique()
+        for title, columns in _panels(run) if len(labels) else ():
+            own = [[_of(rows, name, label) for rows in columns.values()] for label in labels]
+            yield Sheet(
+                f"{metric.title[0].upper()}{metric.title[1:]}{title}",
+                f"{metric.in_report} ± is the longer side of the 95% interval over {_unit(run)}.",
+                ["explainer", *columns],
+                [[[label, *map(_cell, row)] for label, row in zip(labels, own, strict=True)]],
+                shades=[[rows["value"].mean() for rows in row] for row in own],
+            )
 
 
 def _training(run: Run, columns: Columns, present: set[str]) -> list[list[Cell]]:
@@ -151,6 +175,15 @@ def _cell(rows: pd.DataFrame) -> Cell:
     return with_margin(network_interval([values]), share)
 
 
+def pooled_cell(rows: pd.DataFrame, label: str) -> Cell:
+    """An explainer's mean over data sets, from every explainer's results for one metric."""
+    scored, own = rows[rows["status"] == "ok"], rows[rows["explainer"] == label]
+    if not own["status"].eq("ok").any():
+        return _cell(own) if len(own) else None
+    most, own = scored.groupby("explainer").size().max(), own[own["status"] == "ok"]
+    return with_margin(pooled(own), f"{len(own)} of {most}" if len(own) < most else "")
+
+
 def with_margin(interval: Interval, aside: str = "") -> Number:
     """The mean in percent, with the longer side of its interval."""
     return Number.percent(interval.mean, interval.reach, aside)
@@ -166,19 +199,16 @@ def graded_scores(run: Run) -> Iterator[Sheet]:
         most, body = rows.groupby(["explainer", "metric"]).size().max(), []
         for label in run.manifest.settings["explainers"]:
             own = rows[rows["explainer"] == label]
-            if own.empty:
+            if _of(own, "exact_match", label).empty:
                 continue
-            cells = []
-            for metric in graded:
-                by_dataset = _of(own, metric, label).groupby("dataset")["value"]
-                cells.append(
-                    with_margin(network_interval([each.to_numpy() for _, each in by_dataset]))
-                )
+            cells = [with_margin(pooled(_of(own, metric, label))) for metric in graded]
             cells += [Number(_of(own, metric, label)["value"].mean(), ".3g") for metric in extra]
             seconds = _of(own, "seconds", label)["value"]
             share = f"{len(seconds)} of {most}" if len(seconds) < most else ""
             impossible = _mean(_of(own, "impossible_share", label))
             body.append([marked(label, share), *cells, impossible, Number(seconds.median())])
+        if not body:
+            continue
         yield Sheet(
             with_setup("Graded scores", setup),
             "Percent, averaged over data sets; `whycheck list` defines them. Impossible: the rows "
@@ -201,12 +231,12 @@ def overall_charts(cells: pd.DataFrame) -> Iterator[Chart]:
     if len(marks) > 1:
         yield Chart(
             "Exact match over all data sets",
-            partial(interval_plot, sorted(marks, key=lambda mark: -mark.mean), _MEASURE),
-            f"Means, with 95% intervals that a mark may hide.{_left_out(cells, scores)}",
+            partial(interval_plot, sorted(marks, key=lambda mark: -mark.mean), MEASURE),
+            f"Means, with 95% intervals that a mark may hide.{left_out(cells, scores)}",
         )
 
 
-def _left_out(cells: pd.DataFrame, scores: pd.DataFrame) -> str:
+def left_out(cells: pd.DataFrame, scores: pd.DataFrame) -> str:
     absent = [label for label in cells["explainer"].unique() if label not in scores]
     return f" Left out, for lack of some scores: {listed(absent)}." if absent else ""
 
@@ -222,7 +252,7 @@ def setup_sheets(run: Run, cells: pd.DataFrame) -> Iterator[Sheet]:
     scored = [set(scores.index.get_level_values("dataset")) for scores in paired.values()]
     if len(paired) < 2 or len(shared := sorted(set.intersection(*scored))) < 2:
         return
-    labels = run.manifest.settings["explainers"]
+    labels = _ranking_attributes(run)
     estimates = [
         [
             network_interval([scores.loc[name][label].to_numpy() for name in shared])
@@ -262,30 +292,8 @@ def growth_charts(run: Run, cells: pd.DataFrame) -> Iterator[Chart]:
                         line_plot,
                         curves.sort_index()[names],
                         "features in the rule",
-                        _MEASURE,
+                        MEASURE,
                         percents=True,
                     ),
                     "" if floors.hasnans else f"Chance is at most {percent(floors.max())}%.",
                 )
-
-
-def cost_charts(table: pd.DataFrame, cells: pd.DataFrame) -> Iterator[Chart]:
-    fit = ["dataset", "repeat", "fold", *SETUP[:2]]
-    explained = table.loc[table["metric"] == "rows_explained", [*fit, "value"]]
-    asked = table[table["metric"] == "queries"].merge(explained, on=fit, suffixes=("", "_rows"))
-    for setup, own in cells.groupby("setup", sort=False):
-        scores = paired_scores(own)
-        means = scores.groupby(level="dataset").mean().mean().dropna()
-        totals = asked[asked["setup"] == setup].groupby("explainer")[["value", "value_rows"]].sum()
-        calls = (totals["value"] / totals["value_rows"]).to_dict()
-        points = [
-            Point(label, look_of(label), calls[label], 100 * mean)
-            for label, mean in zip(means.index, means, strict=True)
-            if label in calls and not is_the_truth(label)
-        ]
-        if len(points) > 1:
-            yield Chart(
-                with_setup("Exact match against queries", setup),
-                partial(scatter_plot, points, "queries for each row", _MEASURE, counts=True),
-                _left_out(own, scores),
-            )

@@ -84,6 +84,10 @@ class BenchSettings(ExplainerStudySettings):
         Within(ge=1),
         Flag("N", "Rows to explain a repeat.", f"{ROWS} or {ROWS_OF_LARGE_DOMAIN}"),
     ] = None
+    keep: Annotated[
+        Literal["all", "first"] | None,
+        Flag("", "The repeats whose explanations are stored.", "all; `paper`: first"),
+    ] = None
 
     def check(self) -> None:
         import pandas as pd

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from whycheck.metrics.ranking import METRICS
 from whycheck.report.comparison import Compared
 from whycheck.rules.rule import Rule
 from whycheck.rules.suites import DEFAULT_FEATURES
 from whycheck.runs.task import Row
 from whycheck.studies.bench.analysis import SETUP, bench_verdict, failures_by_pattern, summarise
+from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.report import bench_document
 from whycheck.studies.bench.settings import (
@@ -27,8 +27,10 @@ from whycheck.studies.study import Study
 
 
 def _holds(row: Row, array: str) -> bool:
-    """A whole run's attributions are too large. The first fold's serve as examples."""
-    return array != "attributions" or not (row.repeat or row.fold)
+    """A whole run's explanations are too large. The first fold's attributions serve as examples."""
+    if array == "attributions":
+        return not (row.repeat or row.fold)
+    return array not in ("pairs", "sets")
 
 
 STUDY = Study(
@@ -38,7 +40,7 @@ STUDY = Study(
     verdict=lambda run: bench_verdict(run.table),
     document=bench_document,
     compared=Compared(
-        {"exact_match": METRICS["exact_match"]},
+        {name: METRICS[name] for name in ("exact_match", *PAIRS_AND_SETS, SHAPLEY_ERROR)},
         ["explainer"],
         decisive=("truth", "ranking", "groups"),
         further_keys=SETUP,
@@ -75,6 +77,7 @@ def bench(
     truth: Literal["rule", "flips"] | None = None,
     ranking: Literal["signed", "absolute"] | None = None,
     max_rows: int | None = None,
+    keep: Literal["all", "first"] | None = None,
     seed: int | None = None,
     out: str | PathLike[str] | None = None,
     jobs: int | None = None,
@@ -94,12 +97,14 @@ def bench(
         read: Options for reading `data`, as `read_table` takes them.
         groups: Columns of `data` that form one attribute, by that attribute's name.
         explainers: Names such as `"lime(samples=500)"`, `"module:function"`, or functions
-            `f(model, rows)` that return rows x columns. By default, the built-in ones but
-            `one_step` and `constant`.
+            `f(model, rows)` that return rows x columns, values for pairs, or a set for each row.
+            A list sweeps a setting, as in `"kernel_shap(samples=[32,128,512])"`. By default, the
+            built-in ones but `exact_interactions`, `one_step` and `constant`.
         encodings: Names or scikit-learn transformers. `onehot` for a table, and `signed` for
             Boolean features and gold files.
         models: Names such as `"forest(max_depth=8)"`, or classifiers. `{models}` by default.
-        metrics: Further functions `f(attributions, relevant)` that score each row.
+        metrics: Further functions `f(attributions, relevant)` that score each row, and the name
+            `shapley_error`, which is otherwise measured only in a run with a sweep.
         players: What explainers perturb: `attribute`, the default, `column`, or both.
         repeats: Of the cross-validation. {repeats} by default, and {paper} for the suite `paper`.
         folds: Folds in each repeat. {folds} by default.
@@ -107,6 +112,8 @@ def bench(
         ranking: `signed` toward the predicted class, the default; or `absolute`.
         max_rows: The most rows of a data set to explain in one repeat. {rows:,} by default, and
             {few} for a table with over a million possible rows.
+        keep: The repeats whose explanations are stored in `out`: `all`, the default, or the
+            `first`, as for the suite `paper`. Every repeat's scores are stored.
         seed: {seed} by default.
         out: A folder to store the run in, or to resume it from. Without one, nothing is kept.
         jobs: Worker processes. One for each core by default.

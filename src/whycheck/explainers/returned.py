@@ -1,0 +1,204 @@
+"""Reads what somebody else's function returns: values for attributes or for pairs, or sets."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whycheck._arrays import Floats, Indices, Mask
+from whycheck._errors import listed, shortened
+from whycheck.explainers.base import Attributions
+from whycheck.explainers.pairs import sum_by_attribute_pair
+from whycheck.tables.table import sum_by_attribute
+
+_PAIR_COLUMNS = {"row", "first", "second", "value"}
+_ADD_UP = ("k-SII", "STII", "FSII", "Moebius")
+"""shapiq's indices that give Shapley values when each term is shared among its members."""
+
+
+@dataclass(frozen=True, eq=False)
+class Asked:
+    """What the function was asked to explain."""
+
+    rows: int
+    columns: list[Any]
+    owners: Indices
+    """Each column's attribute. An attribute's columns need not be adjacent."""
+    attributes: list[str]
+    classes: int
+
+
+def as_attributions(returned: Any, asked: Asked) -> Attributions:
+    if returned is None:
+        raise ValueError("the explainer returned None")
+    if hasattr(returned, "detach"):
+        returned = returned.detach().cpu()
+    if _is_shapiq(returned):
+        returned = [returned]
+    if isinstance(returned, list | tuple | pd.Series) and len(each := list(returned)):
+        if all(map(_is_shapiq, each)):
+            return _from_shapiq(_one_a_row(each, asked), asked)
+        if all(map(_is_set, each)):
+            return _from_sets(_one_a_row(each, asked), asked)
+    if isinstance(returned, pd.DataFrame):
+        if set(returned.columns) >= _PAIR_COLUMNS and not set(asked.columns) >= _PAIR_COLUMNS:
+            return _from_pair_table(returned, asked)
+        returned = _in_order(returned, asked)
+    elif isinstance(getattr(returned, "values", None), np.ndarray):
+        returned = returned.values  # As in a shap.Explanation.
+    return _from_array(np.asarray(returned), asked)
+
+
+def _one_a_row(results: list[Any], asked: Asked) -> list[Any]:
+    if len(results) != asked.rows:
+        raise ValueError(
+            f"the explainer returned a list of {len(results):,}, not one for each of the "
+            f"{asked.rows:,} rows"
+        )
+    return results
+
+
+def _in_order(frame: pd.DataFrame, asked: Asked) -> pd.DataFrame:
+    if set(frame.index) == set(range(asked.rows)):
+        frame = frame.sort_index()
+    for order in (asked.columns, asked.attributes):
+        if set(order) == set(frame.columns):
+            return frame[order]
+    if frame.columns.isin(range(frame.shape[1])).all() and frame.columns.is_unique:
+        return frame.sort_index(axis=1)
+    raise ValueError(
+        f"the explainer returned the columns {listed(frame.columns)}, "
+        f"but the model's are {listed(asked.columns)}"
+    )
+
+
+def _from_array(array: Any, asked: Asked) -> Attributions:
+    values = array.astype(np.float64, casting="same_kind")
+    widths = (len(asked.columns), len(asked.attributes))
+    if values.shape in [(asked.rows, width, width) for width in widths] and (
+        # With as many classes as columns, it could also be each class's attributions.
+        values.shape[2] != asked.classes or _is_of_pairs(values)
+    ):
+        return _from_matrices(values, asked)
+    if values.shape not in [(asked.rows, width) for width in widths]:
+        advice = ". Select each row's `target` class" if values.ndim == 3 else ""
+        raise ValueError(
+            f"the explainer returned shape {values.shape}, not {(asked.rows, widths[0])}{advice}"
+        )
+    values = _by_attribute(values, asked)
+    return Attributions(values, sets=values > 0 if array.dtype == bool else None)
+
+
+def _by_attribute(values: Floats, asked: Asked) -> Floats:
+    if values.shape[1] != len(asked.columns):
+        return values
+    adjacent = np.argsort(asked.owners, kind="stable")
+    return sum_by_attribute(values[:, adjacent], asked.owners[adjacent])
+
+
+def _is_of_pairs(matrices: Floats) -> bool:
+    """Whether each is symmetric, or fills only one of its triangles."""
+    gaps = np.abs(matrices - matrices.transpose(0, 2, 1))
+    is_symmetric = gaps.max() <= 1e-4 * np.abs(matrices).max()
+    return bool(is_symmetric or not np.tril(matrices, -1).any() or not np.triu(matrices, 1).any())
+
+
+def _from_matrices(matrices: Floats, asked: Asked) -> Attributions:
+    """As shap has them: a pair's value is split between its two cells, and a row sums to a value.
+
+    With nothing on the diagonal, there are values only for pairs.
+    """
+    has_values = bool(np.diagonal(matrices, axis1=1, axis2=2).any())
+    values = (matrices.sum(axis=1) + matrices.sum(axis=2)) / 2
+    return _with_pairs(values, matrices, asked, has_values=has_values)
+
+
+def _with_pairs(
+    values: Floats, matrices: Floats, asked: Asked, *, has_values: bool
+) -> Attributions:
+    """Both are over columns, or both over attributes."""
+    owners = np.arange(values.shape[1])
+    if len(owners) == len(asked.columns):
+        owners = asked.owners
+    pairs = sum_by_attribute_pair(_pairs(matrices), owners)
+    return Attributions(_by_attribute(values, asked), pairs=pairs, has_values=has_values)
+
+
+def _pairs(matrices: Floats) -> Floats:
+    first, second = np.triu_indices(matrices.shape[1], 1)
+    return matrices[:, first, second] + matrices[:, second, first]
+
+
+def _is_shapiq(result: Any) -> bool:
+    return hasattr(result, "dict_values") and hasattr(result, "n_players")
+
+
+def _from_shapiq(results: Sequence[Any], asked: Asked) -> Attributions:
+    players = results[0].n_players
+    for result in results:
+        if not players == result.n_players in (len(asked.columns), len(asked.attributes)):
+            raise ValueError(
+                f"the explainer returned interaction values of {result.n_players} players, "
+                f"but the model has {len(asked.columns)} columns"
+            )
+    values, matrices = np.zeros((asked.rows, players)), np.zeros((asked.rows, players, players))
+    for row, result in enumerate(results):
+        for members, value in result.dict_values.items():
+            if len(members) == 1 or (members and result.index in _ADD_UP):
+                values[row, list(members)] += value / len(members)
+            if len(members) == 2:
+                matrices[row, members[0], members[1]] = value
+    if all(result.max_order < 2 for result in results):
+        return Attributions(_by_attribute(values, asked))
+    has_values = all(result.min_order < 2 for result in results)
+    return _with_pairs(values, matrices, asked, has_values=has_values)
+
+
+def _from_pair_table(table: pd.DataFrame, asked: Asked) -> Attributions:
+    """As in `Explanation.interactions`. A pair that is left out has the value 0."""
+    if not table["row"].isin(range(asked.rows)).all():
+        raise ValueError("the explainer's column `row` must hold labels of the index of `rows`")
+    places, count = _places(asked), len(asked.attributes)
+    first, second = (
+        np.array([_place(name, places, asked) for name in table[side]], dtype=np.int64)
+        for side in ("first", "second")
+    )
+    matrices = np.zeros((asked.rows, count, count))
+    cells = table["row"].to_numpy(np.int64), first, second
+    np.add.at(matrices, cells, table["value"].to_numpy(np.float64))
+    return Attributions(np.zeros((asked.rows, count)), pairs=_pairs(matrices), has_values=False)
+
+
+def _is_set(result: Any) -> bool:
+    """A list of numbers is not one, since it may be a row's attributions."""
+    if isinstance(result, list | tuple | np.ndarray | pd.Index):
+        return np.ndim(result) == 1 and all(isinstance(each, str) for each in result)
+    return isinstance(result, Set)
+
+
+def _from_sets(results: Sequence[Any], asked: Asked) -> Attributions:
+    places = _places(asked)
+    sets: Mask = np.zeros((asked.rows, len(asked.attributes)), dtype=bool)
+    for row, members in enumerate(results):
+        sets[row, [_place(each, places, asked) for each in members]] = True
+    return Attributions(sets.astype(np.float64), sets=sets, has_values=False)
+
+
+def _places(asked: Asked) -> dict[Any, int]:
+    """The attribute that each name stands for."""
+    of_attributes = {name: place for place, name in enumerate(asked.attributes)}
+    return of_attributes | dict(zip(asked.columns, asked.owners.tolist(), strict=True))
+
+
+def _place(member: Any, places: Mapping[Any, int], asked: Asked) -> int:
+    if member in places:
+        return places[member]
+    if isinstance(member, Integral) and 0 <= int(member) < len(asked.columns):
+        return int(asked.owners[int(member)])
+    raise ValueError(
+        f"the explainer returned `{shortened(str(member))}`, which is not an attribute, a column "
+        f"or a column's position. The attributes are {listed(asked.attributes)}"
+    )

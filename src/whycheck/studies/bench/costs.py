@@ -1,0 +1,153 @@
+"""Scores against their cost: each explainer's, and the curves that sweeps draw."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from whycheck._errors import listed
+from whycheck.explainers.sweeps import Sweep
+from whycheck.report.document import Cell, Chart, Number, Section, Sheet
+from whycheck.report.plots import Curve, Mark, cost_plot, curve_plot, look_of
+from whycheck.runs.run import Run
+from whycheck.studies.bench.analysis import paired_scores, pooled, queries_per_row, with_setups
+from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
+from whycheck.studies.bench.scores import MEASURE, left_out, pooled_cell, with_setup
+from whycheck.studies.planted.labels import is_the_truth, marked
+
+_QUERIES = "model calls for each explained row"
+_CURVES = {
+    SHAPLEY_ERROR: "Shapley error, %",
+    "exact_match": MEASURE,
+    "pair_auc": "pair AUC, %",
+    "sufficient": "sufficient, % of rows",
+    "minimal": "minimal, % of rows",
+}
+"""The scores that a sweep's curves show, and the name of each one's axis."""
+
+
+def cost_section(table: pd.DataFrame) -> Section:
+    return Section(
+        "Quality against cost",
+        "Exact match, averaged over data sets, beside the model calls behind it: the rows that an "
+        "explainer asks the model about, repeats included. The cheapest comes first.",
+        [chart for setup, own, calls in _setups(table) for chart in _costs(setup, own, calls)],
+    )
+
+
+def _setups(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, "pd.Series[float]"]]:
+    """Each setup, its explainers' results, and their model calls for a row."""
+    table = with_setups(table)
+    asked = with_setups(queries_per_row(table)).groupby(["setup", "explainer", "dataset"])["value"]
+    calls = asked.mean().groupby(["setup", "explainer"]).mean()
+    for setup, own in table[table["explainer"] != ""].groupby("setup", sort=False):
+        if own["metric"].eq("queries").any():
+            yield str(setup), own, calls[str(setup)]
+
+
+def _costs(setup: str, rows: pd.DataFrame, calls: "pd.Series[float]") -> Iterator[Chart]:
+    cells = rows[rows["metric"] == "exact_match"]
+    scores = paired_scores(cells)
+    labels = [each for each in map(str, scores) if not is_the_truth(each)]
+    if len(labels) > 1:
+        labels.sort(key=lambda label: calls[label])
+        marks = []
+        for label in labels:
+            mean, low, high = pooled(cells[cells["explainer"] == label])
+            marks.append(Mark(label, look_of(label), 100 * mean, 100 * low, 100 * high))
+        yield Chart(
+            with_setup("Exact match against queries", setup),
+            partial(cost_plot, marks, calls[labels].tolist(), "exact match, %", "calls a row"),
+            f"Means, with 95% intervals.{left_out(cells, scores)}",
+        )
+
+
+def sweep_section(run: Run) -> Section:
+    """The curves and their numbers; or, with no sweep, only the numbers of Shapley errors."""
+    settings = run.manifest.settings
+    if not settings.get(SHAPLEY_ERROR):
+        return Section()
+    sweeps = [Sweep(**each) for each in settings.get("sweeps", [])]
+    charts: list[Chart] = []
+    for setup, rows, calls in _setups(run.table):
+        for metric in _CURVES:
+            scored = rows[rows["metric"].eq(metric) & rows["status"].eq("ok")]
+            charts += _curve_charts(sweeps, scored, calls, setup)
+    return Section(
+        "Scores against budget",
+        "The Shapley error is the distance from the model's exact Shapley values for all training "
+        "rows. A method that aims at other values, such as LIME, need not approach 0. Model calls "
+        "count every row that is asked about, repeats included, but only once where the explained "
+        "rows share it, as they share LIME's samples.",
+        charts,
+        list(budget_sheets(run)),
+    )
+
+
+def _curve_charts(
+    sweeps: list[Sweep], scored: pd.DataFrame, calls: "pd.Series[float]", setup: str
+) -> Iterator[Chart]:
+    """One score's charts: against model calls, and against each setting that leaves those alone."""
+    if scored.empty:
+        return
+    metric, by_label = scored["metric"].iloc[0], _on_every_data_set(scored)
+
+    def curve(name: str, places: dict[str, float]) -> Curve:
+        labels = sorted((each for each in places if each in by_label), key=places.__getitem__)
+        intervals = 100 * np.array([pooled(by_label[each]) for each in labels]).reshape(-1, 3)
+        return Curve(name, np.array([places[each] for each in labels]), *intervals.T)
+
+    def chart(curves: list[Curve], x: str, against: str, caption: str = "") -> Chart:
+        title = METRICS[metric].title
+        return Chart(
+            with_setup(f"{title[0].upper()}{title[1:]} against {against}", setup),
+            partial(curve_plot, curves, x, _CURVES[metric], is_error=metric == SHAPLEY_ERROR),
+            f"Means over data sets, with 95% intervals over the fitted models.{caption}",
+        )
+
+    joined, swept = [], {label for sweep in sweeps for label in sweep.values}
+    for sweep in sweeps:
+        own = curve(sweep.name, {each: calls[each] for each in sweep.values if each in calls})
+        if len(own.x) > 1 and np.ptp(own.x) <= 0.01 * own.x.max():
+            against = f"{sweep.setting} of {sweep.name}"
+            yield chart([curve(sweep.name, sweep.values)], sweep.setting, against)
+        elif len(own.x):
+            joined.append(own)
+    if joined:
+        alone = [each for each in by_label if each not in swept and not is_the_truth(each)]
+        absent = [each for sweep in sweeps for each in sweep.values if each not in by_label]
+        caption = f" Left out, for lack of this score: {listed(absent)}." if absent else ""
+        points = [curve(label, {label: calls[label]}) for label in alone]
+        yield chart([*joined, *points], _QUERIES, "model calls", caption)
+
+
+def _on_every_data_set(scored: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Each explainer's results, unless it lacks a data set, which would move its mean."""
+    count = scored["dataset"].nunique()
+    by_label = scored.groupby("explainer", sort=False)
+    return {str(label): own for label, own in by_label if own["dataset"].nunique() == count}
+
+
+def budget_sheets(run: Run) -> Iterator[Sheet]:
+    if not run.manifest.settings.get(SHAPLEY_ERROR):
+        return
+    for setup, rows, calls in _setups(run.table):
+        present = set(rows.loc[rows["status"] == "ok", "metric"])
+        names = [n for n in ("exact_match", *PAIRS_AND_SETS) if n in present] + [SHAPLEY_ERROR]
+        body: list[list[Cell]] = [
+            [
+                marked(label),
+                Number(calls[label], ",.0f") if label in calls else None,
+                *(pooled_cell(rows[rows["metric"] == name], label) for name in names),
+            ]
+            for label in run.manifest.settings["explainers"]
+        ]
+        yield Sheet(
+            with_setup("Scores against budget", setup),
+            "Model calls for each explained row, and scores in percent, averaged over data sets, ± "
+            "the longer side of the 95% interval. A lower Shapley error is better.",
+            ["explainer", "model calls", *(METRICS[name].title for name in names)],
+            [body],
+            terms={METRICS[name].title: METRICS[name].in_report for name in names},
+        )

@@ -1,0 +1,110 @@
+"""Scores a fold's explanations against truths other than the relevant attributes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+
+from whycheck._arrays import Codes, Floats, Indices, Mask
+from whycheck._errors import NotSupported
+from whycheck.explainers.base import Attributions, Explainer, output_of
+from whycheck.explainers.pairs import pair_count, pair_places
+from whycheck.explainers.shapley import Shapley, affords_structure
+from whycheck.games.case import Case
+from whycheck.metrics.ranking import pair_auc, scorable, shapley_error
+from whycheck.models.model import Output
+from whycheck.rules.truth_table import MAX_TRUTH_TABLE, interacting_pairs, judge_sets
+from whycheck.runs.task import Row, measured, unmeasured
+from whycheck.studies.bench.metrics import SHAPLEY_ERROR
+from whycheck.studies.planted.dataset import Dataset
+
+_Scored = tuple[dict[str, float], str]
+"""Scores by name, and a note on them."""
+
+
+@dataclass(eq=False)
+class Truths:
+    """A fold's true pairs, sets and Shapley values, each worked out when first needed."""
+
+    dataset: Dataset
+    case: Case
+    _shapley: dict[Output, Floats] = field(default_factory=dict)
+
+    def scores(
+        self, explainer: Explainer, found: Attributions, blank: Row, *, with_error: bool
+    ) -> Iterator[Row]:
+        """A row for each score that applies to this kind of explanation."""
+        if found.pairs is not None:
+            yield from _rows(blank, ["pair_auc"], partial(self._of_pairs, found.pairs))
+        if found.sets is not None:
+            yield from _rows(blank, ["sufficient", "minimal"], partial(self._of_sets, found.sets))
+        if with_error and found.has_values:
+            yield from _rows(blank, [SHAPLEY_ERROR], partial(self._error, explainer, found))
+
+    def _of_pairs(self, values: Floats) -> _Scored:
+        if not (scored := scorable(self._pairs)).any():
+            raise NotSupported("in each row all pairs interact in the rule, or none does")
+        return {"pair_auc": pair_auc(values[scored], self._pairs[scored]).mean()}, ""
+
+    @cached_property
+    def _pairs(self) -> Mask:
+        inputs, width = self.dataset.inputs, len(self.case.attributes)
+        relevant = np.zeros((len(self.case.rows), pair_count(width)), dtype=bool)
+        relevant[:, pair_places(inputs.positions, width)] = interacting_pairs(
+            *self._truth_table(), inputs.shares()
+        )
+        return relevant
+
+    def _of_sets(self, sets: Mask) -> _Scored:
+        held = sets[:, self.dataset.inputs.positions]
+        sufficient, minimal = judge_sets(*self._truth_table(), held)
+        # An attribute that the rule does not name can always be spared.
+        minimal &= held.sum(axis=1) == sets.sum(axis=1)
+        return {"sufficient": sufficient.mean(), "minimal": minimal.mean()}, ""
+
+    def _truth_table(self) -> tuple[Indices, Codes]:
+        """The rule's, and each explained row's place in it."""
+        inputs = self.dataset.inputs
+        if inputs.truth_table is None and self.dataset.rule is None:
+            raise NotSupported(
+                "true pairs and sets need a rule, or rows that show every case of the relevant "
+                "attributes"
+            )
+        if inputs.truth_table is None:
+            raise NotSupported(
+                f"true pairs and sets need a rule of at most {MAX_TRUTH_TABLE:,} different cases"
+            )
+        return inputs.truth_table, inputs.states(self.case.rows)
+
+    def _error(self, explainer: Explainer, found: Attributions) -> _Scored:
+        # A user's function does not declare its unit, so it gets the one that fits it better.
+        declared = output_of(explainer, found)
+        outputs: list[Output] = [declared] if declared else ["probability", "logit"]
+        errors = {each: shapley_error(found.values, self._exact(each)) for each in outputs}
+        output = min(errors, key=errors.__getitem__)
+        notes = ["it is compared with the Shapley values of the logit"] if output == "logit" else []
+        if explainer.traits.from_zero:
+            notes.append("it starts from zeros, not from the training rows")
+        elif found.background and found.background.kind == "centres":
+            notes.append(
+                f"it sums the training rows up in {len(found.background.rows)} cluster centres, "
+                "whose error no budget removes; `summary=rows` uses the rows themselves"
+            )
+        return {SHAPLEY_ERROR: errors[output]}, "; ".join(notes)
+
+    def _exact(self, output: Output) -> Floats:
+        case = self.case
+        if output not in self._shapley:
+            if not (affords_structure(case, output) or case.affordable(case.rows).all()):
+                raise NotSupported("exact Shapley values cost too much for this table and model")
+            method = Shapley(output=output)
+            self._shapley[output] = method.explain(case, np.random.default_rng(0)).values
+        return self._shapley[output]
+
+
+def _rows(blank: Row, metrics: Iterable[str], score: Callable[[], _Scored]) -> list[Row]:
+    try:
+        return measured(blank, *score())
+    except NotSupported as reason:
+        return unmeasured(blank, metrics, "skipped", str(reason))
