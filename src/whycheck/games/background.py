@@ -210,6 +210,9 @@ def mix_counts(rows: Codes, others: Codes) -> tuple[Floats, Indices]:
         for attribute in range(rows.shape[1]):
             for other in range(len(others)):
                 differing[other] += by_attribute[attribute, other] != rows[row, attribute]
-        for count in differing:
-            counts[row], most[row] = counts[row] + powers[count], max(most[row], count)
+        total, largest = 0.0, 0
+        for other in range(len(others)):
+            total += powers[np.uint32(differing[other])]
+            largest = max(largest, differing[other])
+        counts[row], most[row] = total, largest
     return counts, most

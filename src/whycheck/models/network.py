@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import logit
 
 from whycheck._arrays import Codes, Floats, Indices, batches, compiled
+from whycheck.models import lanes
 from whycheck.models.model import Contest, Model, Output, Outputs
 from whycheck.models.terms import Terms
 from whycheck.tables.encoding import Encoding
@@ -60,7 +61,18 @@ class Network:
             temperature=2 if single else 1,
         )
 
+    def in_lanes(self) -> lanes.Layers | None:
+        """The layers for the compiled kernels, if they fit. Made anew, as training changes them."""
+        if {len(each) for each in self.biases[:-1]} != {lanes.UNITS}:
+            return None
+        first, *inner, last = self.weights
+        stacked = np.reshape(inner, (-1, lanes.UNITS, lanes.UNITS))
+        arrays = first, stacked, self.biases[:-1], last.T, self.biases[-1]
+        return lanes.Layers(*(np.array(each, np.float64, order="C") for each in arrays))
+
     def logits(self, inputs: Floats) -> Floats:
+        if layers := self.in_lanes():
+            return lanes.logits_at_inputs(layers, self._checked(inputs))
         logits = np.empty((len(inputs), len(self.biases[-1])))
         for block in batches(len(inputs), 1, BLOCK):
             logits[block] = self.onward(inputs[block] @ self.weights[0])[-1]
@@ -88,6 +100,9 @@ class Network:
 
     def gradient(self, inputs: Floats, targets: Indices, slope: Slope | None = None) -> Floats:
         """The gradient of each row's target logit. Another `slope` gives LRP or DeepLIFT."""
+        if slope is None and (narrow := self.in_lanes()):
+            classes = np.arange(len(narrow.last))[targets].reshape(len(inputs))
+            return lanes.gradients(narrow, self._checked(inputs), classes)
         gradients = np.empty(inputs.shape)
         for block in batches(len(inputs), 1, BLOCK):
             rows = inputs[block]
@@ -101,6 +116,10 @@ class Network:
                 flowing = flowing @ self.weights[layer].T
             gradients[block] = flowing
         return gradients
+
+    def _checked(self, inputs: Floats) -> Floats:
+        """Inputs as a kernel takes them, since it checks no index."""
+        return np.ascontiguousarray(inputs, np.float64).reshape(len(inputs), len(self.weights[0]))
 
 
 @compiled
@@ -141,6 +160,10 @@ class NetworkModel(Model):
         return self._scaled(self.layers.logits(inputs), output)
 
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
+        if layers := self.layers.in_lanes():
+            starts, terms = self._terms.starts, self._terms.values
+            logits = lanes.logits_at_codes(layers, np.ascontiguousarray(rows), starts, terms)
+            return self._scaled(logits, output)
         logits = np.empty((len(rows), len(self.outputs.classes)))
         for block in batches(len(rows), 1, BLOCK):
             logits[block] = self.layers.onward(self._terms.at(rows[block]))[-1]
