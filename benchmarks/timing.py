@@ -9,8 +9,9 @@ import tarfile
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -22,6 +23,7 @@ import whycheck as wc
 from whycheck._arrays import Floats
 
 RELEASED = "6749262"
+SOURCE = Path(__file__).absolute().parents[1] / "src"
 TURNS, _LEAST_SECONDS = 3, 8
 Returned = TypeVar("Returned")
 
@@ -116,22 +118,28 @@ def _with_peak(work: Callable[[int], tuple[float, ...]], size: int) -> tuple[flo
     return *seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def then_and_now(script: str, *arguments: str) -> list[list[float]]:
-    """The numbers that a script prints under the released whycheck, and under this one."""
-    root = Path(__file__).parents[1]
-    archive = subprocess.check_output(["git", "archive", RELEASED, "src"], cwd=root)
-    one_thread = {"OMP_NUM_THREADS": "1", "LOKY_MAX_CPU_COUNT": "1"}
+@contextmanager
+def released_source() -> Iterator[Path]:
+    """A folder from which the released whycheck can be imported."""
+    archive = subprocess.check_output(["git", "archive", RELEASED, "src"], cwd=SOURCE.parent)
     with (
         tempfile.TemporaryDirectory() as folder,
         tarfile.open(fileobj=io.BytesIO(archive)) as files,
     ):
         files.extractall(folder, filter="data")
+        yield Path(folder, "src")
+
+
+def then_and_now(script: str, *arguments: str) -> list[list[float]]:
+    """The numbers that a script prints under the released whycheck, and under this one."""
+    one_thread = {"OMP_NUM_THREADS": "1", "LOKY_MAX_CPU_COUNT": "1"}
+    with released_source() as release:
         printed = [
             subprocess.check_output(
                 [sys.executable, script, *arguments],
-                env=os.environ | one_thread | {"PYTHONPATH": str(Path(home, "src"))},
+                env=os.environ | one_thread | {"PYTHONPATH": str(source)},
             )
-            for home in (folder, root)
+            for source in (release, SOURCE)
         ]
     return [list(map(float, each.split())) for each in printed]
 

@@ -201,7 +201,9 @@ class Store:
         content = io.BytesIO()
         rows = json.dumps([vars(row) for row in part.rows]).encode()
         arrays: dict[str, Any] = {_ROWS: np.array(rows), **part.arrays}
-        np.savez(content, **arrays)
+        # Fractions hardly shrink, and take long to try.
+        has_fractions = any(each.dtype.kind == "f" for each in part.arrays.values())
+        (np.savez if has_fractions else np.savez_compressed)(content, **arrays)
         self.write_file(_part_file(task, part.name), content.getvalue())
 
     def read_part(self, task: str, name: str) -> Part | None:
