@@ -8,13 +8,14 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.cluster import KMeans
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC, OneClassSVM
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -312,11 +313,15 @@ WIDE = pd.DataFrame({"noise": np.arange(400) % 200, "cause": np.arange(400) // 2
 ON_WIDE = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(WIDE, WIDE["cause"])
 ON_NUMBERS = LogisticRegression().fit(GRID, LABELS)
 UNSEEN = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+BY_BATCH = make_pipeline(FunctionTransformer(lambda r: r - r.mean()), LogisticRegression())
+AT_RANDOM = make_pipeline(StandardScaler(), DummyClassifier(strategy="stratified"))
 
 
 @pytest.mark.parametrize(
     ("model", "table", "method", "given", "words"),
     [
+        (BY_BATCH.fit(GRID, LABELS), GRID, "lime", {}, "depends on the rows that come with it"),
+        (AT_RANDOM.fit(GRID, LABELS), GRID, "lime", {}, "different outputs"),
         (by_dummies, GRID, "shapley", {}, "depends on the rows that come with it"),
         (lambda r: r["a"] / (1 + r["a"].max()), GRID, "lime", {}, "rows that come with it"),
         (lambda r: np.random.default_rng().random(len(r)), GRID, "lime", {}, "different outputs"),

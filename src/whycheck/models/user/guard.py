@@ -11,12 +11,12 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 
 from whycheck._arrays import Codes, Floats, Mask, independent_rows
 from whycheck._errors import InputError, NotSupported, counted, listed
-from whycheck.models.readers import is_plain, own_method
+from whycheck.models.readers import own_method
 from whycheck.models.user.booster_columns import category_notices
 from whycheck.models.user.boosters import trees_past_the_best
 from whycheck.models.user.frames import owner_of
 from whycheck.models.user.model import UserModel
-from whycheck.models.user.pipeline import taken_apart, unknown_levels
+from whycheck.models.user.pipeline import is_plain_throughout, taken_apart, unknown_levels
 from whycheck.models.user.predictor import last_step
 from whycheck.models.user.torch_module import is_module
 from whycheck.tables.encoders import unseen_levels
@@ -34,7 +34,7 @@ def tolerance_of(outputs: Floats) -> float:
 
 def unsteadiness(user: UserModel, rows: Codes, outputs: Floats) -> str:
     """How the model's output for a row depends on more than that row, or nothing."""
-    if is_plain(user.source):
+    if is_plain_throughout(user.source):
         return ""
     tolerance = tolerance_of(outputs)
     if _differ(user.predict(rows), outputs, tolerance).any():
@@ -101,7 +101,8 @@ def with_own_classes(user: UserModel, rows: Codes, values: Floats) -> UserModel:
     if call.labelling is None:
         return user
     differs = (user.own_classes(rows) != user.outputs.decide(values)).any() or has_threshold(user)
-    if is_plain(user.source) and not hasattr(user.source, "get_probability_threshold"):
+    may_have_cut = hasattr(last_step(user.source)[1], "get_probability_threshold")
+    if is_plain_throughout(user.source) and not may_have_cut:
         return replace(user, by_predict=bool(differs))
     # A model may refuse mixes of rows. The explainers that need them will say so.
     with suppress(Exception):

@@ -9,14 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
 from sklearn import impute, preprocessing
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.svm import SVC
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck.models.columns import Columns
 from whycheck.models.estimator import as_network
 from whycheck.models.model import EstimatorInputs, Model, Output
+from whycheck.models.readers import is_plain, own_method
 from whycheck.models.svm import accelerated
 from whycheck.models.user.frames import owner_of
 from whycheck.models.user.model import UserModel
@@ -49,6 +52,7 @@ _WRAPPERS = {
 """Those that leave the outputs as they are, and where each keeps its estimator."""
 # Past this width, dense rows cost more than the Pipeline's own sparse ones.
 _WIDEST = 600
+_FEW_LEVELS = 200
 
 
 def keeps_columns_apart(step: Any) -> bool:
@@ -72,6 +76,31 @@ def keeps_columns_apart(step: Any) -> bool:
     return (
         type(step).__module__.startswith("category_encoders.") and "Hash" not in type(step).__name__
     )
+
+
+def is_plain_throughout(model: Any) -> bool:
+    """Whether it `is_plain`, or is a Pipeline of library steps that are known to be as simple.
+
+    Such a model takes each row by itself, and its `predict` names its largest output.
+    """
+    if type(model) is Pipeline and not own_method(model):
+        *transformers, model = (step for _, step in model.steps)
+        if not all(map(_keeps_rows_apart, transformers)):
+            return False
+    if type(model) is CalibratedClassifierCV and not own_method(model):
+        inner = (each.estimator for each in model.calibrated_classifiers_)
+        return all(is_plain(each) or (type(each) is SVC and not own_method(each)) for each in inner)
+    return is_plain(model)
+
+
+def _keeps_rows_apart(step: Any) -> bool:
+    if type(step) is Pipeline:
+        return all(_keeps_rows_apart(each) for _, each in step.steps)
+    if type(step) is ColumnTransformer:
+        return all(_keeps_rows_apart(each) for _, each, _ in step.transformers_)
+    if type(step) is preprocessing.FunctionTransformer:
+        return step.func is None
+    return step is None or isinstance(step, str) or type(step) in _COLUMN_BY_COLUMN
 
 
 def taken_apart(model: Any) -> tuple[list[Any], Any]:
@@ -201,7 +230,9 @@ def pipeline_readings(user: UserModel) -> Iterator[Model]:
     def numbers(rows: Codes) -> Floats:
         return as_dense(transform(rows))
 
-    found = _watched_together(numbers, table, first.shape[1])
+    # A few levels fit in one call, where watching them together takes three.
+    is_large = table.sizes.sum() > _FEW_LEVELS
+    found = _watched_together(numbers, table, first.shape[1]) if is_large else None
     blocks, columns = traced_blocks(numbers, table, transformers, found)
     encoding = assemble(table, blocks, table.codes[:1])
     places = np.concatenate([each if len(each) else [-1] for each in columns])
