@@ -1,17 +1,26 @@
 """Draws an explanation: one row as a waterfall or bars, and many as bars, a beeswarm or effects."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
-from rich.cells import cell_len
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, counted, listed, notify, shortened, suggestion
 from whycheck.models.user.model import UserModel
 from whycheck.report.plots import BLACK, BLUE, GREY, PALE, VERMILION, new_axes, wrapped
+from whycheck.studies.explain.drawing import (
+    AS_LINES,
+    add_captions,
+    bar_figure,
+    colours_by_sign,
+    draw_margins,
+    number_axis,
+    rows_figure,
+    write_beside,
+    zero_line,
+)
 from whycheck.studies.explain.settings import PlotKind
 from whycheck.studies.explain.values import Explained
 from whycheck.studies.explain.wording import (
@@ -20,6 +29,7 @@ from whycheck.studies.explain.wording import (
     Share,
     headline,
     largest,
+    measure_of,
     provenance,
     shortfall,
 )
@@ -35,8 +45,6 @@ _MOST_VECTOR_DOTS = 1_000
 """More dots than this go into an SVG or PDF file as one image, which keeps it small."""
 _MOST_ERROR_BARS = 200
 _SWARM_BINS = 120
-_NAME_WIDTH = 36
-_AS_LINES = "with 95% margins as lines"
 _AS_MEAN_LINES = "with their mean 95% margins as lines"
 
 
@@ -134,33 +142,33 @@ def _classes(found: Explained) -> str:
 def _waterfall(found: Explained, position: int, label: object) -> "Figure":
     shares, digits = largest(found, position, _MOST_ATTRIBUTES), Digits.for_row(found, position)
     base, output = found.base[position], found.outputs[position]
-    colours = _by_sign([each.value for each in shares])
+    colours = colours_by_sign([each.value for each in shares])
     if gap := shortfall(found, position):
         shares, colours = [*shares, Share("Not attributed", gap, 0)], [*colours, PALE]
     names, values, errors = zip(*shares, strict=True)
     stops, rows = base + np.cumsum([0, *values]), np.arange(1, len(shares) + 1)
-    figure, axes = _named_rows(["Base value", *names, "Model's output"], beside=1.2)
+    figure, axes = rows_figure(["Base value", *names, "Model's output"], beside=1.2)
     axes.use_sticky_edges = False
     axes.barh(rows, values, 0.7, left=stops[:-1], color=colours)
-    _margins(axes, stops[1:], rows, errors)
+    draw_margins(axes, stops[1:], rows, errors)
     for row, stop in enumerate(stops):
         axes.plot([stop, stop], [row - 0.35, row + 1.35], color=GREY, linewidth=0.7, zorder=0.5)
     axes.plot([base, output], [0, len(shares) + 1], "o", color=BLACK, label="ends")
     steps = [f"{digits.signed(each.value)} {digits.margin(each.error)}".strip() for each in shares]
-    numbers = _beside(axes, [digits.plain(base), *steps, digits.plain(output)])
+    numbers = write_beside(axes, [digits.plain(base), *steps, digits.plain(output)])
     for texts in (axes.get_yticklabels(), numbers.get_yticklabels()):
         for text in (texts[0], texts[-1]):
             text.set_fontweight("bold")
-    measure = _measure(found, found.targets[[position]], "of")
-    _number_axis(axes.xaxis, measure[0].upper() + measure[1:])
-    _frame(figure, headline(found, position, label), provenance(found, _AS_LINES))
+    measure = measure_of(found, found.targets[[position]], "of")
+    number_axis(axes.xaxis, measure[0].upper() + measure[1:])
+    add_captions(figure, headline(found, position, label), provenance(found, AS_LINES))
     return figure
 
 
 def _row_bars(found: Explained, position: int, label: object) -> "Figure":
-    figure, axes = _bars(*zip(*largest(found, position, _MOST_ATTRIBUTES), strict=True))
-    _number_axis(axes.xaxis, _attribution(found, found.targets[[position]]))
-    _frame(figure, headline(found, position, label), provenance(found, _AS_LINES))
+    figure, axes = bar_figure(*zip(*largest(found, position, _MOST_ATTRIBUTES), strict=True))
+    number_axis(axes.xaxis, _attribution(found, found.targets[[position]]))
+    add_captions(figure, headline(found, position, label), provenance(found, AS_LINES))
     return figure
 
 
@@ -172,12 +180,14 @@ def _mean_sizes(found: Explained) -> "Figure":
     # The mean error bounds that of the mean, even where rows share their draws.
     errors = np.zeros(len(names)) if found.errors is None else found.errors.mean(axis=0)
     sizes = np.abs(found.values).mean(axis=0)
-    figure, axes = _bars([names[n] for n in shown], sizes[shown].tolist(), errors[shown].tolist())
+    figure, axes = bar_figure(
+        [names[n] for n in shown], sizes[shown].tolist(), errors[shown].tolist()
+    )
     axes.set_xlim(left=0)
     label = _attribution(found, None if found.is_mirrored else found.targets)
-    _number_axis(axes.xaxis, f"Mean absolute {label[0].lower()}{label[1:]}")
+    number_axis(axes.xaxis, f"Mean absolute {label[0].lower()}{label[1:]}")
     title = f"Mean size of the attributions in {counted(len(found.rows), 'row')}"
-    _frame(figure, title + _cut(found, shown), provenance(found, _AS_MEAN_LINES))
+    add_captions(figure, title + _cut(found, shown), provenance(found, _AS_MEAN_LINES))
     return figure
 
 
@@ -194,7 +204,7 @@ def _beeswarm(found: Explained) -> "Figure":
         for n in shown
     ]
     names = [attributes[n].name for n in shown]
-    figure, axes = _named_rows(names, beside=2 if any(extremes) else 0.5, pitch=0.42)
+    figure, axes = rows_figure(names, beside=2 if any(extremes) else 0.5, pitch=0.42)
     # Without the palest yellow, which white paper swallows.
     shades = ListedColormap(colormaps["viridis"](np.linspace(0, 0.92, 256)))
     span = np.ptp([found.values.min(), found.values.max()])
@@ -215,10 +225,10 @@ def _beeswarm(found: Explained) -> "Figure":
         if not known.all():
             has_gaps = True
             _dots(axes, values[~known], heights[~known], is_raster, color=VERMILION, marker="X")
-    _zero_line(axes)
+    zero_line(axes)
     notes = [_drawn_note(len(found.rows), _MOST_IN_SWARM, "attribute")]
     if any(extremes):
-        _beside(axes, extremes).tick_params(labelsize="x-small", labelcolor=GREY)
+        write_beside(axes, extremes).tick_params(labelsize="x-small", labelcolor=GREY)
         notes.append("Categories are grey, and their outermost levels, by mean, are named.")
     if has_gaps:
         notes.append("Orange crosses are missing numbers.")
@@ -227,9 +237,9 @@ def _beeswarm(found: Explained) -> "Figure":
         bar = figure.colorbar(scale, ax=axes, location="top", shrink=0.35, aspect=25, pad=0.01)
         bar.set_ticks([0, 1], labels=["low number", "high number"], fontsize="small")
         bar.ax.tick_params(length=0)
-    _number_axis(axes.xaxis, _attribution(found, found.targets))
+    number_axis(axes.xaxis, _attribution(found, found.targets))
     title = f"Attributions in {counted(len(found.rows), 'row')}{_cut(found, shown)}"
-    _frame(figure, title, *notes, provenance(found, _mean_margin(found, shown)))
+    add_captions(figure, title, *notes, provenance(found, _mean_margin(found, shown)))
     return figure
 
 
@@ -249,7 +259,7 @@ def _effect(found: Explained, position: int) -> "Figure":
     draw = _effect_by_value if _is_number(attribute) else _effect_by_level
     figure, notes = draw(found, position)
     title = f"Effect of {shortened(attribute.name)} in {counted(len(found.rows), 'row')}"
-    _frame(figure, title, *notes)
+    add_captions(figure, title, *notes)
     return figure
 
 
@@ -259,19 +269,21 @@ def _effect_by_level(found: Explained, position: int) -> tuple["Figure", list[st
     names, lines = _lines(found.user.table.attributes[position], found.rows[:, position], values)
     counts = np.bincount(lines)
     means, mean_errors = (np.bincount(lines, each) / counts for each in (values, errors))
-    figure, axes = _named_rows(names, beside=1.6)
-    _margins(axes, means, np.arange(len(names)), mean_errors.tolist())
+    figure, axes = rows_figure(names, beside=1.6)
+    draw_margins(axes, means, np.arange(len(names)), mean_errors.tolist())
     most, span = _MOST_IN_SWARM // 2, np.ptp([values.min(), values.max(), 0])
     for row in range(len(names)):
         own = values[lines == row]
         own = own[_some(own, most)]
         _dots(axes, own, row + _swarm(own, span), len(values) > _MOST_VECTOR_DOTS, color=BLUE)
     axes.plot(means, range(len(names)), "D", color=BLACK, mfc="white", markersize=5, label="means")
-    _zero_line(axes)
+    zero_line(axes)
     digits = Digits.for_size(np.abs(means).max())
     summaries = zip(means, counts, strict=True)
-    _beside(axes, [f"{digits.signed(mean)} ({counted(count, 'row')})" for mean, count in summaries])
-    _number_axis(axes.xaxis, _attribution(found, found.targets))
+    write_beside(
+        axes, [f"{digits.signed(mean)} ({counted(count, 'row')})" for mean, count in summaries]
+    )
+    number_axis(axes.xaxis, _attribution(found, found.targets))
     return figure, [
         _drawn_note(counts.max(), most, "level"),
         "A diamond marks each level's mean, which is given beside it.",
@@ -343,9 +355,9 @@ def _effect_by_value(found: Explained, position: int) -> tuple["Figure", list[st
         strips.tick_params(axis="y", left=False, labelleft=False)
         strips.axhline(0, color=GREY, linewidth=0.8, zorder=0.5)
     axes.axhline(0, color=GREY, linewidth=0.8, zorder=0.5)
-    _number_axis(axes.xaxis, attribute.name)
-    _number_axis(axes.yaxis, _attribution(found, found.targets), width=46)
-    margins = _AS_LINES if has_bars else _mean_margin(found, np.array([position]))
+    number_axis(axes.xaxis, attribute.name)
+    number_axis(axes.yaxis, _attribution(found, found.targets), width=46)
+    margins = AS_LINES if has_bars else _mean_margin(found, np.array([position]))
     return figure, [_drawn_note(on_axis.sum(), _MOST_IN_SCATTER), provenance(found, margins)]
 
 
@@ -379,21 +391,10 @@ def _swarm(values: Floats, span: float) -> Floats:
     return np.asarray(offsets * 0.38 / max(offsets.max(), 4))
 
 
-def _measure(found: Explained, targets: Indices | None, link: str) -> str:
-    """The unit, and the class that these targets name, joined by `link`."""
-    if targets is None or not found.user.outputs.has_classes:
-        return found.measure
-    if found.measure == "score" and targets.all():
-        return found.measure
-    name = shortened(str(found.user.outputs.classes[targets[0]]), 40)
-    whose = "each row's predicted class" if np.ptp(targets) else f"class {name}"
-    return f"{found.measure} {link} {whose}".strip()
-
-
 def _attribution(found: Explained, targets: Indices | None) -> str:
     if found.measure:
-        return f"Contribution to the {_measure(found, targets, 'of')}"
-    return f"Attribution {_measure(found, targets, 'toward')}".strip()
+        return f"Contribution to the {measure_of(found, targets, 'of')}"
+    return f"Attribution {measure_of(found, targets, 'toward')}".strip()
 
 
 def _cut(found: Explained, shown: Indices) -> str:
@@ -420,81 +421,5 @@ def _one_line(text: str, width: int) -> str:
     return lines[0] if len(lines) == 1 else f"{lines[0]}…"
 
 
-def _named_rows(
-    names: Sequence[str], beside: float = 0, pitch: float = 0.28
-) -> tuple["Figure", "Axes"]:
-    """Axes with a row for each name, the first on top, and `beside` inches to spare at the side."""
-    labels = [wrapped(name, _NAME_WIDTH) for name in names]
-    lines = [label.split("\n") for label in labels]
-    width = max(cell_len(line) for each in lines for line in each)
-    pitch = max(pitch, 0.07 + 0.17 * max(map(len, lines)))
-    figure, axes = new_axes(5 + beside + 0.08 * width, 1.9 + pitch * len(names))
-    axes.set_yticks(range(len(names)), labels)
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-    return figure, axes
-
-
-def _beside(axes: "Axes", texts: Sequence[str]) -> Any:
-    """Writes a text to the right of each row, where no mark can hide it."""
-    side = axes.secondary_yaxis("right")
-    side.set_yticks(range(len(texts)), texts)
-    side.tick_params(length=0)
-    side.spines["right"].set_visible(False)
-    return side
-
-
-def _bars(
-    names: Sequence[str], values: Sequence[float], errors: Sequence[float]
-) -> tuple["Figure", "Axes"]:
-    figure, axes = _named_rows(names)
-    axes.barh(range(len(names)), values, color=_by_sign(values))
-    _margins(axes, np.array(values), np.arange(len(names)), errors)
-    _zero_line(axes)
-    return figure, axes
-
-
-def _by_sign(values: Sequence[float]) -> list[str]:
-    return [BLUE if each >= 0 else VERMILION for each in values]
-
-
-def _margins(axes: "Axes", ends: Floats, rows: Indices, errors: Sequence[float]) -> None:
-    if any(errors):
-        axes.errorbar(ends, rows, xerr=MARGIN * np.array(errors), fmt="none", color=BLACK, lw=1)
-
-
 def _dots(axes: "Axes", x: Floats, y: Floats, is_raster: bool, **look: Any) -> None:
     axes.scatter(x, y, s=12, alpha=0.65, linewidths=0, rasterized=is_raster, **look)
-
-
-def _zero_line(axes: "Axes") -> None:
-    axes.axvline(0, color=GREY, linewidth=0.8, zorder=0.5)
-
-
-def _number_axis(axis: Any, label: str, width: int = 64) -> None:
-    """Labels an axis, and writes its numbers in full: an offset or power apart is easily missed."""
-    from matplotlib.ticker import MaxNLocator
-
-    def written(value: float, _: object) -> str:
-        ticks = axis.get_majorticklocs()
-        step = abs(ticks[-1] - ticks[0]) / max(len(ticks) - 1, 1) or 1
-        decimals = max(0, -int(np.floor(np.log10(step) + 1e-6)))
-        # Years go without a comma.
-        comma = "," if np.abs(ticks).max() >= 10_000 else ""
-        is_long = decimals > 7 or step >= 1e10
-        exact = round(value / step) * step
-        text = f"{exact:z.12g}" if is_long else f"{value:z{comma}.{decimals}f}"
-        return text.replace("-", "\N{MINUS SIGN}")
-
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
-    axis.set_major_formatter(written)
-    axis.set_label_text(wrapped(label, width))
-
-
-def _frame(figure: "Figure", title: str, *notes: str) -> None:
-    """Puts the title above the figure, and below it the notes, the last on a line of its own."""
-    inches = figure.get_figwidth()
-    figure.suptitle(wrapped(title, int(10 * inches)))
-    paragraphs = filter(None, (" ".join(notes[:-1]), notes[-1]))
-    text = "\n".join(wrapped(each, int(15 * inches), 4) for each in paragraphs)
-    figure.supxlabel(text, fontsize="small", color=GREY)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from whycheck._arrays import Indices
 from whycheck._errors import counted, shortened
 from whycheck.studies.explain.values import Explained
 from whycheck.studies.user_model import class_name
@@ -92,6 +93,17 @@ def shortfall(found: Explained, position: int) -> float:
     # A model in single precision rounds its output to about seven digits.
     rounding = 1e-3 * np.abs(values).max() + 2e-6 * max(abs(base), abs(output))
     return 0 if abs(gap) <= rounding else float(gap)
+
+
+def measure_of(found: Explained, targets: Indices | None, link: str) -> str:
+    """The unit, and the class that these targets name, joined by `link`."""
+    if targets is None or not found.user.outputs.has_classes:
+        return found.measure
+    if found.measure == "score" and targets.all():
+        return found.measure
+    name = shortened(str(found.user.outputs.classes[targets[0]]), 40)
+    whose = "each row's predicted class" if np.ptp(targets) else f"class {name}"
+    return f"{found.measure} {link} {whose}".strip()
 
 
 def provenance(found: Explained, margins: str = "with 95% margins") -> str:
