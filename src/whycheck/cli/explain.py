@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 _FIRST_ROWS, _PLOTTED_ROWS = 5, 500
 
 
-@with_flags(ExplainSettings, "output", "groups", "threshold", "players", "seed", "jobs")
+@with_flags(
+    ExplainSettings, "output", "interactions", "groups", "threshold", "players", "seed", "jobs"
+)
 def explain(
     *,
     file: Annotated[Path, Argument(metavar="FILE", help="The table. It is also the background.")],
@@ -49,7 +51,9 @@ def explain(
         Option(metavar="COL", help="A column that says how much each background row counts."),
     ] = None,
     flags: dict[str, Any],
-    csv: Annotated[bool, Option("--csv", help="Print every attribution as CSV.")] = False,
+    csv: Annotated[
+        bool, Option("--csv", help="Print every attribution, or interaction, as CSV.")
+    ] = False,
     errors: Annotated[
         bool, Option("--errors", help="With --csv, add each attribution's standard error.")
     ] = False,
@@ -60,8 +64,9 @@ def explain(
         str | None,
         Option(
             metavar="NAME",
-            help="The plot: waterfall, bar, beeswarm or effect.  "
-            "[default: waterfall for one row; beeswarm without --rows; else bar]",
+            help="The plot: waterfall, bar, beeswarm, effect or interactions.  "
+            "[default: interactions with --interactions; waterfall for one row; "
+            "beeswarm without --rows; else bar]",
         ),
     ] = None,
     attribute: Annotated[
@@ -85,6 +90,10 @@ def explain(
     _check_plot_file(plot, is_needed=bool(kind or attribute))
     read = flags.pop("read")
     settings = ExplainSettings.of(flags)
+    if kind == "interactions":
+        settings = settings.replace(interactions=True)
+    elif settings.interactions and not (kind or attribute):
+        kind = "interactions"
     with results_only(), nullcontext() if quiet else call_progress("Explaining", say) as progress:
         loaded = _load(model, file, ReadOptions.of(read), weights, settings)
         count, user = len(loaded.given.rows), loaded.given.user
@@ -102,7 +111,8 @@ def explain(
         try:
             found = explain_rows(chosen, method, toward, settings, progress)
         except NotSupported as reason:
-            raise InputError(f"{reason} Choose another --method.") from None
+            advice = "" if settings.interactions else " Choose another --method."
+            raise InputError(f"{reason}{advice}") from None
     for notice in (*loaded.notices, *found.notices):
         say(f"Notice: {notice}")
     index = pd.Index(positions, name="row")
@@ -112,7 +122,7 @@ def explain(
         _save(lambda: explanation_figure(found, index, None, kind, attribute), plot)
     explanation = Explanation(found.first(shown), index[:shown], pd.Index(user.labels))
     if csv:
-        _print_csv(explanation, errors)
+        _print_csv(explanation, errors, of_pairs=settings.interactions)
     else:
         show([explanation])
 
@@ -179,16 +189,25 @@ def _save(draw: Callable[[], "Figure"], path: Path) -> None:
         raise InputError(f"cannot write to {path}: {error.strerror}.") from None
 
 
-def _print_csv(explanation: "Explanation", with_errors: bool) -> None:
+def _print_csv(explanation: "Explanation", with_errors: bool, *, of_pairs: bool) -> None:
     import pandas as pd
 
-    # Without classes `target` is empty, but stays, since programs read these columns by position.
-    about = pd.concat([explanation.target, explanation.base, explanation.output], axis=1)
-    parts = [about, explanation.values]
-    if with_errors and explanation.errors is not None:
-        parts.append(explanation.errors.add_suffix(" error"))
+    errors = None
+    if of_pairs and (pairs := explanation.interactions) is not None:
+        targets = explanation.target.repeat(len(pairs) // len(explanation.target))
+        table = pairs.assign(target=targets.to_numpy())
+        if explanation.interaction_errors is not None:
+            errors = explanation.interaction_errors.to_frame()
+    else:
+        # Without classes `target` is empty, but stays, since programs read columns by position.
+        about = pd.concat([explanation.target, explanation.base, explanation.output], axis=1)
+        table = pd.concat([about, explanation.values], axis=1).reset_index(allow_duplicates=True)
+        if explanation.errors is not None:
+            errors = explanation.errors.add_suffix(" error").reset_index(drop=True)
+    if with_errors and errors is not None:
+        table = pd.concat([table, errors], axis=1)
     elif with_errors:
         say(f"Notice: {explanation.method} gives no standard errors here.")
-    elif explanation.errors is not None and not explanation.exact:
+    elif errors is not None and not explanation.exact:
         say("Notice: The values are estimates. --errors adds their standard errors.")
-    print_csv(pd.concat(parts, axis=1).reset_index(allow_duplicates=True))
+    print_csv(table)

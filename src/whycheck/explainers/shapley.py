@@ -9,8 +9,8 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit
 
-from whycheck._arrays import Codes, Floats, Indices, batches, compiled
-from whycheck.explainers.base import Attributions, Method, estimated
+from whycheck._arrays import Codes, Floats, Indices, Mask, batches, compiled
+from whycheck.explainers.base import Attributions, Explainer, Method, estimated
 from whycheck.explainers.exact_shapley import exact_values
 from whycheck.explainers.from_structure import from_structure, steps_of_sum
 from whycheck.games.background import Background, BackgroundSize
@@ -19,7 +19,7 @@ from whycheck.games.queries import Queries
 from whycheck.models.model import Output
 
 DRAWS = 1_280
-_CELLS_PER_REQUEST = 2**21
+CELLS_PER_REQUEST = 2**21
 _FEW_SECONDS = 5e9
 
 
@@ -33,12 +33,9 @@ class Shapley(Method):
     output: Output = "probability"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
-        whole = case.whole
-        is_whole = len(whole.rows) <= (self.background or np.inf)
-        if is_whole and affords_structure(case, self.output):
+        if self._uses_structure(case):
             return from_structure(case, self.output)
-        # Row by row, so that a row's company has no say.
-        exact = case.affordable(case.rows) & is_whole
+        whole, exact = case.whole, self._exact_rows(case)
         values, errors = np.zeros((2, *case.rows.shape))
         if exact.any():
             values[exact], _ = exact_values(case.among(exact), whole, self.output)
@@ -52,6 +49,25 @@ class Shapley(Method):
             return replace(found, values=values)
         errors[~exact] = found.errors
         return replace(found, values=values, errors=errors)
+
+    def _uses_whole(self, case: Case) -> bool:
+        return len(case.whole.rows) <= (self.background or np.inf)
+
+    def _uses_structure(self, case: Case) -> bool:
+        return self._uses_whole(case) and affords_structure(case, self.output)
+
+    def _exact_rows(self, case: Case) -> Mask:
+        # Row by row, so that a row's company has no say.
+        return case.affordable(case.rows) & self._uses_whole(case)
+
+
+def exact_output(explainer: Explainer, case: Case) -> Output | None:
+    """The other output, if `shapley` would be exact for it."""
+    if not isinstance(explainer, Shapley) or explainer.background:
+        return None
+    other: Output = "probability" if explainer.output == "logit" else "logit"
+    is_offered = case.model.outputs.unit("logit") == "logit"
+    return other if is_offered and affords_structure(case, other) else None
 
 
 def affords_structure(case: Case, output: Output) -> bool:
@@ -101,7 +117,7 @@ def along_orders(
         for position in positions:
             own, row = np.random.default_rng(seeds[position]), case.rows[position]
             sample = case.sample(draws, own)
-            for part in batches(len(sample.rows), (orders or 2) * width**2, _CELLS_PER_REQUEST):
+            for part in batches(len(sample.rows), (orders or 2) * width**2, CELLS_PER_REQUEST):
                 others = sample.rows[part]
                 turns = np.tile(np.arange(width), (len(others), orders or 1, 1))
                 turns = own.permuted(turns, axis=2)

@@ -19,10 +19,14 @@ _NAME_WIDTH = 36
 
 
 def rows_figure(
-    names: Sequence[str], beside: float = 0, pitch: float = 0.28
+    names: Sequence[str | tuple[str, ...]], beside: float = 0, pitch: float = 0.28
 ) -> tuple["Figure", "Axes"]:
-    """Axes with a row for each name, the first on top, and `beside` inches to spare at the side."""
-    labels = [wrapped(name, _NAME_WIDTH) for name in names]
+    """Axes with a row for each name, the first on top, and `beside` inches to spare at the side.
+
+    The parts of a name that is a tuple each start a line.
+    """
+    parts = [(name,) if isinstance(name, str) else name for name in names]
+    labels = ["\n".join(wrapped(part, _NAME_WIDTH) for part in each) for each in parts]
     lines = [label.split("\n") for label in labels]
     width = max(cell_len(line) for each in lines for line in each)
     pitch = max(pitch, 0.07 + 0.17 * max(map(len, lines)))
@@ -43,7 +47,7 @@ def write_beside(axes: "Axes", texts: Sequence[str]) -> Any:
 
 
 def bar_figure(
-    names: Sequence[str], values: Sequence[float], errors: Sequence[float]
+    names: Sequence[str | tuple[str, ...]], values: Sequence[float], errors: Sequence[float]
 ) -> tuple["Figure", "Axes"]:
     figure, axes = rows_figure(names)
     axes.barh(range(len(names)), values, color=colours_by_sign(values))

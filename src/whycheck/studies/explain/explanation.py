@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,8 +10,9 @@ import numpy as np
 import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
-from whycheck._arrays import Codes
+from whycheck._arrays import Codes, Floats
 from whycheck._errors import InputError, notify, require_package
+from whycheck.explainers.pairs import pair_places
 from whycheck.plugins.host import as_guest
 from whycheck.report.progress import call_progress
 from whycheck.report.terminal import as_text
@@ -36,7 +38,7 @@ class Explanation:
         self.errors = None if found.errors is None else self._labels.frame(found.errors)
         """Standard errors against the method's values for the whole background, where known."""
         self.exact = found.exact
-        """Whether the values are the exact Shapley values for the whole background."""
+        """Whether the Shapley values, and any interactions, are exact for the whole background."""
         self.base = pd.Series(found.base, index, name="base")
         self.output = pd.Series(found.outputs, index, name="output")
         """The model's own output for `target`."""
@@ -53,6 +55,30 @@ class Explanation:
         """How far each row's base value and attributions are from the model's output."""
         return (self.base + self.values.sum(axis=1) - self.output).abs().rename("additivity_error")
 
+    @cached_property
+    def interactions(self) -> pd.DataFrame | None:
+        """With `interactions=True`: the Shapley interaction index of each pair in each row.
+
+        The columns are `row`, `first`, `second` and `value`.
+        """
+        if self._found.pairs is None:
+            return None
+        names, count = self._labels.names.to_flat_index(), len(self._index)
+        first, second = np.triu_indices(len(names), 1)
+        columns = {
+            "row": self._index.to_flat_index().repeat(len(first)),
+            "first": names.take(np.tile(first, count)),
+            "second": names.take(np.tile(second, count)),
+            "value": self._in_long_form(self._found.pairs),
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    @cached_property
+    def interaction_errors(self) -> "pd.Series[float] | None":
+        """The standard error of each line of `interactions`, where known."""
+        errors = self._found.pair_errors
+        return None if errors is None else pd.Series(self._in_long_form(errors), name="error")
+
     @as_guest
     def plot(
         self, row: Any = None, *, kind: PlotKind | None = None, attribute: Any = None
@@ -64,7 +90,8 @@ class Explanation:
             kind: For one row, a `waterfall` from the base value to the output, or a `bar` for
                 each attribute. For many, a `bar` of each attribute's mean size, a `beeswarm` with
                 a dot for each row, or one attribute's `effect` by level. By default, a waterfall
-                for one row whose values add up, and otherwise bars.
+                for one row whose values add up, and otherwise bars. The kind `interactions` draws
+                pairs: a bar each for one row, and a matrix of their mean sizes for many.
             attribute: The attribute whose `effect` to draw. By default, that with the largest.
         """
         position = None
@@ -92,6 +119,10 @@ class Explanation:
             feature_names=list(map(str, self._labels.names)),
             error_std=None if self.errors is None else self.errors.to_numpy(),
         )
+
+    def _in_long_form(self, by_pair: Floats) -> Floats:
+        order = self._labels.order
+        return by_pair.take(pair_places(order, len(order)), axis=1).ravel()
 
     def _changes(self, changed: Codes) -> pd.DataFrame:
         labels, rows = self._labels, self._found.rows
@@ -127,6 +158,7 @@ def explain(
     method: str | Callable[..., Any] | None = None,
     target: Any = None,
     output: Literal["probability", "logit"] | None = None,
+    interactions: bool = False,
     weights: Any = None,
     groups: Mapping[str, Sequence[Any]] | None = None,
     numeric: Sequence[str] | None = None,
@@ -149,6 +181,8 @@ def explain(
         target: The class to explain. By default, each row's predicted class.
         output: What to explain: by default the `probability`, or with `logit` its log-odds. With
             several classes, a model whose structure is read gives the class's raw score for that.
+        interactions: Whether to give the Shapley interaction index of each pair of attributes
+            too. It is exact wherever the values are, and otherwise estimated.
         weights: How much each row of the background counts: an array, a Series that is aligned
             by index, or the name of a column of the background, which then is no attribute.
         groups: Columns that form one attribute, such as a one-hot block, by its name.
@@ -162,7 +196,8 @@ def explain(
             which gets the steps done and their total, from 0 again for each stage.
     """
     details = {"groups": groups, "numeric": numeric, "threshold": threshold, "players": players}
-    settings = ExplainSettings.of({**details, "output": output, "seed": seed, "jobs": jobs})
+    wanted = {"output": output, "interactions": interactions}
+    settings = ExplainSettings.of({**details, **wanted, "seed": seed, "jobs": jobs})
     with call_progress("Explaining") if progress is True else nullcontext(progress) as report:
         given, frame = model_and_rows(model, rows, background, settings, weights)
         found = explain_rows(given, method, target, settings, report or None)

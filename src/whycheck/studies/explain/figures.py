@@ -21,6 +21,7 @@ from whycheck.studies.explain.drawing import (
     write_beside,
     zero_line,
 )
+from whycheck.studies.explain.pair_figures import pair_bars, pair_matrix
 from whycheck.studies.explain.settings import PlotKind
 from whycheck.studies.explain.values import Explained
 from whycheck.studies.explain.wording import (
@@ -55,6 +56,8 @@ def explanation_figure(
     kind, chosen = checked_request(
         found.user, len(index) if position is None else 1, kind, attribute
     )
+    if kind == "interactions":
+        return _interactions(found, index, position)
     if position is None and len(index) > 1:
         if kind == "beeswarm":
             return _beeswarm(_toward_one_class(found))
@@ -74,6 +77,18 @@ def explanation_figure(
     return _row_bars(found, position, index[position])
 
 
+def _interactions(found: Explained, index: pd.Index, position: int | None) -> "Figure":
+    if found.pairs is None:
+        raise InputError(
+            "there are no interactions to plot. Pass `interactions=True` to `explain`."
+        )
+    if position is not None or len(index) == 1:
+        return pair_bars(found, position or 0, index[position or 0])
+    if len(found.user.outputs.classes) > 2:
+        notify_of_mixed_targets(found)
+    return pair_matrix(found)
+
+
 def checked_request(
     user: UserModel, rows: int, kind: str | None, attribute: Any
 ) -> tuple[str | None, int | None]:
@@ -88,6 +103,8 @@ def checked_request(
             hint = suggestion(str(attribute), names)
             raise InputError(f"there is no attribute `{attribute}` to plot. {hint}")
         kind = "effect"
+    if kind == "interactions" and len(names) == 1:
+        raise InputError("the model has one attribute, so there is no pair to plot.")
     if kind == "waterfall" and rows > 1:
         raise InputError("a waterfall shows one row. Name it with `row`, or --rows.")
     if kind in ("beeswarm", "effect") and rows == 1:

@@ -6,28 +6,60 @@ import numpy as np
 import pandas as pd
 from rich.console import RenderableType
 
+from whycheck._arrays import Floats
 from whycheck._errors import counted
 from whycheck.report.document import Cell, Sheet
 from whycheck.report.notebook import as_html, output_html, table_html
 from whycheck.report.terminal import plain, tables
 from whycheck.studies.explain.values import Explained
-from whycheck.studies.explain.wording import Digits, headline, largest, provenance, shortfall
+from whycheck.studies.explain.wording import (
+    Digits,
+    Share,
+    headline,
+    largest,
+    provenance,
+    shortfall,
+    strongest_pairs,
+)
 
-_MOST_ROWS, _MOST_ATTRIBUTES = 10, 12
+_MOST_ROWS, _MOST_ATTRIBUTES, _MOST_PAIRS = 10, 12, 5
 
 
 def _sheets(found: Explained, index: pd.Index) -> Iterator[Sheet]:
-    has_errors = found.errors is not None and bool(found.errors.any())
     for position, label in enumerate(index[:_MOST_ROWS]):
         shares, digits = largest(found, position, _MOST_ATTRIBUTES), Digits.for_row(found, position)
-        header = ["attribute", found.measure or "value"]
-        body: list[list[Cell]] = [[each.name, digits.signed(each.value)] for each in shares]
-        if has_errors:
-            header.append("95% margin")
-            for row, share in zip(body, shares, strict=True):
-                row.append(digits.margin(share.error))
+        header, body = _table("attribute", found.measure, shares, digits, found.errors)
         caption = _caption(found, position, digits)
         yield Sheet(headline(found, position, label), caption, header, [body])
+        if found.pairs is not None:
+            yield _pair_sheet(found, position, label)
+
+
+def _pair_sheet(found: Explained, position: int, label: object) -> Sheet:
+    digits = Digits.for_pairs(found, position)
+    shares = [
+        Share(" and ".join(names), value, error)
+        for names, value, error in strongest_pairs(found, position, _MOST_PAIRS)
+        if digits.shows(value)
+    ]
+    header, body = _table("pair", found.measure, shares, digits, found.pair_errors)
+    caption = "What a pair adds together, beyond what its attributes add apart."
+    if not shares:
+        verb = "is" if found.exact else "is estimated at"
+        caption = f"Every pair's interaction {verb} {digits.plain(0)}."
+    return Sheet(f"Row {label}: strongest interactions", caption, header, [body])
+
+
+def _table(
+    noun: str, measure: str, shares: list[Share], digits: Digits, errors: Floats | None
+) -> tuple[list[str], list[list[Cell]]]:
+    header = [noun, measure or "value"]
+    body: list[list[Cell]] = [[each.name, digits.signed(each.value)] for each in shares]
+    if errors is not None and errors.any():
+        header.append("95% margin")
+        for row, share in zip(body, shares, strict=True):
+            row.append(digits.margin(share.error))
+    return header, body
 
 
 def _caption(found: Explained, position: int, digits: Digits) -> str:
@@ -74,14 +106,16 @@ def explanation_blocks(found: Explained, index: pd.Index, width: int) -> Iterato
     for sheet in _sheets(found, index):
         yield plain(sheet.title, "bold")
         yield plain(f"{sheet.caption}\n" if sheet.caption else "")
-        yield from tables(sheet.header, sheet.sections, width)
+        if sheet.rows:
+            yield from tables(sheet.header, sheet.sections, width)
     yield plain(_closing(found))
 
 
 def explanation_html(found: Explained, index: pd.Index) -> str:
     cards = "".join(
         f"<div style='margin:0 2em 1em 0;max-width:26em'><b>{as_html(sheet.title)}</b>"
-        f"<p>{as_html(sheet.caption)}</p>{table_html((sheet.header, sheet.rows))}</div>"
+        f"<p>{as_html(sheet.caption)}</p>"
+        f"{table_html((sheet.header, sheet.rows)) if sheet.rows else ''}</div>"
         for sheet in _sheets(found, index)
     )
     body = f"<div style='display:flex;flex-wrap:wrap'>{cards}</div>"

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from whycheck._settings import Flag, Settings, Tidied, Within
 from whycheck.studies.settings import GROUP, OnePlayers, Seed, Texts, Threshold
 
-PlotKind = Literal["bar", "waterfall", "beeswarm", "effect"]
+PlotKind = Literal["bar", "waterfall", "beeswarm", "effect", "interactions"]
 
 
 class ExplainSettings(Settings):
@@ -16,6 +16,9 @@ class ExplainSettings(Settings):
         Flag("probability|logit", "What to explain; logit is the log-odds.", "probability"),
     ] = None
     """None leaves it to the method, since some measure in logits."""
+    interactions: Annotated[
+        bool, Flag("", "Also give how much each pair of attributes interacts.", None)
+    ] = False
     groups: Annotated[dict[str, Texts], GROUP] = {}
     numeric: Texts | None = None
     threshold: Threshold = None

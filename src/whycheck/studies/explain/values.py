@@ -11,10 +11,12 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, NotSupported, suggestion
 from whycheck.explainers.base import Explainer, Method, apply_explainer, output_of
+from whycheck.explainers.exact_interactions import ExactInteractions
+from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.registry import resolve_explainers
-from whycheck.explainers.shapley import Shapley, affords_structure
+from whycheck.explainers.shapley import Shapley, exact_output
+from whycheck.explainers.shapley_interactions import ShapleyWithPairs
 from whycheck.games.background import Background
-from whycheck.games.case import Case
 from whycheck.games.pace import Pace
 from whycheck.metrics.ranking import require_finite
 from whycheck.models.model import Output, Outputs
@@ -42,6 +44,9 @@ class Explained:
     """Whether there are two classes, and a value toward one is minus that toward the other."""
     values: Floats
     errors: Floats | None
+    pairs: Floats | None
+    """Rows x pairs of attributes, in the order of `np.triu_indices`, where there are any."""
+    pair_errors: Floats | None
     exact: bool
     exact_output: Output | None
     """Another output whose values would be exact, where these are estimates."""
@@ -75,6 +80,8 @@ def explain_rows(
 ) -> Explained:
     user, rows, players, seed = given.user, given.rows, settings.players, settings.seed
     explainer = _explainer(method)
+    if settings.interactions:
+        explainer = _with_pairs(explainer)
     if settings.output:
         _require_unit(user.outputs, settings.output)
         explainer = _measuring_in(settings.output, explainer)
@@ -91,7 +98,13 @@ def explain_rows(
         with seeded_globals(seed) if user.unsteadiness else nullcontext():
             found, cost = apply_explainer(explainer, case, players, rng_for(seed, explainer.name))
         require_finite(found.values)
+        if found.pairs is not None:
+            require_finite(found.pairs)
+        elif settings.interactions:
+            raise NotSupported("it returned no values for pairs")
     except NotSupported as reason:
+        if settings.interactions:
+            raise NotSupported(f"`{label}` cannot give interactions here: {reason}.") from None
         raise NotSupported(f"`{label}` does not apply here: {reason}.") from None
     except Exception as error:
         raise InputError(f"`{label}` failed: {describe_failure(error)}") from error
@@ -113,10 +126,12 @@ def explain_rows(
         measure=measure,
         is_mirrored=measure not in ("", "raw score") and _are_mirrored(real),
         values=found.values,
-        # Both speak of a function of the row, which an unsteady model is not.
+        pairs=found.pairs,
+        # These speak of a function of the row, which an unsteady model is not.
         errors=None if given.user.unsteadiness else found.errors,
+        pair_errors=None if given.user.unsteadiness else found.pair_errors,
         exact=found.exact and not given.user.unsteadiness,
-        exact_output=None if found.exact or players == "column" else _exact_output(explainer, case),
+        exact_output=None if found.exact or players == "column" else exact_output(explainer, case),
         background=found.background,
         background_rows=len(given.training),
         is_weighted=given.weights is not None,
@@ -128,14 +143,6 @@ def explain_rows(
         impossible_share=cost.get("impossible_share"),
         notices=tuple(notices),
     )
-
-
-def _exact_output(explainer: Explainer, case: Case) -> Output | None:
-    if not isinstance(explainer, Shapley) or explainer.background:
-        return None
-    other: Output = "probability" if explainer.output == "logit" else "logit"
-    is_offered = case.model.outputs.unit("logit") == "logit"
-    return other if is_offered and affords_structure(case, other) else None
 
 
 def _logits_called(given: ModelAndRows, real: Floats, outputs: Floats, targets: Indices) -> str:
@@ -172,6 +179,20 @@ def _explainer(method: Any) -> Explainer:
     if len(explainers) > 1:
         raise InputError(f"name one method, not {len(explainers)}. `audit` compares several.")
     return explainers[0]
+
+
+def _with_pairs(explainer: Explainer) -> Explainer:
+    """The explainer that gives this one's values, and pairs. A user's own may return some."""
+    if isinstance(explainer, Shapley):
+        return ShapleyWithPairs(**explainer.model_dump(exclude_unset=True))
+    if isinstance(explainer, ExactShapley):
+        return ExactInteractions(**explainer.model_dump(exclude_unset=True))
+    if explainer.traits.built_in or explainer.traits.package:
+        raise InputError(
+            f"`{explainer.label}` gives no interactions. Leave the method out, or use "
+            f"`{Shapley.name}` or `{ExactInteractions.name}`."
+        )
+    return explainer
 
 
 def _require_unit(outputs: Outputs, output: Output) -> None:

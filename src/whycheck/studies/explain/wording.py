@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from whycheck._arrays import Indices
+from whycheck._arrays import Floats, Indices
 from whycheck._errors import counted, shortened
 from whycheck.studies.explain.values import Explained
 from whycheck.studies.user_model import class_name
@@ -17,9 +17,17 @@ _MOST_DECIMALS, _LARGEST_IN_FULL = 10, 1e15
 
 
 class Share(NamedTuple):
-    """An attribute's part in one row's output."""
+    """An attribute's or a pair's part in one row's output."""
 
     name: str
+    value: float
+    error: float
+
+
+class Pair(NamedTuple):
+    """The interaction of two attributes in one row."""
+
+    names: tuple[str, str]
     value: float
     error: float
 
@@ -40,9 +48,29 @@ class Digits:
 
     @classmethod
     def for_row(cls, found: Explained, position: int) -> Self:
-        size, output = np.abs(found.values[position]).max(), abs(found.outputs[position])
+        return cls._for_values(found.values[position], found.outputs[position])
+
+    @classmethod
+    def for_pairs(cls, found: Explained, position: int) -> Self:
+        """As for the row's values, unless a pair is larger than all of them."""
+        assert found.pairs is not None
+        values = np.hstack([found.values[position], found.pairs[position]])
+        return cls._for_values(values, found.outputs[position])
+
+    @classmethod
+    def _for_values(cls, values: Floats, output: float) -> Self:
+        size = np.abs(values).max()
         # Where no attribute matters, the values are only the output's rounding errors.
-        return cls.for_size(size if size > 1e-12 * output else output)
+        return cls.for_size(size if size > 1e-12 * abs(output) else abs(output))
+
+    @property
+    def least(self) -> float:
+        """One in the last place that is written; 0 for numbers with an exponent."""
+        return 0 if self.decimals is None else 10.0**-self.decimals
+
+    def shows(self, value: float) -> bool:
+        """Whether this would be written as anything but 0."""
+        return abs(value) > self.least / 2
 
     def plain(self, value: float, sign: str = "") -> str:
         if self.decimals is None:
@@ -54,8 +82,7 @@ class Digits:
 
     def margin(self, error: float) -> str:
         """The 95% margin, which is never rounded down to 0. Empty for an exact value."""
-        least = 0 if self.decimals is None else 10.0**-self.decimals
-        return f"±{self.plain(max(MARGIN * error, least))}" if error else ""
+        return f"±{self.plain(max(MARGIN * error, self.least))}" if error else ""
 
 
 def headline(found: Explained, position: int, label: object) -> str:
@@ -69,21 +96,35 @@ def headline(found: Explained, position: int, label: object) -> str:
 
 def largest(found: Explained, position: int, most: int) -> list[Share]:
     """The row's attributes by size, each named with its level. The rest are one entry."""
-    values, table = found.values[position], found.user.table
+    values, names = found.values[position], _with_levels(found, position)
     errors = np.zeros_like(values) if found.errors is None else found.errors[position]
-    levels = table.to_names(found.rows[[position]])[0]
     order = np.argsort(-np.abs(values), kind="stable")
     shown = order if len(order) <= most else order[: most - 1]
-    shares = [
-        Share(f"{shortened(table.names[n], 40)} = {shortened(levels[n], 40)}", values[n], errors[n])
-        for n in shown
-    ]
+    shares = [Share(names[n], values[n], errors[n]) for n in shown]
     if len(rest := order[len(shown) :]):
         # The sum of their errors bounds that of their sum, however they are correlated.
         shares.append(
             Share(f"{len(rest)} others, together", values[rest].sum(), errors[rest].sum())
         )
     return shares
+
+
+def strongest_pairs(found: Explained, position: int, most: int) -> list[Pair]:
+    """The row's largest interactions by size, each named with its two levels."""
+    assert found.pairs is not None
+    values, names = found.pairs[position], _with_levels(found, position)
+    errors = np.zeros_like(values) if found.pair_errors is None else found.pair_errors[position]
+    first, second = np.triu_indices(len(names), 1)
+    return [
+        Pair((names[first[n]], names[second[n]]), values[n], errors[n])
+        for n in np.argsort(-np.abs(values), kind="stable")[:most]
+    ]
+
+
+def _with_levels(found: Explained, position: int) -> list[str]:
+    table = found.user.table
+    named = zip(table.names, table.to_names(found.rows[[position]])[0], strict=True)
+    return [f"{shortened(name, 40)} = {shortened(level, 40)}" for name, level in named]
 
 
 def shortfall(found: Explained, position: int) -> float:
