@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -417,7 +417,7 @@ def _leaf_pair_table(
     return table
 
 
-@compiled
+@partial(compiled, inline=True)
 def _disjoint(
     failed: int, ones: int, theirs: Indices, slots: Codes, tested: int, met: Indices
 ) -> int:

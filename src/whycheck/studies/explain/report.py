@@ -31,7 +31,7 @@ def _sheets(found: Explained, index: pd.Index) -> Iterator[Sheet]:
         header, body = _table("attribute", found.measure, shares, digits, found.errors)
         caption = _caption(found, position, digits)
         yield Sheet(headline(found, position, label), caption, header, [body])
-        if found.pairs is not None:
+        if found.pairs is not None and found.pairs.size:
             yield _pair_sheet(found, position, label)
 
 
