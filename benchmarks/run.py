@@ -8,6 +8,7 @@ import sys
 import audits
 import default_method
 import encoding_study
+import interactions
 import methods
 import one_fold
 import own_models
@@ -28,6 +29,7 @@ BENCHMARKS = {
     "trees": trees.exact,
     "tree_default": trees.default,
     "tree_growth": trees.growth,
+    "interactions": interactions.run,
     "flip_sizes": proofs.flip_sizes,
     "dice": proofs.dice,
     "hard_proofs": proofs.hard,
