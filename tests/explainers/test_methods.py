@@ -137,12 +137,12 @@ def test_deeplift_takes_the_derivative_where_a_unit_does_not_move():
 
 
 @settings(max_examples=20)
-@given(st.integers(0, 999))
-def test_limes_kernel_equals_scikit_learns_ridge(seed):
+@given(st.integers(0, 999), st.sampled_from([1, 4, 9, 10, 13]))
+def test_limes_kernels_equal_scikit_learns_ridge(seed, players):
     rng = np.random.default_rng(seed)
-    rows, neighbours = (rng.integers(3, size=(n, 4), dtype=np.int32) for n in (3, 200))
+    rows, neighbours = (rng.integers(3, size=(n, players), dtype=np.int32) for n in (3, 200))
     targets, own, outputs = rng.integers(2, size=3), rng.random(3), rng.random((200, 2))
-    kernel = np.exp(-np.arange(5) / 2)
+    kernel = np.exp(-np.arange(players + 1) / 2)
     found = local_ridge(rows, targets, own, neighbours, outputs, kernel, 0.7)
     for n, row in enumerate(rows):
         same = np.vstack([row, neighbours]) == row

@@ -7,8 +7,9 @@ import pytest
 from helpers import mixed_frame
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special
 
-from whycheck.models.network import Network, NetworkModel
+from whycheck.models.network import Network, NetworkModel, softmax
 from whycheck.tables.encoding import signed_encoding
 from whycheck.tables.table import Table
 
@@ -47,6 +48,11 @@ def test_a_row_of_codes_gets_its_inputs_logits_to_the_bit_wherever_it_stands():
     expected = network.preactivations(encoding.transform(table.codes))[-1]
     np.testing.assert_allclose(found, expected, atol=1e-12)
     assert (model.predict(table.codes[order], "logit") == found[order]).all()
+
+
+def test_the_softmax_of_two_classes_keeps_the_smallest_probabilities():
+    logits = np.random.default_rng(0).normal(size=(50, 2)) * np.logspace(-3, 2.3, 50)[:, None]
+    np.testing.assert_allclose(softmax(logits, 2), special.softmax(logits / 2, axis=1), rtol=1e-13)
 
 
 def test_what_the_kernels_cannot_take_is_not_passed_over():

@@ -18,7 +18,7 @@ INPUTS = 2.0 * boolean_frame(8).to_numpy() - 1
 
 
 def test_compiled_steps_equal_adam_on_finite_differences():
-    adam = Adam((8, 4, 3, 3), np.random.default_rng(0))
+    adam = Adam(8, 3, np.random.default_rng(0))
     inputs, labels = np.random.default_rng(1).normal(size=(200, 8)), np.arange(200) % 3
     for biases in adam.network.biases:
         biases += 0.1  # Off the ReLU's corner, where a finite difference means nothing.

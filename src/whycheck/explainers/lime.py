@@ -17,7 +17,7 @@ from whycheck.explainers.base import Attributions, Method
 from whycheck.games.case import Case, of_background
 from whycheck.models.model import Output
 
-_CELLS_PER_BATCH = 2**21
+_CELLS_PER_BATCH, _PATTERNS_A_SAMPLE = 2**21, 4
 
 
 class Lime(Method):
@@ -99,10 +99,9 @@ def local_ridge(
     players = rows.shape[1]
     penalty = np.diag([alpha] * players + [0.0])
     coefficients = np.empty(rows.shape)
+    equations = _by_pattern if 2**players <= _PATTERNS_A_SAMPLE * len(first) else _normal_equations
     for batch in batches(len(rows), players**2, _CELLS_PER_BATCH):
-        gram, moments = _normal_equations(
-            rows[batch], targets[batch], by_player, counts, totals, kernel
-        )
+        gram, moments = equations(rows[batch], targets[batch], by_player, counts, totals, kernel)
         # The row itself matches everywhere, so it adds its weight to every entry.
         gram += kernel[0] + penalty
         moments += kernel[0] * own_outputs[batch, None]
@@ -143,3 +142,54 @@ def _normal_equations(
                     total += kept[sample] * same[other, sample]
                 gram[row, player, other] = gram[row, other, player] = total
     return gram, moments
+
+
+@compiled
+def _by_pattern(
+    rows: Codes, targets: Indices, by_player: Codes, counts: Floats, totals: Floats, kernel: Floats
+) -> tuple[Floats, Floats]:
+    """`_normal_equations` for few players, from the totals of each pattern of indicators."""
+    players, samples = by_player.shape
+    gram = np.empty((len(rows), players + 1, players + 1))
+    moments, patterns = np.empty((len(rows), players + 1)), np.empty(samples, dtype=np.uint32)
+    ones = np.zeros(1 << players, dtype=np.int64)
+    for pattern in range(1, len(ones)):
+        ones[pattern] = ones[pattern >> 1] + (pattern & 1)
+    closeness = kernel[players - ones]
+    weights, outputs = np.empty(len(ones)), np.empty(len(ones))
+    for row in range(len(rows)):
+        patterns[:], weights[:], outputs[:], own = 0, 0, 0, totals[targets[row]]
+        for player in range(players):
+            code, bit = rows[row, player], np.uint32(1 << player)
+            for sample in range(samples):
+                patterns[sample] |= bit if by_player[player, sample] == code else np.uint32(0)
+        for sample in range(samples):
+            weights[patterns[sample]] += counts[sample]
+            outputs[patterns[sample]] += own[sample]
+        for pattern in range(len(ones)):
+            weights[pattern] *= closeness[pattern]
+            outputs[pattern] *= closeness[pattern]
+        _sums_by_bit(outputs, players, moments[row])
+        _sums_by_bit(weights, players, gram[row, players])
+        # That has left the patterns of each player's own bit, summed over the higher bits.
+        for player in range(players):
+            _sums_by_bit(weights[1 << player :], player, gram[row, player])
+            gram[row, player, players] = gram[row, players, player]
+            for other in range(player):
+                gram[row, other, player] = gram[row, player, other]
+    return gram, moments
+
+
+@compiled
+def _sums_by_bit(table: Floats, bits: int, sums: Floats) -> None:
+    """Gives each bit the sum over the positions that have it, and then the sum over all.
+
+    It does so by folding the upper half of the table onto the lower, again and again.
+    """
+    for bit in range(bits - 1, -1, -1):
+        lower, upper, total = table[: 1 << bit], table[1 << bit :], 0.0
+        for position in range(len(lower)):
+            total += upper[position]
+            lower[position] += upper[position]
+        sums[bit] = total
+    sums[bits] = table[0]

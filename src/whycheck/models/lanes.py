@@ -55,6 +55,11 @@ def _by_fours(builder: Any, operation: Callable[..., Any], *operands: Any) -> An
 
 
 @_intrinsic
+def _zeros(_: Any) -> Any:
+    return _LANES(), lambda *_: _ALL(None)
+
+
+@_intrinsic
 def _row(_: Any, array: Any, row: Any) -> Any:
     """`array[row]`, where the array is contiguous and its last axis has `UNITS` numbers."""
 
@@ -133,18 +138,18 @@ class Layers(NamedTuple):
 
 
 @_kernel
-def _product(rows: Floats, weights: Floats, start: Floats, out: Floats) -> None:
-    """`out[:] = start + rows @ weights`"""
+def product(rows: Floats, weights: Floats, start: Floats, out: Floats) -> None:
+    """`out[:] = rows @ weights + start`, added in that order."""
     # Two rows at once, which share each load of the weights.
     for one in range(0, len(rows), 2):
         other = min(one + 1, len(rows) - 1)
-        upper = lower = _row(start, 0)
+        upper = lower = _zeros()
         for each in range(rows.shape[1]):
             shared = _row(weights, each)
             upper = _added(upper, rows[np.uint64(one), each], shared)
             lower = _added(lower, rows[np.uint64(other), each], shared)
-        _put(out, one, upper)
-        _put(out, other, lower)
+        _put(out, one, _added(upper, 1.0, _row(start, 0)))
+        _put(out, other, _added(lower, 1.0, _row(start, 0)))
 
 
 @_kernel
@@ -163,7 +168,7 @@ def _onward(layers: Layers, values: Floats, count: int) -> None:
 
 @_kernel
 def _from_inputs(layers: Layers, values: Floats, inputs: Floats) -> None:
-    _product(inputs, layers.first, layers.biases, values[0])
+    product(inputs, layers.first, layers.biases, values[0])
     for row in range(len(inputs)):
         _put(values, row, _active(_row(values, row), _row(values, row)))
     _onward(layers, values, len(inputs))
@@ -220,7 +225,7 @@ def gradients(layers: Layers, inputs: Floats, targets: Indices) -> Floats:
             for row in range(count):
                 _put(flowing, row, _active(_row(values, layer * _BLOCK + row), _row(flowing, row)))
             if layer:
-                _product(flowing[:count], backward[layer - 1], zeros, flowing)
+                product(flowing[:count], backward[layer - 1], zeros, flowing)
         for row in range(count):
             own = _row(flowing, row)
             for each in range(inputs.shape[1]):

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from whycheck._arrays import Floats, Indices, compiled
+from whycheck.models.lanes import UNITS, product
 from whycheck.models.network import Network
 
-HIDDEN = (20,) * 5
+HIDDEN = (UNITS,) * 5
 LEARNING_RATE = 5e-3
 # Gradient explainers' scores still move by ten points between 2 and 20 epochs.
 MIN_EPOCHS = 20
@@ -54,7 +55,7 @@ def train_to_gate(
 
 def _epochs(inputs: Floats, labels: Indices, rng: np.random.Generator) -> Iterator[Network]:
     """Yields the same, changing network each epoch."""
-    adam = Adam((inputs.shape[1], *HIDDEN, int(labels.max()) + 1), rng)
+    adam = Adam(inputs.shape[1], int(labels.max()) + 1, rng)
     steps_per_pass = -(-len(inputs) // BATCH_SIZE)
     while True:
         for _ in range(-(-MIN_STEPS_PER_EPOCH // steps_per_pass)):
@@ -69,7 +70,7 @@ def _focused_epochs(inputs: Floats, labels: Indices, rng: np.random.Generator) -
     Inputs are centred and scaled while it learns, the rate decays, and rows are drawn more often
     the worse they are fitted. What it yields is an ordinary network on the inputs as they came.
     """
-    adam = Adam((inputs.shape[1], *HIDDEN, int(labels.max()) + 1), rng)
+    adam = Adam(inputs.shape[1], int(labels.max()) + 1, rng)
     centre, spread = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 1)
     chances, rate = None, LEARNING_RATE
     while True:
@@ -86,16 +87,18 @@ def _focused_epochs(inputs: Floats, labels: Indices, rng: np.random.Generator) -
 
 
 class Adam:
-    """Trains a ReLU network by Adam, from Glorot weights.
+    """Trains the ReLU network by Adam, from Glorot weights.
 
     There is no penalty, since one that zeroed the noise inputs would flatter every explainer.
     """
 
-    def __init__(self, widths: tuple[int, ...], rng: np.random.Generator) -> None:
+    def __init__(self, columns: int, classes: int, rng: np.random.Generator) -> None:
         # One vector, so that a step updates it all at once. A layer's biases follow its weights.
-        shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(widths)]
-        self._widths = np.array(widths)
-        self._starts = np.cumsum([0, *(rows * columns for rows, columns in shapes)])
+        shapes = [
+            (inputs + 1, outputs) for inputs, outputs in pairwise((columns, *HIDDEN, classes))
+        ]
+        self._classes = classes
+        self._starts = np.cumsum([0, *(rows * units for rows, units in shapes)])
         self._state = np.zeros((3, self._starts[-1]))
         pieces = np.split(self._state[0], self._starts[1:-1])
         layers = [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
@@ -111,7 +114,7 @@ class Adam:
         """One pass over the rows, in batches, in this order."""
         rows, classes = np.ascontiguousarray(_on_grid(inputs)), labels.astype(np.int64)
         self._steps = _pass(
-            rows, classes, self._state, self._widths, self._starts, self._steps, rate
+            rows, classes, self._state, self._classes, self._starts, self._steps, rate
         )
 
 
@@ -126,54 +129,52 @@ def _pass(
     inputs: Floats,
     labels: Indices,
     state: Floats,
-    widths: Indices,
+    classes: int,
     starts: Indices,
     step: int,
     rate: float,
 ) -> int:
     parameters, momentum, scale = state[0], state[1], state[2]
-    gradient, depth = np.empty(len(parameters)), len(widths) - 1
+    gradient, depth = np.empty(len(parameters)), len(starts) - 1
+    zeros, ones = np.zeros(UNITS), np.ones((1, BATCH_SIZE))
     for first in range(0, len(inputs), BATCH_SIZE):
         layers = [inputs[first : first + BATCH_SIZE]]
         rows, rounded = len(layers[0]), _on_grid(parameters)
-        for layer in range(depth):
-            width, split = widths[layer + 1], starts[layer + 1] - widths[layer + 1]
-            values = np.dot(layers[layer], rounded[starts[layer] : split].reshape(-1, width))
-            biases, floor = (
-                parameters[split : split + width],
-                -np.inf if layer == depth - 1 else 0.0,
-            )
-            for row in range(rows):
-                for unit in range(width):
-                    values[row, unit] = max(_on_grid(values[row, unit] + biases[unit]), floor)
+        for layer in range(depth - 1):
+            split, values = starts[layer + 1] - UNITS, np.empty((rows, UNITS))
+            product(layers[layer], rounded[starts[layer] : split], parameters[split:], values)
+            flat = values.reshape(-1)
+            for cell in range(len(flat)):
+                flat[cell] = max(_on_grid(flat[cell]), 0.0)
             layers.append(values)
+        split = len(parameters) - classes
+        last = rounded[starts[depth - 1] : split].reshape(UNITS, classes)
+        error = _on_grid(np.dot(layers[-1], last) + parameters[split:])
         # The logits become the loss's gradient at them.
-        error, largest = layers[depth], _EPSILON**2
+        largest = _EPSILON**2
         for row in range(rows):
             top, total = -np.inf, 0.0
-            for unit in range(widths[depth]):
+            for unit in range(classes):
                 top = max(top, error[row, unit])
-            for unit in range(widths[depth]):
+            for unit in range(classes):
                 error[row, unit] = np.exp(error[row, unit] - top)
                 total += error[row, unit]
-            for unit in range(widths[depth]):
+            for unit in range(classes):
                 error[row, unit] = error[row, unit] / total - (unit == labels[first + row])
                 largest = max(largest, abs(error[row, unit]))
         # Scaled up, since the errors of a well-fitted batch are finer than the grid.
         error = _on_grid(error / largest)
-        for layer in range(depth - 1, -1, -1):
-            width, split = widths[layer + 1], starts[layer + 1] - widths[layer + 1]
-            below, biases = layers[layer], gradient[split : split + width]
-            np.dot(below.T, error, gradient[starts[layer] : split].reshape(-1, width))
-            biases[:] = 0
-            for row in range(rows):
-                for unit in range(width):
-                    biases[unit] += error[row, unit]
-            if layer:
-                error = np.dot(error, rounded[starts[layer] : split].reshape(-1, width).T)
-                flat, active = error.reshape(-1), below.reshape(-1)
-                for cell in range(len(flat)):
-                    flat[cell] = _on_grid(flat[cell]) * (active[cell] > 0)
+        np.dot(layers[-1].T, error, gradient[starts[depth - 1] : split].reshape(UNITS, classes))
+        gradient[split:] = np.dot(ones[0, :rows], error)
+        for layer in range(depth - 2, -1, -1):
+            above = rounded[starts[layer + 1] : starts[layer + 2] - error.shape[1]]
+            flowing, split = np.empty((rows, UNITS)), starts[layer + 1] - UNITS
+            product(error, above.reshape(UNITS, -1).T.copy().reshape(-1), zeros, flowing)
+            error, flat, active = flowing, flowing.reshape(-1), layers[layer + 1].reshape(-1)
+            for cell in range(len(flat)):
+                flat[cell] = _on_grid(flat[cell]) * (active[cell] > 0)
+            product(layers[layer].T, error, zeros, gradient[starts[layer] :])
+            product(ones[:, :rows], error, zeros, gradient[split:])
         gradient *= largest / rows
         step += 1
         pace, correction = rate / (1 - _MOMENTUM_DECAY**step), 1 / (1 - _SCALE_DECAY**step)
