@@ -129,7 +129,7 @@ def test_the_causes_of_a_miss_add_up_to_it(tmp_path):
     explainers = "kernel_shap,exact_shapley,shapley"
     small = {"repeats": 1, "folds": 2, "max_rows": 100, "jobs": 1}
     result = wc.bench("nonlinear_3,nonlinear_5", explainers=explainers, **small)
-    sections = {section.title: section for section in result._document().sections}
+    sections = {section.title: section for section in result._document.sections}
     *_, row = sections["Why KernelSHAP misses"].sheets[0].sections[0]
     definition, model, background, sampling, total = (cell.value for cell in row[1:])
     means = (
@@ -150,7 +150,7 @@ def test_the_causes_of_a_miss_add_up_to_it(tmp_path):
 
 
 def test_an_example_row_shows_what_its_outcome_rests_on(runs):
-    sections = {section.title: section for section in runs["bench"]._document().sections}
+    sections = {section.title: section for section in runs["bench"]._document.sections}
     [sheet] = sections["Example rows"].sheets
     relevant = [name.startswith("✓") for name in sheet.header[1:-1]]
     assert 0 < sum(relevant) < len(relevant)
@@ -166,7 +166,7 @@ def test_a_partial_run_has_a_report_that_says_so(runs, study, tmp_path):
     for lost in (parts[-1:], parts[:1], parts[1:-1]):
         for path in lost:
             path.unlink()
-        assert "partial" in wc.load(folder)._document().warnings[0]
+        assert "partial" in wc.load(folder)._document.warnings[0]
     assert "no verdict" in Reading(wc.load(folder).report(folder).read_text("utf-8")).text
 
 

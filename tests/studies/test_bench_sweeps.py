@@ -129,7 +129,7 @@ def test_the_curves_are_the_summarys_scores_and_intervals_at_its_costs():
     summary = result.summary()
     assert set(summary.query("explainer == 'by_default(calls=7)'")["queries_per_row"]) == {7}
     assert (summary["seconds"] > 0).all()
-    charts = result._document().sections[0].charts
+    charts = result._document.sections[0].charts
     for chart, metric in zip(charts, ["shapley_error", "exact_match"], strict=True):
         axes, rows = chart.draw().axes[0], summary[summary["metric"] == metric]
         assert [len(line.get_xdata()) for line in axes.lines] == [2, 2, 1]
@@ -141,7 +141,7 @@ def test_the_curves_are_the_summarys_scores_and_intervals_at_its_costs():
 
 def test_a_setting_that_leaves_the_cost_alone_is_drawn_against_its_values():
     result = wc.bench(**SMALL, explainers="lime(alpha=[1,100], samples=50)")
-    chart = result._document().sections[0].charts[0]
+    chart = result._document.sections[0].charts[0]
     assert chart.title == "Shapley error against alpha of lime(samples=50)"
     assert chart.draw().axes[0].lines[0].get_xdata().tolist() == [1, 100]
 

@@ -76,7 +76,7 @@ def exact_values(case: Case, background: Background, output: Output) -> tuple[Fl
     """Shapley values against these rows, and their variances if the rows are a sample."""
     queries, asked = case.queries, mix_counts(case.rows, background.rows)[0].sum()
     if background.kind == "sample" or not queries.tabulated or asked < queries.states:
-        return _pair_by_pair(case, background, output)
+        return _by_background_row(case, background, output)
     if is_quicker_by_coalition(case, asked):
         # Counted as the same queries. Mixes of whole attributes are all as possible as a row is.
         queries.log.record(int(asked), None)
@@ -107,11 +107,11 @@ def _every_coalition(players: int) -> Design:
 # attributes in which the two rows differ then matter, which is far fewer coalitions.
 
 
-def _pair_by_pair(case: Case, background: Background, output: Output) -> tuple[Floats, Floats]:
+def _by_background_row(case: Case, background: Background, output: Output) -> tuple[Floats, Floats]:
     values, variances = np.empty((2, *case.rows.shape))
 
     def solve(position: int, parts: Iterator[tuple[Codes, Floats]]) -> None:
-        by_row = [_each_pair(case.rows[position], *part, joining_weights()) for part in parts]
+        by_row = [_against_each(case.rows[position], *part, joining_weights()) for part in parts]
         values[position], variances[position] = background.average(np.concatenate(by_row))
 
     for_each_rows_mixes(case, background, output, solve)
@@ -155,7 +155,7 @@ def _over_table(case: Case, background: Background, output: Output) -> Floats:
 
     queries.record(int(ends[-1]), rows_at)
     table, strides = queries.whole_table(output)
-    return _pairs_in_table(
+    return _by_row_in_table(
         table,
         case.targets,
         case.rows * strides,
@@ -192,7 +192,7 @@ def _every_mix(row: Codes, others: Codes) -> Codes:
 
 
 @compiled
-def _each_pair(row: Codes, others: Codes, worth: Floats, joining: Floats) -> Floats:
+def _against_each(row: Codes, others: Codes, worth: Floats, joining: Floats) -> Floats:
     """Others x attributes: the Shapley values against each, from the outputs at `_every_mix`."""
     values, start = np.zeros(others.shape), 0
     for other in range(len(others)):
@@ -226,7 +226,7 @@ def shapley_of_game(worth: Floats, joining: Floats, players: int) -> Floats:
 
 
 @compiled
-def _pairs_in_table(
+def _by_row_in_table(
     table: Floats,
     targets: Indices,
     rows: Indices,
@@ -234,7 +234,7 @@ def _pairs_in_table(
     weights: Floats,
     joining: Floats,
 ) -> Floats:
-    """`_pair_by_pair`, where the sum of a row's terms is its place in the table."""
+    """`_by_background_row`, where the sum of a row's terms is its place in the table."""
     values, players = np.zeros(rows.shape), np.empty(rows.shape[1], dtype=np.int64)
     keys, worth = np.empty(table.shape[1], dtype=np.int64), np.empty(table.shape[1])
     for row in range(len(rows)):

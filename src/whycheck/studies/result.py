@@ -90,7 +90,7 @@ class Result:
     def __rich_console__(
         self, console: Console, options: ConsoleOptions
     ) -> Iterator[RenderableType]:
-        return document_blocks(self._document(), options.max_width)
+        return document_blocks(self._document, options.max_width)
 
     def __repr__(self) -> str:
         return as_text([self])
@@ -98,12 +98,13 @@ class Result:
     def _repr_html_(self) -> str:
         from whycheck.report.html import html_fragment
 
-        return html_fragment(self._document())
+        return html_fragment(self._document)
 
     @cached_property
     def _verdict(self) -> Verdict:
         return self._study.verdict(self._run)
 
+    @cached_property
     def _document(self) -> Document:
         return self._study.document(self._run, self._verdict)
 
@@ -121,7 +122,7 @@ def report_files(
     if (folder / "run.json").exists() and not is_own:
         raise InputError(f"{folder} holds a run, which has its own report. Choose another place.")
     if not others:
-        return write_report(first._document(), out, export, force=force)
+        return write_report(first._document, out, export, force=force)
     entries = [
         Entry(
             f"run {n}",
@@ -194,7 +195,7 @@ def _stored_files(result: Result) -> Iterator[tuple[str, bytes]]:
     try:
         from whycheck.report.html import html_page
 
-        report = html_page(result._document()).encode()
+        report = html_page(result._document).encode()
     except Exception as error:
         notify(
             f"The results are stored, but drawing their report failed: {describe_failure(error)}"

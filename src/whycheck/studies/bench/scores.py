@@ -158,7 +158,7 @@ def _panels(run: Run) -> Iterator[tuple[str, Columns]]:
 
 
 def _of(rows: pd.DataFrame, metric: str, explainer: str = "") -> pd.DataFrame:
-    return rows[(rows["metric"] == metric) & (rows["explainer"] == explainer)]
+    return rows[(rows["metric"].array == metric) & (rows["explainer"].array == explainer)]
 
 
 def _mean(rows: pd.DataFrame) -> Cell:
