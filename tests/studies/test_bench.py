@@ -11,9 +11,9 @@ from scipy import stats
 import whycheck as wc
 from whycheck.stats._means import network_interval
 from whycheck.studies.bench import fold as learners
-from whycheck.studies.bench.analysis import bench_verdict
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.settings import BenchSettings
+from whycheck.studies.bench.verdict import bench_verdict
 
 
 def dataset(**settings):
@@ -192,3 +192,12 @@ def test_a_seed_gives_the_same_scores_under_another_blas_kernel(tmp_path):
         subprocess.run(command, env=os.environ | kernel, check=True, capture_output=True)
         tables.append(without_timings(wc.load(out).table))
     pd.testing.assert_frame_equal(*tables, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(("rows", "is_detected"), [(20, False), (5_000, True)])
+def test_a_gap_that_is_the_same_on_every_network_is_only_as_sure_as_its_rows(rows, is_detected):
+    table = wc.bench(**SMALL | {"folds": 3}, explainers="saliency,lrp").table
+    is_score = table["metric"] == "exact_match"
+    table.loc[is_score, "value"] = np.where(table.loc[is_score, "explainer"] == "lrp", 0.45, 0.5)
+    table.loc[table["metric"] == "rows_explained", "value"] = rows
+    assert ("Detectably worse: lrp" in str(bench_verdict(table))) == is_detected

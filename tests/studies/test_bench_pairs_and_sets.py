@@ -139,15 +139,34 @@ def test_only_a_minimal_anchor_of_and_scores_full_marks(players, tmp_path):
     assert found["minimal"].tolist() == [1, 0, 0, 0.25]
     # A mask is also an array of attributions, but a set ranks nothing.
     assert found["exact_match"].notna().tolist() == [False, False, False, True]
-    assert "anchor are sufficient in 100.0% of rows, and also minimal in 100.0%" in result.verdict
+    assert "anchor is sufficient: 100.0%; and also minimal: 100.0%." in result.verdict
     assert "Pairs and sets" in (tmp_path / "report.html").read_text()
 
 
 def test_a_run_of_sets_alone_has_a_verdict_and_a_report(tmp_path):
     result = wc.bench(**SMALL, explainers=anchor, out=tmp_path)
-    assert result.verdict.startswith("The sets of anchor are sufficient")
+    assert result.verdict.startswith("Rows in which the set of anchor is sufficient")
     assert "Exact match" not in repr(wc.load(tmp_path))
     assert "Minimal" in (tmp_path / "report.html").read_text()
+
+
+def test_sets_that_fail_in_some_folds_leave_the_ranking_of_the_others_alone(tmp_path):
+    calls = iter(range(4))
+
+    def flaky(model, rows):
+        assert not next(calls)
+        return anchor(model, rows)
+
+    def broken(model, rows):
+        raise ValueError
+
+    options, others = SMALL | {"folds": 4}, ["saliency", "lime(samples=20)"]
+    result = wc.bench(**options, explainers=[flaky, broken, *others], out=tmp_path)
+    assert result.verdict.startswith(wc.bench(**options, explainers=others).verdict)
+    assert "flaky is sufficient: 100.0% on 1 of 4 folds" in result.verdict
+    counts = result.summary().query("explainer == 'flaky'")[["metric", "networks", "failed"]]
+    assert counts.to_numpy().tolist() == [["sufficient", 1, 3], ["minimal", 1, 3]]
+    assert "(1 of 4)" in (tmp_path / "report.html").read_text()
 
 
 def test_a_gold_file_has_true_sets_only_if_it_shows_every_case():
@@ -161,7 +180,7 @@ def test_a_gold_file_has_true_sets_only_if_it_shows_every_case():
 
 def test_explain_declines_sets():
     frame = boolean_frame(3) * 2 - 1
-    with pytest.raises(wc.NotSupported, match="sets of attributes, which only `bench` scores"):
+    with pytest.raises(wc.NotSupported, match="sets of attributes and no attributions"):
         wc.explain(lambda rows: 1.0 * (rows["f1"] > 0), frame, background=frame, method=anchor)
 
 
@@ -189,10 +208,13 @@ def test_pairs_of_columns_add_up_to_pairs_of_attributes_in_every_form(grouped):
         [(r, names[b], names[a], upper[r, a, b]) for r, a, b in np.argwhere(np.triu(upper, 1))],
         columns=["row", "first", "second", "value"],
     )
-    for form in (upper, halves, table):
+    labelled = [pd.DataFrame(each, names, names).iloc[::-1, ::-1] for each in upper]
+    for form in (upper, halves, table, labelled):
         np.testing.assert_allclose(returning(form, grouped).pairs, expected)
     values = grouped.by_attribute(halves.sum(axis=2))
     np.testing.assert_allclose(returning(upper, grouped).values, values)
+    in_any_order = [pd.Series(each, names).sort_values() for each in halves.sum(axis=2)]
+    np.testing.assert_allclose(returning(in_any_order, grouped).values, values)
     assert not returning(table, grouped).has_values
 
 
@@ -219,6 +241,10 @@ def test_a_result_of_shapiq_gives_its_pairs_and_the_shapley_values(grouped, inde
     [
         ([{"colour"}], "a list of 1, not one for each of the 2 rows"),
         ([{"colour"}, {"colour = red"}], "`colour = red`, which is not an attribute"),
+        ([[0], [0, 1]], "rows of different lengths.*a `set` of attributes"),
+        ([{"on"}, None], "Return numbers for rows x columns"),
+        (np.zeros((2, 10, 10)), "Leave out the last row and column"),
+        (np.zeros((2, 9, 9, 2)), "Select each row's `target` class"),
         ([{0}, {9}], "`9`, which is not an attribute, a column or a column's position"),
         (pd.DataFrame({"row": [2], "first": "on", "second": "big", "value": 1}), "labels of the"),
     ],

@@ -53,7 +53,11 @@ def undeclared(model, rows, calls): ...
 
 @pytest.mark.parametrize("function", [by_default, by_annotation])
 def test_a_functions_parameter_of_one_value_is_swept(function):
-    for spec in (partial(function, calls=[2, 3]), f"{__name__}:{function.__name__}(calls=[2,3])"):
+    for spec in (
+        partial(function, calls=list(np.arange(2, 4))),
+        partial(function, calls=range(2, 4)),
+        f"{__name__}:{function.__name__}(calls=[2,3])",
+    ):
         explainers, [sweep] = resolve_with_sweeps([spec])
         assert [each.function.keywords for each in explainers] == [{"calls": 2}, {"calls": 3}]
         assert list(sweep.values) == [each.label for each in explainers]
@@ -84,7 +88,7 @@ def test_a_bad_sweep_is_refused(spec, message):
 
 @pytest.mark.parametrize("output", ["probability", "logit"])
 def test_the_shapley_error_is_the_distance_from_brute_force_over_all_training_rows(output):
-    def brute_force(model, rows, background, target):
+    def brute_force(model, rows, background, target, output=output):
         ask = model.logits if output == "logit" else model
 
         def of(row, own):
@@ -95,14 +99,15 @@ def test_the_shapley_error_is_the_distance_from_brute_force_over_all_training_ro
 
         return np.array([of(*each) for each in zip(rows.to_numpy(), target, strict=True)])
 
-    def too_large(model, rows, background, target):
-        return 1.25 * brute_force(model, rows, background, target)
+    def too_large(model, rows, background, target, output=output):
+        return 4 * brute_force(model, rows, background, target)
 
     options = SMALL | {"features": 5, "max_rows": 8, "metrics": "shapley_error"}
     explainers = [brute_force, too_large, f"exact_shapley(output={output}, background=3)"]
     errors = wc.bench(**options, explainers=explainers).table.query("metric == 'shapley_error'")
     by_label = errors.groupby("explainer", sort=False)
-    assert by_label["value"].mean().tolist()[:2] == pytest.approx([0, 0.25], abs=1e-9)
+    assert by_label["value"].mean().tolist()[:2] == pytest.approx([0, 3], abs=1e-9)
+    assert by_label["note"].first().str.contains("another unit").tolist() == [False, True, False]
     # Exact for three centres is not exact, and the note says why.
     assert by_label["value"].min().iloc[2] > 0.02
     assert "3 cluster centres" in by_label["note"].first().iloc[2]
@@ -129,6 +134,7 @@ def test_the_curves_are_the_summarys_scores_and_intervals_at_its_costs():
     summary = result.summary()
     assert set(summary.query("explainer == 'by_default(calls=7)'")["queries_per_row"]) == {7}
     assert (summary["seconds"] > 0).all()
+    assert set(summary.query("curve == 'lime'")["swept_value"]) == {20, 200}
     charts = result._document.sections[0].charts
     for chart, metric in zip(charts, ["shapley_error", "exact_match"], strict=True):
         axes, rows = chart.draw().axes[0], summary[summary["metric"] == metric]

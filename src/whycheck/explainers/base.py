@@ -66,6 +66,8 @@ class Traits:
     """Whether whycheck chooses the rows or centres that it compares with."""
     output: Output | None = None
     """What its attributions are measured in, where that is known beforehand."""
+    stated_output: Output | None = None
+    """What a user's function says that it explains, by a parameter `output` of its own."""
     finds_flips: bool = False
     """Whether its values are the model's minimal-flip scores."""
     package: str = ""
@@ -229,8 +231,8 @@ def apply_explainer(
     found = explainer.explain(played, rng)
     seconds = time.perf_counter() - started
     if not (found.has_values or any_kind):
-        kind = "values only for pairs" if found.sets is None else "sets of attributes"
-        raise NotSupported(f"it returns {kind}, which only `bench` scores")
+        kind = "values for pairs" if found.sets is None else "sets of attributes"
+        raise NotSupported(f"it returns {kind} and no attributions, which only `bench` scores")
     cost = {
         "queries": log.count,
         # In a benchmark's fold this would depend on which explainers had run before.

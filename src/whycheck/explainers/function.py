@@ -31,7 +31,12 @@ class FunctionExplainer:
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(nameable=":" in self.name or self.name in entry_points_of("explainers"))
+        output = inspect.signature(self.function).parameters.get("output")
+        stated = getattr(self.function, "keywords", {}).get("output", output and output.default)
+        return Traits(
+            nameable=":" in self.name or self.name in entry_points_of("explainers"),
+            stated_output="logit" if isinstance(stated, str) and stated == "logit" else None,
+        )
 
     def __post_init__(self) -> None:
         try:

@@ -1,7 +1,7 @@
 """Reads what somebody else's function returns: values for attributes or for pairs, or sets."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +15,10 @@ from whycheck.explainers.pairs import sum_by_attribute_pair
 from whycheck.tables.table import sum_by_attribute
 
 _PAIR_COLUMNS = {"row", "first", "second", "value"}
+_FORMS = (
+    "Return numbers for rows x columns, or for rows x columns x columns; or a list that has, for "
+    "each row, shapiq's result or a `set` of attributes"
+)
 _ADD_UP = ("k-SII", "STII", "FSII", "Moebius")
 """shapiq's indices that give Shapley values when each term is shared among its members."""
 
@@ -43,13 +47,30 @@ def as_attributions(returned: Any, asked: Asked) -> Attributions:
             return _from_shapiq(_one_a_row(each, asked), asked)
         if all(map(_is_set, each)):
             return _from_sets(_one_a_row(each, asked), asked)
+        returned = [_by_name(own, asked) for own in each]
     if isinstance(returned, pd.DataFrame):
         if set(returned.columns) >= _PAIR_COLUMNS and not set(asked.columns) >= _PAIR_COLUMNS:
             return _from_pair_table(returned, asked)
         returned = _in_order(returned, asked)
     elif isinstance(getattr(returned, "values", None), np.ndarray):
         returned = returned.values  # As in a shap.Explanation.
-    return _from_array(np.asarray(returned), asked)
+    try:
+        array = np.asarray(returned)
+    except ValueError:
+        raise ValueError(f"the explainer returned rows of different lengths. {_FORMS}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"the explainer returned {shortened(repr(returned))}. {_FORMS}")
+    return _from_array(array, asked)
+
+
+def _by_name(result: Any, asked: Asked) -> Any:
+    """One row's Series or square DataFrame in the model's order, if it has the model's names."""
+    for order in (asked.columns, asked.attributes):
+        if isinstance(result, pd.Series | pd.DataFrame) and all(
+            set(labels) == set(order) for labels in result.axes
+        ):
+            return result.loc[order] if result.ndim == 1 else result.loc[order, order]
+    return result
 
 
 def _one_a_row(results: list[Any], asked: Asked) -> list[Any]:
@@ -76,7 +97,7 @@ def _in_order(frame: pd.DataFrame, asked: Asked) -> pd.DataFrame:
 
 
 def _from_array(array: Any, asked: Asked) -> Attributions:
-    values = array.astype(np.float64, casting="same_kind")
+    values = array.astype(np.float64)
     widths = (len(asked.columns), len(asked.attributes))
     if values.shape in [(asked.rows, width, width) for width in widths] and (
         # With as many classes as columns, it could also be each class's attributions.
@@ -84,7 +105,11 @@ def _from_array(array: Any, asked: Asked) -> Attributions:
     ):
         return _from_matrices(values, asked)
     if values.shape not in [(asked.rows, width) for width in widths]:
-        advice = ". Select each row's `target` class" if values.ndim == 3 else ""
+        advice = ""
+        if values.shape[1:] == (widths[0] + 1,) * 2:
+            advice = ". Leave out the last row and column, which hold the base value"
+        elif values.ndim > 2:
+            advice = ". Select each row's `target` class"
         raise ValueError(
             f"the explainer returned shape {values.shape}, not {(asked.rows, widths[0])}{advice}"
         )
@@ -154,7 +179,10 @@ def _from_shapiq(results: Sequence[Any], asked: Asked) -> Attributions:
     if all(result.max_order < 2 for result in results):
         return Attributions(_by_attribute(values, asked))
     has_values = all(result.min_order < 2 for result in results)
-    return _with_pairs(values, matrices, asked, has_values=has_values)
+    found = _with_pairs(values, matrices, asked, has_values=has_values)
+    if has_values and (index := results[0].index) not in ("SII", *_ADD_UP):
+        return replace(found, note=f"its attributions are only the first-order terms of {index}")
+    return found
 
 
 def _from_pair_table(table: pd.DataFrame, asked: Asked) -> Attributions:

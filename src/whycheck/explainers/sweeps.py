@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from whycheck._errors import InputError, notify, shortened
 from whycheck.plugins.specs import labelled
@@ -29,6 +32,10 @@ class Sweep:
 
 def combinations(name: str, lists: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     """Every way to take one value from each setting's list."""
+    lists = {
+        setting: [each.item() if isinstance(each, np.generic) else each for each in values]
+        for setting, values in lists.items()
+    }
     for setting, values in lists.items():
         if not values or not all(isinstance(each, _SINGLE) or each is None for each in values):
             raise InputError(
@@ -62,7 +69,7 @@ def curves(
     for label, own in variants.items():
         others = {setting: value for setting, value in own.items() if setting != along}
         joined.setdefault(labelled(name, {**shared, **others}), {})[label] = own[along]
-    yield from (Sweep(curve, along, values) for curve, values in joined.items())
+    yield from (Sweep(curve, along, own) for curve, own in joined.items() if len(own) > 1)
 
 
 def swept_arguments(
@@ -77,11 +84,11 @@ def swept_arguments(
         parameters = inspect.signature(function).parameters
     swept = {}
     for setting, values in arguments.items():
-        if not isinstance(values, list):
+        if not isinstance(values, list | range):
             continue
         parameter = parameters.get(setting)
         if parameter and _takes_one_value(parameter):
-            swept[setting] = values
+            swept[setting] = list(values)
         elif len(values) > 1 and all(map(_is_number, values)) and _is_undeclared(parameter):
             notify(
                 f"`{name}` gets `{setting}` as one list. To run it once for each value, declare "
@@ -109,4 +116,4 @@ def _is_undeclared(parameter: inspect.Parameter | None) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    return isinstance(value, Real) and not isinstance(value, bool)

@@ -1,5 +1,6 @@
 """The kinds of figure that reports share, in one look. Names stand beside their marks."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,6 +29,7 @@ WIDTH = 4.4
 
 _LINE = 0.16
 """The height of a line of text, in inches."""
+_MOST_TICKS = 6
 _NIL = 1e-6
 """On a log scale, what is less than this is 0 but for rounding."""
 
@@ -253,6 +255,9 @@ def curve_plot(curves: Sequence[Curve], x: str, y: str, *, is_error: bool) -> "F
         handles += axes.plot(curve.x, curve.mean, **style, markersize=4.5, linewidth=1.2)
         axes.vlines(curve.x, curve.low, curve.high, color=look.color, linewidth=1)
     _log_scale(axes, "x", np.concatenate([curve.x for curve in curves]))
+    if len(curves) == 1 and len(places := curves[0].x) <= _MOST_TICKS:
+        axes.set_xticks(places, [_short_number(float(f"{each:.3g}")) for each in places])
+        axes.set_xticks([], minor=True)
     if is_error:
         ends = [np.concatenate([each.mean, each.high]) for each in curves]
         # The lower end of a wide interval may be 0, which must not stretch the axis.
@@ -301,7 +306,7 @@ def _distinct_looks(names: Sequence[str]) -> list[Look]:
     """Each name's usual look, unless an earlier one has that colour."""
     looks: list[Look] = []
     for place, name in enumerate(names):
-        look = look_of(name.partition("(")[0])
+        look = look_of(re.split(r"[(,]|: ", name)[0])
         taken = [each.color for each in looks]
         if look.color in taken:
             colour = min(_COLOURS, key=taken.count)

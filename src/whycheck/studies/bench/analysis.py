@@ -1,23 +1,20 @@
-"""Reads a benchmark's results: means over networks, failures by pattern, and the verdict."""
+"""Reads a benchmark's results: means over networks, costs, and failures by pattern."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Floats, Indices
-from whycheck._errors import counted, listed, percent
 from whycheck.explainers.registry import CONTROLS
+from whycheck.explainers.sweeps import Sweep
 from whycheck.plugins.specs import name_of
-from whycheck.report.document import Finding, Verdict
+from whycheck.runs.run import Run
 from whycheck.runs.task import DATA_PART, Part
 from whycheck.stats._means import (
-    CONFIDENCE,
-    Estimate,
     Interval,
     estimate_mean,
-    holm,
     network_interval,
 )
 from whycheck.studies.bench.metrics import METRICS, SHARES
@@ -25,16 +22,33 @@ from whycheck.studies.planted.labels import is_the_truth
 
 SETUP = ["model", "encoding", "players"]
 _CELL = ["dataset", "truth", *SETUP, "explainer", "metric"]
+_FOLD_CELL = ["dataset", *SETUP, "explainer", "repeat", "fold"]
 _SUMMARY = [*_CELL, "mean", "low", "high", "networks", "skipped", "failed"]
 _COSTS = ["queries", "impossible_share", "seconds"]
 _REFERENCES = ["chance", "rule_shapley"]
-_LARGE_GAP = 0.05
-_NOTHING = "Nothing was scored, so there is no verdict."
 
 
-def summarise(table: pd.DataFrame) -> pd.DataFrame:
-    """One row for each data set, explainer and score, with that explainer's mean cost."""
-    records = []
+def by_own_scores(table: pd.DataFrame) -> pd.DataFrame:
+    """The results, with a skipped or failed cell under the scores that its explainer has elsewhere.
+
+    Such a cell gave nothing to show its kind, so it is stored as if it were of attributions.
+    """
+    cells = table[table["explainer"] != ""]
+    has_cost = cells["metric"].eq("queries").groupby([cells[name] for name in _FOLD_CELL])
+    is_scored = has_cost.transform("any").astype(bool)
+    scores = cells.loc[is_scored & ~cells["metric"].isin(_COSTS), ["explainer", "metric"]]
+    stopped = cells[~is_scored & cells["explainer"].isin(scores["explainer"])]
+    if stopped.empty:
+        return table
+    once = stopped[stopped["metric"] == "exact_match"].drop(columns="metric").reset_index()
+    renamed = once.merge(scores.drop_duplicates()).set_index("index")[table.columns]
+    whole = pd.concat([table.drop(stopped.index), renamed])
+    return whole.sort_index(kind="stable").reset_index(drop=True)
+
+
+def summarise(table: pd.DataFrame, sweeps: Iterable[Sweep] = ()) -> pd.DataFrame:
+    """One row for each data set, explainer and score, with that explainer's cost."""
+    records, table = [], by_own_scores(table)
     scores = table[(table["explainer"] != "") & ~table["metric"].isin(_COSTS)]
     for cell, rows in scores.groupby(_CELL, sort=False):
         status = rows["status"].to_numpy()
@@ -48,10 +62,21 @@ def summarise(table: pd.DataFrame) -> pd.DataFrame:
         by_row = summary["dataset"].map(facts(table, name))
         summary[name] = by_row.where(summary["metric"] == "exact_match")
     seconds = table[(table["explainer"] != "") & (table["metric"] == "seconds")]
-    for name, rows in {"queries_per_row": queries_per_row(table), "seconds": seconds}.items():
-        means = rows.groupby(_CELL[:-1])["value"].mean()
-        summary[name] = means.reindex(pd.MultiIndex.from_frame(summary[_CELL[:-1]])).to_numpy()
+    costs = {
+        "queries_per_row": queries_per_row(table).groupby(_CELL[:-1])["value"].mean(),
+        # The median, since each process's first fold also loads the compiled code.
+        "seconds": seconds.groupby(_CELL[:-1])["value"].median(),
+    }
+    for name, cost in costs.items():
+        summary[name] = cost.reindex(pd.MultiIndex.from_frame(summary[_CELL[:-1]])).to_numpy()
+    if places := {label: (each.name, v) for each in sweeps for label, v in each.values.items()}:
+        points = pd.DataFrame(places.values(), list(places), ["curve", "swept_value"])
+        summary = summary.join(points, on="explainer")
     return summary
+
+
+def sweeps_of(run: Run) -> list[Sweep]:
+    return [Sweep(**each) for each in run.manifest.settings.get("sweeps", [])]
 
 
 def queries_per_row(table: pd.DataFrame) -> pd.DataFrame:
@@ -131,39 +156,6 @@ def is_contender(label: str) -> bool:
     return not is_the_truth(label) and name_of(label) not in CONTROLS
 
 
-def bench_verdict(table: pd.DataFrame) -> Verdict:
-    """A finding for each combination of model, encoding and players, and kind of explanation."""
-    table, chance = with_setups(table), facts(table, "chance")
-    findings = []
-    for setup, own in table[table["explainer"] != ""].groupby("setup", sort=False):
-        further = list(_of_pairs_and_sets(own[own["status"] == "ok"]))
-        cells = own[own["metric"] == "exact_match"]
-        ranking = [] if further and not cells["value"].count() else [_sentences(cells, chance)]
-        for first, *rest in [*ranking, *further]:
-            findings.append(Finding([f"With {setup!s}: {first}" if setup else first, *rest]))
-    return Verdict(findings or [Finding([_NOTHING])])
-
-
-def _of_pairs_and_sets(scored: pd.DataFrame) -> Iterator[list[str]]:
-    def means(metric: str) -> dict[str, str]:
-        by_label = scored[scored["metric"] == metric].groupby("explainer", sort=False)
-        found = {str(label): pooled(own).mean for label, own in by_label}
-        return {label: f"{percent(found[label])}%" for label in found}
-
-    if pairs := means("pair_auc"):
-        shares = ", ".join(f"{label} ({share})" for label, share in pairs.items())
-        yield [
-            f"How often a pair that interacts in the rule outranks one that does not: {shares}.",
-            "Guessing gives 50%.",
-        ]
-    if minimal := means("minimal"):
-        yield [
-            f"The sets of {label} are sufficient in {share} of rows, and also minimal in "
-            f"{minimal[label]}."
-            for label, share in means("sufficient").items()
-        ]
-
-
 def paired_scores(cells: pd.DataFrame) -> pd.DataFrame:
     """Finished folds x the explainers that have a score on every one.
 
@@ -176,61 +168,3 @@ def paired_scores(cells: pd.DataFrame) -> pd.DataFrame:
         index=fold, columns="explainer", values="value"
     )
     return pd.DataFrame(scores.dropna(how="all").dropna(axis=1))
-
-
-def _sentences(cells: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
-    if (scores := paired_scores(cells)).index.empty:
-        return [_NOTHING]
-    contenders = [label for label in cells["explainer"].unique() if is_contender(label)]
-    complete = [label for label in contenders if label in scores]
-    noun = "network" if (cells["model"] == "mlp").all() else "model"
-    sentences = _ranking(scores[complete], chance, noun) if complete else []
-    if incomplete := [label for label in contenders if label not in complete]:
-        sentences.append(f"Not ranked, for lack of a score on some {noun}s: {listed(incomplete)}.")
-    return sentences or ["No explainer in this run is ranked."]
-
-
-def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]", noun: str) -> list[str]:
-    """The sentences that rank the explainers, from scores that are networks x explainers."""
-    by_dataset = {str(name): rows for name, rows in scores.groupby(level="dataset", sort=False)}
-    means = scores.groupby(level="dataset").mean()
-    overall = means.mean().sort_values(ascending=False, kind="stable")
-    best, *others = (str(label) for label in overall.index)
-
-    def shown(labels: list[str]) -> str:
-        return ", ".join(f"{label} ({percent(overall[label])}%)" for label in labels)
-
-    opening = (
-        f"{best} {'scores highest: it ' if others else ''}finds exactly the relevant attributes"
-    )
-    scope = f", averaged over {counted(len(means), 'data set')}" if len(means) > 1 else ""
-    sentences = [f"{opening} in {percent(overall[best])}% of rows{scope}."]
-    if len(means) > 1 and means[best].min() < means[best].max():
-        sentences.append(
-            f"Its weakest is `{means[best].idxmin()}` ({percent(means[best].min())}%)."
-        )
-    if min(len(rows) for rows in by_dataset.values()) < 2:
-        return [*sentences, f"With one {noun} for a data set, no difference can be tested."]
-
-    def gap(label: str) -> Estimate:
-        return estimate_mean(
-            [(rows[best] - rows[label]).to_numpy() for rows in by_dataset.values()]
-        )
-
-    # The leader was picked by its score, so every pair counts as a comparison that was made.
-    p_values = np.ones(len(overall) * len(others) // 2)
-    p_values[: len(others)] = [gap(label).p_value() for label in others]
-    behind = dict(zip(others, holm(p_values) < 1 - CONFIDENCE, strict=False))
-    if tied := [label for label in others if not behind[label]]:
-        networks = counted(len(scores), noun)
-        sentences.append(f"No detectable difference from it on {networks}: {shown(tied)}.")
-        if overall[best] - overall[tied].min() > _LARGE_GAP:
-            sentences.append("Gaps that large may well be real; more repeats would tell.")
-    if worse := [label for label in others if behind[label]]:
-        sentences.append(f"Detectably worse: {shown(worse)}.")
-    for name, rows in by_dataset.items():
-        lows = {label: network_interval([rows[label].to_numpy()]).low for label in overall.index}
-        floor = chance.get(name, -np.inf)
-        if weak := [label for label, low in lows.items() if low <= floor]:
-            sentences.append(f"Not shown to beat chance on `{name}`: {listed(weak)}.")
-    return sentences

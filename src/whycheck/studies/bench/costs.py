@@ -11,7 +11,14 @@ from whycheck.explainers.sweeps import Sweep
 from whycheck.report.document import Cell, Chart, Number, Section, Sheet
 from whycheck.report.plots import Curve, Mark, cost_plot, curve_plot, look_of
 from whycheck.runs.run import Run
-from whycheck.studies.bench.analysis import paired_scores, pooled, queries_per_row, with_setups
+from whycheck.studies.bench.analysis import (
+    by_own_scores,
+    paired_scores,
+    pooled,
+    queries_per_row,
+    sweeps_of,
+    with_setups,
+)
 from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.bench.scores import MEASURE, left_out, pooled_cell, with_setup
 from whycheck.studies.planted.labels import is_the_truth, marked
@@ -38,7 +45,7 @@ def cost_section(table: pd.DataFrame) -> Section:
 
 def _setups(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, "pd.Series[float]"]]:
     """Each setup, its explainers' results, and their model calls for a row."""
-    table = with_setups(table)
+    table = with_setups(by_own_scores(table))
     asked = with_setups(queries_per_row(table)).groupby(["setup", "explainer", "dataset"])["value"]
     calls = asked.mean().groupby(["setup", "explainer"]).mean()
     for setup, own in table[table["explainer"] != ""].groupby("setup", sort=False):
@@ -50,7 +57,7 @@ def _costs(setup: str, rows: pd.DataFrame, calls: "pd.Series[float]") -> Iterato
     cells = rows[rows["metric"] == "exact_match"]
     scores = paired_scores(cells)
     labels = [each for each in map(str, scores) if not is_the_truth(each)]
-    if len(labels) > 1:
+    if len(scores) and len(labels) > 1:
         labels.sort(key=lambda label: calls[label])
         marks = []
         for label in labels:
@@ -65,15 +72,17 @@ def _costs(setup: str, rows: pd.DataFrame, calls: "pd.Series[float]") -> Iterato
 
 def sweep_section(run: Run) -> Section:
     """The curves and their numbers; or, with no sweep, only the numbers of Shapley errors."""
-    settings = run.manifest.settings
-    if not settings.get(SHAPLEY_ERROR):
+    if not run.manifest.settings.get(SHAPLEY_ERROR):
         return Section()
-    sweeps = [Sweep(**each) for each in settings.get("sweeps", [])]
+    in_logits = {
+        part.rows[0].explainer for part in run.parts if part.arrays.get("error_output") == "logit"
+    }
     charts: list[Chart] = []
     for setup, rows, calls in _setups(run.table):
         for metric in _CURVES:
             scored = rows[rows["metric"].eq(metric) & rows["status"].eq("ok")]
-            charts += _curve_charts(sweeps, scored, calls, setup)
+            marked_out = in_logits if metric == SHAPLEY_ERROR else set()
+            charts += _curve_charts(sweeps_of(run), scored, calls, setup, marked_out)
     return Section(
         "Scores against budget",
         "The Shapley error is the distance from the model's exact Shapley values for all training "
@@ -86,7 +95,11 @@ def sweep_section(run: Run) -> Section:
 
 
 def _curve_charts(
-    sweeps: list[Sweep], scored: pd.DataFrame, calls: "pd.Series[float]", setup: str
+    sweeps: list[Sweep],
+    scored: pd.DataFrame,
+    calls: "pd.Series[float]",
+    setup: str,
+    in_logits: set[str],
 ) -> Iterator[Chart]:
     """One score's charts: against model calls, and against each setting that leaves those alone."""
     if scored.empty:
@@ -96,6 +109,7 @@ def _curve_charts(
     def curve(name: str, places: dict[str, float]) -> Curve:
         labels = sorted((each for each in places if each in by_label), key=places.__getitem__)
         intervals = 100 * np.array([pooled(by_label[each]) for each in labels]).reshape(-1, 3)
+        name += ", in logits" if in_logits & set(labels) else ""
         return Curve(name, np.array([places[each] for each in labels]), *intervals.T)
 
     def chart(curves: list[Curve], x: str, against: str, caption: str = "") -> Chart:
@@ -108,7 +122,9 @@ def _curve_charts(
 
     joined, swept = [], {label for sweep in sweeps for label in sweep.values}
     for sweep in sweeps:
-        own = curve(sweep.name, {each: calls[each] for each in sweep.values if each in calls})
+        least, *_, most = sorted(sweep.values.values())
+        name = f"{sweep.name}: {sweep.setting} {least:,} to {most:,}"
+        own = curve(name, {each: calls[each] for each in sweep.values if each in calls})
         if len(own.x) > 1 and np.ptp(own.x) <= 0.01 * own.x.max():
             against = f"{sweep.setting} of {sweep.name}"
             yield chart([curve(sweep.name, sweep.values)], sweep.setting, against)

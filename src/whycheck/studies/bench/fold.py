@@ -36,7 +36,7 @@ from whycheck.runs.task import (
     timed,
     unmeasured,
 )
-from whycheck.studies.bench.truths import Truths
+from whycheck.studies.bench.truths import Truths, compared_output
 from whycheck.studies.planted.dataset import Dataset, one_sided_background
 from whycheck.studies.planted.gate import Gate, Gated, Stage
 from whycheck.tables.encoders import Encoder, unseen_levels
@@ -189,6 +189,8 @@ class FoldTask:
             facts = {metric: float(np.nanmean(by_row)) for metric, by_row in scores.items()}
             # Judged here, since the stored attributions are rounded.
             arrays["correct"] = scores["exact_match"] == 1
+            if self.measures_error:
+                arrays["error_output"] = np.array(compared_output(explainer, found))
             note = note or self._sign_note(explainer, found, fold)
         if not note and players == "attribute":
             note = one_sided_background(self.dataset, found.background)

@@ -15,6 +15,7 @@ from whycheck.rules.suites import RULES, SUITES
 from whycheck.runs.run import Run
 from whycheck.stats._means import Interval, network_interval
 from whycheck.studies.bench.analysis import (
+    by_own_scores,
     facts,
     paired_scores,
     pooled,
@@ -61,7 +62,7 @@ def short_names(run: Run) -> dict[str, str]:
 
 def _ranking_attributes(run: Run) -> list[str]:
     """The run's explainers, less those that gave only pairs or sets."""
-    table = run.table
+    table = by_own_scores(run.table)
     begun, ranked = set(table["explainer"]), table[table["metric"] == "exact_match"]["explainer"]
     others = begun - set(ranked)
     return [label for label in run.manifest.settings["explainers"] if label not in others]
@@ -140,7 +141,7 @@ def _unit(run: Run) -> str:
 
 def _panels(run: Run) -> Iterator[tuple[str, Columns]]:
     """Data sets side by side; or, where setups are compared, a panel of those for each."""
-    table, short = with_setups(run.table), short_names(run)
+    table, short = with_setups(by_own_scores(run.table)), short_names(run)
     by_dataset = {name: table[table["dataset"] == name] for name in short}
     if (table.loc[table["explainer"] != "", "setup"] == "").all():
         yield "", {short[name]: rows for name, rows in by_dataset.items()}
@@ -158,7 +159,7 @@ def _panels(run: Run) -> Iterator[tuple[str, Columns]]:
 
 
 def _of(rows: pd.DataFrame, metric: str, explainer: str = "") -> pd.DataFrame:
-    return rows[(rows["metric"].array == metric) & (rows["explainer"].array == explainer)]
+    return rows[(rows["metric"] == metric) & (rows["explainer"] == explainer)]
 
 
 def _mean(rows: pd.DataFrame) -> Cell:
@@ -181,7 +182,9 @@ def pooled_cell(rows: pd.DataFrame, label: str) -> Cell:
     if not own["status"].eq("ok").any():
         return _cell(own) if len(own) else None
     most, own = scored.groupby("explainer").size().max(), own[own["status"] == "ok"]
-    return with_margin(pooled(own), f"{len(own)} of {most}" if len(own) < most else "")
+    mean, aside = pooled(own), f"{len(own)} of {most}" if len(own) < most else ""
+    # The error of an exact method has no margin.
+    return Number.percent(0, aside=aside) if mean.high < 1e-9 else with_margin(mean, aside)
 
 
 def with_margin(interval: Interval, aside: str = "") -> Number:

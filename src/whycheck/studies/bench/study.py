@@ -10,7 +10,12 @@ from whycheck.report.comparison import Compared
 from whycheck.rules.rule import Rule
 from whycheck.rules.suites import DEFAULT_FEATURES
 from whycheck.runs.task import Row
-from whycheck.studies.bench.analysis import SETUP, bench_verdict, failures_by_pattern, summarise
+from whycheck.studies.bench.analysis import (
+    SETUP,
+    failures_by_pattern,
+    summarise,
+    sweeps_of,
+)
 from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.report import bench_document
@@ -21,6 +26,7 @@ from whycheck.studies.bench.settings import (
     ROWS_OF_LARGE_DOMAIN,
     BenchSettings,
 )
+from whycheck.studies.bench.verdict import bench_verdict
 from whycheck.studies.planted.labels import marked
 from whycheck.studies.result import Result, run_call
 from whycheck.studies.study import Study
@@ -36,7 +42,7 @@ def _holds(row: Row, array: str) -> bool:
 STUDY = Study(
     plan=plan_bench,
     metrics=METRICS,
-    summary=lambda run: summarise(run.table),
+    summary=lambda run: summarise(run.table, sweeps_of(run)),
     verdict=lambda run: bench_verdict(run.table),
     document=bench_document,
     compared=Compared(

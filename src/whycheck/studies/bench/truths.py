@@ -19,6 +19,7 @@ from whycheck.runs.task import Row, measured, unmeasured
 from whycheck.studies.bench.metrics import SHAPLEY_ERROR
 from whycheck.studies.planted.dataset import Dataset
 
+_OTHER_UNIT = 1.5
 _Scored = tuple[dict[str, float], str]
 """Scores by name, and a note on them."""
 
@@ -40,7 +41,8 @@ class Truths:
         if found.sets is not None:
             yield from _rows(blank, ["sufficient", "minimal"], partial(self._of_sets, found.sets))
         if with_error and found.has_values:
-            yield from _rows(blank, [SHAPLEY_ERROR], partial(self._error, explainer, found))
+            error = partial(self._error, explainer, found, blank.players)
+            yield from _rows(blank, [SHAPLEY_ERROR], error)
 
     def _of_pairs(self, values: Floats) -> _Scored:
         if not (scored := scorable(self._pairs)).any():
@@ -77,21 +79,28 @@ class Truths:
             )
         return inputs.truth_table, inputs.states(self.case.rows)
 
-    def _error(self, explainer: Explainer, found: Attributions) -> _Scored:
-        # A user's function does not declare its unit, so it gets the one that fits it better.
-        declared = output_of(explainer, found)
-        outputs: list[Output] = [declared] if declared else ["probability", "logit"]
-        errors = {each: shapley_error(found.values, self._exact(each)) for each in outputs}
-        output = min(errors, key=errors.__getitem__)
-        notes = ["it is compared with the Shapley values of the logit"] if output == "logit" else []
-        if explainer.traits.from_zero:
+    def _error(self, explainer: Explainer, found: Attributions, players: str) -> _Scored:
+        output = compared_output(explainer, found)
+        exact, traits = self._exact(output), explainer.traits
+        notes = ["it is measured in the logit of the row's class"] if output == "logit" else []
+        if traits.from_zero:
             notes.append("it starts from zeros, not from the training rows")
         elif found.background and found.background.kind == "centres":
             notes.append(
                 f"it sums the training rows up in {len(found.background.rows)} cluster centres, "
                 "whose error no budget removes; `summary=rows` uses the rows themselves"
             )
-        return {SHAPLEY_ERROR: errors[output]}, "; ".join(notes)
+        if players == "column" and traits.perturbs and self.case.inputs.shape != exact.shape:
+            notes.append("it perturbs columns, but the exact values are those of whole attributes")
+        # A slope, since noise alone leaves that near 1.
+        rises = exact.sum(axis=1)
+        slope = found.values.sum(axis=1) @ rises / (rises @ rises)
+        if not traits.built_in and not 1 / _OTHER_UNIT < slope < _OTHER_UNIT:
+            notes.append(
+                f"its values do not add up to the change in the {output}, so they may be in "
+                "another unit"
+            )
+        return {SHAPLEY_ERROR: shapley_error(found.values, exact)}, "; ".join(notes)
 
     def _exact(self, output: Output) -> Floats:
         case = self.case
@@ -101,6 +110,14 @@ class Truths:
             method = Shapley(output=output)
             self._shapley[output] = method.explain(case, np.random.default_rng(0)).values
         return self._shapley[output]
+
+
+def compared_output(explainer: Explainer, found: Attributions) -> Output:
+    """The output whose Shapley values an explainer's are compared with.
+
+    Not whichever is closer, since a noisy estimate is always closer to the larger values.
+    """
+    return output_of(explainer, found) or explainer.traits.stated_output or "probability"
 
 
 def _rows(blank: Row, metrics: Iterable[str], score: Callable[[], _Scored]) -> list[Row]:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _MOST_PAIRS, _MOST_ATTRIBUTES = 12, 12
 _NAME_WIDTH = 20
+_NO_PAIR = "No pair interacts, to the digits that are shown."
 
 
 def pair_bars(found: Explained, position: int, label: object) -> "Figure":
@@ -41,15 +42,16 @@ def pair_bars(found: Explained, position: int, label: object) -> "Figure":
     )
     names, values, errors = zip(*pairs, strict=True)
     figure, axes = bar_figure(names, values, errors)
+    count = found.pairs.shape[1]
+    note = f"The strongest {len(pairs)} of {count:,} pairs." if len(pairs) < count else ""
     if not any(map(digits.shows, values + errors)):
+        note = _NO_PAIR
         # Or rounding errors would fill the axes.
         least = digits.least or np.abs(found.values[position]).max()
         axes.set_xlim(-least, least)
     numbers = [f"{digits.signed(each.value)} {digits.margin(each.error)}" for each in pairs]
     write_beside(axes, [each.strip() for each in numbers])
     number_axis(axes.xaxis, f"Interaction{_in_measure(found, found.targets[[position]])}")
-    count = found.pairs.shape[1]
-    note = f"The strongest {len(pairs)} of {count:,} pairs." if len(pairs) < count else ""
     add_captions(figure, headline(found, position, label), note, provenance(found, AS_LINES))
     return figure
 
@@ -87,7 +89,9 @@ def pair_matrix(found: Explained) -> "Figure":
         bar.ax.yaxis, f"Mean absolute interaction{measure}", width=int(7 * figure.get_figheight())
     )
     note = ""
-    if len(shown) < len(names):
+    if not digits.shows(sizes.max()):
+        note = _NO_PAIR
+    elif len(shown) < len(names):
         note = f"Of {len(names):,} attributes, the {len(shown)} in the strongest pairs are shown."
     title = f"Mean size of the interactions in {counted(len(found.rows), 'row')}"
     add_captions(figure, title, note, provenance(found, _mean_margin(found, shown)))
