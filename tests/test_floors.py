@@ -27,6 +27,8 @@ def test_no_extra_allows_a_release_that_cannot_run_beside_the_rest(package, rele
     assert [str(each) for each in asked if release in each.specifier] == []
 
 
-@pytest.mark.parametrize("extra", ["captum", "lime", "shap", "skops", "torch"])
+@pytest.mark.parametrize(
+    "extra", ["captum", "catboost", "lightgbm", "lime", "shap", "skops", "torch", "xgboost"]
+)
 def test_an_extra_has_the_floors_that_are_run(extra):
     assert set(EXTRAS[extra]) <= set(EXTRAS["peers"])

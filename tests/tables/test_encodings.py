@@ -35,7 +35,7 @@ def make_frame(rows=200, seed=0):
 def fit(spec, frame, training=slice(None), labels=None):
     table = Table.from_frame(frame)
     labels = np.arange(len(frame)) % 2 if labels is None else labels
-    [encoder] = resolve_encoders([spec])
+    [encoder] = resolve_encoders([spec], allows_native=True)
     encoding, inputs = encoder.fit(table, table.codes[training], labels[training], 0)
     return table, encoding, inputs
 

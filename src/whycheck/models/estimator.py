@@ -1,5 +1,6 @@
 """A fitted scikit-learn-style classifier of encoded rows, as a model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,22 +23,39 @@ class EstimatorModel(Model):
     estimator: Any
     """Fitted on the classes 0, 1, ..., each of which it has seen."""
     encoding: Encoding
+    container: Callable[[Floats], Any] = np.asarray
+    """Puts encoded rows in the form that the estimator was fitted on."""
 
     def at_inputs(self, inputs: Floats, output: Output = "probability") -> Floats:
-        probabilities = np.asarray(self.estimator.predict_proba(inputs), dtype=np.float64)
-        return self.outputs.rescaled(probabilities, output)
+        probabilities = self.estimator.predict_proba(self.container(inputs))
+        return self.outputs.rescaled(np.asarray(probabilities, dtype=np.float64), output)
 
     def trees(self, rows: Codes) -> EstimatorInputs:
-        return EstimatorInputs(self.estimator, self.encoding.transform(rows), self.encoding.owners)
+        return EstimatorInputs(self.estimator, self.inputs_of(rows), self.encoding.owners)
+
+    def inputs_of(self, rows: Codes) -> Any:
+        return self.container(self.encoding.transform(rows))
 
 
-def as_model(estimator: Any, encoding: Encoding, classes: int) -> Model:
+def as_model(
+    estimator: Any,
+    encoding: Encoding,
+    classes: int,
+    container: Callable[[Floats], Any] = np.asarray,
+    *,
+    read: bool = True,
+) -> Model:
+    """The estimator as a model. Reading its trees pays only if it will be asked about many rows."""
     if network := as_network(estimator):
         return NetworkModel.of(network, encoding)
     outputs = Outputs.of_classes(classes)
-    model = EstimatorModel(estimator=accelerated(estimator), encoding=encoding, outputs=outputs)
+    model = EstimatorModel(
+        estimator=accelerated(estimator), encoding=encoding, outputs=outputs, container=container
+    )
+    if not read:
+        return model
     rows = np.random.default_rng(0).integers(model.sizes, size=(_PROBES, len(model.sizes)))
-    return read_sum(model, estimator, encoding.transform, rows.astype(np.int32))
+    return read_sum(model, estimator, model.inputs_of, rows.astype(np.int32))
 
 
 def as_network(estimator: Any) -> Network | None:

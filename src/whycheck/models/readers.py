@@ -61,8 +61,12 @@ def with_reason(model: Model, estimator: Any, reason: str) -> Model:
 
 
 def _reader(estimator: Any) -> Callable[[Any], Iterator[Guess]] | None:
-    names = (f"{each.__module__.split('.')[0]}.{each.__name__}" for each in type(estimator).__mro__)
-    return next((_READERS[name] for name in names if name in _READERS), None)
+    return next((_READERS[name] for name in base_names(estimator) if name in _READERS), None)
+
+
+def base_names(estimator: Any) -> list[str]:
+    """Its class and their bases, each as `library.Class`."""
+    return [f"{each.__module__.split('.')[0]}.{each.__name__}" for each in type(estimator).__mro__]
 
 
 def is_plain(model: Any) -> bool:

@@ -64,6 +64,8 @@ _LOOKS = {
     "dummy": Look(GREEN, "^"),
     "binary": Look(PURPLE, "D"),
     "target": Look(VERMILION, "v"),
+    "frequency": Look(SKY, "P"),
+    "native": Look(BLACK, "X"),
 }
 
 

@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from whycheck.explainers.base import Method
 from whycheck.explainers.peers.registry import DESCRIPTIONS
 from whycheck.explainers.registry import METHODS
+from whycheck.models.fitting.boosters import BOOSTERS
 from whycheck.models.fitting.families import FAMILIES
 from whycheck.plugins.specs import entry_points_of
 from whycheck.report.terminal import WIDTH, plain, tables
@@ -36,9 +37,13 @@ def catalogue_blocks() -> Iterator[RenderableType]:
     yield plain("Change a setting as in 'lime(samples=500)'. Name your own as module:function.\n")
     yield from tables(["encoding", "columns"], [list(ENCODINGS.items())], WIDTH, left=2)
     models = [[name, description] for name, (_, description) in FAMILIES.items()]
-    yield from tables(["model", "kind"], [models], WIDTH, left=2)
+    boosters = [
+        [name, f"{each.description} Only in encodings and bench; needs the extra `{name}`."]
+        for name, each in BOOSTERS.items()
+    ]
+    yield from tables(["model", "kind"], [models, boosters], WIDTH, left=2)
     yield plain(
-        "In explain and audit, each fits a regressor if the target is a quantity, and logistic, "
+        "In explain and audit, a model fits a regressor if the target is a quantity, and logistic, "
         "also called linear, is then ridge regression.\n"
     )
     for study in STUDIES:

@@ -1,7 +1,7 @@
 """The encodings by name. Each is fitted on training rows only."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from sklearn.preprocessing import TargetEncoder
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, listed, suggestion
 from whycheck.plugins.fingerprint import fingerprint_code
-from whycheck.plugins.specs import each_spec, name_of, unfitted, unused_label
+from whycheck.plugins.specs import built_in_names, each_spec, name_of, unfitted, unused_label
 from whycheck.tables.encoding import (
     Block,
     Encoding,
@@ -30,8 +30,11 @@ ENCODINGS = {
     "dummy": "A 0/1 column for each level but the first.",
     "binary": "The level's number, from 1, in binary digits.",
     "target": "The smoothed share of the class among rows of that level, cross-fitted.",
+    "frequency": "The share of training rows that have that level.",
+    "native": "The model's own categories. Only in `encodings`, and for boosted trees.",
     "signed": "That of Tritscher et al.: flags and one-hot columns are -1/1.",
 }
+_ADDED_LATER = ("frequency", "native")
 _TARGET_FOLDS = 5
 
 
@@ -48,6 +51,11 @@ class Encoder:
     """The user's own. Without one, `label` names a built-in encoding."""
     signed_indicators: bool = False
     """One-hot and dummy columns are -1/1, as on the data of Tritscher et al."""
+
+    @property
+    def name(self) -> str:
+        """That of a built-in encoding. Empty for a user's own transformer."""
+        return self.label if self.transformer is None else ""
 
     def fingerprint(self) -> str:
         return fingerprint_code(self.transformer)
@@ -72,6 +80,8 @@ class Encoder:
             )
         ]
         encoding = assemble(table, blocks, training)
+        if self.name == "native":
+            encoding = replace(encoding, categories=_categories(table, encoding, training))
         inputs = encoding.transform(training)
         for position, values in cross_fitted.items():
             inputs[:, encoding.owners == position] = values
@@ -85,17 +95,26 @@ class Encoder:
         return block.signed() if is_signed else block
 
 
-def resolve_encoders(specs: Iterable[Any]) -> list[Encoder]:
-    """The encoders that these names, transformers or `module:object` texts stand for."""
+def resolve_encoders(specs: Iterable[Any], *, allows_native: bool = False) -> list[Encoder]:
+    """The encoders that these names, transformers or `module:object` texts stand for.
+
+    A study that allows `native` must keep it from models that would take its codes for numbers.
+    """
     encoders: dict[str, Encoder] = {}
+    names = built_in_names("encodings", ENCODINGS, _ADDED_LATER)
     for spec in each_spec(specs):
-        if isinstance(spec, str) and name_of(spec) in ENCODINGS:
+        if isinstance(spec, str) and name_of(spec) in names:
             if spec not in ENCODINGS:
                 raise InputError(f"the encoding `{name_of(spec)}` has no settings.")
+            if spec == "native" and not allows_native:
+                raise InputError(
+                    "the encoding `native` works only in `whycheck encodings`. "
+                    "Here, give trees `onehot` or `ordinal`."
+                )
             encoders[spec] = Encoder(spec)
         else:
             label, transformer = unfitted(spec, "encoding", "transform", ENCODINGS)
-            label = unused_label(label, {*encoders, *ENCODINGS})
+            label = unused_label(label, {*encoders, *names})
             encoders[label] = Encoder(label, transformer)
     if not encoders:
         raise InputError(f"no encoding is named. {suggestion('', ENCODINGS)}")
@@ -155,11 +174,35 @@ def _binary(attribute: Attribute, codes: Codes) -> Block:
     return Block(values.astype(np.float64), [f"{attribute.name}:bit{bit}" for bit in bits])
 
 
+def _frequency(attribute: Attribute, codes: Codes) -> Block:
+    """A level's share of the training rows, which is 0 for an unseen one."""
+    shares = np.bincount(codes, minlength=len(attribute.levels)) / len(codes)
+    return Block(shares[:, None], [attribute.name])
+
+
+def _native(attribute: Attribute, codes: Codes) -> Block:
+    """A code from 0 for each seen level, and one more that all unseen levels share."""
+    seen = np.unique(codes)
+    values = np.full(len(attribute.levels), len(seen), dtype=np.float64)
+    values[seen] = np.arange(len(seen))
+    return Block(values[:, None], [attribute.name])
+
+
+def _categories(table: Table, encoding: Encoding, training: Codes) -> dict[int, int]:
+    return {
+        column: len(np.unique(training[:, owner]))
+        for column, owner in enumerate(encoding.owners.tolist())
+        if not table.attributes[owner].numeric
+    }
+
+
 _BY_LEVEL: dict[str, Callable[[Attribute, Codes], Block]] = {
     "ordinal": _ordinal,
     "onehot": _onehot,
     "dummy": _dummy,
     "binary": _binary,
+    "frequency": _frequency,
+    "native": _native,
 }
 
 

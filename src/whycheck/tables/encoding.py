@@ -1,7 +1,7 @@
 """An encoding maps each attribute's levels to columns of the model's input."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,6 +37,11 @@ class Encoding:
     columns: tuple[str, ...]
     continuous: Mask
     """The columns that hold a measurement, for which any number is possible."""
+    categories: Mapping[int, int] = field(default_factory=dict)
+    """The columns that a model is to take as categories, and how many training saw in each.
+
+    Their codes count from 0, and the code after the last stands for any unseen level.
+    """
 
     @cached_property
     def owners(self) -> Indices:

@@ -29,9 +29,15 @@ def training_set(
 
     `smoten` balances before encoding, so its rows are possible. Plain `smote` does it after.
     """
+    real = training, labels
     if balance == "smoten":
         training, labels = balance_codes(table, training, labels, seed)
-    encoding, inputs = encoder.fit(table, training, labels, seed)
+    if encoder.name == "frequency":
+        # Counting synthetic rows would tell the model which levels go with the rare class.
+        encoding = encoder.fit(table, *real, seed).encoding
+        inputs = encoding.transform(training)
+    else:
+        encoding, inputs = encoder.fit(table, training, labels, seed)
     if balance == "smote":
         inputs, labels = _sampler("SMOTE", labels, seed).fit_resample(inputs, labels)
     return TrainingSet(encoding, inputs, labels)

@@ -1,7 +1,8 @@
 """The kinds of model that whycheck can fit, by name, and users' own estimators."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,22 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
-from whycheck._arrays import Indices
+from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, NotSupported, suggestion
 from whycheck.models.estimator import as_model
 from whycheck.models.fitting.balancing import TrainingSet
+from whycheck.models.fitting.boosters import (
+    BOOSTERS,
+    setting_names,
+    unfitted_booster,
+    without_synonyms,
+)
+from whycheck.models.fitting.categories import category_frame, category_settings
 from whycheck.models.model import Model
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.specs import (
+    built_in_names,
     each_spec,
     labelled,
     name_of,
@@ -68,6 +77,9 @@ class Family:
 
     def build(self, labels: Indices, seed: int, **settings: Any) -> Any:
         """An unfitted estimator with probabilities. The user's settings override those given."""
+        if self.name == "catboost":
+            # It lists only the settings that were given, so `seeded` finds no seed to set.
+            settings["random_seed"] = seed
         estimator = seeded(self.prototype, seed).set_params(**{**settings, **self.settings})
         if hasattr(estimator, "predict_proba"):
             return estimator
@@ -88,32 +100,45 @@ class Family:
             return TransformedTargetRegressor(estimator, transformer=StandardScaler())
         return estimator
 
-    def fit(self, training: TrainingSet, seed: int, **settings: Any) -> Model:
-        """Fits a model. Every class from 0 to the last must occur in the labels."""
+    def fit(self, training: TrainingSet, seed: int, *, read: bool = True, **settings: Any) -> Model:
+        """Fits a model. Every class from 0 to the last must occur in the labels.
+
+        `read` is as in `as_model`.
+        """
         encoding, inputs, labels = training
-        estimator = fitted_quietly(self.build(labels, seed, **settings), inputs, labels, seed)
-        return as_model(estimator, encoding, int(labels.max()) + 1)
+        estimator = self.build(labels, seed, **settings)
+        container: Callable[[Floats], Any] = np.asarray
+        if encoding.categories:
+            estimator.set_params(**category_settings(estimator, encoding.categories))
+            container = partial(category_frame, encoding.categories)
+        fitted_quietly(estimator, container(inputs), labels, seed)
+        return as_model(estimator, encoding, int(labels.max()) + 1, container, read=read)
 
 
 def resolve_families(specs: Iterable[Any], *, is_regression: bool = False) -> list[Family]:
     """The families that these names, classifiers or `module:object` texts stand for."""
     families: dict[str, Family] = {}
+    names = built_in_names("models", [*FAMILIES, *BOOSTERS], added_later=BOOSTERS)
     for spec in each_spec(specs):
-        if isinstance(spec, str) and name_of(spec) in FAMILIES:
+        if isinstance(spec, str) and name_of(spec) in names:
             family = _built_in(name_of(spec), settings_of(spec), is_regression)
         else:
-            label, estimator = unfitted(spec, "model", "predict", FAMILIES)
-            family = Family(unused_label(label, {*families, *FAMILIES}), estimator)
+            label, estimator = unfitted(spec, "model", "predict", names)
+            family = Family(unused_label(label, {*families, *names}), estimator)
         families[family.label] = family
     if not families:
-        raise InputError(f"no model is named. {suggestion('', FAMILIES)}")
+        raise InputError(f"no model is named. {suggestion('', names)}")
     return list(families.values())
 
 
 def _built_in(name: str, settings: dict[str, Any], is_regression: bool) -> Family:
-    prototype = REGRESSORS[name] if is_regression else FAMILIES[name][0]
-    if unknown := [setting for setting in settings if setting not in prototype.get_params()]:
-        hint = suggestion(unknown[0], prototype.get_params())
+    if name in BOOSTERS:
+        prototype = unfitted_booster(name)
+    else:
+        prototype = REGRESSORS[name] if is_regression else FAMILIES[name][0]
+    known = setting_names(name, prototype)
+    if unknown := [setting for setting in settings if setting not in known]:
+        hint = suggestion(unknown[0], known)
         raise InputError(f"the model `{name}` has no setting `{unknown[0]}`. {hint}")
     shown = {key: str(value) for key, value in settings.items()}
-    return Family(labelled(name, shown), prototype, name, settings)
+    return Family(labelled(name, shown), prototype, name, without_synonyms(name, settings))

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from whycheck._errors import InputError, NotSupported, listed, require_package, suggestion
+from whycheck.models.fitting.boosters import BOOSTERS
 from whycheck.models.fitting.families import FAMILIES, resolve_families
 from whycheck.models.user.model_files import from_own_format
 from whycheck.plugins.calls import fitted_quietly
@@ -76,6 +77,11 @@ def load_model(spec: str | Path) -> Any:
     if not path.is_file():
         if isinstance(spec, str) and ":" in spec and not path.drive:
             return imported(spec)
+        if (name := name_of(str(spec))) in BOOSTERS:
+            raise InputError(
+                f"whycheck fits `{name}` only in `encodings` and `bench`. Give the file of a model "
+                "that you fitted, or name `boosting` for scikit-learn's boosted trees."
+            )
         hint = (
             suggestion(str(spec), [*FAMILIES, "linear"]) if not path.suffix else "Check the path."
         )

@@ -1,14 +1,17 @@
 """Turns the settings into tasks: one that describes each table, and one an encoding and split."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 
-from whycheck._errors import InputError
+from whycheck._errors import InputError, listed
 from whycheck.metrics.classification import classification_scores
-from whycheck.models.fitting.families import resolve_families
+from whycheck.models.fitting.boosters import BOOSTERS
+from whycheck.models.fitting.families import Family, resolve_families
 from whycheck.plugins.specs import unused_label
 from whycheck.reading.table import class_column, read
 from whycheck.runs.run import Plan, require_few_tasks
@@ -16,15 +19,16 @@ from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name
 from whycheck.studies.encodings.metrics import BASELINE
 from whycheck.studies.encodings.sample import Sample, clean
 from whycheck.studies.encodings.settings import EncodingsSettings
-from whycheck.studies.encodings.split import SplitTask
+from whycheck.studies.encodings.split import SplitTask, mismatch
 from whycheck.studies.encodings.surrogate import schema_arrays
-from whycheck.tables.encoders import resolve_encoders, unseen_levels
+from whycheck.tables.encoders import Encoder, resolve_encoders, unseen_levels
 
 _OF_A_SPLIT = ("balance", "particles", "steps", "tuning_folds", "tune_for", "players", "max_rows")
 
 
 def plan_encodings(settings: EncodingsSettings) -> Plan:
-    families, encoders = resolve_families(settings.models), resolve_encoders(settings.encodings)
+    families = resolve_families(settings.models)
+    encoders = resolve_encoders(settings.encodings, allows_native=True)
     require_few_tasks(
         {"splits": settings.splits, "tables": len(settings.tables), "encodings": len(encoders)}
     )
@@ -58,17 +62,33 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
         },
         fingerprints={
             "table": {data.name: data.fingerprint for data in datasets},
-            # A built-in one is told by its label.
-            "model": {family.label: family.fingerprint() for family in families if not family.name},
+            # A built-in one is told by its label, and by any version that the manifest lacks.
+            "model": {family.label: family.fingerprint() for family in families if not family.name}
+            | {f.label: import_module(f.name).__version__ for f in families if f.name in BOOSTERS},
             "encoding": {e.label: e.fingerprint() for e in encoders if e.transformer is not None},
         },
         corrections=["background"],
         notices=[
-            f"{data.name}: {text}"
-            for data in datasets
-            for text in (*data.notices, *_unseen(data, settings))
+            *_skipped(families, encoders, settings),
+            *(
+                f"{data.name}: {text}"
+                for data in datasets
+                for text in (*data.notices, *_unseen(data, settings))
+            ),
         ],
     )
+
+
+def _skipped(
+    families: list[Family], encoders: list[Encoder], settings: EncodingsSettings
+) -> Iterator[str]:
+    for encoder in encoders:
+        by_reason = defaultdict(list)
+        for family in families:
+            if reason := mismatch(family, encoder, settings.balance):
+                by_reason[reason].append(family.label)
+        for reason, labels in by_reason.items():
+            yield f"Skipping {encoder.label} for {listed(labels)}: {reason}."
 
 
 def _datasets(settings: EncodingsSettings) -> list[Sample]:

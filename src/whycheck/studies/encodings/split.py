@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whycheck._arrays import Indices
-from whycheck._errors import shortened
-from whycheck._settings import Players
+from whycheck._errors import NotSupported, shortened
+from whycheck._settings import Balance, Players
 from whycheck.explainers.kernel_shap import KernelShap
 from whycheck.games.case import Case, column_case
 from whycheck.games.game import worth_of
@@ -19,6 +19,7 @@ from whycheck.games.queries import Queries
 from whycheck.metrics.behaviour import additivity_error, fresh_masks, local_scores
 from whycheck.metrics.classification import classification_scores
 from whycheck.models.fitting.balancing import TrainingSet, training_set
+from whycheck.models.fitting.categories import NO_CATEGORIES, has_categories
 from whycheck.models.fitting.families import Family
 from whycheck.models.fitting.tuning import TuningFold, deal_folds, fit_model, space_of, tune
 from whycheck.plugins.host import seeded_globals
@@ -138,6 +139,8 @@ class SplitTask:
     ) -> Iterator[Measured]:
         """Accuracy, the surrogate, then local fidelity. A failure keeps what came before it."""
         data, protocol, seed = self.dataset, self.protocol, self.seed("model")
+        if reason := mismatch(family, self.encoder, protocol.balance):
+            raise NotSupported(reason)
         training, test = data.split(protocol.seed, self.split)
         prepared, facts = whole(), {}
         tuned: dict[str, float] = {}
@@ -172,6 +175,17 @@ class SplitTask:
         case = replace(case, rows=case.rows[chosen], targets=predicted[chosen])
         scores, arrays = explain_locally(case, protocol.players, self.seed("masks"))
         yield scores, arrays | {"explained_rows": test[chosen].astype(np.int32)}
+
+
+def mismatch(family: Family, encoder: Encoder, balance: Balance) -> str:
+    """Why the model cannot be paired with the encoding, or empty if it can."""
+    if encoder.name != "native":
+        return ""
+    if not has_categories(family.prototype):
+        return NO_CATEGORIES
+    if balance == "smote":
+        return "plain SMOTE would make codes between two categories; use `--balance smoten`"
+    return ""
 
 
 def explain_locally(case: Case, players: Players, seed: int) -> Measured:

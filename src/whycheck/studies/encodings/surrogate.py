@@ -7,15 +7,17 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import is_bool_dtype
 from sklearn.tree import DecisionTreeClassifier
 
-from whycheck._arrays import Mask
+from whycheck._arrays import Codes, Indices, Mask
 from whycheck._errors import InputError
 from whycheck.games.case import Case
 from whycheck.metrics.classification import accuracy, matthews
 from whycheck.rules.parser import parse
+from whycheck.tables.encoding import Encoding
 from whycheck.tables.stored import Arrays
 from whycheck.tables.table import Attribute, Table
 
@@ -27,8 +29,11 @@ def imitate(case: Case) -> Measured:
     """Grows a full tree on the model's classes for the training rows, and tests it."""
     encoding = case.queries.encoding
     taught = case.queries.at(case.training).argmax(axis=1)
+    if encoding.categories:
+        encoding = _ordered_by_class(encoding, case.training, taught)
     fitted = DecisionTreeClassifier(random_state=case.seed)
-    imitation = fitted.fit(encoding.transform(case.training), taught).predict(case.inputs)
+    fitted.fit(encoding.transform(case.training), taught)
+    imitation = fitted.predict(encoding.transform(case.rows))
     scores = {
         "surrogate_fidelity": matthews(case.targets, imitation),
         "surrogate_error": 1 - accuracy(case.targets, imitation),
@@ -54,6 +59,23 @@ def imitate(case: Case) -> Measured:
     goes_left = np.packbits(np.concatenate([np.zeros(0, dtype=bool), *sides]))
     narrow = {name: values.astype(np.int32) for name, values in arrays.items()}
     return scores, {**narrow, "tree_goes_left": goes_left}
+
+
+def _ordered_by_class(encoding: Encoding, training: Codes, taught: Indices) -> Encoding:
+    """The encoding with native categories ranked by each class's share of their rows.
+
+    The tree splits only on thresholds, and the order of the codes means nothing. For two classes,
+    the best split of all rows into two sets of levels is a threshold in this order.
+    """
+    classes = np.unique(taught)
+    classes = classes[-1:] if len(classes) <= 2 else classes
+    blocks = list(encoding.blocks)
+    for owner in encoding.owners[list(encoding.categories)]:
+        is_class = pd.DataFrame(taught[:, None] == classes)
+        shares = is_class.groupby(training[:, owner]).mean().reindex(range(len(blocks[owner])))
+        blocks[owner] = shares.fillna(is_class.mean()).rank(method="first").to_numpy()
+    width = sum(block.shape[1] for block in blocks)
+    return Encoding(tuple(blocks), ("",) * width, np.zeros(width, dtype=bool))
 
 
 @dataclass(frozen=True)
