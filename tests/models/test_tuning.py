@@ -1,15 +1,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.optimize import rosen
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
-from whycheck.models.fitting.balancing import TrainingSet, balance_codes, training_set
+from whycheck.models.fitting.balancing import TrainingSet, balance_codes, deal_folds, training_set
 from whycheck.models.fitting.families import resolve_families
-from whycheck.models.fitting.tuning import deal_folds, fit_model, maximise, space_of
+from whycheck.models.fitting.tuning import fit_model, maximise, space_of
 from whycheck.tables.encoders import Encoder
 from whycheck.tables.table import Table
 
@@ -119,3 +121,14 @@ def test_only_plain_smote_makes_impossible_rows(frame):
         fractional = (inputs.astype(np.float32) % 1 != 0).any(axis=1)
         assert (encoding.impossible(inputs) == fractional).all()
         assert fractional.any() == (balance == "smote")
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 999), st.sampled_from(["none", "smoten", "smote"]))
+def test_frequencies_are_shares_of_the_real_training_rows(seed, balance):
+    towns = pd.Series(np.random.default_rng(seed).zipf(1.5, 80).clip(max=20)).astype("category")
+    table, labels = Table.from_frame(towns.to_frame("town")), (np.arange(60) < 12).astype(int)
+    training = training_set(table, table.codes[:60], labels, Encoder("frequency"), balance, seed)
+    expected = towns[:60].value_counts(normalize=True)[towns].to_numpy()
+    assert training.encoding.transform(table.codes)[:, 0] == pytest.approx(expected)
+    assert training.inputs[:60, 0] == pytest.approx(expected[:60])

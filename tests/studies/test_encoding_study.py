@@ -1,6 +1,8 @@
 """What the encoding study measures and concludes."""
 
+import re
 from functools import cache
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,8 @@ import pytest
 from helpers import model_of
 from scipy import stats
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
 
 import whycheck as wc
 from whycheck.games.case import Case
@@ -109,7 +113,7 @@ def test_shapley_values_of_an_additive_model_have_a_local_r2_of_1(encoding):
     assert scores["local_r2_floor"] < 0.5
 
 
-@pytest.mark.parametrize("encoding", ["ordinal", "onehot", "dummy", "binary", "target"])
+@pytest.mark.parametrize("encoding", ["ordinal", "onehot", "dummy", "binary", "target", "native"])
 def test_each_row_meets_one_rule_which_gives_the_trees_class(encoding):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
@@ -139,7 +143,7 @@ def any_run():
     return wc.compare_encodings(zigzag(100), splits=1, encodings="ordinal", **QUICK)._run
 
 
-def result_of(values):
+def result_of(values, **given):
     """A run whose scores are given, as splits x encodings for each model and metric."""
     real = any_run()
     rows = [
@@ -160,7 +164,7 @@ def result_of(values):
         for encoding, value in zip(THREE, each, strict=True)
     ]
     table = pd.concat([real.table.query("encoding == ''"), pd.DataFrame(rows)])
-    settings = real.manifest.settings | {"models": list(values), "encodings": THREE}
+    settings = real.manifest.settings | {"models": list(values), "encodings": THREE} | given
     run = Run(real.manifest.model_copy(update={"settings": settings, "tasks": {}}))
     run.table = table
     return wc.Result(run, None)
@@ -217,3 +221,82 @@ def test_the_errors_of_the_papers_table_7_give_its_borda_ranks():
     found = result_of(given).details("tradeoff").query("model != '(all)'")
     assert found["place"].tolist() == [1, 3, 2, 2, 3, 1]
     assert found["unbeaten"].tolist() == [True, False, True, True, False, True]
+
+
+def test_the_accuracy_verdict_can_rest_on_auc():
+    scores = {
+        "balanced_accuracy": NOISE + np.array([0.2, 0, 0]),
+        "auc": NOISE + np.array([0, 0, 0.2]),
+    }
+    assert result_of({"mlp": scores}).verdict.startswith("Accuracy: ordinal wins")
+    result = result_of({"mlp": scores}, accuracy_metric="auc")
+    assert result.verdict.startswith("Accuracy: dummy wins")
+    assert set(result.details("comparisons")["metric"]) == {"auc"}
+
+
+def test_tuning_for_auc_maximises_that_of_scikit_learn():
+    given = QUICK | {"tables": zigzag(), "encodings": "ordinal", "particles": 1, "steps": 0}
+    task = plan_encodings(EncodingsSettings.of(given | {"accuracy_metric": "auc"})).tasks[0]
+    [part] = task.run(task.parts)
+    training, _ = task.dataset.split(0, 0)
+    folds = [[np.searchsorted(training, rows) for rows in f] for f in task.tuning_rows(training)]
+    predicted = cross_val_predict(
+        LogisticRegression(C=part.arrays["setting_values"][0]),
+        task.dataset.table.codes[training],
+        task.dataset.labels[training],
+        cv=folds,
+        method="predict_proba",
+    )
+    expected = metrics.roc_auc_score(task.dataset.labels[training], predicted[:, 1])
+    stored = {row.metric: row.value for row in part.rows}
+    assert stored["tuning_score"] == pytest.approx(expected, abs=1e-3)
+
+
+def found_share(gap, spread, splits):
+    """How often the first of Holm's three tests finds a gap, in Nadeau and Bengio's model."""
+    rng = np.random.default_rng(0)
+    shared = rng.normal(0, spread * np.sqrt(0.25), (20_000, 1))
+    gaps = gap + shared + rng.normal(0, spread, (20_000, splits))
+    t = gaps.mean(axis=1) / np.sqrt((1 / splits + 0.25) * gaps.var(axis=1, ddof=1))
+    return (t > stats.t.isf(0.05 / 3 / 2, splits - 1)).mean()
+
+
+@pytest.mark.parametrize("splits", [2, 10, 40])
+def test_no_difference_gives_the_gap_ruled_out_and_a_size_that_would_find_half_of_it(splits):
+    scores = np.random.default_rng(1).normal(0.7, 0.02, (splits, 3))
+    verdict = result_of({"mlp": {"balanced_accuracy": scores}}).verdict.splitlines()[0]
+    bounds = {
+        stats.t.ppf(0.975, splits - 1, gaps.mean(), np.sqrt(1 / splits + 0.25) * spread): spread
+        for first, second in permutations(scores.T, 2)
+        for gaps in [first - second]
+        for spread in [gaps.std(ddof=1)]
+    }
+    reach, spread = max(bounds.items())
+    assert 0 <= float(re.search(r"A gap above (\S+) is ruled out", verdict)[1]) - reach < 0.001
+    if splits == 2:
+        enough = int(re.search(r"take about (\d+) splits", verdict)[1])
+        assert found_share(reach / 2, spread, enough) > 0.8 > found_share(reach / 2, spread, 3)
+    else:
+        rows = int(re.search(r"take about (\d+) rows; more splits alone cannot", verdict)[1])
+        smaller = spread * np.sqrt(100 / rows)
+        assert found_share(reach / 2, smaller, splits) == pytest.approx(0.8, abs=0.02)
+        assert found_share(reach / 2, spread, 300) < 0.8
+
+
+def test_a_gap_that_never_varies_rules_nothing_out():
+    verdict = result_of({"mlp": {"balanced_accuracy": np.tile([0.7, 0.7, 0.75], (3, 1))}}).verdict
+    assert "ruled out" not in verdict
+    assert "could miss a gap of any size" in verdict
+
+
+@pytest.mark.parametrize(
+    ("shortfall", "words"),
+    [
+        (0.0125, "within 0.013 of that of the best additive fit, so this score mostly tells"),
+        (0.05, "mlp with onehot lies 0.050 from that of the best additive fit"),
+    ],
+)
+def test_the_local_verdict_tells_additivity_only_near_the_ceiling(shortfall, words):
+    ceiling = NOISE + np.array([0, shortfall, 0.001])
+    scores = {"local_fidelity": NOISE, "local_fidelity_ceiling": ceiling}
+    assert words in result_of({"mlp": scores}).verdict

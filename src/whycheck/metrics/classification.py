@@ -1,5 +1,7 @@
 """How well predicted classes and probabilities match labels. Classes count from 0."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.stats import rankdata
 
@@ -37,9 +39,14 @@ def classification_scores(
         "balanced_accuracy": balanced_accuracy(labels, predicted),
         "accuracy": accuracy(labels, predicted),
         "f1": float(np.mean([_f1(labels == each, predicted == each) for each in classes])),
-        "auc": float(np.mean([_auc(labels == each, probabilities[:, each]) for each in classes])),
+        "auc": auc(labels, probabilities, classes),
         "spearman": matthews(labels, predicted),
     }
+
+
+def auc(labels: Indices, probabilities: Floats, classes: Iterable[int]) -> float:
+    """The mean area under the ROC curve of each of these classes against the rest."""
+    return float(np.mean([_auc(labels == each, probabilities[:, each]) for each in classes]))
 
 
 def _f1(true: Mask, said: Mask) -> float:

@@ -33,6 +33,8 @@ CORRECTIONS = {
     "proofs": "flip sets (now proven for trees and linear models, over all a number's values)",
     "questions": "an audit's verdict (now one for each question, from independent batches of rows)",
     "checks": "the checks of stored values (now for swaps in some rows, and for rare classes)",
+    "tuned_trees": "the tuning of forests and boosting (now tuned like the other models)",
+    "large_tables": "large tables (now sampled only for slow models; balanced and tuned in parts)",
 }
 """Changes to whycheck that alter the numbers of some runs."""
 _CHANGE_SETTINGS = {"questions"}

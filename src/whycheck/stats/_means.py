@@ -126,6 +126,19 @@ def estimate_over_splits(tables: Sequence[Floats], overlap: float) -> Estimate:
     return estimate_mean(widened)
 
 
+def power_over_splits(
+    estimate: Estimate, splits: int, overlap: float, gap: float, level: float, planned: int
+) -> float:
+    """The chance that the corrected test at that level finds a true gap with `planned` splits.
+
+    `estimate` is of a difference over `splits`. Its variance is in proportion to
+    1 / splits + overlap, so more splits take it only down to a floor.
+    """
+    error = estimate.error * np.sqrt((1 / planned + overlap) / (1 / splits + overlap))
+    freedom = estimate.freedom * (planned - 1) / (splits - 1)
+    return float(stats.nct.sf(stats.t.isf(level / 2, freedom), freedom, gap / error))
+
+
 def corrected_p_value(differences: Sequence[Floats], overlap: float) -> float:
     """The corrected resampled t-test's two-sided p-value, or NaN for a single split."""
     tables = [settled(values) for values in differences]

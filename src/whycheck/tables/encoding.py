@@ -94,7 +94,7 @@ def require_room(columns: int, rows: int) -> None:
         raise NotSupported(
             f"the encoding would make {columns:,} columns of {rows:,} rows, past the limit of "
             f"{MAX_ENCODED_COLUMNS:,} columns or {MAX_ENCODED_CELLS:,} cells; "
-            "try `binary` or `target`, or drop the attributes with the most levels"
+            "try `binary` or `target`, use fewer rows, or drop the attributes with the most levels"
         )
 
 

@@ -12,6 +12,9 @@ from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Table
 
 _NEIGHBOURS = 5
+MANY_ROWS = 10_000
+"""A training set with more rows than this is balanced in blocks, and tuned on fewer folds."""
+_BLOCK_ROWS = 4_000
 
 
 class TrainingSet(NamedTuple):
@@ -44,6 +47,32 @@ def training_set(
 
 
 def balance_codes(
+    table: Table, training: Codes, labels: Indices, seed: int
+) -> tuple[Codes, Indices]:
+    """The training rows and their labels, followed by synthetic ones of the rarer classes."""
+    if len(labels) <= MANY_ROWS:
+        return _oversampled(table, training, labels, seed)
+    # The search for neighbours takes time and memory by the square of a class's rows.
+    count = -(-len(labels) // _BLOCK_ROWS)
+    blocks = deal_folds(labels, count, np.random.default_rng(seed))
+    # A class that would have too few neighbours in a block joins every block.
+    is_small = np.bincount(labels)[labels] < count * (_NEIGHBOURS + 1)
+    codes, classes = [training], [labels]
+    for block in range(count):
+        rows = np.flatnonzero((blocks == block) | is_small)
+        resampled, balanced = _oversampled(table, training[rows], labels[rows], seed)
+        codes.append(resampled[len(rows) :])
+        classes.append(balanced[len(rows) :])
+    return np.vstack(codes), np.concatenate(classes)
+
+
+def deal_folds(labels: Indices, folds: int, rng: np.random.Generator) -> Indices:
+    """Each row's fold. Classes are dealt out in turn, so one may be smaller than `folds`."""
+    order = np.lexsort((rng.random(len(labels)), labels))
+    return np.asarray(np.argsort(order) % folds)
+
+
+def _oversampled(
     table: Table, training: Codes, labels: Indices, seed: int
 ) -> tuple[Codes, Indices]:
     """SMOTEN, or SMOTENC with numbers. A new number moves to the nearest one in training."""

@@ -32,6 +32,7 @@ from whycheck.models.fitting.boosters import (
 )
 from whycheck.models.fitting.categories import category_frame, category_settings
 from whycheck.models.model import Model
+from whycheck.models.readers import is_plain
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.specs import (
@@ -71,6 +72,11 @@ class Family:
     """That of a built-in family. Empty for a user's own estimator."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What the user fixed in a built-in family."""
+
+    @property
+    def needs_sample(self) -> bool:
+        """Whether it may be too slow to fit on a large table, unlike trees and linear models."""
+        return not is_plain(self.prototype)
 
     def fingerprint(self) -> str:
         return fingerprint_code(self.prototype)

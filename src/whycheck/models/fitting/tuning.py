@@ -38,6 +38,8 @@ class Range(NamedTuple):
 
 Space = dict[str, Range]
 
+_LEARNING_RATE, _DEPTH = Range(0.02, 0.4), Range(2, 8, whole=True)
+_LEAVES, _ROWS_IN_A_LEAF = Range(4, 64, whole=True), Range(2, 50, whole=True)
 
 SPACES: dict[str, Space] = {
     "mlp": {
@@ -47,6 +49,23 @@ SPACES: dict[str, Space] = {
     },
     "svm": {"C": Range(1e-2, 1e3), "gamma": Range(1e-3, 1)},
     "logistic": {"C": Range(1e-3, 1e3)},
+    "forest": {"min_samples_leaf": Range(1, 30, whole=True), "max_features": Range(0.03, 0.5)},
+    "boosting": {
+        "learning_rate": _LEARNING_RATE,
+        "max_leaf_nodes": _LEAVES,
+        "min_samples_leaf": _ROWS_IN_A_LEAF,
+    },
+    "lightgbm": {
+        "learning_rate": _LEARNING_RATE,
+        "num_leaves": _LEAVES,
+        "min_child_samples": _ROWS_IN_A_LEAF,
+    },
+    "xgboost": {
+        "learning_rate": _LEARNING_RATE,
+        "max_depth": _DEPTH,
+        "min_child_weight": Range(0.1, 10),
+    },
+    "catboost": {"learning_rate": _LEARNING_RATE, "depth": _DEPTH, "l2_leaf_reg": Range(1, 30)},
 }
 
 
@@ -69,21 +88,18 @@ class TuningFold(NamedTuple):
     labels: Indices
 
 
-def deal_folds(labels: Indices, folds: int, rng: np.random.Generator) -> Indices:
-    """Each row's fold. Classes are dealt out in turn, so one may be smaller than `folds`."""
-    order = np.lexsort((rng.random(len(labels)), labels))
-    return np.asarray(np.argsort(order) % folds)
-
-
 def tune(
     family: Family,
     folds: Sequence[TuningFold],
-    score: Callable[[Indices, Indices], float],
+    score: Callable[[Indices, Floats], float],
     particles: int,
     steps: int,
     seed: int,
 ) -> tuple[dict[str, float], float]:
-    """The best settings, and their score on the held-out rows of all folds together."""
+    """The best settings, and their score on the held-out rows of all folds together.
+
+    `score` is given those rows' labels and probabilities.
+    """
     space = space_of(family)
     labels = np.concatenate([fold.labels for fold in folds])
 
@@ -97,7 +113,9 @@ def tune(
     return settings_at(space, point), best
 
 
-def fit_model(family: Family, training: TrainingSet, seed: int, tuned: Mapping[str, Any]) -> Model:
+def fit_model(
+    family: Family, training: TrainingSet, seed: int, tuned: Mapping[str, Any], *, read: bool = True
+) -> Model:
     if family.name == "svm":
         return calibrated(
             _uncalibrated_svm(family, training, seed, tuned), training.inputs, training.labels
@@ -109,14 +127,14 @@ def fit_model(family: Family, training: TrainingSet, seed: int, tuned: Mapping[s
     ):
         network = fit_perceptron(training.inputs, training.labels, seed, **settings)
         return NetworkModel.of(network, training.encoding)
-    return family.fit(training, seed, **tuned)
+    return family.fit(training, seed, read=read, **tuned)
 
 
-def _predict(family: Family, fold: TuningFold, seed: int, tuned: Mapping[str, Any]) -> Indices:
-    # Calibration changes no class, and would take five more fits.
-    fit = _uncalibrated_svm if family.name == "svm" else fit_model
-    model = fit(family, fold.training, seed, tuned)
-    return np.asarray(model.at_inputs(fold.inputs).argmax(axis=1))
+def _predict(family: Family, fold: TuningFold, seed: int, tuned: Mapping[str, Any]) -> Floats:
+    if family.name == "svm":
+        # Calibration changes no class, and would take five more fits.
+        return _uncalibrated_svm(family, fold.training, seed, tuned).at_inputs(fold.inputs)
+    return fit_model(family, fold.training, seed, tuned, read=False).at_inputs(fold.inputs)
 
 
 def _uncalibrated_svm(

@@ -31,7 +31,6 @@ _CELL = ["dataset", "model", "metric"]
 _SUMMARY_CELL = ["dataset", "model", "encoding", "players", "explainer", "metric"]
 _FIT = ["dataset", "model", "encoding", "repeat"]
 _TEST = ["first", "second", "difference", "low", "high", "p_value"]
-_TESTED = [DECIDES[question] for question in VOTERS]
 BOTH_FIDELITIES = "surrogate_fidelity, local_fidelity"
 
 
@@ -61,6 +60,11 @@ class Scores:
         self.datasets: list[str] = self.settings["datasets"]
         self.models: list[str] = self.settings["models"]
         self.encodings: list[str] = self.settings["encodings"]
+        self.decides = DECIDES | {
+            "accuracy": self.settings.get("accuracy_metric", DECIDES["accuracy"])
+        }
+        """The measure on which each question's verdict rests."""
+        self.tested = [self.decides[question] for question in VOTERS]
         facts = table[table["model"] == ""]
         self.facts = facts.pivot(index="dataset", columns="metric", values="value")
         self.overlap = TEST_SHARE / (1 - TEST_SHARE)
@@ -167,7 +171,7 @@ def compare_pairs(scores: Scores) -> pd.DataFrame:
     Holm's correction spans all of a question's rows, since the verdict may report any of them.
     """
     records = []
-    for question, metric in DECIDES.items():
+    for question, metric in scores.decides.items():
         for scope in scores.scopes(metric):
             order = scope.means.sort_values(ascending=False, kind="stable").index
             for first, second in combinations(order, 2):
@@ -181,7 +185,7 @@ def compare_pairs(scores: Scores) -> pd.DataFrame:
 def compare_models(scores: Scores) -> pd.DataFrame:
     """Every pair of models. Wilcoxon's test takes each encoding on each split as a pair."""
     records = []
-    for metric in ("accuracy", *_TESTED):
+    for metric in ("accuracy", *scores.tested):
         for first, second in combinations(scores.models, 2):
             gaps = {
                 name: (scores.cell(name, first, metric) - scores.cell(name, second, metric))
@@ -203,7 +207,7 @@ def group_encodings(scores: Scores) -> pd.DataFrame:
     The last rows group global and local fidelity together, as in the paper's Figure 2.
     """
     records = []
-    for metrics in (*([metric] for metric in _TESTED), _TESTED[1:]):
+    for metrics in (*([metric] for metric in scores.tested), scores.tested[1:]):
         found = _observations(scores, metrics)
         for name, names in _table_sets(found["dataset"].unique().tolist()):
             own = found[found["dataset"].isin(names)]
@@ -330,7 +334,7 @@ def trade_off(scores: Scores) -> pd.DataFrame:
 def winners(scores: Scores) -> pd.DataFrame:
     """Each encoding's share of the splits won, and the chance that two splits disagree."""
     records = []
-    for question, metric in DECIDES.items():
+    for question, metric in scores.decides.items():
         for dataset, model, frame in scores.cells(metric):
             shares, changes = win_shares(frame.to_numpy()), winner_changes(frame.to_numpy())
             records += [

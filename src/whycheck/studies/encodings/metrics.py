@@ -1,8 +1,10 @@
 """What the study measures, and which measures answer which question."""
 
+from collections.abc import Callable
 from math import inf
 
-from whycheck.metrics.classification import accuracy, balanced_accuracy
+from whycheck._arrays import Floats, Indices
+from whycheck.metrics.classification import accuracy, auc, balanced_accuracy
 from whycheck.metrics.metric import Metric
 
 _CORRELATION, _R2, _COUNT = (-1, 1), (-inf, 1), (0, inf)
@@ -93,18 +95,32 @@ DECIDES = {
     "local": "local_fidelity",
     "tradeoff": BORDA,
 }
-"""The one measure on which each question's verdict rests."""
+"""The one measure on which each question's verdict rests, unless `accuracy_metric` is set."""
 VOTERS = {
     "accuracy": ("accuracy", "f1", "auc", "spearman"),
     "global": ("surrogate_fidelity", "surrogate_depth", "surrogate_leaves"),
     "local": ("local_fidelity",),
 }
 """The measures in the paper's Borda counts and its counts of places."""
-OBJECTIVES = {"balanced_accuracy": balanced_accuracy, "accuracy": accuracy}
+OBJECTIVES: dict[str, Callable[[Indices, Floats], float]] = {
+    "balanced_accuracy": lambda labels, given: balanced_accuracy(labels, given.argmax(axis=1)),
+    "accuracy": lambda labels, given: accuracy(labels, given.argmax(axis=1)),
+    "auc": lambda labels, given: auc(labels, given, set(labels.tolist())),
+}
+"""What tuning may maximise, from labels and probabilities."""
 
 
 def direction(metric: str) -> int:
     return 1 if metric == BORDA or METRICS[metric].higher_is_better else -1
+
+
+def in_words(metric: str) -> str:
+    return metric.replace("_", " ").replace("borda", "Borda").replace("auc", "AUC")
+
+
+def as_title(metric: str) -> str:
+    words = in_words(metric)
+    return words[0].upper() + words[1:]
 
 
 BASELINE = "majority"

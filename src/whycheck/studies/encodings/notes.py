@@ -14,7 +14,8 @@ from whycheck.studies.encodings.analysis import (
     group_encodings,
     winners,
 )
-from whycheck.studies.encodings.metrics import DECIDES, VOTERS
+from whycheck.studies.encodings.metrics import VOTERS, in_words
+from whycheck.studies.encodings.split import folds_to_score
 from whycheck.studies.encodings.verdict import place_of
 
 _BALANCED = {"smoten": "balanced before encoding", "smote": "balanced by plain SMOTE"}
@@ -72,19 +73,27 @@ def _about_groups(scores: Scores) -> Iterator[str]:
 
 
 def _changes(scores: Scores) -> Iterator[str]:
-    changes = winners(scores).dropna().groupby("question", sort=False)["winner_changes"].mean()
-    if len(changes) and len(scores.encodings) > 1:
-        shares = ", ".join(f"{v:.0%} for {in_words(DECIDES[str(k)])}" for k, v in changes.items())
+    found = winners(scores).dropna()
+    rivals = found.groupby(["question", "dataset", "model"]).size()
+    if len(found) and rivals.max() > 1:
+        by_model = found.drop_duplicates(["question", "dataset", "model"])
+        changes = by_model.groupby("question", sort=False)["winner_changes"].mean()
+        shares = ", ".join(
+            f"{share:.0%} for {in_words(scores.decides[str(question)])}"
+            for question, share in changes.items()
+        )
         yield (
             f"Two splits name different best encodings this often: {shares}. "
-            f"By chance it would be {1 - 1 / len(scores.encodings):.0%}."
+            f"By chance it would be {1 - (1 / rivals).mean():.0%}."
         )
 
 
 def _between_models(scores: Scores) -> Iterator[str]:
     tests = compare_models(scores)
     as_in_paper = scores.settings["preset"] == "paper"
-    shown = [VOTERS[question][0] if as_in_paper else DECIDES[question] for question in VOTERS]
+    shown = [
+        VOTERS[question][0] if as_in_paper else scores.decides[question] for question in VOTERS
+    ]
     pairs = tests[tests["metric"].isin(shown)].groupby(["first", "second", "metric"], sort=False)
     for (first, second, metric), rows in pairs:
         test = rows.iloc[-1]
@@ -112,6 +121,17 @@ def encodings_notes(run: Run, scores: Scores) -> Iterator[str]:
     untuned = [model for model in scores.models if model in fitted - tuned]
     if untuned and scores.settings["particles"]:
         yield f"Not tuned, for lack of a range to search: {listed(untuned)}."
+    if len(sampled := values("rows_sampled")):
+        names = listed(sampled["model"].unique())
+        yield (
+            f"These learnt from a sample of about {sampled['value'].max():,.0f} training rows, so "
+            f"a comparison with other models is unfair to them: {names}."
+        )
+    if tuned and len(scores.facts) and "large_tables" in run.manifest.corrections:
+        folds = scores.settings["tuning_folds"]
+        training = int((scores.facts["rows"] - scores.facts["test_rows"]).max())
+        if (scored := folds_to_score(training, folds)) < folds:
+            yield f"With {training:,} training rows, tuning scores {scored} of its {folds} folds."
     if len(made := values("impossible_share")):
         by_encoding = made.groupby("encoding", sort=False)["value"].mean()
         shares = ", ".join(f"{share:.0%} under {name}" for name, share in by_encoding.items())
@@ -146,10 +166,6 @@ def encodings_setbacks(run: Run, scores: Scores) -> Iterator[str]:
             f"{place_of(scores, dataset, model)} with {listed(rows['encoding'].unique())} "
             f"{outcome} in {counted(rows['repeat'].nunique(), 'split')}: {note.rstrip('.')}."
         )
-
-
-def in_words(metric: str) -> str:
-    return metric.replace("_", " ").replace("borda", "Borda")
 
 
 def _p(value: float) -> str:

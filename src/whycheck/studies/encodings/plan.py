@@ -10,16 +10,18 @@ import numpy as np
 
 from whycheck._errors import InputError, listed
 from whycheck.metrics.classification import classification_scores
+from whycheck.models.fitting.balancing import MANY_ROWS
 from whycheck.models.fitting.boosters import BOOSTERS
 from whycheck.models.fitting.families import Family, resolve_families
+from whycheck.models.fitting.tuning import space_of
 from whycheck.plugins.specs import unused_label
 from whycheck.reading.table import class_column, read
 from whycheck.runs.run import Plan, require_few_tasks
 from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name
 from whycheck.studies.encodings.metrics import BASELINE
 from whycheck.studies.encodings.sample import Sample, clean
-from whycheck.studies.encodings.settings import EncodingsSettings
-from whycheck.studies.encodings.split import SplitTask, mismatch
+from whycheck.studies.encodings.settings import SAMPLE, EncodingsSettings
+from whycheck.studies.encodings.split import SplitTask, folds_to_score, mismatch
 from whycheck.studies.encodings.surrogate import schema_arrays
 from whycheck.tables.encoders import Encoder, resolve_encoders, unseen_levels
 
@@ -32,9 +34,11 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
     require_few_tasks(
         {"splits": settings.splits, "tables": len(settings.tables), "encodings": len(encoders)}
     )
+    if not settings.sample and all(family.needs_sample for family in families):
+        settings = settings.replace(sample=SAMPLE)
     datasets = _datasets(settings)
     # Without the user's tables, which workers have no need of.
-    protocol = EncodingsSettings(**settings.pick("seed", *_OF_A_SPLIT))
+    protocol = EncodingsSettings(**settings.pick("seed", "sample", "min_class", *_OF_A_SPLIT))
     references = [
         DataTask(file_name(data.name), partial(_described, data, settings.splits, settings.seed))
         for data in datasets
@@ -58,7 +62,11 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
             ],
             "models": [family.label for family in families],
             "encodings": [encoder.label for encoder in encoders],
-            **settings.pick("missing", "min_class", "sample", "preset", "splits", *_OF_A_SPLIT),
+            **settings.pick("missing", "min_class"),
+            "sample": settings.sample or SAMPLE,
+            **settings.pick("preset", "splits", *_OF_A_SPLIT),
+            # Left out at its default, as in the folders of releases that lacked it.
+            **({"accuracy_metric": "auc"} if settings.accuracy_metric == "auc" else {}),
         },
         fingerprints={
             "table": {data.name: data.fingerprint for data in datasets},
@@ -67,16 +75,52 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
             | {f.label: import_module(f.name).__version__ for f in families if f.name in BOOSTERS},
             "encoding": {e.label: e.fingerprint() for e in encoders if e.transformer is not None},
         },
-        corrections=["background"],
+        corrections=_corrections(families, datasets, settings),
         notices=[
             *_skipped(families, encoders, settings),
             *(
                 f"{data.name}: {text}"
                 for data in datasets
-                for text in (*data.notices, *_unseen(data, settings))
+                for text in (
+                    *data.notices,
+                    *_about_size(data, families, settings),
+                    *_unseen(data, settings),
+                )
             ),
         ],
     )
+
+
+def _corrections(
+    families: list[Family], datasets: list[Sample], settings: EncodingsSettings
+) -> list[str]:
+    tuned = [family.name for family in families if settings.particles and space_of(family)]
+    rows = max(len(data.labels) for data in datasets)
+    training = max(data.training_rows for data in datasets)
+    has_fewer_folds = folds_to_score(training, settings.tuning_folds) < settings.tuning_folds
+    bears = {
+        "background": True,
+        "tuned_trees": "forest" in tuned or "boosting" in tuned,
+        "large_tables": (not settings.sample and rows > SAMPLE)
+        or (settings.balance == "smoten" and training > MANY_ROWS)
+        or (bool(tuned) and has_fewer_folds),
+    }
+    return [name for name in bears if bears[name]]
+
+
+def _about_size(data: Sample, families: list[Family], settings: EncodingsSettings) -> Iterator[str]:
+    if settings.sample or data.training_rows <= SAMPLE:
+        return
+    if slow := [family.label for family in families if family.needs_sample]:
+        yield (
+            f"Only about {SAMPLE:,} of each split's {data.training_rows:,} training rows go to "
+            f"{listed(slow)}, to save time. `--sample {len(data.labels)}` gives every model all."
+        )
+    if data.training_rows > MANY_ROWS and settings.particles:
+        yield (
+            f"Studying all {len(data.labels):,} rows, where tuning takes most of the time. "
+            "For a first look, use `--particles 0` or `--sample`."
+        )
 
 
 def _skipped(

@@ -19,13 +19,12 @@ from whycheck.report.plots import (
 )
 from whycheck.runs.run import Run
 from whycheck.studies.encodings.analysis import ALL, Scores, summarise, trade_off
-from whycheck.studies.encodings.metrics import BASELINE, DECIDES, METRICS
+from whycheck.studies.encodings.metrics import BASELINE, METRICS, as_title, in_words
 from whycheck.studies.encodings.notes import (
     design,
     encodings_notes,
     encodings_setbacks,
     groupings,
-    in_words,
     statistics,
 )
 from whycheck.studies.encodings.scores import ERROR_NAMES, score_sheets
@@ -44,8 +43,7 @@ _TRADE_OFF = (
     "Lower errors are better. In each split, an encoding earns a Borda point for each other one "
     "that it beats on each of the three errors."
 )
-_CHARTED = {question: [DECIDES[question]] for question in _OPENINGS}
-_CHARTED["accuracy"].append("accuracy")
+_ALSO_CHARTED = {"accuracy": ["accuracy"]}
 _SCOPE = (
     "A dull model is easy to imitate and to explain, so read each fidelity beside the accuracy. "
     "The verdict holds for these tables and models only."
@@ -89,7 +87,7 @@ def _evidence(
             [
                 chart
                 for dataset in scores.datasets
-                for metric in _CHARTED[question]
+                for metric in (scores.decides[question], *_ALSO_CHARTED.get(question, ()))
                 for chart in _distribution(run, summary, dataset, metric)
             ],
             sheets[question],
@@ -135,7 +133,7 @@ def _distribution(run: Run, summary: pd.DataFrame, dataset: str, metric: str) ->
     if marks:
         measure = in_words(metric)
         yield Chart(
-            measure.capitalize() + (f" on {dataset}" if len(settings["datasets"]) > 1 else ""),
+            as_title(metric) + (f" on {dataset}" if len(settings["datasets"]) > 1 else ""),
             partial(
                 interval_plot, marks, measure, (BASELINE, baseline["mean"]) if baseline else None
             ),
@@ -187,9 +185,8 @@ def _tree_section(run: Run, scores: Scores, summary: pd.DataFrame) -> Section:
         if "tree_left" in part.arrays
     }
     fits = summary.set_index(["dataset", "model", "encoding"]).index.isin(list(trees))
-    known = summary[
-        fits & summary["metric"].eq("balanced_accuracy") & summary["dataset"].isin(data)
-    ]
+    metric = scores.decides["accuracy"]
+    known = summary[fits & summary["metric"].eq(metric) & summary["dataset"].isin(data)]
     best = known.sort_values("mean", ascending=False, kind="stable")
     charts, sheets = [], []
     for row in best.drop_duplicates("dataset").sort_index().to_dict("records"):
@@ -205,7 +202,7 @@ def _tree_section(run: Run, scores: Scores, summary: pd.DataFrame) -> Section:
     return Section(
         "The surrogate tree",
         "This is the first split's tree, for the model and encoding with the highest mean "
-        "balanced accuracy. Its classes are the model's predictions, not the true ones. Other "
+        f"{in_words(metric)}. Its classes are the model's predictions, not the true ones. Other "
         "splits give other trees, and `rules.csv` holds them all.",
         charts,
         sheets,

@@ -1,5 +1,6 @@
 """From a table as it was read to the rows that are studied, with every step reported."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,6 +32,11 @@ class Sample(LabelledTable):
     @cached_property
     def fingerprint(self) -> str:
         return digest(self.table.fingerprint(), self.labels, *self.classes)
+
+    @property
+    def training_rows(self) -> int:
+        """How many there are in each split."""
+        return len(self.labels) - math.ceil(TEST_SHARE * len(self.labels))
 
     def split(self, seed: int, number: int) -> tuple[Indices, Indices]:
         """The training rows and the test rows, which every model and encoding shares."""
@@ -79,8 +85,9 @@ def clean(
         )
     kept &= np.isin(codes, large)
     rows, labels = np.flatnonzero(kept), np.searchsorted(large, codes[kept])
-    if len(rows) > settings.sample:
-        chosen = _stratified_sample(labels, settings)
+    if settings.sample and len(rows) > settings.sample:
+        rng = rng_for(settings.seed, "sample")
+        chosen = stratified_sample(labels, settings.sample, settings.min_class, rng)
         notices.append(
             f"Studying a stratified sample of {chosen.sum():,} of {len(rows):,} rows; "
             "raise --sample for more."
@@ -113,11 +120,11 @@ def clean(
     )
 
 
-def _stratified_sample(labels: Indices, settings: EncodingsSettings) -> Mask:
-    """The rows of a sample in which no class falls under the least size."""
-    rng, chosen = rng_for(settings.seed, "sample"), np.zeros(len(labels), dtype=bool)
+def stratified_sample(labels: Indices, rows: int, least: int, rng: np.random.Generator) -> Mask:
+    """A sample of about that many rows, which takes no class below the `least` size."""
+    chosen = np.zeros(len(labels), dtype=bool)
     for label, size in enumerate(np.bincount(labels)):
-        wanted = max(round(size * settings.sample / len(labels)), settings.min_class)
+        wanted = min(max(round(size * rows / len(labels)), least), size)
         chosen[rng.choice(np.flatnonzero(labels == label), wanted, replace=False)] = True
     return chosen
 

@@ -11,7 +11,6 @@ from whycheck.studies.encodings.analysis import ALL, Scores, count_places, rank_
 from whycheck.studies.encodings.metrics import (
     ACCURACY,
     BASELINE,
-    DECIDES,
     ERRORS,
     LOCAL,
     METRICS,
@@ -83,7 +82,7 @@ def _question(
             found = [means.get((dataset, model, encoding, metric)) for metric in columns]
             winners = best.get((dataset, encoding), [])
             outcome = "" if model not in winners else "wins" if len(winners) == 1 else "ties"
-            cells = [_score(each, DECIDES[question]) for each in found]
+            cells = [_score(each, scores.decides[question]) for each in found]
             yield [model, encoding, *cells, *([outcome] if voted else [])]
 
     header = ["model", "encoding", *columns.values()]

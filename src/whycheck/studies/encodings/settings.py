@@ -18,6 +18,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     }
 }
 
+# AUC needs no threshold, so oversampling for the threshold's sake would only cost time.
+_FOR_AUC = {"tune_for": "auc", "balance": "none"}
+SAMPLE = 2_000
+"""The rows that a slow model is cut to, unless a sample is asked for."""
+
 ByTable = Annotated[list[str], Tidied(lambda value: [str(each) for each in one_or_many(value)])]
 """One name for all tables, or one for each."""
 
@@ -59,9 +64,13 @@ class EncodingsSettings(StudySettings):
     preset: Annotated[
         Literal["paper"] | None, Flag("paper", "Follow the protocol of Hakkoum and Idri.")
     ] = None
-    balance: Annotated[Balance, Flag("smoten|smote|none", "How to balance training rows.")] = (
-        "smoten"
-    )
+    accuracy_metric: Annotated[
+        Literal["balanced_accuracy", "auc"],
+        Flag("METRIC", "The accuracy verdict's: auc or balanced_accuracy.", "the latter"),
+    ] = "balanced_accuracy"
+    balance: Annotated[
+        Balance, Flag("smoten|smote|none", "How to balance training rows.", "smoten; none for auc")
+    ] = "smoten"
     particles: Annotated[
         int, Within(ge=0, le=1_000), Flag("N", "The swarm's size; 0 for no tuning.")
     ] = 6
@@ -70,8 +79,8 @@ class EncodingsSettings(StudySettings):
         int, Within(ge=2, le=100), Flag("N", "Folds that score a particle.")
     ] = 3
     tune_for: Annotated[
-        Literal["balanced_accuracy", "accuracy"],
-        Flag("METRIC", "accuracy or balanced_accuracy.", "the latter"),
+        Literal["balanced_accuracy", "accuracy", "auc"],
+        Flag("METRIC", "accuracy, balanced_accuracy or auc.", "the verdict's"),
     ] = "balanced_accuracy"
     players: Annotated[Players, Flag("attribute|column", "What KernelSHAP hides.")] = "attribute"
     max_rows: Annotated[int, Within(ge=1), Flag("N", "The most rows to explain a split.")] = 100
@@ -80,7 +89,11 @@ class EncodingsSettings(StudySettings):
     )
     # With five, a class has a test row, and two rows for SMOTE in every tuning fold.
     min_class: Annotated[int, Within(ge=5), Flag("N", "Drop classes with fewer rows.")] = 10
-    sample: Annotated[int, Within(ge=20), Flag("N", "Sample a larger table down to this.")] = 2_000
+    sample: Annotated[
+        int | None,
+        Within(ge=20),
+        Flag("N", "Sample a larger table down to this.", f"{SAMPLE} for slow models only"),
+    ] = None
 
     @classmethod
     def from_flags(cls, flags: dict[str, Any]) -> dict[str, Any]:
@@ -92,9 +105,10 @@ class EncodingsSettings(StudySettings):
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """A preset changes the defaults, and what is given overrides it."""
+        """A verdict on AUC changes the defaults; a preset overrides it, and what is given, both."""
         chosen = {name: value for name, value in given.items() if value is not None}
-        return super().of(PRESETS.get(str(given.get("preset")), {}) | chosen)
+        defaults = _FOR_AUC if str(given.get("accuracy_metric")) == "auc" else {}
+        return super().of(defaults | PRESETS.get(str(given.get("preset")), {}) | chosen)
 
     def check(self) -> None:
         if not self.tables:

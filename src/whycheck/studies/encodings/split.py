@@ -1,9 +1,10 @@
 """The task for one encoding on one split: tune, fit, score and explain each model."""
 
+import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ from whycheck.games.game import worth_of
 from whycheck.games.queries import Queries
 from whycheck.metrics.behaviour import additivity_error, fresh_masks, local_scores
 from whycheck.metrics.classification import classification_scores
-from whycheck.models.fitting.balancing import TrainingSet, training_set
+from whycheck.models.fitting.balancing import MANY_ROWS, TrainingSet, deal_folds, training_set
 from whycheck.models.fitting.categories import NO_CATEGORIES, has_categories
 from whycheck.models.fitting.families import Family
-from whycheck.models.fitting.tuning import TuningFold, deal_folds, fit_model, space_of, tune
+from whycheck.models.fitting.tuning import TuningFold, fit_model, space_of, tune
 from whycheck.plugins.host import seeded_globals
 from whycheck.runs.task import (
     Part,
@@ -35,13 +36,14 @@ from whycheck.runs.task import (
     unmeasured,
 )
 from whycheck.studies.encodings.metrics import ACCURACY, LOCAL, OBJECTIVES, SURROGATE
-from whycheck.studies.encodings.sample import Sample
-from whycheck.studies.encodings.settings import EncodingsSettings
+from whycheck.studies.encodings.sample import Sample, stratified_sample
+from whycheck.studies.encodings.settings import SAMPLE, EncodingsSettings
 from whycheck.studies.encodings.surrogate import Measured, imitate
 from whycheck.tables.encoders import Encoder
 
 _FLAT = "the model's output does not move when attributes are hidden"
 _SAMPLED_ROWS = 64
+ENOUGH_TO_SCORE = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,7 @@ class SplitTask:
     encoder: Encoder
     families: list[Family]
     protocol: EncodingsSettings
+    """Without a `sample`, each model that needs one learns from a sample of the training rows."""
 
     @property
     def name(self) -> str:
@@ -62,10 +65,14 @@ class SplitTask:
 
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
         training, _ = self.dataset.split(self.protocol.seed, self.split)
-        whole, folds = cache(lambda: self.prepared(training)), cache(self.tuning_folds)
+        whole = sampled = TrainingRows(self, training)
+        if not self.protocol.sample and len(training) > SAMPLE:
+            labels, rng = self.dataset.labels[training], rng_for(self.seed("sample"))
+            chosen = stratified_sample(labels, SAMPLE, self.protocol.min_class, rng)
+            sampled = TrainingRows(self, training[chosen])
         for family in self.families:
             if file_name(family.label) in wanted:
-                yield self._part(family, whole, folds)
+                yield self._part(family, sampled if family.needs_sample else whole)
 
     def seed(self, purpose: str) -> int:
         """The seed for a purpose, which every model and encoding shares."""
@@ -76,27 +83,14 @@ class SplitTask:
         codes, labels = data.table.codes[rows], data.labels[rows]
         return training_set(data.table, codes, labels, self.encoder, balance, seed)
 
-    def tuning_rows(self) -> list[tuple[Indices, Indices]]:
+    def tuning_rows(self, training: Indices) -> list[tuple[Indices, Indices]]:
         """Each tuning fold's rows to learn from, and its rows to score."""
-        training, _ = self.dataset.split(self.protocol.seed, self.split)
         labels, rng = self.dataset.labels[training], rng_for(self.seed("folds"))
         folds = deal_folds(labels, self.protocol.tuning_folds, rng)
-        return [(training[folds != each], training[folds == each]) for each in np.unique(folds)]
+        scored = np.unique(folds)[: folds_to_score(len(training), self.protocol.tuning_folds)]
+        return [(training[folds != each], training[folds == each]) for each in scored]
 
-    def tuning_folds(self) -> list[TuningFold]:
-        folds = []
-        for learned, held_out in self.tuning_rows():
-            prepared = self.prepared(learned)
-            inputs = prepared.encoding.transform(self.dataset.table.codes[held_out])
-            folds.append(TuningFold(prepared, inputs, self.dataset.labels[held_out]))
-        return folds
-
-    def _part(
-        self,
-        family: Family,
-        whole: Callable[[], TrainingSet],
-        folds: Callable[[], list[TuningFold]],
-    ) -> Part:
+    def _part(self, family: Family, learned: "TrainingRows") -> Part:
         started = time.perf_counter()
         cell = Row(
             dataset=self.dataset.name,
@@ -116,7 +110,7 @@ class SplitTask:
         )
         rows: list[Row] = []
         arrays: dict[str, NDArray[Any]] = {}
-        measurements, obstacle = self._measure(family, whole, folds), _FLAT
+        measurements, obstacle = self._measure(family, learned), _FLAT
         status: Status = "skipped"
         for about, metrics in stages:
             try:
@@ -131,23 +125,20 @@ class SplitTask:
         rows.append(replace(cell, metric="seconds", value=time.perf_counter() - started))
         return Part(file_name(family.label), rows, arrays)
 
-    def _measure(
-        self,
-        family: Family,
-        whole: Callable[[], TrainingSet],
-        folds: Callable[[], list[TuningFold]],
-    ) -> Iterator[Measured]:
+    def _measure(self, family: Family, learned: "TrainingRows") -> Iterator[Measured]:
         """Accuracy, the surrogate, then local fidelity. A failure keeps what came before it."""
         data, protocol, seed = self.dataset, self.protocol, self.seed("model")
         if reason := mismatch(family, self.encoder, protocol.balance):
             raise NotSupported(reason)
-        training, test = data.split(protocol.seed, self.split)
-        prepared, facts = whole(), {}
+        training, test = learned.rows, data.split(protocol.seed, self.split)[1]
+        prepared, facts = learned.prepared, {}
+        if len(training) + len(test) < len(data.labels):
+            facts["rows_sampled"] = float(len(training))
         tuned: dict[str, float] = {}
         if protocol.particles and space_of(family):
             score = OBJECTIVES[protocol.tune_for]
             tuned, facts["tuning_score"] = tune(
-                family, folds(), score, protocol.particles, protocol.steps, seed
+                family, learned.folds, score, protocol.particles, protocol.steps, seed
             )
         if protocol.balance == "smote" and len(made := prepared.inputs[len(training) :]):
             facts["impossible_share"] = prepared.encoding.impossible(made).mean()
@@ -175,6 +166,32 @@ class SplitTask:
         case = replace(case, rows=case.rows[chosen], targets=predicted[chosen])
         scores, arrays = explain_locally(case, protocol.players, self.seed("masks"))
         yield scores, arrays | {"explained_rows": test[chosen].astype(np.int32)}
+
+
+@dataclass(eq=False)
+class TrainingRows:
+    """Rows to learn from. They are balanced and encoded on first use, once for all models."""
+
+    task: SplitTask
+    rows: Indices
+
+    @cached_property
+    def prepared(self) -> TrainingSet:
+        return self.task.prepared(self.rows)
+
+    @cached_property
+    def folds(self) -> list[TuningFold]:
+        data, folds = self.task.dataset, []
+        for learned, held_out in self.task.tuning_rows(self.rows):
+            prepared = self.task.prepared(learned)
+            inputs = prepared.encoding.transform(data.table.codes[held_out])
+            folds.append(TuningFold(prepared, inputs, data.labels[held_out]))
+        return folds
+
+
+def folds_to_score(rows: int, folds: int) -> int:
+    """How many of the tuning folds score a particle. Of many rows, a part tells settings apart."""
+    return folds if rows <= MANY_ROWS else math.ceil(ENOUGH_TO_SCORE * folds / rows)
 
 
 def mismatch(family: Family, encoder: Encoder, balance: Balance) -> str:

@@ -24,7 +24,7 @@ from whycheck.studies.encodings.analysis import (
 from whycheck.studies.encodings.metrics import DECIDES, METRICS, VOTERS
 from whycheck.studies.encodings.plan import plan_encodings
 from whycheck.studies.encodings.report import encodings_document
-from whycheck.studies.encodings.settings import EncodingsSettings
+from whycheck.studies.encodings.settings import SAMPLE, EncodingsSettings
 from whycheck.studies.encodings.verdict import encodings_verdict
 from whycheck.studies.result import Result, run_call
 from whycheck.studies.study import Study
@@ -43,7 +43,7 @@ STUDY = Study(
     verdict=encodings_verdict,
     document=encodings_document,
     compared=Compared(
-        {DECIDES[question]: METRICS[DECIDES[question]] for question in VOTERS},
+        {name: METRICS[name] for name in (*(DECIDES[question] for question in VOTERS), "auc")},
         ["model", "encoding"],
         decisive=("missing", "min_class"),
     ),
@@ -61,7 +61,7 @@ STUDY = Study(
 )
 
 
-@EncodingsSettings.documents()
+@EncodingsSettings.documents(slow_sample=SAMPLE)
 def compare_encodings(
     tables: _Table | Sequence[_Table] | None = None,
     target: str | Sequence[str] | None = None,
@@ -71,11 +71,12 @@ def compare_encodings(
     encodings: Any = None,
     splits: int | None = None,
     preset: Literal["paper"] | None = None,
+    accuracy_metric: Literal["balanced_accuracy", "auc"] | None = None,
     balance: Literal["smoten", "smote", "none"] | None = None,
     particles: int | None = None,
     steps: int | None = None,
     tuning_folds: int | None = None,
-    tune_for: Literal["balanced_accuracy", "accuracy"] | None = None,
+    tune_for: Literal["balanced_accuracy", "accuracy", "auc"] | None = None,
     players: Literal["attribute", "column"] | None = None,
     max_rows: int | None = None,
     missing: Literal["drop", "keep"] | None = None,
@@ -99,6 +100,8 @@ def compare_encodings(
         encodings: Names, or scikit-learn transformers. `{encodings}` by default.
         splits: Stratified 80/20 splits, shared by all models and encodings. {splits} by default.
         preset: `paper` changes the defaults to the protocol of Hakkoum and Idri.
+        accuracy_metric: What the accuracy verdict rests on. `{accuracy_metric}` by default.
+            `auc` also changes the defaults of `tune_for` to `auc`, and of `balance` to `none`.
         balance: `smoten` before encoding, the default; plain `smote` after it; or `none`.
         particles: The size of the swarm that tunes each model. {particles} by default; 0 for no
             tuning.
@@ -109,7 +112,8 @@ def compare_encodings(
         max_rows: The most test rows to explain in one split. {max_rows} by default.
         missing: `drop` rows with a missing value, the default; or `keep` it as a level.
         min_class: Classes with fewer rows are dropped. {min_class} by default.
-        sample: A larger table is sampled down to about this many rows. {sample} by default.
+        sample: A larger table is sampled down to about this many rows, for all models. By
+            default, trees and linear models get every row, and other models {slow_sample:,}.
         read: Options of `read_table`, for every table.
         seed: {seed} by default.
         out: A folder to store the run in, or to resume it from. Without one, nothing is kept.

@@ -1,5 +1,6 @@
 """Says which encoding answers each question best, and what to know before acting on that."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -10,7 +11,8 @@ from whycheck.report.document import Finding, Verdict
 from whycheck.runs.run import Run
 from whycheck.stats._means import CONFIDENCE, corrected_p_value
 from whycheck.studies.encodings.analysis import ALL, Scope, Scores, compare_pairs, trade_off
-from whycheck.studies.encodings.metrics import BASELINE, DECIDES
+from whycheck.studies.encodings.metrics import BASELINE, as_title, in_words
+from whycheck.studies.encodings.power import decimals, unsettled
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -18,14 +20,8 @@ TITLES = {
     "local": "Local interpretability",
     "tradeoff": "Trade-off",
 }
-_MEASURES = {
-    "accuracy": "Balanced accuracy",
-    "global": "Surrogate fidelity",
-    "local": "Local fidelity",
-    "tradeoff": "Borda points",
-}
-
 LARGE_TUNING_GAP = 0.1
+_NEAR_CEILING = 0.02
 
 
 def encodings_verdict(run: Run) -> Verdict:
@@ -42,37 +38,44 @@ def encodings_verdict(run: Run) -> Verdict:
 
 
 def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]:
-    scopes = scores.scopes(DECIDES[question])
+    scopes = scores.scopes(scores.decides[question])
     if not scopes:
         yield "no encoding has a score on every split, so there is no verdict."
         return
     together = len(scopes) == 1 or scopes[0].model == ALL
     overall = _tests_in(scopes[0], pairs)
     if together:
-        yield from _overall(scopes[0], overall, question)
+        yield from _overall(scores, scopes[0], pairs, question)
     else:
         yield "no encoding has scores everywhere, so there is no overall ranking."
     for scope in scopes[together:]:
-        tests = _tests_in(scope, pairs)
+        tests, where = _tests_in(scope, pairs), place_of(scores, scope.dataset, scope.model)
+        if len(tests) > (len(overall) if together else 0):
+            # It ranks an encoding that the others lack, such as `native`.
+            first, *rest = _overall(scores, scope, pairs, question)
+            yield from (f"For {where}, {first}", *rest)
+            continue
         news = tests[_is_found(tests)]
         if together:
             known = overall[_is_found(overall)].set_index(["first", "second"]).index
             news = news[~news.set_index(["first", "second"]).index.isin(known)]
         if len(news):
-            where = place_of(scores, scope.dataset, scope.model)
             yield f"For {where}, {_beats(news)}."
     if question == "tradeoff" and together and len(overall):
         front = trade_off(scores).head(len(scopes[0].means))
         names = listed(front.loc[front["unbeaten"], "encoding"])
         yield f"Not beaten on all three mean errors by any other: {names}."
-    if unranked := list(_unranked(scores, DECIDES[question])):
+    if question == "local":
+        yield from _about_ceiling(scores)
+    if unranked := list(_unranked(scores, scores.decides[question])):
         yield f"Not ranked, for lack of a score on some splits: {'; '.join(unranked)}."
 
 
-def _overall(scope: Scope, tests: pd.DataFrame, question: str) -> Iterator[str]:
-    means = scope.means.sort_values(ascending=False, kind="stable")
-    shown = ", ".join(f"{name} {mean:.3f}" for name, mean in means.items())
-    reach = 0.0
+def _overall(scores: Scores, scope: Scope, pairs: pd.DataFrame, question: str) -> Iterator[str]:
+    means, tests = scope.means.sort_values(ascending=False, kind="stable"), _tests_in(scope, pairs)
+    digits = decimals(means.max() - means.min())
+    shown = ", ".join(f"{name} {mean:.{digits}f}" for name, mean in means.items())
+    alike: list[str] = []
     best, found = means.index[0], _is_found(tests)
     if tests.empty:
         yield f"only {best} is ranked, so there is nothing to compare."
@@ -83,21 +86,45 @@ def _overall(scope: Scope, tests: pd.DataFrame, question: str) -> Iterator[str]:
     elif found.any():
         tied = tests.loc[(tests["first"] == best) & ~found, "second"]
         yield f"{_beats(tests[found])}. {best} cannot be told apart from {listed(tied)}."
+        alike = [best, *tied]
     else:
         yield "no detectable difference."
-        reach = 0 if question == "tradeoff" else tests["high"].max()
-    yield f"{_MEASURES[question]}: {shown}."
-    if reach >= 1:
-        yield "So few splits could miss a gap of any size."
-    elif reach >= 0.0005:
-        yield f"A true gap as large as {reach:.3f} is not ruled out."
+        alike = list(means.index)
+    yield f"{as_title(scores.decides[question])}: {shown}."
+    if alike:
+        yield from unsettled(scores, scope, alike, question, len(pairs))
+
+
+def _about_ceiling(scores: Scores) -> Iterator[str]:
+    """What local fidelity measures in this run: the model's additivity, or SHAP's error too."""
+    shortfalls = [
+        (abs(shortfall), f"{place_of(scores, dataset, model)} with {encoding}")
+        for dataset, model, fidelity in scores.cells("local_fidelity")
+        for ceiling in [scores.cell(dataset, model, "local_fidelity_ceiling")]
+        for encoding, shortfall in (ceiling - fidelity).mean().dropna().items()
+    ]
+    if not shortfalls:
+        return
+    largest, where = max(shortfalls)
+    if largest <= _NEAR_CEILING:
+        yield (
+            f"Every mean lies within {math.ceil(1000 * largest) / 1000:.3f} of that of the best "
+            "additive fit, so this score mostly tells how additive the model is, not how good its "
+            "SHAP values are."
+        )
+    else:
+        yield (
+            f"The mean for {where} lies {largest:.3f} from that of the best additive fit, so this "
+            "score tells both how additive the model is and how far SHAP values miss that fit."
+        )
 
 
 def _beats(tests: pd.DataFrame) -> str:
     return "; ".join(
-        f"{test['first']} beats {test['second']} by {test['difference']:.3f} "
-        f"(95% interval {test['low']:.3f} to {test['high']:.3f})"
+        f"{test['first']} beats {test['second']} by {test['difference']:.{digits}f} "
+        f"(95% interval {test['low']:.{digits}f} to {test['high']:.{digits}f})"
         for _, test in tests.iterrows()
+        for digits in [decimals(test["difference"])]
     )
 
 
@@ -136,6 +163,8 @@ def _cautions(run: Run, scores: Scores) -> Iterator[str]:
 
 
 def _about_models(scores: Scores, dataset: str, baseline: pd.DataFrame) -> Iterator[str]:
+    decisive = scores.decides["accuracy"]
+
     def those(metric: str, at_fault: Callable[[str, "pd.Series[float]"], bool]) -> str:
         found = {
             model: [str(name) for name, values in frame.items() if at_fault(model, values)]
@@ -151,7 +180,7 @@ def _about_models(scores: Scores, dataset: str, baseline: pd.DataFrame) -> Itera
         return bool(np.round(lead(values, "accuracy").mean(), 12) <= 0)
 
     def guesses(model: str, values: "pd.Series[float]") -> bool:
-        gaps = np.asarray(lead(values, "balanced_accuracy"), dtype=np.float64)
+        gaps = np.asarray(lead(values, decisive), dtype=np.float64)
         return gaps.mean() <= 0 or corrected_p_value([gaps], scores.overlap) >= 1 - CONFIDENCE
 
     def overtuned(model: str, values: "pd.Series[float]") -> bool:
@@ -163,9 +192,9 @@ def _about_models(scores: Scores, dataset: str, baseline: pd.DataFrame) -> Itera
             f"always naming the majority class is right in {baseline['accuracy'].mean():.1%} of "
             f"test rows, and these do no better: {weak}."
         )
-    if weak := those("balanced_accuracy", guesses):
+    if weak := those(decisive, guesses):
         yield (
-            f"these are not shown to beat the majority baseline in balanced accuracy: {weak}. "
+            f"these are not shown to beat the majority baseline in {in_words(decisive)}: {weak}. "
             "A faithful explanation of such a model may explain only noise."
         )
     if hopeful := those("tuning_score", overtuned):
