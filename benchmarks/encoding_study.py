@@ -10,24 +10,31 @@ With `--shuffles N`, counts false findings on N shuffles of the labels instead.
 import argparse
 import logging
 import sys
+import tempfile
 import time
 import warnings
 from collections import Counter, defaultdict
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
+from default_method import adult_table
 from imblearn.over_sampling import SMOTEN
 from imblearn.pipeline import make_pipeline
+from lightgbm import LGBMClassifier
 from scipy.stats import spearmanr
 from sklearn import metrics
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.model_selection import cross_val_predict
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import StratifiedKFold, cross_val_predict, cross_val_score
 from sklearn.neural_network import MLPClassifier
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from threadpoolctl import threadpool_limits
-from timing import timed
+from timing import command, timed
 
 import whycheck as wc
 from whycheck.metrics.behaviour import fresh_masks
@@ -37,6 +44,8 @@ from whycheck.studies.encodings.settings import EncodingsSettings
 from whycheck.studies.encodings.split import SplitTask
 
 LEAST_RATIO, PEER_ROWS = 5, 6
+EMPLOYERS, MOST_MEGABYTES, AUC_TOLERANCE = 500, 2_000, 0.003
+FOR_TREES = "native,onehot,target,frequency"
 SHOWN = ("tuning_score", "auc", "surrogate_fidelity", "local_fidelity")
 MODELS = {"mlp": MLPClassifier, "svm": SVC}
 ENCODERS = {
@@ -60,7 +69,9 @@ def theirs(task: SplitTask, model: str) -> Outcome:
     started = time.process_time()
     codes, labels, budget = task.dataset.table.codes, task.dataset.labels, task.protocol
     training, test = task.dataset.split(budget.seed, task.split)
-    folds = [[np.searchsorted(training, rows) for rows in fold] for fold in task.tuning_rows()]
+    folds = [
+        [np.searchsorted(training, rows) for rows in fold] for fold in task.tuning_rows(training)
+    ]
     seed = task.seed("model")
 
     def pipeline(point: np.ndarray, calibrated: bool = False) -> object:
@@ -127,22 +138,97 @@ def speed(splits: int) -> int:
     return int(totals[1] / totals[0] < LEAST_RATIO)
 
 
-def false_findings(shuffles: int) -> int:
+def adult() -> bool:
+    """LightGBM on all of adult, with 500 made-up employers: memory, and AUC beside scikit-learn."""
+    table, labels = adult_table()
+    table["employer"] = _employers(labels.to_numpy())
+    with tempfile.TemporaryDirectory() as folder:
+        table.assign(income=labels).to_csv(file := Path(folder, "adult.csv"), index=False)
+        study = ["encodings", file, "--target", "income", "--missing", "keep", "--jobs", 1]
+        study += ["--models", "lightgbm", "--encodings", FOR_TREES]
+        on_auc = [*study, "--accuracy-metric", "auc"]
+        runs = {
+            "10 splits, on AUC, untuned": [*on_auc, "--particles", 0, "--out", f"{folder}/run"],
+            "1 split, on AUC, tuned": [*on_auc, "--splits", 1],
+            "1 split, balanced and tuned": [*study, "--splits", 1],
+        }
+        met = True
+        for name, arguments in runs.items():
+            seconds, megabytes = command(*arguments)
+            print(f"{name:28}{seconds:>5.0f} s{megabytes:>7,.0f} MB", flush=True)
+            met &= megabytes < MOST_MEGABYTES
+        result = wc.load(f"{folder}/run")
+    met &= result.table.query("metric == 'rows'")["value"].item() == len(table)
+    print(f"\n{'AUC':10}{'whycheck':>9}{'95% interval':>19}{'scikit-learn':>14}")
+    for row in result.summary().query("metric == 'auc' and model == 'lightgbm'").itertuples():
+        plain = _plain_auc(table, labels, row.encoding)
+        print(f"{row.encoding:10}{row.mean:>9.4f}{row.low:>9.4f} to {row.high:.4f}{plain:>14.4f}")
+        met &= abs(row.mean - plain) < AUC_TOLERANCE
+    print(f"\n{result.verdict}")
+    return bool(met)
+
+
+def _employers(labels: np.ndarray) -> pd.Categorical:
+    """A column with a few large levels and many small ones, each with its own odds of the class."""
+    rng = np.random.default_rng(0)
+    sizes, odds = 1 / (np.arange(EMPLOYERS) + 20), np.exp(rng.normal(0, 0.7, EMPLOYERS))
+    low, high = (rng.choice(EMPLOYERS, len(labels), p=w / w.sum()) for w in (sizes, sizes * odds))
+    names = np.array([f"e{number}" for number in rng.permutation(EMPLOYERS)])
+    return pd.Categorical(names[np.where(labels, high, low)])
+
+
+class Frequencies(TransformerMixin, BaseEstimator):
+    def fit(self, frame: pd.DataFrame, labels: object = None) -> "Frequencies":
+        self.shares_ = {name: frame[name].value_counts(normalize=True) for name in frame}
+        return self
+
+    def transform(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame.apply(lambda column: column.astype(str).map(self.shares_[column.name]))
+
+
+def _plain_auc(table: pd.DataFrame, labels: "pd.Series[bool]", encoding: str) -> float:
+    """Five-fold cross-validation that shares no code, and no split, with whycheck."""
+    model = LGBMClassifier(n_jobs=1, verbose=-1)
+    encoders = {
+        "onehot": OneHotEncoder(handle_unknown="ignore"),
+        "target": TargetEncoder(cv=StratifiedKFold(5)),
+        "frequency": Frequencies(),
+    }
+    if encoding in encoders:
+        step = encoders[encoding], table.select_dtypes("category").columns
+        model = make_pipeline(make_column_transformer(step, remainder="passthrough"), model)
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return cross_val_score(model, table, labels, cv=folds, scoring="roc_auc").mean()
+
+
+def shuffled() -> bool:
+    """How often shuffled labels give LightGBM a best encoding, when the verdict rests on AUC."""
+    study = {"models": "lightgbm", "encodings": FOR_TREES, "accuracy_metric": "auc"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return not false_findings(100, particles=0, **study)
+
+
+def false_findings(shuffles: int, **settings: object) -> int:
     """Ten splits, as by default, but little tuning. KernelSHAP has no part in it."""
+    settings = {"particles": 2, "steps": 0, "tuning_folds": 2} | settings
+    metric = settings.get("accuracy_metric", "balanced_accuracy")
     table = wc.read_table("breast-cancer").dropna()
     counts, aucs = Counter(), defaultdict(list)
     for seed in range(shuffles):
         table["class"] = table["class"].sample(frac=1, random_state=seed).array
-        small = {"particles": 2, "steps": 0, "tuning_folds": 2}
         with patch("whycheck.studies.encodings.split.explain_locally", side_effect=wc.NotSupported):
-            result = wc.compare_encodings(table, seed=seed, jobs=1, **small)
-        groups = result.details("groups").query("grouped == 'balanced_accuracy'")
+            result = wc.compare_encodings(table, seed=seed, jobs=1, **settings)
+        groups = result.details("groups").query(f"grouped == '{metric}'")
         counts["names a winner"] += " wins" in result.verdict.splitlines()[0]
         counts["claims any difference"] += " beats " in result.verdict.splitlines()[0]
         counts["Scott-Knott splits"] += int(groups["group"].max() > 1)
         for row in result.summary().query("metric == 'auc' and encoding != ''").itertuples():
             aucs[row.model, row.encoding].append(row.mean)
-        print(f"{seed + 1} shuffles: {dict(counts)}", flush=True)
+        if (seed + 1) % 10 == 0 or seed + 1 == shuffles:
+            print(f"{seed + 1} shuffles: {dict(counts)}", flush=True)
     for (model, encoding), values in aucs.items():
         error = np.std(values) / np.sqrt(shuffles)
         print(f"AUC of {model}, {encoding}: {np.mean(values):.3f}, standard error {error:.3f}")

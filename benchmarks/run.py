@@ -37,6 +37,8 @@ BENCHMARKS = {
     "audit": audits.speed,
     "audit_seeds": audits.seeds,
     "encodings": encoding_study.main,
+    "encodings_adult": encoding_study.adult,
+    "encodings_shuffled": encoding_study.shuffled,
     "start": whole_runs.start_up,
     "workers": whole_runs.workers,
     "growth": whole_runs.growth,
