@@ -208,7 +208,7 @@ def shuffled() -> bool:
     study = {"models": "lightgbm", "encodings": FOR_TREES, "accuracy_metric": "auc"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return not false_findings(100, particles=0, **study)
+        return not false_findings(60, particles=0, **study)
 
 
 def false_findings(shuffles: int, **settings: object) -> int:

@@ -79,6 +79,7 @@ def test_the_surrogate_splits_native_categories_into_sets():
     assert (scores["surrogate_fidelity"], scores["surrogate_leaves"]) == (1, 2)
 
 
+@pytest.mark.filterwarnings("error:X does not have valid feature names")
 @pytest.mark.parametrize("name", FEW_TREES)
 def test_the_swarm_tunes_trees(name):
     require(name)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
@@ -117,6 +118,9 @@ class Family:
         if encoding.categories:
             estimator.set_params(**category_settings(estimator, encoding.categories))
             container = partial(category_frame, encoding.categories)
+        elif self.name == "lightgbm":
+            # With arrays, LightGBM 4.6 warns about feature names at every prediction.
+            container = partial(pd.DataFrame, copy=False)
         fitted_quietly(estimator, container(inputs), labels, seed)
         return as_model(estimator, encoding, int(labels.max()) + 1, container, read=read)
 

@@ -23,7 +23,13 @@ from whycheck.plugins.specs import entry_points_of, imported, name_of
 
 def names_family(spec: object) -> bool:
     names = {*FAMILIES, *entry_points_of("models")}
-    return isinstance(spec, str) and name_of(_unaliased(spec)) in names
+    return isinstance(spec, str) and (name_of(_unaliased(spec)) in names or _names_booster(spec))
+
+
+def _names_booster(spec: str) -> bool:
+    """Whether it names a boosting library, and no file or plug-in."""
+    name = name_of(spec)
+    return name in BOOSTERS and name not in entry_points_of("models") and not Path(spec).is_file()
 
 
 def _unaliased(spec: str) -> str:
@@ -46,6 +52,11 @@ def fit_pipeline(
     is_regression: bool,
 ) -> Pipeline:
     """Fits that family on one-hot columns and standardised numbers."""
+    if _names_booster(spec):
+        raise InputError(
+            f"whycheck fits `{name_of(spec)}` only in `encodings` and `bench`. Give the file of a "
+            "model that you fitted, or name `boosting` for scikit-learn's boosted trees."
+        )
     families = resolve_families([_unaliased(spec)], is_regression=is_regression)
     if len(families) > 1:
         raise InputError(f"name one model, not {len(families)}.")
@@ -77,11 +88,6 @@ def load_model(spec: str | Path) -> Any:
     if not path.is_file():
         if isinstance(spec, str) and ":" in spec and not path.drive:
             return imported(spec)
-        if (name := name_of(str(spec))) in BOOSTERS:
-            raise InputError(
-                f"whycheck fits `{name}` only in `encodings` and `bench`. Give the file of a model "
-                "that you fitted, or name `boosting` for scikit-learn's boosted trees."
-            )
         hint = (
             suggestion(str(spec), [*FAMILIES, "linear"]) if not path.suffix else "Check the path."
         )

@@ -49,6 +49,8 @@ def unsettled(
     subject = "A mean gap" if scope.model == ALL else "A gap"
     among = "" if len(alike) == len(scope.means) else f" among {listed(alike)}"
     yield f"{subject} above {bound:.{digits}f}{among} is ruled out."
+    if metric == BORDA:
+        return  # Points are ranks, whose spread need not shrink with more rows.
     needs = _needs(scores, scope, widest, reach / 2, (1 - CONFIDENCE) / tests, question)
     if (splits := min(map(len, scope.tables))) < _FEW_SPLITS:
         needs += f" (a rough guess from {splits} splits)"

@@ -34,8 +34,8 @@ from whycheck.tables.stored import Arrays
 
 _DOTS = "Small dots are splits; the large mark is their mean, and the line its 95% interval."
 _OPENINGS = {
-    "accuracy": f"Does the encoding change how well a model predicts? {_DOTS} The dashed line is "
-    "the baseline, which always names the majority class.",
+    "accuracy": f"Does the encoding change how well a model predicts? {_DOTS} A dashed line is "
+    "the baseline, which always names the majority class. It is left out if it lies far below.",
     "global": f"Can a decision tree, the surrogate, stand in for the model? {_DOTS}",
     "local": f"Do SHAP values describe what the model does to one row? {_DOTS}",
 }
@@ -50,6 +50,8 @@ _SCOPE = (
 )
 
 _DEPTH, _MOST_RULES = 3, 5
+_FAR_BELOW = 3
+"""In multiples of the range of the scores."""
 
 
 def encodings_document(run: Run, verdict: Verdict) -> Document:
@@ -131,6 +133,11 @@ def _distribution(run: Run, summary: pd.DataFrame, dataset: str, metric: str) ->
     ]
     baseline = means.get((BASELINE, ""))
     if marks:
+        drawn = values["value"][values["encoding"].ne("")]
+        span = drawn.max() - drawn.min()
+        # An axis that reached down to the baseline would hide the gaps between encodings.
+        if baseline and span and drawn.min() - baseline["mean"] > _FAR_BELOW * span:
+            baseline = None
         measure = in_words(metric)
         yield Chart(
             as_title(metric) + (f" on {dataset}" if len(settings["datasets"]) > 1 else ""),

@@ -66,7 +66,7 @@ class EncodingsSettings(StudySettings):
     ] = None
     accuracy_metric: Annotated[
         Literal["balanced_accuracy", "auc"],
-        Flag("METRIC", "The accuracy verdict's: auc or balanced_accuracy.", "the latter"),
+        Flag("METRIC", "Rest the accuracy verdict on auc or balanced_accuracy.", "the latter"),
     ] = "balanced_accuracy"
     balance: Annotated[
         Balance, Flag("smoten|smote|none", "How to balance training rows.", "smoten; none for auc")
@@ -80,7 +80,7 @@ class EncodingsSettings(StudySettings):
     ] = 3
     tune_for: Annotated[
         Literal["balanced_accuracy", "accuracy", "auc"],
-        Flag("METRIC", "accuracy, balanced_accuracy or auc.", "the verdict's"),
+        Flag("METRIC", "accuracy, balanced_accuracy or auc.", "--accuracy-metric"),
     ] = "balanced_accuracy"
     players: Annotated[Players, Flag("attribute|column", "What KernelSHAP hides.")] = "attribute"
     max_rows: Annotated[int, Within(ge=1), Flag("N", "The most rows to explain a split.")] = 100

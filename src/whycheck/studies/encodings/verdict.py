@@ -52,8 +52,7 @@ def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]
         tests, where = _tests_in(scope, pairs), place_of(scores, scope.dataset, scope.model)
         if len(tests) > (len(overall) if together else 0):
             # It ranks an encoding that the others lack, such as `native`.
-            first, *rest = _overall(scores, scope, pairs, question)
-            yield from (f"For {where}, {first}", *rest)
+            yield f"For {where}, {' '.join(_overall(scores, scope, pairs, question))}"
             continue
         news = tests[_is_found(tests)]
         if together:
@@ -73,7 +72,7 @@ def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]
 
 def _overall(scores: Scores, scope: Scope, pairs: pd.DataFrame, question: str) -> Iterator[str]:
     means, tests = scope.means.sort_values(ascending=False, kind="stable"), _tests_in(scope, pairs)
-    digits = decimals(means.max() - means.min())
+    digits = min(decimals(means.max() - means.min()), 4)
     shown = ", ".join(f"{name} {mean:.{digits}f}" for name, mean in means.items())
     alike: list[str] = []
     best, found = means.index[0], _is_found(tests)
@@ -92,7 +91,7 @@ def _overall(scores: Scores, scope: Scope, pairs: pd.DataFrame, question: str) -
         alike = list(means.index)
     yield f"{as_title(scores.decides[question])}: {shown}."
     if alike:
-        yield from unsettled(scores, scope, alike, question, len(pairs))
+        yield " ".join(unsettled(scores, scope, alike, question, len(pairs)))
 
 
 def _about_ceiling(scores: Scores) -> Iterator[str]:
