@@ -105,7 +105,7 @@ class EncodingsSettings(StudySettings):
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """A verdict on AUC changes the defaults; a preset overrides it, and what is given, both."""
+        """A preset or a verdict on AUC changes the defaults, and what is given overrides them."""
         chosen = {name: value for name, value in given.items() if value is not None}
         defaults = _FOR_AUC if str(given.get("accuracy_metric")) == "auc" else {}
         return super().of(defaults | PRESETS.get(str(given.get("preset")), {}) | chosen)
