@@ -46,6 +46,7 @@ REFUSED = {
     "up to 65,536 cases": ["bench", "--rule", WIDE_RULE, "--truth", "flips"],
     "less than or equal to 20": ["bench", "--explainers", "exact_shapley(max_players=40)"],
     "500,000 tasks, and the limit is 50,000": ["bench", "--repeats", "1000", "--folds", "100"],
+    "makes 101 explainers": ["bench", "--explainers", f"lime(samples={list(range(100, 201))})"],
     "60,000 tasks": ["encodings", *["breast-cancer"] * 20, "--splits", "1000"],
     "less than or equal to 1000": ["bench", "--repeats", "1000000000"],
 }
@@ -73,6 +74,9 @@ ROW_IN_THE_MANUAL = {
     "MAX_TRUTH_TABLE": "Rows of a rule's truth table",
     "MAX_PATH_ATTRIBUTES": "Attributes on one path of a tree, for exact values from its structure",
     "MAX_DIFFERING": "Attributes in which two rows differ, for exact Shapley values",
+    "MAX_PAIR_VALUES": "[Interactions](interactions.md), as rows x pairs of attributes",
+    "MAX_ESTIMATED_ATTRIBUTES": "Attributes, for estimated interactions",
+    "MAX_SWEEP": "Explainers that one sweep makes",
     "MAX_STATES": "Possible rows, for caching predictions",
     "MAX_EPOCHS": "Epochs of the network in `bench`",
     "MAX_TASKS": "Tasks of a run",

@@ -37,12 +37,12 @@ def assert_equals_the_definition(found, case, position):
 
 
 @settings(max_examples=8)
-@given(st.integers(0, 999), st.sampled_from(["", "(summary=rows, background=9)"]))
+@given(st.integers(0, 999), st.sampled_from(["", "background=9"]))
 def test_pairs_equal_the_definition_beside_the_values_of_exact_shapley(seed, options):
     frame, groups = mixed_frame(seed=seed)
     case = make_case(random_network(9, classes=3, seed=seed), frame, [0, 1], groups=groups)
-    found, cost = run(f"exact_interactions{options}", case)
-    alone, cost_alone = run(f"exact_shapley{options}", case)
+    found, cost = run(f"exact_interactions({options})", case)
+    alone, cost_alone = run(f"exact_shapley(summary=rows, {options})", case)
     assert_equals_the_definition(found, case, 1)
     np.testing.assert_allclose(found.values, alone.values, atol=1e-12)
     assert cost["queries"] == cost_alone["queries"]

@@ -112,8 +112,8 @@ def _recipe(spec: ExplainerSpec, methods: dict[str, type[Method]]) -> _Recipe:
     name, settings = name_of(spec), settings_of(spec)
     lists = {key: value for key, value in settings.items() if isinstance(value, list)}
     if name in PEERS:
-        # captum takes a shape as a list of one number.
-        lists = {key: value for key, value in lists.items() if len(value) != 1}
+        # To captum, a list of one number is a shape, and `baselines` has one for each column.
+        lists = {key: v for key, v in lists.items() if len(v) != 1 and key != "baselines"}
         return _Recipe(name, settings, lists, lambda chosen, _: make_adapter(name, chosen))
     if name.lower() == "shap" and name not in entry_points_of("explainers"):
         raise InputError("there is no explainer `shap`. Did you mean `kernel_shap`?")
