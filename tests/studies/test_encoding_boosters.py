@@ -96,16 +96,26 @@ def test_native_is_skipped_for_other_models_and_still_ranked_for_trees():
     assert cells.groupby("model")["status"].agg(set).tolist() == [{"ok"}, {"skipped"}]
     assert "Skipping native for logistic: `native` needs a model with" in result.notices[0]
     assert "native 0." in result.verdict.splitlines()[0].partition("For boosting")[2]
+    assert "That mean leaves out native" in result.verdict
+    assert result.verdict.count("native for logistic") == 1
+
+
+def test_models_that_share_one_encoding_are_each_ranked_alone():
+    given = {"models": "boosting(max_iter=5),logistic", "encodings": "native,onehot", "splits": 2}
+    accuracy = wc.compare_encodings(zigzag(), **ONE | given).verdict.splitlines()[0]
+    assert "there is no overall ranking. For boosting(max_iter=5), " in accuracy
 
 
 @pytest.mark.parametrize(
     ("given", "reason"),
     [
         ({"models": "boosting", "balance": "smote"}, "codes between two categories"),
+        ({"models": "xgboost(booster=gblinear)"}, "no categories with booster=gblinear"),
         ({"models": "boosting(max_bins=5)"}, "at most 5 categories in a column, and one has 6"),
     ],
 )
 def test_native_says_why_it_does_not_apply(given, reason):
+    require(specs.name_of(given["models"]))
     result = wc.compare_encodings(zigzag(), **ONE | given)
     assert set(result.table.query("metric == 'auc' and encoding != ''")["status"]) == {"skipped"}
     assert reason in " ".join(repr(result).split())

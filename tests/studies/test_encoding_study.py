@@ -195,6 +195,46 @@ def test_opposite_effects_on_two_models_do_not_cancel_in_silence():
     assert "beats ordinal" in verdict.partition("For svm")[2]
 
 
+def test_a_lead_over_all_models_says_which_model_it_comes_from():
+    both = {"mlp": NOISE + np.array([0.01, 0, 0]), "svm": NOISE + np.array([0.29, 0, 0])}
+    verdict = result_of({name: {"balanced_accuracy": each} for name, each in both.items()}).verdict
+    rival, least, most = re.search(
+        r"ordinal over (\w+) runs from (\S+) for mlp to (\S+) for svm", verdict
+    ).groups()
+    noise = (NOISE[:, 0] - NOISE[:, THREE.index(rival)]).mean()
+    assert (float(least), float(most)) == pytest.approx((0.01 + noise, 0.29 + noise), abs=6e-4)
+
+
+def test_a_mean_gap_that_is_ruled_out_does_not_hide_a_larger_one_of_one_model():
+    rng = np.random.default_rng(0)
+    values = {f"m{n}": {"balanced_accuracy": rng.normal(0.7, 0.01, (3, 3))} for n in range(4)}
+    values["m3"]["balanced_accuracy"][:, 2] -= [0.2, 0.3, 0.4]
+    accuracy = result_of(values).verdict.splitlines()[0]
+    assert "no detectable difference" in accuracy
+    assert re.search(
+        r"For m3 alone, a larger gap is not ruled out: \w+ leads dummy by 0.(29|30)", accuracy
+    )
+
+
+def test_a_gap_that_is_the_same_in_every_split_gets_no_interval():
+    verdict = result_of({"mlp": {"balanced_accuracy": np.tile([0.7, 0.6, 0.5], (10, 1))}}).verdict
+    assert "ordinal beats onehot by 0.100 in every split." in verdict
+
+
+@pytest.mark.parametrize(("model", "is_cut"), [("svm", True), ("lightgbm", False)])
+def test_advice_on_rows_names_the_sample_that_would_cut_them(model, is_cut):
+    verdict = result_of({model: {"balanced_accuracy": NOISE}}, sample=150).verdict
+    assert ("with --sample raised to match" in verdict) == is_cut
+
+
+def test_the_local_verdict_says_when_the_order_is_right_and_the_size_is_not():
+    scores = {"local_fidelity": NOISE, "local_fidelity_ceiling": NOISE, "local_r2": NOISE}
+    verdict = result_of(
+        {"mlp": scores | {"local_r2_ceiling": NOISE + np.array([0, 0.25, 0])}}
+    ).verdict
+    assert "mlp with onehot falls 0.25 short of that fit" in verdict
+
+
 def test_an_encoding_that_lacks_one_split_is_not_ranked():
     scores = NOISE + np.array([0.2, 0, 0])
     scores[3, 0] = np.nan

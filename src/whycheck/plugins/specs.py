@@ -135,7 +135,7 @@ def unfitted(spec: Any, kind: str, method: str, built_in: Collection[str]) -> tu
         if isinstance(found, type):
             estimator = found(**settings)
         else:
-            estimator = clone(found).set_params(**settings)
+            estimator = _fresh(found).set_params(**settings)
     except Exception as error:
         raise InputError(f"cannot make the {kind} `{shown}`: {error}") from error
     return labelled(shown, settings if name else _changed_settings(estimator)), estimator
@@ -159,4 +159,11 @@ def seeded(estimator: Any, seed: int) -> Any:
         for name, value in estimator.get_params().items()
         if name.rpartition("__")[2] == "random_state" and value is None
     }
-    return clone(estimator).set_params(**open_states)
+    return _fresh(estimator).set_params(**open_states)
+
+
+def _fresh(estimator: Any) -> Any:
+    # CatBoost copies the lists that it is given, for which `clone` refuses it.
+    if any(each.__module__.startswith("catboost.") for each in type(estimator).__mro__):
+        return type(estimator)(**estimator.get_params())
+    return clone(estimator)

@@ -134,7 +134,8 @@ def _scores(study: str, entries: Sequence[Entry]) -> Section:
             found = {cell["run"]: cell for cell in cells.to_dict("records")}
             labels = map(compared.label, cells[keys].iloc[0])
             body.append([*labels, *(_cell(found.get(entry.name), metric) for entry in entries)])
-        title = str(name).replace("_", " ").capitalize() + (f" on {dataset!s}" if dataset else "")
+        words = metric.title if metric.title.isupper() else str(name).replace("_", " ").capitalize()
+        title = words + (f" on {dataset!s}" if dataset else "")
         caption = metric.in_report + ("" if metric.higher_is_better else " Lower is better.")
         sheets.append(Sheet(title, caption, [*keys, *(e.name for e in entries)], [body], len(keys)))
     opening = "Each mean has its 95% interval in brackets."

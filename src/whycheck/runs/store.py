@@ -35,6 +35,7 @@ CORRECTIONS = {
     "checks": "the checks of stored values (now for swaps in some rows, and for rare classes)",
     "tuned_trees": "the tuning of forests and boosting (now tuned like the other models)",
     "large_tables": "large tables (now sampled only for slow models; balanced and tuned in parts)",
+    "named_settings": "a model's settings for classes and columns (now kept to their meaning)",
 }
 """Changes to whycheck that alter the numbers of some runs."""
 _CHANGE_SETTINGS = {"questions"}
@@ -78,8 +79,8 @@ class Manifest(BaseModel):
         now = {"study": self.study, "seed": self.seed, **self.settings}
         then = {"study": stored.study, "seed": stored.seed, **stored.settings}
         changed = [
-            f"{name} was {shortened(str(then.get(name)), 300)} and is now "
-            f"{shortened(str(now.get(name)), 300)}"
+            f"{name} was {shortened(str(then.get(name, 'the default')), 300)} and is now "
+            f"{shortened(str(now.get(name, 'the default')), 300)}"
             for name in now | then
             if now.get(name) != then.get(name)
         ]

@@ -13,19 +13,29 @@ from whycheck.models.readers import base_names
 _XGBOOST, _CATBOOST = "xgboost.XGBModel", "catboost.CatBoost"
 _HISTOGRAMS = "sklearn.BaseHistGradientBoosting"
 _WITH_CATEGORIES = {"lightgbm.LGBMModel", _XGBOOST, _CATBOOST, _HISTOGRAMS}
-NO_CATEGORIES = (
-    "`native` needs a model with categories of its own: lightgbm, xgboost, catboost or boosting"
-)
+_NUMBERS_ONLY_IN_XGBOOST = {"booster": "gblinear", "tree_method": "exact"}
 
 
-def has_categories(estimator: Any) -> bool:
-    return not _WITH_CATEGORIES.isdisjoint(base_names(estimator))
+def without_categories(estimator: Any, settings: Mapping[str, Any]) -> str:
+    """Why the estimator cannot split on categories under those settings, or empty if it can."""
+    bases = base_names(estimator)
+    if _WITH_CATEGORIES.isdisjoint(bases):
+        return (
+            "`native` needs a model with categories of its own: lightgbm, xgboost, catboost or "
+            "boosting"
+        )
+    if _XGBOOST in bases:
+        given = {**estimator.get_params(), **settings}
+        for setting, value in _NUMBERS_ONLY_IN_XGBOOST.items():
+            if given.get(setting) == value:
+                return f"XGBoost takes no categories with {setting}={value}"
+    return ""
 
 
 def category_settings(estimator: Any, categories: Mapping[int, int]) -> dict[str, Any]:
     """The settings under which the estimator splits on the categories of `category_frame`."""
-    if not has_categories(estimator):
-        raise NotSupported(NO_CATEGORIES)
+    if reason := without_categories(estimator, {}):
+        raise NotSupported(reason)
     bases = base_names(estimator)
     if _XGBOOST in bases:
         return {"enable_categorical": True}

@@ -72,7 +72,7 @@ class Family:
     name: str = ""
     """That of a built-in family. Empty for a user's own estimator."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """What the user fixed in a built-in family."""
+    """What overrides the prototype's, such as those that the user fixed in a built-in family."""
 
     @property
     def needs_sample(self) -> bool:

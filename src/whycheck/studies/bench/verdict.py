@@ -44,13 +44,14 @@ def bench_verdict(table: pd.DataFrame) -> Verdict:
 
 def _of_pairs_and_sets(cells: pd.DataFrame) -> Iterator[list[str]]:
     def means(metric: str) -> dict[str, str]:
-        """For each explainer, with the folds that its mean rests on if it lacks some."""
-        shares = {}
+        """Each explainer's mean, best first, with the folds that it rests on if it lacks some."""
+        shares = []
         for label, own in cells[cells["metric"] == metric].groupby("explainer", sort=False):
             if len(scored := own[own["status"] == "ok"]):
                 part = f" on {len(scored)} of {len(own)} folds" if len(scored) < len(own) else ""
-                shares[str(label)] = f"{percent(pooled(scored).mean)}%{part}"
-        return shares
+                shares.append((pooled(scored).mean, str(label), part))
+        shares.sort(key=lambda each: -each[0])
+        return {label: f"{percent(mean)}%{part}" for mean, label, part in shares}
 
     if pairs := means("pair_auc"):
         shares = ", ".join(f"{label} ({share})" for label, share in pairs.items())
@@ -58,11 +59,11 @@ def _of_pairs_and_sets(cells: pd.DataFrame) -> Iterator[list[str]]:
             f"How often a pair that interacts in the rule outranks one that does not: {shares}.",
             "Guessing gives 50%.",
         ]
-    if minimal := means("minimal"):
+    sufficient = means("sufficient")
+    for label, share in means("minimal").items():
         yield [
-            f"Rows in which the set of {label} is sufficient: {share}; and also minimal: "
-            f"{minimal[label]}."
-            for label, share in means("sufficient").items()
+            f"Rows in which the set of {label} is sufficient: {sufficient[label]}; and also "
+            f"minimal: {share}."
         ]
 
 

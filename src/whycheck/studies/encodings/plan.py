@@ -19,6 +19,12 @@ from whycheck.reading.table import class_column, read
 from whycheck.runs.run import Plan, require_few_tasks
 from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name
 from whycheck.studies.encodings.metrics import BASELINE
+from whycheck.studies.encodings.named_settings import (
+    column_settings,
+    readings,
+    renumbered,
+    with_weighted_class_last,
+)
 from whycheck.studies.encodings.sample import Sample, clean
 from whycheck.studies.encodings.settings import SAMPLE, EncodingsSettings
 from whycheck.studies.encodings.split import SplitTask, folds_to_score, mismatch
@@ -36,7 +42,14 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
     )
     if not settings.sample and all(family.needs_sample for family in families):
         settings = settings.replace(sample=SAMPLE)
-    datasets = _datasets(settings)
+    as_read = _datasets(settings)
+    datasets = [with_weighted_class_last(data, families) for data in as_read]
+    fitted = {data: [renumbered(family, data) for family in families] for data in datasets}
+    has_moved_settings = (
+        datasets != as_read
+        or any(own != families for own in fitted.values())
+        or (len(encoders) > 1 and any(map(column_settings, families)))
+    )
     # Without the user's tables, which workers have no need of.
     protocol = EncodingsSettings(**settings.pick("seed", "sample", "min_class", *_OF_A_SPLIT))
     references = [
@@ -45,7 +58,7 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
     ]
     # Split by split, so that a partial run already compares every encoding on every table.
     splits = [
-        SplitTask(data, split, encoder, families, protocol)
+        SplitTask(data, split, encoder, fitted[data], protocol, has_rivals=len(encoders) > 1)
         for split in range(settings.splits)
         for data in datasets
         for encoder in encoders
@@ -75,7 +88,8 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
             | {f.label: import_module(f.name).__version__ for f in families if f.name in BOOSTERS},
             "encoding": {e.label: e.fingerprint() for e in encoders if e.transformer is not None},
         },
-        corrections=_corrections(families, datasets, settings),
+        corrections=_corrections(families, datasets, settings)
+        + (["named_settings"] if has_moved_settings else []),
         notices=[
             *_skipped(families, encoders, settings),
             *(
@@ -84,6 +98,7 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
                 for text in (
                     *data.notices,
                     *_about_size(data, families, settings),
+                    *(text for family in families for text in readings(family, data)),
                     *_unseen(data, settings),
                 )
             ),

@@ -10,13 +10,16 @@ import numpy as np
 from scipy.optimize import brentq
 
 from whycheck._errors import listed
+from whycheck.models.fitting.boosters import BOOSTERS
+from whycheck.plugins.specs import name_of
 from whycheck.stats._means import CONFIDENCE, Estimate, estimate_over_splits, power_over_splits
 from whycheck.stats._ranks import settled
 from whycheck.studies.encodings.analysis import ALL, Scope, Scores
 from whycheck.studies.encodings.metrics import BORDA, ERRORS
 
 _POWER = 0.8
-_FEW_SPLITS, _USUAL_SPLITS = 5, 10
+_NEVER_CUT = {"logistic", "forest", "boosting", *BOOSTERS}
+_USUAL_SPLITS = 10
 _SPLITS = (3, 4, 5, 7, 10, 15, 20, 30, 50, 100, 200, 500, 1_000)
 
 
@@ -52,8 +55,6 @@ def unsettled(
     if metric == BORDA:
         return  # Points are ranks, whose spread need not shrink with more rows.
     needs = _needs(scores, scope, widest, reach / 2, (1 - CONFIDENCE) / tests, question)
-    if (splits := min(map(len, scope.tables))) < _FEW_SPLITS:
-        needs += f" (a rough guess from {splits} splits)"
     yield f"To detect one of {reach / 2:.{digits}f} would take {needs}."
 
 
@@ -81,11 +82,25 @@ def _needs(
         rows = f"about {_rounded(factor):g} times the rows"
     if planned > splits:
         rows += f" and {planned} splits"
-    if question == "local":
-        rows += ", with --max-rows raised in proportion"
+    raised = ["--sample"] if _would_be_cut(scores, scope, factor) else []
+    if raised := raised + (["--max-rows"] if question == "local" else []):
+        rows += f", with {' and '.join(raised)} raised to match"
     if enough:
         return f"about {enough:,} splits, or {rows}"
     return f"{rows}; more splits alone cannot do it, since they share rows"
+
+
+def _would_be_cut(scores: Scores, scope: Scope, factor: float) -> bool:
+    """Whether the same command might sample so many times the rows down again."""
+    if scores.facts.empty:
+        return False
+    facts, sample = scores.facts, scores.settings["sample"]
+    usable = facts["rows_read"] - facts["rows_incomplete"] - facts["rows_in_small_classes"]
+    models = scores.models if scope.model == ALL else [scope.model]
+    may_be_slow = any(name_of(model) not in _NEVER_CUT for model in models)
+    if (facts["rows"] < usable).any():
+        return True
+    return may_be_slow and bool(factor * facts["rows"].max() > sample)
 
 
 def decimals(gap: float) -> int:

@@ -28,6 +28,8 @@ class Sample(LabelledTable):
     source_rows: Indices
     """Each row's position in the table as it was read."""
     counts: dict[str, int]
+    sorted_classes: tuple[str, ...]
+    """With those that were dropped, in the order in which an estimator would sort them."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -116,6 +118,7 @@ def clean(
         _positive(name, positive, classes, labels),
         rows,
         counts,
+        tuple(map(str, sorted(levels, key=lambda level: (isinstance(level, str), level)))),
         notices=tuple(notices),
     )
 

@@ -20,7 +20,7 @@ from whycheck.games.queries import Queries
 from whycheck.metrics.behaviour import additivity_error, fresh_masks, local_scores
 from whycheck.metrics.classification import classification_scores
 from whycheck.models.fitting.balancing import MANY_ROWS, TrainingSet, deal_folds, training_set
-from whycheck.models.fitting.categories import NO_CATEGORIES, has_categories
+from whycheck.models.fitting.categories import without_categories
 from whycheck.models.fitting.families import Family
 from whycheck.models.fitting.tuning import TuningFold, fit_model, space_of, tune
 from whycheck.plugins.host import seeded_globals
@@ -36,6 +36,7 @@ from whycheck.runs.task import (
     unmeasured,
 )
 from whycheck.studies.encodings.metrics import ACCURACY, LOCAL, OBJECTIVES, SURROGATE
+from whycheck.studies.encodings.named_settings import misplaced
 from whycheck.studies.encodings.sample import Sample, stratified_sample
 from whycheck.studies.encodings.settings import SAMPLE, EncodingsSettings
 from whycheck.studies.encodings.surrogate import Measured, imitate
@@ -54,6 +55,8 @@ class SplitTask:
     families: list[Family]
     protocol: EncodingsSettings
     """Without a `sample`, each model that needs one learns from a sample of the training rows."""
+    has_rivals: bool = False
+    """Whether other encodings are studied, so that no setting can be written for this one alone."""
 
     @property
     def name(self) -> str:
@@ -132,6 +135,8 @@ class SplitTask:
             raise NotSupported(reason)
         training, test = learned.rows, data.split(protocol.seed, self.split)[1]
         prepared, facts = learned.prepared, {}
+        if self.has_rivals and (reason := misplaced(family, prepared.encoding)):
+            raise NotSupported(reason)
         if len(training) + len(test) < len(data.labels):
             facts["rows_sampled"] = float(len(training))
         tuned: dict[str, float] = {}
@@ -198,8 +203,8 @@ def mismatch(family: Family, encoder: Encoder, balance: Balance) -> str:
     """Why the model cannot be paired with the encoding, or empty if it can."""
     if encoder.name != "native":
         return ""
-    if not has_categories(family.prototype):
-        return NO_CATEGORIES
+    if reason := without_categories(family.prototype, family.settings):
+        return reason
     if balance == "smote":
         return "plain SMOTE would make codes between two categories; use `--balance smoten`"
     return ""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,8 @@ TITLES = {
     "tradeoff": "Trade-off",
 }
 LARGE_TUNING_GAP = 0.1
-_NEAR_CEILING = 0.02
+_NEAR_CEILING, _LARGE_R2_GAP = 0.02, 0.1
+_FEW_SPLITS = 5
 
 
 def encodings_verdict(run: Run) -> Verdict:
@@ -42,12 +44,15 @@ def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]
     if not scopes:
         yield "no encoding has a score on every split, so there is no verdict."
         return
+    if scopes[0].model == ALL and len(scopes[0].means) == 1 and len(pairs):
+        scopes = scopes[1:]
     together = len(scopes) == 1 or scopes[0].model == ALL
     overall = _tests_in(scopes[0], pairs)
     if together:
         yield from _overall(scores, scopes[0], pairs, question)
+        yield from _behind_the_mean(scores, scopes, pairs)
     else:
-        yield "no encoding has scores everywhere, so there is no overall ranking."
+        yield "no two encodings have scores everywhere, so there is no overall ranking."
     for scope in scopes[together:]:
         tests, where = _tests_in(scope, pairs), place_of(scores, scope.dataset, scope.model)
         if len(tests) > (len(overall) if together else 0):
@@ -66,7 +71,12 @@ def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]
         yield f"Not beaten on all three mean errors by any other: {names}."
     if question == "local":
         yield from _about_ceiling(scores)
-    if unranked := list(_unranked(scores, scores.decides[question])):
+    unranked = list(_unranked(scores, scores.decides[question]))
+    if question != "accuracy":
+        # Where no model was fitted, saying so once is enough.
+        unfitted = set(_unranked(scores, scores.decides["accuracy"]))
+        unranked = [each for each in unranked if each not in unfitted]
+    if unranked:
         yield f"Not ranked, for lack of a score on some splits: {'; '.join(unranked)}."
 
 
@@ -94,15 +104,40 @@ def _overall(scores: Scores, scope: Scope, pairs: pd.DataFrame, question: str) -
         yield " ".join(unsettled(scores, scope, alike, question, len(pairs)))
 
 
+def _behind_the_mean(scores: Scores, scopes: list[Scope], pairs: pd.DataFrame) -> Iterator[str]:
+    """What a mean over models and tables hides: encodings that it lacks, and gaps that differ."""
+    pooled, *alone = scopes
+    if not alone or (tests := _tests_in(pooled, pairs)).empty:
+        return
+    ranked, somewhere = list(pooled.means.index), {e for each in alone for e in each.means.index}
+    if absent := [each for each in scores.encodings if each in somewhere and each not in ranked]:
+        yield f"That mean leaves out {listed(absent)}, for lack of scores everywhere."
+    if tests["p_value"].isna().any():
+        return
+    if _is_found(tests).any():
+        first, second = tests.loc[_is_found(tests), ["first", "second"]].iloc[0]
+        gaps = [(each.means[first] - each.means[second], each) for each in alone]
+        least, *_, most = (
+            f"{gap:z.3f} for {place_of(scores, each.dataset, each.model)}"
+            for gap, each in sorted(gaps, key=lambda each: each[0])
+        )
+        yield f"The lead of {first} over {second} runs from {least} to {most}."
+        return
+    own = pairs[(pairs["model"] != ALL) & pairs[["first", "second"]].isin(ranked).all(axis=1)]
+    place = int(own["difference"].argmax())
+    widest = own.iloc[place]
+    # A gap that is detected has a sentence of its own.
+    if widest["difference"] > tests["high"].max() and not _is_found(own).iloc[place]:
+        yield (
+            f"For {place_of(scores, widest['dataset'], widest['model'])} alone, a larger gap is "
+            f"not ruled out: {widest['first']} leads {widest['second']} {_by(widest)}, though with "
+            "so many comparisons that could be chance."
+        )
+
+
 def _about_ceiling(scores: Scores) -> Iterator[str]:
     """What local fidelity measures in this run: the model's additivity, or SHAP's error too."""
-    shortfalls = [
-        (abs(shortfall), f"{place_of(scores, dataset, model)} with {encoding}")
-        for dataset, model, fidelity in scores.cells("local_fidelity")
-        for ceiling in [scores.cell(dataset, model, "local_fidelity_ceiling")]
-        for encoding, shortfall in (ceiling - fidelity).mean().dropna().items()
-    ]
-    if not shortfalls:
+    if not (shortfalls := _shortfalls(scores, "local_fidelity")):
         return
     largest, where = max(shortfalls)
     if largest <= _NEAR_CEILING:
@@ -111,6 +146,12 @@ def _about_ceiling(scores: Scores) -> Iterator[str]:
             "additive fit, so this score mostly tells how additive the model is, not how good its "
             "SHAP values are."
         )
+        largest, where = max(_shortfalls(scores, "local_r2"), default=(0, ""))
+        if largest > _LARGE_R2_GAP:
+            yield (
+                "It judges only the order of the outputs. In R², which judges their size too, "
+                f"{where} falls {largest:.2f} short of that fit."
+            )
     else:
         yield (
             f"The mean for {where} lies {largest:.3f} from that of the best additive fit, so this "
@@ -118,13 +159,26 @@ def _about_ceiling(scores: Scores) -> Iterator[str]:
         )
 
 
+def _shortfalls(scores: Scores, metric: str) -> list[tuple[float, str]]:
+    """Each mean's distance from its ceiling, and whose it is."""
+    return [
+        (abs(shortfall), f"{place_of(scores, dataset, model)} with {encoding}")
+        for dataset, model, fidelity in scores.cells(metric)
+        for ceiling in [scores.cell(dataset, model, f"{metric}_ceiling")]
+        for encoding, shortfall in (ceiling - fidelity).mean().dropna().items()
+    ]
+
+
 def _beats(tests: pd.DataFrame) -> str:
-    return "; ".join(
-        f"{test['first']} beats {test['second']} by {test['difference']:.{digits}f} "
-        f"(95% interval {test['low']:.{digits}f} to {test['high']:.{digits}f})"
-        for _, test in tests.iterrows()
-        for digits in [decimals(test["difference"])]
-    )
+    return "; ".join(f"{t['first']} beats {t['second']} {_by(t)}" for _, t in tests.iterrows())
+
+
+def _by(test: "pd.Series[Any]") -> str:
+    digits = decimals(test["difference"])
+    gap, low, high = (f"{test[name]:z.{digits}f}" for name in ("difference", "low", "high"))
+    if np.isclose(test["low"], test["high"], rtol=0, atol=1e-9):
+        return f"by {gap} in every split"
+    return f"by {gap} (95% interval {low} to {high})"
 
 
 def _tests_in(scope: Scope, pairs: pd.DataFrame) -> pd.DataFrame:
@@ -153,6 +207,8 @@ def _cautions(run: Run, scores: Scores) -> Iterator[str]:
             "One split cannot support a ranking, an interval or a test: another split often names "
             "another winner. Its places and groups describe this split only. Use --splits 10."
         )
+    elif len(scores.splits) and scores.splits.min() < _FEW_SPLITS:
+        yield f"From {scores.splits.min()} splits, any count of splits or rows is a rough guess."
     baselines = run.table[run.table["model"] == BASELINE]
     for dataset, rows in baselines.groupby("dataset", sort=False):
         baseline = rows.pivot(index="repeat", columns="metric", values="value")
