@@ -76,6 +76,18 @@ def test_scale_pos_weight_weights_the_class_that_is_meant(rare, common, positive
     assert f"weights the class `{meant}`" in " ".join(result.notices)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_order_of_catboosts_class_weights_does_not_swap_the_classes(order):
+    catboost = pytest.importorskip("catboost")
+    quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
+    for no, yes in (("no", "yes"), (0, 1)):
+        weights = dict([(no, 1), (yes, 1000)][::order])
+        model = catboost.CatBoostClassifier(5, class_weights=weights, **quiet)
+        assert predicted(noise([no, yes]), model)[0] == {str(yes)}
+    swapped = catboost.CatBoostClassifier(5, class_names=[1, 0], **quiet)
+    assert "puts its classes out of order" in scores(swapped, "ordinal")["note"].item()
+
+
 def scores(model, encodings):
     result = wc.compare_encodings(noise(["no", "yes"]), models=model, encodings=encodings, **ONE)
     return result.table.query("metric == 'auc' and encoding != ''").set_index("encoding")

@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
 from whycheck._arrays import Floats, Indices
-from whycheck._errors import InputError, NotSupported, suggestion
+from whycheck._errors import InputError, NotSupported, listed, suggestion
 from whycheck.models.estimator import as_model
 from whycheck.models.fitting.balancing import TrainingSet
 from whycheck.models.fitting.boosters import (
@@ -122,6 +122,11 @@ class Family:
             # With arrays, LightGBM 4.6 warns about feature names at every prediction.
             container = partial(pd.DataFrame, copy=False)
         fitted_quietly(estimator, container(inputs), labels, seed)
+        if (order := list(getattr(estimator, "classes_", ()))) != sorted(order):
+            raise NotSupported(
+                f"the estimator puts its classes out of order ({listed(order)}), as CatBoost does "
+                "when `class_names` or `class_weights` lists them so"
+            )
         return as_model(estimator, encoding, int(labels.max()) + 1, container, read=read)
 
 

@@ -48,7 +48,9 @@ def renumbered(family: Family, data: Sample) -> Family:
     for setting, given in _given(family, _BY_CLASS).items():
         where = f"`{setting}` of {family.label}"
         if isinstance(given, Mapping):
-            if (weights := _by_number(given, data, where)) != given:
+            weights = dict(sorted(_by_number(given, data, where).items()))
+            # CatBoost orders its probabilities as its `class_weights` are.
+            if weights != given or setting.endswith("class_weights"):
                 changes[setting] = weights
         elif len(given) == len(data.sorted_classes):
             ordered = [given[data.sorted_classes.index(name)] for name in data.classes]
@@ -109,8 +111,8 @@ def readings(family: Family, data: Sample) -> Iterator[str]:
             "Under `native`, the model splits on every category."
         )
     for setting in column_settings(family):
-        names = listed(attribute.name for attribute in data.table.attributes)
-        yield f"`{setting}` of {family.label} counts the attributes in this order: {names}."
+        order = listed(attribute.name for attribute in data.table.attributes)
+        yield f"`{setting}` of {family.label} counts the attributes in this order: {order}."
 
 
 def _declared_categories(family: Family) -> list[str]:

@@ -24,6 +24,7 @@ TITLES = {
 LARGE_TUNING_GAP = 0.1
 _NEAR_CEILING, _LARGE_R2_GAP = 0.02, 0.1
 _FEW_SPLITS = 5
+_WELL_BEYOND = 1.25
 
 
 def encodings_verdict(run: Run) -> Verdict:
@@ -127,7 +128,7 @@ def _behind_the_mean(scores: Scores, scopes: list[Scope], pairs: pd.DataFrame) -
     place = int(own["difference"].argmax())
     widest = own.iloc[place]
     # A gap that is detected has a sentence of its own.
-    if widest["difference"] > tests["high"].max() and not _is_found(own).iloc[place]:
+    if widest["difference"] > _WELL_BEYOND * tests["high"].max() and not _is_found(own).iloc[place]:
         yield (
             f"For {place_of(scores, widest['dataset'], widest['model'])} alone, a larger gap is "
             f"not ruled out: {widest['first']} leads {widest['second']} {_by(widest)}, though with "
