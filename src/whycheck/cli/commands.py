@@ -35,11 +35,13 @@ def study_command(study: str) -> Command:
         config: Config = None,
         quiet: Quiet = False,
     ) -> None:
-        from whycheck.runs.workers import import_ahead
+        from whycheck.runs.workers import import_ahead, import_for_good
 
         if kind.uses_workers and flags.get("jobs") != 1 and "scheduler" not in flags:
             import_ahead(study_module(study, "plan"), flags.get("jobs"))
-        _run(kind.of(over_config(kind, kind.from_flags(flags), config)), export or [], quiet=quiet)
+        settings = kind.of(over_config(kind, kind.from_flags(flags), config))
+        import_for_good(study_module(study, "study"))
+        _run(settings, export or [], quiet=quiet)
 
     command.__doc__ = kind.__doc__
     return with_flags(kind, *kind.flags_by_name(), reading="read" in kind.annotations())(command)

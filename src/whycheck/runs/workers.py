@@ -5,6 +5,7 @@ The command line imports this module before NumPy and pandas, so it must not imp
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import math
 import multiprocessing
@@ -108,6 +109,21 @@ def import_ahead(module: str, jobs: int | None) -> None:
         with suppress(RunError):
             while len(_spares) < min(jobs or cores, cores, _MOST_SPARES):
                 _spares.append(_Worker(module))
+
+
+def import_for_good(module: str) -> None:
+    """Import a module, and keep the garbage collector off all that exists by then.
+
+    It would take a fifth of the time of importing the numeric libraries, and find nothing. This is
+    only for processes that are whycheck's own.
+    """
+    if module not in sys.modules:
+        gc.disable()
+        try:
+            import_module(module)
+        finally:
+            gc.freeze()
+            gc.enable()
 
 
 def end_spares(keep: int = 0) -> None:
@@ -356,7 +372,7 @@ class _Worker:
 def _serve(module: str, connection: Connection, lifeline: Connection) -> None:
     """Run tasks in a worker process. Each message that it sends is a kind and its content."""
     _isolate(connection, lifeline)
-    import_module(module)
+    import_for_good(module)
     from whycheck.runs.task import SUPERVISOR, parts_of
 
     def send(kind: str, content: object) -> None:
