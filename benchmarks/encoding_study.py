@@ -211,6 +211,10 @@ def shuffled() -> bool:
         return not false_findings(60, particles=0, **study)
 
 
+def _not_explained(*arguments: object) -> None:
+    raise wc.NotSupported("left out of this benchmark")
+
+
 def false_findings(shuffles: int, **settings: object) -> int:
     """Ten splits, as by default, but little tuning. KernelSHAP has no part in it."""
     settings = {"particles": 2, "steps": 0, "tuning_folds": 2} | settings
@@ -219,7 +223,7 @@ def false_findings(shuffles: int, **settings: object) -> int:
     counts, aucs = Counter(), defaultdict(list)
     for seed in range(shuffles):
         table["class"] = table["class"].sample(frac=1, random_state=seed).array
-        with patch("whycheck.studies.encodings.split.explain_locally", side_effect=wc.NotSupported):
+        with patch("whycheck.studies.encodings.split.explain_locally", _not_explained):
             result = wc.compare_encodings(table, seed=seed, jobs=1, **settings)
         groups = result.details("groups").query(f"grouped == '{metric}'")
         counts["names a winner"] += " wins" in result.verdict.splitlines()[0]

@@ -26,6 +26,14 @@ RELEASED = "6749262"
 SOURCE = Path(__file__).absolute().parents[1] / "src"
 TURNS, _LEAST_SECONDS = 3, 8
 Returned = TypeVar("Returned")
+_PEAK_UNITS = 1e6 if sys.platform == "darwin" else 1e3
+# A process's peak memory starts at its parent's, so measured processes get a small parent.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+started, quiet = time.perf_counter(), subprocess.DEVNULL
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=quiet, stderr=quiet)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def timed(work: Callable[[], Returned], repeats: int = 1) -> tuple[Returned, float]:
@@ -87,26 +95,20 @@ def show(comparisons: Iterable[Comparison]) -> bool:
 def command(*arguments: object, **environment: str) -> tuple[float, float]:
     """Runs whycheck in an empty folder. The seconds, and its megabytes, workers aside."""
     with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "whycheck", *map(str, arguments)],
+        printed = subprocess.check_output(
+            [sys.executable, "-c", _LAUNCHER, "-m", "whycheck", *map(str, arguments)],
             cwd=folder,
             env=os.environ | environment,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, process.args)
-        return time.perf_counter() - started, usage.ru_maxrss / (
-            1e6 if sys.platform == "darwin" else 1e3
-        )
+    seconds, peak = map(float, printed.split())
+    return seconds, peak / _PEAK_UNITS
 
 
 def in_a_new_process(work: Callable[[int], tuple[float, ...]], size: int) -> tuple[float, ...]:
     """What `work` gives, and then the peak megabytes."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    context = get_context("forkserver")
+    context.set_forkserver_preload([])
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(_with_peak, work, size).result()
 
 
@@ -115,7 +117,7 @@ def _with_peak(work: Callable[[int], tuple[float, ...]], size: int) -> tuple[flo
     with threadpool_limits(1):
         seconds = work(size)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return *seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
+    return *seconds, peak / _PEAK_UNITS
 
 
 @contextmanager
