@@ -212,6 +212,7 @@ def shuffled() -> bool:
 
 
 def _not_explained(*arguments: object) -> None:
+    # Not a Mock, which would keep every fitted model that it is called with.
     raise wc.NotSupported("left out of this benchmark")
 
 

@@ -106,6 +106,7 @@ def command(*arguments: object, **environment: str) -> tuple[float, float]:
 
 def in_a_new_process(work: Callable[[int], tuple[float, ...]], size: int) -> tuple[float, ...]:
     """What `work` gives, and then the peak megabytes."""
+    # An empty fork server is a small parent, as `_LAUNCHER` is for a command.
     context = get_context("forkserver")
     context.set_forkserver_preload([])
     with ProcessPoolExecutor(1, context) as pool:
