@@ -138,10 +138,14 @@ def test_a_conjunction_gets_four_ninths_each_in_any_order_of_levels(order, metho
     if order == "dummies":
         table = pd.get_dummies(GRID)
         given = {"groups": {name: list(table.filter(like=f"{name}_")) for name in GRID}}
-        found = wc.explain(lambda r: r["a_x"] & r["b_x"], table, method=method, **given)
+        found = wc.explain(
+            lambda r: r["a_x"] & r["b_x"], table, background=table, method=method, **given
+        )
     else:
         table = GRID.astype(pd.CategoricalDtype(list(order)))
-        found = wc.explain(lambda r: (r["a"] == "x") & (r["b"] == "x"), table, method=method)
+        found = wc.explain(
+            lambda r: (r["a"] == "x") & (r["b"] == "x"), table, background=table, method=method
+        )
     np.testing.assert_allclose(found.values.iloc[0], [4 / 9, 4 / 9, 0], atol=1e-12)
     assert found.exact
     assert not found.errors.any(axis=None)

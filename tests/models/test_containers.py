@@ -126,9 +126,11 @@ def test_boosted_trees_fitted_on_pandas_take_the_same_table_in_another_form(libr
     table = TABLE.select("ward", "rooms").drop_nulls()
     frame = table.to_pandas().astype({"ward": str}).astype({"ward": "category"})
     model.fit(frame, 5 * (frame["ward"] == "a") + frame["rooms"])
-    found = wc.explain(model, convert(table))
+    found = wc.explain(model, convert(table), background=convert(table))
     np.testing.assert_allclose(found.output, model.predict(frame))
-    np.testing.assert_allclose(found.values, wc.explain(model, frame).values, atol=1e-6)
+    np.testing.assert_allclose(
+        found.values, wc.explain(model, frame, background=frame).values, atol=1e-6
+    )
 
 
 def test_what_lightgbm_refuses_in_pandas_is_not_tried_in_polars():
@@ -141,7 +143,7 @@ def test_what_lightgbm_refuses_in_pandas_is_not_tried_in_polars():
         return model.predict(rows)
 
     with pytest.raises(wc.InputError, match="the model cannot predict these rows"):
-        wc.explain(wrapped, TABLE.select("ward", "size"))
+        wc.explain(wrapped, TABLE.select("ward", "size"), background=TABLE.select("ward", "size"))
     assert kinds == {pd.DataFrame}
 
 

@@ -39,18 +39,20 @@ def test_a_booster_gets_its_columns_by_name(as_method):
     settings = {"objective": "binary", "verbose": -1, "min_data_in_leaf": 1, "num_threads": 1}
     booster = lightgbm.train(settings, lightgbm.Dataset(GRID, LABELS), 20)
     model = booster.predict if as_method else booster
-    found = wc.explain(model, GRID[list("cba")])
+    found = wc.explain(model, GRID[list("cba")], background=GRID[list("cba")])
     np.testing.assert_allclose(found.output, booster.predict(GRID))
     np.testing.assert_allclose(found.values["a"], found.output - found.base)
     assert found.predicted.tolist() == LABELS.tolist()
-    np.testing.assert_allclose(wc.explain(model, GRID.to_numpy()).output, found.output)
+    np.testing.assert_allclose(
+        wc.explain(model, GRID.to_numpy(), background=GRID.to_numpy()).output, found.output
+    )
 
 
 def test_none_and_nan_are_told_apart_as_the_encoder_does():
     frame = pd.DataFrame({"gap": pd.Series([None, np.nan, "x"] * 9, dtype=object), "c": GRID["a"]})
     labels = [each is np.nan for each in frame["gap"]]
     model = make_pipeline(OneHotEncoder(), LogisticRegression(C=100)).fit(frame, labels)
-    found = wc.explain(model, frame, target=True)
+    found = wc.explain(model, frame, background=frame, target=True)
     np.testing.assert_allclose(found.output, model.predict_proba(frame)[:, 1])
     assert found.predicted.tolist() == labels
     assert found.additivity_error.max() < 1e-9
@@ -58,7 +60,9 @@ def test_none_and_nan_are_told_apart_as_the_encoder_does():
 
 def test_values_that_pandas_calls_equal_reach_the_model_as_they_are():
     frame = pd.DataFrame({"x": pd.Series([1, True, 1.0, pd.NA, None], dtype=object)})
-    found = wc.explain(lambda rows: [len(repr(each)) / 10 for each in rows["x"]], frame)
+    found = wc.explain(
+        lambda rows: [len(repr(each)) / 10 for each in rows["x"]], frame, background=frame
+    )
     np.testing.assert_allclose(found.output, [0.1, 0.4, 0.3, 0.4, 0.4])
 
 
@@ -117,7 +121,7 @@ def test_audit_has_the_same_guard():
 @pytest.mark.parametrize("finish", [lambda scores: scores.sort_values(), pd.Series.to_numpy])
 def test_a_shuffled_index_is_no_cause_for_refusal(finish):
     rows = GRID.sample(frac=1, random_state=0)
-    found = wc.explain(lambda each: finish(each["a"] / 2), rows)
+    found = wc.explain(lambda each: finish(each["a"] / 2), rows, background=rows)
     np.testing.assert_allclose(found.output, rows["a"] / 2)
 
 
@@ -154,7 +158,7 @@ DECIDERS = {
 def test_the_class_is_that_of_predict_in_every_row_change_and_explainer(name):
     model, seen = DECIDERS[name]().fit(GRID, HALVES), []
     own = model.predict(GRID)
-    found = wc.explain(model, GRID, method="minimal_flips")
+    found = wc.explain(model, GRID, background=GRID, method="minimal_flips")
     assert found.predicted.tolist() == own.tolist()
     for label, steps in found.changes.groupby(level=0):
         assert len(steps) == GRID[own != own[label]].ne(GRID.loc[label]).sum(axis=1).min()
@@ -165,15 +169,15 @@ def test_the_class_is_that_of_predict_in_every_row_change_and_explainer(name):
         return np.zeros(rows.shape)
 
     for players in ("attribute", "column"):
-        wc.explain(model, GRID, method=spy, players=players)
+        wc.explain(model, GRID, background=GRID, method=spy, players=players, target="predicted")
     assert np.all(seen)
 
 
 def test_predict_that_overrules_the_probabilities_gets_a_notice_and_a_threshold_overrules_it():
     model = Cautious().fit(GRID, HALVES)
     with pytest.warns(wc.Notice, match="`predict` gives another class"):
-        wc.explain(model, GRID)
-    found = wc.explain(model, GRID, threshold=0.3)
+        wc.explain(model, GRID, background=GRID)
+    found = wc.explain(model, GRID, background=GRID, threshold=0.3)
     assert found.predicted.tolist() == (model.predict_proba(GRID)[:, 1] > 0.3).tolist()
 
 
@@ -187,7 +191,7 @@ def test_predict_that_overrules_the_probabilities_gets_a_notice_and_a_threshold_
 )
 def test_a_classifiers_method_has_that_classifiers_classes(model, method):
     model.fit(GRID, HALVES.map({0: "no", 1: "yes"}))
-    found = wc.explain(getattr(model, method), GRID)
+    found = wc.explain(getattr(model, method), GRID, background=GRID)
     assert found.predicted.tolist() == (model.predict(GRID) == "yes").tolist()
 
 
@@ -211,7 +215,7 @@ class Wrapper:
     ],
 )
 def test_a_predict_that_adds_nothing_to_the_probabilities_is_left_out(predict, classes):
-    found = wc.explain(Wrapper(predict, classes), GRID)
+    found = wc.explain(Wrapper(predict, classes), GRID, background=GRID)
     assert found.predicted.tolist() == (GRID["a"] == 2).tolist()
 
 
@@ -219,8 +223,11 @@ def test_a_predict_that_adds_nothing_to_the_probabilities_is_left_out(predict, c
 def test_unknown_labels_with_a_cut_of_their_own_are_refused_without_a_threshold(classes):
     model = Wrapper(lambda rows: np.where(rows["a"] > 0, "yes", "no"), classes)
     with pytest.raises(wc.InputError, match=r"`predict` gives no.*`classes_`.*`threshold`"):
-        wc.explain(model, GRID)
-    assert wc.explain(model, GRID, threshold=0.3).predicted.tolist() == (GRID["a"] > 0).tolist()
+        wc.explain(model, GRID, background=GRID)
+    assert (
+        wc.explain(model, GRID, background=GRID, threshold=0.3).predicted.tolist()
+        == (GRID["a"] > 0).tolist()
+    )
 
 
 @pytest.mark.filterwarnings("ignore::whycheck.Notice")
@@ -230,7 +237,7 @@ def test_margins_from_predict_proba_are_not_called_probabilities(steps):
     last = xgboost.XGBClassifier(n_estimators=10, objective="binary:logitraw", n_jobs=1)
     model = make_pipeline(*steps, last).fit(GRID, LABELS)
     for method in ("shapley", "shapley(output=logit)"):
-        found = wc.explain(model, GRID, target=1, method=method)
+        found = wc.explain(model, GRID, background=GRID, target=1, method=method)
         assert found.unit == "margin"
         np.testing.assert_allclose(
             found.base + found.values.sum(axis=1),
@@ -242,7 +249,7 @@ def test_margins_from_predict_proba_are_not_called_probabilities(steps):
 def test_a_ranker_has_no_classes():
     lightgbm = pytest.importorskip("lightgbm")
     model = lightgbm.LGBMRanker(n_estimators=20, min_child_samples=1, n_jobs=1, verbose=-1)
-    found = wc.explain(model.fit(GRID, GRID["a"], group=[27]), GRID)
+    found = wc.explain(model.fit(GRID, GRID["a"], group=[27]), GRID, background=GRID)
     assert found.predicted.isna().all()
 
 
@@ -258,7 +265,7 @@ def test_a_ranker_has_no_classes():
 )
 def test_a_model_of_several_targets_is_refused_by_name(model):
     with pytest.raises(wc.InputError, match="multi-label or multi-output"):
-        wc.explain(model.fit(GRID, 1 * (GRID == 0).to_numpy()), GRID)
+        wc.explain(model.fit(GRID, 1 * (GRID == 0).to_numpy()), GRID, background=GRID)
 
 
 @pytest.mark.parametrize("loss", ["Logloss", "MultiClass", "RMSE"])
@@ -268,13 +275,15 @@ def test_plain_catboost_gives_its_own_output(loss):
     labels = GRID["a"] == 0 if loss == "Logloss" else GRID["a"]
     model = catboost.CatBoost(settings | {"loss_function": loss}).fit(GRID, labels)
     with warnings.catch_warnings(action="ignore", category=wc.Notice):
-        found = wc.explain(model, GRID)
+        found = wc.explain(model, GRID, background=GRID)
     if loss == "RMSE":
         np.testing.assert_allclose(found.output, model.predict(GRID))
         assert found.predicted.isna().all()
     else:
         own = model.predict(GRID, prediction_type="Probability")
-        np.testing.assert_allclose(found.output, own.max(axis=1))
+        np.testing.assert_allclose(
+            found.output, own[:, 1] if loss == "Logloss" else own.max(axis=1)
+        )
         assert found.predicted.tolist() == labels.tolist()
 
 
@@ -290,7 +299,7 @@ PRICES = 100_000 + 20_000.0 * GRID["a"] + 500 * GRID["b"] * GRID["c"]
     ],
 )
 def test_no_class_is_invented_for_a_quantity(model):
-    found = wc.explain(model, GRID)
+    found = wc.explain(model, GRID, background=GRID)
     assert ("not a class" in " ".join(found.notices)) == (not hasattr(model, "fit"))
     own = getattr(model, "predict", model)(GRID)
     np.testing.assert_allclose(found.base + found.values.sum(axis=1), own, atol=1e-6)
@@ -300,7 +309,7 @@ def test_no_class_is_invented_for_a_quantity(model):
     result = wc.audit(model, GRID, **QUICK)
     assert result.details("verdicts")["question"].tolist() == ["contributed"]
     assert "failed" not in set(result.table["status"])
-    decided = wc.explain(model, GRID, threshold=own.mean())
+    decided = wc.explain(model, GRID, background=GRID, threshold=own.mean())
     assert decided.predicted.tolist() == (own > own.mean()).tolist()
 
 
@@ -357,20 +366,12 @@ def test_an_audit_prints_no_margin_of_zero_where_all_rows_score_alike():
 
 
 def test_a_sound_model_gets_no_notice_and_an_unsteady_one_is_never_exact():
-    assert notices_of(wc.explain, ON_NUMBERS, GRID) == ""
-    assert notices_of(wc.explain, ON_NUMBERS, GRID, method="saliency") == ""
+    assert notices_of(wc.explain, ON_NUMBERS, GRID, background=GRID) == ""
+    assert notices_of(wc.explain, ON_NUMBERS, GRID, background=GRID, method="saliency") == ""
     assert notices_of(wc.audit, ON_NUMBERS, GRID, **QUICK) == ""
     with pytest.warns(wc.Notice):
-        found = wc.explain(by_dummies, GRID)
+        found = wc.explain(by_dummies, GRID, background=GRID)
     assert (found.exact, found.errors) == (False, None)
-
-
-def test_rows_toward_different_classes_get_a_notice_when_they_are_put_together():
-    pytest.importorskip("shap")
-    three = LogisticRegression().fit(GRID, GRID["a"])
-    assert "different classes (1, 0)" in notices_of(wc.explain(ON_NUMBERS, GRID).to_shap)
-    assert "different classes" in notices_of(wc.explain(three, GRID).plot)
-    assert notices_of(wc.explain(three, GRID, target=2).to_shap) == ""
 
 
 @pytest.fixture
@@ -403,7 +404,7 @@ def test_a_module_that_gives_log_probabilities_is_explained_in_probability(torch
             return torch.nn.LogSigmoid()(x) if written == "LogSigmoid" else x.sigmoid().log()
 
     module = small_module(torch, Ending(), outputs=outputs)
-    found = wc.explain(module, GRID, target=1)
+    found = wc.explain(module, GRID, background=GRID, target=1)
     np.testing.assert_allclose(found.output, np.exp(outputs_of(torch, module))[:, -1], atol=1e-6)
     assert found.additivity_error.max() < 1e-6
 
@@ -416,7 +417,7 @@ def test_a_module_whose_output_is_no_logit_or_probability_is_refused(torch, endi
     module = small_module(torch, *last, outputs=outputs)
     module[2].bias.data += 1e5 * (ending == "prices")
     with pytest.raises(wc.InputError, match="Pass a function that calls the module"):
-        wc.explain(module, GRID)
+        wc.explain(module, GRID, background=GRID)
 
 
 def test_a_module_that_goes_through_numpy_is_explained_without_gradients(torch):
@@ -424,10 +425,10 @@ def test_a_module_that_goes_through_numpy_is_explained_without_gradients(torch):
         def forward(self, x):
             return torch.tensor(x.numpy()[:, :1] - 0.5)
 
-    found = wc.explain(ThroughNumpy(), GRID, target=1)
+    found = wc.explain(ThroughNumpy(), GRID, background=GRID, target=1)
     np.testing.assert_allclose(found.output, expit(GRID["a"] - 0.5))
     with pytest.raises(wc.NotSupported, match="no gradients"):
-        wc.explain(ThroughNumpy(), GRID, method="saliency")
+        wc.explain(ThroughNumpy(), GRID, background=GRID, method="saliency")
 
 
 @pytest.mark.filterwarnings("ignore::whycheck.Notice", "ignore:.*torch.jit.*")
@@ -444,7 +445,7 @@ def test_scripted_and_pruned_modules_are_explained_and_audited(torch, form):
         prune.l1_unstructured(module[0], "weight", 0.5)
     else:
         torch.nn.utils.parametrizations.weight_norm(module[0])
-    found = wc.explain(module, GRID, target=1)
+    found = wc.explain(module, GRID, background=GRID, target=1)
     np.testing.assert_allclose(found.output, expit(outputs_of(torch, module)[:, 0]), atol=1e-6)
     assert found.additivity_error.max() < 1e-6
     result = wc.audit(module, GRID, explainers="saliency", max_rows=5, jobs=1)
@@ -456,4 +457,4 @@ def test_a_module_keeps_its_own_precision_where_that_matters(torch):
     layer = torch.nn.Linear(1, 1)
     layer.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.tensor([-(2.0**25)])})
     rows = pd.DataFrame({"x": [2.0**25, 2.0**25 + 1]})
-    np.testing.assert_allclose(wc.explain(layer, rows).output, [0.5, 0.5])
+    np.testing.assert_allclose(wc.explain(layer, rows, background=rows).output, [0.5, 0.5])

@@ -192,14 +192,16 @@ def test_a_sigmoid_network_has_true_gradients_and_is_refused_the_relu_rules(meth
     )
     for refused in ("lrp", "deeplift", "captum.DeepLift"):
         with pytest.raises(wc.NotSupported, match="not a plain stack"):
-            wc.explain(module, NUMBERS, method=refused)
+            wc.explain(module, NUMBERS, background=NUMBERS, method=refused)
 
 
 @pytest.mark.parametrize("ending", [nn.Identity(), nn.Sigmoid()])
 def test_a_single_output_is_the_second_class(ending):
     inner = Custom(torch.relu, outputs=1).eval()
     inner.last.weight.data *= 30
-    found = wc.explain(nn.Sequential(inner, ending), NUMBERS, target=1, method="deeplift")
+    found = wc.explain(
+        nn.Sequential(inner, ending), NUMBERS, background=NUMBERS, target=1, method="deeplift"
+    )
     np.testing.assert_allclose(
         found.output, inner(torch.tensor(NUMBERS.to_numpy())).detach()[:, 0], atol=1e-4
     )
@@ -218,7 +220,7 @@ def test_an_embedding_gets_shapley_values_and_no_gradients():
     )
     np.testing.assert_allclose(found.values.iloc[0], expected, atol=1e-6)
     with pytest.raises(wc.NotSupported, match="no gradients"):
-        wc.explain(module, codes, method="saliency")
+        wc.explain(module, codes, background=codes, method="saliency")
 
 
 def test_a_torch_network_is_audited_with_every_explainer():
@@ -262,9 +264,7 @@ def test_the_command_line_finds_that_a_model_wants_categories(cli, name):
             cli("explain", "rows.csv", "--model", "model.joblib", "--rows", "0-9", "--csv").out
         )
     )
-    np.testing.assert_allclose(
-        found["output"], model.predict_proba(frame[:10]).max(axis=1), atol=1e-6
-    )
+    np.testing.assert_allclose(found["output"], model.predict_proba(frame[:10])[:, 1], atol=1e-6)
 
 
 def test_shap_tree_keeps_the_columns_of_levels_that_the_background_lacks():
@@ -273,7 +273,7 @@ def test_shap_tree_keeps_the_columns_of_levels_that_the_background_lacks():
     some = frame[frame["size"] != "c"]
     found = wc.explain(model, some[:3], background=some, method="shap.tree")
     np.testing.assert_allclose(
-        expit(found.base + found.values.sum(axis=1)), model.predict_proba(some[:3])[:, 0], atol=1e-5
+        expit(found.base + found.values.sum(axis=1)), model.predict_proba(some[:3])[:, 1], atol=1e-5
     )
 
 
@@ -285,10 +285,12 @@ def linear(weights, bias):
 
 def test_a_logit_that_happens_to_lie_between_0_and_1_is_still_a_logit():
     rows = pd.DataFrame([[1.0, 0], [0, 0]])
-    found = wc.explain(linear([[0.3, 1.2]], [0.1]), rows)
+    found = wc.explain(linear([[0.3, 1.2]], [0.1]), rows, background=rows)
     np.testing.assert_allclose(found.output, expit([0.4, 0.1]), atol=1e-6)
     each = nn.Sequential(linear([[0.0, 0], [4, 0]], [1.0, 0]), nn.Sigmoid())
-    np.testing.assert_allclose(wc.explain(each, rows).output, expit([4, 1]), atol=1e-6)
+    np.testing.assert_allclose(
+        wc.explain(each, rows, background=rows, target="predicted").output, expit([4, 1]), atol=1e-6
+    )
 
 
 def test_a_module_that_looks_a_column_up_by_hand_is_refused_gradients():
@@ -298,7 +300,10 @@ def test_a_module_that_looks_a_column_up_by_hand_is_refused_gradients():
 
     with pytest.raises(wc.NotSupported, match="no gradients"):
         wc.explain(
-            LookUp(), pd.DataFrame({"code": [0, 1, 2], "x": [0.5, 0.1, 0.7]}), method="saliency"
+            LookUp(),
+            pd.DataFrame({"code": [0, 1, 2], "x": [0.5, 0.1, 0.7]}),
+            background=pd.DataFrame({"code": [0, 1, 2], "x": [0.5, 0.1, 0.7]}),
+            method="saliency",
         )
 
 
@@ -341,7 +346,9 @@ def test_shap_tree_follows_the_trees_own_paths_where_it_can_use_no_background(na
     assert found.values.any(axis=None)
     assert "the trees' own paths" in " ".join(found.notices)
     with pytest.raises(wc.NotSupported, match="cannot use `feature_perturbation"):
-        wc.explain(model, frame, method="shap.tree(feature_perturbation=interventional)")
+        wc.explain(
+            model, frame, background=frame, method="shap.tree(feature_perturbation=interventional)"
+        )
 
 
 @pytest.mark.parametrize("make", [xgboost.XGBRegressor, RandomForestRegressor])
@@ -358,7 +365,9 @@ FOREST = RandomForestClassifier(5, max_depth=3, random_state=0).fit(NUMBERS, THR
 
 def test_shap_kernel_with_the_logit_link_explains_log_odds():
     model = LogisticRegression().fit(NUMBERS, THREE == 0)
-    found = wc.explain(model, NUMBERS, method="shap.kernel(link='logit')", target=True)
+    found = wc.explain(
+        model, NUMBERS, background=NUMBERS, method="shap.kernel(link='logit')", target=True
+    )
     assert found.unit == "logit"
     np.testing.assert_allclose(
         found.base + found.values.sum(axis=1), model.decision_function(NUMBERS)
@@ -367,7 +376,9 @@ def test_shap_kernel_with_the_logit_link_explains_log_odds():
 
 
 def test_shap_tree_approximate_gives_shaps_approximation():
-    found = wc.explain(FOREST, NUMBERS, method="shap.tree(approximate=True)", target=True)
+    found = wc.explain(
+        FOREST, NUMBERS, background=NUMBERS, method="shap.tree(approximate=True)", target=True
+    )
     expected = shap.TreeExplainer(FOREST).shap_values(NUMBERS, approximate=True)[:, :, 1]
     np.testing.assert_allclose(found.values, expected, atol=1e-12)
 
@@ -394,7 +405,7 @@ def test_a_librarys_setting_takes_effect(name, setting):
 def test_a_captum_setting_at_its_default_is_let_through():
     module, name = Custom(torch.relu), "captum.IntegratedGradients"
     plain, spelled_out = (
-        wc.explain(module, NUMBERS[:2], method=each).values
+        wc.explain(module, NUMBERS[:2], background=NUMBERS[:2], method=each).values
         for each in (name, f"{name}(return_convergence_delta=False)")
     )
     pd.testing.assert_frame_equal(plain, spelled_out)
@@ -413,13 +424,19 @@ def test_a_captum_setting_at_its_default_is_let_through():
 )
 def test_a_setting_that_would_have_no_effect_is_refused_by_name(method, named):
     with pytest.raises(wc.InputError, match=named):
-        wc.explain(FOREST, NUMBERS, method=method)
+        wc.explain(FOREST, NUMBERS, background=NUMBERS, method=method)
 
 
 @pytest.mark.parametrize("name", ["IntegratedGradients", "DeepLift", "DeepLiftShap"])
 def test_the_base_of_captums_values_is_the_output_at_its_baseline(name):
     module = Custom(torch.relu).eval()
-    found = wc.explain(module, NUMBERS[:5], method=f"captum.{name}(baselines=1.0)", target=1)
+    found = wc.explain(
+        module,
+        NUMBERS[:5],
+        background=NUMBERS[:5],
+        method=f"captum.{name}(baselines=1.0)",
+        target=1,
+    )
     np.testing.assert_allclose(found.base, module(torch.ones(1, 4))[0, 1].item(), atol=1e-6)
     assert found.additivity_error.max() < 1e-2
 

@@ -58,7 +58,7 @@ def fitted(name, classes=2, seed=0):
 def test_a_tree_that_is_a_rule_reproduces_the_definition_of_relevance(rule, large):
     rule, table = wc.Rule(rule), boolean_frame(6)
     tree = DecisionTreeClassifier(random_state=0).fit(table, rule.evaluate(table))
-    why = wc.reasons(tree, table)
+    why = wc.reasons(tree, table, background=table)
     assert why.method == "a search of the model's trees"
     np.testing.assert_array_equal((why.flip_size > 0).astype(bool), rule.relevance(table))
     answers = {name: wc.depends(tree, table, on=name).answer for name in table}

@@ -43,7 +43,7 @@ def work(monkeypatch):
 
 def written(monkeypatch, stream, **options):
     monkeypatch.setattr(sys, "stderr", stream)
-    wc.explain(lambda rows: rows["a"], ROWS, **options)
+    wc.explain(lambda rows: rows["a"], ROWS, background=ROWS, **options)
     return stream.getvalue()
 
 
@@ -109,7 +109,7 @@ def test_the_command_logs_a_line_now_and_then_unless_quiet(work, cli, tmp_path):
     work.seconds = 3
     ROWS.to_csv("rows.csv", index=False)
     (tmp_path / "paced.py").write_text("def model(rows): return rows['a']")
-    command = ["explain", "rows.csv", "--model", "paced:model"]
+    command = ["explain", "rows.csv", "--background", "rows.csv", "--model", "paced:model"]
     lines = [line for line in cli(*command).err.splitlines() if "Notice" not in line]
     assert lines == ["Explaining 40%, about 0:00:18 left", "Explaining 80%, about 0:00:06 left"]
     assert "Explaining" not in cli(*command, "--quiet").err

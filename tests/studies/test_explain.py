@@ -30,6 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 GRID = pd.DataFrame(product("xyz", "pqr", "uvw"), columns=list("abc"))
 LABELS = np.where((GRID["a"] == "x") & (GRID["b"] != "p"), "yes", "no")
+COMMAND = ["explain", "rows.csv", "--background", "rows.csv"]
 SAMPLED = ["lime(samples=300)", "kernel_shap", "exact_shapley", "shapley_sampling", "occlusion"]
 
 
@@ -157,7 +158,10 @@ def test_large_category_codes_give_the_same_answer_as_small_ones(method, start):
     def values(offset):
         frame = small + offset
         return wc.explain(
-            lambda r: (r["a"] == offset + 2) * (r["b"] != offset + 1), frame, method=method
+            lambda r: (r["a"] == offset + 2) * (r["b"] != offset + 1),
+            frame,
+            background=frame,
+            method=method,
         ).values
 
     pd.testing.assert_frame_equal(values(start), values(0))
@@ -193,7 +197,8 @@ def with_noise(levels, rows=4000):
 @pytest.mark.parametrize("method", SAMPLED[:3])
 def test_a_cause_outranks_noise_with_200_levels(method):
     frame, model = with_noise(200)
-    values = wc.explain(model, frame[:30], background=frame, method=method).values
+    found = wc.explain(model, frame[:30], background=frame, method=method, target="predicted")
+    values = found.values
     assert (values["cause"] > values["noise"].abs()).all()
 
 
@@ -219,7 +224,7 @@ def test_1000_levels_cost_about_what_few_do():
 )
 def test_a_missing_value_is_a_level(column):
     frame = pd.DataFrame({"gap": column, "other": list("uvw")})
-    found = wc.explain(lambda rows: rows["gap"].isna(), frame)
+    found = wc.explain(lambda rows: rows["gap"].isna(), frame, background=frame)
     np.testing.assert_allclose(found.values, [[-1 / 3, 0], [2 / 3, 0], [-1 / 3, 0]], atol=1e-12)
 
 
@@ -329,7 +334,7 @@ def test_the_change_shown_alters_the_prediction_and_none_is_smaller(seed, thresh
         return scores[pd.MultiIndex.from_frame(rows)].to_numpy()
 
     found, classes = (
-        wc.explain(model, GRID, method="minimal_flips", threshold=threshold),
+        wc.explain(model, GRID, background=GRID, method="minimal_flips", threshold=threshold),
         model(GRID) > threshold,
     )
     assert found.predicted.tolist() == classes.tolist()
@@ -344,7 +349,9 @@ def test_the_change_shown_alters_the_prediction_and_none_is_smaller(seed, thresh
 
 def test_a_classifiers_own_threshold_decides_its_class():
     model = FixedThresholdClassifier(pipeline(), threshold=0.2).fit(GRID, LABELS)
-    assert wc.explain(model, GRID).target.tolist() == model.predict(GRID).tolist()
+    assert (
+        wc.explain(model, GRID, background=GRID).predicted.tolist() == model.predict(GRID).tolist()
+    )
     assert (model.predict(GRID) != pipeline().predict(GRID)).any()
 
 
@@ -385,19 +392,19 @@ def test_the_default_is_exact_where_that_is_cheap():
 def test_values_that_do_not_add_up_to_the_real_model_are_flagged():
     rng = np.random.default_rng(0)
     with pytest.warns(wc.Notice) as caught:
-        wc.explain(lambda rows: rng.random(len(rows)), GRID)
+        wc.explain(lambda rows: rng.random(len(rows)), GRID, background=GRID)
     assert any("miss the model's output" in str(each.message) for each in caught)
     assert caught[0].filename == __file__
 
 
 def test_a_function_that_reorders_its_rows_is_lined_up_again():
-    found = wc.explain(lambda rows: (rows["a"] == "x").sort_values(), GRID)
+    found = wc.explain(lambda rows: (rows["a"] == "x").sort_values(), GRID, background=GRID)
     np.testing.assert_allclose(found.output, GRID["a"] == "x")
 
 
 def test_odd_text_stays_text_in_notebooks_and_figures(tmp_path):
     frame = pd.DataFrame({"<b>$x^$": ["<script>", "$\\bad{$"], "[red]": ["=1+1", "b"]})
-    found = wc.explain(lambda rows: rows.iloc[:, 0] == "<script>", frame)
+    found = wc.explain(lambda rows: rows.iloc[:, 0] == "<script>", frame, background=frame)
     assert "<script>" not in found._repr_html_()
     assert "&lt;script&gt;" in found._repr_html_()
     assert "[red] = =1+1" in repr(found)
@@ -416,8 +423,7 @@ def test_odd_text_stays_text_in_notebooks_and_figures(tmp_path):
         (lambda rows: rows["a"], {}, "not probabilities or scores"),
         (lambda rows: [0.5], {}, "shape"),
         (lambda rows: np.full(len(rows), np.nan), {}, "NaN"),
-        (pipeline(), {"rows": GRID.rename(columns={"a": "A"})}, "Did you mean `A`"),
-        (pipeline(), {"rows": GRID[:1]}, "nothing to be compared with"),
+        (pipeline(), {"background": GRID.rename(columns={"a": "A"})}, "Did you mean `A`"),
         (pipeline(), {"rows": GRID[["a"]], "background": GRID}, "the rows lack b, c"),
         (pipeline(), {"target": "yess"}, "Did you mean `yes`"),
         (pipeline(), {"method": "lime,random"}, "one method"),
@@ -428,12 +434,12 @@ def test_odd_text_stays_text_in_notebooks_and_figures(tmp_path):
 )
 def test_bad_input_is_refused_with_its_cause(model, given, message):
     with pytest.raises(wc.InputError, match=message):
-        wc.explain(model, **{"rows": GRID, **given})
+        wc.explain(model, **{"rows": GRID, "background": GRID, **given})
 
 
 def test_a_method_that_does_not_apply_says_why():
     with pytest.raises(wc.NotSupported, match="no gradients"):
-        wc.explain(pipeline(SVC()), GRID, method="saliency")
+        wc.explain(pipeline(SVC()), GRID, background=GRID, method="saliency")
 
 
 def test_the_command_line_gives_the_librarys_values_from_a_file_or_a_module(cli, tmp_path):
@@ -447,7 +453,7 @@ def test_the_command_line_gives_the_librarys_values_from_a_file_or_a_module(cli,
     expected = wc.explain(model, frame.iloc[[2, 4, 5]], background=frame).values
     for name in ("model.joblib", "served:model"):
         (tmp_path / "out.csv").write_text(
-            cli("explain", "rows.csv", "--model", name, "--rows", "2,4-5", "--csv").out
+            cli(*COMMAND, "--model", name, "--rows", "2,4-5", "--csv").out
         )
         np.testing.assert_allclose(pd.read_csv("out.csv")[list(frame)], expected, atol=1e-12)
     assert "runs its code" in " ".join(cli("explain", "--help").out.split())
@@ -456,7 +462,7 @@ def test_the_command_line_gives_the_librarys_values_from_a_file_or_a_module(cli,
         (["--method", "lrp"], "no gradients"),
         (["--model", "rows.csv"], "cannot load"),
     ):
-        outcome = cli("explain", "rows.csv", "--model", "model.joblib", *flags)
+        outcome = cli(*COMMAND, "--model", "model.joblib", *flags)
         assert (outcome.status, message in outcome.err) == (2, True)
 
 
@@ -480,17 +486,15 @@ def test_a_saved_model_gets_the_file_as_it_was_read_for_training(cli, levels, re
     steps = [SimpleImputer(strategy="constant")] if frame["a"].hasnans else []
     model = make_pipeline(*steps, OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
     joblib.dump(model.fit(frame, LABELS), "model.joblib")
-    found = pd.read_csv(
-        StringIO(cli("explain", "rows.csv", "--model", "model.joblib", "--csv").out)
-    )
-    np.testing.assert_allclose(found["output"], model.predict_proba(frame).max(axis=1))
+    found = pd.read_csv(StringIO(cli(*COMMAND, "--model", "model.joblib", "--csv").out))
+    np.testing.assert_allclose(found["output"], model.predict_proba(frame)[:, 1])
 
 
 def test_a_function_that_tells_the_readings_apart_gets_a_notice(cli, tmp_path):
     GRID.replace("x", "?").to_csv("rows.csv", index=False)
     (tmp_path / "gaps.py").write_text("def model(rows): return rows['a'].isna()")
-    assert "predicts otherwise in 9 rows" in cli("explain", "rows.csv", "--model", "gaps:model").err
-    assert "otherwise" not in cli("explain", "rows.csv", "--model", "gaps:model", "--na", "?").err
+    assert "predicts otherwise in 9 rows" in cli(*COMMAND, "--model", "gaps:model").err
+    assert "otherwise" not in cli(*COMMAND, "--model", "gaps:model", "--na", "?").err
 
 
 def test_an_unknown_level_is_found_behind_an_imputer():
@@ -499,7 +503,9 @@ def test_an_unknown_level_is_found_behind_an_imputer():
     )
     model = make_pipeline(make_column_transformer((inner, ["c", "b"])), LogisticRegression())
     with pytest.warns(wc.Notice, match="not fitted on b=new"):
-        wc.explain(model.fit(GRID, LABELS), GRID.replace("q", "new"))
+        wc.explain(
+            model.fit(GRID, LABELS), GRID.replace("q", "new"), background=GRID.replace("q", "new")
+        )
 
 
 @pytest.mark.filterwarnings("ignore::whycheck.Notice")
@@ -558,7 +564,7 @@ def test_a_missing_number_does_not_hide_the_largest():
 def test_labels_in_place_of_a_score_get_a_notice_and_column_labels_may_be_tuples():
     frame = GRID.set_axis(pd.MultiIndex.from_product([["top"], list("abc")]), axis=1)
     with pytest.warns(wc.Notice, match="If these are classes"):
-        found = wc.explain(lambda rows: rows["top", "a"].map("xyz".index), frame)
+        found = wc.explain(lambda rows: rows["top", "a"].map("xyz".index), frame, background=frame)
     np.testing.assert_allclose(found.values["top", "b"], 0, atol=1e-12)
 
 

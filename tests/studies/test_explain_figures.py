@@ -46,7 +46,7 @@ SHARES = terms(HOUSES) - terms(HOUSES).mean()
 
 @pytest.fixture(scope="module")
 def houses():
-    return wc.explain(price, HOUSES)
+    return wc.explain(price, HOUSES, background=HOUSES)
 
 
 def names(axes):
@@ -87,7 +87,9 @@ def test_a_waterfall_steps_from_the_mean_price_to_the_rows_own(houses):
 
 def test_values_that_do_not_add_up_get_bars_or_a_step_for_the_rest():
     grid = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]})
-    found = wc.explain(lambda rows: rows["a"] * rows["b"], grid, method="occlusion")
+    found = wc.explain(
+        lambda rows: rows["a"] * rows["b"], grid, background=grid, method="occlusion"
+    )
     assert [bar.get_x() for bar in found.plot(3).axes[0].patches] == [0, 0]
     axes = found.plot(3, kind="waterfall").axes[0]
     assert names(axes)[-2] == "Not attributed"
@@ -146,7 +148,7 @@ def test_hundreds_of_levels_share_lines_and_lose_no_row(ordered):
 
 
 def test_rows_of_two_classes_are_turned_toward_the_second():
-    found = wc.explain(LINEAR, NUMBERS, output="logit")
+    found = wc.explain(LINEAR, NUMBERS, background=NUMBERS, output="logit", target="predicted")
     before, expected = found.values.copy(), (NUMBERS - NUMBERS.mean()) * LINEAR.coef_[0]
     swarm, effect = found.plot(kind="beeswarm").axes[0], found.plot(attribute="x").axes[0]
     assert set(found.target) == {"no", "yes"}
@@ -161,21 +163,21 @@ def test_rows_of_two_classes_are_turned_toward_the_second():
 def test_classes_that_do_not_mirror_each_other_must_be_chosen(model):
     for options in ({"kind": "beeswarm"}, {"attribute": "x"}):
         with pytest.raises(wc.InputError, match="would mix their signs"):
-            wc.explain(model, NUMBERS).plot(**options)
+            wc.explain(model, NUMBERS, background=NUMBERS, target="predicted").plot(**options)
     target = "bee" if model is THREE else 1
-    figure = wc.explain(model, NUMBERS, target=target).plot(kind="beeswarm")
+    figure = wc.explain(model, NUMBERS, background=NUMBERS, target=target).plot(kind="beeswarm")
     assert f"of class {target}" in words(figure)
 
 
 def test_values_without_a_sign_are_not_turned():
-    found = wc.explain(LINEAR, NUMBERS, method="saliency")
+    found = wc.explain(LINEAR, NUMBERS, background=NUMBERS, method="saliency")
     assert on_line(found.plot(kind="beeswarm").axes[0], 0).min() > 0
     with pytest.raises(wc.InputError, match="no base value"):
         found.plot(0, kind="waterfall")
 
 
 def test_estimates_say_so_in_every_figure_and_show_their_margins(houses):
-    found = wc.explain(price, HOUSES, method="shapley(background=8)")
+    found = wc.explain(price, HOUSES, background=HOUSES, method="shapley(background=8)")
     margins = 1.96 * found.errors
     for options in ({"row": 0}, {}, {"kind": "beeswarm"}, {"attribute": "town"}):
         assert "values are estimates" in words(found.plot(**options))
@@ -189,7 +191,7 @@ def test_estimates_say_so_in_every_figure_and_show_their_margins(houses):
 @pytest.mark.parametrize("scale", [1e5, 1e-5, 1e-12])
 def test_an_axis_gives_its_numbers_in_full(scale):
     model = LinearRegression().fit(NUMBERS, scale * (1000 + NUMBERS["x"]))
-    figure = wc.explain(model, NUMBERS).plot(0)
+    figure = wc.explain(model, NUMBERS, background=NUMBERS).plot(0)
     figure.draw_without_rendering()
     axis = figure.axes[0].xaxis
     texts = [each.get_text().replace("\N{MINUS SIGN}", "-") for each in axis.get_ticklabels()]
@@ -214,7 +216,7 @@ def test_many_rows_give_a_small_file_that_keeps_the_extremes():
 def test_odd_names_stay_text_in_every_figure():
     odd, number = "$\\bad{$ 地区", "$x^$"
     table = pd.DataFrame({odd: ["$\\no{$", "\x1b[1m", "東京"] * 4, number: np.arange(12.0)})
-    found = wc.explain(lambda rows: rows[number] + (rows[odd] == "東京"), table)
+    found = wc.explain(lambda rows: rows[number] + (rows[odd] == "東京"), table, background=table)
     for options in ({"row": 0}, {"kind": "beeswarm"}, {"attribute": odd}, {"attribute": number}):
         figure = found.plot(**options)
         with warnings.catch_warnings():
@@ -258,7 +260,7 @@ def test_one_command_plots_a_sample_of_the_whole_file_and_prints_the_first_rows(
 def test_the_command_asks_for_one_of_several_classes_only_where_the_plot_needs_it(cli):
     NUMBERS.to_csv("rows.csv", index=False)
     joblib.dump(THREE, "model.joblib")
-    command = ["explain", "rows.csv", "--model", "model.joblib"]
+    command = ["explain", "rows.csv", "--background=rows.csv", "--model", "model.joblib"]
     for flags, text in (([], "Mean size"), (["--toward", "cat"], "probability of class cat")):
         assert cli(*command, "--plot", "plot.svg", *flags).status == 0
         assert text in Path("plot.svg").read_text()
@@ -297,7 +299,16 @@ def test_a_saved_xgboost_file_and_a_csv_give_correct_plots_from_one_command(cli,
         return model.predict(matrix(rows), output_margin=bool(flags)).astype(float)
 
     def plotted(*more):
-        outcome = cli("explain", "houses.csv", "--model", "model.json", "--plot", "a.svg", *more)
+        outcome = cli(
+            "explain",
+            "houses.csv",
+            "--background=houses.csv",
+            "--model",
+            "model.json",
+            "--plot",
+            "a.svg",
+            *more,
+        )
         assert outcome.status == 0
         return re.findall(r">([^<]+)</text>", Path("a.svg").read_text())
 

@@ -128,13 +128,13 @@ def test_deep_trees_give_what_their_predictions_give(shape):
 
 
 def test_the_pair_of_an_xor_comes_first_in_every_row():
-    found = wc.explain(xor, FLAGS, interactions=True)
+    found = wc.explain(xor, FLAGS, background=FLAGS, interactions=True)
     pairs = found.interactions
     first = pairs.loc[pairs["value"].abs().groupby(pairs["row"]).idxmax()]
     assert set(first["first"] + first["second"]) == {"f2f4"}
     assert first["value"].to_numpy() == pytest.approx((FLAGS["f2"] ^ FLAGS["f4"]) - 0.5)
     assert re.search(r"─\nf2 = 0 and f4 = 0 +-0.500\nf1 = 0 and f5 = 0 +\+0.025\n\n", repr(found))
-    assert wc.explain(xor, FLAGS).interactions is None
+    assert wc.explain(xor, FLAGS, background=FLAGS).interactions is None
 
 
 @pytest.fixture(scope="module")
@@ -191,14 +191,19 @@ def test_only_the_rows_that_are_exact_have_no_errors():
 def test_interactions_that_cannot_be_had_are_refused(shape, method, error, message):
     table = pd.DataFrame(np.random.default_rng(0).integers(3, size=shape)).add_prefix("a")
     with pytest.raises(error, match=message):
-        wc.explain(lambda rows: rows["a0"] / 2, table, method=method, interactions=True)
+        wc.explain(
+            lambda rows: rows["a0"] / 2, table, background=table, method=method, interactions=True
+        )
 
 
 def test_figures_show_each_pairs_own_number_and_keep_odd_names_as_text():
     names = {"f2": "$\\no{$", "f4": "\x1b[1m<b>"}
     back = {new: old for old, new in names.items()}
     found = wc.explain(
-        lambda rows: xor(rows.rename(columns=back)), FLAGS.rename(columns=names), interactions=True
+        lambda rows: xor(rows.rename(columns=back)),
+        FLAGS.rename(columns=names),
+        background=FLAGS.rename(columns=names),
+        interactions=True,
     )
     matrix, bars = (found.plot(row, kind="interactions") for row in (None, 0))
     axes, odd = matrix.axes[0], {r"\$\no{\$", r"\x1b[1m<b>"}
@@ -218,7 +223,7 @@ def test_figures_show_each_pairs_own_number_and_keep_odd_names_as_text():
     assert [each.get_width() for each in bars.axes[0].patches[:2]] == pytest.approx([-0.5, 0.025])
     assert re.search(r"<td>[^<]*&lt;b&gt;[^<]*</td>\s*<td>-0.500", found._repr_html_())
     with pytest.raises(wc.InputError, match="Pass `interactions=True`"):
-        wc.explain(xor, FLAGS).plot(kind="interactions")
+        wc.explain(xor, FLAGS, background=FLAGS).plot(kind="interactions")
 
 
 def test_the_command_prints_and_plots_the_librarys_interactions(cli, booster):

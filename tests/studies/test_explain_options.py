@@ -37,7 +37,7 @@ def flat(found):
 
 @pytest.mark.parametrize("method", [None, "kernel_shap", "occlusion", "shapley(output=logit)"])
 def test_the_log_odds_of_a_linear_model_are_split_into_its_terms(method):
-    found = wc.explain(LINEAR, ROWS, output="logit", method=method, target=True)
+    found = wc.explain(LINEAR, ROWS, background=ROWS, output="logit", method=method, target=True)
     np.testing.assert_allclose(found.values, (ROWS - ROWS.mean()) * LINEAR.coef_[0], atol=1e-6)
     np.testing.assert_allclose(found.output, LINEAR.decision_function(ROWS), atol=1e-6)
     assert (found.unit, "output=logit" in found.method) == ("logit", True)
@@ -45,17 +45,24 @@ def test_the_log_odds_of_a_linear_model_are_split_into_its_terms(method):
 
 
 def test_the_default_output_is_the_probability_or_the_methods_own():
-    assert wc.explain(LINEAR, ROWS).unit == "probability"
-    assert wc.explain(LINEAR, ROWS, method="integrated_gradients").unit == "logit"
-    assert wc.explain(LINEAR, ROWS, method="integrated_gradients", output="logit").unit == "logit"
+    assert wc.explain(LINEAR, ROWS, background=ROWS).unit == "probability"
+    assert wc.explain(LINEAR, ROWS, background=ROWS, method="integrated_gradients").unit == "logit"
+    assert (
+        wc.explain(
+            LINEAR, ROWS, background=ROWS, method="integrated_gradients", output="logit"
+        ).unit
+        == "logit"
+    )
 
 
 def test_logits_of_several_classes_are_called_what_they_are():
     linear = LogisticRegression().fit(ROWS, ROWS["a"].astype(str))
-    read = wc.explain(linear, ROWS, output="logit", target="1.0")
+    read = wc.explain(linear, ROWS, background=ROWS, output="logit", target="1.0")
     np.testing.assert_allclose(read.output, linear.decision_function(ROWS)[:, 1], atol=1e-6)
     assert "The raw score goes" in flat(read)
-    boxed = wc.explain(lambda r: linear.predict_proba(r), ROWS, output="logit", target=1)
+    boxed = wc.explain(
+        lambda r: linear.predict_proba(r), ROWS, background=ROWS, output="logit", target=1
+    )
     chance = linear.predict_proba(ROWS)[:, 1]
     np.testing.assert_allclose(boxed.output, np.log(chance / (1 - chance)))
     assert "The log-odds go" in flat(boxed)
@@ -75,7 +82,7 @@ def test_logits_of_several_classes_are_called_what_they_are():
 )
 def test_an_output_that_cannot_be_had_is_refused(model, given, message):
     with pytest.raises(wc.InputError, match=message):
-        wc.explain(model, ROWS, **{"output": "logit", **given})
+        wc.explain(model, ROWS, background=ROWS, **{"output": "logit", **given})
 
 
 @pytest.mark.parametrize(
@@ -98,7 +105,7 @@ def test_a_regressors_numbers_keep_their_digits_and_name_no_class(scale, shown):
     "model", [tangled, RandomForestClassifier(3, random_state=0).fit(ROWS, LABELS)]
 )
 def test_whole_weights_equal_repeating_the_rows(model, method):
-    found = wc.explain(model, ROWS, weights=COUNTS, method=method)
+    found = wc.explain(model, ROWS, background=ROWS, weights=COUNTS, method=method)
     expected = wc.explain(
         model, ROWS, background=ROWS.loc[ROWS.index.repeat(COUNTS)], method=method
     )
@@ -130,16 +137,16 @@ def test_weights_may_be_a_list_a_series_in_any_order_or_a_column():
     expected = (ROWS - np.average(ROWS, axis=0, weights=COUNTS)) * [1, 2, 3]
     with_column, series = ROWS.assign(n=COUNTS), pd.Series(COUNTS, ROWS.index)
     for rows, background, weights in (
-        (ROWS, None, list(COUNTS)),
-        (ROWS, None, COUNTS * 5e307),
+        (ROWS, ROWS, list(COUNTS)),
+        (ROWS, ROWS, COUNTS * 5e307),
         (ROWS, ROWS, pd.concat([series, pd.Series({7: -1})]).sort_index().astype("Int64")),
-        (with_column, None, "n"),
+        (pd.concat([with_column] * 8), None, "n"),
         (ROWS, with_column, "n"),
         (ROWS.to_numpy(), with_column, "n"),
     ):
         found = wc.explain(lambda r: r @ [1, 2, 3], rows, background=background, weights=weights)
         assert list(found.values) == list("abc")
-        np.testing.assert_allclose(found.values, expected, atol=1e-9)
+        np.testing.assert_allclose(found.values[: len(ROWS)], expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -161,13 +168,20 @@ def test_weights_may_be_a_list_a_series_in_any_order_or_a_column():
 )
 def test_bad_weights_are_refused_with_the_cause(weights, message):
     with pytest.raises(wc.InputError, match=message):
-        wc.explain(LINEAR, ROWS, weights=weights)
+        wc.explain(LINEAR, ROWS, background=ROWS, weights=weights)
 
 
 def test_the_command_takes_an_output_and_a_column_of_weights(cli):
     ROWS.assign(n=COUNTS, owed=-COUNTS).to_csv("rows.csv", index=False)
     joblib.dump(LINEAR, "model.joblib")
-    command = ["explain", "rows.csv", "--model", "model.joblib", "--weights"]
+    command = [
+        "explain",
+        "rows.csv",
+        "--background=rows.csv",
+        "--model",
+        "model.joblib",
+        "--weights",
+    ]
     printed = cli(*command, "n", "--output", "logit", "--toward", "True", "--csv", "--jobs", 1).out
     found = pd.read_csv(StringIO(printed))
     assert list(found) == ["row", "target", "base", "output", *"abc"]
@@ -201,7 +215,9 @@ def test_the_explainer_gets_the_threads_and_reports_to_a_users_function(monkeypa
     monkeypatch.setattr(Shapley, "explain", explain)
     monkeypatch.setattr(joblib, "cpu_count", lambda: 7)
     for jobs in (None, -1, 3):
-        wc.explain(LINEAR, ROWS, jobs=jobs, progress=lambda *steps: heard.append(steps))
+        wc.explain(
+            LINEAR, ROWS, background=ROWS, jobs=jobs, progress=lambda *steps: heard.append(steps)
+        )
     assert (threads, heard) == ([7, 7, 3], [(0, 2), (1, 2), (2, 2)] * 3)
     with pytest.raises(wc.InputError, match="`jobs` of explain cannot be 0"):
         wc.explain(LINEAR, ROWS, jobs=0)

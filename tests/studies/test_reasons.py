@@ -252,7 +252,7 @@ def test_a_table_with_too_few_values_gives_no_empty_proof():
     assert test.rows.equals(wc.depends(MODEL, LOANS, on="job").rows[cooks.index])
     declined = cooks[decision(cooks) == "declined"][:3]
     with pytest.warns(wc.Notice, match="All 3 rows of the background get one class"):
-        assert not wc.reasons(MODEL, declined).can_change.any()
+        assert not wc.reasons(MODEL, declined, background=declined).can_change.any()
 
 
 def test_one_hot_columns_get_a_notice_until_they_are_grouped():

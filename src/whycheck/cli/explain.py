@@ -13,15 +13,21 @@ from whycheck.cli.flags import Quiet, row_positions, with_flags
 from whycheck.cli.messages import print_csv, results_only, say
 from whycheck.reading.options import ReadOptions
 from whycheck.studies.explain.settings import ExplainSettings
-from whycheck.studies.settings import MODEL, MODEL_DETAILS
+from whycheck.studies.settings import MODEL
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from whycheck.studies.explain.explanation import Explanation
-    from whycheck.studies.user_files import Loaded
 
 _FIRST_ROWS, _PLOTTED_ROWS = 5, 500
+BackgroundFile = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="The training rows.  [default: FILE, if it has 100 rows, not all of one class]",
+    ),
+]
 
 
 @with_flags(
@@ -29,8 +35,9 @@ _FIRST_ROWS, _PLOTTED_ROWS = 5, 500
 )
 def explain(
     *,
-    file: Annotated[Path, Argument(metavar="FILE", help="The table. It is also the background.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="The table of rows to explain.")],
     model: Annotated[str, Option(metavar=MODEL.metavar, help=MODEL.help)],
+    background: BackgroundFile = None,
     rows: Annotated[
         str | None,
         Option(
@@ -44,7 +51,12 @@ def explain(
         Option(metavar="NAME", help="An explainer.  [default: shapley]"),
     ] = None,
     toward: Annotated[
-        str | None, Option(metavar="CLASS", help="The class to explain.  [default: the predicted]")
+        str | None,
+        Option(
+            metavar="CLASS",
+            help="The class to explain; `predicted` is each row's own.  "
+            "[default: the second of two; with more, predicted]",
+        ),
     ] = None,
     weights: Annotated[
         str | None,
@@ -86,16 +98,18 @@ def explain(
         signs_agree,
     )
     from whycheck.studies.explain.values import explain_rows
+    from whycheck.studies.row_files import load_rows_and_background
 
     _check_plot_file(plot, is_needed=bool(kind or attribute))
-    read = flags.pop("read")
-    settings = ExplainSettings.of(flags)
+    options, settings = ReadOptions.of(flags.pop("read")), ExplainSettings.of(flags)
     if kind == "interactions":
         settings = settings.replace(interactions=True)
     elif settings.interactions and not (kind or attribute):
         kind = "interactions"
     with results_only(), nullcontext() if quiet else call_progress("Explaining", say) as progress:
-        loaded = _load(model, file, ReadOptions.of(read), weights, settings)
+        loaded = load_rows_and_background(
+            model, file, background, options, settings, seed=settings.seed, weights_column=weights
+        )
         count, user = len(loaded.given.rows), loaded.given.user
         if rows or csv:
             positions = row_positions(rows or "all", count)
@@ -125,31 +139,6 @@ def explain(
         _print_csv(explanation, errors, of_pairs=settings.interactions)
     else:
         show([explanation])
-
-
-def _load(
-    model: str, file: Path, options: ReadOptions, column: str | None, settings: ExplainSettings
-) -> "Loaded":
-    """The model, with all the file's rows to explain, and as background those that have weight."""
-    from whycheck.studies.user_files import load_model_and_rows
-    from whycheck.studies.weights import weights_in_file
-
-    weights = None
-    if column is not None:
-        weights = weights_in_file(file, column, options)
-        options = options.replace(drop=(*options.drop, column))
-    try:
-        loaded = load_model_and_rows(
-            model, file, options, settings.seed, **settings.pick(*MODEL_DETAILS)
-        )
-    except InputError as error:
-        if column is None:
-            raise
-        raise InputError(f"{error} (--weights withholds `{column}` from the model.)") from error
-    given = replace(loaded.given, rows=loaded.given.training)
-    if weights is not None:
-        given = replace(given, training=given.rows[weights > 0], weights=weights[weights > 0])
-    return loaded._replace(given=given)
 
 
 def _sample(count: int, seed: int) -> list[int]:

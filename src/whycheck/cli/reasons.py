@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whycheck._errors import InputError
+from whycheck.cli.explain import BackgroundFile
 from whycheck.cli.flags import Quiet, row_positions, with_flags
 from whycheck.cli.messages import print_csv, results_only, say
 from whycheck.reading.options import ReadOptions
 from whycheck.studies.reasons.settings import DependsSettings, ReasonsSettings
-from whycheck.studies.settings import MODEL, MODEL_DETAILS
+from whycheck.studies.settings import MODEL
 
 if TYPE_CHECKING:
     from whycheck.report.progress import Report
     from whycheck.studies.user_model import ModelAndRows
 
 _FIRST_ROWS = 5
-_File = Annotated[
-    Path, Argument(metavar="FILE", help="The table. Changes take their values from it.")
-]
+_File = Annotated[Path, Argument(metavar="FILE", help="The table of rows to ask about.")]
 _Model = Annotated[str, Option(metavar=MODEL.metavar, help=MODEL.help)]
 
 
@@ -33,6 +32,7 @@ def reasons(
     *,
     file: _File,
     model: _Model,
+    background: BackgroundFile = None,
     rows: Annotated[
         str | None,
         Option(
@@ -53,7 +53,7 @@ def reasons(
     from whycheck.studies.user_rows import Labels
 
     options, settings = ReadOptions.of(flags.pop("read")), ReasonsSettings.of(flags)
-    with _loaded(model, file, options, settings, quiet) as (given, progress):
+    with _loaded(model, file, background, options, settings, quiet) as (given, progress):
         count = len(given.rows)
         positions = row_positions(
             rows or ("all" if csv else f"0-{min(_FIRST_ROWS, count) - 1}"), count
@@ -75,6 +75,9 @@ def depends(
     file: _File,
     model: _Model,
     on: Annotated[list[str], Option(metavar="COL", help="The attribute to test.")],
+    background: Annotated[
+        Path | None, Option(metavar="FILE", help="More rows, whose values are tried too.")
+    ] = None,
     flags: dict[str, Any],
     csv: Annotated[bool, Option("--csv", help="Print each row's answer as CSV.")] = False,
     quiet: Quiet = False,
@@ -90,7 +93,7 @@ def depends(
     if len(on) > 1:
         raise InputError("give --on once. To test several columns together, use --group.")
     options, settings = ReadOptions.of(flags.pop("read")), DependsSettings.of(flags)
-    with _loaded(model, file, options, settings, quiet) as (given, progress):
+    with _loaded(model, file, background or file, options, settings, quiet) as (given, progress):
         found = search_dependence(given, on[0], settings, progress)
         index = pd.RangeIndex(len(given.rows), name="row")
         test = Dependence(found, Labels(found.user, index, pd.Index(found.user.labels)), on[0])
@@ -104,14 +107,19 @@ def depends(
 
 @contextmanager
 def _loaded(
-    model: str, file: Path, options: ReadOptions, settings: DependsSettings, quiet: bool
+    model: str,
+    file: Path,
+    background: Path | None,
+    options: ReadOptions,
+    settings: DependsSettings,
+    quiet: bool,
 ) -> Iterator[tuple["ModelAndRows", "Report | None"]]:
-    """The model with all the file's rows, and what to tell of progress."""
+    """Give the model with all the file's rows, and what to tell of progress."""
     from whycheck.report.progress import call_progress
-    from whycheck.studies.user_files import load_model_and_rows
+    from whycheck.studies.row_files import load_rows_and_background
 
     with results_only(), nullcontext() if quiet else call_progress("Searching", say) as progress:
-        loaded = load_model_and_rows(model, file, options, 0, **settings.pick(*MODEL_DETAILS))
+        loaded = load_rows_and_background(model, file, background, options, settings)
         for notice in loaded.notices:
             say(f"Notice: {notice}")
-        yield replace(loaded.given, rows=loaded.given.training), progress
+        yield loaded.given, progress

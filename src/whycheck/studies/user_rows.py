@@ -8,13 +8,51 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from whycheck._arrays import Indices
-from whycheck._errors import InputError
+from whycheck._errors import InputError, counted
 from whycheck._settings import Settings
 from whycheck.models.user.frames import as_frame, without_target
 from whycheck.models.user.model import UserModel
 from whycheck.studies.settings import MODEL_DETAILS
-from whycheck.studies.user_model import ModelAndRows
+from whycheck.studies.user_model import ModelAndRows, class_name
 from whycheck.studies.weights import checked_weights, weights_column
+
+LEAST_OWN_BACKGROUND = 100
+
+
+def explained_against(
+    model: Any, rows: Any, background: Any, settings: Settings, weights: Any = None
+) -> tuple[ModelAndRows, pd.DataFrame]:
+    """Call `model_and_rows`, but refuse rows that are unfit to be their own background."""
+    remedy = "Pass the training rows as `background`."
+    if background is None:
+        # Before the model is tried on them, since a few rows may not even show what it gives.
+        _require_enough_rows(len(as_frame(rows, "the rows")), remedy)
+    given, frame = model_and_rows(model, rows, background, settings, weights)
+    if background is None:
+        require_fit_background(given, remedy)
+    return given, frame
+
+
+def require_fit_background(given: ModelAndRows, remedy: str) -> None:
+    """Refuse a background that nobody chose, if its rows are few or all get one class."""
+    user, rows = given.user, given.training
+    _require_enough_rows(len(rows), remedy)
+    # The first rows nearly always settle it, which spares a call on the whole table.
+    parts = (rows[:LEAST_OWN_BACKGROUND], rows)
+    if user.outputs.has_classes and not any(np.ptp(given.predict(part)[1]) for part in parts):
+        name = class_name(user, given.predict(rows[:2])[1][0])
+        raise InputError(
+            f"all {len(rows):,} rows are predicted as {name}, so they cannot be their own "
+            f"background: it would not show what sets that class apart. {remedy}"
+        )
+
+
+def _require_enough_rows(count: int, remedy: str) -> None:
+    if count < LEAST_OWN_BACKGROUND:
+        raise InputError(
+            f"there is no background, and with {counted(count, 'row')} the table is too small to "
+            f"be its own, which takes {LEAST_OWN_BACKGROUND}. {remedy}"
+        )
 
 
 def model_and_rows(

@@ -16,11 +16,11 @@ from whycheck.explainers.pairs import pair_places
 from whycheck.plugins.host import as_guest
 from whycheck.report.progress import call_progress
 from whycheck.report.terminal import as_text
-from whycheck.studies.explain.figures import explanation_figure, notify_of_mixed_targets, with_fonts
+from whycheck.studies.explain.figures import explanation_figure, require_one_class, with_fonts
 from whycheck.studies.explain.report import explanation_blocks, explanation_html
 from whycheck.studies.explain.settings import ExplainSettings, PlotKind
 from whycheck.studies.explain.values import Explained, explain_rows
-from whycheck.studies.user_rows import Labels, model_and_rows
+from whycheck.studies.user_rows import Labels, explained_against
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -105,7 +105,8 @@ class Explanation:
         """A `shap.Explanation`, for shap's plots. Their colours need numbers, so categories are
         coded in `data`, and named in `display_data`."""
         require_package("shap", "to_shap")
-        notify_of_mixed_targets(self._found)
+        if not self._found.is_target_named:
+            require_one_class(self._found, "shap's plots")
         found, attributes = self._found, self._found.user.table.attributes
         data = [
             each.numbers()[codes, 0] if each.holds_numbers and len(each.columns) == 1 else codes
@@ -174,11 +175,13 @@ def explain(
         model: A fitted classifier or Pipeline, a torch module, or a function from a DataFrame to
             class probabilities or to one score a row.
         rows: A DataFrame of the rows to explain, as the model takes them; or one row.
-        background: The rows to compare with, usually the training rows. By default, `rows`.
+        background: The rows to compare with, usually the training rows. Without it, `rows`
+            are their own background, and must be 100 or more, and not all of one class.
         method: An explainer, such as `"lime(samples=500)"`. By default `shapley`: Shapley
             values against the whole background, exact where that is affordable, and otherwise
             estimated from real rows, with standard errors.
-        target: The class to explain. By default, each row's predicted class.
+        target: The class to explain. With two classes, by default the second, for all rows.
+            `"predicted"` takes each row's own, which is the default with more classes.
         output: What to explain: by default the `probability`, or with `logit` its log-odds. With
             several classes, a model whose structure is read gives the class's raw score for that.
         interactions: Whether to give the Shapley interaction index of each pair of attributes
@@ -199,7 +202,7 @@ def explain(
     wanted = {"output": output, "interactions": interactions}
     settings = ExplainSettings.of({**details, **wanted, "seed": seed, "jobs": jobs})
     with call_progress("Explaining") if progress is True else nullcontext(progress) as report:
-        given, frame = model_and_rows(model, rows, background, settings, weights)
+        given, frame = explained_against(model, rows, background, settings, weights)
         found = explain_rows(given, method, target, settings, report or None)
     for notice in found.notices:
         notify(notice)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Indices
-from whycheck._errors import InputError, counted, listed, notify, shortened, suggestion
+from whycheck._errors import InputError, counted, listed, shortened, suggestion
 from whycheck.models.user.model import UserModel
 from whycheck.report.plots import BLACK, BLUE, GREY, PALE, VERMILION, new_axes, wrapped
 from whycheck.studies.explain.drawing import (
@@ -84,8 +84,6 @@ def _interactions(found: Explained, index: pd.Index, position: int | None) -> "F
         )
     if position is not None or len(index) == 1:
         return pair_bars(found, position or 0, index[position or 0])
-    if len(found.user.outputs.classes) > 2:
-        notify_of_mixed_targets(found)
     return pair_matrix(found)
 
 
@@ -114,17 +112,22 @@ def checked_request(
 
 def signs_agree(found: Explained) -> bool:
     """Whether the rows' values can share an axis: they can speak for one class, or have no sign."""
-    is_unsigned = not found.unit and found.values.min() >= 0
-    return found.is_mirrored or bool(is_unsigned or np.ptp(found.targets) == 0)
+    return found.is_mirrored or not _mixes_signs(found)
 
 
-def notify_of_mixed_targets(found: Explained) -> None:
-    if np.ptp(found.targets):
-        notify(
-            f"These rows' values speak for different classes ({_classes(found)}), so a plot of "
-            "them all mixes their signs and meanings. Pass `target` to `explain`, or --toward, to "
-            "have one class for all."
+def require_one_class(found: Explained, plot: str) -> None:
+    """Refuse to put signed values toward different classes on one axis."""
+    if _mixes_signs(found):
+        classes = listed((found.user.outputs.classes[n] for n in pd.unique(found.targets)), 5)
+        raise InputError(
+            f"these rows' values speak for different classes ({classes}), and {plot} would mix "
+            "their signs. Name one class for all, with `target` (--toward)."
         )
+
+
+def _mixes_signs(found: Explained) -> bool:
+    is_unsigned = not found.unit and found.values.min() >= 0
+    return bool(np.ptp(found.targets)) and not is_unsigned
 
 
 def with_fonts(figure: "Figure") -> "Figure":
@@ -141,19 +144,11 @@ def with_fonts(figure: "Figure") -> "Figure":
 
 def _toward_one_class(found: Explained) -> Explained:
     """Turns the values toward the second of two classes, where the rows speak for both."""
-    if not signs_agree(found):
-        raise InputError(
-            f"these rows' values speak for different classes ({_classes(found)}), and this plot "
-            "would mix their signs. Pass `target` to `explain`, or --toward, to have one for all."
-        )
     if not found.is_mirrored or not np.ptp(found.targets):
+        require_one_class(found, "this plot")
         return found
     values = found.values * np.where(found.targets == 1, 1.0, -1.0)[:, None]
     return replace(found, values=values, targets=np.ones_like(found.targets))
-
-
-def _classes(found: Explained) -> str:
-    return listed((found.user.outputs.classes[each] for each in pd.unique(found.targets)), 5)
 
 
 def _waterfall(found: Explained, position: int, label: object) -> "Figure":
@@ -190,9 +185,6 @@ def _row_bars(found: Explained, position: int, label: object) -> "Figure":
 
 
 def _mean_sizes(found: Explained) -> "Figure":
-    # With two classes, a value's size is the same toward either.
-    if len(found.user.outputs.classes) > 2:
-        notify_of_mixed_targets(found)
     shown, names = _by_size(found)[:_MOST_ATTRIBUTES], found.user.table.names
     # The mean error bounds that of the mean, even where rows share their draws.
     errors = np.zeros(len(names)) if found.errors is None else found.errors.mean(axis=0)

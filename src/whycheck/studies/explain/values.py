@@ -29,6 +29,7 @@ from whycheck.studies.explain.settings import ExplainSettings
 from whycheck.studies.user_model import ModelAndRows, _outputs, are_log_odds, cautions, output_name
 
 _ROWS_COMPARED = 100
+PREDICTED = "predicted"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,7 @@ class Explained:
     base: Floats
     outputs: Floats
     targets: Indices
+    is_target_named: bool
     predicted: Indices
     changed: Codes | None
     """Each row after a smallest change that alters its class."""
@@ -138,6 +140,7 @@ def explain_rows(
         base=np.full(len(rows), np.nan) if found.base is None else found.base,
         outputs=outputs,
         targets=targets,
+        is_target_named=target is not None,
         predicted=predicted,
         changed=smallest_changes(case, found.values) if explainer.traits.finds_flips else None,
         impossible_share=cost.get("impossible_share"),
@@ -166,12 +169,15 @@ def _targets(user: UserModel, predicted: Indices, target: Any) -> Indices:
             "Leave the target out, or give a `threshold`."
         )
     if target is None:
-        # A score is explained as it is, and a higher one speaks for class 1.
-        return np.ones_like(predicted) if user.outputs.kind == "score" else predicted
+        return np.ones_like(predicted) if len(user.outputs.classes) == 2 else predicted
     for position, name in enumerate(user.outputs.classes):
         if name == target or str(name) == str(target):
             return np.full_like(predicted, position)
-    raise InputError(f"`{target}` is not a class. {suggestion(str(target), user.outputs.classes)}")
+    # After the classes, since one that has this name could not be asked for in any other way.
+    if str(target) == PREDICTED:
+        return predicted
+    choices = (*user.outputs.classes, PREDICTED)
+    raise InputError(f"`{target}` is not a class. {suggestion(str(target), choices)}")
 
 
 def _explainer(method: Any) -> Explainer:

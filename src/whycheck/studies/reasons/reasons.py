@@ -20,7 +20,7 @@ from whycheck.studies.reasons.searches import RowReasons, Searched, search_reaso
 from whycheck.studies.reasons.settings import Question, ReasonsSettings
 from whycheck.studies.reasons.wording import limits, provenance, sentences
 from whycheck.studies.user_model import class_name
-from whycheck.studies.user_rows import Labels, model_and_rows
+from whycheck.studies.user_rows import Labels, explained_against
 from whycheck.tables.export import csv_bytes, write_atomically
 from whycheck.tables.table import MISSING
 
@@ -183,7 +183,8 @@ def reasons(
     Args:
         model: Any model that `explain` takes. A regressor needs a `threshold`.
         rows: A DataFrame of the rows, as the model takes them; or one row.
-        background: The rows whose values an attribute may take. By default, `rows`.
+        background: The rows whose values an attribute may take, usually the training rows.
+            Without it, `rows` are used, and must be 100 or more, and not all of one class.
         fixed: Attributes that no change may touch.
         only: For an attribute, `"up"`, `"down"`, a range such as `"12..36"`, or a list of the
             levels that it may change to. Like `fixed`, it binds `changes` alone.
@@ -199,7 +200,7 @@ def reasons(
     wanted = {"fixed": fixed, "only": only, "alternatives": alternatives, "find": find}
     settings = ReasonsSettings.of(details | wanted)
     with call_progress("Searching") if progress is True else nullcontext(progress) as report:
-        given, frame = model_and_rows(model, rows, background, settings)
+        given, frame = explained_against(model, rows, background, settings)
         found = search_reasons(given, settings, report or None)
     why = Reasons(found, Labels(found.user, frame.index, frame.columns), settings)
     for notice in why.notices:

@@ -93,8 +93,8 @@ def search_dependence(
     attribute = position_of(given.user.table, on, "on")
     if given.user.table.sizes[attribute] < 2:
         raise InputError(
-            f"`{on}` has only one value in the table, so there is nothing to change it to. Give "
-            "the whole table, or in Python pass it as `background`."
+            f"`{on}` has only one value in the table, so there is nothing to change it to. Pass "
+            "the whole table as `background` (--background)."
         )
     if not np.array_equal(given.training, given.rows):
         given = replace(given, training=given.user.table.codes)

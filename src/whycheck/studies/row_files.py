@@ -1,0 +1,62 @@
+"""Loads a model, the rows to explain and their background from the files that a command names."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from whycheck._errors import InputError
+from whycheck._settings import Settings
+from whycheck.models.user.loading import names_family
+from whycheck.reading.options import ReadOptions
+from whycheck.reading.sources import open_source
+from whycheck.studies.settings import MODEL_DETAILS
+from whycheck.studies.user_files import Loaded, load_model_and_rows
+from whycheck.studies.user_rows import model_and_rows, require_fit_background
+from whycheck.studies.weights import weights_in_file
+
+
+def load_rows_and_background(
+    model: str,
+    file: Path,
+    background: Path | None,
+    options: ReadOptions,
+    settings: Settings,
+    *,
+    seed: int = 0,
+    weights_column: str | None = None,
+) -> Loaded:
+    """Load the model with all the file's rows. Without a `background`, they are their own."""
+    training, details, weights = background or file, settings.pick(*MODEL_DETAILS), None
+    if weights_column is not None:
+        weights = weights_in_file(training, weights_column, options)
+        options = options.replace(drop=(*options.drop, weights_column))
+    try:
+        loaded = load_model_and_rows(model, training, options, seed, **details)
+    except InputError as error:
+        if weights_column is None:
+            raise
+        aside = f"--weights withholds `{weights_column}` from the model."
+        raise InputError(f"{error} ({aside})") from error
+    given, notices = replace(loaded.given, rows=loaded.given.training), loaded.notices
+    if training != file:
+        fitted = given.user.source
+        scored = load_model_and_rows(fitted, file, _that_apply(options, file), seed, **details)
+        frames = [part.user.frame(part.training) for part in (scored.given, given)]
+        given = model_and_rows(fitted, frames[0], frames[1], settings)[0]
+        notices = tuple(dict.fromkeys(notices + scored.notices))
+    if weights is not None:
+        given = replace(given, training=given.training[weights > 0], weights=weights[weights > 0])
+    # A model that is fitted here has the file as its training rows.
+    if background is None and not names_family(model):
+        remedy = "Name the training rows with --background, even if they are this file."
+        require_fit_background(given, remedy)
+    return loaded._replace(given=given, notices=notices)
+
+
+def _that_apply(options: ReadOptions, file: Path) -> ReadOptions:
+    """Leave out the columns that only the training rows have, such as their labels."""
+    source = open_source(file, options)
+    has_target = options.target is not None and source.has_column(options.target)
+    return options.replace(
+        target=options.target if has_target else None,
+        drop=tuple(filter(source.has_column, options.drop)),
+    )
