@@ -60,6 +60,12 @@ BENCH_METHODS = [method.name for method in (*PAPER_METHODS, *_OTHER_METHODS)]
 """Those that `bench` runs unless it is told which."""
 _NOT_IN_BENCH: tuple[type[Method], ...] = (OneStep, Constant, ExactInteractions)
 METHODS = {method.name: method for method in (*PAPER_METHODS, *_OTHER_METHODS, *_NOT_IN_BENCH)}
+_OF_GRADIENTS = (Saliency, GradientXInput, IntegratedGradients, Lrp, DeepLift, SmoothGrad)
+NEED_GRADIENTS = {method.name for method in _OF_GRADIENTS} | {
+    name
+    for name, (_, traits) in PEERS.items()
+    if traits.package == "captum" and not traits.perturbs
+}
 CONTROLS = (Constant.name, Random.name)
 _OF_OWN_MODEL = METHODS | {
     method.name: method
@@ -112,8 +118,8 @@ def _recipe(spec: ExplainerSpec, methods: dict[str, type[Method]]) -> _Recipe:
     name, settings = name_of(spec), settings_of(spec)
     lists = {key: value for key, value in settings.items() if isinstance(value, list)}
     if name in PEERS:
-        # To captum, a list of one number is a shape, and `baselines` has one for each column.
-        lists = {key: v for key, v in lists.items() if len(v) != 1 and key != "baselines"}
+        # A captum user would mean several `baselines` as one for each column.
+        lists = {key: v for key, v in lists.items() if key != "baselines" or len(v) <= 1}
         return _Recipe(name, settings, lists, lambda chosen, _: make_adapter(name, chosen))
     if name.lower() == "shap" and name not in entry_points_of("explainers"):
         raise InputError("there is no explainer `shap`. Did you mean `kernel_shap`?")

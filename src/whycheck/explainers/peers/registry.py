@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from whycheck._errors import InputError, require_package, suggestion
+from whycheck._errors import InputError, require_package, shortened, suggestion
 from whycheck.explainers.base import Traits
 from whycheck.explainers.peers import by_captum, by_lime, by_shap
 from whycheck.explainers.peers.adapter import Adapter, LibraryCall
@@ -59,4 +59,12 @@ def make_adapter(name: str, settings: dict[str, Any]) -> Adapter:
         raise InputError(f"`defaults` of `{name}` must be True or False.")
     if not isinstance(baseline := settings.get("baselines") or 0, int | float):
         raise InputError(f"`baselines` of `{name}` must be one number, for every column.")
+    for setting, value in settings.items():
+        # captum takes a tuple with an item for each input, and whycheck's models have one.
+        is_for_one_input = traits.package == "captum" and isinstance(value, tuple)
+        if isinstance(value, tuple | set | dict) and not (is_for_one_input and len(value) == 1):
+            raise InputError(
+                f"`{setting}` of `{name}` cannot be {shortened(repr(value))}. "
+                "To sweep a setting, list its values in square brackets."
+            )
     return Adapter(name, call, settings, replace(traits, from_zero=False) if baseline else traits)
