@@ -116,9 +116,8 @@ def test_models_that_share_one_encoding_are_each_ranked_alone():
 )
 def test_native_says_why_it_does_not_apply(given, reason):
     require(specs.name_of(given["models"]))
-    result = wc.compare_encodings(zigzag(), **ONE | given)
-    assert set(result.table.query("metric == 'auc' and encoding != ''")["status"]) == {"skipped"}
-    assert reason in " ".join(repr(result).split())
+    with pytest.raises(wc.InputError, match=reason):
+        wc.compare_encodings(zigzag(), **ONE | given)
 
 
 def test_a_users_own_booster_gets_native_categories_and_column_players():

@@ -57,6 +57,9 @@ def test_keys_that_count_from_0_still_work_and_other_keys_are_refused():
     assert predicted(table, LogisticRegression(class_weight={0: 1, 1: 1000}))[0] == {"yes"}
     with pytest.raises(wc.InputError, match="names `ja`, but the classes of data are no, yes"):
         predicted(table, LogisticRegression(class_weight={"ja": 1000}))
+    table["y"] = pd.Categorical(table["y"], ["yes", "no"], ordered=True)
+    with pytest.raises(wc.InputError, match="names `0`"):
+        predicted(table, LogisticRegression(class_weight={0: 1, 1: 1000}))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from helpers import without_timings
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OutputCodeClassifier
 from sklearn.preprocessing import FunctionTransformer
 from test_encoding_study import QUICK, zigzag
 
@@ -34,16 +35,33 @@ def test_the_default_budget_is_the_stated_one_and_a_preset_can_be_overridden():
 def test_cleaning_reports_each_step():
     table = zigzag(300)
     table.loc[:4, "a"], table.loc[5:7, "class"] = None, "odd"
-    result = wc.compare_encodings(table, sample=100, **TWO)
+    result = wc.compare_encodings(table, sample=100, missing="drop", **TWO)
     facts = result.table.query("model == ''").set_index("metric")["value"]
     assert facts[["rows_incomplete", "rows_in_small_classes", "rows"]].tolist() == [5, 3, 100]
     for step in ("5 rows with a missing value in a", "odd (3)", "100 of 292 rows"):
         assert any(step in notice for notice in result.notices)
-    assert "297 of 300 rows" in repr(wc.compare_encodings(table, missing="keep", **TWO))
+
+
+@pytest.mark.parametrize(("given", "rows"), [({}, 120), ({"preset": "paper"}, 100)])
+@pytest.mark.parametrize("column", ["a", "number"])
+def test_rows_with_gaps_are_kept_except_under_the_papers_protocol(column, given, rows):
+    table = zigzag(120).assign(number=np.random.default_rng(0).normal(size=120))
+    table.loc[:19, column] = None
+    result = wc.compare_encodings(table, **TWO | given | {"splits": 1})
+    assert result.table.query("metric == 'rows'")["value"].item() == rows
+    assert set(result.table["status"]) == {"ok"}
+
+
+def test_a_study_in_which_nothing_can_run_is_refused_before_it_starts(cli):
+    done = cli("encodings", "--models", "svm", "--encodings", "native", "--out", "run")
+    assert (done.status, done.out) == (2, "")
+    assert "svm with native" in done.err
+    assert not Path("run").exists()
 
 
 def test_users_are_told_when_there_is_nothing_to_encode_or_to_tune():
-    table = zigzag(80)[["class"]].assign(x=np.random.default_rng(0).normal(size=80))
+    table = zigzag(80)[["class"]]
+    table["x"] = np.random.default_rng(0).normal(4 * table["class"].eq("sick"))
     result = wc.compare_encodings(table, **TWO | {"models": "logistic(C=2)", "particles": 1})
     assert any("no categories to encode" in notice for notice in result.notices)
     assert "Not tuned, for lack of a range to search: logistic(C=2)" in repr(result)
@@ -77,6 +95,8 @@ def test_stored_predictions_give_the_scores_of_the_chosen_class(positive, tmp_pa
         ({"splits": 0}, "`splits`"),
         ({"read": {"seperator": ";"}}, "Did you mean `separator`"),
         ({"tables": []}, "no table"),
+        ({"encodings": ["native", FunctionTransformer()]}, "no model can run"),
+        ({"models": OutputCodeClassifier(LogisticRegression())}, "no model can run.*neither"),
         ({"tables": 3}, "a path or a DataFrame"),
         ({"tables": zigzag(80)[["class"]]}, "no column besides"),
         ({"tables": [zigzag(80), zigzag(80)]}, "the same rows"),
@@ -108,8 +128,10 @@ def test_what_raises_or_declines_keeps_its_cells_and_the_rest_finishes():
 def test_a_model_that_always_fails_does_not_take_the_others_verdict_with_it():
     result = wc.compare_encodings(zigzag(80), **TWO | {"models": "logistic,svm(C=-1)"})
     assert "Balanced accuracy: onehot" in result.verdict
-    assert "ordinal, onehot for svm(C=-1)" in result.verdict
-    assert "no verdict" in repr(wc.compare_encodings(zigzag(80), **TWO | {"models": "svm(C=-1)"}))
+    assert "onehot, ordinal for svm(C=-1)" in result.verdict
+    alone = wc.compare_encodings(zigzag(80), **TWO | {"models": "svm(C=-1)"})
+    assert "no verdict" in alone.verdict
+    assert "failed in some or all splits: svm(C=-1) (onehot, ordinal)" in alone.verdict
 
 
 def test_a_constant_model_is_not_praised_for_fidelity():

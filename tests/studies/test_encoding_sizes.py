@@ -25,7 +25,8 @@ def test_only_the_slow_model_learns_from_a_sample_and_both_meet_the_same_test_ro
     assert (logistic["tree_rows"][0], svm["tree_rows"][0]) == (2400, 2000)
     assert len(svm["test_rows"]) == 600
     assert (logistic["test_rows"] == svm["test_rows"]).all()
-    assert "unfair to them: svm." in " ".join(repr(result).split())
+    assert result.details("model_tests").empty
+    assert result.details("model_ranks").empty
 
 
 @pytest.mark.parametrize(

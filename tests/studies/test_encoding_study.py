@@ -143,7 +143,7 @@ def any_run():
     return wc.compare_encodings(zigzag(100), splits=1, encodings="ordinal", **QUICK)._run
 
 
-def result_of(values, **given):
+def result_of(values, order=THREE, **given):
     """A run whose scores are given, as splits x encodings for each model and metric."""
     real = any_run()
     rows = [
@@ -164,9 +164,9 @@ def result_of(values, **given):
         for encoding, value in zip(THREE, each, strict=True)
     ]
     table = pd.concat([real.table.query("encoding == ''"), pd.DataFrame(rows)])
-    settings = real.manifest.settings | {"models": list(values), "encodings": THREE} | given
+    settings = real.manifest.settings | {"models": list(values), "encodings": order} | given
     run = Run(real.manifest.model_copy(update={"settings": settings, "tasks": {}}))
-    run.table = table
+    run.table, run.data = table, real.data
     return wc.Result(run, None)
 
 

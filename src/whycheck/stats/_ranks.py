@@ -1,16 +1,28 @@
 """Statistics that go by order alone. In every array, higher is better."""
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from whycheck._arrays import Floats, Indices, Mask, all_subsets
 
-_MOST_ENUMERATED = 13
+_MOST_ENUMERATED, _DECIMALS = 13, 12
 
 
 def settled(values: Floats) -> Floats:
     """Rounded, so that values which differ only by the order of a sum are tied."""
-    return np.round(values, 12)
+    return np.round(values, _DECIMALS)
+
+
+def best_first(scores: "pd.Series[float]") -> "pd.Series[float]":
+    """Sort the settled scores. Ties go by name, so the order in which they came has no effect."""
+    return scores.round(_DECIMALS).sort_index().sort_values(ascending=False, kind="stable")
+
+
+def leaders(scores: "pd.Series[float]") -> list[str]:
+    """Name all that share the highest score."""
+    ranked = best_first(scores)
+    return [str(name) for name in ranked.index[ranked == ranked.max()]]
 
 
 def borda_points(scores: Floats) -> Floats:

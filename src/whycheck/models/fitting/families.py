@@ -46,6 +46,7 @@ from whycheck.plugins.specs import (
     unfitted,
     unused_label,
 )
+from whycheck.tables.encoding import Encoding
 
 FAMILIES: dict[str, tuple[Any, str]] = {
     "mlp": (MLPClassifier(), "A fully connected ReLU network."),
@@ -97,6 +98,13 @@ class Family:
             raise NotSupported("a class has one training row, too few to calibrate probabilities")
         return CalibratedClassifierCV(estimator, cv=folds, ensemble=False)
 
+    def build_for(self, encoding: Encoding, labels: Indices, seed: int, **settings: Any) -> Any:
+        """Build the estimator, set to split on the encoding's categories if that has any."""
+        estimator = self.build(labels, seed, **settings)
+        if encoding.categories:
+            estimator.set_params(**category_settings(estimator, encoding.categories))
+        return estimator
+
     def build_regressor(self, seed: int) -> Any:
         """An unfitted estimator that predicts in the target's units."""
         estimator = seeded(self.prototype, seed).set_params(**self.settings)
@@ -113,10 +121,9 @@ class Family:
         `read` is as in `as_model`.
         """
         encoding, inputs, labels = training
-        estimator = self.build(labels, seed, **settings)
+        estimator = self.build_for(encoding, labels, seed, **settings)
         container: Callable[[Floats], Any] = np.asarray
         if encoding.categories:
-            estimator.set_params(**category_settings(estimator, encoding.categories))
             container = partial(category_frame, encoding.categories)
         elif self.name == "lightgbm":
             # With arrays, LightGBM 4.6 warns about feature names at every prediction.

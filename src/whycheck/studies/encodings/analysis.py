@@ -14,15 +14,27 @@ from whycheck.runs.run import Run
 from whycheck.runs.task import Part
 from whycheck.stats._means import corrected_p_value, estimate_over_splits, holm, inflation
 from whycheck.stats._ranks import (
+    best_first,
     borda_points,
     places,
+    settled,
     unbeaten,
     wilcoxon_p_value,
     win_shares,
     winner_changes,
 )
 from whycheck.stats._scott_knott import fit_anova, groups_of
-from whycheck.studies.encodings.metrics import BORDA, DECIDES, ERRORS, METRICS, VOTERS, direction
+from whycheck.studies.encodings.baseline import lucky_lead
+from whycheck.studies.encodings.metrics import (
+    ACCURACY,
+    BASELINE,
+    BORDA,
+    DECIDES,
+    ERRORS,
+    METRICS,
+    VOTERS,
+    direction,
+)
 from whycheck.studies.encodings.sample import TEST_SHARE
 from whycheck.studies.encodings.surrogate import leaves, read_schema
 
@@ -52,14 +64,16 @@ class Scores:
 
     A split counts once all its cells have an outcome, so a partial run is still paired. An encoding
     that lacks a score on some split is left out of the comparison, since dropping only that split
-    could flatter it.
+    could flatter it. So is one whose model may only be guessing, since that is easy to explain.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, *, by_name: bool = False) -> None:
+        """With `by_name`, nothing depends on the order in which the run lists what it compares."""
         self.settings, table = run.manifest.settings, run.table
-        self.datasets: list[str] = self.settings["datasets"]
-        self.models: list[str] = self.settings["models"]
-        self.encodings: list[str] = self.settings["encodings"]
+        arrange = sorted if by_name else list
+        self.datasets: list[str] = arrange(self.settings["datasets"])
+        self.models: list[str] = arrange(self.settings["models"])
+        self.encodings: list[str] = arrange(self.settings["encodings"])
         self.decides = DECIDES | {
             "accuracy": self.settings.get("accuracy_metric", DECIDES["accuracy"])
         }
@@ -79,26 +93,59 @@ class Scores:
         self._cells = {key: rows.droplevel([*_CELL]) for key, rows in wide.groupby(_CELL)}
         self.splits = finished.groupby("dataset")["repeat"].nunique()
         """The number that count, for each table that has any."""
+        self.guessing = self._find_guessing(run)
+        """By table and model, the encodings under which it is not shown to beat the baseline."""
+        sampled = table.loc[table["metric"] == "rows_sampled", ["dataset", "model"]]
+        self.sampled = set(sampled.itertuples(index=False, name=None))
+        """Each table and model that learnt from only a sample of the training rows."""
 
-    def cell(
+    def _find_guessing(self, run: Run) -> dict[tuple[str, str], list[str]]:
+        metric, data, guessing = self.decides["accuracy"], run.data(), {}
+        baseline = run.table[run.table["model"].eq(BASELINE) & run.table["metric"].eq(metric)]
+        bars = baseline.groupby("dataset")["value"].mean().to_dict()
+        for dataset, model in product(self.datasets, self.models):
+            frame, bar = self.cell(dataset, model, metric), bars.get(dataset, 0)
+            if len(frame) and dataset in data:
+                class_rows = TEST_SHARE * np.bincount(data[dataset]["labels"]).astype(np.float64)
+                bar += lucky_lead(metric, class_rows, len(frame), self.overlap)
+            guessing[dataset, model] = list(frame.columns[settled(frame.mean() - bar) <= 0])
+        return guessing
+
+    def cell(self, dataset: str, model: str, metric: str) -> pd.DataFrame:
+        """Return splits x the encodings that have a score on every one."""
+        stored = self._cells.get((dataset, model, metric), pd.DataFrame())
+        return stored[[name for name in self.encodings if name in stored]].dropna(axis=1)
+
+    def ranked(
         self, dataset: str, model: str, metric: str, among: list[str] | None = None
     ) -> pd.DataFrame:
-        """Splits x the encodings that have a score on every one."""
+        """Return splits x the encodings that may compete. Only in accuracy may one that guesses."""
         if metric != BORDA:
-            found = self._cells.get((dataset, model, metric), pd.DataFrame())
-            return found[[e for e in among or self.encodings if e in found]].dropna(axis=1)
-        errors = [self.cell(dataset, model, each, among) for each in ERRORS]
-        ranked = [each for each in errors[0] if all(each in frame for frame in errors)]
-        if not ranked:
+            frame = self.cell(dataset, model, metric)
+            barred = [] if metric in ACCURACY else self.guessing[dataset, model]
+            return frame[[name for name in among or frame if name in frame and name not in barred]]
+        errors = [self.ranked(dataset, model, name, among) for name in ERRORS]
+        shared = [name for name in errors[0] if all(name in frame for frame in errors)]
+        if not shared:
             return pd.DataFrame()
-        points = borda_points(-np.stack([frame[ranked].to_numpy() for frame in errors], axis=1))
-        return pd.DataFrame(points, errors[0].index, ranked)
+        points = borda_points(-np.stack([frame[shared].to_numpy() for frame in errors], axis=1))
+        return pd.DataFrame(points, errors[0].index, shared)
+
+    def votes(self, dataset: str, model: str, metric: str) -> "pd.Series[float]":
+        """Return each encoding's mean, signed so that higher is better. A guesser comes last."""
+        means = direction(metric) * self.cell(dataset, model, metric).mean().astype(np.float64)
+        return means.mask(means.index.isin(self.guessing[dataset, model]), -np.inf)
+
+    def peers(self, dataset: str, model: str) -> list[str]:
+        """Name the models that learnt from the same rows as this one, with itself."""
+        is_sampled = (dataset, model) in self.sampled
+        return [name for name in self.models if ((dataset, name) in self.sampled) == is_sampled]
 
     def cells(
         self, metric: str, among: list[str] | None = None
     ) -> Iterator[tuple[str, str, pd.DataFrame]]:
         for dataset, model in product(self.datasets, self.models):
-            if not (frame := self.cell(dataset, model, metric, among)).empty:
+            if not (frame := self.ranked(dataset, model, metric, among)).empty:
                 yield dataset, model, frame
 
     def everywhere(self, metric: str) -> list[str]:
@@ -173,8 +220,7 @@ def compare_pairs(scores: Scores) -> pd.DataFrame:
     records = []
     for question, metric in scores.decides.items():
         for scope in scores.scopes(metric):
-            order = scope.means.sort_values(ascending=False, kind="stable").index
-            for first, second in combinations(order, 2):
+            for first, second in combinations(best_first(scope.means).index, 2):
                 gaps = [(table[first] - table[second]).to_numpy() for table in scope.tables]
                 where = question, metric, scope.dataset, scope.model
                 records.append((*where, first, second, *_tested(gaps, scores.overlap)))
@@ -183,15 +229,19 @@ def compare_pairs(scores: Scores) -> pd.DataFrame:
 
 
 def compare_models(scores: Scores) -> pd.DataFrame:
-    """Every pair of models. Wilcoxon's test takes each encoding on each split as a pair."""
+    """Test each pair of models that learnt from the same rows.
+
+    Wilcoxon's test takes each encoding on each split as a pair.
+    """
     records = []
     for metric in ("accuracy", *scores.tested):
         for first, second in combinations(scores.models, 2):
             gaps = {
-                name: (scores.cell(name, first, metric) - scores.cell(name, second, metric))
+                name: (scores.ranked(name, first, metric) - scores.ranked(name, second, metric))
                 .dropna(axis=1)
                 .to_numpy()
                 for name in scores.datasets
+                if second in scores.peers(name, first)
             }
             for name, names in _table_sets([name for name in gaps if gaps[name].size]):
                 tested = _tested([gaps[each].mean(axis=1) for each in names], scores.overlap)
@@ -262,39 +312,41 @@ def _with_holm(tests: pd.DataFrame, family: str) -> pd.DataFrame:
 
 
 def rank_models(scores: Scores) -> pd.DataFrame:
-    """Under each encoding, the models' Borda count over a question's mean scores."""
+    """Under each encoding, give the models' Borda count over a question's mean scores."""
     records = []
     for question, dataset, encoding in product(VOTERS, scores.datasets, scores.encodings):
-        votes = pd.DataFrame(
-            {
-                model: [
-                    direction(metric)
-                    * scores.cell(dataset, model, metric).mean().get(encoding, np.nan)
-                    for metric in VOTERS[question]
-                ]
-                for model in scores.models
-            }
-        ).dropna(axis=1)
-        if votes.shape[1] > 1:
-            points = borda_points(votes.to_numpy())
-            ranked = zip(votes, points, places(points), strict=True)
-            records += [(question, dataset, encoding, *each) for each in ranked]
+        for peers in dict.fromkeys(tuple(scores.peers(dataset, name)) for name in scores.models):
+            votes = pd.DataFrame(
+                {
+                    model: [
+                        scores.votes(dataset, model, metric).get(encoding, np.nan)
+                        for metric in VOTERS[question]
+                    ]
+                    for model in peers
+                }
+            ).dropna(axis=1)
+            if votes.shape[1] > 1 and np.isfinite(votes.to_numpy()).any():
+                points = borda_points(votes.to_numpy())
+                ranked = zip(votes, points, places(points), strict=True)
+                records += [(question, dataset, encoding, *row) for row in ranked]
     columns = ["question", "dataset", "encoding", "model", BORDA, "place"]
     return pd.DataFrame(records, columns=columns)
 
 
 def count_places(scores: Scores) -> pd.DataFrame:
-    """How often each encoding's mean takes each place, over measures, models and tables."""
+    """Count how often each encoding's mean takes each place, over measures, models and tables."""
     records = []
     for question, metrics in VOTERS.items():
-        counts = Counter(
-            pair
-            for metric in metrics
-            if (shared := scores.everywhere(metric))
-            for *_, frame in scores.cells(metric, shared)
-            for pair in zip(frame, places(direction(metric) * frame.mean().to_numpy()), strict=True)
-        )
-        ranked = [each for each in scores.encodings if any(each == name for name, _ in counts)]
+        counts: Counter[tuple[str, int]] = Counter()
+        for metric in metrics:
+            by_cell = [
+                scores.votes(*key, metric) for key in product(scores.datasets, scores.models)
+            ]
+            contests = pd.DataFrame([votes for votes in by_cell if len(votes)]).dropna(axis=1)
+            for votes in contests.to_numpy():
+                if np.isfinite(votes).any():
+                    counts.update(zip(contests.columns, places(votes), strict=True))
+        ranked = [name for name in scores.encodings if any(name == key[0] for key in counts)]
         records += [
             (question, encoding, place, counts[encoding, place])
             for encoding, place in product(ranked, range(1, len(ranked) + 1))
@@ -303,30 +355,34 @@ def count_places(scores: Scores) -> pd.DataFrame:
 
 
 def trade_off(scores: Scores) -> pd.DataFrame:
-    """The three mean errors; Borda points, counted in each split and averaged; and the front."""
+    """Give the three mean errors; Borda points, counted in each split and averaged; and the front.
+
+    An encoding that is not ranked has its errors, but no points or place.
+    """
+    points = {(scope.dataset, scope.model): scope.means for scope in scores.scopes(BORDA)}
+    errors = {
+        key: pd.DataFrame({name: scores.cell(*key, name).mean() for name in ERRORS})
+        .reindex(scores.encodings)
+        .dropna()
+        for key in product(scores.datasets, scores.models)
+    }
+    if (ALL, ALL) in points:
+        pooled = pd.concat({key: errors[key] for key in errors if key in points})
+        by_table = pooled.groupby(level=[0, 2]).mean()
+        errors = {(ALL, ALL): by_table.groupby(level=1).mean().loc[points[ALL, ALL].index]} | errors
     records = []
-    for scope in scores.scopes(BORDA):
-        points = scope.means
-        within = [
-            (dataset, model)
-            for dataset, model, _ in scores.cells(BORDA)
-            if scope.model == ALL or (dataset, model) == (scope.dataset, scope.model)
+    for key, means in errors.items():
+        standings = {}
+        if key in points:
+            names, earned = points[key].index, points[key].to_numpy(np.float64)
+            front = unbeaten(-means.loc[names].to_numpy().T)
+            standings = dict(
+                zip(names, zip(earned, places(earned), front, strict=True), strict=True)
+            )
+        records += [
+            (*key, *row, *standings.get(row[0], (np.nan, np.nan, False)))
+            for row in means.itertuples()
         ]
-        errors = np.array(
-            [
-                pd.DataFrame(
-                    [scores.cell(*each, metric, list(points.index)).mean() for each in within],
-                    index=[dataset for dataset, _ in within],
-                )
-                .groupby(level=0)
-                .mean()
-                .mean()
-                for metric in ERRORS
-            ]
-        )
-        ranks = places(np.asarray(points, dtype=np.float64))
-        by_encoding = zip(points.index, *errors, points, ranks, unbeaten(-errors), strict=True)
-        records += [(scope.dataset, scope.model, *each) for each in by_encoding]
     columns = ["dataset", "model", "encoding", *ERRORS, BORDA, "place", "unbeaten"]
     return pd.DataFrame(records, columns=columns)
 
@@ -336,6 +392,8 @@ def winners(scores: Scores) -> pd.DataFrame:
     records = []
     for question, metric in scores.decides.items():
         for dataset, model, frame in scores.cells(metric):
+            if set(frame) <= set(scores.guessing[dataset, model]):
+                continue
             shares, changes = win_shares(frame.to_numpy()), winner_changes(frame.to_numpy())
             records += [
                 (question, dataset, model, encoding, share, changes)

@@ -62,7 +62,8 @@ def renumbered(family: Family, data: Sample) -> Family:
 def _by_number(weights: Mapping[Any, Any], data: Sample, where: str) -> dict[int, Any]:
     names = {key: _class_name(key) for key in weights}
     if unknown := [name for name in names.values() if name not in data.sorted_classes]:
-        if set(weights) <= set(range(len(data.classes))):
+        # Positions are clear only where the study numbers the classes as a label encoder does.
+        if data.classes == data.sorted_classes and set(weights) <= set(range(len(data.classes))):
             return dict(weights)
         raise InputError(
             f"{where} names `{shortened(unknown[0])}`, but the classes of {data.name} are "

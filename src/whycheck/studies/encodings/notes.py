@@ -105,8 +105,10 @@ def _between_models(scores: Scores) -> Iterator[str]:
             else _p(p)
             for name, p in zip(rows["dataset"], rows["wilcoxon_p_value"], strict=True)
         )
+        gap = abs(round(test["difference"], 3))
+        outcome = f"{ahead} is {gap:.3f} above {behind}" if gap else f"{first} and {second} tie"
         yield (
-            f"In {in_words(str(metric))}, {ahead} is {abs(test['difference']):.3f} above {behind} "
+            f"In {in_words(str(metric))}, {outcome} "
             f"({corrected}Wilcoxon, only descriptive, {wilcoxon})."
         )
 
@@ -125,7 +127,7 @@ def encodings_notes(run: Run, scores: Scores) -> Iterator[str]:
         names = listed(sampled["model"].unique())
         yield (
             f"These learnt from a sample of about {sampled['value'].max():,.0f} training rows, so "
-            f"a comparison with other models is unfair to them: {names}."
+            f"they are compared only with each other: {names}. --sample gives all the same rows."
         )
     if tuned and len(scores.facts) and "large_tables" in run.manifest.corrections:
         folds = scores.settings["tuning_folds"]

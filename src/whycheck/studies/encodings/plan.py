@@ -63,6 +63,7 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
         for data in datasets
         for encoder in encoders
     ]
+    _require_runnable([task for task in splits if not task.split])
     return Plan.of(
         references,
         splits,
@@ -104,6 +105,18 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
             ),
         ],
     )
+
+
+def _require_runnable(tasks: list[SplitTask]) -> None:
+    """Refuse a study in which every model would be skipped under every encoding."""
+    by_reason: dict[str, dict[str, None]] = defaultdict(dict)
+    for task in tasks:
+        for family, reason in zip(task.families, task.obstacles(), strict=True):
+            if not reason:
+                return
+            by_reason[reason][f"{family.label} with {task.encoder.label}"] = None
+    causes = [f"For {listed(cells)}: {reason.rstrip('.')}." for reason, cells in by_reason.items()]
+    raise InputError(f"no model can run under any of these encodings. {' '.join(causes)}")
 
 
 def _corrections(

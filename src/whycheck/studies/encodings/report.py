@@ -18,6 +18,7 @@ from whycheck.report.plots import (
     scatter_plot,
 )
 from whycheck.runs.run import Run
+from whycheck.stats._ranks import settled
 from whycheck.studies.encodings.analysis import ALL, Scores, summarise, trade_off
 from whycheck.studies.encodings.metrics import BASELINE, METRICS, as_title, in_words
 from whycheck.studies.encodings.notes import (
@@ -179,7 +180,8 @@ def _errors(scores: Scores) -> Iterator[Chart]:
         "The trade-off front",
         partial(scatter_plot, points, ERROR_NAMES[x], ERROR_NAMES[y]),
         "A filled mark is on the front: no other encoding beats it on all three mean errors, the "
-        "SHAP MSE included. The axes are zoomed in, and the gaps may be noise.",
+        "SHAP MSE included. A model that is not shown to beat the baseline is never on it. The "
+        "axes are zoomed in, and the gaps may be noise.",
     )
 
 
@@ -194,7 +196,11 @@ def _tree_section(run: Run, scores: Scores, summary: pd.DataFrame) -> Section:
     fits = summary.set_index(["dataset", "model", "encoding"]).index.isin(list(trees))
     metric = scores.decides["accuracy"]
     known = summary[fits & summary["metric"].eq(metric) & summary["dataset"].isin(data)]
-    best = known.sort_values("mean", ascending=False, kind="stable")
+    # A mean over only some of the splits is not comparable.
+    known = known.assign(mean=settled(known["mean"].to_numpy()))
+    best = known.sort_values(
+        ["splits", "mean", "model", "encoding"], ascending=[False, False, True, True]
+    )
     charts, sheets = [], []
     for row in best.drop_duplicates("dataset").sort_index().to_dict("records"):
         dataset, model, encoding = row["dataset"], row["model"], row["encoding"]
@@ -208,7 +214,7 @@ def _tree_section(run: Run, scores: Scores, summary: pd.DataFrame) -> Section:
         sheets.append(_largest_rules(data[dataset], part.arrays, f"{name} with {encoding}"))
     return Section(
         "The surrogate tree",
-        "This is the first split's tree, for the model and encoding with the highest mean "
+        "This is the first split's tree, for a model and encoding that no other passes in mean "
         f"{in_words(metric)}. Its classes are the model's predictions, not the true ones. Other "
         "splits give other trees, and `rules.csv` holds them all.",
         charts,

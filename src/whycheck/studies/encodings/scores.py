@@ -36,7 +36,8 @@ _CAPTIONS = {
     "tradeoff": (
         "Trade-off",
         "The errors of the model, its tree and its SHAP values. Borda ranks are counted split by "
-        "split; an encoding is on the front if no other beats it on all three means.",
+        "split; an encoding is on the front if no other beats it on all three means. A model "
+        "that is not shown to beat the baseline has neither.",
     ),
 }
 
@@ -73,14 +74,15 @@ def _question(
     scores: Scores, question: str, means: Mapping[Any, Any], borda: pd.DataFrame
 ) -> Sheet:
     columns = _COLUMNS[question]
-    best = borda[borda["place"] == 1].groupby(["dataset", "encoding"])["model"].agg(list).to_dict()
+    firsts = borda.loc[borda["place"] == 1, ["dataset", "encoding", "model"]]
+    best = set(firsts.itertuples(index=False, name=None))
     voted = bool(best) and question != "local"
 
     def rows(dataset: str) -> Iterator[list[Cell]]:
         baseline = [(BASELINE, "")] if question == "accuracy" else []
         for model, encoding in [*product(scores.models, scores.encodings), *baseline]:
             found = [means.get((dataset, model, encoding, metric)) for metric in columns]
-            winners = best.get((dataset, encoding), [])
+            winners = [m for m in scores.peers(dataset, model) if (dataset, encoding, m) in best]
             outcome = "" if model not in winners else "wins" if len(winners) == 1 else "ties"
             cells = [_score(each, scores.decides[question]) for each in found]
             yield [model, encoding, *cells, *([outcome] if voted else [])]
@@ -130,7 +132,8 @@ def _trade_off(scores: Scores) -> Iterator[Sheet]:
         for row in found[found["dataset"] == dataset].to_dict("records"):
             errors = (Number(row[name], ".4f" if name == "local_mse" else ".3f") for name in ERRORS)
             front = "yes" if row["unbeaten"] else ""
-            yield [row["model"], row["encoding"], *errors, Number(row["place"], ".0f"), front]
+            place = None if pd.isna(row["place"]) else Number(row["place"], ".0f")
+            yield [row["model"], row["encoding"], *errors, place, front]
 
     if len(found):
         names = [name for name in (*scores.datasets, ALL) if (found["dataset"] == name).any()]

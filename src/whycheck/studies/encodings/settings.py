@@ -15,6 +15,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "tuning_folds": 10,
         "tune_for": "accuracy",
         "players": "column",
+        "missing": "drop",
     }
 }
 
@@ -84,8 +85,8 @@ class EncodingsSettings(StudySettings):
     ] = "balanced_accuracy"
     players: Annotated[Players, Flag("attribute|column", "What KernelSHAP hides.")] = "attribute"
     max_rows: Annotated[int, Within(ge=1), Flag("N", "The most rows to explain a split.")] = 100
-    missing: Annotated[Literal["drop", "keep"], Flag("drop|keep", "Rows with a missing value.")] = (
-        "drop"
+    missing: Annotated[Literal["keep", "drop"], Flag("keep|drop", "Rows with a missing value.")] = (
+        "keep"
     )
     # With five, a class has a test row, and two rows for SMOTE in every tuning fold.
     min_class: Annotated[int, Within(ge=5), Flag("N", "Drop classes with fewer rows.")] = 10

@@ -67,15 +67,9 @@ class SplitTask:
         return [file_name(family.label) for family in self.families]
 
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
-        training, _ = self.dataset.split(self.protocol.seed, self.split)
-        whole = sampled = TrainingRows(self, training)
-        if not self.protocol.sample and len(training) > SAMPLE:
-            labels, rng = self.dataset.labels[training], rng_for(self.seed("sample"))
-            chosen = stratified_sample(labels, SAMPLE, self.protocol.min_class, rng)
-            sampled = TrainingRows(self, training[chosen])
-        for family in self.families:
+        for family, learned in self._learners():
             if file_name(family.label) in wanted:
-                yield self._part(family, sampled if family.needs_sample else whole)
+                yield self._part(family, learned)
 
     def seed(self, purpose: str) -> int:
         """The seed for a purpose, which every model and encoding shares."""
@@ -85,6 +79,39 @@ class SplitTask:
         data, balance, seed = self.dataset, self.protocol.balance, self.seed("balance")
         codes, labels = data.table.codes[rows], data.labels[rows]
         return training_set(data.table, codes, labels, self.encoder, balance, seed)
+
+    def obstacles(self) -> Iterator[str]:
+        """Say for each model why it would be skipped, or nothing. No model is fitted."""
+        unbalanced = replace(self, protocol=self.protocol.replace(balance="none"))
+        for family, learned in unbalanced._learners():
+            reason = ""
+            try:
+                with seeded_globals(self.seed("model")):
+                    self._require_fit(family, learned)
+            except NotSupported as error:
+                reason = str(error)
+            except (Exception, SystemExit):
+                pass  # The run stores and reports a failure.
+            yield reason
+
+    def _learners(self) -> list[tuple[Family, "TrainingRows"]]:
+        """Pair each model with the rows that it learns from."""
+        training, _ = self.dataset.split(self.protocol.seed, self.split)
+        whole = sampled = TrainingRows(self, training)
+        if not self.protocol.sample and len(training) > SAMPLE:
+            labels, rng = self.dataset.labels[training], rng_for(self.seed("sample"))
+            chosen = stratified_sample(labels, SAMPLE, self.protocol.min_class, rng)
+            sampled = TrainingRows(self, training[chosen])
+        return [(family, sampled if family.needs_sample else whole) for family in self.families]
+
+    def _require_fit(self, family: Family, learned: "TrainingRows") -> None:
+        """Raise `NotSupported` unless the model can learn from the rows under this encoding."""
+        if reason := mismatch(family, self.encoder, self.protocol.balance):
+            raise NotSupported(reason)
+        encoding, _, labels = learned.prepared
+        if self.has_rivals and (reason := misplaced(family, encoding)):
+            raise NotSupported(reason)
+        family.build_for(encoding, labels, self.seed("model"))
 
     def tuning_rows(self, training: Indices) -> list[tuple[Indices, Indices]]:
         """Each tuning fold's rows to learn from, and its rows to score."""
@@ -131,12 +158,9 @@ class SplitTask:
     def _measure(self, family: Family, learned: "TrainingRows") -> Iterator[Measured]:
         """Accuracy, the surrogate, then local fidelity. A failure keeps what came before it."""
         data, protocol, seed = self.dataset, self.protocol, self.seed("model")
-        if reason := mismatch(family, self.encoder, protocol.balance):
-            raise NotSupported(reason)
+        self._require_fit(family, learned)
         training, test = learned.rows, data.split(protocol.seed, self.split)[1]
         prepared, facts = learned.prepared, {}
-        if self.has_rivals and (reason := misplaced(family, prepared.encoding)):
-            raise NotSupported(reason)
         if len(training) + len(test) < len(data.labels):
             facts["rows_sampled"] = float(len(training))
         tuned: dict[str, float] = {}

@@ -110,7 +110,7 @@ def compare_encodings(
         tune_for: What the swarm maximises. `{tune_for}` by default.
         players: KernelSHAP hides each `attribute`, the default, or each encoded `column`.
         max_rows: The most test rows to explain in one split. {max_rows} by default.
-        missing: `drop` rows with a missing value, the default; or `keep` it as a level.
+        missing: `keep` a missing value as a level, the default; or `drop` its row.
         min_class: Classes with fewer rows are dropped. {min_class} by default.
         sample: A larger table is sampled down to about this many rows, for all models. By
             default, trees and linear models get every row, and other models {slow_sample:,}.

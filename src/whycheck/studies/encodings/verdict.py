@@ -1,7 +1,8 @@
 """Says which encoding answers each question best, and what to know before acting on that."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import pandas as pd
 from whycheck._errors import listed
 from whycheck.report.document import Finding, Verdict
 from whycheck.runs.run import Run
-from whycheck.stats._means import CONFIDENCE, corrected_p_value
+from whycheck.stats._means import CONFIDENCE
+from whycheck.stats._ranks import best_first, leaders, settled
 from whycheck.studies.encodings.analysis import ALL, Scope, Scores, compare_pairs, trade_off
 from whycheck.studies.encodings.metrics import BASELINE, as_title, in_words
 from whycheck.studies.encodings.power import decimals, unsettled
@@ -28,22 +30,60 @@ _WELL_BEYOND = 1.25
 
 
 def encodings_verdict(run: Run) -> Verdict:
-    """A finding for each question."""
-    scores, findings = Scores(run), []
+    """Give a finding for each question."""
+    scores, findings = Scores(run, by_name=True), []
     if scores.splits.empty:
         findings.append(Finding(["No split is finished, so there is no verdict."]))
     else:
-        pairs = compare_pairs(scores)
+        pairs = _with_catches(scores, compare_pairs(scores))
         for question, title in TITLES.items():
             first, *rest = _answer(scores, question, pairs[pairs["question"] == question])
-            findings.append(Finding([f"{title}: {first}", *rest]))
+            findings.append(Finding([f"{title}: {first}", *rest, *_unranked(scores, question)]))
     return Verdict(findings, list(_cautions(run, scores)), is_list=True)
+
+
+def _with_catches(scores: Scores, pairs: pd.DataFrame) -> pd.DataFrame:
+    """Add `catch`: what must be said about accuracy in any sentence that reports a pair's lead."""
+    metric = scores.decides["accuracy"]
+    means = {(scope.dataset, scope.model): scope.means for scope in scores.scopes(metric)}
+    losses = pairs[pairs["question"].eq("accuracy") & _is_found(pairs)]
+
+    def catch(question: str, dataset: str, model: str, encoding: str) -> str:
+        if question == "accuracy":
+            guesses = _only_guesses(scores, dataset, model, encoding)
+            return ", but is not shown to beat the baseline" if guesses else ""
+        lost = losses[losses["second"] == encoding]
+        here = lost[lost["dataset"].eq(dataset) & lost["model"].eq(model)]
+        # A mean over models and tables also answers for each of them.
+        lost = lost if model == ALL and here.empty else here
+        if lost.empty:
+            return ""
+        worst = lost.iloc[settled(lost["difference"].to_numpy()).argmax()]
+        key = worst["dataset"], worst["model"]
+        where = "" if key == (dataset, model) else f" for {place_of(scores, *key)}"
+        digits = decimals(worst["difference"])
+        return (
+            f", but its {in_words(metric)} is detectably worse{where}: "
+            f"{means[key][encoding]:.{digits}f} against {means[key][worst['first']]:.{digits}f} "
+            f"with {worst['first']}"
+        )
+
+    leads = pairs[["question", "dataset", "model", "first"]].itertuples(index=False)
+    return pairs.assign(catch=[catch(*lead) for lead in leads])
+
+
+def _only_guesses(scores: Scores, dataset: str, model: str, encoding: str) -> bool:
+    """Tell whether the encoding has no model that is shown to beat the baseline, there."""
+    keys = product(scores.datasets, scores.models) if model == ALL else [(dataset, model)]
+    metric = scores.decides["accuracy"]
+    fitted = [key for key in keys if encoding in scores.cell(*key, metric)]
+    return all(encoding in scores.guessing[key] for key in fitted)
 
 
 def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]:
     scopes = scores.scopes(scores.decides[question])
     if not scopes:
-        yield "no encoding has a score on every split, so there is no verdict."
+        yield "no encoding can be ranked, so there is no verdict."
         return
     if scopes[0].model == ALL and len(scopes[0].means) == 1 and len(pairs):
         scopes = scopes[1:]
@@ -53,7 +93,7 @@ def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]
         yield from _overall(scores, scopes[0], pairs, question)
         yield from _behind_the_mean(scores, scopes, pairs)
     else:
-        yield "no two encodings have scores everywhere, so there is no overall ranking."
+        yield "no two encodings are ranked everywhere, so there is no overall ranking."
     for scope in scopes[together:]:
         tests, where = _tests_in(scope, pairs), place_of(scores, scope.dataset, scope.model)
         if len(tests) > (len(overall) if together else 0):
@@ -67,41 +107,39 @@ def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]
         if len(news):
             yield f"For {where}, {_beats(news)}."
     if question == "tradeoff" and together and len(overall):
-        front = trade_off(scores).head(len(scopes[0].means))
+        front = _tests_in(scopes[0], trade_off(scores))
         names = listed(front.loc[front["unbeaten"], "encoding"])
         yield f"Not beaten on all three mean errors by any other: {names}."
     if question == "local":
         yield from _about_ceiling(scores)
-    unranked = list(_unranked(scores, scores.decides[question]))
-    if question != "accuracy":
-        # Where no model was fitted, saying so once is enough.
-        unfitted = set(_unranked(scores, scores.decides["accuracy"]))
-        unranked = [each for each in unranked if each not in unfitted]
-    if unranked:
-        yield f"Not ranked, for lack of a score on some splits: {'; '.join(unranked)}."
 
 
 def _overall(scores: Scores, scope: Scope, pairs: pd.DataFrame, question: str) -> Iterator[str]:
-    means, tests = scope.means.sort_values(ascending=False, kind="stable"), _tests_in(scope, pairs)
+    means, tests = best_first(scope.means), _tests_in(scope, pairs)
     digits = min(decimals(means.max() - means.min()), 4)
     shown = ", ".join(f"{name} {mean:.{digits}f}" for name, mean in means.items())
-    alike: list[str] = []
-    best, found = means.index[0], _is_found(tests)
+    best, found = leaders(means), tests[_is_found(tests)]
+    beaten = set(found.loc[found["first"].isin(best), "second"])
+    alike = [name for name in means.index if name not in beaten]
     if tests.empty:
-        yield f"only {best} is ranked, so there is nothing to compare."
+        yield f"only {best[0]} is ranked, so there is nothing to compare."
     elif tests["p_value"].isna().any():
+        alike = []
         yield "no winner can be named from one split."
-    elif found[tests["first"] == best].all():
-        yield f"{best} wins: {_beats(tests.head(1))}."
-    elif found.any():
-        tied = tests.loc[(tests["first"] == best) & ~found, "second"]
-        yield f"{_beats(tests[found])}. {best} cannot be told apart from {listed(tied)}."
-        alike = [best, *tied]
-    else:
+    elif found.empty:
         yield "no detectable difference."
-        alike = list(means.index)
+    elif len(alike) > 1:
+        yield f"{_beats(found)}."
+        if len(best) > 1:
+            yield f"These tie for the highest mean: {listed(best)}."
+        if close := alike[len(best) :]:
+            yield f"{listed(best)} cannot be told apart from {listed(close)}."
+    else:
+        closest = found[found["first"].isin(best) & found["second"].isin(leaders(means.iloc[1:]))]
+        guesses = _only_guesses(scores, scope.dataset, scope.model, best[0])
+        yield f"{'no encoding' if guesses else best[0]} wins: {_beats(closest)}."
     yield f"{as_title(scores.decides[question])}: {shown}."
-    if alike:
+    if len(alike) > 1:
         yield " ".join(unsettled(scores, scope, alike, question, len(pairs)))
 
 
@@ -112,7 +150,7 @@ def _behind_the_mean(scores: Scores, scopes: list[Scope], pairs: pd.DataFrame) -
         return
     ranked, somewhere = list(pooled.means.index), {e for each in alone for e in each.means.index}
     if absent := [each for each in scores.encodings if each in somewhere and each not in ranked]:
-        yield f"That mean leaves out {listed(absent)}, for lack of scores everywhere."
+        yield f"That mean leaves out {listed(absent)}, for lack of a rank everywhere."
     if tests["p_value"].isna().any():
         return
     if _is_found(tests).any():
@@ -171,7 +209,11 @@ def _shortfalls(scores: Scores, metric: str) -> list[tuple[float, str]]:
 
 
 def _beats(tests: pd.DataFrame) -> str:
-    return "; ".join(f"{t['first']} beats {t['second']} {_by(t)}" for _, t in tests.iterrows())
+    def leads(name: object, rows: pd.DataFrame) -> str:
+        beaten = " and ".join(f"{test['second']} {_by(test)}" for _, test in rows.iterrows())
+        return f"{name} beats {beaten}{rows['catch'].iloc[0]}"
+
+    return "; ".join(leads(*group) for group in tests.groupby("first", sort=False))
 
 
 def _by(test: "pd.Series[Any]") -> str:
@@ -190,12 +232,25 @@ def _is_found(tests: pd.DataFrame) -> "pd.Series[bool]":
     return tests["holm_p_value"] < 1 - CONFIDENCE
 
 
-def _unranked(scores: Scores, metric: str) -> Iterator[str]:
-    for dataset in scores.splits.index:
-        for model in scores.models:
-            ranked = scores.cell(dataset, model, metric)
-            if absent := [each for each in scores.encodings if each not in ranked]:
-                yield f"{listed(absent)} for {place_of(scores, dataset, model)}"
+def _unranked(scores: Scores, question: str) -> Iterator[str]:
+    """Name each encoding that the question does not rank, with the reason."""
+    metric, accuracy = scores.decides[question], scores.decides["accuracy"]
+    unscored: dict[str, list[str]] = {}
+    guessing: dict[str, list[str]] = {}
+    for key in product(scores.splits.index, scores.models):
+        ranked, where = scores.ranked(*key, metric), place_of(scores, *key)
+        absent = [name for name in scores.encodings if name not in ranked]
+        # Where no model was fitted, saying so once is enough.
+        if question != "accuracy" and len(scores.cell(*key, accuracy)):
+            absent = [name for name in absent if name in scores.cell(*key, accuracy)]
+        guessing[where] = [name for name in absent if name in scores.guessing[key]]
+        unscored[where] = [name for name in absent if name not in guessing[where]]
+    for reason, by_place in (
+        ("for lack of a score on some splits", unscored),
+        ("as the model is not shown to beat the baseline", guessing),
+    ):
+        if named := [f"{listed(names)} for {where}" for where, names in by_place.items() if names]:
+            yield f"Not ranked, {reason}: {'; '.join(named)}."
 
 
 def place_of(scores: Scores, dataset: str, model: str) -> str:
@@ -210,50 +265,43 @@ def _cautions(run: Run, scores: Scores) -> Iterator[str]:
         )
     elif len(scores.splits) and scores.splits.min() < _FEW_SPLITS:
         yield f"From {scores.splits.min()} splits, any count of splits or rows is a rough guess."
-    baselines = run.table[run.table["model"] == BASELINE]
-    for dataset, rows in baselines.groupby("dataset", sort=False):
-        baseline = rows.pivot(index="repeat", columns="metric", values="value")
+    for dataset, rows in run.table.groupby("dataset"):
         where = f"on {dataset}, " if len(scores.datasets) > 1 else ""
-        for text in _about_models(scores, str(dataset), baseline):
+        for text in _about_models(scores, str(dataset), rows):
             yield f"Warning: {where}{text}"
 
 
-def _about_models(scores: Scores, dataset: str, baseline: pd.DataFrame) -> Iterator[str]:
-    decisive = scores.decides["accuracy"]
+def _about_models(scores: Scores, dataset: str, results: pd.DataFrame) -> Iterator[str]:
+    def those(encodings_of: Callable[[str], Iterable[str]]) -> str:
+        by_model = {model: sorted(set(encodings_of(model))) for model in scores.models}
+        return ", ".join(f"{model} ({listed(names)})" for model, names in by_model.items() if names)
 
-    def those(metric: str, at_fault: Callable[[str, "pd.Series[float]"], bool]) -> str:
-        found = {
-            model: [str(name) for name, values in frame.items() if at_fault(model, values)]
-            for model in scores.models
-            for frame in [scores.cell(dataset, model, metric)]
-        }
-        return ", ".join(f"{model} ({listed(names)})" for model, names in found.items() if names)
+    failed = results[results["status"] == "failed"]
+    guessed = results[results["model"].eq(BASELINE) & results["metric"].eq("accuracy")]
+    majority = guessed.set_index("repeat")["value"]
 
-    def lead(values: "pd.Series[float]", metric: str) -> "pd.Series[float]":
-        return (values - baseline[metric]).dropna()
+    def no_more_accurate(model: str) -> Iterable[str]:
+        leads = scores.cell(dataset, model, "accuracy").sub(majority, axis=0).mean()
+        return leads.index[settled(leads.to_numpy(np.float64)) <= 0]
 
-    def no_more_accurate(model: str, values: "pd.Series[float]") -> bool:
-        return bool(np.round(lead(values, "accuracy").mean(), 12) <= 0)
+    def overtuned(model: str) -> Iterable[str]:
+        tuned = scores.cell(dataset, model, "tuning_score").mean()
+        excess = tuned - scores.cell(dataset, model, scores.settings["tune_for"]).mean()
+        return excess.index[excess > LARGE_TUNING_GAP]
 
-    def guesses(model: str, values: "pd.Series[float]") -> bool:
-        gaps = np.asarray(lead(values, decisive), dtype=np.float64)
-        return gaps.mean() <= 0 or corrected_p_value([gaps], scores.overlap) >= 1 - CONFIDENCE
-
-    def overtuned(model: str, values: "pd.Series[float]") -> bool:
-        tested = scores.cell(dataset, model, scores.settings["tune_for"])[values.name]
-        return bool(values.mean() - tested.mean() > LARGE_TUNING_GAP)
-
-    if weak := those("accuracy", no_more_accurate):
+    if broken := those(lambda model: failed.loc[failed["model"] == model, "encoding"]):
+        yield f"these failed in some or all splits: {broken}."
+    if weak := those(no_more_accurate):
         yield (
-            f"always naming the majority class is right in {baseline['accuracy'].mean():.1%} of "
+            f"always naming the majority class is right in {majority.mean():.1%} of "
             f"test rows, and these do no better: {weak}."
         )
-    if weak := those(decisive, guesses):
+    if weak := those(lambda model: scores.guessing[dataset, model]):
         yield (
-            f"these are not shown to beat the majority baseline in {in_words(decisive)}: {weak}. "
-            "A faithful explanation of such a model may explain only noise."
+            "these are not shown to beat the majority baseline in "
+            f"{in_words(scores.decides['accuracy'])}, so they win nothing: {weak}."
         )
-    if hopeful := those("tuning_score", overtuned):
+    if hopeful := those(overtuned):
         yield (
             f"the tuning score is over {LARGE_TUNING_GAP} above the test score for {hopeful}. "
             "Trust the test score."
