@@ -85,13 +85,21 @@ def test_a_faulty_explainer_fails_its_own_cells_and_the_rest_finishes():
     assert result.verdict.startswith("lime finds")
 
 
-def test_attributions_toward_one_class_get_a_note():
+def test_attributions_toward_one_class_fail_unless_the_function_takes_the_target():
     def toward_one(model, rows):
         return rows * (model.gradient(rows, 1) - model.gradient(rows, 0))
 
-    table = wc.bench(**SMALL, explainers=[toward_one, gradient_times_input]).table
-    noted = table[table["note"].str.contains("seem to support class 1 in every row")]
-    assert set(noted["explainer"]) == {"toward_one"}
+    def toward_zero(model, rows):
+        return -toward_one(model, rows)
+
+    def knowingly(model, rows, target):
+        return toward_one(model, rows)
+
+    explainers = [toward_one, toward_zero, knowingly, gradient_times_input]
+    table = wc.bench(**SMALL | {"features": 9}, explainers=explainers).table
+    cells = table.query("metric == 'exact_match' and fold == 0")
+    assert cells["status"].tolist() == ["failed", "failed", "ok", "ok"]
+    assert cells["note"].str.contains("`target`").tolist() == [True, True, True, False]
 
 
 def test_a_function_with_the_wrong_arguments_is_refused_before_any_training():

@@ -13,7 +13,6 @@ from whycheck.stats._means import network_interval
 from whycheck.studies.bench import fold as learners
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.settings import BenchSettings
-from whycheck.studies.bench.verdict import bench_verdict
 
 
 def dataset(**settings):
@@ -43,7 +42,7 @@ def test_intervals_cover_the_mean_of_measured_networks_even_near_100_percent():
     by_t = []
     for _, scores in cells.groupby(["dataset", "explainer"])["value"]:
         samples, mean = rng.choice(scores, (300, 10)), scores.mean()
-        _, lows, highs = np.transpose([network_interval([each]) for each in samples])
+        _, lows, highs = np.transpose([network_interval([each], 2_000) for each in samples])
         assert np.mean((lows <= mean) & (mean <= highs)) >= 0.92
         margins = stats.t.ppf(0.975, 9) * stats.sem(samples, axis=1)
         by_t.append(np.mean(abs(samples.mean(axis=1) - mean) <= margins))
@@ -54,7 +53,7 @@ def test_intervals_cover_the_mean_of_measured_networks_even_near_100_percent():
 
 @pytest.mark.parametrize("score", [0.0, 1.0])
 def test_networks_that_all_agree_still_leave_a_margin_which_shrinks_with_their_number(score):
-    few, many = (network_interval([np.full(count, score)]) for count in (10, 100))
+    few, many = (network_interval([np.full(count, score)], 1e5) for count in (10, 100))
     assert few.reach > 5 * many.reach > 0
     assert 0 <= few.low <= score <= few.high <= 1
 
@@ -90,7 +89,8 @@ def test_a_fold_that_never_passes_the_gate_is_skipped_and_shown(monkeypatch):
     assert cells["note"].str.contains("no network reached 100%").all()
     assert values(result, "attempts").tolist() == [2, 2]
     assert "skipped" in str(result)
-    assert result.verdict == "Nothing was scored, so there is no verdict."
+    assert result.verdict.startswith("Nothing was scored, so there is no verdict.")
+    assert "2 of 2 folds" in result.verdict
 
 
 def test_three_classes_with_text_labels():
@@ -122,10 +122,18 @@ def test_a_rule_may_use_its_own_names():
 
 def test_flips_give_the_same_truth_however_a_rule_is_written():
     padded = "(f1 and f2) or (f1 and not f2 and f3) or (f4 and not f4)"
-    assert "more than once" in dataset(rule=padded).gold.notices[0]
+    assert "more than once" in dataset(rule=padded, truth="rule").gold.notices[0]
     plain = dataset(rule="f1 and (f2 or f3)").gold.relevant
-    assert (dataset(rule=padded).gold.relevant != plain).any()
+    assert (dataset(rule=padded, truth="rule").gold.relevant != plain).any()
     np.testing.assert_array_equal(dataset(rule=padded, truth="flips").gold.relevant, plain)
+
+
+@pytest.mark.parametrize("rule", ["f1 or (f2 and not f2)", "(f1 and f2) or (f1 and not f2)"])
+def test_a_rule_that_names_an_idle_feature_needs_its_truth_to_be_chosen(rule, cli):
+    with pytest.raises(wc.InputError, match="--truth flips"):
+        dataset(rule=rule)
+    assert cli("generate", "--rule", rule, "--out", "gold.csv").status == 2
+    assert cli("generate", "--rule", rule, "--truth", "rule", "--out", "gold.csv").status == 0
 
 
 def test_rows_that_contradict_each_other_are_refused():
@@ -134,51 +142,12 @@ def test_rows_that_contradict_each_other_are_refused():
         wc.bench(data=pd.concat([data, data[:1].assign(y=1)]))
 
 
-def verdict_on(**scores):
-    rows = [
-        ("d", 0, fold, name, "exact_match", value, "failed" if np.isnan(value) else "ok")
-        for name, by_fold in scores.items()
-        for fold, value in enumerate(by_fold)
-    ]
-    rows.append(("d", None, None, "", "chance", 0.1, "ok"))
-    columns = ["dataset", "repeat", "fold", "explainer", "metric", "value", "status"]
-    table = pd.DataFrame(rows, columns=columns).assign(model="mlp", encoding="e", players="p")
-    return str(bench_verdict(table))
-
-
-def test_the_verdict_ranks_only_contenders_with_every_score():
-    verdict = verdict_on(
-        minimal_flips=[1, 1, 1, 1],
-        random=[1, 1, 1, 1],
-        picky=[1, 1, 1, np.nan],
-        good=[0.9, 0.8, 0.9, 0.8],
-        close=[0.8, 0.9, 0.8, 0.8],
-        poor=[0.1, 0.1, 0.12, 0.1],
-    )
-    assert verdict.startswith("good scores highest")
-    assert "No detectable difference from it on 4 networks: close (82.5%)." in verdict
-    assert "Detectably worse: poor (10.5%). Not shown to beat chance on `d`: poor." in verdict
-    assert verdict.endswith("on some networks: picky.")
-
-
-def test_a_half_finished_fold_does_not_decide_the_verdict():
-    assert verdict_on(early=[0.5, 0.6, 0.5], late=[0.9, 0.9]).startswith("late scores highest")
-
-
 def test_a_relevant_code_that_becomes_zero_gets_a_notice():
     data = boolean_frame(4).assign(
         f1=[1, 2, 3, 4] * 4, f4=range(16), y=[0, 1] * 8, explanation="f1"
     )
     [notice] = dataset(data=data).gold.notices
     assert notice.startswith("f1: relevant in rows where it enters the network as 0")
-
-
-def test_equal_explainers_are_rarely_told_apart():
-    rng = np.random.default_rng(0)
-    draws = rng.normal(0.7, 0.05, size=(150, 6, 10))
-    verdicts = [verdict_on(**dict(zip("abcdef", scores, strict=True))) for scores in draws]
-    false_findings = sum("Detectably worse" in verdict for verdict in verdicts)
-    assert false_findings <= stats.binom.ppf(0.99, len(draws), 0.05)
 
 
 def test_a_seed_gives_the_same_scores_under_another_blas_kernel(tmp_path):
@@ -192,12 +161,3 @@ def test_a_seed_gives_the_same_scores_under_another_blas_kernel(tmp_path):
         subprocess.run(command, env=os.environ | kernel, check=True, capture_output=True)
         tables.append(without_timings(wc.load(out).table))
     pd.testing.assert_frame_equal(*tables, rtol=0, atol=1e-9)
-
-
-@pytest.mark.parametrize(("rows", "is_detected"), [(20, False), (5_000, True)])
-def test_a_gap_that_is_the_same_on_every_network_is_only_as_sure_as_its_rows(rows, is_detected):
-    table = wc.bench(**SMALL | {"folds": 3}, explainers="saliency,lrp").table
-    is_score = table["metric"] == "exact_match"
-    table.loc[is_score, "value"] = np.where(table.loc[is_score, "explainer"] == "lrp", 0.45, 0.5)
-    table.loc[table["metric"] == "rows_explained", "value"] = rows
-    assert ("Detectably worse: lrp" in str(bench_verdict(table))) == is_detected

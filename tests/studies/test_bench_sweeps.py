@@ -38,7 +38,7 @@ def test_several_lists_cross_and_the_first_numeric_one_runs_along_the_curves():
     )
 
 
-def by_default(model, rows, calls=1):
+def by_default(model, rows, calls=1, output="probability"):
     return np.mean([rows * model(rows)[:, :1] for _ in range(calls)], axis=0)
 
 
@@ -107,10 +107,38 @@ def test_the_shapley_error_is_the_distance_from_brute_force_over_all_training_ro
     errors = wc.bench(**options, explainers=explainers).table.query("metric == 'shapley_error'")
     by_label = errors.groupby("explainer", sort=False)
     assert by_label["value"].mean().tolist()[:2] == pytest.approx([0, 3], abs=1e-9)
-    assert by_label["note"].first().str.contains("another unit").tolist() == [False, True, False]
+    assert by_label["note"].first().str.contains("do not add up").tolist() == [False, True, False]
     # Exact for three centres is not exact, and the note says why.
     assert by_label["value"].min().iloc[2] > 0.02
     assert "3 cluster centres" in by_label["note"].first().iloc[2]
+
+
+def test_values_in_an_unknown_unit_get_no_shapley_error():
+    def of_logit(model, rows, target):
+        return rows * model.gradient(rows, target)
+
+    table = wc.bench(**SMALL, explainers=of_logit, metrics="shapley_error", max_rows=20).table
+    errors = table.query("metric == 'shapley_error'")
+    assert set(errors["status"]) == {"skipped"}
+    assert errors["note"].str.contains('output="logit"').all()
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "value"),
+    [
+        ("shap.kernel", "nsamples", 64),
+        ("lime.tabular", "num_samples", 50),
+        ("captum.IntegratedGradients", "n_steps", 4),
+        ("captum.DeepLift", "baselines", 0.5),
+    ],
+)
+def test_a_list_of_one_value_for_a_library_is_a_sweep_of_one(name, setting, value):
+    pytest.importorskip(name.partition(".")[0])
+    [explainer], sweeps = resolve_with_sweeps([f"{name}({setting}=[{value}])"])
+    assert (explainer.settings, sweeps) == ({setting: value}, [])
+    for values in ("[]", f"({value}, {value})"):
+        with pytest.raises(wc.InputError, match=f"`{setting}` of `{name}`"):
+            resolve_with_sweeps([f"{name}({setting}={values})"])
 
 
 def test_the_shapley_error_is_skipped_where_exact_values_are_out_of_reach():

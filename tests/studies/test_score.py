@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import boolean_frame
+from scipy import stats
 
 import whycheck as wc
 
@@ -49,10 +50,17 @@ def test_attributions_score_the_same_however_they_were_saved(score, form):
     assert exact_match(score(SAVED[form], "--csv")) == 0.75
 
 
-def test_the_table_gives_wilsons_interval_and_chance(score):
+def test_the_table_gives_the_exact_binomial_interval_and_chance(score):
     shown = " ".join(score(SAVED["plain"]).out.split())
-    assert "exact_match 75.00 50.50 to 89.82" in shown
+    low, high = stats.binomtest(12, 16).proportion_ci()
+    assert f"exact_match 75.00 {100 * low:.2f} to {100 * high:.2f}" in shown
     assert f"Scored 16 rows. Chance of an exact match: {(1 / 4 + 1 / 6) / 2:.2%}" in shown
+
+
+def test_a_few_perfect_rows_leave_a_margin_in_every_score(score):
+    outcome = score(PERFECT[:4].to_csv(index_label="row"), "--csv")
+    lows = pd.read_csv(io.StringIO(outcome.out))["low"]
+    assert lows.tolist() == pytest.approx([stats.binomtest(4, 4).proportion_ci().low] * 5)
 
 
 def test_row_numbers_that_could_start_at_0_or_1_must_be_settled(score):
@@ -62,10 +70,11 @@ def test_row_numbers_that_could_start_at_0_or_1_must_be_settled(score):
     assert exact_match(score(some, "--csv", "--first-row", 1)) == 0.75
 
 
-def test_attributions_toward_class_1_get_a_notice_and_a_flag(score):
+def test_attributions_toward_class_1_are_refused_until_their_class_is_named(score):
     toward_one = PERFECT.mul(np.where(RULE.evaluate(FRAME), 1, -1), axis=0).to_csv(index=False)
     as_given = score(toward_one, "--csv")
-    assert exact_match(as_given) == 0.25
+    assert (as_given.status, as_given.out) == (2, "")
+    assert exact_match(score(toward_one, "--csv", "--toward", "predicted")) == 0.25
     assert "--toward 1" in as_given.err
     assert exact_match(score(toward_one, "--csv", "--toward", 1)) == 1
     assert exact_match(score(toward_one, "--csv", "--ranking", "absolute")) == 1

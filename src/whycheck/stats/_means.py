@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from whycheck._arrays import Floats, Indices
 from whycheck.stats._ranks import settled
@@ -81,11 +81,12 @@ class Interval(NamedTuple):
         return max(self.mean - self.low, self.high - self.mean)
 
 
-def network_interval(strata: Sequence[Floats], least: float = 0) -> Interval:
-    """The mean of the strata's mean scores, with an interval that holds near the ends of [0, 1].
+def network_interval(strata: Sequence[Floats], rows: float, least: float = 0) -> Interval:
+    """Return the mean of the strata's mean scores, with an interval that holds near 0 and 1.
 
     Most networks may score 100% and a few far less, and the t interval is blind to those that a
     sample missed. So it is widened by the largest share that n networks could all have missed.
+    Scores on few rows can agree by chance, so it also spans the interval of that many `rows`.
     A difference of two scores has -1 as its `least`.
     """
     estimate = estimate_mean(strata)
@@ -95,13 +96,41 @@ def network_interval(strata: Sequence[Floats], least: float = 0) -> Interval:
         np.hypot(estimate.margin, np.linalg.norm(missed * room.clip(0, _UNSEEN_GAP)) / len(strata))
         for room in (means - least, 1 - means)
     )
-    low, high = np.clip([estimate.mean - below, estimate.mean + above], least, 1)
+    width = 1 - least
+    of_rows = least + width * np.array(share_interval((estimate.mean - least) / width, rows))
+    low = np.minimum(estimate.mean - below, of_rows[0]).clip(least)
+    high = np.maximum(estimate.mean + above, of_rows[1]).clip(max=1)
     return Interval(estimate.mean, float(low), float(high))
 
 
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    low, high = stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, method="wilson")
+def share_interval(share: float, rows: float) -> tuple[float, float]:
+    """Return Clopper and Pearson's interval for the mean of scores between 0 and 1.
+
+    Scores of exactly 0 or 1 vary the most, so for any others it is wider than it need be.
+    """
+    hits, misses, tail = share * rows, (1 - share) * rows, (1 - CONFIDENCE) / 2
+    low = special.betaincinv(hits, misses + 1, tail) if hits > 0 else 0
+    high = special.betaincinv(hits + 1, misses, 1 - tail) if misses > 0 else 1
     return float(low), float(high)
+
+
+def effective_rows(strata: Sequence[Floats]) -> float:
+    """Count the rows whose plain mean is as precise as the mean of the strata's means.
+
+    Each stratum holds the number of rows behind each of its scores.
+    """
+    return float(len(strata) ** 2 / sum((1 / rows).mean() / len(rows) for rows in strata))
+
+
+def network_p_value(gaps: Sequence[Floats], rows: float) -> float:
+    """Test strata of paired gaps against 0, by a t-test that is no surer than its `rows` allow."""
+    estimate = estimate_mean([settled(values) for values in gaps])
+    size = min(abs(estimate.mean), 1)
+    # Scores on few rows are coarse, so gaps can agree by chance. The rows' own error remains.
+    if (error := np.sqrt(size * (1 - size) / rows)) > estimate.error:
+        estimate = Estimate(estimate.mean, error, sum(map(len, gaps)) - len(gaps))
+    # At best, every row on which the two differ favours the same one: that is a sign test.
+    return max(estimate.p_value(), min(1, 2.0 ** (1 - size * rows)))
 
 
 def holm(p_values: Floats) -> Floats:

@@ -7,7 +7,6 @@ from pathlib import Path
 import pandas as pd
 from rich.console import RenderableType
 
-from whycheck._arrays import Floats
 from whycheck._errors import InputError, counted, suggestion
 from whycheck._settings import Ranking
 from whycheck.metrics.ranking import apparent_class, chance, scorable, score_rows, toward_own_class
@@ -15,7 +14,7 @@ from whycheck.reading.gold import load_gold, read_attributions
 from whycheck.reading.numbers import parse_number
 from whycheck.reading.options import ReadOptions
 from whycheck.report.terminal import WIDTH, plain, tables
-from whycheck.stats._means import estimate_mean, wilson_interval
+from whycheck.stats._means import share_interval
 from whycheck.tables.table import Groups
 
 
@@ -45,20 +44,26 @@ def score_files(
         raise InputError("in each of these rows all attributes are relevant or none is.")
     values, rows = found.values[kept], found.rows[kept]
     relevant, labels = gold.relevant[rows], gold.labels[rows]
-    notices = (*gold.notices, *found.notices)
-    if toward is not None:
+    if toward is None and ranking == "signed" and len(gold.classes) == 2:
+        _refuse_one_sided(apparent_class(values, relevant, labels), gold.classes)
+    if toward is not None and (toward != "predicted" or toward in gold.classes):
         values = toward_own_class(values, labels, _class_named(toward, gold.classes))
-    elif ranking == "signed" and len(gold.classes) == 2:
-        supported = apparent_class(values, relevant, labels)
-        if supported is not None:
-            notices += (
-                f"These attributions seem to support class {gold.classes[supported]} in every row, "
-                f"not each row's own class. If so, add --toward {gold.classes[supported]}",
-            )
-    scores = score_rows(values, relevant, ranking)
-    records = [(name, by_row.mean(), *_interval(name, by_row)) for name, by_row in scores.items()]
+    records = [
+        (name, by_row.mean(), *share_interval(by_row.mean(), len(by_row)))
+        for name, by_row in score_rows(values, relevant, ranking).items()
+    ]
+    notices = (*gold.notices, *found.notices)
     summary = pd.DataFrame(records, columns=["metric", "mean", "low", "high"])
     return Scored(summary, len(rows), int((~kept).sum()), chance(relevant), notices)
+
+
+def _refuse_one_sided(supported: int | None, classes: tuple[str, ...]) -> None:
+    if supported is not None:
+        raise InputError(
+            f"these attributions seem to support class {classes[supported]} in every row. If they "
+            f"do, add --toward {classes[supported]}. If they support each row's own class, add "
+            "--toward predicted."
+        )
 
 
 def _class_named(name: str, classes: tuple[str, ...]) -> int:
@@ -68,12 +73,6 @@ def _class_named(name: str, classes: tuple[str, ...]) -> int:
         if label.casefold() == name.casefold() or parse_number(label) == parse_number(name):
             return position
     raise InputError(f"--toward names `{name}`, which is not a class. {suggestion(name, classes)}")
-
-
-def _interval(metric: str, by_row: Floats) -> tuple[float, float]:
-    if metric == "exact_match":
-        return wilson_interval(int(by_row.sum()), len(by_row))
-    return estimate_mean([by_row]).interval()
 
 
 def score_blocks(scored: Scored) -> Iterator[RenderableType]:

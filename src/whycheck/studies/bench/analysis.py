@@ -1,6 +1,6 @@
 """Reads a benchmark's results: means over networks, costs, and failures by pattern."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import reduce
 
 import numpy as np
@@ -14,6 +14,7 @@ from whycheck.runs.run import Run
 from whycheck.runs.task import DATA_PART, Part
 from whycheck.stats._means import (
     Interval,
+    effective_rows,
     estimate_mean,
     network_interval,
 )
@@ -22,13 +23,22 @@ from whycheck.studies.planted.labels import is_the_truth
 
 SETUP = ["model", "encoding", "players"]
 _CELL = ["dataset", "truth", *SETUP, "explainer", "metric"]
+FOLD = ["dataset", "repeat", "fold"]
 _FOLD_CELL = ["dataset", *SETUP, "explainer", "repeat", "fold"]
 _SUMMARY = [*_CELL, "mean", "low", "high", "networks", "skipped", "failed"]
 _COSTS = ["queries", "impossible_share", "seconds"]
 _REFERENCES = ["chance", "rule_shapley"]
 
 
-def by_own_scores(table: pd.DataFrame) -> pd.DataFrame:
+def annotate(table: pd.DataFrame) -> pd.DataFrame:
+    """Add to each result its `setup`, and the number of `rows` that its fold explained."""
+    table, fit = with_setups(_by_own_scores(table)), [*FOLD, "model", "encoding"]
+    explained = table.loc[table["metric"] == "rows_explained", [*fit, "value"]]
+    counted = table.merge(explained.rename(columns={"value": "rows"}), how="left", on=fit)
+    return counted.fillna({"rows": 0})
+
+
+def _by_own_scores(table: pd.DataFrame) -> pd.DataFrame:
     """The results, with a skipped or failed cell under the scores that its explainer has elsewhere.
 
     Such a cell gave nothing to show its kind, so it is stored as if it were of attributions.
@@ -48,13 +58,13 @@ def by_own_scores(table: pd.DataFrame) -> pd.DataFrame:
 
 def summarise(table: pd.DataFrame, sweeps: Iterable[Sweep] = ()) -> pd.DataFrame:
     """One row for each data set, explainer and score, with that explainer's cost."""
-    records, table = [], by_own_scores(table)
+    records, table = [], annotate(table)
     scores = table[(table["explainer"] != "") & ~table["metric"].isin(_COSTS)]
     for cell, rows in scores.groupby(_CELL, sort=False):
         status = rows["status"].to_numpy()
-        values = rows["value"].to_numpy()[status == "ok"]
-        interval = _interval(str(cell[-1]), [values]) if len(values) else (np.nan,) * 3
-        counts = (len(values), (status == "skipped").sum(), (status == "failed").sum())
+        scored = rows[status == "ok"]
+        interval = pooled(scored) if len(scored) else (np.nan,) * 3
+        counts = (len(scored), (status == "skipped").sum(), (status == "failed").sum())
         records.append((*cell, *interval, *counts))
     summary = pd.DataFrame(records, columns=_SUMMARY)
     # The references are exact matches, and say nothing about the graded scores.
@@ -80,26 +90,30 @@ def sweeps_of(run: Run) -> list[Sweep]:
 
 
 def queries_per_row(table: pd.DataFrame) -> pd.DataFrame:
-    """The results' `queries`, each divided by the rows that its fold explained."""
-    fit = ["dataset", "repeat", "fold", "model", "encoding"]
-    explained = table.loc[table["metric"] == "rows_explained", [*fit, "value"]]
-    asked = table[table["metric"] == "queries"].merge(explained, on=fit, suffixes=("", "_rows"))
-    return asked.assign(value=asked["value"] / asked["value_rows"]).drop(columns="value_rows")
+    """Divide each of the annotated results' `queries` by the rows that its fold explained."""
+    asked = table[table["metric"] == "queries"]
+    return asked.assign(value=asked["value"] / asked["rows"])
 
 
 def pooled(scored: pd.DataFrame) -> Interval:
-    """The mean of the data sets' means, from one explainer's results for one metric."""
-    by_dataset = scored.groupby("dataset")["value"]
-    return _interval(scored["metric"].iloc[0], [each.to_numpy() for _, each in by_dataset])
-
-
-def _interval(metric: str, strata: Sequence[Floats]) -> Interval:
+    """Average the data sets' means, from one explainer's annotated results for one metric."""
+    metric, scores = scored["metric"].iloc[0], scored.set_index([*FOLD, "rows"])["value"]
     if metric in SHARES:
-        return network_interval(strata)
-    estimate = estimate_mean(strata)
+        return network_interval(*stratify(scores))
+    estimate = estimate_mean(stratify(scores)[0])
     # Nothing is known about the range of a user's metric.
     span = METRICS[metric].span if metric in METRICS else (-np.inf, np.inf)
     return Interval(estimate.mean, *estimate.interval(*span))
+
+
+def stratify(scores: "pd.Series[float]") -> tuple[list[Floats], float]:
+    """Split a column of `paired_scores` by data set, and count the rows behind its mean."""
+    datasets = scores.index.get_level_values("dataset").to_numpy()
+    # In a partial run, a fold's count may not be stored.
+    rows = scores.index.get_level_values("rows").to_numpy(np.float64).clip(1)
+    strata = [datasets == name for name in sorted(set(datasets))]
+    values = scores.to_numpy(np.float64)
+    return [values[mask] for mask in strata], effective_rows([rows[mask] for mask in strata])
 
 
 def with_setups(table: pd.DataFrame) -> pd.DataFrame:
@@ -157,14 +171,13 @@ def is_contender(label: str) -> bool:
 
 
 def paired_scores(cells: pd.DataFrame) -> pd.DataFrame:
-    """Finished folds x the explainers that have a score on every one.
+    """Return finished folds, with their `rows`, x the explainers that have a score on every one.
 
     In a partial run, a fold that is half done would leave its later explainers unranked. And
     dropping the folds on which an explainer has no score could only flatter it.
     """
-    fold = ["dataset", "repeat", "fold"]
-    outcomes = cells.groupby(fold)["explainer"].transform("size")
+    outcomes = cells.groupby(FOLD)["explainer"].transform("size")
     scores = cells[outcomes == outcomes.max()].pivot(
-        index=fold, columns="explainer", values="value"
+        index=[*FOLD, "rows"], columns="explainer", values="value"
     )
     return pd.DataFrame(scores.dropna(how="all").dropna(axis=1))

@@ -12,12 +12,11 @@ from whycheck.report.document import Cell, Chart, Number, Section, Sheet
 from whycheck.report.plots import Curve, Mark, cost_plot, curve_plot, look_of
 from whycheck.runs.run import Run
 from whycheck.studies.bench.analysis import (
-    by_own_scores,
+    annotate,
     paired_scores,
     pooled,
     queries_per_row,
     sweeps_of,
-    with_setups,
 )
 from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.bench.scores import MEASURE, left_out, pooled_cell, with_setup
@@ -45,8 +44,8 @@ def cost_section(table: pd.DataFrame) -> Section:
 
 def _setups(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, "pd.Series[float]"]]:
     """Each setup, its explainers' results, and their model calls for a row."""
-    table = with_setups(by_own_scores(table))
-    asked = with_setups(queries_per_row(table)).groupby(["setup", "explainer", "dataset"])["value"]
+    table = annotate(table)
+    asked = queries_per_row(table).groupby(["setup", "explainer", "dataset"])["value"]
     calls = asked.mean().groupby(["setup", "explainer"]).mean()
     for setup, own in table[table["explainer"] != ""].groupby("setup", sort=False):
         if own["metric"].eq("queries").any():

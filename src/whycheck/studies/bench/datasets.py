@@ -38,7 +38,34 @@ def build_datasets(settings: BenchSettings) -> list[Dataset]:
     texts = [text.strip() for text in settings.rule]
     rules = {f"({text})" if text.isidentifier() else text: Rule(text) for text in texts}
     if settings.data is not None:
-        return from_file(settings.data, rules, settings)
+        datasets = from_file(settings.data, rules, settings)
+    else:
+        datasets = _generated(rules, settings)
+    if not settings.is_given("truth"):
+        for dataset in datasets:
+            _require_findable_truth(dataset)
+    return datasets
+
+
+def _require_findable_truth(dataset: Dataset) -> None:
+    """Refuse a rule whose text makes an attribute relevant that never bears on its value."""
+    classes, gold = dataset.inputs.truth_table, dataset.gold
+    if dataset.rule is None or classes is None:
+        return
+    idle = [
+        gold.table.names[position]
+        for axis, position in enumerate(dataset.inputs.positions)
+        if gold.relevant[:, position].any() and not np.diff(classes, axis=axis).any()
+    ]
+    if idle and classes.min() < classes.max():
+        raise InputError(
+            f"the value of `{shortened(dataset.name)}` never depends on {listed(idle)}, which its "
+            "text makes relevant, so no explainer could be right. Add --truth flips to go by what "
+            "the rule computes, or --truth rule to go by its text."
+        )
+
+
+def _generated(rules: dict[str, Rule], settings: BenchSettings) -> list[Dataset]:
     named = suite_rules(settings.suite or ([] if rules else ["basic"]))
     rules = {name: Rule(text) for name, text in named.items()} | rules
     return [

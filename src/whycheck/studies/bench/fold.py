@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold
 
 from whycheck._arrays import Codes, Floats, Indices
+from whycheck._errors import InputError
 from whycheck._settings import Players, Ranking
 from whycheck.explainers.base import Attributions, Explainer, apply_explainer
 from whycheck.games.case import Case
@@ -36,7 +37,7 @@ from whycheck.runs.task import (
     timed,
     unmeasured,
 )
-from whycheck.studies.bench.truths import Truths, compared_output
+from whycheck.studies.bench.truths import Truths, compared_output, leaves_open
 from whycheck.studies.planted.dataset import Dataset, one_sided_background
 from whycheck.studies.planted.gate import Gate, Gated, Stage
 from whycheck.tables.encoders import Encoder, unseen_levels
@@ -191,7 +192,7 @@ class FoldTask:
             arrays["correct"] = scores["exact_match"] == 1
             if self.measures_error:
                 arrays["error_output"] = np.array(compared_output(explainer, found))
-            note = note or self._sign_note(explainer, found, fold)
+            note = self._check_sign(explainer, found, fold) or note
         if not note and players == "attribute":
             note = one_sided_background(self.dataset, found.background)
         further = fold.truths.scores(explainer, found, blank, with_error=self.measures_error)
@@ -201,18 +202,27 @@ class FoldTask:
     def _scores(self) -> list[str]:
         return [*METRICS, *(metric.label for metric in self.metrics)]
 
-    def _sign_note(self, explainer: Explainer, explanation: Attributions, fold: Fold) -> str:
+    def _check_sign(self, explainer: Explainer, explanation: Attributions, fold: Fold) -> str:
+        """Note values that seem to support one class, or refuse them if that may be a mistake."""
         gold = self.dataset.gold
         if explainer.traits.built_in or self.ranking != "signed" or len(gold.classes) != 2:
             return ""
         values, rows = explanation.values, fold.rows
-        supported = apparent_class(values, gold.relevant[rows], gold.labels[rows])
-        if supported is None:
+
+        def supported_in(part: slice) -> int | None:
+            return apparent_class(values[part], gold.relevant[rows[part]], gold.labels[rows[part]])
+
+        if (supported := supported_in(slice(None))) is None:
             return ""
-        return (
-            f"its attributions seem to support class {gold.classes[supported]} in every row, "
-            "but are scored as supporting each row's own class, which is passed as `target`"
-        )
+        finding = f"its attributions seem to support class {gold.classes[supported]} in every row"
+        # Both halves must agree, or over many folds an explainer of noise would fail in some.
+        is_clear = all(supported_in(slice(start, None, 2)) == supported for start in (0, 1))
+        if is_clear and leaves_open(explainer, "target"):
+            raise InputError(
+                f"{finding}. Give the function a parameter `target`, which holds the class that "
+                "each row's must support; or score magnitudes, with --ranking absolute."
+            )
+        return f"{finding}, but are scored as supporting each row's own class, which is `target`"
 
     def _blank(self, explainer: str, players: Players) -> Row:
         return Row(

@@ -20,11 +20,14 @@ from whycheck.report.plots import stacked_losses
 from whycheck.runs.run import Run
 from whycheck.runs.task import DATA_PART, Part
 from whycheck.stats._means import Interval, network_interval
+from whycheck.stats._ranks import leaders
 from whycheck.studies.bench.analysis import (
+    FOLD,
     SETUP,
     facts,
     failures_by_pattern,
     is_contender,
+    stratify,
 )
 from whycheck.studies.bench.scores import (
     short_names,
@@ -58,8 +61,9 @@ def losses_section(run: Run, cells: pd.DataFrame) -> Section:
     losses: dict[str, list[Interval]] = {}
     perfect = []
     for (dataset, setup), rows in chosen.groupby(["dataset", "setup"], sort=False):
-        by_fold = rows.pivot(index=["repeat", "fold"], columns="explainer", values="value")
-        scores = by_fold.reindex(columns=steps).dropna().to_numpy().T
+        by_fold = rows.pivot(index=[*FOLD, "rows"], columns="explainer", values="value")
+        by_fold = by_fold.reindex(columns=steps).dropna()
+        scores = by_fold.to_numpy().T
         name, ceiling = (
             f"{short[str(dataset)]} {setup!s}".strip(),
             np.array([of_rule[str(dataset)]]),
@@ -68,8 +72,9 @@ def losses_section(run: Run, cells: pd.DataFrame) -> Section:
             perfect.append(name)
         elif scores.size:
             gaps = [before - after for before, after in pairwise([np.ones(1), ceiling, *scores])]
-            losses[name] = [network_interval([gap], least=-1) for gap in gaps]
-            losses[name].append(network_interval([1 - scores[-1]]))
+            _, explained = stratify(by_fold[KernelShap.name])
+            losses[name] = [network_interval([gap], explained, least=-1) for gap in gaps]
+            losses[name].append(network_interval([1 - scores[-1]], explained))
     title, points = "Why KernelSHAP misses", []
     if perfect:
         names = listed((f"`{name}`" for name in perfect), 8)
@@ -109,13 +114,14 @@ def hardest_patterns(run: Run) -> Iterator[Sheet]:
         totals = rows.groupby("pattern")[["wrong", "explained"]].sum()
         # Most failures beyond its share, since the highest rate is often a rare pattern's luck.
         expected = totals["explained"] * totals["wrong"].sum() / totals["explained"].sum()
-        pattern = (totals["wrong"] - expected).idxmax()
-        here, elsewhere = totals.loc[[pattern]].sum(), totals.drop(pattern).sum()
+        worst = leaders(totals["wrong"] - expected)
+        here, elsewhere = totals.loc[worst].sum(), totals.drop(worst).sum()
         if here["wrong"] and elsewhere["explained"]:
             rates = [
                 Number.percent(each["wrong"] / each["explained"]) for each in (here, elsewhere)
             ]
-            body.append([short[str(name)], str(pattern), *rates])
+            others = f" and {len(worst) - 1:,} as bad" if len(worst) > 1 else ""
+            body.append([short[str(name)], worst[0] + others, *rates])
     if body:
         yield Sheet(
             "Where explainers fail",

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from sklearn.svm import SVC
 
 from whycheck._arrays import Indices, distinct_rows
+from whycheck._errors import InputError, listed
 from whycheck._settings import Ranking
 from whycheck.explainers.base import Explainer
 from whycheck.explainers.minimal_flips import MinimalFlips
-from whycheck.explainers.registry import BENCH_METHODS, resolve_with_sweeps
+from whycheck.explainers.registry import BENCH_METHODS, NEED_GRADIENTS, resolve_with_sweeps
 from whycheck.metrics.metric import resolve_metrics
 from whycheck.metrics.ranking import chance, scorable, score_rows
 from whycheck.models.fitting.families import Family, resolve_families
@@ -44,6 +45,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
     metrics = resolve_metrics(settings.metrics, METRICS)
     measures_error = bool(sweeps) or SHAPLEY_ERROR in each_spec(settings.metrics)
     families = resolve_families(settings.models)
+    _require_runnable(explainers, families)
     encoders = None if settings.encodings is None else resolve_encoders(settings.encodings)
     datasets = build_datasets(settings)
     for dataset in datasets:
@@ -127,6 +129,24 @@ def plan_bench(settings: BenchSettings) -> Plan:
         corrections=_corrections(explainers, families, datasets),
         notices=list(dict.fromkeys(text for each in datasets for text in each.gold.notices)),
     )
+
+
+def _require_runnable(explainers: list[Explainer], families: list[Family]) -> None:
+    """Refuse a run in which every explainer would skip every model."""
+
+    def lack(explainer: Explainer, family: Family) -> str:
+        if explainer.name in NEED_GRADIENTS and family.name not in ("", "mlp", "logistic"):
+            return "gradients, as --models mlp or logistic has"
+        if explainer.name == "shap.tree" and family.name in ("mlp", "logistic", "svm"):
+            return "trees, as --models forest has"
+        return ""
+
+    lacks = [(e.label, lack(e, family)) for e in explainers for family in families]
+    if all(reason for _, reason in lacks):
+        raise InputError(
+            f"no explainer can run on {listed(family.label for family in families)}. "
+            + " ".join(f"`{label}` needs {reason}." for label, reason in dict.fromkeys(lacks))
+        )
 
 
 def _corrections(

@@ -10,7 +10,7 @@ from whycheck._errors import counted, listed, percent
 from whycheck.report.document import Document, Section, Sheet, Verdict, run_document
 from whycheck.runs.run import Run
 from whycheck.runs.task import DATA_PART
-from whycheck.studies.bench.analysis import by_own_scores, facts, with_setups
+from whycheck.studies.bench.analysis import annotate, facts, with_setups
 from whycheck.studies.bench.costs import budget_sheets, cost_section, sweep_section
 from whycheck.studies.bench.metrics import PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.bench.misses import (
@@ -71,7 +71,7 @@ def bench_document(run: Run, verdict: Verdict) -> Document:
 def _evidence(
     run: Run, exact: list[Sheet], further: list[Sheet], graded: list[Sheet]
 ) -> list[Section]:
-    table = with_setups(by_own_scores(run.table))
+    table = annotate(run.table)
     cells = table[table["metric"] == "exact_match"]
     hardest = hardest_cases(cells)
     caption = (

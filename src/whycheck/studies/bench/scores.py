@@ -15,11 +15,11 @@ from whycheck.rules.suites import RULES, SUITES
 from whycheck.runs.run import Run
 from whycheck.stats._means import Interval, network_interval
 from whycheck.studies.bench.analysis import (
-    by_own_scores,
+    annotate,
     facts,
     paired_scores,
     pooled,
-    with_setups,
+    stratify,
 )
 from whycheck.studies.bench.metrics import PAIRS_AND_SETS
 from whycheck.studies.planted.labels import is_the_truth, marked
@@ -62,7 +62,7 @@ def short_names(run: Run) -> dict[str, str]:
 
 def _ranking_attributes(run: Run) -> list[str]:
     """The run's explainers, less those that gave only pairs or sets."""
-    table = by_own_scores(run.table)
+    table = annotate(run.table)
     begun, ranked = set(table["explainer"]), table[table["metric"] == "exact_match"]["explainer"]
     others = begun - set(ranked)
     return [label for label in run.manifest.settings["explainers"] if label not in others]
@@ -141,7 +141,7 @@ def _unit(run: Run) -> str:
 
 def _panels(run: Run) -> Iterator[tuple[str, Columns]]:
     """Data sets side by side; or, where setups are compared, a panel of those for each."""
-    table, short = with_setups(by_own_scores(run.table)), short_names(run)
+    table, short = annotate(run.table), short_names(run)
     by_dataset = {name: table[table["dataset"] == name] for name in short}
     if (table.loc[table["explainer"] != "", "setup"] == "").all():
         yield "", {short[name]: rows for name, rows in by_dataset.items()}
@@ -167,13 +167,13 @@ def _mean(rows: pd.DataFrame) -> Cell:
 
 
 def _cell(rows: pd.DataFrame) -> Cell:
-    values = rows.loc[rows["status"] == "ok", "value"].to_numpy()
+    scored = rows[rows["status"] == "ok"]
     if rows.empty:
         return "not run"
-    if not len(values):
+    if scored.empty:
         return "failed" if (rows["status"] == "failed").any() else "skipped"
-    share = f"{len(values)} of {len(rows)}" if len(values) < len(rows) else ""
-    return with_margin(network_interval([values]), share)
+    share = f"{len(scored)} of {len(rows)}" if len(scored) < len(rows) else ""
+    return with_margin(pooled(scored), share)
 
 
 def pooled_cell(rows: pd.DataFrame, label: str) -> Cell:
@@ -193,7 +193,7 @@ def with_margin(interval: Interval, aside: str = "") -> Number:
 
 
 def graded_scores(run: Run) -> Iterator[Sheet]:
-    table, extra = with_setups(run.table), run.manifest.settings.get("metrics", [])
+    table, extra = annotate(run.table), run.manifest.settings.get("metrics", [])
     scored = table[(table["status"] == "ok") & (table["explainer"] != "")]
     # A run from before a metric was added has none of it.
     graded = [name for name in _GRADED if scored["metric"].eq(name).any()]
@@ -228,8 +228,7 @@ def overall_charts(cells: pd.DataFrame) -> Iterator[Chart]:
         return
     marks = []
     for label in (each for each in map(str, scores) if not is_the_truth(each)):
-        strata = [values.to_numpy() for _, values in scores[label].groupby(level="dataset")]
-        mean, low, high = network_interval(strata)
+        mean, low, high = network_interval(*stratify(scores[label]))
         marks.append(Mark(label, look_of(label), 100 * mean, 100 * low, 100 * high))
     if len(marks) > 1:
         yield Chart(
@@ -258,9 +257,7 @@ def setup_sheets(run: Run, cells: pd.DataFrame) -> Iterator[Sheet]:
     labels = _ranking_attributes(run)
     estimates = [
         [
-            network_interval([scores.loc[name][label].to_numpy() for name in shared])
-            if label in scores
-            else None
+            network_interval(*stratify(scores[label].loc[shared])) if label in scores else None
             for scores in paired.values()
         ]
         for label in labels

@@ -1,5 +1,6 @@
 """Scores a fold's explanations against truths other than the relevant attributes."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -9,6 +10,7 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import NotSupported
 from whycheck.explainers.base import Attributions, Explainer, output_of
+from whycheck.explainers.function import FunctionExplainer
 from whycheck.explainers.pairs import pair_count, pair_places
 from whycheck.explainers.shapley import Shapley, affords_structure
 from whycheck.games.case import Case
@@ -96,10 +98,13 @@ class Truths:
         rises = exact.sum(axis=1)
         slope = found.values.sum(axis=1) @ rises / (rises @ rises)
         if not traits.built_in and not 1 / _OTHER_UNIT < slope < _OTHER_UNIT:
-            notes.append(
-                f"its values do not add up to the change in the {output}, so they may be in "
-                "another unit"
-            )
+            mismatch = f"its values do not add up to the change in the {output}"
+            if leaves_open(explainer, "output"):
+                raise NotSupported(
+                    f"{mismatch}, so their unit is unknown; give the function a parameter "
+                    '`output="logit"` or `output="probability"`'
+                )
+            notes.append(mismatch)
         return {SHAPLEY_ERROR: shapley_error(found.values, exact)}, "; ".join(notes)
 
     def _exact(self, output: Output) -> Floats:
@@ -118,6 +123,13 @@ def compared_output(explainer: Explainer, found: Attributions) -> Output:
     Not whichever is closer, since a noisy estimate is always closer to the larger values.
     """
     return output_of(explainer, found) or explainer.traits.stated_output or "probability"
+
+
+def leaves_open(explainer: Explainer, parameter: str) -> bool:
+    """Tell whether it is a user's function that lacks this parameter, so its meaning is a guess."""
+    if not isinstance(explainer, FunctionExplainer):
+        return False
+    return parameter not in inspect.signature(explainer.function).parameters
 
 
 def _rows(blank: Row, metrics: Iterable[str], score: Callable[[], _Scored]) -> list[Row]:

@@ -1,5 +1,6 @@
-"""A benchmark's verdict: which explainer leads, and which are detectably behind it."""
+"""A benchmark's verdict: which explainers lead, which are detectably behind, and which failed."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,51 +8,68 @@ import pandas as pd
 
 from whycheck._errors import counted, listed, percent
 from whycheck.report.document import Finding, Verdict
-from whycheck.stats._means import (
-    CONFIDENCE,
-    Estimate,
-    estimate_mean,
-    holm,
-    network_interval,
-)
+from whycheck.stats._means import CONFIDENCE, holm, network_interval, network_p_value
+from whycheck.stats._ranks import best_first, leaders
 from whycheck.studies.bench.analysis import (
-    by_own_scores,
+    FOLD,
+    annotate,
     facts,
     is_contender,
     paired_scores,
     pooled,
-    with_setups,
+    stratify,
 )
 
-_LARGE_GAP, _ROUNDING = 0.05, 1e-12
+_LARGE_GAP = 0.05
+_DECIDING = ("exact_match", "pair_auc", "sufficient", "minimal")
 _NOTHING = "Nothing was scored, so there is no verdict."
 
 
 def bench_verdict(table: pd.DataFrame) -> Verdict:
-    """A finding for each combination of model, encoding and players, and kind of explanation."""
-    table, chance = with_setups(by_own_scores(table)), facts(table, "chance")
-    explained = table.loc[table["metric"] == "rows_explained", "value"].mean()
-    findings = []
-    for setup, own in table[table["explainer"] != ""].groupby("setup", sort=False):
-        further = list(_of_pairs_and_sets(own))
-        cells = own[own["metric"] == "exact_match"]
-        if cells["value"].count() or not further:
-            further.insert(0, _sentences(cells, chance, explained))
-        for first, *rest in further:
+    """Give a finding for each combination of model, encoding and players, and kind of explanation.
+
+    Names are sorted wherever scores do not order them, so listing them otherwise changes nothing.
+    """
+    table, chance, findings = annotate(table), facts(table, "chance"), []
+    deciding = table[table["explainer"].ne("") & table["metric"].isin(_DECIDING)]
+    for setup, cells in deciding.groupby("setup"):
+        paragraphs = list(_of_pairs_and_sets(cells))
+        matches = cells[cells["metric"] == "exact_match"]
+        if matches["value"].count() or not paragraphs:
+            paragraphs.insert(0, _of_attributions(matches, chance))
+        paragraphs[-1] += _setbacks(cells)
+        for first, *rest in paragraphs:
             findings.append(Finding([f"With {setup!s}: {first}" if setup else first, *rest]))
     return Verdict(findings or [Finding([_NOTHING])])
 
 
+def _setbacks(cells: pd.DataFrame) -> Iterator[str]:
+    """Name the folds that had no model to explain, and each explainer that lacks another fold."""
+    folds = cells.drop_duplicates(FOLD)
+    if len(empty := folds[folds["rows"] == 0]):
+        names = listed(f"`{name}`" for name in sorted(set(empty["dataset"])))
+        cause = "fitting failed" if empty["status"].eq("failed").any() else "no row was explained"
+        yield f"Left out, as {cause}: {len(empty)} of {counted(len(folds), 'fold')}, on {names}."
+    usable = counted(len(folds) - len(empty), "fold")
+    stopped = cells[cells["rows"].gt(0) & cells["status"].ne("ok")]
+    for status, rows in stopped.drop_duplicates([*FOLD, "explainer"]).groupby("status"):
+        counts = rows.groupby("explainer").size()
+        for count in sorted(set(counts), reverse=True):
+            names = ", ".join(counts.index[counts == count])
+            yield f"{str(status).capitalize()} in {count} of {usable}: {names}."
+
+
 def _of_pairs_and_sets(cells: pd.DataFrame) -> Iterator[list[str]]:
     def means(metric: str) -> dict[str, str]:
-        """Each explainer's mean, best first, with the folds that it rests on if it lacks some."""
-        shares = []
-        for label, own in cells[cells["metric"] == metric].groupby("explainer", sort=False):
-            if len(scored := own[own["status"] == "ok"]):
-                part = f" on {len(scored)} of {len(own)} folds" if len(scored) < len(own) else ""
-                shares.append((pooled(scored).mean, str(label), part))
-        shares.sort(key=lambda each: -each[0])
-        return {label: f"{percent(mean)}%{part}" for mean, label, part in shares}
+        """Give each explainer's mean, best first, with the folds it rests on if it lacks some."""
+        shares, asides = {}, {}
+        for label, rows in cells[cells["metric"] == metric].groupby("explainer"):
+            if len(scored := rows[rows["status"] == "ok"]):
+                shares[label] = pooled(scored).mean
+                is_whole = len(scored) == len(rows)
+                asides[label] = "" if is_whole else f" on {len(scored)} of {len(rows)} folds"
+        ranked = best_first(pd.Series(shares, dtype=np.float64))
+        return {str(label): f"{percent(share)}%{asides[label]}" for label, share in ranked.items()}
 
     if pairs := means("pair_auc"):
         shares = ", ".join(f"{label} ({share})" for label, share in pairs.items())
@@ -67,68 +85,76 @@ def _of_pairs_and_sets(cells: pd.DataFrame) -> Iterator[list[str]]:
         ]
 
 
-def _sentences(cells: pd.DataFrame, chance: "pd.Series[float]", explained: float) -> list[str]:
+def _of_attributions(cells: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
     if (scores := paired_scores(cells)).index.empty:
         return [_NOTHING]
-    contenders = [label for label in cells["explainer"].unique() if is_contender(label)]
+    contenders = sorted(filter(is_contender, cells["explainer"].unique()))
     complete = [label for label in contenders if label in scores]
     noun = "network" if (cells["model"] == "mlp").all() else "model"
-    sentences = _ranking(scores[complete], chance, noun, explained) if complete else []
-    if incomplete := [label for label in contenders if label not in complete]:
-        sentences.append(f"Not ranked, for lack of a score on some {noun}s: {listed(incomplete)}.")
+    sentences = list(_ranking(scores[complete], chance, noun)) if complete else []
+    if len(complete) < len(contenders):
+        sentences.append(f"An explainer that lacks a score on some {noun}s is not ranked.")
     return sentences or ["No explainer in this run is ranked."]
 
 
-def _ranking(
-    scores: pd.DataFrame, chance: "pd.Series[float]", noun: str, explained: float
-) -> list[str]:
-    """The sentences that rank the explainers, from scores that are networks x explainers.
-
-    `explained` is the number of rows behind each score.
-    """
-    by_dataset = {str(name): rows for name, rows in scores.groupby(level="dataset", sort=False)}
+def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]", noun: str) -> Iterator[str]:
+    """Rank the explainers, from scores that are networks x explainers."""
     means = scores.groupby(level="dataset").mean()
-    overall = means.mean().sort_values(ascending=False, kind="stable")
-    best, *others = (str(label) for label in overall.index)
-
-    def shown(labels: list[str]) -> str:
-        return ", ".join(f"{label} ({percent(overall[label])}%)" for label in labels)
-
-    opening = (
-        f"{best} {'scores highest: it ' if others else ''}finds exactly the relevant attributes"
-    )
+    overall = best_first(means.mean())
+    best, labels = leaders(overall), [str(label) for label in overall.index]
+    others = labels[len(best) :]
     scope = f", averaged over {counted(len(means), 'data set')}" if len(means) > 1 else ""
-    sentences = [f"{opening} in {percent(overall[best])}% of rows{scope}."]
-    if len(means) > 1 and means[best].min() < means[best].max():
-        sentences.append(
-            f"Its weakest is `{means[best].idxmin()}` ({percent(means[best].min())}%)."
+
+    def shown(names: list[str]) -> str:
+        return ", ".join(f"{label} ({percent(overall[label])}%)" for label in names)
+
+    floors = chance.reindex(means.index, fill_value=0)
+    if all(_may_be_chance(scores[label], floors.mean()) for label in labels):
+        yield (
+            "No explainer is shown to beat chance, which finds exactly the relevant attributes in "
+            f"{percent(floors.mean())}% of rows{scope}: {shown(labels)}."
         )
-    if min(len(rows) for rows in by_dataset.values()) < 2:
-        return [*sentences, f"With one {noun} for a data set, no difference can be tested."]
+        return
+    if len(best) > 1:
+        subject = f"{', '.join(best[:-1])} and {best[-1]} tie: each"
+    else:
+        subject = f"{best[0]} scores highest: it" if others else best[0]
+    share = percent(overall.max())
+    yield f"{subject} finds exactly the relevant attributes in {share}% of rows{scope}."
+    lowest = means[best].min(axis=1)
+    if len(weakest := leaders(-lowest)) < len(means):
+        names = listed(f"`{name}`" for name in weakest)
+        yield f"{'Its' if len(best) == 1 else 'Their'} weakest: {names} ({percent(lowest.min())}%)."
+    if scores.groupby(level="dataset").size().min() < 2:
+        yield f"With one {noun} for a data set, no difference can be tested."
+        return
+    worse = _detectably_worse(scores, best, others)
+    if close := [label for label in others if label not in worse]:
+        yield (
+            f"No detectable difference from {'it' if len(best) == 1 else 'them'} on "
+            f"{counted(len(scores), noun)}: {shown(close)}."
+        )
+        if overall.max() - overall[close].min() > _LARGE_GAP:
+            yield "Gaps that large may well be real; more repeats or rows would tell."
+    if worse:
+        yield f"Detectably worse: {shown(worse)}."
+    for name, rows in scores.groupby(level="dataset"):
+        if weak := [label for label in labels if _may_be_chance(rows[label], floors[str(name)])]:
+            yield f"Not shown to beat chance on `{name}`: {listed(weak)}."
 
-    def gap(label: str) -> Estimate:
-        found = estimate_mean([(own[best] - own[label]).to_numpy() for own in by_dataset.values()])
-        if found.error > _ROUNDING or not explained > 0:
-            return found
-        # Scores on few rows are coarse, so gaps can agree by chance. The rows' own error remains.
-        size = min(abs(found.mean), 1)
-        error = np.sqrt(size * (1 - size) / (explained * len(scores)))
-        return Estimate(found.mean, error, len(scores) - len(by_dataset))
 
-    # The leader was picked by its score, so every pair counts as a comparison that was made.
-    p_values = np.ones(len(overall) * len(others) // 2)
-    p_values[: len(others)] = [gap(label).p_value() for label in others]
-    behind = dict(zip(others, holm(p_values) < 1 - CONFIDENCE, strict=False))
-    if tied := [label for label in others if not behind[label]]:
-        networks = counted(len(scores), noun)
-        sentences.append(f"No detectable difference from it on {networks}: {shown(tied)}.")
-        if overall[best] - overall[tied].min() > _LARGE_GAP:
-            sentences.append("Gaps that large may well be real; more repeats would tell.")
-    if worse := [label for label in others if behind[label]]:
-        sentences.append(f"Detectably worse: {shown(worse)}.")
-    for name, rows in by_dataset.items():
-        lows = {label: network_interval([rows[label].to_numpy()]).low for label in overall.index}
-        floor = chance.get(name, -np.inf)
-        if weak := [label for label, low in lows.items() if low <= floor]:
-            sentences.append(f"Not shown to beat chance on `{name}`: {listed(weak)}.")
-    return sentences
+def _may_be_chance(scores: "pd.Series[float]", chance: float) -> bool:
+    mean, low, _ = network_interval(*stratify(scores))
+    # One network gives no interval.
+    return bool(np.fmin(mean, low) <= chance)
+
+
+def _detectably_worse(scores: pd.DataFrame, best: list[str], others: list[str]) -> list[str]:
+    """Name those of the others that are detectably behind every one of the best."""
+    # The leaders were picked by their scores, so every pair counts as a comparison that was made.
+    p_values = np.ones(math.comb(scores.shape[1], 2))
+    p_values[: len(others)] = [
+        max(network_p_value(*stratify(scores[leader] - scores[label])) for leader in best)
+        for label in others
+    ]
+    return [label for label, p in zip(others, holm(p_values), strict=False) if p < 1 - CONFIDENCE]
