@@ -1,8 +1,10 @@
+import io
 import json
 import os
 import shutil
 import signal
-from contextlib import suppress
+import sys
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,10 @@ STORED = Path(__file__).parents[1] / "stored_runs"
 
 def modified(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*.npz")}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*.*") if path.name != ".lock"}
 
 
 def test_results_depend_neither_on_the_number_of_workers_nor_on_one_being_killed(tmp_path):
@@ -54,7 +60,7 @@ def test_a_score_depends_on_the_seed_but_not_on_what_else_runs():
 def test_the_folder_holds_what_the_result_does(tmp_path):
     result = wc.bench(**QUICK, out=tmp_path, seed=7)
     manifest = json.loads((tmp_path / "run.json").read_text())
-    assert (manifest["format_version"], manifest["seed"], manifest["state"]) == (1, 7, "finished")
+    assert (manifest["format_version"], manifest["seed"], manifest["state"]) == (2, 7, "finished")
     written = pd.read_csv(tmp_path / "results.csv")
     assert ",".join(written.columns) == (
         "dataset,truth,model,encoding,players,explainer,repeat,fold,metric,value,status,note"
@@ -183,7 +189,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "says"),
-    [('{"format_version": 2}', "format version 2"), ('{"format_v', "damaged"), ("[]", "damaged")],
+    [('{"format_version": 3}', "format version 3"), ('{"format_v', "damaged"), ("[]", "damaged")],
 )
 def test_a_manifest_that_cannot_be_used_is_named(tmp_path, content, says):
     (tmp_path / "run.json").write_text(content)
@@ -241,6 +247,45 @@ def test_an_earlier_releases_folder_resumes_only_if_its_numbers_are_unchanged(
             study(**given, out=tmp_path)
     else:
         assert study(**given, out=tmp_path).complete
+
+
+@pytest.mark.parametrize(
+    ("versions", "format_version", "is_refused"),
+    [
+        ({"whycheck_source": "0123456789ab"}, 2, True),
+        ({"scikit-learn": "1.0"}, 2, True),
+        ({"python": "3.9.1"}, 2, True),
+        ({}, 1, True),
+        ({"python": f"{sys.version_info.major}.{sys.version_info.minor}.99"}, 2, False),
+    ],
+)
+def test_results_of_other_versions_are_never_mixed_and_never_lost(
+    versions, format_version, is_refused, tmp_path
+):
+    given = SMALL | {"models": "logistic", "explainers": "occlusion", "out": tmp_path}
+    wc.bench(**given)
+    next(tmp_path.glob("tasks/*/occlusion-*.npz")).unlink()
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    manifest |= {"versions": manifest["versions"] | versions, "format_version": format_version}
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    before = contents(tmp_path)
+    with pytest.raises(wc.InputError, match="--out") if is_refused else nullcontext():
+        wc.bench(**given)
+    assert (contents(tmp_path) == before) == is_refused
+    assert wc.load(tmp_path).complete != is_refused
+
+
+@pytest.mark.parametrize("name", ["audit_v1_questions"])
+def test_a_stored_audit_opens_with_every_table_that_it_wrote(name, tmp_path):
+    stored = wc.load(STORED / name)
+    tables = {"results": stored.table, "summary": stored.summary()}
+    files = {path.stem: path for path in (STORED / name).glob("*.csv")}
+    tables |= {table: stored.details(table) for table in files.keys() - tables.keys()}
+    assert (stored.complete, len(tables)) == (True, 8)
+    for table, path in files.items():
+        written = pd.read_csv(io.StringIO(tables[table].to_csv(index=False)))
+        pd.testing.assert_frame_equal(written, pd.read_csv(path))
+    assert "out of order" in stored.report(tmp_path).read_text("utf-8")
 
 
 def test_a_folder_from_before_trees_were_read_is_refused_by_name(tmp_path):

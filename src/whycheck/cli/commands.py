@@ -187,6 +187,9 @@ def report(
     ] = None,
     export: Export = None,
     force: Annotated[bool, Option("--force", help="Replace files that differ.")] = False,
+    show_rows: Annotated[
+        bool, Option("--show-rows", help="Show the values of the rows that it names.")
+    ] = False,
 ) -> None:
     """Rebuild a run's HTML report, or compare several runs."""
     from whycheck.report.terminal import printable
@@ -197,7 +200,7 @@ def report(
         raise InputError("a run folder is named twice. Give each one once.")
     results = [load(folder) for folder in folders]
     out = out or (folders[0] if len(folders) == 1 else Path("comparison"))
-    for path in report_files(results, out, export or (), force=force):
+    for path in report_files(results, out, export or (), force=force, show_rows=show_rows):
         echo(printable(str(path)))
 
 

@@ -37,11 +37,11 @@ def execute(plan: Plan, run: Run, resources: Resources, progress: Progress | Non
         with _here(_unfinished(plan.references, run)) as references:
             for task, part in references:
                 stop_if_interrupted()
-                run.add(task, part)
+                run.add(task, plan.stored_part(part))
         report(total - len(left), total)
         for task, part in finished:
             stop_if_interrupted()
-            run.add(task, part)
+            run.add(task, plan.stored_part(part))
             left[task] -= 1
             if not left[task]:
                 del left[task]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from whycheck._errors import InputError, RunError, listed, notify
+from whycheck._errors import InputError, RunError
 from whycheck.runs.store import Manifest, Store, installed_versions
 from whycheck.runs.task import DATA_PART, Part, Row, Task
 from whycheck.tables.stored import Arrays
@@ -28,10 +29,17 @@ class Plan:
     tasks: Sequence[Task]
     unit: str
     """What progress calls a task, such as `fold`."""
+    redact: Callable[[str], str] = str
+    """Takes the table's values out of each notice and note, before it is kept."""
 
     @classmethod
     def of(
-        cls, references: Sequence[Task], tasks: Sequence[Task], unit: str = "task", **manifest: Any
+        cls,
+        references: Sequence[Task],
+        tasks: Sequence[Task],
+        unit: str = "task",
+        redact: Callable[[str], str] = str,
+        **manifest: Any,
     ) -> Self:
         """The plan of these tasks.
 
@@ -43,12 +51,21 @@ class Plan:
             references,
             tasks,
             unit,
+            redact,
         )
 
     @property
     def has_foreign_explainers(self) -> bool:
         """Whether any explainer is a third party's, as those alone are fingerprinted."""
         return bool(self.manifest.fingerprints.get("explainer"))
+
+    @property
+    def stored_manifest(self) -> Manifest:
+        notices = [self.redact(notice) for notice in self.manifest.notices]
+        return self.manifest.model_copy(update={"notices": notices})
+
+    def stored_part(self, part: Part) -> Part:
+        return replace(part, rows=[replace(row, note=self.redact(row.note)) for row in part.rows])
 
     def started_by(self, command: str) -> Self:
         return replace(self, manifest=self.manifest.model_copy(update={"command": command}))
@@ -69,6 +86,9 @@ def require_few_tasks(factors: Mapping[str, int]) -> None:
 
 class Run:
     """The finished parts of a run. Each is read or written once, and then held for the report."""
+
+    shows_rows = False
+    """Whether its reports and tables may show a row's values."""
 
     def __init__(
         self,
@@ -99,6 +119,11 @@ class Run:
         rows = [vars(row) for part in self.parts for row in part.rows]
         table = pd.DataFrame(rows, columns=[column.name for column in fields(Row)])
         return table.astype({"repeat": "Int64", "fold": "Int64", "value": "float64"})
+
+    def showing_rows(self) -> Self:
+        run = copy(self)
+        run.shows_rows = True
+        return run
 
     def data(self) -> dict[str, Arrays]:
         """The arrays that describe each table, by its name."""
@@ -136,8 +161,6 @@ def running(store: Store, manifest: Manifest) -> Iterator[Manifest]:
     Gives the manifest that the run was started with.
     """
     with store.claim(manifest) as started_with:
-        for notice in _upgrade_notices(manifest, started_with):
-            notify(notice)
         try:
             store.write_manifest(started_with.model_copy(update={"state": "running"}))
             yield started_with
@@ -146,14 +169,3 @@ def running(store: Store, manifest: Manifest) -> Iterator[Manifest]:
             with suppress(RunError):
                 store.write_manifest(started_with.model_copy(update={"state": "interrupted"}))
             raise
-
-
-def _upgrade_notices(now: Manifest, then: Manifest) -> list[str]:
-    changed = [name for name, version in now.versions.items() if then.versions.get(name) != version]
-    if now.model and then.model and now.model.version != then.model.version:
-        changed = list(dict.fromkeys([*changed, now.model.library or then.model.library]))
-    notice = (
-        f"This run was started with another version of {listed(changed)}. Stored results are "
-        "kept as they are; choose a new folder to compute them again."
-    )
-    return [notice] if changed else []

@@ -21,7 +21,7 @@ from whycheck._errors import InputError, RunError, listed, shortened
 from whycheck.runs.task import Part, Row
 from whycheck.tables.export import PARTIAL_SUFFIX, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PACKAGES = ("whycheck", "numpy", "scipy", "numba", "pandas", "scikit-learn")
 _WHAT_COUNTS = {"explainer": " (its code, or a global value that it reads)"}
 CORRECTIONS = {
@@ -47,7 +47,7 @@ _MANIFEST, _SPARE, _LOCK, _ROWS = "run.json", "tasks/.run.json", ".lock", "_rows
 
 
 class ModelRecord(BaseModel):
-    """What a user's model was. It is for readers, and has no say in whether a run resumes."""
+    """What a user's model was. It is for readers: only the version bears on resuming."""
 
     name: str
     library: str = ""
@@ -91,6 +91,11 @@ class Manifest(BaseModel):
                 f"an earlier release made it, before the correction to {names}, and its results "
                 "cannot be mixed with new ones, though it still opens"
             ]
+        if other := [name for name in stored._software() if name not in self._software()]:
+            changed.append(
+                f"it was made with {listed(other)}, whose results cannot be mixed with those of "
+                "other versions, though it still opens"
+            )
         return changed or [
             f"the {kind} `{name}` has changed{_WHAT_COUNTS.get(kind, '')}"
             for kind, fingerprints in self.fingerprints.items()
@@ -98,10 +103,18 @@ class Manifest(BaseModel):
             if stored.fingerprints.get(kind, {}).get(name) != fingerprint
         ]
 
+    def _software(self) -> list[str]:
+        """Name each version that the results depend on. Python's patch releases do not count."""
+        python = self.versions.get("python", "").rpartition(".")[0]
+        versions = {"format version": self.format_version, **self.versions, "python": python}
+        if self.model and self.model.library:
+            versions[self.model.library] = self.model.version
+        return [f"{name} {number}" for name, number in versions.items()]
+
     def default_folder(self, parent: Path) -> Path:
         """One folder for each experiment and installation, so that the same command resumes."""
         experiment = self.model_dump_json(exclude={"notices", "command", "model"})
-        return parent / f"{self.study}-{digest(experiment)[:8]}"
+        return parent / f"{self.study}-{digest(experiment, *self._software())[:8]}"
 
 
 @cache
@@ -139,13 +152,13 @@ class Store:
     def _parsed(self, text: bytes) -> Manifest | None:
         try:
             content = json.loads(text)
-            if (found := content["format_version"]) == FORMAT_VERSION:
+            if (found := content["format_version"]) in range(1, FORMAT_VERSION + 1):
                 return Manifest.model_validate(content)
         except (ValueError, KeyError, TypeError, RecursionError):
             return None
         raise InputError(
             f"{self.folder} is in format version {shortened(str(found))}, but this whycheck reads "
-            f"only version {FORMAT_VERSION}. Upgrade whycheck."
+            f"only versions up to {FORMAT_VERSION}. Upgrade whycheck."
         )
 
     def write_manifest(self, manifest: Manifest) -> None:

@@ -26,6 +26,9 @@ from whycheck.studies.settings import StudySettings
 from whycheck.studies.study import study_named
 from whycheck.tables.export import csv_bytes
 
+_DATA = ("data", "rows", "background", "weights", "attributions")
+"""The arguments that may hold rows, or a number for each."""
+
 
 class Result:
     """A finished or partial run of a study. Print it for a readable summary."""
@@ -64,28 +67,37 @@ class Result:
         """Each score's mean and 95% interval, as in `summary.csv`."""
         return self._study.summary(self._run)
 
-    def details(self, name: str) -> pd.DataFrame:
-        """One of the study's further tables, as in `<name>.csv`."""
+    def details(self, name: str, *, show_rows: bool = False) -> pd.DataFrame:
+        """Give one of the study's further tables, as in `<name>.csv`.
+
+        With `show_rows`, a table of single rows holds their values too.
+        """
         if name not in self._study.details:
             raise InputError(
                 f"a run of `{self._run.manifest.study}` has no table `{name}`. "
                 + suggestion(name, self._study.details)
             )
-        return self._study.details[name](self._run)
+        return self._study.details[name](self._run.showing_rows() if show_rows else self._run)
 
     def failures(self) -> pd.DataFrame:
         """How often each explainer misses the exact match on each pattern of the rule's inputs."""
         return self.details("failures")
 
     def report(
-        self, path: str | PathLike[str], *, export: str | Iterable[str] = (), force: bool = False
+        self,
+        path: str | PathLike[str],
+        *,
+        export: str | Iterable[str] = (),
+        force: bool = False,
+        show_rows: bool = False,
     ) -> Path:
         """Write the HTML report to an `.html` file or into a folder, and give its path.
 
         `export` names formats in which to write its figures (svg, pdf, png) and tables (csv, md,
-        tex) beside it. Without `force`, nothing is replaced but an earlier report.
+        tex) beside it. Without `force`, nothing is replaced but an earlier report. Only with
+        `show_rows` does it show the values of any row.
         """
-        return report_files([self], Path(path), export, force=force)[0]
+        return report_files([self], Path(path), export, force=force, show_rows=show_rows)[0]
 
     def __rich_console__(
         self, console: Console, options: ConsoleOptions
@@ -111,7 +123,12 @@ class Result:
 
 @as_guest
 def report_files(
-    results: Sequence[Result], out: Path, export: str | Iterable[str], *, force: bool
+    results: Sequence[Result],
+    out: Path,
+    export: str | Iterable[str],
+    *,
+    force: bool,
+    show_rows: bool = False,
 ) -> list[Path]:
     """Writes the report of one run, or the comparison of several."""
     from whycheck.report.export import write_report
@@ -122,7 +139,8 @@ def report_files(
     if (folder / "run.json").exists() and not is_own:
         raise InputError(f"{folder} holds a run, which has its own report. Choose another place.")
     if not others:
-        return write_report(first._document, out, export, force=force)
+        shown = Result(first._run.showing_rows(), first.folder) if show_rows else first
+        return write_report(shown._document, out, export, force=force)
     entries = [
         Entry(
             f"run {n}",
@@ -165,14 +183,14 @@ def run_plan(
     resources = Resources(
         settings.jobs, settings.checked_scheduler(), getattr(settings, "timeout", None)
     )
-    holds = study_named(settings.study).holds
+    holds, show_rows = study_named(settings.study).holds, getattr(settings, "show_rows", False)
     for notice in plan.manifest.notices:
         notify(notice)
     if folder is None:
-        execute(plan, run := Run(plan.manifest, None, holds), resources, progress)
-        return Result(run, None)
+        execute(plan, run := Run(plan.stored_manifest, None, holds), resources, progress)
+        return Result(run.showing_rows() if show_rows else run, None)
     store = Store(folder.absolute())
-    with running(store, plan.manifest) as manifest:
+    with running(store, plan.stored_manifest) as manifest:
         run = Run(manifest, store, holds)
         try:
             execute(plan, run, resources, progress)
@@ -180,7 +198,7 @@ def run_plan(
             with suppress(RunError):
                 store.write_file("results.csv", csv_bytes(run.table))
             raise
-        result = Result(run, folder)
+        result = Result(run.showing_rows() if show_rows else run, folder)
         for name, content in _stored_files(result):
             store.write_file(name, content)
     return result
@@ -205,9 +223,11 @@ def _stored_files(result: Result) -> Iterator[tuple[str, bytes]]:
 
 
 def _written_call(function: str, given: Mapping[str, Any]) -> str:
-    """The call as Python. An object that cannot be written out goes by a name."""
+    """Write the call as Python. Data, and an object that cannot be written out, go by a name."""
 
     def written(value: Any, name: str) -> str:
+        if name in _DATA and isinstance(value, list | tuple | dict):
+            return name
         if isinstance(value, str | PathLike | Rule):
             return repr(str(value))
         if isinstance(value, list | tuple):

@@ -14,25 +14,37 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 def table_arrays(table: Table) -> dict[str, NDArray[Any]]:
-    """The arrays that store a table: `values` for numbers, or else codes and level names."""
-    arrays = {
+    """Store a whole table: as `values` if it holds only numbers, or else as codes and levels."""
+    if all(attribute.holds_numbers for attribute in table.attributes):
+        return _names(table) | {"values": table.to_frame().astype(np.float64).to_numpy()}
+    levels = {
+        f"levels_{n}": np.array(each.level_names()) for n, each in enumerate(table.attributes)
+    }
+    return _names(table) | {"codes": table.codes, **levels}
+
+
+def excerpt_arrays(table: Table, rows: Indices) -> dict[str, NDArray[Any]]:
+    """Store these rows of a table, and only the levels that they have."""
+    rows = np.unique(rows)
+    arrays, codes = _names(table) | {"rows": rows}, table.codes[rows]
+    for n, names in enumerate(table.to_names(codes).T):
+        arrays[f"levels_{n}"], codes[:, n] = np.unique(names.astype(str), return_inverse=True)
+    return arrays | {"codes": codes}
+
+
+def _names(table: Table) -> dict[str, NDArray[Any]]:
+    return {
         "attributes": np.array(table.names),
         "columns": np.array(table.columns),
         "owners": table.owners,
     }
-    if all(attribute.holds_numbers for attribute in table.attributes):
-        return arrays | {"values": table.to_frame().astype(np.float64).to_numpy()}
-    levels = {
-        f"levels_{n}": np.array(each.level_names()) for n, each in enumerate(table.attributes)
-    }
-    return arrays | {"codes": table.codes, **levels}
 
 
 def stored_rows(arrays: Arrays, rows: Indices) -> pd.DataFrame:
-    """These rows x attributes, as text."""
+    """Give these rows x attributes as text. `rows` are positions in the whole table."""
     names = arrays["attributes"].tolist()
     if "codes" in arrays:
-        codes = arrays["codes"][rows]
+        codes = arrays["codes"][np.searchsorted(arrays["rows"], rows) if "rows" in arrays else rows]
         return pd.DataFrame(
             {name: arrays[f"levels_{n}"][codes[:, n]] for n, name in enumerate(names)}
         )

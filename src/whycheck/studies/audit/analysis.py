@@ -203,8 +203,10 @@ def worst_rows(run: Run, explainer: str | None, metric: str = "flip_concordance"
     for position, score in zip(worst.index.get_level_values(-1), worst, strict=True):
         if position not in exact.index:
             continue
-        levels = stored_rows(data, np.array([position])).iloc[0]
-        tests = np.array([f"{name}={level}" for name, level in levels.items()])
+        tests = data["attributes"]
+        if run.shows_rows:
+            levels = stored_rows(data, np.array([position])).iloc[0]
+            tests = np.array([f"{name}={level}" for name, level in levels.items()])
         ours, theirs = values.loc[position].to_numpy(), exact.loc[position].to_numpy()
         if truth == "flips":
             decisive = tests[theirs == theirs.max()]

@@ -1,5 +1,6 @@
 """Turns an audit's settings into tasks, and describes the table and how to call each explainer."""
 
+import re
 import shlex
 from contextlib import suppress
 from dataclasses import replace
@@ -32,7 +33,8 @@ from whycheck.studies.planted.dataset import Dataset, from_planted_rules
 from whycheck.studies.settings import MODEL_DETAILS
 from whycheck.studies.user_files import Loaded, load_model_and_rows
 from whycheck.studies.user_model import ModelAndRows
-from whycheck.tables.stored import table_arrays
+from whycheck.tables.redaction import Redactor
+from whycheck.tables.stored import excerpt_arrays
 
 _MOST_ROWS_TO_REFIT = 5_000
 _ROWS_FOR_FIT = 5_000
@@ -87,11 +89,13 @@ def plan_audit(settings: AuditSettings) -> Plan:
         for each in planted
     ]
     description = DataTask(
-        "table", partial(_described, loaded, settings, explainers, blank, obstacle)
+        "table", partial(_described, loaded, settings, positions, explainers, blank, obstacle)
     )
+    redact = Redactor(table, given.user.outputs.classes)
     return Plan.of(
         [description],
         tasks,
+        redact=redact,
         study=settings.study,
         seed=seed,
         settings={
@@ -103,11 +107,11 @@ def plan_audit(settings: AuditSettings) -> Plan:
         },
         fingerprints={
             "data set": {loaded.data_name: table.fingerprint()},
-            "model": {loaded.model_name: _fingerprint(given, rows)},
+            "model": {loaded.model_name: _fingerprint(given)},
             "explainer": {e.label: e.fingerprint() for e in explainers if not e.traits.built_in},
             "metric": {metric.label: metric.fingerprint() for metric in metrics},
         },
-        model=describe_model(given.user.source),
+        model=_model_record(given, redact),
         corrections=[*_CORRECTIONS, "planted_rows"] if planted else _CORRECTIONS,
         notices=[*loaded.notices, *given.notices(rows)],
     )
@@ -125,17 +129,33 @@ def _tasks(batches: Indices) -> list[Indices]:
     return [np.flatnonzero(np.isin(batches, each)) for each in groups]
 
 
-def _fingerprint(given: ModelAndRows, rows: Codes) -> str:
-    """A digest of the model's predictions on the rows, and on mixes of them."""
-    outputs = [given.predict(rows)[0]]
+def _model_record(given: ModelAndRows, redact: Redactor) -> dict[str, Any]:
+    """Describe the model. A setting may list levels, as those of a nested encoder do."""
+    record = describe_model(given.user.source)
+    settings = {
+        name: text if _is_number(text) else redact(text)
+        for name, text in record["settings"].items()
+    }
+    return record | {"settings": settings}
+
+
+def _is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+.e\d]+", text))
+
+
+def _fingerprint(given: ModelAndRows) -> str:
+    """Digest the model's outputs and classes on the whole table, and on mixes of its rows."""
+    predictions = [given.predict(given.training)]
     # One that refuses mixed rows will fail its cells, with its own message.
     with suppress(InputError):
-        outputs.append(given.predict(independent_rows(given.training, 200, rng_for(0)))[0])
+        predictions.append(given.predict(independent_rows(given.training, 200, rng_for(0))))
+    outputs = [output for output, _ in predictions]
     size = np.abs(outputs[0][:, 1:]).max()
     if given.user.outputs.kind == "score" and 0 < size < _LEAST_SIZE:
         # Rounded as they are, the outputs of any two such models could be the same.
         outputs += [each[:, 1:] / 10 ** np.floor(np.log10(size)) for each in outputs]
-    return digest(*(each.round(5) + 0.0 for each in outputs))
+    classes = [str(given.user.outputs.classes), *(predicted for _, predicted in predictions)]
+    return digest(*classes, *(output.round(5) + 0.0 for output in outputs))
 
 
 def _explainers(settings: AuditSettings, given: ModelAndRows, rows: Codes) -> list[Explainer]:
@@ -168,6 +188,7 @@ def _planted(given: ModelAndRows, settings: AuditSettings) -> tuple[list[Dataset
 def _described(
     loaded: Loaded,
     settings: AuditSettings,
+    positions: Indices,
     explainers: list[Explainer],
     blank: Row,
     obstacle: str,
@@ -184,7 +205,7 @@ def _described(
     if obstacle:
         rows += unmeasured(replace(blank, truth="rule"), ["passed_gate"], "skipped", obstacle)
     arrays: dict[str, Any] = {
-        **table_arrays(given.user.table),
+        **excerpt_arrays(given.user.table, positions),
         "classes": np.array(classes),
         "has_classes": np.array(given.user.outputs.has_classes),
         "unit": np.array(given.user.outputs.kind),

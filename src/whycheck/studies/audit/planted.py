@@ -106,7 +106,8 @@ class PlantedTask:
         if MODEL_PART in wanted:
             facts = {"passed_gate": gated.model is not None, **gated.facts}
             arrays = {
-                "rule": np.array(str(self.dataset.rule)),
+                # The rule itself would give away levels of rows that are not audited.
+                "tested": np.array(self.dataset.rule.columns if self.dataset.rule else ()),
                 "rows": positions,
                 "relevant": gold.relevant[positions],
             }

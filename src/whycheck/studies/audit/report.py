@@ -13,8 +13,10 @@ from whycheck.explainers.registry import CONTROLS
 from whycheck.metrics.behaviour import curve_steps
 from whycheck.report.document import Chart, Document, Number, Section, Sheet, Verdict, run_document
 from whycheck.report.plots import Mark, bar_plot, interval_plot, line_plot, look_of
+from whycheck.rules.planted import SHAPES
+from whycheck.rules.rule import Rule
 from whycheck.runs.run import Run
-from whycheck.runs.task import MODEL_PART
+from whycheck.runs.task import MODEL_PART, Part
 from whycheck.studies.audit import single_verdict
 from whycheck.studies.audit.analysis import (
     asks_questions,
@@ -81,7 +83,8 @@ def _evidence(run: Run, answers: list[Sheet]) -> list[Section]:
         _importance(run, recommended(run, "contributed")),
         Section(
             "The worst rows",
-            "Even a recommended explainer can mislead in some rows. Rows count from 0.",
+            "Even a recommended explainer can mislead in some rows. Rows count from 0."
+            + ("" if run.shows_rows else " To see their values, add `--show-rows`."),
             sheets=list(worst_row_sheets(run)),
         ),
         Section("All scores", sheets=list(audit_sheets(run)), points=list(_dashes(run))),
@@ -275,7 +278,17 @@ def _about_rules(run: Run, *, scored: bool) -> Iterator[str]:
     for part in run.parts:
         if part.name == MODEL_PART and scored != bool((row := part.rows[0]).note):
             ending = f". Skipped: {row.note}." if row.note else "."
-            yield f"{row.dataset} is `{part.arrays['rule']}`{ending}"
+            yield f"{row.dataset} is `{_rule_text(run, part)}`{ending}"
+
+
+def _rule_text(run: Run, part: Part) -> str:
+    """Write a planted rule without the values that it tests. Only format version 1 has those."""
+    rule = str(part.arrays.get("rule", ""))
+    if rule and run.shows_rows:
+        return rule
+    columns = Rule(rule).columns if rule else part.arrays["tested"]
+    template, _ = SHAPES[part.rows[0].dataset.removeprefix("planted_")]
+    return template.format(*(f"test({column})" for column in columns))
 
 
 def _about_cells(run: Run, *, scored: bool) -> Iterator[str]:

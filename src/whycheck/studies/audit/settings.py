@@ -41,3 +41,6 @@ class AuditSettings(ExplainerStudySettings):
     planted: Annotated[
         bool, Flag("", "Whether to fit clones under known rules.", None, "--planted/--no-planted")
     ] = True
+    show_rows: Annotated[
+        bool, Flag("", "Show the values of the worst rows in the report.", None, "--show-rows")
+    ] = False

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
+import pandas as pd
+
 from whycheck._errors import notify
 from whycheck.report.comparison import Compared
+from whycheck.runs.run import Run
 from whycheck.studies.audit.analysis import agreement, costs, importance, summarise, worst_rows
 from whycheck.studies.audit.metrics import ANSWERS, MEASURES
 from whycheck.studies.audit.plan import plan_audit
@@ -15,6 +18,13 @@ from whycheck.studies.audit.verdict import audit_verdict, places, recommended, v
 from whycheck.studies.planted.labels import marked
 from whycheck.studies.result import Result, run_call
 from whycheck.studies.study import Study
+
+
+def _worst_rows(run: Run) -> pd.DataFrame:
+    # In format version 1 this table always has the values, as the file of its name does.
+    run = run.showing_rows() if run.manifest.format_version == 1 else run
+    return worst_rows(run, recommended(run, "changes"))
+
 
 STUDY = Study(
     plan=plan_audit,
@@ -34,7 +44,7 @@ STUDY = Study(
         "costs": lambda run: costs(run).reset_index(),
         "agreement": agreement,
         "importance": importance,
-        "worst_rows": lambda run: worst_rows(run, recommended(run, "changes")),
+        "worst_rows": _worst_rows,
     },
 )
 
@@ -54,6 +64,7 @@ def audit(
     players: Literal["attribute", "column"] | None = None,
     max_rows: int | None = None,
     planted: bool | None = None,
+    show_rows: bool | None = None,
     seed: int | None = None,
     out: str | PathLike[str] | None = None,
     jobs: int | None = None,
@@ -81,6 +92,8 @@ def audit(
         players: As in `explain`.
         max_rows: The most rows to explain. {max_rows} by default.
         planted: Whether to fit clones of the model under known rules. {planted} by default.
+        show_rows: Whether the report and `worst_rows` show the values of the rows that they name.
+            {show_rows} by default.
         seed: {seed} by default.
         out: A folder to store the run in, or to resume it from. Without one, nothing is kept.
         jobs: Worker processes. One for each core by default.
