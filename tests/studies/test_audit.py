@@ -156,7 +156,7 @@ def test_flat_attributions_gain_nothing_and_broken_ones_fail_only_their_cell():
         assert np.isfinite(
             result.table.query("explainer == @name and status == 'ok'")["value"]
         ).all()
-    assert "Ruled out, for giving every row the same numbers: zeros, negative." in result.verdict
+    assert "Ruled out, for giving every row the same numbers: negative, zeros." in result.verdict
 
 
 def test_a_model_that_raises_on_some_rows_fails_those_cells_with_its_message():

@@ -107,8 +107,8 @@ def test_values_toward_one_class_are_turned_even_if_they_do_not_add_up():
 
     result = wc.audit(ADDITIVE, TABLE, explainers=scaled, max_rows=20, jobs=1)
     assert scores(result, "contributed")["scaled"].min() > 0.9
-    assert "Use scaled" in result.verdict
-    assert "Its values support the class `True` in every row" in result.verdict
+    assert chosen(result)["contributed"] == "scaled"
+    assert "The values of scaled support the class `True` in every row" in result.verdict
     planted = result.table.query("truth == 'rule' and explainer == 'scaled'")
     assert set(planted["status"]) == {"skipped"}
     assert planted["note"].str.contains("never called the clone").any()
@@ -348,7 +348,7 @@ def ranked(rng, gap, of_batch, of_row, rows=200):
             for name, mean in means.items()
         }
     )
-    return rank(QUESTIONS["changes"], table, batches, set(), pd.Series(1.0, list(means)))
+    return rank(QUESTIONS["changes"], table, batches, set(), pd.Series(range(4), list(means)))
 
 
 def test_equals_are_seldom_told_apart_though_each_batch_shares_its_luck():

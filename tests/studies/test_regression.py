@@ -80,9 +80,7 @@ def test_a_regressors_audit_gives_its_fit_and_finds_a_wrong_explainer_in_any_uni
         assert f"mean absolute error {errors.abs().mean():{spec}}" in page
         verdicts.add(result.verdict)
     [verdict] = verdicts
-    assert (
-        "Use occlusion. Over 20 rows, its values have a cosine of 1.000 with the exact" in verdict
-    )
+    assert "Over 20 rows, occlusion has a cosine of 1.000 with the exact" in verdict
     assert "the same numbers: unsigned" in verdict
     assert result.details("verdicts")["question"].tolist() == ["contributed"]
     assert "mean prediction" in page

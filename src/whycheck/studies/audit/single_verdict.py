@@ -14,7 +14,7 @@ import pandas as pd
 from whycheck._errors import counted, listed
 from whycheck.explainers.random import Random
 from whycheck.metrics.metric import Metric
-from whycheck.report.document import Chart, Finding, Section, Verdict
+from whycheck.report.document import Chart, Finding, Section
 from whycheck.report.plots import Mark, interval_plot, look_of
 from whycheck.runs.run import Run
 from whycheck.stats._means import CONFIDENCE, Estimate, estimate_mean, holm
@@ -150,11 +150,7 @@ def _cheapest(run: Run, standing: Standing) -> str | None:
     return min(standing.tied, key=lambda label: calls.get(label, np.inf), default=None)
 
 
-def verdict(run: Run) -> Verdict:
-    return Verdict([_finding(run)])
-
-
-def _finding(run: Run) -> Finding:
+def finding(run: Run) -> Finding:
     if not (found := _standings(run)):
         return Finding(["No explainer was scored beside the control, so there is no verdict."])
     main, *others = found

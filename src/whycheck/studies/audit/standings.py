@@ -37,6 +37,8 @@ class Standing:
     batches: Indices
     places: dict[str, Place]
     """Those that are ranked, from best to worst."""
+    best: list[str]
+    """Those that beat the controls and share the best score: the cheapest first, then by name."""
     recommended: str | None
     incomplete: list[str]
     """Those that are not ranked, for lack of a score on some rows."""
@@ -96,16 +98,24 @@ def _standing(
         return None
     batches = batches_of(run, scores)
     places = rank(question, scores, batches, barred, calls)
-    choice = next((label for label, place in places.items() if place == "leader"), None)
-    if choice is not None:
-        cheaper = [
-            label
-            for label, place in places.items()
-            if place == "close" and calls[label] < _CHEAPER * calls[choice]
-        ]
-        choice = min(cheaper, key=calls.__getitem__, default=choice)
+    means = _signed_means(question, scores)
+    leaders = [label for label, place in places.items() if place == "leader"]
+    near = [label for label, place in places.items() if place in ("leader", "close", "undecided")]
+    near.sort(key=lambda label: (calls[label], -means[label], label))
+    best = [label for label in near if means[label] == means[leaders[0]]]
+    cheaper = [
+        label
+        for label in near
+        if places[label] == "close" and calls[label] < _CHEAPER * calls[leaders[0]]
+    ]
+    choice = next(iter(cheaper or best), None)
     incomplete = [each for each in entered if each not in scores]
-    return Standing(question, scores, batches, places, choice, incomplete)
+    return Standing(question, scores, batches, places, best, choice, incomplete)
+
+
+def _signed_means(question: Question, scores: pd.DataFrame) -> "pd.Series[float]":
+    """Give each mean so that higher is better, without the rounding errors that hide a tie."""
+    return (scores.mean() * (1 if question.about.higher_is_better else -1)).round(9)
 
 
 def rank(
@@ -117,7 +127,7 @@ def rank(
 ) -> dict[str, Place]:
     """Each explainer's place, from best to worst. `scores` is rows x explainers and controls."""
     signed = scores if question.about.higher_is_better else -scores
-    means, level = signed.mean().round(9), (1 - CONFIDENCE) / 2
+    means, level = _signed_means(question, scores), (1 - CONFIDENCE) / 2
 
     def p_value(ahead: str, other: str, by: float) -> float:
         """Against the claim that the first is ahead by no more than that."""
@@ -128,7 +138,8 @@ def rank(
 
     # Model calls, unlike seconds, repeat from run to run.
     labels = [str(each) for each in signed if not _is_control(str(each))]
-    order = sorted(labels, key=lambda label: (-means[label], calls[label]))
+    merits = {label: (-means[label], calls[label]) for label in labels}
+    order = sorted(labels, key=merits.__getitem__)
     against = [max(p_value(label, control, 0) for control in CONTROLS) for label in order]
     useful = [
         label
@@ -140,15 +151,18 @@ def rank(
     adjusted = holm(np.array([p_value(*pair, question.margin) for pair in pairs]))
     is_behind = dict(zip(pairs, adjusted < 2 * level, strict=True))
 
+    leaders = [label for label in useful if merits[label] == merits[useful[0]]]
+
     def place(label: str) -> Place:
         if label in barred:
             return "ruled out"
         if label not in useful:
             return "like a control"
-        if label == useful[0]:
+        if label in leaders:
             return "leader"
-        if is_behind[useful[0], label]:
+        if any(is_behind[leader, label] for leader in leaders):
             return "behind"
-        return "close" if p_value(label, useful[0], -question.margin) < level else "undecided"
+        is_close = all(p_value(label, leader, -question.margin) < level for leader in leaders)
+        return "close" if is_close else "undecided"
 
     return {label: place(label) for label in order}

@@ -1,9 +1,8 @@
 """An audit's verdicts in words and as tables: one for each question."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from whycheck._errors import counted, listed
@@ -20,22 +19,25 @@ from whycheck.studies.audit.analysis import (
     is_quantity,
     stacked,
 )
+from whycheck.studies.audit.cautions import describe_failures, failed_explainers, list_cautions
 from whycheck.studies.audit.metrics import QUESTIONS, Question
-from whycheck.studies.audit.standings import (
-    Standing,
-    flat_explainers,
-    reversed_explainers,
-    standings,
-)
+from whycheck.studies.audit.standings import Standing, standings
 
-_FEW_ROWS = 10
+
+class _OwnAnswer(NamedTuple):
+    """What whycheck itself can say about a question."""
+
+    sentence: str = ""
+    call: str = ""
+    leads: bool = False
+    """Whether it is to be used before any explainer that was compared."""
 
 
 def audit_verdict(run: Run) -> Verdict:
     if not asks_questions(run):
-        return single_verdict.verdict(run)
+        return Verdict([single_verdict.finding(run)], list(describe_failures(run)))
     findings = [_finding(run, QUESTIONS[name], each) for name, each in standings(run).items()]
-    return Verdict(findings, list(_cautions(run)))
+    return Verdict(findings, list(list_cautions(run)))
 
 
 def recommended(run: Run, question: str) -> str | None:
@@ -51,11 +53,11 @@ def verdicts(run: Run) -> pd.DataFrame:
     records = []
     for name, standing in standings(run).items() if asks_questions(run) else ():
         record: dict[str, object] = {"question": name, "rows": 0}
-        record["exact_call"] = _exact_answer(run, name)[1] or None
+        record["exact_call"] = _own_answer(run, name).call or None
         if standing is not None:
             record["rows"] = len(standing.scores)
         if standing is not None and (choice := standing.recommended):
-            record |= {"recommended": choice, "leader": standing.placed("leader")[0]}
+            record |= {"recommended": choice, "leader": standing.best[0]}
             record |= {**_interval(standing, choice), "call": _call(run, choice)}
         records.append(record)
     columns = ["question", "recommended", "leader", "score", "low", "high", "rows"]
@@ -85,31 +87,24 @@ def _call(run: Run, label: str) -> str:
 
 
 def _finding(run: Run, question: Question, standing: Standing | None) -> Finding:
-    choice = standing.recommended if standing else None
+    """Answer a question: with whycheck's own answer if it has one, then with those compared."""
+    answer, calls = _own_answer(run, question.name), []
     if standing is None:
-        sentences = [f"{question.asks} There is no verdict: {_why_unscored(run, question)}."]
-    elif not standing.places:
-        sentences = [
-            f"{question.asks} There is no verdict: no explainer was ranked beside the controls."
-        ]
-    elif choice:
-        sentences = [f"{question.asks} Use {choice}.", *_about_choice(run, standing, choice)]
+        sentences = [f"There is no verdict on the explainers: {_why_unscored(run, question)}."]
+    elif standing.recommended is None:
+        sentences = [_why_none_is_recommended(standing)]
     else:
-        sentences = [
-            f"{question.asks} No explainer is recommended.",
-            f"The score is the {question.axis}, and {question.perfect} is perfect. Over "
-            f"{counted(len(standing.scores), 'row')}, the controls get "
-            f"{_scores(standing, CONTROLS)}.",
-            *_about_others(standing),
-        ]
-        if abs(standing.estimate(Constant.name).mean - question.perfect) < question.margin:
-            sentences.insert(2, "So the same explanation for every row is as good as any here.")
-    if standing is not None and standing.incomplete:
-        lacking = listed(standing.incomplete)
-        sentences.append(f"Not ranked, for lack of a score on some rows: {lacking}.")
-    offer, exact_call = _exact_answer(run, question.name)
-    calls = [choice and _call(run, choice), exact_call and f"{exact_call}  # whycheck's own answer"]
-    return Finding([*sentences, offer] if offer else sentences, "\n".join(filter(None, calls)))
+        named = dict.fromkeys([standing.best[0], standing.recommended])
+        sentences = [_name_the_best(standing), _describe_distance(run, standing)]
+        sentences += [sentence for label in named for sentence in _name_fixed_class(run, label)]
+        calls = [_call(run, label) for label in named]
+    # Those that failed are named once, after all the questions.
+    if standing and (lacking := sorted(set(standing.incomplete) - failed_explainers(run))):
+        sentences.append(f"Not ranked, for lack of a score on some rows: {listed(lacking)}.")
+    sentences.insert(0 if answer.leads else len(sentences), answer.sentence)
+    calls.insert(0 if answer.leads else len(calls), answer.call)
+    first, *rest = filter(None, sentences)
+    return Finding([f"{question.asks} {first}", *rest], "\n".join(filter(None, calls)))
 
 
 def _why_unscored(run: Run, question: Question) -> str:
@@ -120,26 +115,38 @@ def _why_unscored(run: Run, question: Question) -> str:
     return "no attribute moves the model's output"
 
 
-def _scores(standing: Standing, labels: Iterable[str]) -> str:
-    spec = standing.question.spec
-    return ", ".join(f"{label} ({standing.estimate(label).mean:{spec}})" for label in labels)
+def _why_none_is_recommended(standing: Standing) -> str:
+    question, rows = standing.question, counted(len(standing.scores), "row")
+    if not standing.places:
+        return "There is no verdict on the explainers: none was ranked beside the controls."
+    if abs(standing.estimate(Constant.name).mean - question.perfect) < question.margin:
+        reason = "the same explanation for every row is as good as any"
+    elif standing.placed("ruled out"):
+        reason = "each is ruled out, or not shown to beat both controls"
+    else:
+        reason = "none is shown to beat both controls"
+    return f"No explainer is recommended among those compared: over {rows}, {reason}."
 
 
-def _about_choice(run: Run, standing: Standing, choice: str) -> Iterator[str]:
-    question, (leader,) = standing.question, standing.placed("leader")
-    yield f"Over {counted(len(standing.scores), 'row')}, {_distance(run, standing, choice)}."
-    if toward := _stored(run, choice, "toward"):
-        yield (
-            f"Its values support the class `{described(run)['classes'][toward[0]]}` in every row. "
-            "Read them so, whatever class a row is predicted to have."
-        )
-    yield f"It beats both controls: {_scores(standing, CONTROLS)}."
-    if choice != leader:
-        yield (
-            f"The best score is that of {_scores(standing, [leader])}, but {choice} is shown to be "
-            f"within {question.margin} of it, with under half the model calls."
-        )
-    yield from _about_others(standing)
+def _name_the_best(standing: Standing) -> str:
+    best, choice = standing.best, standing.recommended
+    clauses = [f"{best[0]} is best" if len(best) == 1 else f"{_join(best)} tie for best"]
+    if choice not in best:
+        margin = standing.question.margin
+        clauses.append(f"{choice} is within {margin} with under half the model calls")
+    if rivals := sorted({*standing.placed("close", "undecided")} - {*best, choice}):
+        clauses.append(f"{_join(rivals)} {'are' if rivals[1:] else 'is'} not shown to be behind")
+    return f"Of those compared, {'; '.join(clauses)}."
+
+
+def _join(labels: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
+
+
+def _name_fixed_class(run: Run, label: str) -> Iterator[str]:
+    if toward := _stored(run, label, "toward"):
+        name = described(run)["classes"][toward[0]]
+        yield f"The values of {label} support the class `{name}` in every row, whatever its own."
 
 
 def _stored(run: Run, label: str, name: str) -> list[Any]:
@@ -148,26 +155,16 @@ def _stored(run: Run, label: str, name: str) -> list[Any]:
     return [part.arrays[name].item() for part in parts if name in part.arrays]
 
 
-def _about_others(standing: Standing) -> Iterator[str]:
-    question, choice = standing.question, standing.recommended
-    groups = {
-        f"Also within {question.margin} of the best": standing.placed("close"),
-        "Too near to call on these rows": standing.placed("undecided"),
-        "Behind": standing.placed("behind"),
-        "Not shown to beat both controls": standing.placed("like a control"),
-    }
-    for title, labels in groups.items():
-        if others := [label for label in labels if label != choice]:
-            yield f"{title}: {_scores(standing, others)}."
-
-
-def _distance(run: Run, standing: Standing, label: str) -> str:
-    """How far an explainer is from the exact answer."""
+def _describe_distance(run: Run, standing: Standing) -> str:
+    """Say how far the best explainer is from the exact answer."""
+    label = standing.best[0]
     name, spec, own = standing.question.name, standing.question.spec, standing.estimate(label)
     rows, score = standing.scores.index.get_level_values(-1), f"{own.mean:{spec}}"
     # Rows that all agree give a t margin of 0, though others need not agree.
     if own.margin > 1e-9:
         score += f" ±{max(own.margin, 10.0**-standing.question.digits):{spec}}"
+
+    opening = f"Over {counted(len(rows), 'row')}, {label}"
 
     def share(explainer: str, array: str) -> float:
         return float(stacked(run, explainer, array).reindex(rows).eq(True).mean().item())
@@ -188,8 +185,8 @@ def _distance(run: Run, standing: Standing, label: str) -> str:
             )
         top = _percent(by_row(run, "same_top")[label].mean())
         return (
-            f"its values have a cosine of {score} with {exact}, where 1 is a perfect match, and "
-            f"the same largest attribute in {top} of rows"
+            f"{opening} has a cosine of {score} with {exact}, and the same largest attribute in "
+            f"{top} of rows."
         )
     best = _percent((standing.scores[label] <= 0).mean())
     if name == "changes":
@@ -200,8 +197,8 @@ def _distance(run: Run, standing: Standing, label: str) -> str:
         goal = "keep the class for 95% of background rows"
     fewest = "the fewest possible" if is_proven else "the fewest that a bounded search found"
     return (
-        f"its ranking takes on average {score} more attributes to {goal} than {fewest}. It takes "
-        f"no extra attribute in {best} of rows"
+        f"{opening} takes on average {score} more attributes to {goal} than {fewest}, and no "
+        f"extra one in {best} of rows."
     )
 
 
@@ -210,57 +207,25 @@ def _percent(share: float) -> str:
     return f"{share if share == 1 else min(share, 0.99):.0%}"
 
 
-def _exact_answer(run: Run, question: str) -> tuple[str, str]:
-    """What whycheck itself can say about that question, and the call. Either may be empty."""
+def _own_answer(run: Run, question: str) -> _OwnAnswer:
     data, are_exact = described(run), stacked(run, "", "are_flips_exact").to_numpy()
     if not data:
-        return "", ""
+        return _OwnAnswer()
     if question == "contributed":
-        output = str(data["exact_output"])
-        unit = " in log-odds" if output == "logit" else ""
-        text = f"whycheck can compute the exact values{unit}."
-        if not output:
-            text = (
-                "Exact values of the model's output would cost too much here. In that unit, the "
-                "reference is whycheck's own estimate, `shapley`, which is therefore not ranked."
-            )
-        return text, str(data["shapley_call"])
-    if are_exact.any():
-        answer = "a smallest change"
-        if question == "suffices":
-            answer = "a set that suffices whatever the other attributes are"
-        limit = "" if are_exact.all() else ", as far as its budget goes"
-        return f"whycheck can prove {answer}{limit}.", str(data["reasons_call"])
-    if question == "changes" and len(are_exact):
-        return "The truth about changes is partial: it rests on a search that is no proof.", ""
-    return "", ""
-
-
-def _about_rare_classes(run: Run) -> Iterator[str]:
-    targets, classes = stacked(run, "", "targets").to_numpy().ravel(), described(run).get("classes")
-    if not len(targets) or classes is None or not has_classes(run):
-        return
-    counts = np.bincount(targets, minlength=len(classes))
-    rare = np.flatnonzero(counts < min(_FEW_ROWS, len(targets) / len(classes) / 2))
-    if len(rare):
-        yield (
-            f"These verdicts say little about the classes that few of the {len(targets):,} audited "
-            f"rows are predicted to have: {listed(f'{classes[n]} ({counts[n]})' for n in rare)}. "
-            "Raise `max_rows` to include more."
-        )
-
-
-def _cautions(run: Run) -> Iterator[str]:
-    for label in reversed_explainers(run):
-        yield (
-            f"The signs of {label} appear to be reversed: on average, its values point against "
-            "the Shapley values. It is ruled out as it stands."
-        )
-    if flat := flat_explainers(run):
-        yield f"Ruled out, for giving every row the same numbers: {listed(flat)}."
-    yield from _about_rare_classes(run)
-    if not has_classes(run):
-        yield (
-            "The model gives a number, not a class, so what would change a decision and what "
-            "suffices for it are not asked. If a decision rests on that number, give `threshold`."
-        )
+        gives = {
+            "probability": "gives the exact values",
+            "logit": "gives the exact values in log-odds",
+            "": "estimates the values with their errors; exact ones would cost too much here",
+        }[str(data["exact_output"])]
+        return _OwnAnswer(f"Use `explain`, which {gives}.", str(data["shapley_call"]), leads=True)
+    if not are_exact.any():
+        is_partial = question == "changes" and len(are_exact)
+        partial = "The truth about changes is partial: it rests on a search that is no proof."
+        return _OwnAnswer(partial if is_partial else "")
+    proves = "proves a smallest change"
+    if question == "suffices":
+        proves = "proves a set that suffices whatever the other attributes are"
+    proves += "" if are_exact.all() else ", as far as its budget goes"
+    leads = bool(are_exact.mean() >= 0.5)
+    sentence = f"Use `reasons`, which {proves}." if leads else f"`reasons` {proves}."
+    return _OwnAnswer(sentence, str(data["reasons_call"]), leads)
