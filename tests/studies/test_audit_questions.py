@@ -2,8 +2,10 @@
 
 import re
 import shlex
+from io import StringIO
 from itertools import combinations, compress, product
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -186,6 +188,21 @@ def test_every_command_that_the_terminal_prints_runs_however_long_it_is(cli):
         done = cli(*command[1:], "--rows", 0)
         assert done.status == 0, done.err
         assert ("Method: occlusion" in done.out) == ("--seed=3" in command)
+
+
+@pytest.mark.parametrize(("model", "rows"), [("forest(n_estimators=5)", 120), ("model.joblib", 60)])
+def test_the_printed_commands_are_about_the_audited_model_and_classes(cli, model, rows):
+    TABLE[:rows].iloc[:, :4].assign(outcome=LABELS[:rows]).to_csv("rows.csv", index=False)
+    fitted = make_pipeline(OneHotEncoder(), DecisionTreeClassifier(max_depth=4))
+    joblib.dump(fitted.fit(TABLE.iloc[:, :4], LABELS), "model.joblib")
+    result = wc.audit(model, "rows.csv", explainers="random", max_rows=8, seed=3, **QUICK)
+    calls, exact = result.details("verdicts")["exact_call"], stacked(result._run, "", "shapley")
+    chosen = ["--csv", "--rows", ",".join(map(str, exact.index))]
+    values, reasons = (cli(*shlex.split(call)[1:], *chosen) for call in calls[:2])
+    assert (values.status, reasons.status) == (0, 0)
+    printed = pd.read_csv(StringIO(values.out))
+    np.testing.assert_allclose(printed[TABLE.columns[:4]], exact, atol=1e-5)
+    assert calls[0].split(" --toward")[0].replace("explain", "reasons") == calls[1]
 
 
 def random_table(seed):

@@ -1,11 +1,9 @@
-"""Turns an audit's settings into tasks, and describes the table and how to call each explainer."""
+"""Turns an audit's settings into tasks, and describes the table and the model."""
 
 import re
-import shlex
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +23,7 @@ from whycheck.models.user.description import describe_model
 from whycheck.models.user.loading import names_family
 from whycheck.runs.run import Plan
 from whycheck.runs.task import DATA_PART, DataTask, Part, Row, Task, measured, rng_for, unmeasured
+from whycheck.studies.audit.calls import Calls
 from whycheck.studies.audit.metrics import MEASURES
 from whycheck.studies.audit.planted import PlantedTask, refit_obstacle
 from whycheck.studies.audit.rows import ROWS_PER_TASK, RowsTask
@@ -204,23 +203,22 @@ def _described(
     rows = measured(blank, facts)
     if obstacle:
         rows += unmeasured(replace(blank, truth="rule"), ["passed_gate"], "skipped", obstacle)
+    calls, exact_output = Calls(given, settings), _exact_output(given, settings)
     arrays: dict[str, Any] = {
         **excerpt_arrays(given.user.table, positions),
         "classes": np.array(classes),
         "has_classes": np.array(given.user.outputs.has_classes),
         "unit": np.array(given.user.outputs.kind),
         "score_is_probability": np.array(given.user.outputs.score_is_probability),
-        "calls": np.array([_explain_call(each, settings) for each in explainers]),
-        "exact_output": np.array(output := _exact_output(given, settings)),
-        "shapley_call": np.array(
-            _call("explain", {"output": "logit"} if output == "logit" else {}, settings)
-        ),
-        "reasons_call": np.array(_call("reasons", {}, settings)),
+        "calls": np.array([calls.run_explainer(explainer) for explainer in explainers]),
+        "exact_output": np.array(exact_output),
+        "shapley_call": np.array(calls.run_shapley(exact_output)),
+        "reasons_call": np.array(calls.run_reasons()),
     }
     if given.user.outputs.has_classes and not all(each.traits.built_in for each in explainers):
         # Somebody else's explainer may turn out to speak for one class in every row.
         arrays["calls_toward"] = np.array(
-            [[_explain_call(each, settings, name) for name in classes] for each in explainers]
+            [[calls.run_explainer(each, name) for name in classes] for each in explainers]
         )
     return Part(DATA_PART, rows, arrays)
 
@@ -255,42 +253,3 @@ def _exact_output(given: ModelAndRows, settings: AuditSettings) -> str:
     if affords_structure(case, "probability") or case.affordable(rows).all():
         return "probability"
     return "logit" if affords_structure(case, "logit") else ""
-
-
-def _explain_call(explainer: Explainer, settings: AuditSettings, toward: str | None = None) -> str:
-    """How to run this explainer as it was audited."""
-    chosen = settings.pick("players", "seed").items()
-    options = {name: value for name, value in chosen if value != getattr(AuditSettings, name)}
-    return _call("explain", options, settings, explainer, toward)
-
-
-def _call(
-    command: str,
-    options: dict[str, Any],
-    settings: AuditSettings,
-    method: Explainer | None = None,
-    toward: str | None = None,
-) -> str:
-    """A command for the audited model, in the form that the audit was asked in."""
-    given = settings.pick(*MODEL_DETAILS).items()
-    details = {name: value for name, value in given if value not in (None, {})} | options
-    is_object = method is not None and not method.traits.nameable
-    if is_object or not (
-        isinstance(settings.data, Path) and isinstance(settings.model, str | Path)
-    ):
-        arguments = [f"{name}={value!r}" for name, value in details.items()]
-        arguments += [] if toward is None else [f"target={toward!r}"]
-        if method is not None:
-            arguments.insert(
-                0, f"method={method.name}" if is_object else f'method="{method.label}"'
-            )
-        return f"wc.{command}({', '.join(['model, rows, background=features', *arguments])})"
-    words = ["whycheck", command, str(settings.data), "--model", str(settings.model)]
-    if method is not None:
-        words += ["--method", method.label]
-    words += [] if toward is None else [f"--toward={toward}"]
-    groups = [
-        f"--group={name}={','.join(columns)}" for name, columns in details.pop("groups", {}).items()
-    ]
-    flags = [f"--{name}={','.join(v) if isinstance(v, list) else v}" for name, v in details.items()]
-    return shlex.join([*words, *groups, *flags, *settings.read.flags()])

@@ -248,6 +248,12 @@ def _outdated(run: Run) -> Iterator[str]:
             "An earlier release made this audit. It took 20 cluster centres for the background, "
             "so its Shapley values and behaviour scores may be far off. Audit the model again."
         )
+    elif run.manifest.format_version == 1 and has_classes(run):
+        yield (
+            "An earlier release made this audit, and proved its truth by weaker checks of the "
+            "model, so audit it again. For values toward each row's own class, add "
+            "`--toward predicted` or `target='predicted'` to its calls of `explain`."
+        )
 
 
 def _fit(run: Run, facts: "pd.Series[float]") -> str:
