@@ -93,7 +93,7 @@ def test_a_browser_shows_a_report_with_no_error_and_no_request(runs, browser, st
 @pytest.mark.parametrize("study", STUDIES)
 def test_the_verdict_comes_first_and_the_command_last(runs, study):
     text = page(runs[study]).text
-    lead = runs[study].verdict.partition(". ")[0]
+    lead = runs[study].verdict.partition(". ")[0].replace("`", "")
     places = [text.rindex(each) for each in (lead, "Skipped or failed", "Caveats", "wc.")]
     assert places == sorted(places)
 
