@@ -88,7 +88,7 @@ class Redactor:
             attribute.levels.select_dtypes("number").astype(np.float64).to_numpy().ravel()
             for attribute in self._table.attributes
         ]
-        return np.abs(np.concatenate(numbers))
+        return np.asarray(np.abs(np.concatenate(numbers)))
 
 
 def _looks_like_data(match: re.Match[str]) -> bool:

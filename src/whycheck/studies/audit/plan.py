@@ -153,8 +153,9 @@ def _fingerprint(given: ModelAndRows) -> str:
     if given.user.outputs.kind == "score" and 0 < size < _LEAST_SIZE:
         # Rounded as they are, the outputs of any two such models could be the same.
         outputs += [each[:, 1:] / 10 ** np.floor(np.log10(size)) for each in outputs]
-    classes = [str(given.user.outputs.classes), *(predicted for _, predicted in predictions)]
-    return digest(*classes, *(output.round(5) + 0.0 for output in outputs))
+    classes = np.concatenate([predicted for _, predicted in predictions])
+    rounded = [output.round(5) + 0.0 for output in outputs]
+    return digest(str(given.user.outputs.classes), classes, *rounded)
 
 
 def _explainers(settings: AuditSettings, given: ModelAndRows, rows: Codes) -> list[Explainer]:
