@@ -275,7 +275,7 @@ def test_results_of_other_versions_are_never_mixed_and_never_lost(
     assert wc.load(tmp_path).complete != is_refused
 
 
-@pytest.mark.parametrize("name", ["audit_v1_questions"])
+@pytest.mark.parametrize("name", ["audit_v1_questions", "audit_v2"])
 def test_a_stored_audit_opens_with_every_table_that_it_wrote(name, tmp_path):
     stored = wc.load(STORED / name)
     tables = {"results": stored.table, "summary": stored.summary()}

@@ -150,6 +150,7 @@ def test_the_report_of_a_folder_that_holds_its_whole_table_shows_values_only_on_
     [
         ("KeyError: 'Ann Lee'", "KeyError: '#'"),
         ("no column name_ann lee, nor İ ANN LEE", "no column name_#, nor İ #"),
+        ("born 1980-03-04, for 11 days", "born #, for #"),
         ("A remark that goes o... and on", "#... and on"),
         ("the other one is `kind=other`, or 'no'", "the other one is `kind=#`, or '#'"),
         ("[0.12345679 0.1235 -4.321e+03 4322 37 38]", "[# # -# 4322 # 38]"),
@@ -166,6 +167,8 @@ def test_a_message_loses_its_values_and_keeps_its_words(text, expected):
         {
             "name": ["Ann Lee", "A remark that goes on and on", "no", "yes"] * 3,
             "kind": "other",
+            "born": pd.to_datetime(["1980-03-04", None] * 6),
+            "stay": pd.to_timedelta(range(12), unit="D"),
             "amount": [0.123456789, -4321, 37] * 4,
         }
     )

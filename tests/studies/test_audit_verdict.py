@@ -82,6 +82,11 @@ def test_the_order_of_the_explainers_changes_no_verdict_and_equals_share_the_lea
     assert places["contributed"][["terms", "twin"]].tolist() == ["leader"] * 2
     assert standings(first._run)["contributed"].best == ["terms", "twin"]
     assert "terms and twin" in first._verdict.findings[0].sentences[1]
+    # The tables of an older folder stay as they were written, and its verdict names the tie.
+    first._run.manifest = first._run.manifest.model_copy(update={"format_version": 1})
+    places = first.details("places").set_index(["question", "explainer"])["place"]
+    assert places["contributed"][["terms", "twin"]].tolist() == ["leader", "close"]
+    assert standings(first._run)["contributed"].best == ["terms", "twin"]
 
 
 @settings(max_examples=25)

@@ -4,13 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import groupby
+from itertools import filterfalse, groupby
 from os.path import commonprefix
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from whycheck._arrays import Floats
-from whycheck.tables.table import Table
+from whycheck.tables.table import Attribute, Table
 
 HIDDEN = "(hidden)"
 _MANY_ROWS, _SHORT, _LEAST_DIGITS = 10, 3, 3
@@ -75,9 +77,9 @@ class Redactor:
         counts = Counter[str]()
         for attribute, codes in zip(self._table.attributes, self._table.codes.T, strict=True):
             rows = np.bincount(codes, minlength=len(attribute.levels)).tolist()
-            for _, column in attribute.levels.select_dtypes(exclude="number").items():
+            for column in filterfalse(_holds_numbers, _columns(attribute)):
                 for level, count, is_known in zip(column, rows, column.notna(), strict=True):
-                    text = _lower(str(level).strip())
+                    text = _lower(str(level).strip().removesuffix(" 00:00:00"))
                     if is_known and text and text not in self._public:
                         counts[text] += count
         return counts
@@ -85,10 +87,19 @@ class Redactor:
     @cached_property
     def _magnitudes(self) -> Floats:
         numbers = [
-            attribute.levels.select_dtypes("number").astype(np.float64).to_numpy().ravel()
+            column.to_numpy(np.float64, na_value=np.nan)
             for attribute in self._table.attributes
+            for column in filter(_holds_numbers, _columns(attribute))
         ]
-        return np.asarray(np.abs(np.concatenate(numbers)))
+        return np.asarray(np.abs(np.concatenate([np.empty(0), *numbers])))
+
+
+def _columns(attribute: Attribute) -> "list[pd.Series[Any]]":
+    return [column for _, column in attribute.levels.items()]
+
+
+def _holds_numbers(column: "pd.Series[Any]") -> bool:
+    return column.dtype.kind in "iuf"
 
 
 def _looks_like_data(match: re.Match[str]) -> bool:

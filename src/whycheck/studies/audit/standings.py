@@ -97,11 +97,13 @@ def _standing(
     if scores.empty:
         return None
     batches = batches_of(run, scores)
-    places = rank(question, scores, batches, barred, calls)
+    # The tables of format version 1 must not change, and have the first of equals as leader.
+    is_version_1 = run.manifest.format_version == 1
+    places = rank(question, scores, batches, barred, calls, has_one_leader=is_version_1)
     means = _signed_means(question, scores)
     leaders = [label for label, place in places.items() if place == "leader"]
     near = [label for label, place in places.items() if place in ("leader", "close", "undecided")]
-    near.sort(key=lambda label: (calls[label], -means[label], label))
+    near.sort(key=lambda label: (calls[label], -means[label], "" if is_version_1 else label))
     best = [label for label in near if means[label] == means[leaders[0]]]
     cheaper = [
         label
@@ -124,6 +126,8 @@ def rank(
     batches: Indices,
     barred: set[str],
     calls: "pd.Series[float]",
+    *,
+    has_one_leader: bool = False,
 ) -> dict[str, Place]:
     """Each explainer's place, from best to worst. `scores` is rows x explainers and controls."""
     signed = scores if question.about.higher_is_better else -scores
@@ -152,6 +156,7 @@ def rank(
     is_behind = dict(zip(pairs, adjusted < 2 * level, strict=True))
 
     leaders = [label for label in useful if merits[label] == merits[useful[0]]]
+    leaders = leaders[:1] if has_one_leader else leaders
 
     def place(label: str) -> Place:
         if label in barred:
