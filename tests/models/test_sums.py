@@ -227,7 +227,7 @@ def test_what_cannot_be_read_stays_a_black_box_and_says_why(make, reason):
     model = make().fit(train, labels_of(score, 2))
     found = wc.explain(model, train[:1], background=train, output="logit", target=1)
     assert not found.exact
-    assert re.search(f"treated as a black box, since .*{reason}", " ".join(found.notices))
+    assert re.search(reason, found.unread)
     assert found.base[0] + found.values.sum(axis=1)[0] == pytest.approx(log_odds(model, train)[0])
 
 

@@ -139,7 +139,7 @@ def test_a_rare_pair_is_found_and_a_near_miss_is_ruled_out(large):
     model.coef_ = np.array([[0.25, *[1.0] * 29]])
     for intercept, answer in ((-28.1, "yes"), (-28.5, "no")):
         model.intercept_ = np.array([intercept])
-        test = wc.depends(model, table, on="x0")
+        test = wc.depends(model, table, background=table, on="x0")
         assert (test.answer, test.rows.any()) == (answer, False)
     assert wc.depends(model, table, on="x0", budget=20).answer == "unknown"
     assert wc.depends(lambda rows: model.predict_proba(rows), table, on="x0").answer == "unknown"
@@ -172,7 +172,7 @@ def test_a_witness_that_the_model_denies_sends_the_search_to_the_model_itself(la
     monkeypatch.setattr(SumModel, "contest", biased)
     rows = table[model.predict_proba(table)[:, 1] < 0.3][:4]
     why = wc.reasons(model, rows, background=table, budget=10**8)
-    assert "did not confirm" in why.notices[-1]
+    assert "did not confirm" in why.unread
     assert_reasons_are_right(why, model.predict, rows, table)
 
 
@@ -214,11 +214,11 @@ def test_a_rare_rule_in_predict_is_part_of_every_proof(way):
     assert found.values.iloc[0].tolist() == [1 / 7] * 7 + [1]
 
 
-def test_trees_that_are_too_large_are_a_black_box_with_a_notice(large, monkeypatch):
+def test_trees_that_are_too_large_are_a_black_box_with_the_reason(large, monkeypatch):
     monkeypatch.setattr(trees, "_MOST_WORDS", 50)
     model, table = fitted("forest")
     why = wc.reasons(model, table[:1], background=table, find="sufficient")
-    assert "too large to search" in why.notices[-1]
+    assert "too large to search" in why.unread
 
 
 @pytest.mark.parametrize("name", ["boosting", "logistic"])

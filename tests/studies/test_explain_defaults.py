@@ -105,3 +105,40 @@ def test_shap_gets_values_toward_different_classes_only_on_request():
     for target in ("bee", "predicted"):
         found = wc.explain(THREE, TABLE, target=target)
         np.testing.assert_array_equal(found.to_shap().values, found.values)
+
+
+def test_an_estimated_or_undecided_result_says_once_why_the_model_is_a_black_box():
+    class Own(LogisticRegression):
+        def predict_proba(self, rows):
+            return super().predict_proba(rows)
+
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 12))).add_prefix("c")
+    model = Own().fit(table, table["c0"] > 0)
+    given = {"background": table, "budget": 1}
+    for result in (
+        wc.explain(model, table[:1], background=table),
+        wc.reasons(model, table[:1], **given),
+        wc.depends(model, table[:50], on="c1", **given),
+    ):
+        assert result.unread
+        assert result.notices == ()
+        assert " ".join(repr(result).split()).count(result.unread) == 1
+    assert wc.reasons(MODEL, TABLE[:1], background=TABLE).unread == ""
+
+
+def test_values_are_refused_if_large_calls_get_other_outputs_than_the_checks_did():
+    with pytest.raises(wc.InputError, match="do not add up"):
+        wc.explain(lambda rows: rows["x"] * (1 + (len(rows) > 5_000)), TABLE)
+
+
+def test_a_change_from_an_incomplete_search_is_not_called_a_smallest():
+    table = pd.DataFrame({"a": range(101), "b": range(101), "c": range(101)})
+
+    def model(rows):
+        return (rows["a"] == 37) | ((rows["b"] > 90) & (rows["c"] > 90))
+
+    given = {"background": table, "method": "minimal_flips(max_states=1)"}
+    with pytest.warns(wc.Notice):
+        found = wc.explain(model, table[:1], **given)
+    assert found.changes["attribute"].tolist() == ["b", "c"]
+    assert "perhaps not a smallest" in repr(found)

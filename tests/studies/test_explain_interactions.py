@@ -180,17 +180,17 @@ def test_only_the_rows_that_are_exact_have_no_errors():
 
 
 @pytest.mark.parametrize(
-    ("shape", "method", "error", "message"),
+    ("shape", "method", "message"),
     [
-        ((9, 3), "lime", wc.InputError, "`lime` gives no interactions"),
-        ((9, 3), lambda model, rows: np.ones(rows.shape), wc.NotSupported, "no values for pairs"),
-        ((9, 65), None, wc.NotSupported, "limited to 64 attributes, and there are 65"),
-        ((6_000, 60), None, wc.NotSupported, "use at most 5,649 rows"),
+        ((9, 3), "lime", "`lime` gives no interactions"),
+        ((9, 3), lambda model, rows: np.ones(rows.shape), "no values for pairs"),
+        ((9, 65), None, "limited to 64 attributes, and there are 65"),
+        ((6_000, 60), None, "use at most 5,649 rows"),
     ],
 )
-def test_interactions_that_cannot_be_had_are_refused(shape, method, error, message):
+def test_interactions_that_cannot_be_had_are_refused(shape, method, message):
     table = pd.DataFrame(np.random.default_rng(0).integers(3, size=shape)).add_prefix("a")
-    with pytest.raises(error, match=message):
+    with pytest.raises(wc.InputError, match=message):
         wc.explain(
             lambda rows: rows["a0"] / 2, table, background=table, method=method, interactions=True
         )

@@ -200,7 +200,8 @@ def test_explaining_asks_the_model_about_the_rows_once_beyond_its_checks(monkeyp
     sizes = []
     given = ModelAndRows.of(model, ROWS, ROWS[:5])
     sizes.clear()
-    monkeypatch.setattr(Shapley, "explain", lambda *_: Attributions(np.zeros((5, 3))))
+    nothing = Attributions(np.zeros((5, 3)), base=ROWS["a"][:5].to_numpy() / 4)
+    monkeypatch.setattr(Shapley, "explain", lambda *_: nothing)
     explain_rows(given, None, None, ExplainSettings())
     assert sorted(sizes) == [5, len(ROWS)]
 
@@ -209,7 +210,7 @@ def test_the_explainer_gets_the_threads_and_reports_to_a_users_function(monkeypa
     def explain(self, case, rng):
         threads.append(case.pace.jobs)
         list(case.pace.tracked("ab", 2))
-        return Attributions(np.zeros(case.rows.shape))
+        return Attributions(np.zeros(case.rows.shape), base=LINEAR.predict_proba(ROWS)[:, 1])
 
     threads, heard = [], []
     monkeypatch.setattr(Shapley, "explain", explain)

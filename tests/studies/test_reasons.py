@@ -2,6 +2,7 @@
 
 import io
 from decimal import Decimal
+from functools import partial
 from itertools import product
 
 import joblib
@@ -138,7 +139,7 @@ def test_a_regressor_needs_a_threshold_and_an_unsteady_model_is_refused():
     for call in (wc.reasons, lambda *given: wc.depends(*given, on="age")):
         with pytest.raises(wc.InputError, match="Give the `threshold`"):
             call(model, table)
-        with pytest.raises(wc.InputError, match="nothing can be proven"):
+        with pytest.raises(wc.InputError, match="depends on the rows that come with it"):
             call(lambda rows: rows["age"].rank(pct=True), table)
     why = wc.reasons(model, table[:1], background=table, threshold=205)
     assert steps(why) == [[0, "months", 4, 20]]
@@ -250,17 +251,41 @@ def test_a_table_with_too_few_values_gives_no_empty_proof():
         wc.depends(MODEL, cooks, on="job")
     test = wc.depends(MODEL, cooks, on="job", background=LOANS)
     assert test.rows.equals(wc.depends(MODEL, LOANS, on="job").rows[cooks.index])
-    declined = cooks[decision(cooks) == "declined"][:3]
-    with pytest.warns(wc.Notice, match="All 3 rows of the background get one class"):
-        assert not wc.reasons(MODEL, declined, background=declined).can_change.any()
+    declined = LOANS[(LOANS["months"] > 14) & (LOANS["age"] < 75) & (LOANS["savings"] == "none")]
+    with pytest.raises(wc.InputError, match="training rows as `background`"):
+        wc.depends(MODEL, declined, on="job")
+    assert wc.depends(MODEL, declined, on="job", background=LOANS).answer == "yes"
 
 
-def test_one_hot_columns_get_a_notice_until_they_are_grouped():
+def test_one_hot_columns_are_refused_until_they_are_grouped_or_declared_separate():
     table = pd.get_dummies(LOANS[["months", "job"]].drop_duplicates())
     model = DecisionTreeClassifier().fit(table, table["job_chief"] & (table["months"] < 20))
-    with pytest.warns(wc.Notice, match="job_chief, job_clerk, job_cook look like the one-hot"):
-        wc.reasons(model, table[:1], background=table)
-    with pytest.raises(wc.InputError, match="use `groups`"):
-        wc.reasons(model, table[:1], background=table, fixed=["job"])
+    for call in (wc.reasons, partial(wc.depends, on="job_cook")):
+        with pytest.raises(wc.InputError, match=r"job_chief, job_clerk, job_cook look.*`groups`"):
+            call(model, table[:1], background=table)
     why = wc.reasons(model, table[:1], background=table, groups={"job": list(table)[1:]})
     assert (why.notices, steps(why)) == ((), [[0, "job", "job_clerk", "job_chief"]])
+    apart = {"background": table, "groups": {"job_chief": ["job_chief"]}}
+    assert steps(wc.reasons(model, table[:1], **apart)) == [[0, "job_chief", False, True]]
+    with pytest.raises(wc.InputError, match="use `groups`"):
+        wc.reasons(model, table[:1], fixed=["job"], **apart)
+
+
+@pytest.mark.parametrize(
+    "step", ["+0..+5", "-5..+5", "..+5", "+ 5..", "-5..-0", "+5", ["+5"], "±5"]
+)
+def test_a_limit_that_looks_like_a_step_is_refused(step):
+    table = pd.DataFrame({"age": range(-10, 11)})
+    with pytest.raises(wc.InputError, match="looks like a step"):
+        wc.reasons(lambda rows: rows["age"] < -3, table[-1:], background=table, only={"age": step})
+
+
+def test_a_negative_bound_and_a_level_with_a_sign_are_taken_as_they_are():
+    grades = pd.Categorical(np.resize(["-1", "0", "+1"], 21), ["-1", "0", "+1"], ordered=True)
+    table = pd.DataFrame({"age": range(-10, 11), "grade": grades})
+
+    def model(rows):
+        return (rows["age"] < -3) | (rows["grade"] == "+1")
+
+    why = wc.reasons(model, table[-2:-1], background=table, only={"age": "-5..5", "grade": "0..+1"})
+    assert sorted(why.changes["new"].tolist(), key=str) == ["+1", -4]

@@ -119,7 +119,7 @@ def explain(
             positions = _sample(count, settings.seed) if plot else list(range(shown))
         if plot:
             # Now, since the rows may take minutes to explain.
-            checked_request(user, len(positions), kind, attribute)
+            checked_request(user.table.names, len(positions), kind, attribute)
             _check_one_class(user.outputs.classes, toward, kind, attribute)
         chosen = replace(loaded.given, rows=loaded.given.rows[positions])
         try:

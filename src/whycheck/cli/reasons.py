@@ -1,6 +1,6 @@
 """The `reasons` and `depends` commands. They import the numeric stack only when they run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,9 @@ from whycheck.studies.reasons.settings import DependsSettings, ReasonsSettings
 from whycheck.studies.settings import MODEL
 
 if TYPE_CHECKING:
+    from whycheck.models.user.model import UserModel
     from whycheck.report.progress import Report
+    from whycheck.studies.labels import Labels
     from whycheck.studies.user_model import ModelAndRows
 
 _FIRST_ROWS = 5
@@ -45,12 +47,9 @@ def reasons(
     quiet: Quiet = False,
 ) -> None:
     """Prove what suffices for a prediction, and what would change it."""
-    import pandas as pd
-
     from whycheck.report.terminal import show
     from whycheck.studies.reasons.reasons import Reasons
     from whycheck.studies.reasons.searches import search_reasons
-    from whycheck.studies.user_rows import Labels
 
     options, settings = ReadOptions.of(flags.pop("read")), ReasonsSettings.of(flags)
     with _loaded(model, file, background, options, settings, quiet) as (given, progress):
@@ -59,7 +58,7 @@ def reasons(
             rows or ("all" if csv else f"0-{min(_FIRST_ROWS, count) - 1}"), count
         )
         found = search_reasons(replace(given, rows=given.rows[positions]), settings, progress)
-        labels = Labels(found.user, pd.Index(positions), pd.Index(found.user.labels))
+        labels = _labels(found.user, positions)
         why = Reasons(found, labels, settings, most_shown=len(positions))
     for notice in why.notices:
         say(f"Notice: {notice}")
@@ -83,26 +82,30 @@ def depends(
     quiet: Quiet = False,
 ) -> None:
     """Prove whether one attribute alone can change a prediction."""
-    import pandas as pd
-
     from whycheck.report.terminal import show
     from whycheck.studies.reasons.depends import Dependence
     from whycheck.studies.reasons.searches import search_dependence
-    from whycheck.studies.user_rows import Labels
 
     if len(on) > 1:
         raise InputError("give --on once. To test several columns together, use --group.")
     options, settings = ReadOptions.of(flags.pop("read")), DependsSettings.of(flags)
     with _loaded(model, file, background or file, options, settings, quiet) as (given, progress):
-        found = search_dependence(given, on[0], settings, progress)
-        index = pd.RangeIndex(len(given.rows), name="row")
-        test = Dependence(found, Labels(found.user, index, pd.Index(found.user.labels)), on[0])
+        found = search_dependence(given, on[0], settings, progress, has_background=bool(background))
+        test = Dependence(found, _labels(found.user, range(len(given.rows))), on[0])
     for notice in test.notices:
         say(f"Notice: {notice}")
     if csv:
         print_csv(test.rows.reset_index())
     else:
         show([test])
+
+
+def _labels(user: "UserModel", positions: Sequence[int]) -> "Labels":
+    import pandas as pd
+
+    from whycheck.studies.labels import Labels
+
+    return Labels(user.table, user.outputs, pd.Index(positions, name="row"), pd.Index(user.labels))
 
 
 @contextmanager

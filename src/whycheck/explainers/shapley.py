@@ -80,8 +80,6 @@ def affords_structure(case: Case, output: Output) -> bool:
 
 def _why_estimated(case: Case, output: Output) -> str:
     parts = case.model.as_sum(output)
-    if case.model.unread:
-        return f"the model is treated as a black box, since {case.model.unread}"
     if parts and math.isfinite(steps_of_sum(parts, 1, 1)):
         return (
             "the trees are so large that exact values would be slow, so these are estimates; "

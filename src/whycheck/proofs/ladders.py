@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype, is_integer_dtype, is_numeric_dtype
 
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck.proofs.oracle import Prover
@@ -35,10 +35,14 @@ class Ladder(NamedTuple):
 
 
 def scale_of(attribute: Attribute) -> Floats | None:
-    """Each level's number or rank, with NaN for a missing one. None if they have no order."""
+    """Place each level on a line, with NaN for a missing one. Give None if they have no order."""
     if len(attribute.columns) > 1:
         return None
     levels = attribute.levels.iloc[:, 0]
+    if is_integer_dtype(levels) and np.nanmax(np.abs(attribute.numbers()), initial=0) >= 2**53:
+        # From the least, since as floats such neighbours would be one number.
+        least = int(levels.min())
+        return np.array([np.nan if pd.isna(n) else int(n) - least for n in levels], np.float64)
     if attribute.numeric or is_numeric_dtype(levels):
         return attribute.numbers()[:, 0]
     held = infer_dtype(levels)
@@ -84,7 +88,9 @@ class Ladders:
                 moves = scale[levels] - scale[own]
             distances = np.where(np.isnan(moves), _ACROSS_A_GAP, np.abs(moves))
             if direction := self.limits.directions.get(attribute):
-                levels, distances = levels[direction * moves > 0], distances[direction * moves > 0]
+                # Levels are sorted, so their codes part those that round to one place on the scale.
+                is_ahead = direction * np.where(moves == 0, levels - own, moves) > 0
+                levels, distances = levels[is_ahead], distances[is_ahead]
         # A row may lie far outside the background, and a gap must still come last.
         distances[self._is_missing[attribute][levels]] = _ACROSS_A_GAP + distances.max(initial=0)
         levels, distances = np.append(own, levels), np.append(0, distances)

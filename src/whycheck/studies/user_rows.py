@@ -1,17 +1,14 @@
-"""A user's frames on their way in, and answers about them on their way out."""
+"""Takes a user's model, rows and background from Python, and refuses a background that is unfit."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from whycheck._arrays import Indices
 from whycheck._errors import InputError, counted
 from whycheck._settings import Settings
 from whycheck.models.user.frames import as_frame, without_target
-from whycheck.models.user.model import UserModel
 from whycheck.studies.settings import MODEL_DETAILS
 from whycheck.studies.user_model import ModelAndRows, class_name
 from whycheck.studies.weights import checked_weights, weights_column
@@ -86,38 +83,3 @@ def model_and_rows(
         **settings.pick(*MODEL_DETAILS),
     )
     return replace(given, weights=weights), frame
-
-
-class Labels:
-    """Gives answers the rows' own index, and the attributes in the order of their columns."""
-
-    def __init__(self, user: UserModel, index: pd.Index, columns: pd.Index) -> None:
-        attributes, self.user, self.index = user.table.attributes, user, index
-        places = {str(label): position for position, label in enumerate(columns)}
-        first = [places[attribute.columns[0]] for attribute in attributes]
-        self.order = np.argsort(first)
-        # A lone column keeps its label, which need not be text.
-        names = [
-            columns[place] if attribute.columns == [attribute.name] else attribute.name
-            for attribute, place in zip(attributes, first, strict=True)
-        ]
-        self.names = pd.Index([names[n] for n in self.order])
-
-    def frame(self, by_attribute: NDArray[Any]) -> pd.DataFrame:
-        return pd.DataFrame(by_attribute[:, self.order], self.index, self.names, copy=False)
-
-    def classes(self, positions: Indices, name: str) -> "pd.Series[Any]":
-        """The classes at these positions, or None for a model without classes."""
-        outputs = self.user.outputs
-        classes = outputs.classes if outputs.has_classes else (None, None)
-        return pd.Series(list(classes), name=name).take(positions).reset_index(drop=True)
-
-    def values(self, rows: NDArray[Any]) -> NDArray[np.object_]:
-        """Rows x attributes, in order: each level as the frame held it, or a group's by name."""
-        found = np.empty(rows.shape, dtype=object)
-        for place, position in enumerate(self.order):
-            each, codes = self.user.table.attributes[position], rows[:, position]
-            is_lone = len(each.columns) == 1
-            levels = each.levels.iloc[:, 0] if is_lone else pd.Series(each.level_names())
-            found[:, place] = levels.take(codes).astype(object)
-        return found

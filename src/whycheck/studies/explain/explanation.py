@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
-from whycheck._arrays import Codes, Floats
+from whycheck._arrays import Floats
 from whycheck._errors import InputError, notify, require_package
 from whycheck.explainers.pairs import pair_places
 from whycheck.plugins.host import as_guest
@@ -20,17 +20,22 @@ from whycheck.studies.explain.figures import explanation_figure, require_one_cla
 from whycheck.studies.explain.report import explanation_blocks, explanation_html
 from whycheck.studies.explain.settings import ExplainSettings, PlotKind
 from whycheck.studies.explain.values import Explained, explain_rows
-from whycheck.studies.user_rows import Labels, explained_against
+from whycheck.studies.labels import ExactFrame, Labels
+from whycheck.studies.user_rows import explained_against
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class Explanation:
-    """One attribution for each attribute of each row. Everything has the rows' own index."""
+    """One attribution for each attribute of each row. Everything has the rows' own index.
+
+    It holds those rows, but not the model or the background, so it is small when pickled.
+    """
 
     def __init__(self, found: Explained, index: pd.Index, columns: pd.Index) -> None:
-        self._found, self._labels, self._index = found, Labels(found.user, index, columns), index
+        self._found, self._labels = found, Labels(found.table, found.model_outputs, index, columns)
+        self._index = index = self._labels.index
         self.method = found.method
         self.unit = found.unit
         """`probability`, `logit`, `score` or `margin`; empty for a method that only ranks."""
@@ -39,13 +44,15 @@ class Explanation:
         """Standard errors against the method's values for the whole background, where known."""
         self.exact = found.exact
         """Whether the Shapley values, and any interactions, are exact for the whole background."""
+        self.unread = found.unread
+        """Why the model is a black box, whose values may have to be estimated; or empty."""
         self.base = pd.Series(found.base, index, name="base")
         self.output = pd.Series(found.outputs, index, name="output")
         """The model's own output for `target`."""
         self.target = self._labels.classes(found.targets, "target").set_axis(index)
         """The class that the values speak for; None for a model that has no classes."""
         self.predicted = self._labels.classes(found.predicted, "predicted").set_axis(index)
-        self.changes = None if found.changed is None else self._changes(found.changed)
+        self.changes = self._changes()
         """With `minimal_flips`: for each row, a smallest change that alters the prediction."""
         self.impossible_share = found.impossible_share
         self.notices = found.notices
@@ -107,7 +114,7 @@ class Explanation:
         require_package("shap", "to_shap")
         if not self._found.is_target_named:
             require_one_class(self._found, "shap's plots")
-        found, attributes = self._found, self._found.user.table.attributes
+        found, attributes = self._found, self._found.table.attributes
         data = [
             each.numbers()[codes, 0] if each.holds_numbers and len(each.columns) == 1 else codes
             for each, codes in zip(attributes, found.rows.T, strict=True)
@@ -116,7 +123,7 @@ class Explanation:
             self.values.to_numpy(),
             base_values=np.nan_to_num(found.base),
             data=np.column_stack(data)[:, self._labels.order].astype(np.float64),
-            display_data=found.user.table.to_names(found.rows)[:, self._labels.order],
+            display_data=found.table.to_names(found.rows)[:, self._labels.order],
             feature_names=list(map(str, self._labels.names)),
             error_std=None if self.errors is None else self.errors.to_numpy(),
         )
@@ -125,9 +132,11 @@ class Explanation:
         order = self._labels.order
         return by_pair.take(pair_places(order, len(order)), axis=1).ravel()
 
-    def _changes(self, changed: Codes) -> pd.DataFrame:
-        labels, rows = self._labels, self._found.rows
-        becomes = labels.classes(self._found.user.own_classes(changed), "becomes")
+    def _changes(self) -> pd.DataFrame | None:
+        labels, rows, changed = self._labels, self._found.rows, self._found.changed
+        if changed is None or self._found.becomes is None:
+            return None
+        becomes = labels.classes(self._found.becomes, "becomes")
         cells = row, place = np.nonzero((changed != rows)[:, labels.order])
         columns = {
             "attribute": labels.names[place],
@@ -135,7 +144,7 @@ class Explanation:
             "new": labels.values(changed)[cells],
             "becomes": becomes.to_numpy()[row],
         }
-        return pd.DataFrame(columns, dtype=object).set_axis(self._index[row])
+        return ExactFrame(columns, dtype=object).set_axis(self._index[row])
 
     def __rich_console__(
         self, console: Console, options: ConsoleOptions

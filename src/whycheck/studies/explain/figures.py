@@ -8,7 +8,6 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, counted, listed, shortened, suggestion
-from whycheck.models.user.model import UserModel
 from whycheck.report.plots import BLACK, BLUE, GREY, PALE, VERMILION, new_axes, wrapped
 from whycheck.studies.explain.drawing import (
     AS_LINES,
@@ -54,7 +53,7 @@ def explanation_figure(
 ) -> "Figure":
     """The figure of this kind for the row at `position`, or else for all rows."""
     kind, chosen = checked_request(
-        found.user, len(index) if position is None else 1, kind, attribute
+        found.table.names, len(index) if position is None else 1, kind, attribute
     )
     if kind == "interactions":
         return _interactions(found, index, position)
@@ -88,10 +87,10 @@ def _interactions(found: Explained, index: pd.Index, position: int | None) -> "F
 
 
 def checked_request(
-    user: UserModel, rows: int, kind: str | None, attribute: Any
+    names: list[str], rows: int, kind: str | None, attribute: Any
 ) -> tuple[str | None, int | None]:
     """The kind that is asked for and the attribute's position, if they suit that many rows."""
-    kinds, names = get_args(PlotKind), user.table.names
+    kinds = get_args(PlotKind)
     if kind is not None and kind not in kinds:
         raise InputError(f"there is no plot of the kind `{kind}`. {suggestion(str(kind), kinds)}")
     if attribute is not None:
@@ -118,7 +117,7 @@ def signs_agree(found: Explained) -> bool:
 def require_one_class(found: Explained, plot: str) -> None:
     """Refuse to put signed values toward different classes on one axis."""
     if _mixes_signs(found):
-        classes = listed((found.user.outputs.classes[n] for n in pd.unique(found.targets)), 5)
+        classes = listed((found.model_outputs.classes[n] for n in pd.unique(found.targets)), 5)
         raise InputError(
             f"these rows' values speak for different classes ({classes}), and {plot} would mix "
             "their signs. Name one class for all, with `target` (--toward)."
@@ -185,7 +184,7 @@ def _row_bars(found: Explained, position: int, label: object) -> "Figure":
 
 
 def _mean_sizes(found: Explained) -> "Figure":
-    shown, names = _by_size(found)[:_MOST_ATTRIBUTES], found.user.table.names
+    shown, names = _by_size(found)[:_MOST_ATTRIBUTES], found.table.names
     # The mean error bounds that of the mean, even where rows share their draws.
     errors = np.zeros(len(names)) if found.errors is None else found.errors.mean(axis=0)
     sizes = np.abs(found.values).mean(axis=0)
@@ -205,7 +204,7 @@ def _beeswarm(found: Explained) -> "Figure":
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import ListedColormap, Normalize
 
-    shown, attributes = _by_size(found)[:_MOST_ATTRIBUTES], found.user.table.attributes
+    shown, attributes = _by_size(found)[:_MOST_ATTRIBUTES], found.table.attributes
     extremes = [
         ""
         if _is_number(attributes[n])
@@ -264,7 +263,7 @@ def _extreme_levels(attribute: Attribute, codes: Codes, values: Floats) -> str:
 
 
 def _effect(found: Explained, position: int) -> "Figure":
-    attribute = found.user.table.attributes[position]
+    attribute = found.table.attributes[position]
     draw = _effect_by_value if _is_number(attribute) else _effect_by_level
     figure, notes = draw(found, position)
     title = f"Effect of {shortened(attribute.name)} in {counted(len(found.rows), 'row')}"
@@ -275,7 +274,7 @@ def _effect(found: Explained, position: int) -> "Figure":
 def _effect_by_level(found: Explained, position: int) -> tuple["Figure", list[str]]:
     values = found.values[:, position]
     errors = np.zeros_like(values) if found.errors is None else found.errors[:, position]
-    names, lines = _lines(found.user.table.attributes[position], found.rows[:, position], values)
+    names, lines = _lines(found.table.attributes[position], found.rows[:, position], values)
     counts = np.bincount(lines)
     means, mean_errors = (np.bincount(lines, each) / counts for each in (values, errors))
     figure, axes = rows_figure(names, beside=1.6)
@@ -336,7 +335,7 @@ def _lines(attribute: Attribute, codes: Codes, values: Floats) -> tuple[list[str
 
 
 def _effect_by_value(found: Explained, position: int) -> tuple["Figure", list[str]]:
-    attribute, codes = found.user.table.attributes[position], found.rows[:, position]
+    attribute, codes = found.table.attributes[position], found.rows[:, position]
     numbers, values = attribute.numbers()[codes, 0], found.values[:, position]
     on_axis, is_raster = np.isfinite(numbers), len(values) > _MOST_VECTOR_DOTS
     has_bars = found.errors is not None and len(values) <= _MOST_ERROR_BARS

@@ -61,7 +61,7 @@ def pair_matrix(found: Explained) -> "Figure":
     from matplotlib.colors import LinearSegmentedColormap
 
     assert found.pairs is not None
-    names = found.user.table.names
+    names = found.table.names
     sizes = _as_matrix(np.abs(found.pairs).mean(axis=0), len(names))
     shown = np.argsort(-sizes.max(axis=1), kind="stable")[:_MOST_ATTRIBUTES]
     below = np.tri(len(shown) - 1, dtype=bool)

@@ -21,6 +21,7 @@ from whycheck.studies.explain.wording import (
     shortfall,
     strongest_pairs,
 )
+from whycheck.studies.labels import exact_names, why_unread
 
 _MOST_ROWS, _MOST_ATTRIBUTES, _MOST_PAIRS = 10, 12, 5
 
@@ -64,7 +65,7 @@ def _table(
 
 def _caption(found: Explained, position: int, digits: Digits) -> str:
     if found.changed is not None:
-        return _change(found, position, found.changed[[position]])
+        return _change(found, position)
     base, output = found.base[position], found.outputs[position]
     if np.isnan(base):
         return ""
@@ -75,26 +76,26 @@ def _caption(found: Explained, position: int, digits: Digits) -> str:
     return f"The {found.measure} {goes} {span}{ending}."
 
 
-def _change(found: Explained, position: int, changed: "np.ndarray") -> str:
-    table = found.user.table
-    steps = [
-        f"{name} from {old} to {new}"
-        for name, old, new in zip(
-            table.names,
-            table.to_names(found.rows[[position]])[0],
-            table.to_names(changed)[0],
-            strict=True,
-        )
-        if old != new
-    ]
+def _change(found: Explained, position: int) -> str:
+    assert found.changed is not None
+    assert found.becomes is not None
+    pair, steps = np.stack([found.rows[position], found.changed[position]]), []
+    for moved in np.flatnonzero(pair[0] != pair[1]):
+        attribute = found.table.attributes[moved]
+        old, new = exact_names(attribute, pair[:, moved])
+        steps.append(f"{attribute.name} from {old} to {new}")
     if not steps:
         return "No change that was tried alters the prediction."
-    becomes = found.user.outputs.classes[found.user.own_classes(changed)[0]]
-    return f"A smallest change: {', and '.join(steps)}. The prediction becomes {becomes}."
+    kind = "A smallest change" if found.are_smallest else "A change, perhaps not a smallest"
+    becomes = found.model_outputs.classes[found.becomes[position]]
+    return f"{kind}: {', and '.join(steps)}. The prediction becomes {becomes}."
 
 
 def _closing(found: Explained) -> str:
     text = provenance(found)
+    is_estimated = found.errors is not None and not found.exact
+    if is_estimated or (found.changed is not None and not found.are_smallest):
+        text += why_unread(found.unread)
     if output := found.exact_output:
         text += f' With output="{output}" (--output {output}), they would be exact.'
     if len(found.rows) > _MOST_ROWS:

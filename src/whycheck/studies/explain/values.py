@@ -10,13 +10,13 @@ import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, NotSupported, suggestion
-from whycheck.explainers.base import Explainer, Method, apply_explainer, output_of
+from whycheck.explainers.base import Attributions, Explainer, Method, apply_explainer, output_of
 from whycheck.explainers.exact_interactions import ExactInteractions
 from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.explainers.shapley import Shapley, exact_output
 from whycheck.explainers.shapley_interactions import ShapleyWithPairs
-from whycheck.games.background import Background
+from whycheck.games.case import Case
 from whycheck.games.pace import Pace
 from whycheck.metrics.ranking import require_finite
 from whycheck.models.model import Output, Outputs
@@ -26,7 +26,16 @@ from whycheck.plugins.host import seeded_globals
 from whycheck.proofs.changes import smallest_changes
 from whycheck.runs.task import rng_for
 from whycheck.studies.explain.settings import ExplainSettings
-from whycheck.studies.user_model import ModelAndRows, _outputs, are_log_odds, cautions, output_name
+from whycheck.studies.labels import table_of
+from whycheck.studies.user_model import (
+    ModelAndRows,
+    _outputs,
+    are_log_odds,
+    cautions,
+    class_name,
+    output_name,
+)
+from whycheck.tables.table import Table
 
 _ROWS_COMPARED = 100
 PREDICTED = "predicted"
@@ -34,7 +43,13 @@ PREDICTED = "predicted"
 
 @dataclass(frozen=True, eq=False)
 class Explained:
-    user: UserModel
+    """Attributions, with what it takes to show them. It holds no model and no background."""
+
+    table: Table
+    """Only the levels of `rows` and `changed`."""
+    model_outputs: Outputs
+    class_names: tuple[str, ...]
+    """The classes as people are told them."""
     rows: Codes
     method: str
     unit: str
@@ -51,8 +66,10 @@ class Explained:
     exact: bool
     exact_output: Output | None
     """Another output whose values would be exact, where these are estimates."""
-    background: Background | None
-    """What the method took absent attributes from, where that is known."""
+    unread: str
+    """Why the model's structure is not read; empty if it is."""
+    summary: tuple[str, int] | None
+    """The kind and size of the `Background` that the method used, where that is known."""
     background_rows: int
     """The number that the user gave, less any whose weight is 0."""
     is_weighted: bool
@@ -63,6 +80,10 @@ class Explained:
     predicted: Indices
     changed: Codes | None
     """Each row after a smallest change that alters its class."""
+    becomes: Indices | None
+    """The real model's class for each of those."""
+    are_smallest: bool
+    """Whether the search for those changes was complete."""
     impossible_share: float | None
     notices: tuple[str, ...]
 
@@ -96,7 +117,6 @@ def explain_rows(
     case, label = replace(given.case(rows, targets, seed), pace=pace), explainer.label
     notices = list(given.notices(rows, real))
     try:
-        # Only a model that draws at random needs the global generators, which threads share.
         with seeded_globals(seed) if user.unsteadiness else nullcontext():
             found, cost = apply_explainer(explainer, case, players, rng_for(seed, explainer.name))
         require_finite(found.values)
@@ -106,10 +126,14 @@ def explain_rows(
             raise NotSupported("it returned no values for pairs")
     except NotSupported as reason:
         if settings.interactions:
-            raise NotSupported(f"`{label}` cannot give interactions here: {reason}.") from None
+            raise InputError(f"`{label}` cannot give interactions here: {reason}.") from None
         raise NotSupported(f"`{label}` does not apply here: {reason}.") from None
     except Exception as error:
         raise InputError(f"`{label}` failed: {describe_failure(error)}") from error
+    if user.unsteadiness:
+        found = replace(found, errors=None, pair_errors=None, exact=False)
+    elif found.exact or isinstance(explainer, Shapley):
+        _require_additive(explainer, found, case, real)
     notices += [
         f"{label}: {each}." for each in cautions(explainer, found, case, real, cost, players)
     ]
@@ -120,21 +144,25 @@ def explain_rows(
         measure = _logits_called(given, real, outputs, targets)
     else:
         measure = unit and output_name(user)
+    changed = smallest_changes(case, found.values) if explainer.traits.finds_flips else None
+    table = table_of(user.table, rows if changed is None else np.vstack([rows, changed]))
     return Explained(
-        user,
-        rows,
-        label,
+        table,
+        user.outputs,
+        class_names=tuple(class_name(user, n) for n in range(len(user.outputs.classes))),
+        rows=table.codes[: len(rows)],
+        method=label,
         unit=unit,
         measure=measure,
         is_mirrored=measure not in ("", "raw score") and _are_mirrored(real),
         values=found.values,
         pairs=found.pairs,
-        # These speak of a function of the row, which an unsteady model is not.
-        errors=None if given.user.unsteadiness else found.errors,
-        pair_errors=None if given.user.unsteadiness else found.pair_errors,
-        exact=found.exact and not given.user.unsteadiness,
+        errors=found.errors,
+        pair_errors=found.pair_errors,
+        exact=found.exact,
         exact_output=None if found.exact or players == "column" else exact_output(explainer, case),
-        background=found.background,
+        unread=given.model.unread,
+        summary=(found.background.kind, len(found.background.rows)) if found.background else None,
         background_rows=len(given.training),
         is_weighted=given.weights is not None,
         base=np.full(len(rows), np.nan) if found.base is None else found.base,
@@ -142,10 +170,21 @@ def explain_rows(
         targets=targets,
         is_target_named=target is not None,
         predicted=predicted,
-        changed=smallest_changes(case, found.values) if explainer.traits.finds_flips else None,
+        changed=None if changed is None else table.codes[len(rows) :],
+        becomes=None if changed is None else given.predict(changed)[1],
+        are_smallest=not found.note,
         impossible_share=cost.get("impossible_share"),
         notices=tuple(notices),
     )
+
+
+def _require_additive(explainer: Explainer, found: Attributions, case: Case, real: Floats) -> None:
+    """Refuse Shapley values that miss the real model's output, since they cannot be right."""
+    if any(cautions(explainer, replace(found, note=""), case, real, {}, "attribute")):
+        raise InputError(
+            f"the values of `{explainer.label}` do not add up to the model's output, so the model "
+            "gave a row different outputs in different calls. Make it repeatable."
+        )
 
 
 def _logits_called(given: ModelAndRows, real: Floats, outputs: Floats, targets: Indices) -> str:

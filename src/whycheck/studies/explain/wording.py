@@ -9,7 +9,6 @@ import numpy as np
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import counted, shortened
 from whycheck.studies.explain.values import Explained
-from whycheck.studies.user_model import class_name
 
 MARGIN = 1.96
 """Standard errors in a 95% margin."""
@@ -86,12 +85,12 @@ class Digits:
 
 
 def headline(found: Explained, position: int, label: object) -> str:
-    classes = found.user.outputs.classes
-    if not found.user.outputs.has_classes:
+    classes = found.model_outputs.classes
+    if not found.model_outputs.has_classes:
         return f"Row {label}"
     predicted, target = classes[found.predicted[position]], classes[found.targets[position]]
     aside = "" if predicted == target else f"; values speak for {target}"
-    return f"Row {label}: predicted {class_name(found.user, found.predicted[position])}{aside}"
+    return f"Row {label}: predicted {found.class_names[found.predicted[position]]}{aside}"
 
 
 def largest(found: Explained, position: int, most: int) -> list[Share]:
@@ -122,7 +121,7 @@ def strongest_pairs(found: Explained, position: int, most: int) -> list[Pair]:
 
 
 def _with_levels(found: Explained, position: int) -> list[str]:
-    table = found.user.table
+    table = found.table
     named = zip(table.names, table.to_names(found.rows[[position]])[0], strict=True)
     return [f"{shortened(name, 40)} = {shortened(level, 40)}" for name, level in named]
 
@@ -138,27 +137,28 @@ def shortfall(found: Explained, position: int) -> float:
 
 def measure_of(found: Explained, targets: Indices | None, link: str) -> str:
     """The unit, and the class that these targets name, joined by `link`."""
-    if targets is None or not found.user.outputs.has_classes:
+    if targets is None or not found.model_outputs.has_classes:
         return found.measure
     if found.measure == "score" and targets.all():
         return found.measure
-    name = shortened(str(found.user.outputs.classes[targets[0]]), 40)
+    name = shortened(str(found.model_outputs.classes[targets[0]]), 40)
     whose = "each row's predicted class" if np.ptp(targets) else f"class {name}"
     return f"{found.measure} {link} {whose}".strip()
 
 
 def provenance(found: Explained, margins: str = "with 95% margins") -> str:
     """The method, and how far its values are from those for the whole background."""
-    method, used = f"Method: {found.method}.", found.background
+    method = f"Method: {found.method}."
     background = "weighted background" if found.is_weighted else "background"
     whole = f"the whole {background} of {counted(found.background_rows, 'row')}"
-    if used is None:
+    if found.summary is None:
         return f"{method} The background is weighted." if found.is_weighted else method
     if found.exact:
         return f"{method} The values are exact for {whole}."
-    if used.kind == "centres":
-        return f"{method} It used {len(used.rows):,} cluster centres in place of {whole}."
+    kind, size = found.summary
+    if kind == "centres":
+        return f"{method} It used {size:,} cluster centres in place of {whole}."
     if found.errors is not None:
         return f"{method} The values are estimates for {whole}, {margins}."
-    sample = f"a sample of {len(used.rows):,} from " if used.kind == "sample" else ""
+    sample = f"a sample of {size:,} from " if kind == "sample" else ""
     return f"{method} It used {sample}{whole}."

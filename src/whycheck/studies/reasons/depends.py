@@ -17,24 +17,26 @@ from whycheck.report.document import Cell
 from whycheck.report.notebook import notebook_html
 from whycheck.report.progress import call_progress
 from whycheck.report.terminal import as_text, bullets, plain, tables
+from whycheck.studies.labels import Labels, has_dictionary, why_unread
 from whycheck.studies.reasons.searches import Searched, search_dependence
 from whycheck.studies.reasons.settings import DependsSettings
 from whycheck.studies.reasons.wording import facts, move
 from whycheck.studies.user_model import class_name
-from whycheck.studies.user_rows import Labels, model_and_rows
+from whycheck.studies.user_rows import model_and_rows
 from whycheck.tables.table import Attribute
 
 _RANGES, _MOST_LEVELS = 10, 20
 
 
 class Dependence:
-    """Whether one attribute alone can change a model's class."""
+    """Whether one attribute alone can change a model's class. It holds no model and no table."""
 
     def __init__(self, found: Searched[Dependent], labels: Labels, on: str) -> None:
         flips, is_known, pair, is_proven = found.answers
-        self._found, self._labels, user = found, labels, found.user
-        self._position = user.table.names.index(on)
+        position = labels.table.names.index(on)
         self.method, self.notices = found.method, found.notices
+        self.unread = found.unread
+        """Why the model is a black box, whose answers may be undecided; or empty."""
         self.answer: Literal["yes", "no", "unknown"] = (
             "yes" if pair is not None else "no" if is_proven else "unknown"
         )
@@ -42,12 +44,10 @@ class Dependence:
         rows = pd.Series(flips, labels.index, name="depends")
         self.rows = rows if is_known.all() else rows.astype("boolean").where(is_known)
         """Whether it can, for each row of the table; <NA> where that is undecided."""
-        self.example = None if pair is None else user.frame(pair)
+        self.example = None if pair is None else found.user.frame(pair)
         """Two rows, as the model takes them, that differ only there and have different classes."""
-        self._classes = None if pair is None else user.own_classes(pair)
-        names, groups = _grouped(
-            user.table.attributes[self._position], found.rows[:, self._position]
-        )
+        self._example_in_words = _example(found, labels, position)
+        names, groups = _grouped(labels.table.attributes[position], found.rows[:, position])
         counts = {
             name: np.bincount(groups[chosen], minlength=len(names))
             for name, chosen in (
@@ -60,8 +60,16 @@ class Dependence:
         self.by_level = by_level.assign(share=by_level["depends"] / by_level["rows"])
         """For each level, or range of a number: its rows, and those whose class it can change."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        example = self.example
+        if example is not None:
+            # The model needs a column's categories, but they are the values of the whole table.
+            coded = [name for name, dtype in example.dtypes.items() if has_dictionary(dtype)]
+            example = example.astype(dict.fromkeys(coded, object))
+        return vars(self) | {"example": example}
+
     def _paragraph(self) -> tuple[str, list[str]]:
-        _found, name = self._found, shortened(str(self.by_level.index.name))
+        name = shortened(str(self.by_level.index.name))
         title = {
             "yes": f"Yes: {name} alone can change the prediction",
             "no": f"No: {name} alone cannot change the prediction of any possible row",
@@ -77,20 +85,7 @@ class Dependence:
             points.append(f"It cannot in any of the table's {counted(total, 'row')}.")
         if self.answer == "unknown":
             points.append("The search could not rule out every other possible row.")
-        return title, [*points, *self._example()]
-
-    def _example(self) -> Iterator[str]:
-        found, labels, pair = self._found, self._labels, self._found.answers.pair
-        if pair is None or self._classes is None:
-            return
-        before, after = (class_name(found.user, each) for each in self._classes)
-        step = move(labels, self._position, *pair)
-        change = f"{step}, and the prediction goes from {before} to {after}"
-        if found.answers.flips.any():
-            yield f"For example, in row {labels.index[found.answers.flips][0]}, {change}."
-            return
-        others = facts(labels, pair[0], np.arange(pair.shape[1]) != self._position)
-        yield f"For example, take a row with {others}: {change}."
+        return title, [*points, *self._example_in_words]
 
     def _table(self) -> tuple[list[str], list[list[Cell]]] | None:
         table = self.by_level
@@ -111,13 +106,17 @@ class Dependence:
     def _closing(self) -> str:
         is_proven = self.answer != "unknown" and not self.by_level["undecided"].any()
         is_cut = len(self.by_level) > _MOST_LEVELS and self.by_level["depends"].any()
-        return (
-            f"This {'is proven by' if is_proven else 'comes from'} {self.method}. A possible row "
-            "is any mix of the values given. Proxies are not covered: other attributes may "
-            "carry the same information, so no answer here shows that a model is fair."
-        ) + f" These are the {_MOST_LEVELS} commonest of {len(self.by_level):,} levels." * bool(
-            is_cut
+        text = f"This is proven by {self.method}."
+        if not is_proven:
+            text = f"This comes from {self.method}.{why_unread(self.unread)}"
+        text += (
+            " A possible row is any mix of the values given. Proxies are not covered: other "
+            "attributes may carry the same information, so no answer here shows that a model is "
+            "fair."
         )
+        if is_cut:
+            text += f" These are the {_MOST_LEVELS} commonest of {len(self.by_level):,} levels."
+        return text
 
     def __rich_console__(
         self, console: Console, options: ConsoleOptions
@@ -133,6 +132,18 @@ class Dependence:
 
     def _repr_html_(self) -> str:
         return notebook_html([self._paragraph()], [self._closing(), *self.notices], self._table())
+
+
+def _example(found: Searched[Dependent], labels: Labels, position: int) -> list[str]:
+    pair, flips = found.answers.pair, found.answers.flips
+    if pair is None:
+        return []
+    before, after = (class_name(found.user, n) for n in found.user.own_classes(pair))
+    change = f"{move(labels, position, *pair)}, and the prediction goes from {before} to {after}"
+    if flips.any():
+        return [f"For example, in row {labels.index[flips][0]}, {change}."]
+    others = facts(labels, pair[0], np.arange(pair.shape[1]) != position)
+    return [f"For example, take a row with {others}: {change}."]
 
 
 def _percent(share: float) -> str:
@@ -184,7 +195,10 @@ def depends(
     settings = DependsSettings.of(details)
     with call_progress("Searching") if progress is True else nullcontext(progress) as report:
         given, frame = model_and_rows(model, table, background, settings)
-        found = search_dependence(given, str(on), settings, report or None)
+        found = search_dependence(
+            given, str(on), settings, report or None, has_background=background is not None
+        )
     for notice in found.notices:
         notify(notice)
-    return Dependence(found, Labels(found.user, frame.index, frame.columns), str(on))
+    labels = Labels(found.user.table, found.user.outputs, frame.index, frame.columns)
+    return Dependence(found, labels, str(on))

@@ -1,18 +1,23 @@
 """Checks the attributes and levels that a user names, and turns them into positions and codes."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from operator import ge, le
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from whycheck._arrays import Codes
+from whycheck._arrays import Codes, Floats
 from whycheck._errors import InputError, shortened, suggestion
 from whycheck.proofs.ladders import Limits, scale_of
+from whycheck.studies.labels import exact_names
 from whycheck.tables.table import MISSING, Attribute, Table
 
 _DIRECTIONS = {"up": 1, "down": -1}
+_STEP = re.compile(r"(\+-?|\+/-|±)\s*[\d.]|-0$")
 
 
 def position_of(table: Table, name: str, setting: str) -> int:
@@ -53,8 +58,8 @@ def checked_limits(
 
 
 def _codes(attribute: Attribute, seen: Codes, allowed: Any) -> Codes:
-    """The codes of levels that are given by value or by name. Text may list several, or a range."""
-    names, scale = np.array(attribute.level_names(), dtype=object)[seen], scale_of(attribute)
+    """Find the codes of levels given by value or by name. Text may list several, or a range."""
+    names, scale = exact_names(attribute, seen), scale_of(attribute)
     by_name: dict[Any, int] = dict(zip(names, seen.tolist(), strict=True))
     if len(attribute.columns) == 1:
         by_name = dict(zip(attribute.levels.iloc[seen, 0], seen.tolist(), strict=True)) | by_name
@@ -63,8 +68,8 @@ def _codes(attribute: Attribute, seen: Codes, allowed: Any) -> Codes:
         spellings: list[Any] = [str(level)]
         if pd.api.types.is_scalar(level):
             spellings = [MISSING] if pd.isna(level) else [level, *spellings]
-        if isinstance(level, str) and scale is not None:
-            spellings += [_number(level), f"{level} 00:00:00"]
+        if isinstance(level, str) and scale is not None and level not in by_name:
+            spellings += [_number(attribute.name, level), f"{level} 00:00:00"]
         if (code := next((by_name[each] for each in spellings if each in by_name), None)) is None:
             remedy = "Give `up` or `down` alone, a range as `low..high`, or values that it has."
             if not attribute.holds_numbers:
@@ -76,18 +81,8 @@ def _codes(attribute: Attribute, seen: Codes, allowed: Any) -> Codes:
         return code
 
     if isinstance(allowed, str) and allowed not in by_name:
-        if scale is not None and len(ends := [each.strip() for each in allowed.split("..")]) == 2:
-            is_number = is_numeric_dtype(attribute.levels.dtypes.iloc[0])
-            low, high = (
-                (_number(end) if is_number else scale[code_of(end)]) if end else unlimited
-                for end, unlimited in zip(ends, (-np.inf, np.inf), strict=True)
-            )
-            if not (inside := seen[(low <= scale[seen]) & (scale[seen] <= high)]).size:
-                raise InputError(
-                    f"`only` allows `{attribute.name}` the range `{shortened(allowed)}`, which "
-                    "holds none of its values in the background."
-                )
-            return inside
+        if scale is not None and allowed.count("..") == 1:
+            return _in_range(attribute, seen, allowed, scale, code_of)
         allowed = [each.strip() for each in allowed.split(",")]
     if isinstance(allowed, tuple) and len(allowed) == 2 and scale is not None:
         low, high = allowed
@@ -101,5 +96,36 @@ def _codes(attribute: Attribute, seen: Codes, allowed: Any) -> Codes:
     return np.array(codes, dtype=np.int32)
 
 
-def _number(text: str) -> float:
-    return float(pd.to_numeric(text, errors="coerce"))
+def _in_range(
+    attribute: Attribute, seen: Codes, text: str, scale: Floats, code_of: Callable[[str], int]
+) -> Codes:
+    """Keep the levels within `low..high`. The ends must be levels, unless they are numbers."""
+    levels = attribute.levels.iloc[seen, 0]
+    is_number = is_numeric_dtype(levels)
+    # Numbers are compared in their own dtype, since a float cannot hold every large integer.
+    places = levels if is_number else pd.Series(scale[seen])
+    is_inside = places.notna().to_numpy()
+    for end, compare in zip(map(str.strip, text.split("..")), (ge, le), strict=True):
+        if end:
+            bound = _number(attribute.name, end) if is_number else scale[code_of(end)]
+            is_inside = is_inside & compare(places, bound).to_numpy(bool, na_value=False)
+    if not is_inside.any():
+        raise InputError(
+            f"`only` allows `{attribute.name}` the range `{shortened(text)}`, which holds none of "
+            "its values in the background."
+        )
+    return np.asarray(seen[is_inside])
+
+
+def _number(name: str, text: str) -> float:
+    """Read a number exactly, or give NaN. One that is signed like a step is refused."""
+    if _STEP.match(text.strip()):
+        raise InputError(
+            f"`only` gives `{name}` the bound `{shortened(text)}`, which looks like a step from "
+            "the row's own value. `only` takes the values themselves, such as `30..35`, or a "
+            "direction, `up` or `down`."
+        )
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return np.nan

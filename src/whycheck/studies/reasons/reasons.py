@@ -4,23 +4,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
+from whycheck._arrays import Codes, Indices
 from whycheck._errors import InputError, counted, notify
 from whycheck.plugins.host import as_guest
+from whycheck.proofs.changes import Changes
 from whycheck.proofs.flips import UNDECIDED
 from whycheck.report.notebook import notebook_html
 from whycheck.report.progress import call_progress
 from whycheck.report.terminal import as_text, bullets, plain
+from whycheck.studies.labels import ExactFrame, Labels
 from whycheck.studies.reasons.searches import RowReasons, Searched, search_reasons
 from whycheck.studies.reasons.settings import Question, ReasonsSettings
 from whycheck.studies.reasons.wording import limits, provenance, sentences
 from whycheck.studies.user_model import class_name
-from whycheck.studies.user_rows import Labels, explained_against
+from whycheck.studies.user_rows import explained_against
 from whycheck.tables.export import csv_bytes, write_atomically
 from whycheck.tables.table import MISSING
 
@@ -30,7 +33,8 @@ MOST_SHOWN = 10
 class Reasons:
     """What suffices for each row's class, and what would change it.
 
-    Everything has the rows' own index. An answer that `find` left out is None.
+    Everything has the rows' own index. An answer that `find` left out is None. It holds those
+    rows and their changes, but not the model or the background, so it is small when pickled.
     """
 
     def __init__(
@@ -40,125 +44,158 @@ class Reasons:
         settings: ReasonsSettings,
         most_shown: int = MOST_SHOWN,
     ) -> None:
-        self._found, self._labels, self._most_shown = found, labels, most_shown
-        self._limits, index = limits(settings.fixed, settings.only), labels.index
+        index, answers = labels.index, found.answers
         self.method, self.notices = found.method, found.notices
+        self.unread = found.unread
+        """Why the model is a black box, whose answers may be undecided; or empty."""
         self.predicted = labels.classes(found.predicted, "predicted").set_axis(index)
-        self.proven = pd.Series([each.is_proven for each in found.answers], index, name="proven")
+        self.proven = pd.Series([answer.is_proven for answer in answers], index, name="proven")
         """Whether no search for the row ran out of budget."""
 
-        held = [each.sufficient.held for each in found.answers if each.sufficient]
+        held = [answer.sufficient.held for answer in answers if answer.sufficient]
         self.sufficient = labels.frame(np.array(held)) if held else None
         """Rows x attributes: while these keep their values, the class cannot change."""
-        sizes = [each.sizes for each in found.answers if each.sizes is not None]
+        sizes = [answer.sizes for answer in answers if answer.sizes is not None]
         whole = labels.frame(np.array(sizes)).astype("Int64") if sizes else None
         self.flip_size = None if whole is None else whole.mask(whole == UNDECIDED)
         """The size of the smallest minimal flip set with the attribute; 0 none; <NA> undecided."""
 
-        changes = [each.changes for each in found.answers if each.changes]
-        self._owners = np.array([n for n, each in enumerate(changes) for _ in each.rows], dtype=int)
-        self._options = np.array([n for each in changes for n in range(len(each.rows))], dtype=int)
-        self._changed = np.reshape(
-            [row for each in changes for row in each.rows], (-1, len(labels.names))
-        ).astype(np.int32)
-        self._becomes = (
-            found.user.own_classes(self._changed) if len(self._changed) else self._owners
-        )
-        self.changes = self._changes() if changes else None
+        searches = [answer.changes for answer in answers if answer.changes]
+        options = _Options.of(found, searches)
+        self.changes = options.by_change(labels) if searches else None
         """A line for each attribute of each change. Option 0 is a smallest change."""
-        known = [bool(each.rows) if each.rows or each.is_smallest else None for each in changes]
-        self.can_change = pd.Series(known, index, "boolean", "can_change") if changes else None
+        known = [bool(one.rows) if one.rows or one.is_smallest else None for one in searches]
+        self.can_change = pd.Series(known, index, "boolean", "can_change") if searches else None
         """Whether any change within the limits alters the class; <NA> if that is undecided."""
+
+        self._frame = ExactFrame(self._by_cell(found.rows, labels) | options.by_cell(labels))
+        stated_limits = limits(settings.fixed, settings.only)
+        self._paragraphs = [
+            _paragraph(found, labels, position, options, bool(stated_limits))
+            for position in range(min(most_shown, len(index)))
+        ]
+        self._closing = self._closing_text(found, stated_limits)
 
     @as_guest
     def to_csv(self, path: str | PathLike[str]) -> None:
         """Write all the answers, with a line for each attribute of each row."""
         try:
-            write_atomically(Path(path).expanduser(), csv_bytes(self.to_frame(), is_mixed=True))
+            write_atomically(Path(path).expanduser(), csv_bytes(self._frame, is_mixed=True))
         except OSError as error:
             raise InputError(f"cannot write to {path}: {error.strerror}.") from None
 
     def to_frame(self) -> pd.DataFrame:
-        """All the answers, with a line for each attribute of each row."""
-        labels, rows = self._labels, self._found.rows
+        """Give all the answers, with a line for each attribute of each row."""
+        return self._frame.copy()
+
+    def _by_cell(self, rows: Codes, labels: Labels) -> dict[str, Any]:
         row, place = np.indices(rows.shape).reshape(2, -1)
         columns: dict[str, Any] = {"row": labels.index.to_flat_index()[row]}
-        for each in (self.predicted, self.proven, self.can_change):
-            columns |= {} if each is None else {str(each.name): each.array[row]}
+        for by_row in (self.predicted, self.proven, self.can_change):
+            columns |= {} if by_row is None else {str(by_row.name): by_row.array[row]}
         columns |= {"attribute": labels.names[place], "value": labels.values(rows).ravel()}
         for name, frame in (("sufficient", self.sufficient), ("flip_size", self.flip_size)):
             if frame is not None:
                 columns[name] = pd.array(frame.to_numpy().ravel(), frame.dtypes.iloc[0])
-        values, becomes = labels.values(self._changed), labels.classes(self._becomes, "becomes")
-        # An empty cell says that the attribute stays as it is.
-        values[pd.isna(values)] = MISSING
-        values[values == ""] = '""'
-        change, moved = np.nonzero((self._changed != rows[self._owners])[:, labels.order])
-        for option in np.unique(self._options):
-            own = self._options[change] == option
-            for name, cells in (
-                ("new", values[change, moved]),
-                ("becomes", becomes.to_numpy()[change]),
-            ):
-                column = np.full(rows.shape, None, dtype=object)
-                column[self._owners[change[own]], moved[own]] = cells[own]
-                columns[f"{name}_{option}"] = pd.Series(column.ravel(), dtype=object)
-        return pd.DataFrame(columns)
+        return columns
 
-    def _changes(self) -> pd.DataFrame:
-        labels, before = self._labels, self._found.rows[self._owners]
-        cells = change, place = np.nonzero((self._changed != before)[:, labels.order])
-        columns = {
-            "row": labels.index.to_flat_index()[self._owners[change]],
-            "option": self._options[change],
-            "attribute": labels.names[place],
-            "old": pd.Series(labels.values(before)[cells], dtype=object),
-            "new": pd.Series(labels.values(self._changed)[cells], dtype=object),
-            "becomes": labels.classes(self._becomes[change], "becomes"),
-        }
-        return pd.DataFrame(columns)
-
-    def _paragraphs(self) -> Iterator[tuple[str, list[str]]]:
-        found, labels = self._found, self._labels
-        for n, label in enumerate(labels.index[: self._most_shown]):
-            becomes = self._becomes[self._owners == n]
-            points = sentences(
-                labels, found.rows[n], found.answers[n], becomes, has_limits=bool(self._limits)
-            )
-            yield (
-                f"Row {label}: predicted {class_name(found.user, found.predicted[n])}",
-                list(points),
-            )
-
-    def _closing(self) -> str:
-        found, count = self._found, len(self.proven)
-        text = provenance(found.method, found.background_rows, int((~self.proven).sum()), count)
+    def _closing_text(self, found: Searched[Any], stated_limits: str) -> str:
+        text, shown = provenance(found, int((~self.proven).sum())), len(self._paragraphs)
         if self.changes is not None:
-            text += self._limits
+            text += stated_limits
         if self.flip_size is not None:
             text += (
                 " A flip size of 1 means that the attribute alone can alter the prediction; 2, "
                 "that it can together with one other; and so on"
             )
-            text += ", whatever the limits." if self._limits else "."
-        if len(self._changed):
+            text += ", whatever the limits." if stated_limits else "."
+        if self.changes is not None and len(self.changes):
             text += " A change describes the model, and need not be one that could really happen."
-        if count > self._most_shown:
-            text += f" These are the first {self._most_shown} of {counted(count, 'row')}."
+        if len(found.rows) > shown:
+            text += f" These are the first {shown} of {counted(len(found.rows), 'row')}."
         return text
 
     def __rich_console__(
         self, console: Console, options: ConsoleOptions
     ) -> Iterator[RenderableType]:
-        for title, points in self._paragraphs():
+        for title, points in self._paragraphs:
             yield from (plain(title, "bold"), bullets(points), plain(""))
-        yield plain(self._closing())
+        yield plain(self._closing)
 
     def __repr__(self) -> str:
         return as_text([self])
 
     def _repr_html_(self) -> str:
-        return notebook_html(self._paragraphs(), [self._closing(), *self.notices])
+        return notebook_html(self._paragraphs, [self._closing, *self.notices])
+
+
+class _Options(NamedTuple):
+    """The changes of all rows, one after another."""
+
+    rows: Codes
+    """The rows that were asked about."""
+    owners: Indices
+    """For each change, the position of its row."""
+    numbers: Indices
+    """Its place among that row's changes."""
+    changed: Codes
+    becomes: Indices
+
+    @classmethod
+    def of(cls, found: Searched[Any], searches: list[Changes]) -> Self:
+        places = [(row, n) for row, search in enumerate(searches) for n in range(len(search.rows))]
+        owners, numbers = np.array(places, dtype=np.int64).reshape(-1, 2).T
+        rows = [row for search in searches for row in search.rows]
+        changed = np.array(rows, dtype=np.int32).reshape(-1, found.rows.shape[1])
+        becomes = found.user.own_classes(changed) if rows else owners
+        return cls(found.rows, owners, numbers, changed, becomes)
+
+    def by_change(self, labels: Labels) -> pd.DataFrame:
+        """Make a line for each attribute of each change."""
+        before = self.rows[self.owners]
+        cells = change, place = np.nonzero((self.changed != before)[:, labels.order])
+        columns = {
+            "row": labels.index.to_flat_index()[self.owners[change]],
+            "option": self.numbers[change],
+            "attribute": labels.names[place],
+            "old": pd.Series(labels.values(before)[cells], dtype=object),
+            "new": pd.Series(labels.values(self.changed)[cells], dtype=object),
+            "becomes": labels.classes(self.becomes[change], "becomes"),
+        }
+        return ExactFrame(columns)
+
+    def by_cell(self, labels: Labels) -> dict[str, Any]:
+        """Make two columns for each option, with a line for each attribute of each row."""
+        values, becomes = labels.values(self.changed), labels.classes(self.becomes, "becomes")
+        # An empty cell says that the attribute stays as it is.
+        values[pd.isna(values)] = MISSING
+        values[values == ""] = '""'
+        change, moved = np.nonzero((self.changed != self.rows[self.owners])[:, labels.order])
+        contents, columns = (
+            {"new": values[change, moved], "becomes": becomes.to_numpy()[change]},
+            {},
+        )
+        for number in np.unique(self.numbers):
+            chosen = self.numbers[change] == number
+            for name, cells in contents.items():
+                column = np.full(self.rows.shape, None, dtype=object)
+                column[self.owners[change[chosen]], moved[chosen]] = cells[chosen]
+                columns[f"{name}_{number}"] = pd.Series(column.ravel(), dtype=object)
+        return columns
+
+
+def _paragraph(
+    found: Searched[list[RowReasons]],
+    labels: Labels,
+    position: int,
+    options: _Options,
+    has_limits: bool,
+) -> tuple[str, list[str]]:
+    classes = [found.predicted[position], *options.becomes[options.owners == position]]
+    predicted, *becomes = (class_name(found.user, n) for n in classes)
+    row, answer = found.rows[position], found.answers[position]
+    points = sentences(labels, row, answer, becomes, has_limits=has_limits)
+    return f"Row {labels.index[position]}: predicted {predicted}", list(points)
 
 
 @ReasonsSettings.documents()
@@ -202,7 +239,9 @@ def reasons(
     with call_progress("Searching") if progress is True else nullcontext(progress) as report:
         given, frame = explained_against(model, rows, background, settings)
         found = search_reasons(given, settings, report or None)
-    why = Reasons(found, Labels(found.user, frame.index, frame.columns), settings)
+    why = Reasons(
+        found, Labels(found.user.table, found.user.outputs, frame.index, frame.columns), settings
+    )
     for notice in why.notices:
         notify(notice)
     return why

@@ -1,6 +1,6 @@
 """Runs the searches on a user's model, and says what kind of proof they gave."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from whycheck._arrays import Codes, Indices, distinct_rows
-from whycheck._errors import InputError, counted, listed
+from whycheck._errors import InputError, listed
 from whycheck.games.pace import Pace
 from whycheck.models.user.build import asking_the_model
 from whycheck.models.user.model import UserModel
@@ -37,6 +37,8 @@ class Searched(Generic[Answers]):
     predicted: Indices
     background_rows: int
     method: str
+    unread: str
+    """Why the model's structure was not searched; empty if it was."""
     notices: tuple[str, ...]
 
 
@@ -88,7 +90,12 @@ def _reasons(table: Table, settings: ReasonsSettings, prover: Prover) -> list[Ro
 
 
 def search_dependence(
-    given: ModelAndRows, on: str, settings: DependsSettings, progress: Report | None
+    given: ModelAndRows,
+    on: str,
+    settings: DependsSettings,
+    progress: Report | None,
+    *,
+    has_background: bool,
 ) -> Searched[Dependent]:
     attribute = position_of(given.user.table, on, "on")
     if given.user.table.sizes[attribute] < 2:
@@ -98,7 +105,14 @@ def search_dependence(
         )
     if not np.array_equal(given.training, given.rows):
         given = replace(given, training=given.user.table.codes)
-    return _searched(given, lambda prover: dependence(prover, attribute), settings, progress)
+    found = _searched(given, lambda prover: dependence(prover, attribute), settings, progress)
+    is_no = found.answers.pair is None and found.answers.is_proven
+    if is_no and not has_background and not np.ptp(found.predicted):
+        raise InputError(
+            "every row of the table gets one class, so it may lack the values at which "
+            f"`{on}` matters. Pass the training rows as `background` (--background)."
+        )
+    return found
 
 
 def _searched(
@@ -115,39 +129,33 @@ def _searched(
         )
     if user.unsteadiness:
         raise InputError(f"nothing can be proven about this model. {user.unsteadiness}.")
+    _require_groups(user.table, given.training, settings.groups)
     real, predicted = given.predict(rows)
     given = replace(given, model=given.model.confirmed(rows, real))
     case = replace(given.case(rows, predicted, 0), pace=Pace(progress=progress))
     with asking_the_model():
         answers, prover = proved(case, work, is_strict=True, budget=settings.budget)
-        is_one_class = np.ptp(predicted) == 0 and np.ptp(prover.decide(given.training)) == 0
-    notices = list(given.notices(rows, real))
-    if is_one_class:
-        notices.append(
-            f"All {counted(len(given.training), 'row')} of the background get one class, so it "
-            "may lack the values that would change a prediction. Every answer is about its "
-            "values alone. Pass the training rows as `background`."
-        )
-    if block := _one_hot_block(user.table, given.training):
-        notices.append(
-            f"{listed(block, 4)} look like the one-hot columns of one attribute. Changed one "
-            "by one, they give impossible rows. Make them one attribute with `groups` (--group)."
-        )
-    if isinstance(prover, BlackBoxProver) and prover.obstacle and not prover.is_small:
-        notices.append(f"The model is searched as a black box, since {prover.obstacle}.")
+    unread = prover.obstacle if isinstance(prover, BlackBoxProver) else ""
+    notices = tuple(given.notices(rows, real))
     return Searched(
-        answers, user, rows, predicted, len(given.training), prover.method, tuple(notices)
+        answers, user, rows, predicted, len(given.training), prover.method, unread, notices
     )
 
 
-def _one_hot_block(table: Table, rows: Codes) -> list[str]:
-    """Some flags that are named as `get_dummies` names them, and are never set together."""
+def _require_groups(table: Table, rows: Codes, groups: Container[str]) -> None:
+    """Refuse flags that are named as `get_dummies` names them, and are never set together."""
     blocks: dict[str, list[int]] = {}
-    for position, each in enumerate(table.attributes):
-        is_flag = each.holds_numbers and np.array_equal(each.numbers(), [[0], [1]])
-        if is_flag and "_" in each.name:
-            blocks.setdefault(each.name.rpartition("_")[0], []).append(position)
+    for position, attribute in enumerate(table.attributes):
+        is_flag = attribute.holds_numbers and np.array_equal(attribute.numbers(), [[0], [1]])
+        if is_flag and "_" in attribute.name:
+            blocks.setdefault(attribute.name.rpartition("_")[0], []).append(position)
     for block in blocks.values():
-        if len(block) > 1 and rows[:, block].sum(axis=1).max() == 1:
-            return [table.names[position] for position in block]
-    return []
+        names = [table.names[position] for position in block]
+        is_declared = any(name in groups for name in names)
+        if len(block) > 1 and not is_declared and rows[:, block].sum(axis=1).max() == 1:
+            raise InputError(
+                f"{listed(names, 4)} look like the one-hot columns of one attribute, and changed "
+                "one by one they give impossible rows. Make them one attribute with `groups` "
+                f"(--group). If they are separate, make one a group by itself: "
+                f"`groups={ {names[0]: names[:1]} }`."
+            )

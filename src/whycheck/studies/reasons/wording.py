@@ -12,9 +12,8 @@ from whycheck.proofs.changes import Changes
 from whycheck.proofs.flips import UNDECIDED
 from whycheck.proofs.ladders import scale_of
 from whycheck.proofs.sufficient import Sufficient
-from whycheck.studies.reasons.searches import RowReasons
-from whycheck.studies.user_model import class_name
-from whycheck.studies.user_rows import Labels
+from whycheck.studies.labels import Labels, exact_names, why_unread
+from whycheck.studies.reasons.searches import RowReasons, Searched
 
 _MOST_NAMED = 20
 
@@ -27,7 +26,7 @@ def joined(texts: Sequence[str], word: str = "and") -> str:
 
 
 def sentences(
-    labels: Labels, row: Codes, found: RowReasons, becomes: Indices, *, has_limits: bool
+    labels: Labels, row: Codes, found: RowReasons, becomes: Sequence[str], *, has_limits: bool
 ) -> Iterator[str]:
     """`becomes` is the class after each change."""
     if found.sufficient:
@@ -40,8 +39,8 @@ def sentences(
 
 def facts(labels: Labels, row: Codes, chosen: Mask) -> str:
     """`a = 1 and b = x`"""
-    [levels] = labels.user.table.to_names(row[None])
-    return joined([f"{_name(labels, n)} = {_level(levels[n])}" for n in labels.order if chosen[n]])
+    held = [n for n in labels.order if chosen[n]]
+    return joined([f"{_name(labels, n)} = {_levels(labels, n, row[[n]])[0]}" for n in held])
 
 
 def limits(fixed: Sequence[str], only: Mapping[str, Any]) -> str:
@@ -58,14 +57,15 @@ def limits(fixed: Sequence[str], only: Mapping[str, Any]) -> str:
 
 
 def _name(labels: Labels, attribute: int) -> str:
-    name = labels.user.table.names[attribute]
+    name = labels.table.names[attribute]
     return f"column {name}" if name.isdigit() else shortened(name)
 
 
-def _level(name: str) -> str:
-    """A level's name, in quotes where it would be invisible."""
-    text = shortened(name.removesuffix(" 00:00:00"))
-    return text if text and text == text.strip() else f'"{text}"'
+def _levels(labels: Labels, attribute: int, codes: Codes) -> list[str]:
+    """Name levels in full, to be typed back in; and in quotes where they would be invisible."""
+    names = exact_names(labels.table.attributes[attribute], codes)
+    texts = [name.removesuffix(" 00:00:00") for name in names]
+    return [text if text and text == text.strip() else f'"{text}"' for text in texts]
 
 
 def _sufficient(labels: Labels, row: Codes, found: Sufficient) -> str:
@@ -82,7 +82,7 @@ def _sufficient(labels: Labels, row: Codes, found: Sufficient) -> str:
 
 
 def _changes(
-    labels: Labels, row: Codes, found: Changes, becomes: Indices, has_limits: bool
+    labels: Labels, row: Codes, found: Changes, becomes: Sequence[str], has_limits: bool
 ) -> Iterator[str]:
     within = " within the limits" if has_limits else ""
     if not found.rows:
@@ -91,7 +91,7 @@ def _changes(
             if found.is_smallest
             else f"No change was found{within}. It is undecided whether there is one."
         )
-    for option, (changed, other) in enumerate(zip(found.rows, becomes, strict=True)):
+    for option, (changed, outcome) in enumerate(zip(found.rows, becomes, strict=True)):
         first = (
             f"A smallest change{within}"
             if found.is_smallest
@@ -100,24 +100,21 @@ def _changes(
         moves = joined(
             [move(labels, n, row, changed) for n in labels.order if changed[n] != row[n]]
         )
-        outcome = class_name(labels.user, other)
         yield f"{'Or' if option else first}: {moves}. The prediction becomes {outcome}."
     if found.rows and found.is_smallest and not found.is_complete:
         yield "It is undecided whether there are nearer values or other changes."
 
 
-def move(labels: Labels, attribute: int, row: Codes, changed: Codes) -> str:
-    table, verb = labels.user.table, "change"
-    old, new = map(_level, table.to_names(np.stack([row, changed]))[:, attribute])
-    each, codes = table.attributes[attribute], [row[attribute], changed[attribute]]
-    if (scale := scale_of(each)) is not None:
+def move(labels: Labels, position: int, row: Codes, changed: Codes) -> str:
+    attribute, verb = labels.table.attributes[position], "change"
+    codes = np.array([row[position], changed[position]])
+    if (scale := scale_of(attribute)) is not None:
         before, after = scale[codes]
         # A flag or a date is neither raised nor lowered.
-        if each.ordered or (each.holds_numbers and len(scale) > 2):
+        if attribute.ordered or (attribute.holds_numbers and len(scale) > 2):
             verb = "raise" if after > before else "lower" if after < before else verb
-    if old == new:
-        old, new = (repr(level) for level in each.levels.iloc[codes, 0].tolist())
-    return f"{verb} {_name(labels, attribute)} from {old} to {new}"
+    old, new = _levels(labels, position, codes)
+    return f"{verb} {_name(labels, position)} from {old} to {new}"
 
 
 def _sizes(labels: Labels, sizes: Indices, searched: int) -> str:
@@ -133,12 +130,13 @@ def _sizes(labels: Labels, sizes: Indices, searched: int) -> str:
     return f"Flip sizes: {'; '.join(parts)}."
 
 
-def provenance(method: str, background_rows: int, undecided: int, rows: int) -> str:
-    values = f"over the values in the background of {counted(background_rows, 'row')}"
+def provenance(found: Searched[Any], undecided: int) -> str:
+    values = f"over the values in the background of {counted(found.background_rows, 'row')}"
     if not undecided:
-        return f"All this is proven by {method}, {values}."
+        return f"All this is proven by {found.method}, {values}."
+    rows = len(found.rows)
     which = "" if rows == 1 else f" in {undecided:,} of {counted(rows, 'row')}"
     return (
-        f"This comes from {method}, {values}. Some answers are undecided{which}; the others are "
-        "proven. A larger `budget` (--budget) may settle more."
+        f"This comes from {found.method}, {values}.{why_unread(found.unread)} Some answers are "
+        f"undecided{which}; the others are proven. A larger `budget` (--budget) may settle more."
     )

@@ -1,0 +1,135 @@
+"""Puts answers in the user's own terms, and keeps the model and the background out of them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from whycheck._arrays import Codes, Indices
+from whycheck.models.model import Outputs
+from whycheck.tables.table import MISSING, Attribute, Table
+
+
+class Labels:
+    """Gives answers the rows' own index, and the attributes in the order of their columns."""
+
+    def __init__(self, table: Table, outputs: Outputs, index: pd.Index, columns: pd.Index) -> None:
+        self.table, self.index = table, _without_unused_labels(index)
+        self._classes = outputs.classes if outputs.has_classes else (None, None)
+        places = {str(label): position for position, label in enumerate(columns)}
+        first = [places[attribute.columns[0]] for attribute in table.attributes]
+        self.order = np.argsort(first)
+        # A lone column keeps its label, which need not be text.
+        names = [
+            columns[place] if attribute.columns == [attribute.name] else attribute.name
+            for attribute, place in zip(table.attributes, first, strict=True)
+        ]
+        self.names = pd.Index([names[n] for n in self.order])
+
+    def frame(self, by_attribute: NDArray[Any]) -> pd.DataFrame:
+        return pd.DataFrame(by_attribute[:, self.order], self.index, self.names, copy=False)
+
+    def classes(self, positions: Indices, name: str) -> "pd.Series[Any]":
+        """Give the classes at these positions, or None for a model without classes."""
+        return pd.Series(list(self._classes), name=name).take(positions).reset_index(drop=True)
+
+    def values(self, rows: Codes) -> NDArray[np.object_]:
+        """Give rows x attributes, in order: each level as the frame held it, or a group's name."""
+        values = np.empty(rows.shape, dtype=object)
+        for place, position in enumerate(self.order):
+            attribute, codes = self.table.attributes[position], rows[:, position]
+            if len(attribute.columns) == 1:
+                values[:, place] = attribute.levels.iloc[:, 0].take(codes).astype(object)
+            else:
+                values[:, place] = exact_names(attribute, codes)
+        return values
+
+
+class ExactFrame(pd.DataFrame):
+    """A DataFrame that shows every digit, since a change that is rounded may not flip the class."""
+
+    @property
+    def _constructor(self) -> type["ExactFrame"]:
+        return ExactFrame
+
+    def __repr__(self) -> str:
+        return repr(self._with_numbers_as_text())
+
+    def _repr_html_(self) -> Any:
+        return self._with_numbers_as_text()._repr_html_()  # type: ignore[operator]
+
+    def _with_numbers_as_text(self) -> pd.DataFrame:
+        shown = pd.DataFrame(self, copy=True)
+        for position in np.flatnonzero(self.dtypes == np.dtype(object)).tolist():
+            cells = self.iloc[:, position]
+            texts = [_exact_text(cell) if _is_float(cell) else cell for cell in cells]
+            shown.isetitem(position, pd.Series(texts, dtype=object).to_numpy())
+        return shown
+
+
+def exact_names(attribute: Attribute, codes: Codes) -> NDArray[np.object_]:
+    """Name these levels so that a number, typed back in, is the very same number."""
+    used, places = np.unique(codes, return_inverse=True)
+    names = Table((attribute,), used[:, None]).to_names(used[:, None])[:, 0]
+    levels = attribute.levels.iloc[used].astype(object).itertuples(index=False, name=None)
+    for position, level in enumerate(levels):
+        is_one_hot = len(level) > 1 and names[position] in attribute.columns
+        if any(map(_is_float, level)) and not is_one_hot:
+            names[position] = "/".join(map(_exact_text, level))
+    return np.asarray(names[places])
+
+
+def table_of(table: Table, rows: Codes) -> Table:
+    """Make a table of these rows that knows no other level. A group becomes one column of names."""
+    attributes, recoded = [], np.empty_like(rows)
+    for position, attribute in enumerate(table.attributes):
+        is_used = np.bincount(rows[:, position], minlength=len(attribute.levels)) > 0
+        recoded[:, position] = (np.cumsum(is_used) - 1)[rows[:, position]]
+        used, is_lone = np.flatnonzero(is_used).astype(np.int32), len(attribute.columns) == 1
+        if is_lone:
+            levels = _without_unused_levels(attribute.levels.iloc[used, 0])
+        else:
+            levels = pd.Series(exact_names(attribute, used), dtype=object)
+        frame = pd.DataFrame({attribute.columns[0]: levels.reset_index(drop=True)})
+        attributes.append(Attribute(attribute.name, frame, attribute.numeric and is_lone))
+    return Table(tuple(attributes), recoded)
+
+
+def why_unread(reason: str) -> str:
+    """Say why an answer had to be estimated or left undecided, after another sentence."""
+    return f" The model is a black box, since {reason}." if reason else ""
+
+
+def has_dictionary(dtype: Any) -> bool:
+    """Tell whether a column of this dtype carries levels that none of its rows need have."""
+    is_of_arrow = hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type")
+    return is_of_arrow or isinstance(dtype, pd.CategoricalDtype)
+
+
+def _without_unused_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.remove_unused_categories()
+    return column.astype(object) if has_dictionary(column.dtype) else column
+
+
+def _without_unused_labels(index: pd.Index) -> pd.Index:
+    """Drop the other labels of the table that these rows were cut from."""
+    if isinstance(index, pd.MultiIndex):
+        index = index.remove_unused_levels()
+        levels: list[Any] = [_without_unused_labels(level) for level in index.levels]
+        return index.set_levels(levels)
+    if has_dictionary(index.dtype):
+        index = pd.Index(_without_unused_levels(pd.Series(index)))
+    return index
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, float | np.floating) and not np.isnan(value)
+
+
+def _exact_text(value: Any) -> str:
+    if not _is_float(value):
+        return MISSING if pd.isna(value) else str(value)
+    # In double precision, since the short form of a float32 is another number in a float64 column.
+    return repr(float(value) + 0.0).removesuffix(".0")
