@@ -20,6 +20,9 @@ from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.host import look_in_current_folder
 from whycheck.plugins.specs import entry_points_of, imported, name_of
 
+_PICKLES = (".joblib", ".pkl", ".pickle")
+"""Loading a pickle runs its code, so only a name that says what it is allows that."""
+
 
 def names_family(spec: object) -> bool:
     names = {*FAMILIES, *entry_points_of("models")}
@@ -94,10 +97,17 @@ def load_model(spec: str | Path) -> Any:
         raise InputError(f"there is no model or file `{spec}`. {hint}")
     if (model := from_own_format(path)) is not None:
         return model
+    suffix = path.suffix.lower()
+    if suffix not in (*_PICKLES, ".skops"):
+        raise InputError(
+            f"{path.name} is not a model file of XGBoost, LightGBM, CatBoost or skops. Write one "
+            "with their `save_model`, or load the model in a module of your own and name that as "
+            "module:object. If it is a pickle that you trust, rename it to .joblib."
+        )
     # A saved model may refer to the user's own classes.
     look_in_current_folder()
     try:
-        return _from_skops(path) if path.suffix.lower() == ".skops" else joblib.load(path)
+        return _from_skops(path) if suffix == ".skops" else joblib.load(path)
     except InputError:
         raise
     except Exception as error:

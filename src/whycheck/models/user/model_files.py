@@ -12,8 +12,6 @@ from whycheck._errors import InputError, require_package, shortened
 from whycheck.models.user.boosters import XGBoostFunction, first_rounds
 
 _START = 512
-_SUFFIXES = (".cbm", ".json", ".txt", ".ubj")
-"""Names that promise a file without code, and so are never unpickled."""
 _OLD_XGBOOST = rb"(?s)binf|[^\x80].{135,200}\0{7}(gbtree|gblinear|dart)"
 _SAVE_AGAIN = "Write it with the `save_model` of XGBoost, LightGBM or CatBoost."
 
@@ -37,11 +35,6 @@ def from_own_format(path: Path) -> Any:
         raise InputError(
             f"{path.name} is in XGBoost's old binary format. Load it with a release before 3.1, "
             "and save it as .json or .ubj."
-        )
-    if path.suffix.lower() in _SUFFIXES:
-        raise InputError(
-            f"{path.name} is not a model file of XGBoost, LightGBM or CatBoost. {_SAVE_AGAIN} "
-            "If it is a pickle that you trust, rename it to .joblib."
         )
     return None
 
