@@ -216,9 +216,17 @@ def test_categories_that_a_file_does_not_record_are_asked_for(tmp_path):
     some = frame[frame["ward name"] != "south"]
     with pytest.raises(wc.InputError, match="--ordered ward name="):
         from_files(path, some, tmp_path)
-    found, notices = from_files(path, some, tmp_path, ordered={"ward name": "south,NA,east,north"})
+    found, _ = from_files(path, some, tmp_path, ordered={"ward name": "south,NA,east,north"})
     np.testing.assert_allclose(found, booster.predict(matrix(some)), atol=1e-6)
-    assert "does not record the categories of ward name" in notices
+    # Neither the levels that some rows happen to hold, nor numbers in a file, tell the codes.
+    old = load_model(path)
+    with pytest.raises(wc.InputError, match="ordered `category`"):
+        wc.explain(old, some, background=some.astype({"ward name": str}).astype("category"))
+    codes = some.assign(**{"ward name": some["ward name"].cat.codes})
+    with pytest.raises(wc.InputError, match="--ordered ward name="):
+        from_files(path, codes, tmp_path)
+    found, _ = from_files(path, codes, tmp_path, ordered={"ward name": "0,1,2,3"})
+    np.testing.assert_allclose(found, booster.predict(matrix(some)), atol=1e-6)
 
 
 def test_categories_that_xgboost_garbles_are_recovered_or_refused(tmp_path):
@@ -228,8 +236,13 @@ def test_categories_that_xgboost_garbles_are_recovered_or_refused(tmp_path):
     np.testing.assert_allclose(
         from_files(path, frame, tmp_path)[0], booster.predict(matrix(frame)), atol=1e-6
     )
-    with pytest.raises(wc.InputError, match="garbled the categories of `town`"):
-        from_files(path, frame[towns != "north"], tmp_path)
+    some = frame[towns != "north"]
+    if tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 4):
+        found, _ = from_files(path, some, tmp_path)
+        np.testing.assert_allclose(found, booster.predict(matrix(some)), atol=1e-6)
+    else:
+        with pytest.raises(wc.InputError, match="garbled the categories of `town`"):
+            from_files(path, some, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["xgboost", "gblinear", "lightgbm", "catboost"])
@@ -352,7 +365,7 @@ def test_true_and_false_reach_the_model_as_in_training_and_cost_no_level(library
 
 
 @pytest.mark.parametrize("level", ["None", "NA"])
-def test_a_level_that_only_pandas_reading_loses_is_named(level, tmp_path):
+def test_a_level_that_the_model_takes_only_as_a_gap_is_given_as_one(level, tmp_path):
     def needs_gaps(rows):
         return rows["region"].replace("EU", "1").astype(float).fillna(0).to_numpy()
 
@@ -360,7 +373,7 @@ def test_a_level_that_only_pandas_reading_loses_is_named(level, tmp_path):
     loaded = load_model_and_rows(
         needs_gaps, tmp_path / "rows.csv", ReadOptions(), 0, groups={}, numeric=None, threshold=None
     )
-    assert f"count as missing after all: region={level}." in loaded.notices[-1]
+    assert loaded.given.predict(loaded.given.training)[0][:, 1].tolist() == [1, 0] * 100
 
 
 def test_a_model_of_one_hot_columns_says_that_it_wants_them():

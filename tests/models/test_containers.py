@@ -106,12 +106,12 @@ def test_rows_keep_gaps_and_fractions_that_the_background_lacks(convert, age, ex
     np.testing.assert_allclose(found.values["age"], [expected - 3, 1 - 3])
 
 
-def test_nan_beside_null_gets_a_notice_only_if_the_model_is_given_polars():
+def test_nan_beside_null_is_refused_only_if_the_model_is_given_polars():
     rows, background = pl.DataFrame({"age": [np.nan]}), pl.DataFrame({"age": [1.0, None]})
-    of_polars = wc.explain(lambda rows: rows["age"].fill_null(0), rows, background=background)
+    with pytest.raises(wc.InputError, match=r"NaN and null occur in age.*fill_nan"):
+        wc.explain(lambda rows: rows["age"].fill_null(0).fill_nan(1), rows, background=background)
     of_pandas = wc.explain(lambda rows: rows["age"].fillna(0), rows, background=background)
-    assert "Both NaN and null occur in age" in " ".join(of_polars.notices)
-    assert "NaN" not in " ".join(of_pandas.notices)
+    assert of_pandas.output.item() == 0
 
 
 @pytest.mark.parametrize("library", ["catboost", "lightgbm", "xgboost"])

@@ -327,16 +327,42 @@ AT_RANDOM = make_pipeline(StandardScaler(), DummyClassifier(strategy="stratified
 
 
 @pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (AT_RANDOM.fit(GRID, LABELS), "different outputs"),
+        (lambda r: np.random.default_rng().random(len(r)), "different outputs"),
+        (BY_BATCH.fit(GRID, LABELS), "rows that come with it"),
+        (by_dummies, "rows that come with it"),
+        (lambda r: r["a"] / (1 + r["a"].max()), "rows that come with it"),
+        (lambda r: 1e-9 * (r["a"] - r["a"].mean()), "rows that come with it"),
+        (lambda r: 2e5 + r["a"] - r["a"].max(), "rows that come with it"),
+    ],
+)
+def test_a_model_that_is_no_function_of_the_row_is_refused(model, cause):
+    for call in (
+        lambda: wc.explain(model, GRID[:9], background=GRID),
+        lambda: wc.depends(model, GRID, on="a"),
+        lambda: wc.verify(model, GRID, np.zeros(GRID.shape)),
+        lambda: wc.audit(model, GRID, **QUICK),
+    ):
+        with pytest.raises(wc.InputError, match=cause):
+            call()
+
+
+@pytest.mark.parametrize(
+    "model", [lambda r: r["a"], LogisticRegression().fit(GRID, GRID["a"]).predict]
+)
+def test_labels_of_three_classes_are_not_cut_in_two(model):
+    with pytest.raises(wc.InputError, match="threshold"):
+        wc.reasons(model, GRID[9:10], background=GRID)
+    why = wc.reasons(model, GRID[9:10], background=GRID, threshold=1.5)
+    assert why.changes["new"].tolist() == [2]
+
+
+@pytest.mark.parametrize(
     ("model", "table", "method", "given", "words"),
     [
-        (BY_BATCH.fit(GRID, LABELS), GRID, "lime", {}, "depends on the rows that come with it"),
-        (AT_RANDOM.fit(GRID, LABELS), GRID, "lime", {}, "different outputs"),
-        (by_dummies, GRID, "shapley", {}, "depends on the rows that come with it"),
-        (lambda r: r["a"] / (1 + r["a"].max()), GRID, "lime", {}, "rows that come with it"),
-        (lambda r: np.random.default_rng().random(len(r)), GRID, "lime", {}, "different outputs"),
-        (lambda r: 1e-9 * (r["a"] - r["a"].mean()), GRID, "lime", {}, "rows that come with it"),
-        (lambda r: 2e5 + r["a"] - r["a"].max(), GRID, "lime", {}, "rows that come with it"),
-        (lambda r: 5.0 * r[["a", "b"]], GRID, "shapley", {}, "If they are separate targets"),
+        (lambda r: 5.0 * r[["a", "b"]], GRID, "shapley", {}, "no class probabilities"),
         (lambda r: r["a"] / 10, GRID, "shapley", {}, "always on one side of the threshold 0.5"),
         (ON_NUMBERS, GRID, "shapley", {"threshold": 2}, "always on one side"),
         (UNSEEN.fit(GRID[:18], LABELS[:18]), GRID, "shapley", {}, "not fitted on a=2"),
@@ -365,13 +391,10 @@ def test_an_audit_prints_no_margin_of_zero_where_all_rows_score_alike():
     assert "±0.00 " not in str(result)
 
 
-def test_a_sound_model_gets_no_notice_and_an_unsteady_one_is_never_exact():
+def test_a_sound_model_gets_no_notice():
     assert notices_of(wc.explain, ON_NUMBERS, GRID, background=GRID) == ""
     assert notices_of(wc.explain, ON_NUMBERS, GRID, background=GRID, method="saliency") == ""
     assert notices_of(wc.audit, ON_NUMBERS, GRID, **QUICK) == ""
-    with pytest.warns(wc.Notice):
-        found = wc.explain(by_dummies, GRID, background=GRID)
-    assert (found.exact, found.errors) == (False, None)
 
 
 @pytest.fixture
@@ -457,4 +480,15 @@ def test_a_module_keeps_its_own_precision_where_that_matters(torch):
     layer = torch.nn.Linear(1, 1)
     layer.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.tensor([-(2.0**25)])})
     rows = pd.DataFrame({"x": [2.0**25, 2.0**25 + 1]})
-    np.testing.assert_allclose(wc.explain(layer, rows, background=rows).output, [0.5, 0.5])
+    found = wc.explain(layer, rows, background=rows, threshold=0.5)
+    np.testing.assert_allclose(found.output, [0.5, 0.5])
+
+
+@pytest.mark.parametrize("offset", [20, -20])
+def test_a_module_that_may_give_a_quantity_is_not_taken_for_a_classifier_unasked(torch, offset):
+    module = small_module(torch)
+    module[2].bias.data += offset
+    with pytest.raises(wc.InputError, match=r"threshold=0\.5"):
+        wc.explain(module, GRID, background=GRID)
+    found = wc.explain(module, GRID, background=GRID, threshold=0.5, output="logit")
+    np.testing.assert_allclose(found.output, outputs_of(torch, module)[:, 0], atol=1e-5)

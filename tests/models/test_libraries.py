@@ -200,7 +200,7 @@ def test_a_single_output_is_the_second_class(ending):
     inner = Custom(torch.relu, outputs=1).eval()
     inner.last.weight.data *= 30
     found = wc.explain(
-        nn.Sequential(inner, ending), NUMBERS, background=NUMBERS, target=1, method="deeplift"
+        nn.Sequential(inner, ending), NUMBERS, background=NUMBERS, threshold=0.5, method="deeplift"
     )
     np.testing.assert_allclose(
         found.output, inner(torch.tensor(NUMBERS.to_numpy())).detach()[:, 0], atol=1e-4
@@ -285,7 +285,7 @@ def linear(weights, bias):
 
 def test_a_logit_that_happens_to_lie_between_0_and_1_is_still_a_logit():
     rows = pd.DataFrame([[1.0, 0], [0, 0]])
-    found = wc.explain(linear([[0.3, 1.2]], [0.1]), rows, background=rows)
+    found = wc.explain(linear([[0.3, 1.2]], [0.1]), rows, background=rows, threshold=0.5)
     np.testing.assert_allclose(found.output, expit([0.4, 0.1]), atol=1e-6)
     each = nn.Sequential(linear([[0.0, 0], [4, 0]], [1.0, 0]), nn.Sigmoid())
     np.testing.assert_allclose(

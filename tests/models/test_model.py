@@ -18,7 +18,7 @@ from whycheck.models.fitting.balancing import training_set
 from whycheck.models.fitting.families import resolve_families
 from whycheck.models.fitting.tuning import fit_model
 from whycheck.models.model import Model, Outputs
-from whycheck.models.user.build import look_inside, user_model
+from whycheck.models.user.build import parse_model, user_model
 from whycheck.tables.encoders import Encoder
 from whycheck.tables.table import Table
 
@@ -34,7 +34,7 @@ def fitted(family):
 
 def brought(*steps):
     source = make_pipeline(*steps).fit(FRAME, LABELS)
-    return look_inside(user_model(source, FRAME), TABLE.codes)
+    return parse_model(user_model(source, FRAME), TABLE.codes)
 
 
 KINDS = {

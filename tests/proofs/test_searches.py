@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
 from whycheck.models.sums import SumModel
-from whycheck.proofs import dependence, trees
+from whycheck.proofs import dependence, provers, trees
 from whycheck.proofs.oracle import Prover
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -170,6 +170,8 @@ def test_a_witness_that_the_model_denies_sends_the_search_to_the_model_itself(la
         return found._replace(offsets=found.offsets + np.array([0, 0.3]))
 
     monkeypatch.setattr(SumModel, "contest", biased)
+    # The check of the boundary would see this first.
+    monkeypatch.setattr(provers, "require_own_classes", lambda user, contest: None)
     rows = table[model.predict_proba(table)[:, 1] < 0.3][:4]
     why = wc.reasons(model, rows, background=table, budget=10**8)
     assert "did not confirm" in why.unread

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
 
 from whycheck._arrays import Codes, Floats
+from whycheck.models.columns import as_numbers
+from whycheck.models.known import role_of
+from whycheck.models.linear import linear_link
 from whycheck.models.model import EstimatorInputs, Model, Output, Outputs
 from whycheck.models.network import Network, NetworkModel
 from whycheck.models.readers import read_sum
@@ -60,15 +61,10 @@ def as_model(
 
 def as_network(estimator: Any) -> Network | None:
     """The same function with gradients, for logistic regression and ReLU perceptrons."""
-    # Exact types, since a subclass may predict in its own way.
-    if type(estimator) is MLPClassifier and estimator.activation == "relu":
+    role = role_of(estimator)
+    if role == "perceptron" and estimator.activation == "relu":
         return Network.of(estimator.coefs_, estimator.intercepts_)
-    if type(estimator) is LogisticRegression and _is_multinomial(estimator):
-        return Network.of([estimator.coef_.T], [estimator.intercept_])
+    is_logistic = role == "linear" and type(estimator).__name__ == "LogisticRegression"
+    if is_logistic and linear_link(estimator):
+        return Network.of([as_numbers(estimator.coef_).T], [estimator.intercept_])
     return None
-
-
-def _is_multinomial(estimator: Any) -> bool:
-    """Whether it takes a softmax of its scores, as older scikit-learn may not."""
-    automatic = getattr(estimator, "multi_class", "auto") in ("auto", "deprecated")
-    return automatic and (len(estimator.classes_) == 2 or estimator.solver != "liblinear")

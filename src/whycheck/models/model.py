@@ -65,6 +65,12 @@ class Outputs:
             return (values[:, 1] > self.cut).astype(np.int64)
         return np.asarray(values.argmax(axis=1))
 
+    def leads(self, values: Floats) -> Floats:
+        """How far each row's values are from pointing to another class."""
+        if self.cut is not None:
+            return np.asarray(np.abs(values[:, 1] - self.cut))
+        return np.asarray(np.diff(np.sort(values, axis=1)[:, -2:], axis=1)[:, 0])
+
     def unit(self, output: Output) -> str:
         """What the model's numbers are called when it is asked for `output`."""
         has_logits = self.kind == "probability" or self.score_is_probability
@@ -119,7 +125,7 @@ class Model(ABC):
     by_column: bool = False
     """Whether `encoding` makes each of those columns an attribute of its own."""
     unread: str = ""
-    """Why it is a black box, though its library's models can usually be read."""
+    """Why it is a black box, if it is one."""
     max_cached_states: ClassVar[int] = 2**63
     """With this many possible rows, asking the model again is faster than a cache."""
 
@@ -155,7 +161,11 @@ class Model(ABC):
         return None
 
     def confirmed(self, rows: Codes, outputs: Floats) -> "Model":
-        """Itself; or the model that it was read from, if it misses that one's `outputs`."""
+        """Check a parsed model against the original's `outputs`. Return that if they differ."""
+        return self
+
+    def with_log_odds(self) -> "Model":
+        """Return the model with log-odds for logits, where two classes have a raw score each."""
         return self
 
     def as_sum(self, output: Output) -> Sum | None:

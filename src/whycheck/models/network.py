@@ -1,7 +1,7 @@
 """A fully connected ReLU network with one logit a class."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -185,6 +185,13 @@ class NetworkModel(Model):
 
     def _scaled(self, logits: Floats, output: Output) -> Floats:
         return logits if output == "logit" else softmax(logits, self.layers.temperature)
+
+    def with_log_odds(self) -> Self:
+        (*weights, last), (*biases, offsets) = self.layers.weights, self.layers.biases
+        if len(offsets) != 2:
+            return self
+        lead = np.array([[-1], [1]]) / self.layers.temperature
+        return replace(self, layers=Network.of([*weights, last @ lead], [*biases, offsets @ lead]))
 
     def as_sum(self, output: Output) -> Terms | None:
         return self._terms if output == "logit" and len(self.layers.weights) == 1 else None

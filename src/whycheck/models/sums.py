@@ -21,6 +21,7 @@ from whycheck.models.model import (
     by_class,
 )
 from whycheck.models.network import softmax
+from whycheck.models.parsed import MISREAD, ParsedModel
 from whycheck.models.trees.ensemble import Ensemble
 
 Link = Literal["identity", "logistic", "softmax", "exponential"]
@@ -32,16 +33,23 @@ _LINKS: dict[Link, Callable[[Floats], Floats]] = {
     "exponential": np.exp,
 }
 _PROBES = 500
-_MISREAD = "what was read from it does not give its own outputs"
 DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-9, float(np.finfo(np.float32).eps)
 
 
-class Guess(Protocol):
+class ParsedSum(Protocol):
     """What a reader makes of a library's estimator."""
 
     @property
     def rounding(self) -> float:
         """How far the library's sums may be off, as a share of the largest."""
+
+    @property
+    def link(self) -> Link | None:
+        """What gives its probabilities, or else its prediction. None if that is not known."""
+
+    @property
+    def scale(self) -> float:
+        """The sums over the library's own raw scores."""
 
     def numbers(self, inputs: Any) -> Floats:
         """The columns that the estimator computes on, from the inputs that it takes."""
@@ -54,16 +62,12 @@ class Guess(Protocol):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SumModel(Model):
+class SumModel(ParsedModel):
     """A model that has been read. It answers about rows itself, and leaves the rest to that one."""
 
-    read: Model
     parts: Sum
     offsets: Floats
     link: Link
-    tolerance: float
-    """How far its outputs may lie from those of the model that was read."""
-    settles_ties: bool = False
     # Past this, the cache has outgrown the processor's own.
     max_cached_states: ClassVar[int] = 2**22
 
@@ -73,12 +77,13 @@ class SumModel(Model):
 
     @property
     def steps_per_row(self) -> float | None:
-        return None if self.by_column or self.settles_ties else self.parts.steps_per_row
+        return None if self.by_column else self.parts.steps_per_row
 
-    def confirmed(self, rows: Codes, outputs: Floats) -> Model:
-        # Rounding grows with the output, and these rows may lie beyond all that were tried.
-        is_right = np.allclose(self.predict(rows), outputs, 1e-5, 2 * self.tolerance)
-        return self if is_right else replace(self.read, unread=_MISREAD)
+    def with_log_odds(self) -> Model:
+        if self.link != "softmax" or self.parts.outputs != 2:
+            return self
+        parts, offsets = self.parts.difference(), np.diff(self.offsets)
+        return replace(self, parts=parts, offsets=offsets, link="logistic")
 
     def as_sum(self, output: Output) -> Sum | None:
         is_logit = self.outputs.unit(output) == "logit"
@@ -122,20 +127,10 @@ class SumModel(Model):
         if self._sums_logits and self.outputs.unit(output) == "logit":
             return by_class(sums, "margin")
         values = by_class(_LINKS[self.link](sums), self.outputs.kind)
-        if self.settles_ties and (close := self._lead(values) <= 2 * self.tolerance).any():
-            values[close] = self.read.predict(rows[close])
         return self.outputs.rescaled(values, output)
 
     def at_inputs(self, inputs: Floats, output: Output = "probability") -> Floats:
         return self.read.at_inputs(inputs, output)
-
-    @property
-    def deciding(self) -> Model:
-        """The model that was read has the last word wherever rounding could change the class."""
-        if self.read.deciding is not self.read:
-            return self.read.deciding
-        is_settled = self.settles_ties or not self.outputs.has_classes
-        return self if is_settled else replace(self, settles_ties=True)
 
     def trees(self, rows: Codes) -> EstimatorInputs:
         return self.read.trees(rows)
@@ -154,47 +149,45 @@ class SumModel(Model):
         votes = trees * parts.values[parts.nodes["left"] < 0]
         return 1 / trees if (np.minimum(abs(votes), abs(votes - 1)) < 1e-12).all() else 0
 
-    def _lead(self, values: Floats) -> Floats:
-        """How far each row is from another class."""
-        if self.outputs.cut is not None:
-            return np.asarray(np.abs(values[:, 1] - self.outputs.cut))
-        return np.asarray(np.diff(np.sort(values, axis=1)[:, -2:], axis=1)[:, 0])
-
     @classmethod
     def checked(
-        cls, model: Model, guess: Guess, inputs: Callable[[Codes], Any], rows: Codes
+        cls,
+        model: Model,
+        parsed: ParsedSum,
+        link: Link,
+        inputs: Callable[[Codes], Any],
+        rows: Codes,
     ) -> Self:
-        """The model as guessed, if that gives the library's sums and the model's outputs.
+        """Return the model as parsed, if that gives the library's sums and the model's outputs.
 
         It is tried on some of these rows, on mixes of them, and on both sides of its splits.
         """
-        parts = guess.over(Columns(lambda some: guess.numbers(inputs(some)), model.sizes))
+        parts = parsed.over(Columns(lambda some: parsed.numbers(inputs(some)), model.sizes))
         rng = np.random.default_rng(0)
         some = rows[rng.permutation(len(rows))[:_PROBES]]
         probes = np.vstack([some, independent_rows(rows, _PROBES, rng), parts.probes(some, rng)])
         pieces = batches(len(probes), np.shape(inputs(probes[:1]))[1], CELLS_PER_CALL)
-        margins = np.concatenate([guess.margins(inputs(probes[piece])) for piece in pieces])
+        margins = np.concatenate([parsed.margins(inputs(probes[piece])) for piece in pieces])
         margins, sums = margins.reshape(len(probes), -1), parts.at(probes)
         if margins.shape != sums.shape:
             raise NotSupported("it has another number of outputs than was read")
-        offsets, slack = np.median(margins - sums, axis=0), guess.rounding * abs(margins).max()
+        offsets, slack = np.median(margins - sums, axis=0), parsed.rounding * abs(margins).max()
         if not np.allclose(sums + offsets, margins, rtol=0, atol=slack):
-            raise NotSupported(_MISREAD)
+            raise NotSupported(MISREAD)
         expected = model.predict(probes)
         # The exponential turns an error of the sum into a share of the output.
         largest = abs(expected).max()
-        for link, apply in _LINKS.items():
-            tolerance = slack * (largest if link == "exponential" else 1) + guess.rounding * largest
-            with np.errstate(over="ignore"):
-                found = by_class(apply(sums + offsets), model.outputs.kind)
-            if found.shape == expected.shape and np.allclose(found, expected, 0, tolerance):
-                return cls(
-                    outputs=model.outputs,
-                    encoding=model.encoding,
-                    read=model,
-                    parts=parts,
-                    offsets=offsets,
-                    link=link,
-                    tolerance=tolerance,
-                )
-        raise NotSupported("its outputs are no known function of its sums")
+        tolerance = slack * (largest if link == "exponential" else 1) + parsed.rounding * largest
+        with np.errstate(over="ignore"):
+            outputs = by_class(_LINKS[link](sums + offsets), model.outputs.kind)
+        if outputs.shape != expected.shape or not np.allclose(outputs, expected, 0, tolerance):
+            raise NotSupported(MISREAD)
+        return cls(
+            outputs=model.outputs,
+            encoding=model.encoding,
+            read=model,
+            parts=parts,
+            offsets=offsets,
+            link=link,
+            tolerance=tolerance,
+        )

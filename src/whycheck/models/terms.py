@@ -32,6 +32,10 @@ class Terms:
         """Rows x outputs."""
         return _summed(np.ascontiguousarray(rows), self.starts, self.values)
 
+    def difference(self) -> "Terms":
+        """Return the second of two outputs less the first."""
+        return Terms(self.starts, np.diff(self.values, axis=1))
+
     def probes(self, rows: Codes, rng: np.random.Generator) -> Codes:
         """As many rows of random levels, among which rare ones are as likely as any."""
         sizes = np.diff(self.starts, append=len(self.values))

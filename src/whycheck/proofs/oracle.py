@@ -132,8 +132,8 @@ class Prover(ABC):
         return user.own_classes(rows) if user else self.case.model.decide(rows)
 
     def confirms_claims(self) -> bool:
-        """Whether the real model agrees with all the `claims`. One that draws at random cannot."""
-        if not self.claims or (self.case.user and self.case.user.unsteadiness):
+        """Whether the real model agrees with all the `claims`."""
+        if not self.claims:
             return True
         rows, classes = map(np.array, zip(*self.claims, strict=True))
         return bool((self.real_classes(rows) != classes).all())

@@ -8,7 +8,7 @@ from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.models.terms import Terms
-from whycheck.models.user.guard import cut_of, has_own_rule
+from whycheck.models.user.decision import decision_cut, require_own_classes
 from whycheck.proofs.black_box import BlackBoxProver
 from whycheck.proofs.linear import LinearProver
 from whycheck.proofs.oracle import Prover
@@ -22,8 +22,8 @@ def proved(
 ) -> tuple[Found, Prover]:
     """What `work` finds with the best prover whose witnesses the real model confirms.
 
-    A proven no has no witness. So if `is_strict`, a black box is asked for the class of its
-    `predict`, even where that has always been the class with the largest output.
+    A proven no has no witness. So if `is_strict`, a black box itself is asked about every row,
+    and not the last step of its Pipeline.
     """
     if not case.model.outputs.has_classes:
         raise NotSupported("the model gives a number, not a class; `threshold` makes it a decision")
@@ -48,19 +48,20 @@ def unread(prover: Prover) -> Prover:
 def _best_prover(case: Case, is_strict: bool, limits: dict[str, Any]) -> Prover:
     model, obstacle = case.model, case.model.unread
     try:
-        if contest := model.contest(model.outputs.cut):
-            contest = model.contest(cut_of(case.user)) if case.user else contest
+        contest = model.contest(model.outputs.cut)
+        if contest and case.user and (contest := model.contest(decision_cut(case.user))):
+            require_own_classes(case.user, contest)
         if contest and isinstance(contest.parts, Terms):
             return LinearProver(case=case, contest=contest, terms=contest.parts, **limits)
         if contest and not isinstance(contest.parts, Terms):
             return TreeProver(case=case, contest=contest, ensemble=contest.parts, **limits)
     except NotSupported as reason:
-        obstacle = str(reason)
-    if case.user and (has_own_rule(case.user) or (is_strict and not model.network)):
+        obstacle, is_strict = str(reason), True
+    if is_strict and not (model.network and not obstacle):
         case = _asking_predict(case)
     return BlackBoxProver(case=case, obstacle=obstacle, **limits)
 
 
 def _asking_predict(case: Case) -> Case:
-    real = replace(case.user, by_predict=True) if case.user else case.model.deciding
+    real = case.user or case.model.deciding
     return replace(case, queries=Queries(real, case.queries.log))

@@ -94,6 +94,10 @@ class ReadOptions(Settings):
         bool | None,
         Flag("", "Whether `Yes` and `yes` are two levels.", name="--keep-case/--merge-case"),
     ] = None
+    cells: Annotated[
+        Literal["pandas", "inspect", "text"] | None,
+        Flag("pandas|inspect|text", "How the cells were read for a saved model's training."),
+    ] = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:

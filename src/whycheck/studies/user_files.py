@@ -1,8 +1,5 @@
 """Loads a user's model, and reads their table as that model was fitted on it."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,28 +7,15 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, counted, listed, suggestion
-from whycheck.models.user.booster_columns import as_fitted, known_and_unknown
-from whycheck.models.user.boosters import booster_library
-from whycheck.models.user.frames import (
-    as_frame,
-    fitted_names,
-    model_columns,
-    numeric_columns,
-)
+from whycheck.models.user.frames import as_frame, fitted_names, numeric_columns
 from whycheck.models.user.loading import fit_pipeline, load_model, names_family
-from whycheck.models.user.pipeline import unknown_levels
 from whycheck.reading.columns import MOST_CODES
-from whycheck.reading.levels import MAY_MEAN_MISSING
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import SCHEMA
 from whycheck.reading.table import Reading, class_column, read, target_column
+from whycheck.studies.file_cells import cells_as_fitted
 from whycheck.studies.user_model import ModelAndRows, model_label
 from whycheck.tables.table import MAX_CLASSES
-
-_PANDAS, _OURS = "as `pandas.read_csv` reads them", "as `whycheck inspect` shows them"
-_OURS_WITH_BOOLEANS = f"{_OURS}, with true and false as `bool`"
-_ROWS_COMPARED = 5_000
-_TRUTHS = {"false": False, "true": True}
 
 
 class Loaded(NamedTuple):
@@ -78,12 +62,18 @@ def load_model_and_rows(
         reading.frame, None if reading.target in needed else reading.target, True
     )
     try:
-        given, notices = _from_file(fitted, Path(data), features, options, details)
+        frame = cells_as_fitted(fitted, Path(data), features, options)
+        numeric = details["numeric"] or [
+            name
+            for name in numeric_columns(features, None)
+            if name in frame and frame[name].dtype.kind in "iuf"
+        ]
+        given = ModelAndRows.of(fitted, frame, **{**details, "numeric": numeric})
     except InputError as error:
         if labels is not None or needed:
             raise
         raise InputError(f"{error} If a column is the target, name it with --target.") from error
-    return Loaded(given, label, reading.name, labels, (*reading.notices, *notices))
+    return Loaded(given, label, reading.name, labels, reading.notices)
 
 
 def _fitted_here(
@@ -142,114 +132,3 @@ def _apart(
             )
         return frame, None
     return frame.drop(columns=columns[target]), frame[columns[target]]
-
-
-def _from_file(
-    model: Any, path: Path, features: pd.DataFrame, options: ReadOptions, details: dict[str, Any]
-) -> tuple[ModelAndRows, list[str]]:
-    """Gives a file's rows to a model that was fitted elsewhere, on an unknown reading of it.
-
-    Of pandas' reading and ours, `features`, it takes that with the fewest levels that the model
-    does not know. Reading flags choose ours.
-    """
-    readings, flagged = {_OURS: features}, options.changed(but={"target", "drop", "id"})
-    if booleans := _booleans(features):
-        readings[_OURS_WITH_BOOLEANS] = features.assign(**booleans)
-    if not flagged and (theirs := _by_pandas(path, features)) is not None:
-        readings = {_PANDAS: theirs, **readings}
-    candidates, failures, quantities = {}, dict[str, InputError](), numeric_columns(features, None)
-    for name, frame in readings.items():
-        for typed in _likely_dtypes(model, frame, features, options):
-            try:
-                typed = as_fitted(model, typed[model_columns(model, typed)])
-                numeric = [
-                    each for each in quantities if each in typed and typed[each].dtype.kind in "iuf"
-                ]
-                candidates[name] = ModelAndRows.of(
-                    model, typed, **{**details, "numeric": details["numeric"] or numeric}
-                )
-                break
-            except InputError as error:
-                failures.setdefault(name, error)
-    if not candidates:
-        # The last reading has the most in the model's own terms.
-        raise failures[list(readings)[-1]]
-
-    @cache
-    def misfit(name: str) -> tuple[int, int]:
-        frame = candidates[name].user.frame(candidates[name].training)
-        known, unknown = known_and_unknown(model, frame)
-        return len(unknown) + len(unknown_levels(model, frame)), -len(known)
-
-    chosen, *others = sorted(candidates, key=misfit)
-    notices: list[str] = []
-    if chosen == _PANDAS:
-        notices += _about_lost_levels(readings[_PANDAS], features, is_only=not others)
-    for other in (each for each in others if misfit(each) == misfit(chosen)):
-        first, second = (
-            candidates[n].predict(candidates[n].training[:_ROWS_COMPARED])[0]
-            for n in (chosen, other)
-        )
-        if differing := int((abs(first - second) > 1e-6).any(axis=1).sum()):
-            remedy = "To choose, give it a DataFrame in Python."
-            if (chosen, other) == (_PANDAS, _OURS):
-                remedy = "Any reading flag, such as --na, chooses the latter."
-            notices.append(
-                f"The model is given the rows {chosen}. Given them {other}, it predicts "
-                f"otherwise in {counted(differing, 'row')}. {remedy}"
-            )
-    return candidates[chosen], notices
-
-
-def _booleans(features: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
-    """The columns of the words true and false, as pandas would read them."""
-    found = {}
-    for name, column in features.select_dtypes("category").items():
-        truths = {each: _TRUTHS.get(str(each).casefold()) for each in column.cat.categories}
-        if None not in truths.values() and any(isinstance(each, str) for each in truths):
-            found[str(name)] = column.astype(object).map(truths)
-    return found
-
-
-def _about_lost_levels(theirs: pd.DataFrame, ours: pd.DataFrame, *, is_only: bool) -> Iterator[str]:
-    """The levels that pandas reads as missing, where nothing else would show that it did."""
-    lost = [
-        f"{name}={level}"
-        for name, column in ours.select_dtypes("category").items()
-        for level in column[theirs[name].isna().to_numpy()].dropna().unique()
-        if is_only or level in MAY_MEAN_MISSING
-    ]
-    if lost:
-        yield (
-            f"The model is given the rows {_PANDAS}, so these count as missing after all: "
-            f"{listed(lost)}. If it knows them as levels, give it a DataFrame in Python."
-        )
-
-
-def _by_pandas(path: Path, features: pd.DataFrame) -> pd.DataFrame | None:
-    """The file as pandas reads it, or None unless that finds the same rows and columns."""
-    for separator in ",;\t" if path.is_file() else ():
-        with suppress(Exception):
-            frame = pd.read_csv(path, sep=separator, low_memory=False)[features.columns]
-            return frame if len(frame) == len(features) else None
-    return None
-
-
-def _likely_dtypes(
-    model: Any, frame: pd.DataFrame, typed: pd.DataFrame, options: ReadOptions
-) -> Iterator[pd.DataFrame]:
-    """The frame in plain dtypes; then with `category` for text; then for whole codes too."""
-    plain = pd.DataFrame({name: pd.Series(column.tolist()) for name, column in frame.items()})
-    if booster_library(model):
-        # It says which columns are categories. Only the user can supply an order that it lacks.
-        orders = {
-            name: typed[name].array
-            for name, order in options.ordered.items()
-            if order and name in typed
-        }
-        yield plain.assign(**orders)
-        return
-    yield plain
-    text = plain.select_dtypes(exclude=["number", "bool"]).columns
-    for names in (text, typed.select_dtypes("category").columns):
-        yield plain.astype(dict.fromkeys(names, "category"))

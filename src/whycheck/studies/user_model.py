@@ -16,14 +16,12 @@ from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.metrics.behaviour import additivity_error
 from whycheck.models.model import Model, Outputs
+from whycheck.models.unwrapping import unwrap
 from whycheck.models.user.booster_columns import as_fitted
-from whycheck.models.user.build import asking_the_model, look_inside, user_model
+from whycheck.models.user.build import asking_the_model, parse_model, user_model
 from whycheck.models.user.containers import with_container_for
-from whycheck.models.user.guard import (
-    model_notices,
-)
+from whycheck.models.user.guard import model_notices
 from whycheck.models.user.model import UserModel
-from whycheck.models.user.predictor import last_step
 from whycheck.runs.task import seed_for
 from whycheck.tables.encoding import Encoding
 
@@ -53,7 +51,7 @@ class ModelAndRows:
             background = as_fitted(source, with_container_for(rows, background))
         user = user_model(source, background, rows, **details)
         training, explained = np.split(user.table.codes, [len(background)])
-        return cls(user, look_inside(user, explained), training, explained)
+        return cls(user, parse_model(user, explained), training, explained)
 
     def case(self, rows: Codes, targets: Indices, seed: int) -> Case:
         """A case of these rows, with an empty cache."""
@@ -125,9 +123,9 @@ def class_name(user: UserModel, position: int) -> str:
 
 
 def model_label(model: Any) -> str:
-    transformers, estimator = last_step(model)
-    name = str(getattr(estimator, "__name__", type(estimator).__name__))
-    return name if transformers is None else f"{name} pipeline"
+    steps = unwrap(model)
+    name = str(getattr(steps.estimator, "__name__", type(steps.estimator).__name__))
+    return f"{name} pipeline" if steps.transformers else name
 
 
 def cautions(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from whycheck._arrays import Floats
 from whycheck._errors import NotSupported
-from whycheck.models.readers import base_names
+from whycheck.models.known import base_names
 
 _XGBOOST, _CATBOOST = "xgboost.XGBModel", "catboost.CatBoost"
 _HISTOGRAMS = "sklearn.BaseHistGradientBoosting"

@@ -33,7 +33,7 @@ from whycheck.models.fitting.boosters import (
 )
 from whycheck.models.fitting.categories import category_frame, category_settings
 from whycheck.models.model import Model
-from whycheck.models.readers import is_plain
+from whycheck.models.readers import has_reader
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.specs import (
@@ -78,7 +78,7 @@ class Family:
     @property
     def needs_sample(self) -> bool:
         """Whether it may be too slow to fit on a large table, unlike trees and linear models."""
-        return not is_plain(self.prototype)
+        return not has_reader(self.prototype)
 
     def fingerprint(self) -> str:
         return fingerprint_code(self.prototype)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from whycheck._arrays import Floats, Indices, Mask, distinct_rows
 from whycheck._errors import NotSupported
 from whycheck.models.columns import Columns
-from whycheck.models.sums import DOUBLE_ROUNDING
+from whycheck.models.sums import DOUBLE_ROUNDING, Link
 from whycheck.models.trees.ensemble import NODE, Ensemble
 
 _MOST_KEYS = 2**26
@@ -38,11 +38,13 @@ class Tree:
 
 @dataclass(frozen=True, eq=False)
 class Dump:
-    """A `Guess` at an estimator that is made of trees."""
+    """The `ParsedSum` of an estimator that is made of trees."""
 
     trees: list[Tree]
     numbers: Callable[[Any], Floats]
     margins: Callable[[Any], Floats]
+    link: Link | None
+    scale: float = 1
     rounding: float = DOUBLE_ROUNDING
 
     def over(self, columns: Columns) -> Ensemble:

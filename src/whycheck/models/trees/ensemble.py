@@ -1,6 +1,6 @@
 """The one form of a tree ensemble: splits that test attributes, whatever their encoding was."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -84,6 +84,14 @@ class Ensemble:
             bins = self.binned(rows[batch])
             sums[batch] = _by_walking(bins, self.nodes, self.keys, self.values, *trees)
         return sums
+
+    def difference(self) -> "Ensemble":
+        """Return the second of two outputs less the first."""
+        if self.values.shape[1] == 2:
+            return replace(self, values=np.diff(self.values, axis=1))
+        is_first = np.arange(len(self.values)) < self.roots[self.groups[1]]
+        values = np.where(is_first[:, None], -self.values, self.values)
+        return replace(self, values=values, groups=self.groups[[0, -1]])
 
     @cached_property
     def steps_per_row(self) -> float:

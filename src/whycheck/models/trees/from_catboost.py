@@ -1,7 +1,7 @@
 """Reads CatBoost's trees from the JSON of its model file."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -14,20 +14,24 @@ import pandas as pd
 from whycheck._arrays import Floats
 from whycheck._errors import NotSupported
 from whycheck.models.columns import as_numbers
+from whycheck.models.sums import Link
 from whycheck.models.trees.dump import Dump, Tree
+from whycheck.models.user.boosters import catboost_json
 
 _Json = dict[str, Any]
 _Test = Callable[[_Json], tuple[int, float, bool]]
 """A split's column and threshold, and whether a missing value goes left."""
+_KNOWN_FEATURES = {"float_features", "categorical_features", "ctrs", "cat_features_hash"}
+_KNOWN_SPLITS = ("FloatFeature", "OneHotFeature", "OnlineCtr")
 
 
-def catboost_guesses(estimator: Any) -> Iterator[Dump]:
+def parse_catboost(estimator: Any) -> Dump:
     if not all(np.isfinite(each).all() for each in estimator.get_borders().values()):
         raise NotSupported("it splits at an infinite value, which CatBoost cannot export")
-    with TemporaryDirectory() as folder:
-        estimator.save_model(str(path := Path(folder, "model.json")), format="json")
-        dump = json.loads(path.read_bytes())
+    dump = catboost_json(estimator)
     features, scale = dump["features_info"], dump["scale_and_bias"][0]
+    if unknown := features.keys() - _KNOWN_FEATURES:
+        raise NotSupported(f"it has `{min(unknown)}`, which are not read")
     if any(len(counter["elements"]) > 1 for counter in features.get("ctrs", ())):
         raise NotSupported(
             "it counts over combinations of columns, which `max_ctr_complexity=1` turns off"
@@ -36,6 +40,8 @@ def catboost_guesses(estimator: Any) -> Iterator[Dump]:
     on_categories: dict[int, tuple[int, _Json]] = {}
 
     def test(split: _Json) -> tuple[int, float, bool]:
+        if split["split_type"] not in _KNOWN_SPLITS:
+            raise NotSupported(f"it has splits of the kind `{split['split_type']}`")
         if split["split_type"] == "FloatFeature":
             column = split["float_feature_index"]
             gaps_go_right = floats[column]["nan_value_treatment"] == "AsTrue"
@@ -59,7 +65,18 @@ def catboost_guesses(estimator: Any) -> Iterator[Dump]:
 
     # A ranker's own `predict` has no choice of output.
     predict = import_module("catboost").CatBoost.predict
-    yield Dump(trees, numbers, partial(predict, estimator, prediction_type="RawFormulaVal"))
+    margins = partial(predict, estimator, prediction_type="RawFormulaVal")
+    return Dump(trees, numbers, margins, _link(estimator, len(dump["scale_and_bias"][1])))
+
+
+def _link(estimator: Any, outputs: int) -> Link | None:
+    if len(estimator.classes_):
+        is_apart = estimator.get_all_params().get("loss_function") == "MultiClassOneVsAll"
+        return "logistic" if outputs == 1 or is_apart else "softmax"
+    if type(estimator).__name__ != "CatBoostRegressor":
+        return "identity"
+    links: dict[str, Link] = {"RawFormulaVal": "identity", "Exponent": "exponential"}
+    return links.get(estimator._get_default_prediction_type())
 
 
 def _symmetric(dump: _Json, test: _Test, scale: float) -> Tree:

@@ -1,7 +1,6 @@
 """Reads LightGBM's trees from the text of its model file."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,23 +9,44 @@ import pandas as pd
 from whycheck._arrays import Floats
 from whycheck._errors import NotSupported
 from whycheck.models.columns import as_numbers
+from whycheck.models.sums import Link
 from whycheck.models.trees.dump import Dump, Tree, as_members, set_bits
 
 # The parts of a split's `decision_type`.
 _ON_A_SET, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 _ZERO = float(np.float32(1e-35))
+_LINKS: dict[str, Link] = {
+    **dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile"), "identity"),
+    **dict.fromkeys(("mape", "lambdarank", "rank_xendcg", "custom"), "identity"),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), "exponential"),
+    **dict.fromkeys(("binary", "cross_entropy", "multiclassova"), "logistic"),
+    "multiclass": "softmax",
+}
+_FIELDS = """num_leaves num_cat split_feature split_gain threshold decision_type left_child
+    right_child leaf_value leaf_weight leaf_count internal_value internal_weight internal_count
+    cat_boundaries cat_threshold is_linear shrinkage"""
 
 
-def lightgbm_guesses(estimator: Any) -> Iterator[Dump]:
+def parse_lightgbm(estimator: Any) -> Dump:
     booster = getattr(estimator, "booster_", estimator)
+    # scikit-learn's interface hands its settings to every prediction. A Booster does not.
+    settings = {} if booster is estimator else estimator.get_params()
+    if str(settings.get("pred_early_stop")).lower() not in ("none", "false"):
+        raise NotSupported("`pred_early_stop` leaves out some trees for some rows")
     # This stops at the best iteration, as `predict` does.
     head, *texts = booster.model_to_string().partition("\nend of trees")[0].split("\nTree=")
     dumps = [dict(line.split("=", 1) for line in text.split("\n")[1:] if line) for text in texts]
     if any(each.get("is_linear") == "1" for each in dumps):
         raise NotSupported("its leaves hold linear models")
+    if unknown := {name for each in dumps for name in each} - set(_FIELDS.split()):
+        raise NotSupported(f"its trees have the field `{min(unknown)}`, which is not known")
     groups = booster.num_model_per_iteration()
-    sigmoid = re.search(r"^objective=.*sigmoid:(\S+)", head, re.MULTILINE)
-    scale = float(sigmoid[1]) if sigmoid else 1.0
+    line = re.search(r"^objective=(.+)", head, re.MULTILINE)
+    objective, *words = line[1].split() if line else ["custom"]
+    options = dict(word.partition(":")[::2] for word in words)
+    # Another option is `sqrt`, under which the sum is squared.
+    link = _LINKS.get(objective) if options.keys() <= {"sigmoid", "num_class"} else None
+    scale = float(options.get("sigmoid", 1))
     if "\naverage_output\n" in head:
         scale /= len(dumps) / groups
     trees = [_tree(each, n % groups, scale) for n, each in enumerate(dumps)]
@@ -39,7 +59,10 @@ def lightgbm_guesses(estimator: Any) -> Iterator[Dump]:
         found = _as_lightgbm_sees(inputs, booster.pandas_categorical)
         return np.where(abs(found) <= _ZERO, np.where(zero_is_missing, np.nan, 0), found)
 
-    yield Dump(trees, numbers, lambda inputs: scale * booster.predict(inputs, raw_score=True))
+    def margins(inputs: Any) -> Floats:
+        return np.asarray(scale * booster.predict(inputs, raw_score=True))
+
+    return Dump(trees, numbers, margins, link, scale)
 
 
 def _whole(dump: dict[str, str], name: str) -> Any:
@@ -79,7 +102,8 @@ def _tree(dump: dict[str, str], group: int, scale: float) -> Tree:
 
 def _as_lightgbm_sees(inputs: Any, categories: list[list[Any]] | None) -> Floats:
     if not isinstance(inputs, pd.DataFrame):
-        return as_numbers(inputs)
+        # It rounds an array of whole numbers to single precision.
+        return as_numbers(inputs, np.float32 if inputs.dtype.kind in "iu" else np.float64)
     columns, fitted = [], iter(categories or ())
     for _, column in inputs.items():
         if isinstance(column.dtype, pd.CategoricalDtype):

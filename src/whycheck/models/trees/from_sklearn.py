@@ -1,26 +1,29 @@
 """Reads scikit-learn's trees, forests and both kinds of gradient boosting."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from whycheck._arrays import Floats
+from whycheck._errors import NotSupported
 from whycheck.models.columns import as_numbers
+from whycheck.models.known import why_unknown
+from whycheck.models.sums import Link
 from whycheck.models.trees.dump import Dump, Tree, as_members, set_bits
 
-
-def sklearn_guesses(estimator: Any) -> Iterator[Dump]:
-    if hasattr(estimator, "_predictors"):
-        yield _histogram_boosting(estimator)
-    elif hasattr(estimator, "learning_rate"):
-        yield _boosting(estimator)
-    else:
-        yield _forest(estimator, getattr(estimator, "estimators_", [estimator]))
+_LINKS: dict[str, Link] = {
+    **dict.fromkeys(("squared_error", "absolute_error", "huber", "quantile"), "identity"),
+    **dict.fromkeys(("poisson", "gamma"), "exponential"),
+    **dict.fromkeys(("log_loss", "exponential"), "logistic"),
+}
+"""By the loss of either kind of boosting."""
 
 
-def _forest(estimator: Any, members: list[Any]) -> Dump:
+def parse_forest(estimator: Any) -> Dump:
+    members = getattr(estimator, "estimators_", [estimator])
+    if reason := next(filter(None, map(why_unknown, members)), ""):
+        raise NotSupported(reason)
     is_classifier = hasattr(estimator, "predict_proba")
     # Of two classes only the second is kept, as the first mirrors it.
     kept = slice(int(is_classifier and len(estimator.classes_) == 2), None)
@@ -37,10 +40,12 @@ def _forest(estimator: Any, members: list[Any]) -> Dump:
         if is_classifier:
             values = values / values.sum(axis=1, keepdims=True)
         trees.append(_tree(member.tree_, values[:, kept] / len(members)))
-    return Dump(trees, partial(as_numbers, dtype=np.float32), margins)
+    return Dump(trees, partial(as_numbers, dtype=np.float32), margins, "identity")
 
 
-def _boosting(estimator: Any) -> Dump:
+def parse_boosting(estimator: Any) -> Dump:
+    if estimator.init not in (None, "zero"):
+        raise NotSupported("its trees are added to another model, its `init`")
     # The exponential loss sums half the log-odds.
     scale = 2 if estimator.loss == "exponential" else 1
     trees = [
@@ -49,7 +54,13 @@ def _boosting(estimator: Any) -> Dump:
         for group, each in enumerate(stage)
     ]
     own = getattr(estimator, "decision_function", estimator.predict)
-    return Dump(trees, partial(as_numbers, dtype=np.float32), lambda inputs: scale * own(inputs))
+    numbers = partial(as_numbers, dtype=np.float32)
+    return Dump(trees, numbers, lambda inputs: scale * own(inputs), _link(estimator), scale)
+
+
+def _link(boosting: Any) -> Link | None:
+    link = _LINKS.get(boosting.loss) if isinstance(boosting.loss, str) else None
+    return "softmax" if link == "logistic" and boosting.n_trees_per_iteration_ > 1 else link
 
 
 def _tree(tree: Any, values: Floats, group: int = 0) -> Tree:
@@ -64,7 +75,7 @@ def _tree(tree: Any, values: Floats, group: int = 0) -> Tree:
     )
 
 
-def _histogram_boosting(estimator: Any) -> Dump:
+def parse_histograms(estimator: Any) -> Dump:
     """scikit-learn has no public way to these trees, so a change there leaves a black box."""
     trees = []
     for stage in estimator._predictors:
@@ -83,4 +94,5 @@ def _histogram_boosting(estimator: Any) -> Dump:
                 as_members(sets),
             )
             trees.append(tree)
-    return Dump(trees, partial(estimator._preprocess_X, reset=False), estimator._raw_predict)
+    numbers = partial(estimator._preprocess_X, reset=False)
+    return Dump(trees, numbers, estimator._raw_predict, _link(estimator))

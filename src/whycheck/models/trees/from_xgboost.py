@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -12,27 +11,48 @@ import pandas as pd
 from whycheck._arrays import Floats
 from whycheck._errors import NotSupported
 from whycheck.models.columns import as_numbers
-from whycheck.models.sums import SINGLE_ROUNDING
+from whycheck.models.sums import SINGLE_ROUNDING, Link
 from whycheck.models.trees.dump import Dump, Tree, as_members
 from whycheck.models.user.booster_columns import fitted_categories
 
+_LINKS: dict[str, Link] = {
+    **dict.fromkeys(("reg:squarederror", "reg:squaredlogerror", "reg:absoluteerror"), "identity"),
+    **dict.fromkeys(("reg:pseudohubererror", "reg:quantileerror", "binary:logitraw"), "identity"),
+    **dict.fromkeys(("rank:pairwise", "rank:ndcg", "rank:map"), "identity"),
+    **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), "exponential"),
+    **dict.fromkeys(("survival:cox", "survival:aft"), "exponential"),
+    **dict.fromkeys(("binary:logistic", "reg:logistic"), "logistic"),
+    **dict.fromkeys(("multi:softprob", "multi:softmax"), "softmax"),
+}
+_FIELDS = """base_weights categories categories_nodes categories_segments categories_sizes
+    default_left id leaf_weights left_children loss_changes parents right_children split_conditions
+    split_indices split_type sum_hessian tree_param"""
+_SPELLS_ANY_LEVEL = (3, 4)
 
-def xgboost_guesses(estimator: Any) -> Iterator[Dump]:
+
+def parse_xgboost(estimator: Any) -> Dump:
     booster = estimator.get_booster() if hasattr(estimator, "get_booster") else estimator
-    dump = json.loads(booster.save_raw("json").decode(errors="replace"))
-    dump = dump["learner"]["gradient_booster"]
-    if dump["name"] == "gblinear":
-        raise NotSupported("its booster is `gblinear`")
+    content = json.loads(booster.save_raw("json").decode(errors="replace"))
+    dump = content["learner"]["gradient_booster"]
+    if dump["name"] not in ("gbtree", "dart"):
+        raise NotSupported(f"its booster is `{dump['name']}`")
     model = dump.get("gbtree", dump)["model"]
+    if unknown := model["trees"][0].keys() - _FIELDS.split():
+        raise NotSupported(f"its trees have the field `{min(unknown)}`, which is not known")
     # scikit-learn's interface stops at the best round. A Booster uses them all.
     best = None if booster is estimator else booster.attr("best_iteration")
     rounds = booster.num_boosted_rounds() if best is None else int(best) + 1
     count = len(model["trees"]) // booster.num_boosted_rounds() * rounds
-    weights = dump.get("weight_drop", [1] * count)
+    # XGBoost 3.4 moved dart's weights into the model.
+    weights = model.get("weight_drop") or dump.get("weight_drop") or [1] * count
     trees = [_tree(model["trees"][n], model["tree_info"][n], weights[n]) for n in range(count)]
     missing = np.float32(getattr(estimator, "missing", np.nan))
 
-    def margins(numbers: Any, inputs: Any) -> Floats:
+    # whycheck itself matches the levels for a Booster.
+    garbles = booster is not estimator and tuple(content["version"]) < _SPELLS_ANY_LEVEL
+    numbers = partial(_as_xgboost_sees, booster, missing, garbles, {})
+
+    def margins(inputs: Any) -> Floats:
         found = booster.inplace_predict(
             numbers(inputs),
             iteration_range=(0, rounds),
@@ -41,11 +61,12 @@ def xgboost_guesses(estimator: Any) -> Iterator[Dump]:
         )
         return np.asarray(found, dtype=np.float64)
 
-    # Whether it matches categories by name or by code depends on its version and on their letters.
-    for by_name in (True, False):
-        numbers = partial(_as_xgboost_sees, booster if by_name else None, missing, {})
-        rounding = SINGLE_ROUNDING * (4 + 2 * math.sqrt(count))
-        yield Dump(trees, numbers, partial(margins, numbers), rounding)
+    objective = content["learner"]["objective"]["name"]
+    # Under the hinge loss a Booster is asked for its margin, but an estimator gives only 0 or 1.
+    is_margin = objective == "binary:hinge" and booster is estimator
+    link = "identity" if is_margin else _LINKS.get(objective)
+    rounding = SINGLE_ROUNDING * (4 + 2 * math.sqrt(count))
+    return Dump(trees, numbers, margins, link, rounding=rounding)
 
 
 def _tree(dump: dict[str, Any], group: int, weight: float) -> Tree:
@@ -78,7 +99,7 @@ def _tree(dump: dict[str, Any], group: int, weight: float) -> Tree:
 
 
 def _as_xgboost_sees(
-    booster: Any, missing: np.float32, recorded: dict[int, Any], inputs: Any
+    booster: Any, missing: np.float32, garbles: bool, recorded: dict[int, Any], inputs: Any
 ) -> Floats:
     """Its columns in single precision. `recorded` keeps the booster's categories between calls."""
     if hasattr(inputs, "tocoo"):
@@ -86,13 +107,22 @@ def _as_xgboost_sees(
         stored, found = inputs.tocoo(), np.full(inputs.shape, np.nan)
         found[stored.row, stored.col] = stored.data.astype(np.float32)
     elif isinstance(inputs, pd.DataFrame):
-        if booster and not recorded:
+        if not recorded:
             recorded |= {-1: None, **fitted_categories(booster, inputs)}
+            if garbles and any(_needs_spelling(inputs, *each) for each in recorded.items()):
+                raise NotSupported("this XGBoost mixes up reordered levels that are not ASCII")
         by_column = (_column(each, recorded.get(n)) for n, (_, each) in enumerate(inputs.items()))
         found = np.column_stack(list(by_column))
     else:
         found = as_numbers(inputs, np.float32)
     return np.where(found == missing, np.nan, found)
+
+
+def _needs_spelling(frame: pd.DataFrame, position: int, levels: "pd.Index[Any] | None") -> bool:
+    """Tell whether XGBoost must match a column's levels by name, and some are not ASCII."""
+    if levels is None or all(str(level).isascii() for level in levels):
+        return False
+    return not levels.equals(getattr(frame.dtypes.iloc[position], "categories", levels))
 
 
 def _column(column: "pd.Series[Any]", levels: "pd.Index[Any] | None") -> Floats:

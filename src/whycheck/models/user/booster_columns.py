@@ -1,7 +1,8 @@
 """Gives a table's columns the dtypes and categories that a boosted model records for them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -11,10 +12,24 @@ from pandas.api.types import is_numeric_dtype
 
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, counted, listed
-from whycheck.models.user.boosters import booster_library, xgboost_categories
+from whycheck.models.known import role_of
+from whycheck.models.unwrapping import unwrap
+from whycheck.models.user.boosters import booster_library, catboost_json, xgboost_categories
 from whycheck.models.user.frames import model_columns
 
 _LEVELS_COMPARED = 200
+_CATBOOST_FACTOR = 0x4906BA494954CB65
+"""CatBoost keys a counter of one column by its level's hash times the square of this."""
+
+
+def booster_of(model: Any) -> Any:
+    """Return the Booster or CatBoost model that gets the model's own columns; or else the model."""
+    steps = unwrap(model)
+    if steps.transformers or role_of(steps.estimator) not in ("lightgbm", "xgboost", "catboost"):
+        return model
+    if hasattr(steps.estimator, "get_booster"):
+        return steps.estimator.get_booster()
+    return getattr(steps.estimator, "booster_", steps.estimator)
 
 
 def as_fitted(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
@@ -29,9 +44,7 @@ def as_fitted(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
         )
     own, typed = frame[labels], frame.copy(deep=False)
     if library == "catboost":
-        for position in model.get_cat_feature_indices():
-            typed[labels[position]] = _as_catboost_levels(own.iloc[:, position])
-        return typed
+        return _as_catboost_takes(model, labels, typed)
     categories, declared = fitted_categories(model, own), _xgboost_categoricals(model)
     for position, label in enumerate(labels):
         if position in categories:
@@ -58,37 +71,53 @@ def fitted_categories(model: Any, frame: pd.DataFrame) -> dict[int, "pd.Index[An
     }
 
 
-def known_and_unknown(model: Any, frame: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """The levels in these rows that a Booster records, and those that it does not."""
-    known: list[str] = []
-    unknown: list[str] = []
-    for position, levels in fitted_categories(model, frame).items():
-        for level in frame.iloc[:, position].dropna().unique():
-            (known if level in levels else unknown).append(f"{frame.columns[position]}={level}")
-    return known, unknown
-
-
-def category_notices(model: Any, frame: pd.DataFrame) -> Iterator[str]:
-    """Where a Booster's categories and those of these rows may not be the same."""
-    if (library := booster_library(model)) not in ("xgboost", "lightgbm"):
+def require_known_codes(model: Any, frame: pd.DataFrame) -> None:
+    """Refuse a file's numbers where they may be a `category`'s levels, and not its codes."""
+    # Fitted on an array, which has no names, it can only have been given codes.
+    if booster_library(model) != "xgboost" or model.feature_names is None:
         return
-    if unknown := known_and_unknown(model, frame)[1]:
-        yield (
-            f"The model was not fitted on {listed(unknown)}. Such a level counts as missing, "
-            + ("as in LightGBM." if library == "lightgbm" else "though XGBoost would refuse it.")
-        )
-    recorded, declared = fitted_categories(model, frame), _xgboost_categoricals(model)
-    coded = [
-        name
-        for position, (name, dtype) in enumerate(frame.dtypes.items())
-        if position not in recorded and (dtype == "category" or position in declared)
-    ]
-    if coded:
-        yield (
-            f"The model does not record the categories of {listed(coded)}. Numbers are taken for "
-            "its codes, and categories are numbered from 0 in their order. If training numbered "
-            "them otherwise, its outputs here are wrong."
-        )
+    for position in _xgboost_categoricals(model) - fitted_categories(model, frame).keys():
+        if is_numeric_dtype(column := frame.iloc[:, position]):
+            raise _unknown_codes(column)
+
+
+def catboost_levels(model: Any, frame: pd.DataFrame) -> dict[Hashable, list[tuple[Any, bool]]]:
+    """List the levels of the columns that CatBoost splits on alone, each with whether it knows it.
+
+    It keeps only their hashes, but exports those of any rows that it is given.
+    """
+    if not (positions := model.get_cat_feature_indices()):
+        return {}
+    is_first = np.any([~frame.iloc[:, position].duplicated() for position in positions], axis=0)
+    rows = frame[is_first].astype({frame.columns[position]: str for position in positions})
+    dump = catboost_json(model, pool=import_module("catboost").Pool(rows, cat_features=positions))
+    features = dump["features_info"]
+    # They are signed wherever it uses them.
+    hashes = {
+        entry["value"]: (entry["hash"] + 2**31) % 2**32 - 2**31
+        for entry in features["cat_features_hash"]
+    }
+    keys: dict[int, set[int]] = {
+        feature["feature_index"]: set(map(_counter_key, feature.get("values", ())))
+        for feature in features["categorical_features"]
+    }
+    for counter in features.get("ctrs", ()):
+        if len(counter["elements"]) == 1:
+            table = dump["ctr_data"][counter["identifier"]]
+            counted_keys = map(int, table["hash_map"][:: table["hash_stride"]])
+            keys[counter["elements"][0]["cat_feature_index"]].update(counted_keys)
+    return {
+        rows.columns[position]: [
+            (level, _counter_key(hashes[level]) in keys[number])
+            for level in rows.iloc[:, position].unique()
+        ]
+        for number, position in enumerate(positions)
+        if keys[number]
+    }
+
+
+def _counter_key(level_hash: int) -> int:
+    return _CATBOOST_FACTOR**2 * level_hash % 2**64
 
 
 def _width(model: Any) -> int:
@@ -144,29 +173,47 @@ def _with_levels(column: "pd.Series[Any]", levels: "pd.Index[Any]") -> "pd.Serie
 def _without_levels(column: "pd.Series[Any]", is_categorical: bool) -> "pd.Series[Any]":
     """A column for which the model records no levels, as numbers unless it has codes of its own."""
     is_coded = isinstance(column.dtype, pd.CategoricalDtype)
-    if is_numeric_dtype(column.dtype) or (is_coded and is_categorical):
+    if is_numeric_dtype(column.dtype):
         return column
-    with suppress(TypeError, ValueError):
-        return pd.to_numeric(column.astype(object))
-    if is_coded:
+    if not (is_coded and is_categorical):
+        with suppress(TypeError, ValueError):
+            return pd.to_numeric(column.astype(object))
+    # Any other `category` has the levels that these rows happen to hold, in sorted order.
+    if is_coded and column.cat.ordered:
         return column
-    texts = [each for each in column.dropna().unique() if isinstance(_spelling(each), str)]
-    raise InputError(
-        f"`{column.name}` holds text ({listed(texts, 3)}), but the model knows it only by numbers, "
-        "and does not record what they stand for. Give it those numbers, or list all its levels "
-        f"in the order of their codes: with `--ordered {column.name}=A,B,...`, or as a `category`."
+    raise _unknown_codes(column)
+
+
+def _unknown_codes(column: "pd.Series[Any]") -> InputError:
+    return InputError(
+        f"`{column.name}` holds {listed(column.dropna().unique(), 3)}, but the model knows it only "
+        "by codes, and does not record what they stand for. List all its levels in the order of "
+        f"their codes: with `--ordered {column.name}=A,B,...`, or as an ordered `category`."
     )
 
 
-def _as_catboost_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    if column.hasnans:
-        raise InputError(
-            f"`{column.name}` is missing in {counted(int(column.isna().sum()), 'row')}, but "
-            "CatBoost takes no gaps in a categorical column. Fill them as in training."
-        )
-    is_whole = column.dtype.kind == "f" and not (column % 1).any()
-    # As a category, so that many whole numbers are not taken for a quantity.
-    return (column.astype(np.int64) if is_whole else column).astype("category")
+def _as_catboost_takes(model: Any, labels: list[Hashable], frame: pd.DataFrame) -> pd.DataFrame:
+    """Make its categorical columns `category`, so that many whole numbers pass for no quantity."""
+    floats, texts = [], frame.copy(deep=False)
+    for name in (labels[position] for position in model.get_cat_feature_indices()):
+        column = frame[name]
+        if column.hasnans:
+            raise InputError(
+                f"`{name}` is missing in {counted(int(column.isna().sum()), 'row')}, but "
+                "CatBoost takes no gaps in a categorical column. Fill them as in training."
+            )
+        if column.dtype.kind == "f" and not (column % 1).any():
+            floats.append(name)
+            column = column.astype(np.int64)
+        frame[name] = column.astype("category")
+    # It takes no floats, so training made them whole numbers, or texts such as "1.0".
+    for name, levels in catboost_levels(model, texts[labels]).items() if floats else ():
+        if name in floats and (known := [level for level, is_known in levels if is_known]):
+            raise InputError(
+                f"`{name}` holds numbers, but the model was fitted on texts such as "
+                f"{known[0]!r}. Give it those, as with `astype(str)`."
+            )
+    return frame
 
 
 def _xgboost_levels(record: dict[str, Any], column: "pd.Series[Any]") -> list[Any]:
@@ -175,19 +222,22 @@ def _xgboost_levels(record: dict[str, Any], column: "pd.Series[Any]") -> list[An
     stored, offsets = bytes(each % 256 for each in record["values"]), record["offsets"]
     if stored.isascii():
         return [stored[start:end].decode() for start, end in pairwise(offsets)]
-    # From pandas, XGBoost counts characters but stores bytes, and so loses the end of the text.
+    # Before 3.4, XGBoost counts characters but stores bytes, and so loses the end of the text.
     # An order is accepted if it would have left this very record.
     own = column.astype("category").cat.categories.map(str).tolist()
-    for levels in (own, sorted(own)):
+    # Unseen levels come last.
+    for levels in (own[: len(offsets) - 1], sorted(own)):
         lengths = [0, *accumulate(map(len, levels))]
         if lengths == offsets and "".join(levels).encode().startswith(stored):
             return list(levels)
     with suppress(UnicodeDecodeError):
         levels = [stored[start:end].decode() for start, end in pairwise(offsets)]
-        if set(column.dropna()) <= set(levels):
+        # A garbled record cuts and shifts the levels, from the first that is not ASCII on.
+        is_intact = any(level in own and not level.isascii() for level in levels)
+        if is_intact or set(column.dropna()) <= set(levels):
             return levels
     raise InputError(
-        f"XGBoost has garbled the categories of `{column.name}`, as it does those that are not "
+        f"XGBoost has garbled the categories of `{column.name}`, as it may those that are not "
         f"ASCII. List all {len(offsets) - 1:,} in the order of training: with "
         f"`--ordered {column.name}=A,B,...`, or as a `category`."
     )

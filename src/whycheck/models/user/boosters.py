@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +14,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from whycheck._arrays import Floats
+from whycheck.models.known import base_names
 
 Library = Literal["xgboost", "lightgbm", "catboost"]
 Purpose = Literal["probability", "margin", "quantity", "unknown"]
@@ -23,10 +26,15 @@ _LIGHTGBM_PROBABILITIES = ("binary", "multiclass", "multiclassova", "cross_entro
 
 def booster_library(model: Any) -> Library | None:
     """The library of a Booster or a CatBoost model, found without importing any."""
-    ancestors = {(each.__module__.partition(".")[0], each.__name__) for each in type(model).__mro__}
-    return next(
-        (library for library, name in _CLASSES.items() if (library, name) in ancestors), None
-    )
+    bases = base_names(model)
+    return next((name for name, kind in _CLASSES.items() if f"{name}.{kind}" in bases), None)
+
+
+def catboost_json(model: Any, **options: Any) -> dict[str, Any]:
+    """Return the content of a CatBoost model's JSON file."""
+    with TemporaryDirectory() as folder:
+        model.save_model(str(path := Path(folder, "model.json")), format="json", **options)
+        return dict(json.loads(path.read_bytes()))
 
 
 def lightgbm_purpose(booster: Any) -> Purpose:

@@ -3,33 +3,32 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Codes, Indices, independent_rows
+from whycheck._arrays import Codes, Floats, Indices, independent_rows
 from whycheck._errors import InputError
+from whycheck.models.estimator import as_network
 from whycheck.models.model import Model
-from whycheck.models.readers import own_method, read_sum, with_reason
+from whycheck.models.network import Network
+from whycheck.models.parsed import ParsedModel, ParsedNetwork
+from whycheck.models.readers import read_sum
+from whycheck.models.unwrapping import quietly
 from whycheck.models.user.boosters import booster_library
-from whycheck.models.user.frames import (
-    fitted_names,
-    model_columns,
-    numeric_columns,
-    owner_of,
-    stacked,
-)
+from whycheck.models.user.decision import follows_largest_output
+from whycheck.models.user.frames import fitted_names, model_columns, numeric_columns, stacked
 from whycheck.models.user.guard import (
     require_own_outputs,
+    require_steady,
     tolerance_of,
-    unsteadiness,
     with_own_classes,
 )
 from whycheck.models.user.model import UserModel
-from whycheck.models.user.pipeline import keeps_columns_apart, pipeline_readings, taken_apart
-from whycheck.models.user.predictor import Predictor, predictor_of, quietly
+from whycheck.models.user.pipeline import WIDEST, PipelineModel, parse_pipeline
+from whycheck.models.user.predictor import Predictor, predictor_of
 from whycheck.models.user.torch_module import TorchModel, TorchModule, is_module
 from whycheck.plugins.calls import describe_failure, fitted_quietly
 from whycheck.plugins.specs import seeded
@@ -38,7 +37,6 @@ from whycheck.tables.table import Table
 _ROWS_TRIED, _PROBES = 2_000, 1_000
 # A module in single precision rounds more than this; one that is not the guess differs by far more.
 _TOLERANCE = 1e-5
-_OVERRIDDEN = "its class has a `{}` of its own"
 
 
 def user_model(
@@ -87,12 +85,11 @@ def user_model(
             raise InputError("`threshold` needs a score, or the probabilities of two classes.")
         values = user.predict(probes)
         if threshold is None:
-            user = with_own_classes(user, probes, values)
+            user = with_own_classes(user, values)
         of_sample, of_rows = np.split(values, [len(tried)])
         if len(probes) > 2 * _ROWS_TRIED:
             values = user.predict(probes := probes[: 2 * _ROWS_TRIED])
-        if unsteady := unsteadiness(user, probes, values):
-            return replace(user, unsteadiness=unsteady)
+        require_steady(user, probes, values)
         tolerance, sample = tolerance_of(values), background.iloc[tried]
         require_own_outputs(user, sample, of_sample, tolerance, "the background")
         if rows is not None and typed:
@@ -108,7 +105,7 @@ def refitted_model(user: UserModel, rows: Codes, labels: Indices, seed: int) -> 
     if clone.outputs.kind == "score":
         # A regressor has now learned 0 and 1, so one half parts its classes.
         return replace(clone, outputs=replace(clone.outputs, cut=0.5))
-    return with_own_classes(clone, rows[:100], clone.predict(rows[:100]))
+    return clone
 
 
 def _of_its_kind(
@@ -128,58 +125,79 @@ def _of_its_kind(
     return TorchModel.of(source, call, table, labels, threshold, module=module)
 
 
-def _network_readings(user: UserModel) -> Iterator[Model]:
-    if user.encoding and (network := user.inner_network()):
-        yield user.as_network_model(network, user.encoding, user.order, np.zeros(len(user.order)))
+def parse_model(user: UserModel, rows: Codes, *, with_columns: bool = True) -> Model:
+    """Return the model's structure, which is faster and offers more; or else the model, with why.
 
-
-_READERS = (_network_readings, pipeline_readings)
-"""Each guesses at a model's structure, where its parts allow that."""
-
-
-def look_inside(user: UserModel, rows: Codes, *, with_columns: bool = True) -> Model:
-    """A reading of the model's structure, which is faster and offers more; or else the model.
-
-    A reading is kept only if it gives the model's own outputs on many rows.
+    Only known classes and settings are parsed. As a second guard, what is parsed must give the
+    model's own outputs on many rows.
     """
-    transformers, estimator = taken_apart(user.source)
-    if (outer := owner_of(user.source)) is not estimator and (method := own_method(outer)):
-        return with_reason(user, estimator, _OVERRIDDEN.format(method))
-    model = _with_columns(user, rows) if with_columns else user
-    if model.network or user.unsteadiness:
+    steps = user.steps
+    # A classifier's `predict` gives labels, which may equal its probabilities in nearly every row.
+    gives_numbers = user.call.is_regressor or booster_library(steps.estimator) == "lightgbm"
+    known_methods = ["predict_proba", "decision_function", *(["predict"] if gives_numbers else [])]
+    if steps.method and steps.method not in known_methods:
+        return replace(user, unread=f"it is the method `{steps.method}`, and not the model itself")
+    if steps.mixing:
+        return replace(user, unread=steps.mixing)
+    model = _with_columns(user, rows) if with_columns and not steps.method else user
+    if model.network:
         return model
-    if method := own_method(estimator):
-        return with_reason(model, estimator, _OVERRIDDEN.format(method))
-
-    def inputs(codes: Codes) -> Any:
-        passed = user.frame(codes)
-        for step in transformers:
-            passed = quietly(step.transform, passed)
-        return passed
-
-    if not all(map(keeps_columns_apart, transformers)):
-        return with_reason(model, estimator, "a step of its Pipeline may combine columns")
-    read: Model = quietly(partial(read_sum, model, estimator, inputs), user.table.codes)
-    return read
+    is_raw = steps.method == "decision_function"
+    read = partial(read_sum, model, steps.estimator, user.estimator_inputs, is_raw=is_raw)
+    parsed: Model = quietly(read, user.table.codes)
+    if isinstance(parsed, ParsedModel):
+        return replace(parsed, by_predict=not follows_largest_output(user))
+    return parsed
 
 
 def _with_columns(user: UserModel, rows: Codes) -> Model:
-    """A network, or a Pipeline's last step, over encoded columns; or else the model."""
-    rng, codes = np.random.default_rng(0), user.table.codes
-    some = rng.permutation(codes)[:_PROBES]
-    probes = np.vstack([some, independent_rows(codes, _PROBES, rng), rows])
-    own_outputs = cache(lambda: user.predict(probes))
-    for reader in _READERS:
-        # Whatever goes wrong in a guess, the next one or the model as it is remains right.
-        with suppress(Exception):
-            for reading in reader(user):
-                found, expected = reading.predict(probes), own_outputs()
-                # A quantity may have any size.
-                slack = tolerance_of(expected) if user.call.is_regressor else _TOLERANCE
-                agrees = found.shape == expected.shape and np.allclose(found, expected, 0, slack)
-                if agrees and user.agrees_between_rows(reading, probes[: 2 * _PROBES]):
-                    return reading
+    """Return a network, or a Pipeline's last step, over encoded columns; or else the model."""
+    # Whatever goes wrong here, the model as it is remains right.
+    with suppress(Exception):
+        if model := _over_columns(user):
+            rng, codes = np.random.default_rng(0), user.table.codes
+            some = rng.permutation(codes)[:_PROBES]
+            probes = np.vstack([some, independent_rows(codes, _PROBES, rng), rows])
+            found, expected = model.predict(probes), user.predict(probes)
+            # A quantity may have any size.
+            slack = tolerance_of(expected) if user.call.is_regressor else _TOLERANCE
+            agrees = found.shape == expected.shape and np.allclose(found, expected, 0, slack)
+            if agrees and user.agrees_between_rows(model, probes[: 2 * _PROBES]):
+                return model
     return user
+
+
+def _over_columns(user: UserModel) -> Model | None:
+    if not user.steps.transformers:
+        if user.encoding and (network := user.inner_network()):
+            return _folded(network, user, user, user.order, np.zeros(len(user.order)))
+        return None
+    network = as_network(user.steps.estimator)
+    last: PipelineModel = parse_pipeline(user, widest=np.inf if network else WIDEST)
+    return _folded(network, user, last, last.places, last.constants) if network else last
+
+
+def _folded(
+    network: Network, user: UserModel, model: Model, places: Indices, constants: Floats
+) -> ParsedNetwork:
+    """Return the network over the model's encoded columns.
+
+    `places` says where each column goes in the network's input, or -1, and `constants` is that
+    input with 0 in those places.
+    """
+    first, bias = network.weights[0], network.biases[0] + constants @ network.weights[0]
+    weights = np.where(places[:, None] >= 0, first[places], 0)
+    layers = replace(
+        network, weights=(weights, *network.weights[1:]), biases=(bias, *network.biases[1:])
+    )
+    return ParsedNetwork(
+        layers=layers,
+        encoding=model.require_encoding(),
+        outputs=user.outputs,
+        read=model,
+        tolerance=_TOLERANCE,
+        by_predict=not follows_largest_output(user),
+    )
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from whycheck._errors import listed, require_package
+from whycheck._errors import InputError, listed, require_package
 from whycheck.reading.sources import as_pandas, frame_library
 
 _ORIGIN = "whycheck.container"
@@ -39,15 +39,14 @@ class Container:
             return import_module("polars").from_arrow(table).cast(dtypes)
         return table.cast(arrow.schema([(n, dtypes.get(n, c.type)) for n, c in columns.items()]))
 
-    def notice(self, columns: pd.Index) -> str:
-        """What a model of these columns does not get as the user gave it, or nothing."""
-        mixed = [name for name in map(str, columns) if name in self.with_nan & self.with_null]
-        if not mixed:
-            return ""
-        return (
-            f"Both NaN and null occur in {listed(mixed)}, and the model is given null for both. "
-            "If it tells them apart, its outputs here are not those for your rows."
-        )
+    def require_one_kind_of_gap(self, columns: pd.Index) -> None:
+        """Refuse columns that the model could not be given as the user gave them."""
+        if mixed := [name for name in map(str, columns) if name in self.with_nan & self.with_null]:
+            raise InputError(
+                f"both NaN and null occur in {listed(mixed)}, which whycheck cannot keep apart "
+                "for this model. Make them one with `fill_nan(None)`, or, if the model tells them "
+                "apart, give one of them a value of its own."
+            )
 
     def _would_cut(self, name: str, column: "pd.Series[Any]") -> bool:
         """Whether the rows have fractions or NaN where the background has whole numbers."""

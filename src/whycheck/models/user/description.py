@@ -9,9 +9,8 @@ from itertools import islice
 from typing import Any
 
 from whycheck._errors import shortened
+from whycheck.models.unwrapping import unwrap
 from whycheck.models.user.boosters import XGBoostFunction, booster_library
-from whycheck.models.user.frames import owner_of
-from whycheck.models.user.predictor import last_step
 
 _MOST_SETTINGS, _LONGEST = 200, 200
 _DISTRIBUTIONS = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
@@ -20,7 +19,8 @@ _SECRET = re.compile(r"(^|_)(key|token|secret|password|credentials?)$", re.IGNOR
 
 def describe_model(model: Any) -> dict[str, Any]:
     """The name, library, version, preprocessing and settings of a model, or of its last step."""
-    transformers, estimator = last_step(owner_of(model))
+    steps = unwrap(model)
+    estimator = steps.estimator
     library, version = _library_of(estimator)
     settings = {}
     # It is only a record, so no fault in a user's `get_params` may stop an audit.
@@ -29,12 +29,11 @@ def describe_model(model: Any) -> dict[str, Any]:
             if value is not None:
                 # Reports get passed around.
                 settings[str(name)] = "(hidden)" if _SECRET.search(str(name)) else _text(value)
-    steps = [] if transformers is None else [step for _, step in transformers.steps]
     return {
         "name": str(getattr(estimator, "__name__", type(estimator).__name__)),
         "library": library,
         "version": version,
-        "preprocessing": [type(step).__name__ for step in steps if hasattr(step, "transform")],
+        "preprocessing": [type(step).__name__ for step in steps.transformers],
         "settings": settings,
     }
 

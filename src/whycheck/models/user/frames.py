@@ -9,6 +9,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from whycheck._errors import InputError, listed, suggestion
+from whycheck.models.unwrapping import owner_of
 from whycheck.models.user.boosters import booster_library
 from whycheck.models.user.containers import converted
 from whycheck.reading.columns import MOST_CODES
@@ -41,11 +42,6 @@ def as_frame(rows: Any, what: str) -> pd.DataFrame:
     if len(twins := names[names.duplicated()]):
         raise InputError(f"there is more than one column named `{twins[0]}` in {what}.")
     return frame
-
-
-def owner_of(model: Any) -> Any:
-    """The estimator whose method this is, such as its `predict`; or else the model itself."""
-    return getattr(model, "__self__", model)
 
 
 def fitted_names(model: Any) -> list[str] | None:
@@ -111,11 +107,19 @@ def stacked(background: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
         if isinstance(known.dtype, pd.CategoricalDtype):
             # At the end, so that the codes which boosted trees go by do not move.
             unseen = [each for each in new.dropna().unique() if each not in known.cat.categories]
-            known = known.cat.add_categories(unseen)
+            known = _with_categories(known, unseen) if unseen else known
         if new.dtype != known.dtype:
             new = _like(new, known, name)
         columns[name] = pd.concat([known, new], ignore_index=True)
     return pd.DataFrame(columns, columns=background.columns)
+
+
+def _with_categories(column: "pd.Series[Any]", unseen: list[Any]) -> "pd.Series[Any]":
+    """The column with more categories, which keep their dtype if it can hold the new ones."""
+    old, new = column.cat.categories, pd.Series(unseen)
+    with suppress(InputError):
+        new = _like(new, old.to_series(), column.name)
+    return column.cat.set_categories(old.append(pd.Index(new)))
 
 
 def _like(new: "pd.Series[Any]", known: "pd.Series[Any]", name: Hashable) -> "pd.Series[Any]":

@@ -21,8 +21,9 @@ from whycheck.models.model import (
     Output,
     Outputs,
 )
-from whycheck.models.network import Network, NetworkModel
-from whycheck.models.user.predictor import Predictor, last_step
+from whycheck.models.network import Network
+from whycheck.models.unwrapping import Unwrapped, unwrap
+from whycheck.models.user.predictor import Predictor
 from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Table
 
@@ -35,8 +36,6 @@ class UserModel(Model):
     table: Table
     labels: list[Hashable]
     """The model's columns, in its order. The table knows them as text."""
-    by_predict: bool = False
-    """Whether the model's `predict` is known to part from its largest output."""
     unsteadiness: str = ""
     """How its output depends on more than the row, if it does."""
 
@@ -70,6 +69,10 @@ class UserModel(Model):
         return super().sizes if self.by_column else self.table.sizes
 
     @cached_property
+    def steps(self) -> Unwrapped:
+        return unwrap(self.source)
+
+    @cached_property
     def order(self) -> Indices:
         """For each of the table's columns, its position among the model's."""
         return np.asarray(pd.Index(map(str, self.labels)).get_indexer(pd.Index(self.table.columns)))
@@ -100,59 +103,40 @@ class UserModel(Model):
         frame = frame[list(map(str, self.labels))].set_axis(pd.Index(self.labels), axis=1)
         return self.outputs.rescaled(self.call(frame), output)
 
-    @property
+    @cached_property
     def deciding(self) -> Self:
-        return self._voting if self.by_predict else self
-
-    def own_classes(self, rows: Codes, outputs: Floats | None = None) -> Indices:
-        """As `decide`, but asks the model's `predict` even where it has always agreed so far.
-
-        The rows' `outputs`, if they are at hand, spare a call where they name the class.
-        """
-        if outputs is None or self._voting is not self:
-            outputs = self._voting.predict(rows)
-        return self.outputs.decide(outputs)
-
-    @property
-    def _voting(self) -> Self:
         """The model that gives 1 for the class that `predict` names, if that has a say."""
         if self.call.labelling is None or self.outputs.cut is not None:
             return self
-        return replace(self, call=self.call.labelling, by_predict=False)
+        return replace(self, call=self.call.labelling)
+
+    def own_classes(self, rows: Codes, outputs: Floats | None = None) -> Indices:
+        """As `decide`. The rows' `outputs`, if at hand, spare a call where they name the class."""
+        if outputs is None or self.deciding is not self:
+            return self.decide(rows)
+        return self.outputs.decide(outputs)
+
+    def estimator_inputs(self, rows: Codes) -> Any:
+        """The rows as the estimator inside all the wrappers gets them."""
+        frame = self.frame(rows)
+        return self.steps.transform(frame.to_numpy() if self.call.takes_array else frame)
 
     def trees(self, rows: Codes) -> EstimatorInputs:
         if not hasattr(self.source, "fit"):
             return super().trees(rows)
-        transformers, estimator = last_step(self.source)
-        if transformers is not None:
+        if self.steps.transformers:
             raise NotSupported(UNSEEN_COLUMNS)
         return EstimatorInputs(
-            estimator, self.frame(rows), self.table.owners[np.argsort(self.order)]
+            self.steps.estimator, self.frame(rows), self.table.owners[np.argsort(self.order)]
         )
 
     def agrees_between_rows(self, reading: Model, rows: Codes) -> bool:
         """Whether a reading also holds at points that are no rows, where the model takes them."""
         return True
 
-    def as_network_model(
-        self, network: Network, encoding: Encoding, places: Indices, constants: Floats
-    ) -> Model:
-        """A network inside this model, over the encoding's columns.
-
-        `places` says where each column goes in the network's input, or -1, and `constants` is that
-        input with 0 in those places.
-        """
-        first, bias = network.weights[0], network.biases[0] + constants @ network.weights[0]
-        weights = np.where(places[:, None] >= 0, first[places], 0)
-        folded = replace(
-            network, weights=(weights, *network.weights[1:]), biases=(bias, *network.biases[1:])
-        )
-        return NetworkModel(layers=folded, encoding=encoding, outputs=self.outputs)
-
     def inner_network(self) -> Network | None:
-        """A guess at the network that takes the model's own columns."""
-        transformers, estimator = last_step(self.source)
-        return as_network(estimator) if transformers is None else None
+        """Return the network that takes the model's own columns, if that is all there is to it."""
+        return None if self.steps.transformers else as_network(self.steps.estimator)
 
 
 def _as_its_own_encoding(table: Table) -> Encoding | None:

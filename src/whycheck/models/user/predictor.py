@@ -1,6 +1,5 @@
 """Calls a user's estimator or function, and gives rows x classes whatever it returns."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.pipeline import Pipeline
 
 from whycheck._arrays import Floats, Mask
 from whycheck._errors import InputError, listed, shortened
+from whycheck.models.known import base_names
 from whycheck.models.model import Kind, by_class
+from whycheck.models.unwrapping import owner_of, quietly, unwrap
 from whycheck.models.user.booster_columns import fitted_categories
 from whycheck.models.user.boosters import (
     Purpose,
@@ -22,8 +22,7 @@ from whycheck.models.user.boosters import (
     booster_library,
     lightgbm_purpose,
 )
-from whycheck.models.user.containers import Container, container_of, loaded_container
-from whycheck.models.user.frames import owner_of
+from whycheck.models.user.containers import container_of, loaded_container
 from whycheck.reading.sources import as_pandas
 
 _SEVERAL_TARGETS = (
@@ -52,8 +51,7 @@ class Predictor:
     is_classifier: bool = False
     """Whether its numbers are known to speak of classes, wherever they lie."""
     score_is_probability: bool = False
-    notice: str = ""
-    """How the rows that it gives the model differ from the user's, if they do."""
+    takes_array: bool = False
 
     def __call__(self, rows: Any) -> Floats:
         values = by_class(_numbers(self.function, rows), self.kind)
@@ -70,7 +68,7 @@ def predictor_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Predictor:
     if call := _booster_predictor(model, rows):
         return call
     if as_array:
-        return _predictor(model, rows, pd.DataFrame.to_numpy)
+        return replace(_predictor(model, rows, pd.DataFrame.to_numpy), takes_array=True)
     container = container_of(rows)
     try:
         call = _predictor(model, rows, None)
@@ -80,26 +78,26 @@ def predictor_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Predictor:
         if _is_fragile(each.f_globals.get("__name__") for each, _ in walk_tb(error.__traceback__)):
             raise
         if container:
-            return _predictor_in(container, model, rows)
+            container.require_one_kind_of_gap(rows.columns)
+            return _predictor(model, rows, container)
         if plain := loaded_container():
             with suppress(Exception):
-                return _predictor_in(plain, model, rows)
+                return _predictor(model, rows, plain)
         raise
-    kinds = type(last_step(owner_of(model))[1]).__mro__
-    if container and not _is_fragile(kind.__module__ for kind in kinds):
+    if container and not _is_fragile(base_names(unwrap(model).estimator)):
+        own = call
         with suppress(Exception):
-            own = _predictor_in(container, model, rows)
-            return call if np.allclose(call(rows), own(rows), rtol=1e-9, atol=0) else own
+            own = _predictor(model, rows, container)
+            own = call if np.allclose(call(rows), own(rows), rtol=1e-9, atol=0) else own
+        if own is not call:
+            container.require_one_kind_of_gap(rows.columns)
+        return own
     return call
 
 
 def _is_fragile(modules: Iterable[object]) -> bool:
     """Whether any is of CatBoost or LightGBM, which can crash Python on Arrow's categories."""
     return any(str(name).partition(".")[0] in ("catboost", "lightgbm") for name in modules)
-
-
-def _predictor_in(container: Container, model: Any, rows: pd.DataFrame) -> Predictor:
-    return replace(_predictor(model, rows, container), notice=container.notice(rows.columns))
 
 
 def _predictor(model: Any, rows: pd.DataFrame, convert: _Convert) -> Predictor:
@@ -270,7 +268,17 @@ def _labelling(model: Any, classes: tuple[Any, ...], convert: _Convert) -> Predi
     predict = model.predict
     if _is_plain_catboost(model):
         predict = partial(predict, prediction_type="Class")
+    steps = unwrap(model)
+    is_softmax = getattr(steps.estimator, "objective", None) == "multi:softprob"
+    if is_softmax and len(classes) == 2 and steps.threshold is None:
+        # XGBoost then gives a flag for each class, as if they were two targets.
+        predict = partial(_flagged_class, predict)
     return Predictor(partial(_votes, _taking(predict, convert), classes), "probability", classes)
+
+
+def _flagged_class(predict: Callable[[Any], Any], rows: Any) -> Any:
+    labels = np.asarray(predict(rows))
+    return labels.argmax(axis=1) if labels.ndim == 2 else labels
 
 
 def _votes(predict: Callable[[Any], Any], classes: tuple[Any, ...], rows: Any) -> Mask:
@@ -313,14 +321,6 @@ def _method_of(model: Any) -> Callable[[Any], Any]:
     return function
 
 
-def quietly(function: Callable[[Any], Any], rows: Any) -> Any:
-    with warnings.catch_warnings():
-        # Said once for each of thousands of calls otherwise. Unseen levels get their own notice.
-        warnings.filterwarnings("ignore", "X (has|does not have valid) feature names")
-        warnings.filterwarnings("ignore", "Found unknown categories")
-        return function(rows)
-
-
 def _numbers(function: Callable[[Any], Any], rows: Any) -> Floats:
     returned = quietly(function, rows)
     if hasattr(returned, "detach"):
@@ -339,13 +339,3 @@ def _numbers(function: Callable[[Any], Any], rows: Any) -> Floats:
     if not np.isfinite(values).all():
         raise ValueError("the model gave NaN or infinity")
     return values.reshape(len(values), -1)
-
-
-def last_step(model: Any) -> tuple[Any, Any]:
-    """A Pipeline's transformers, or None, and its estimator."""
-    model = getattr(model, "best_estimator_", model)
-    if not isinstance(model, Pipeline):
-        return None, model
-    # imbalanced-learn's samplers act only in training.
-    steps = [each for each in model.steps[:-1] if not hasattr(each[1], "fit_resample")]
-    return (Pipeline(steps) if steps else None), model.steps[-1][1]

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,13 +18,13 @@ from whycheck._errors import InputError, NotSupported, listed
 from whycheck.models.model import Model, Output
 from whycheck.models.network import Network, softmax
 from whycheck.models.user.model import UserModel
+from whycheck.models.user.torch_stack import parse_stack
 
 _TINY = 1e-30
 _SHAPING = {"AccumulateGrad", "ReshapeAlias", "Squeeze", "T", "ToCopy", "UnsafeView", "View"}
 _LAYERS = {"Addmm", "Bmm", "Convolution", "Embedding", "Mm", "Mv"}
 _SQUASHING = {"Clamp", "ClampMin", "Exp", "LogSigmoid", "LogSoftmax", "Relu", "Sigmoid", "Softmax"}
 _BOUNDING = _SQUASHING | {"Abs", "Hardtanh", "Log", "Softplus", "Sqrt", "Tanh"}
-_OF_A_STACK = _SQUASHING | {"Addmm", "Mm"}
 # A logit past this is a probability that rounds to 0 or 1.
 _LARGEST_LOGIT = 40
 # Code often adds a little to a probability before it takes the logarithm.
@@ -177,11 +177,19 @@ class TorchModule:
             tensor = self.tensor(np.asarray(inputs, dtype=np.float64))
             return np.asarray(self.logits_of(tensor).double().numpy())
 
+    @property
+    def is_softmax(self) -> bool:
+        """Whether its probabilities are a softmax of its logits, and not a sigmoid of each."""
+        return not self._single and (self._sums_to_one or not self._gives_probabilities)
+
+    @property
+    def may_be_quantity(self) -> bool:
+        """Whether it gives one unbounded number, as a regressor would too."""
+        return bool(self._single and not self._gives_probabilities)
+
     def probabilities(self, inputs: Any) -> Floats:
         logits = self.logits(inputs)
-        if self._gives_probabilities and not (self._single or self._sums_to_one):
-            return np.asarray(expit(logits))  # A sigmoid for each class.
-        return softmax(logits, 2 if self._single else 1)
+        return softmax(logits) if self.is_softmax else np.asarray(expit(logits))
 
     def gradient(self, inputs: Floats, targets: Indices) -> Floats:
         torch = import_module("torch")
@@ -200,39 +208,17 @@ class TorchModule:
         moved = np.where(flat, np.roll(inputs, 1, axis=0), inputs)
         return bool(np.allclose(self.logits(moved), self.logits(inputs)))
 
-    def stack(self, inputs: Floats) -> Network | None:
-        """Its linear layers in the order of use, with ReLU between: a guess, to be checked."""
-        torch, used = import_module("torch"), []
-        if self._dtype == "int64" or isinstance(self.module, torch.jit.ScriptModule):
-            return None
-        if not set(self._operations(inputs)) <= _OF_A_STACK:
-            return None
-        hooks = [
-            each.register_forward_hook(lambda layer, *_: used.append(layer))
-            for each in self.module.modules()
-            if isinstance(each, torch.nn.Linear)
-        ]
-        self.logits(inputs[:2])
-        for hook in hooks:
-            hook.remove()
-        widths = [inputs.shape[1], *(layer.out_features for layer in used)]
-        if not used or widths[:-1] != [layer.in_features for layer in used]:
-            return None
-        weights = [np.array(each.weight.detach().double().numpy().T, order="C") for each in used]
-        biases = [
-            np.zeros(each.out_features)
-            if each.bias is None
-            else each.bias.detach().double().numpy()
-            for each in used
-        ]
-        return Network.of(weights, biases)
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TorchModel(UserModel):
     """A torch module, which offers its own logits and gradients."""
 
     module: TorchModule
+    gives_log_odds: bool = False
+    """Whether the two logits of a softmax are turned into log-odds."""
+
+    def with_log_odds(self) -> Self:
+        return replace(self, gives_log_odds=self.module.is_softmax and self.module.classes == 2)
 
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
         if output == "logit" and self.encoding:
@@ -241,7 +227,8 @@ class TorchModel(UserModel):
 
     def at_inputs(self, inputs: Floats, output: Output = "probability") -> Floats:
         if output == "logit" and self.encoding:
-            return self.module.logits(inputs[:, np.argsort(self.order)])
+            logits = self.module.logits(inputs[:, np.argsort(self.order)])
+            return logits - logits[:, ::-1] if self.gives_log_odds else logits
         return super().at_inputs(inputs, output)
 
     def require_network(self) -> Network:
@@ -266,7 +253,7 @@ class TorchModel(UserModel):
         return self.module.logits_of(tensor[:, np.argsort(self.order)].to(dtype)).double()
 
     def inner_network(self) -> Network | None:
-        return self.module.stack(self.frame(self.table.codes[:2]).to_numpy(dtype=np.float64))
+        return parse_stack(self.module.module)
 
     def agrees_between_rows(self, reading: Model, rows: Codes) -> bool:
         """Gradient methods also visit zero and the way there, and see what saturation hides."""

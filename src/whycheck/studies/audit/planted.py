@@ -15,7 +15,7 @@ from whycheck.explainers.base import Explainer
 from whycheck.games.case import Case
 from whycheck.metrics.ranking import METRICS, scorable, score_rows
 from whycheck.models.model import Model
-from whycheck.models.user.build import look_inside, refitted_model
+from whycheck.models.user.build import parse_model, refitted_model
 from whycheck.plugins.calls import describe_failure
 from whycheck.runs.task import (
     MODEL_PART,
@@ -64,7 +64,7 @@ class _Refitting:
             # A clone is explained as the model is. Columns that are too many to hold may just fit
             # for a sample of the rows, at a cost that follows their levels.
             has_columns = self.given.model.encoding is not None
-            if not passes(model := look_inside(user, rows[:0], with_columns=has_columns)):
+            if not passes(model := parse_model(user, rows[:0], with_columns=has_columns)):
                 return None
         except Exception as error:
             raise NotSupported(

@@ -109,7 +109,10 @@ def explain_rows(
         _require_unit(user.outputs, settings.output)
         explainer = _measuring_in(settings.output, explainer)
     real, predicted = given.predict(rows)
-    given = replace(given, model=given.model.confirmed(rows, real))
+    model = given.model.confirmed(rows, real)
+    # Methods that measure in logits by default keep each class's own, as their papers do.
+    is_asked = "output" in getattr(explainer, "model_fields_set", ())
+    given = replace(given, model=model.with_log_odds() if is_asked else model)
     targets = _targets(user, predicted, target)
     if explainer.traits.finds_flips:
         targets = predicted

@@ -15,9 +15,8 @@ from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, counted, listed, suggestion
 from whycheck.metrics.stored import rounding_errors
 from whycheck.models.columns import Columns, as_numbers
+from whycheck.models.unwrapping import quietly
 from whycheck.models.user.model import UserModel
-from whycheck.models.user.pipeline import keeps_columns_apart, taken_apart
-from whycheck.models.user.predictor import quietly
 from whycheck.reading.stored_values import StoredValues
 
 _AFFIX = re.compile(r"^shap([ _.]values?)?[ _.]|[ _.]shap([ _.]values?)?$", re.I)
@@ -149,8 +148,8 @@ class ColumnOwners:
     @cached_property
     def _encoded(self) -> tuple[list[str], Indices] | None:
         """The names, if any, and the owners of the columns that a Pipeline's last step takes."""
-        steps, _ = taken_apart(self.user.source)
-        if not steps or not all(map(keeps_columns_apart, steps)):
+        steps = self.user.steps.transformers
+        if not steps or self.user.steps.mixing:
             return None
 
         def numbers(rows: Codes) -> Floats:

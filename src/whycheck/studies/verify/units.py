@@ -14,13 +14,12 @@ from whycheck.explainers.from_structure import from_structure
 from whycheck.explainers.shapley import affords_structure, along_orders
 from whycheck.games.case import Case
 from whycheck.games.pace import Pace
+from whycheck.models.known import why_unknown
 from whycheck.models.model import Output, Outputs
-from whycheck.models.readers import own_method
 from whycheck.models.sums import SINGLE_ROUNDING, SumModel
+from whycheck.models.unwrapping import quietly, unwrap
 from whycheck.models.user.build import asking_the_model
-from whycheck.models.user.frames import owner_of
-from whycheck.models.user.pipeline import taken_apart
-from whycheck.models.user.predictor import Predictor, quietly
+from whycheck.models.user.predictor import Predictor
 from whycheck.runs.task import rng_for
 from whycheck.studies.user_model import ModelAndRows, are_log_odds, output_name
 
@@ -128,7 +127,7 @@ class Reference:
         on one; nor for a model of the user's own.
         """
         user = self.given.user
-        if _library(taken_apart(user.source)[1]) not in ("sklearn", "lightgbm", "catboost"):
+        if _library(user.steps.estimator) not in ("sklearn", "lightgbm", "catboost"):
             return []
         frame, found = user.frame(self.given.rows[rows]), []
         is_numeric = np.array([each.numeric for each in user.table.attributes])[user.table.owners]
@@ -208,8 +207,8 @@ def _library(estimator: Any) -> str:
 
 def _raw_score_function(source: Any) -> Callable[[Any], Any] | None:
     """A library's own way to the raw score, for a model whose structure was not read."""
-    steps, estimator = taken_apart(source)
-    if any(map(own_method, (owner_of(source), estimator))):
+    steps, estimator = unwrap(source).transformers, unwrap(source).estimator
+    if "subclass" in why_unknown(estimator):
         return None
     arguments = _RAW_SCORE_ARGUMENTS.get(_library(estimator))
     if arguments is None and not hasattr(estimator, "decision_function"):
