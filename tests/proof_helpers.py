@@ -116,7 +116,7 @@ def assert_dependence_is_right(model, predict, table, on, **settings):
     world, axis = Everything(predict, table, table[:0]), list(table).index(on)
     varies = (world.classes != world.classes.take([0], axis)).any(axis, keepdims=True)
     varies = np.broadcast_to(varies, world.classes.shape)
-    test = wc.depends(model, table, on=on, **settings)
+    test = wc.depends(model, table, background=table, on=on, **settings)
     assert test.answer == ("yes" if varies.any() else "no")
     assert test.rows.tolist() == [
         varies[world.place(row)] for _, row in table.astype(object).iterrows()
