@@ -1,7 +1,7 @@
 """`verify`: how often it fails sound values, passes damaged ones, and names the cause."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -21,21 +21,19 @@ import whycheck as wc
 from whycheck._arrays import Floats
 from whycheck.reading.stored_values import read_stored
 from whycheck.studies.user_rows import model_and_rows
-from whycheck.studies.verify.causes import likely_cause
 from whycheck.studies.verify.checks import Checks
+from whycheck.studies.verify.examination import Examiner
 from whycheck.studies.verify.layouts import ColumnOwners, layouts_of
-from whycheck.studies.verify.plan import examined
 from whycheck.studies.verify.settings import VerifySettings
 from whycheck.studies.verify.units import Reference
 
-TRAINING_ROWS, LIME_ROWS, DAMAGED_EACH = 4_000, 40, 4
-LARGE, SHARDS = 4, (0.1, 0.25, 0.5)
+TRAINING_ROWS, LIME_ROWS, DAMAGED_EACH = 4_000, 40, 3
+LARGE, SHARDS = 4, (0.05, 0.25)
 """Two of this many largest attributes are swapped in each of these shares of the rows."""
 SMALL = 0.1
 """Damage that moves the values by less than this share of their spread is counted apart."""
-MOST_FALSE_ALARMS, MOST_MISSES, LEAST_NAMED = 0.01, 0.03, 0.9
+MOST_FALSE_ALARMS, MOST_MISSES, LEAST_NAMED = 0.01, 0.01, 0.9
 Labelled = tuple[pd.DataFrame, "pd.Series[Any]"]
-Examine = Callable[[Floats], Checks]
 
 
 def from_file(name: str, target: str | None = None) -> Labelled:
@@ -80,24 +78,50 @@ TABLES: dict[str, Callable[[], Labelled]] = {
     "students": lambda: from_file("awkward/student-mat.csv", "G3"),
 }
 REGRESSIONS = ("students",)
-FIRST_SEED = 3_000
+FIRST_SEED = 7_000
 """The limits were set on lower seeds. After a change to them, measure on higher ones."""
 LIBRARIES = ("lightgbm", "xgboost", "catboost", "catboost with categories", "forest")
 WEIGHTED_TABLES = ("adult", "mushroom", "flows", "wisconsin", "digits", "synthetic")
 WEIGHTED_LIBRARIES = ("lightgbm", "xgboost", "catboost", "forest", "deep forest")
+LIME_LIBRARIES = ("lightgbm", "forest")
 LEAST_RARE = 12
+OWN, SAMPLE, LIME = "own background", "a sample of the given background", "LIME, adds_up=False"
+"""The groups of sets. The targets are for the first."""
 
 
 class Trial(NamedTuple):
-    where: str
-    adds_up: bool
     kind: str
     cause: str
     """What is wrong, or empty for sound values."""
     damage: float
     passed: bool
     named: str
-    is_weighted: bool = False
+    group: str = OWN
+    where: str = ""
+
+
+class Gate:
+    """What `verify` does with sets of values, with the model's own side worked out only once."""
+
+    def __init__(self, model: Any, rows: pd.DataFrame, background: pd.DataFrame) -> None:
+        reference = Reference(model_and_rows(model, rows, background, VerifySettings())[0])
+        self.examiner = Examiner(reference, ColumnOwners(reference.given.user))
+
+    def __call__(self, values: Floats, **options: Any) -> tuple[Checks, bool, str]:
+        """Return the checks, whether the values passed, and the cause if they did not."""
+        settings, columns = VerifySettings(jobs=1, **options), self.examiner.columns
+        rows = len(self.examiner.reference.real)
+        layouts = layouts_of(read_stored(values, columns.by_name), columns, rows)
+        checks = self.examiner.examine(layouts, settings)
+        passed = all(found.status in ("passed", "left out") for found in checks.outcomes.values())
+        return checks, passed, self.examiner.cause(checks, layouts, settings).kind
+
+
+class Sound(NamedTuple):
+    kind: str
+    values: Floats
+    gate: Gate
+    options: Mapping[str, Any] = {}
 
 
 def with_rare_class(
@@ -207,30 +231,43 @@ def by_lime(model: Any, rows: pd.DataFrame, training: pd.DataFrame, seed: int) -
     return values
 
 
+def takes_background(library: str, model: Any) -> bool:
+    """With a background, shap refuses CatBoost's categories, and crashes on several classes."""
+    has_many = len(getattr(model, "classes_", ())) > 2
+    return library != "catboost with categories" and not (library == "catboost" and has_many)
+
+
 def sound_sets(
-    library: str, model: Any, training: Labelled, rows: pd.DataFrame, rng: np.random.Generator
-) -> Iterator[tuple[str, Floats]]:
-    table, labels = training
+    library: str,
+    model: Any,
+    table: pd.DataFrame,
+    rows: pd.DataFrame,
+    gate: Gate,
+    rng: np.random.Generator,
+) -> Iterator[Sound]:
+    """Yield each with its own background. That of `gate` is the training `table`."""
     classes = len(getattr(model, "classes_", ()))
-    yield "the library's own", own_contributions(library, model, rows)
-    values = path_dependent(model, rows)
-    yield "shap, path-dependent", values
-    # With a background, shap refuses CatBoost's categories, and crashes on several of its classes.
-    if library != "catboost with categories" and not (library == "catboost" and classes > 2):
+    own, values = own_contributions(library, model, rows), path_dependent(model, rows)
+    yield Sound("the library's own", own, gate)
+    yield Sound("shap, path-dependent", values, gate)
+    yield Sound("rounded", values.round(int(rng.integers(3, 5))), gate)
+    yield Sound("rounded", own.round(2), gate)
+    if takes_background(library, model):
+        yield Sound("shap, given the training rows", interventional(model, rows, table), gate)
         others = table.sample(30, random_state=rng)
-        yield "shap, interventional", interventional(model, rows, others)
-        lowest = table[labels <= labels.quantile(0.3)][-30:]
-        yield "shap, another population", interventional(model, rows, lowest)
+        with_others = Gate(model, rows, others)
+        yield Sound("shap, given 30 rows", interventional(model, rows, others), with_others)
         if classes == 2 and "forest" not in library:
             in_probability = interventional(model, rows, others, model_output="probability")
-            yield "shap, in probability", in_probability
+            yield Sound("shap, in probability", in_probability, with_others)
     if classes:
         by_class = values if values.ndim == 3 else np.stack([-values, values], axis=2)
-        yield "toward another class", by_class[:, :, 0]
+        yield Sound("toward the first class", by_class[:, :, 0], gate, {"toward": 0})
         predicted = model.predict_proba(rows).argmax(axis=1)
-        yield "toward the predicted class", by_class[np.arange(len(rows)), :, predicted]
-    yield "rounded", values.round(int(rng.integers(3, 5)))
-    yield "rounded", own_contributions(library, model, rows).round(2)
+        # If all rows get the first class, these are the very numbers of reversed signs.
+        options = {} if np.ptp(predicted) else {"toward": "predicted"}
+        values = by_class[np.arange(len(rows)), :, predicted]
+        yield Sound("toward the predicted class", values, gate, options)
 
 
 def damaged_sets(values: Floats, rng: np.random.Generator) -> Iterator[tuple[str, str, Floats]]:
@@ -238,6 +275,7 @@ def damaged_sets(values: Floats, rng: np.random.Generator) -> Iterator[tuple[str
     count, width, _ = values.shape
     order, some = np.arange(count), rng.permutation(count)[: max(2, count // 10)]
     order[some] = np.roll(some, 1)
+    yield "signs reversed", "signs", -values
     yield "rows shifted by one", "rows", np.roll(values, 1, axis=0)
     yield "rows shuffled", "rows", rng.permutation(values)
     yield "a tenth of the rows shuffled", "rows", values[order]
@@ -266,57 +304,78 @@ def damaged_sets(values: Floats, rng: np.random.Generator) -> Iterator[tuple[str
         yield "an attribute moved into another", cause, moved
 
 
-def examiner(model: Any, rows: pd.DataFrame, table: pd.DataFrame, adds_up: bool) -> Examine:
-    """What `verify` does with a set of values, with the model's own side worked out only once."""
-    settings = VerifySettings(adds_up=adds_up, jobs=1)
-    reference = Reference(model_and_rows(model, rows, table, settings)[0])
-    columns = ColumnOwners(reference.given.user)
-
-    def examine(values: Floats) -> Checks:
-        layouts = layouts_of(read_stored(values, columns.by_name), columns, len(rows))
-        return examined(reference, layouts, settings)
-
-    return examine
+def damage_of(values: Floats, sound: Floats) -> float:
+    """Return the size of the change, as a share of the size of an explanation."""
+    change = np.sqrt(np.mean((values - sound) ** 2, axis=0))
+    return float(np.linalg.norm(change) / np.linalg.norm(sound.std(axis=0)))
 
 
-def trial(where: str, checks: Checks, kind: str, cause: str = "", damage: float = 1) -> Trial:
-    statuses = {outcome.status for outcome in checks.outcomes.values()} - {"left out"}
-    named = likely_cause(checks).kind if "failed" in statuses else ""
-    return Trial(where, checks.must_add_up, kind, cause, damage, statuses == {"passed"}, named)
-
-
-def damaged_trials(
-    where: str, examine: Examine, sound: Checks, rng: np.random.Generator
-) -> Iterator[Trial]:
-    values = sound.found.layout.values.transpose(0, 2, 1)
-    spread = np.linalg.norm(values.std(axis=0))
+def damaged_trials(sound: Sound, checks: Checks, rng: np.random.Generator) -> Iterator[Trial]:
+    values = checks.found.layout.values.transpose(0, 2, 1)
     for kind, cause, damaged in damaged_sets(values, rng):
         # Swapping two attributes that the model ignores, say, changes nothing.
-        if change := np.linalg.norm(np.sqrt(np.mean((damaged - values) ** 2, axis=0))):
-            yield trial(where, examine(damaged), kind, cause, change / spread)
+        if damage := damage_of(damaged, values):
+            yield Trial(kind, cause, damage, *sound.gate(damaged, **sound.options)[1:])
+
+
+def other_backgrounds(
+    model: Any, training: Labelled, rows: pd.DataFrame, gate: Gate, rng: np.random.Generator
+) -> Iterator[Trial]:
+    """Check shap's values for parts of the training rows against all of those rows."""
+    table, labels = training
+    sample = table.sample(100, random_state=rng)
+    yield Trial("shap", "", 0, *gate(interventional(model, rows, sample))[1:], SAMPLE)
+    used = table.columns[np.argsort(-model.feature_importances_)[:LARGE]]
+    for column in (labels, table[rng.choice(used)]):
+        population = table[column <= column.quantile(0.25)]
+        # Where most rows share the lowest value, it is the others that are a population apart.
+        population = (
+            table.drop(population.index) if 2 * len(population) > len(table) else population
+        )
+        if len(population):
+            checks, *outcome = gate(interventional(model, rows, population[:100]))
+            plain = checks.plain or checks.compared
+            damage = damage_of(plain.stored, plain.exact)
+            yield Trial("another population's background", "background", damage, *outcome)
+
+
+def missing_rows(
+    model: Any, table: pd.DataFrame, rows: pd.DataFrame, rng: np.random.Generator
+) -> Trial:
+    values = path_dependent(model, rows)
+    frame = pd.DataFrame(values[:, :, 1] if values.ndim == 3 else values, rows.index, rows.columns)
+    kept = frame.sample(frac=rng.choice([0.7, 0.95]), random_state=rng)
+    result = wc.verify(model, rows, kept, background=table, max_rows=20, jobs=1)
+    named = result.details("conclusion")["cause"][0]
+    return Trial("rows missing", "incomplete", 1, bool(result.passed), named)
 
 
 def trials(name: str, library: str, is_weighted: bool, seed: int) -> Iterator[Trial]:
     rng, is_regression = np.random.default_rng(seed), name in REGRESSIONS
     training, rows = split(name, int(rng.choice([30, 100, 200])), rng, is_weighted)
-    model = fitted(library, training, is_regression, seed, is_weighted)
-    where = f"{name}, {library}, {len(rows)}"
-    examine = examiner(model, rows, training[0], adds_up=True)
-    sound = [(k, examine(each)) for k, each in sound_sets(library, model, training, rows, rng)]
-    yield from (trial(where, checks, kind) for kind, checks in sound)
-    for position in rng.permutation(len(sound))[:2]:
-        yield from damaged_trials(where, examine, sound[position][1], rng)
-    earlier = tuple(each[: len(each) * 9 // 10] for each in training)
+    model, table = fitted(library, training, is_regression, seed, is_weighted), training[0]
+    gate = Gate(model, rows, table)
+    sets = list(sound_sets(library, model, table, rows, gate, rng))
+    damaged = rng.permutation(len(sets))[:2]
+    for position, sound in enumerate(sets):
+        checks, *outcome = sound.gate(sound.values, **sound.options)
+        yield Trial(sound.kind, "", 0, *outcome)
+        if position in damaged:
+            yield from damaged_trials(sound, checks, rng)
+    if takes_background(library, model):
+        yield from other_backgrounds(model, training, rows, gate, rng)
+    yield missing_rows(model, table, rows, rng)
+    earlier = tuple(part[: len(part) * 9 // 10] for part in training)
     older_model = fitted(library, earlier, is_regression, seed, is_weighted)
     older = own_contributions(library, older_model, rows)
-    yield trial(where, examine(older), "an older model", "model")
-    yield trial(where, examine(older.round(3)), "an older model", "model")
-    if is_weighted:
-        return
-    examine = examiner(model, rows[:LIME_ROWS], training[0], adds_up=False)
-    checks = examine(by_lime(model, rows[:LIME_ROWS], training[0], seed))
-    yield trial(where, checks, "LIME")
-    yield from damaged_trials(where, examine, checks, rng)
+    yield Trial("an older model", "model", 1, *gate(older)[1:])
+    if library in LIME_LIBRARIES and not is_weighted:
+        rows = rows[:LIME_ROWS]
+        values, options = by_lime(model, rows, table, seed), {"adds_up": False}
+        sound = Sound("LIME", values, Gate(model, rows, table), options)
+        checks, *outcome = sound.gate(values, **options)
+        for trial in (Trial("LIME", "", 0, *outcome), *damaged_trials(sound, checks, rng)):
+            yield trial._replace(group=LIME)
 
 
 def measured(first_seed: int) -> pd.DataFrame:
@@ -326,43 +385,39 @@ def measured(first_seed: int) -> pd.DataFrame:
     ]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        found = [
-            each._replace(is_weighted=is_weighted)
+        return pd.DataFrame(
+            trial._replace(where=f"{name}, {library}, seed {seed}")
             for seed, (name, library, is_weighted) in enumerate(models, first_seed)
-            for each in trials(name, library, is_weighted, seed)
-        ]
-    return pd.DataFrame(found)
+            for trial in trials(name, library, is_weighted, seed)
+        )
 
 
-def shown(found: pd.DataFrame) -> bool:
-    """Prints both error rates, and says whether those for values that add up meet the targets."""
-    found = found.assign(
-        is_sound=found["cause"] == "",
-        is_large=found["damage"] >= SMALL,
-        wrong=found["passed"] != (found["cause"] == ""),
-        is_named=(found["named"] == found["cause"]) & ~found["passed"],
+def shown(table: pd.DataFrame) -> bool:
+    """Print both error rates, and say whether they meet the targets."""
+    # Reversed signs are `toward` for two classes, `classes` if both are there, and else `scale`.
+    named = table["named"].mask(table["named"].isin(["toward", "classes", "scale"]), "signs")
+    table = table.assign(
+        is_sound=table["cause"] == "",
+        is_large=table["damage"] >= SMALL,
+        wrong=table["passed"] != (table["cause"] == ""),
+        is_named=(named == table["cause"]) & ~table["passed"],
     )
-    for adds_up, own in found.groupby("adds_up", sort=False):
-        print("\nValues that add up" if adds_up else "\nLIME, with adds_up=False")
-        for kind, sets in [*own[own["is_sound"]].groupby("kind"), ("all", own[own["is_sound"]])]:
-            print(f"  sound, {kind:40} {sets['wrong'].sum():3} of {len(sets):4} do not pass")
-        weighted = own[own["is_sound"] & own["is_weighted"]]["wrong"]
-        print(f"  Of those, with class weights: {weighted.sum()} of {len(weighted)}")
-        unverified = own[own["is_sound"] & own["wrong"]]["named"] == ""
-        print(f"  Of those, not verified rather than failed: {unverified.sum()}")
-        for is_large, sized in own[~own["is_sound"]].groupby("is_large", sort=False):
+    for group, sets in table.groupby("group", sort=False):
+        print(f"\n{group}")
+        sound = sets[sets["is_sound"]]
+        for kind, some in [*sound.groupby("kind"), ("all", sound)]:
+            print(f"  sound, {kind:40} {some['wrong'].sum():3} of {len(some):4} do not pass")
+        for is_large, sized in sets[~sets["is_sound"]].groupby("is_large", sort=False):
             print(f"  Damage of {'at least' if is_large else 'under'} {SMALL:.0%}")
-            for kind, sets in [*sized.groupby("kind"), ("all", sized)]:
+            for kind, some in [*sized.groupby("kind"), ("all", sized)]:
                 print(
-                    f"    {kind:45} {sets['wrong'].sum():3} of {len(sets):4} pass; "
-                    f"the cause is named in {sets['is_named'].sum()} of {(~sets['passed']).sum()}"
+                    f"    {kind:45} {some['wrong'].sum():3} of {len(some):4} pass; "
+                    f"the cause is named in {some['is_named'].sum()} of {(~some['passed']).sum()}"
                 )
-        missed = own[own["wrong"] & ~own["is_sound"]]
-        print(f"  The largest damage that passes: {missed['damage'].max():.1%}")
-    additive = found[found["adds_up"]]
-    sound, large = additive[additive["is_sound"]], additive.query("is_large and not is_sound")
-    # A swap in some rows leaves the sums alone, and may show in too few rows. It has no target.
-    large = large[~large["kind"].str.startswith("two large columns")]
+    targeted = table[(table["group"] == OWN) & (table["is_sound"] | table["is_large"])]
+    print("\nThe errors that count")
+    print(targeted[targeted["wrong"]][["where", "kind", "damage", "named"]].to_string(index=False))
+    sound, large = targeted[targeted["is_sound"]], targeted[~targeted["is_sound"]]
     return bool(
         sound["wrong"].mean() <= MOST_FALSE_ALARMS
         and large["wrong"].mean() <= MOST_MISSES

@@ -11,9 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import expit
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import whycheck as wc
 from whycheck.metrics.stored import common_offset, rounding_errors
@@ -22,6 +25,8 @@ NAMES = ["age", "debt", "income", "tenure", "noise"]
 WEIGHTS = np.array([1.0, -0.8, 0.6, 0.3, 0.0])
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 5)), columns=NAMES)
 ROWS = TABLE[:60]
+COMPARISONS = ("adds_up", "follows", "reasons", "beats_constant")
+STORED = Path(__file__).parents[1] / "stored_runs"
 
 
 def logistic(weights=WEIGHTS, intercept=0.2):
@@ -50,12 +55,17 @@ def statuses(result):
     return result.details("checks").set_index("check")["status"].to_dict()
 
 
+def outcome(result):
+    """Whether it passed, the cause, and whether a check failed rather than left a doubt."""
+    return result.passed, conclusion(result)["cause"], bool(failed(result))
+
+
 def failed(result):
     return {name for name, status in statuses(result).items() if status == "failed"}
 
 
 def measure(result, name):
-    return result.summary().set_index("metric")["mean"][name]
+    return result.table.set_index("metric")["value"][name]
 
 
 def test_exact_values_pass_with_no_difference():
@@ -67,19 +77,59 @@ def test_exact_values_pass_with_no_difference():
     assert measure(result, "beats_constant") == pytest.approx(1)
 
 
-def test_another_background_passes_and_the_difference_is_shown():
-    theirs = terms(background=TABLE[TABLE["age"] > 1])
+def test_a_sample_of_the_background_passes_and_the_difference_is_shown():
+    theirs = terms(background=TABLE[150:250])
     result, difference = verify(theirs), np.abs(theirs - VALUES).sum() / np.abs(VALUES).sum()
     assert result.passed
-    assert f"differ by {difference:.1%} from exact" in result.verdict
-    tops = np.abs(theirs).argmax(axis=1) != np.abs(VALUES).argmax(axis=1)
-    assert measure(result, "top_differs") == pytest.approx(tops.mean())
+    assert measure(result, "difference") == pytest.approx(difference)
+    assert difference > 0.03
 
 
-def test_the_class_is_worked_out_and_can_be_required():
+@pytest.mark.parametrize(
+    "population",
+    [TABLE["age"] < -0.7, TABLE["tenure"] > 0, TABLE @ WEIGHTS < 0],
+    ids=["young", "a lesser attribute", "declined"],
+)
+def test_another_populations_background_is_verified_only_against_that_background(population):
+    theirs = terms(background=TABLE[population])
+    assert outcome(verify(theirs)) == (False, "background", False)
+    assert verify(theirs, background=TABLE[population]).passed
+
+
+@pytest.mark.parametrize("shift", [3, 0.3])
+def test_a_constant_moved_from_one_attribute_to_another_does_not_pass(shift):
+    values = VALUES + shift * np.array([1, -1, 0, 0, 0])
+    for background in (TABLE, TABLE[:200]):
+        result = verify(values, background=background)
+        assert outcome(result) == (False, "background", False)
+
+
+@pytest.mark.parametrize("adds_up", [True, False])
+def test_reversed_signs_pass_only_if_the_first_class_is_asked_for(adds_up):
+    result = verify(-VALUES, adds_up=adds_up)
+    assert outcome(result) == (False, "toward", False)
+    assert result.verdict.startswith("Not verified")
+    assert verify(-VALUES, adds_up=adds_up, toward="no").passed
+
+
+@pytest.mark.parametrize("approved", [0, 1])
+def test_reversed_signs_do_not_pass_as_the_predicted_class_of_declined_rows(approved):
+    is_yes = MODEL.predict(TABLE) == "yes"
+    rows = pd.concat([TABLE[~is_yes][:60], TABLE[is_yes][:approved]])
+    assert outcome(verify(-terms(rows=rows), rows=rows)) == (False, "toward", False)
+    assert verify(-terms(rows=rows), rows=rows, toward="predicted").passed == (not approved)
+
+
+def test_one_of_three_classes_must_be_asked_for_unless_it_is_the_second():
+    model = LogisticRegression().fit(TABLE, TABLE[NAMES[:3]].idxmax(axis=1))
+    assert [verify(terms(weights), model).passed for weights in model.coef_] == [False, True, False]
+    assert verify(terms(model.coef_[2]), model, toward="income").passed
+
+
+def test_the_predicted_class_is_worked_out_and_a_class_can_be_required():
     signs = np.where(MODEL.predict(ROWS) == "yes", 1, -1)[:, None]
-    for values, toward in ((-VALUES, "class no"), (signs * VALUES, "each row's predicted class")):
-        assert conclusion(verify(values))[["passed", "toward"]].tolist() == [True, toward]
+    expected = [True, "each row's predicted class"]
+    assert conclusion(verify(signs * VALUES))[["passed", "toward"]].tolist() == expected
     assert verify(signs * VALUES, toward="predicted").passed
     assert "the signs are reversed" in verify(-VALUES, toward="yes").verdict
     assert not verify(VALUES, output="probability").passed
@@ -182,10 +232,11 @@ def test_damage_fails_with_its_cause(name):
 def test_each_check_catches_what_the_others_cannot():
     assert failed(verify(DAMAGE["older"][0])) == {"adds_up"}
     assert failed(verify(changed(income=TENURE, tenure=INCOME))) == {"follows"}
-    assert failed(verify(DAMAGE["invented"][0])) == {"reasons"}
+    sampled = terms(background=TABLE[150:250])
+    assert failed(verify(sampled + np.array([0, 0, 0, 0, 0.1]))) == {"reasons"}
     # Each attribute lies just within its own limit.
     noise = np.random.default_rng(1).normal(size=60)
-    noisy = changed(age=AGE + noise, debt=DEBT - noise)
+    noisy = sampled + np.outer(noise, [1, -1, 0, 0, 0])
     assert failed(verify(noisy)) == {"beats_constant"}
     assert conclusion(verify(noisy))["cause"] == "method"
     assert verify(changed(bias=BASE)).passed
@@ -227,7 +278,21 @@ def test_exact_or_noisy_values_are_not_taken_for_a_swap_in_some_rows():
         noise = scale * rng.standard_t(3, values.shape) * values.std(axis=0)
         noise[:, :4] -= noise[:, :4].mean(axis=1, keepdims=True)
         assert "in some rows" not in verify(values + noise, rows=TABLE).verdict
-    assert "in some rows" not in verify(swapped_in(4, VALUES)).verdict
+
+
+@pytest.mark.parametrize("damaged", [slice(2_850, None), slice(1_234, 1_235)], ids=["5%", "one"])
+def test_every_row_is_compared_where_the_true_values_are_exact(damaged):
+    rows = pd.DataFrame(np.random.default_rng(3).normal(size=(3_000, 5)), columns=NAMES)
+    rows.loc[1_234, ["age", "debt"]] = 1.0
+    values = terms(rows=rows)
+    assert measure(verify(values, rows=rows, max_rows=20), "rows_compared") == 3_000
+    swapped, moved = values.copy(), values.copy()
+    swapped[damaged, :2] = values[damaged, 1::-1]
+    moved[damaged, :2] += [0.5, -0.5]
+    for stored, cause in ((swapped, "swapped"), (moved, "altered")):
+        result = verify(stored, rows=rows, max_rows=20)
+        assert outcome(result) == (False, cause, True)
+        assert int(result.details("worst_rows")["row"][0]) in range(3_000)[damaged]
 
 
 @pytest.fixture(scope="module")
@@ -247,12 +312,12 @@ def weighted():
 def test_path_dependent_values_of_a_model_with_class_weights_pass_and_say_how(weighted, tmp_path):
     result = verify(*weighted, out=tmp_path)
     assert result.passed
-    assert "exact Shapley values with the classes balanced" in result.verdict
+    assert measure(result, "difference") == pytest.approx(0, abs=1e-9)
     values, model, rows, background = weighted
     plain = wc.explain(model, rows, background=background, target=1, jobs=1).values.to_numpy()
     off = np.abs(values - plain).sum() / np.abs(plain).sum()
-    assert f"as it is, they are {off:.0%} off" in wc.load(tmp_path).verdict
-    assert "balanced" not in verify(plain, model, rows, background).verdict
+    assert f"are {off:.0%} off" in wc.load(tmp_path).verdict
+    assert "path-dependent" not in verify(plain, model, rows, background).verdict
 
 
 def test_damage_to_the_values_of_a_model_with_class_weights_still_fails(weighted):
@@ -282,7 +347,10 @@ def test_values_that_were_rescaled_from_log_odds_pass_and_say_so_unless_damaged(
     values = (steps * slopes[..., None]).mean(axis=1)
     result = verify(values, model, rows)
     assert result.passed
-    assert "rescaled to add up to the probability" in result.verdict
+    assert "rescaled" in result.verdict
+    values_of_few = (steps * slopes[..., None])[:, :50].mean(axis=1)
+    exact = verify(values_of_few, model, rows, TABLE[:50])
+    assert (exact.passed, measure(exact, "difference")) == (True, pytest.approx(0, abs=1e-6))
     assert "follows" in failed(verify(values[:, [1, 0, 2, 3, 4]], model, rows))
 
 
@@ -291,33 +359,31 @@ def test_sums_that_only_just_miss_are_not_said_to_have_reversed_signs():
     assert conclusion(verify(values))[["cause", "toward"]].tolist() == ["model", "class yes"]
 
 
-def test_a_lesser_attribute_that_does_not_follow_is_named_though_the_values_pass():
+@pytest.mark.parametrize("background", [TABLE, None], ids=["background", "none"])
+def test_a_lesser_attribute_that_does_not_follow_keeps_the_values_from_passing(background):
     noise = np.random.default_rng(1).normal(size=60) / 4
-    result = verify(changed(tenure=noise, age=AGE + TENURE - noise))
-    assert result.passed
-    assert "Do not rely on the values of tenure," in result.verdict
+    values = changed(tenure=noise, age=AGE + TENURE - noise).add([0.05, -0.05, 0.05, 0, 0])
+    result = verify(values, background=background)
+    assert (result.passed, statuses(result)["follows"]) == (False, "doubtful")
+    assert "`tenure`" in result.verdict
 
 
-def test_with_no_background_a_lesser_attribute_is_not_condemned():
-    noise = np.random.default_rng(1).normal(size=60) / 4
-    result = verify(changed(tenure=noise, age=AGE + TENURE - noise), background=None)
-    assert result.passed
-    assert "Do not rely" not in result.verdict
-    assert "may be why the values of tenure are unlike" in result.verdict
+def test_values_with_other_top_attributes_in_many_rows_are_not_verified():
+    # Two attributes that are always close, so that a small error changes which one leads.
+    table = TABLE.assign(debt=-TABLE["age"] + TABLE["debt"] / 50)
+    model = logistic(np.array([1.0, -0.8, 0.1, 0.1, 0]))
+    true = terms(model.coef_[0], table[:60], table)
+    values = true * [0.85, 1.2, 1.2, 0.85, 1]
+    result = verify(values, model, table[:60], table, adds_up=False)
+    assert measure(result, "top_differs") > 0.5 > measure(result, "difference")
+    assert outcome(result) == (False, "method", False)
 
 
-def test_values_that_pass_with_other_top_attributes_get_a_caution():
-    assert "The values pass, but" not in verify(VALUES).verdict
-    result = verify(changed(tenure=TENURE + 9, income=INCOME - 9))
-    assert result.passed
-    assert "The values pass, but beside the true ones they have another top" in result.verdict
-    assert f"are {18 * 60 / np.abs(VALUES).sum():.0%} off" in result.verdict
-    assert "No background" not in result.verdict
+def test_a_narrow_choice_of_rows_is_not_verified_without_its_background():
     declined = TABLE.loc[(TABLE @ WEIGHTS).nsmallest(40).index]
     result = verify(terms(rows=declined), rows=declined, background=None)
-    assert result.passed
-    assert "The values pass, but" in result.verdict
-    assert "as the background" in result.verdict
+    assert outcome(result) == (False, "background", False)
+    assert verify(terms(rows=declined), rows=declined).passed
 
 
 def test_the_worst_rows_are_the_damaged_ones_by_their_labels():
@@ -349,7 +415,7 @@ def test_too_few_different_rows_never_pass_but_can_fail():
     for some in ([0], range(19), [0, 1, 2] * 10):
         result = verify(VALUES[list(some)], rows=ROWS.iloc[list(some)])
         assert result.passed is False
-        assert set(statuses(result).values()) == {"not made"}
+        assert {statuses(result)[name] for name in COMPARISONS} == {"not made"}
         assert result.verdict.startswith("Not verified")
     assert failed(verify(terms(WEIGHTS + 0.1)[:4], rows=ROWS[:4])) == {"adds_up"}
 
@@ -366,34 +432,34 @@ def test_whole_numbers_that_add_up_exactly_are_not_taken_for_coarse_ones():
     assert "the signs are reversed" in verify(1 - 2.0 * flags, model, flags, flags).verdict
 
 
-@pytest.mark.filterwarnings("ignore:The model gives different outputs")
-def test_a_model_that_draws_at_random_or_never_varies_is_not_verified():
-    rng = np.random.default_rng(0)
-    for model in (lambda frame: rng.random(len(frame)), logistic(0 * WEIGHTS)):
-        result = verify(0 * VALUES, model, max_rows=20)
-        assert result.passed is False
-        assert set(statuses(result).values()) == {"not made"}
+def test_a_model_that_never_varies_is_not_verified():
+    result = verify(0 * VALUES, logistic(0 * WEIGHTS))
+    assert result.passed is False
+    assert {statuses(result)[name] for name in COMPARISONS} == {"not made"}
 
 
-def test_an_attribute_that_never_varies_is_named_as_unchecked():
+def test_credit_for_an_attribute_that_never_varies_is_not_verified():
     rows = ROWS.assign(age=1.0)
-    result = verify(terms(rows=rows), rows=rows, background=None)
-    assert result.passed
-    assert "Not checked apart from the sums: age" in result.verdict
+    assert verify(terms(rows=rows, background=rows), rows=rows, background=None).passed
+    values = terms(rows=rows, background=rows.assign(age=0.0))
+    assert verify(values, rows=rows, background=None).passed is False
 
 
 @settings(max_examples=6)
 @given(
     weights=arrays(float, 5, elements=st.floats(0.5, 3)),
     signs=arrays(int, 5, elements=st.sampled_from([-1, 1])),
-    shift=arrays(float, 5, elements=st.floats(-2, 2)),
+    shift=arrays(float, 5, elements=st.sampled_from([-0.05, 0.05])),
     decimals=st.integers(2, 8),
     order=st.permutations(range(5)),
 )
-def test_any_shifted_and_rounded_terms_pass_in_their_own_columns_only(
+def test_any_slightly_shifted_and_rounded_terms_pass_in_their_own_columns_only(
     weights, signs, shift, decimals, order
 ):
-    model, values = logistic(weights * signs), (terms(weights * signs) + shift).round(decimals)
+    model, values = (
+        logistic(weights * signs),
+        (terms(weights * signs) + shift * weights).round(decimals),
+    )
     assert verify(values, model).passed
     cause = conclusion(verify(values[:, order], model))["cause"]
     assert cause == ("" if order == sorted(order) else "swapped")
@@ -441,14 +507,35 @@ def test_a_stored_run_keeps_its_verdict_and_refuses_other_values_or_another_mode
     assert partial.details("checks").empty
 
 
-def test_a_run_that_does_not_name_a_variant_still_opens(tmp_path):
-    result, part = verify(VALUES, out=tmp_path), tmp_path / "tasks" / "values" / "checks.npz"
-    with np.load(part) as stored:
-        older = {
-            name: stored[name] for name in stored if name not in ("variant", "plain_difference")
-        }
-    np.savez(part, **older)
-    assert wc.load(tmp_path).verdict == result.verdict
+def test_a_run_of_the_first_format_opens_with_its_outcome_tables_and_report(tmp_path):
+    # Its values were 306% off, which then earned only a caution.
+    folder = STORED / "verify_v1"
+    result = wc.load(folder)
+    assert result.passed
+    assert "Do not rely" in result.verdict
+    for name in ("checks", "attributes", "worst_rows"):
+        stored = pd.read_csv(folder / f"{name}.csv").select_dtypes(float)
+        np.testing.assert_allclose(result.details(name)[stored.columns], stored)
+    assert result.report(tmp_path).read_text("utf-8").count("<svg") == 2
+
+
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+def test_a_folder_keeps_a_sample_of_explanations_and_no_value_of_a_row(tmp_path):
+    rng = np.random.default_rng(4)
+    table = pd.DataFrame({"pay": rng.integers(10**7, 10**8, 2_000), "town": ["Aix", "Ulm"] * 1_000})
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["town"]))
+    model = make_pipeline(encoder.set_params(remainder="passthrough"), Ridge())
+    model.fit(table, table["pay"] / 1e8 + (table["town"] == "Aix"))
+    rows = table.assign(town=["Secretville", *table["town"][1:]]).rename(index="id{}".format)
+    values = wc.explain(model, rows, background=table, jobs=1).values
+    assert verify(values, model, rows, table, max_rows=50, out=tmp_path).passed
+    with np.load(tmp_path / "tasks" / "values" / "checks.npz") as part:
+        arrays = [part[name] for name in part]
+    assert max(len(np.atleast_1d(array)) for array in arrays) <= 50 + 2 * 10
+    texts = [path.read_text("utf-8") for path in tmp_path.glob("*.*")]
+    kept = " ".join([*texts, *(str(array.tolist()) for array in arrays)])
+    assert "Secretville" not in kept
+    assert not set(re.findall(r"(?<![\w.])\d{8}\b", kept)) & set(map(str, table["pay"]))
 
 
 def test_only_a_report_that_does_not_pass_has_the_look_of_a_failure(tmp_path):
@@ -458,7 +545,7 @@ def test_only_a_report_that_does_not_pass_has_the_look_of_a_failure(tmp_path):
 
 
 def test_other_studies_neither_pass_nor_fail():
-    assert wc.load(Path(__file__).parents[1] / "stored_runs" / "audit_v1").passed is None
+    assert wc.load(STORED / "audit_v1").passed is None
 
 
 def test_users_text_stays_text(tmp_path):

@@ -109,7 +109,7 @@ def test_shaps_explanations_pass_in_either_unit_and_for_all_classes():
     ]
 
 
-def test_rows_that_shap_sends_across_a_split_pass_with_a_caution():
+def test_rows_that_shap_sends_across_a_split_pass_and_are_named():
     shap = pytest.importorskip("shap")
     # Training has every other tenth, so the splits fall on the tenths between.
     table = pd.DataFrame(np.random.default_rng(0).integers(15, size=(200, 2)) * 0.2)
@@ -120,12 +120,12 @@ def test_rows_that_shap_sends_across_a_split_pass_with_a_caution():
     values = explanation.values
     gaps = values.sum(axis=1) - model.predict(rows)
     misses = np.abs(gaps - np.median(gaps)) > 1e-3
-    result = wc.verify(model, rows, explanation, background=table, jobs=1)
+    result = wc.verify(model, rows, explanation, background=table[:20], jobs=1)
     assert misses.sum() > 1
     assert result.passed
     assert f"In {misses.sum()} rows" in result.verdict
     values[35] += 1
-    assert not wc.verify(model, rows, values, background=table, jobs=1).passed
+    assert not wc.verify(model, rows, values, background=table[:20], jobs=1).passed
 
 
 @cache
@@ -198,7 +198,8 @@ def test_a_pipelines_encoded_columns_are_added_up_by_name_or_position():
     inputs = pd.DataFrame(encoder.transform(TABLE), columns=encoder.get_feature_names_out())
     # No row here has the level `plus`, whose column has a value all the same.
     table = TABLE[TABLE["plan"] != "plus"]
-    values = ((inputs - inputs.mean()) * model[-1].coef_).loc[table.index[:40]]
+    values = ((inputs - inputs.loc[table.index].mean()) * model[-1].coef_).loc[table.index[:40]]
+    values["onehotencoder__plan_plus"] += 0.05
     for stored in (values.to_numpy(), values.iloc[:, ::-1]):
         assert found(model, table[:40], stored, table)["passed"]
     assert found(model, table[:40], values.to_numpy()[:, [1, 0, *range(2, 7)]], table)["cause"]
@@ -242,7 +243,7 @@ def test_a_file_passes_as_people_save_it(name, tmp_path):
     assert of_linear(tmp_path / name)["passed"]
 
 
-def test_other_columns_are_named_and_an_absent_one_counts_as_zero():
+def test_other_columns_are_named_and_an_absent_one_is_missed():
     beside_data = ROWS.join(VALUES.add_suffix("_shap")).assign(customer="someone")
     with pytest.warns(wc.Notice, match="not checked: plan, age, plan_cost, home town, customer"):
         assert of_linear(beside_data)["passed"]
@@ -250,9 +251,37 @@ def test_other_columns_are_named_and_an_absent_one_counts_as_zero():
         assert of_linear(VALUES.drop(columns="age"))["cause"] == "zeroed"
 
 
+@pytest.mark.filterwarnings("ignore:There is no column")
+def test_only_an_attribute_that_the_model_ignores_may_have_no_column():
+    model = LinearRegression().fit(NUMBERS, SCORE)
+    model.coef_ = np.array([1e-5, 1, 1, 0])
+    values = (ROWS - NUMBERS.mean()) * model.coef_
+    assert found(model, ROWS, values.drop(columns="home town"), NUMBERS)["passed"]
+    for options in ({}, {"adds_up": False}):
+        conclusion = found(model, ROWS, values.drop(columns="plan"), NUMBERS, **options)
+        assert conclusion[["passed", "cause"]].tolist() == [False, "incomplete"]
+
+
+@pytest.mark.filterwarnings("ignore:The rows of")
+def test_values_for_only_some_of_the_rows_are_not_verified():
+    repeated = VALUES.iloc[[1, *range(1, 40)]]
+    for values in (VALUES[::2], VALUES[1:], VALUES[:30].reset_index(names="row"), repeated):
+        assert of_linear(values)[["passed", "cause"]].tolist() == [False, "incomplete"]
+
+
+def test_a_base_value_is_recognised_in_the_first_column(tmp_path):
+    first = np.c_[[BASE] * 40, VALUES]
+    np.savetxt(tmp_path / "values.txt", first)
+    for values in (first, tmp_path / "values.txt"):
+        assert of_linear(values)["passed"]
+    assert of_linear(np.c_[[BASE + 1] * 40, VALUES])["cause"] == "base"
+    model, values = xgboost_values(5)
+    assert found(model, CODED[:40], np.roll(values, 1, axis=2), CODED)["passed"]
+
+
 def test_rows_are_matched_by_their_labels_where_the_values_have_them():
     shuffled = VALUES.sample(frac=1, random_state=0)
-    for values in (shuffled, shuffled[:30], shuffled.rename_axis("row").reset_index()):
+    for values in (shuffled, shuffled.rename_axis("row").reset_index()):
         with pytest.warns(wc.Notice, match="not by their position"):
             assert of_linear(values)["passed"]
     assert of_linear(shuffled.reset_index(drop=True))["cause"] == "rows"
@@ -320,11 +349,14 @@ def files(cli):
 def test_the_exit_status_guards_a_release(cli, files):
     background = ["--background", "train.csv", "--target", "y"]
     sound = cli("verify", "rows.csv", "sound.csv", *files, *background, "--out", "sound")
-    assert (sound.status, len(sound.out.splitlines()) < 16) == (0, True)
+    assert (sound.status, len(sound.out.splitlines()) < 18) == (0, True)
     assert "They differ by 0.0% from exact" in " ".join(sound.out.split())
     zeroed = cli("verify", "rows.csv", "zeroed.csv", *files, "--out", "zeroed")
     assert zeroed.status == 3
     assert "`age` were zeroed" in zeroed.out
+    (VALUES + [3, -3, 0, 0] + 0.01).to_csv("shifted.csv", index=False)
+    shifted = cli("verify", "rows.csv", "shifted.csv", *files, *background)
+    assert (shifted.status, "Not verified" in shifted.out) == (3, True)
     assert cli("report", "sound", "zeroed").status == 0
     for arguments, message in [
         (["rows.csv", *files], "needs their attributions"),
@@ -336,9 +368,8 @@ def test_the_exit_status_guards_a_release(cli, files):
         assert (refused.status, message in refused.err) == (2, True)
 
 
-def test_what_explain_prints_for_some_rows_passes(cli, files):
-    printed = cli("explain", "train.csv", "--target", "y", *files, "--csv", "--rows", "50-79,3")
-    Path("own.csv").write_text(printed.out)
-    done = cli("verify", "train.csv", "own.csv", *files)
-    assert done.status == 0
-    assert "values of 31 rows" in done.out
+def test_what_explain_prints_passes_only_if_it_covers_the_rows(cli, files):
+    for rows, status in (([], 0), (["--rows", "50-79,3"], 3)):
+        printed = cli("explain", "train.csv", "--target", "y", *files, "--csv", *rows)
+        Path("own.csv").write_text(printed.out)
+        assert cli("verify", "train.csv", "own.csv", *files).status == status

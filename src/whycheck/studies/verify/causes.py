@@ -46,13 +46,21 @@ def likely_cause(checks: Checks, unpinned: Checks | None = None) -> Cause:
             "rows that have changed since. A method that does not add up, such as LIME, also "
             "looks like this: say so with `adds_up=False` or --no-adds-up.",
         )
+        if checks.found.reference.library.uncalibrated:
+            otherwise = Cause(
+                "calibrator",
+                "the model is a calibrator, and the values add up neither to its output nor to "
+                "that of the models inside it. Give the model that they were computed from.",
+            )
         return next(filter(None, (cause(checks) for cause in causes)), otherwise)
     if checks.must_add_up and checks.found.base_misses.any():
-        return Cause(
-            "base",
+        text = (
             "the base value does not belong to these values, as when a model's intercept has "
-            "changed. With another base value, they add up.",
+            "changed. With another base value, they add up."
         )
+        if checks.found.reference.library.takes_base_margin:
+            text += " If it holds a `base_margin`, leave the base value out."
+        return Cause("base", text)
     others = (
         _constant,
         _swapped,
@@ -61,13 +69,13 @@ def likely_cause(checks: Checks, unpinned: Checks | None = None) -> Cause:
         _moved,
         _unrelated,
         _hidden_or_invented,
+        _strays,
     )
     otherwise = Cause(
         "method",
         "the values share the output out in another way than Shapley values do for this "
-        "background. Their method or their background may be very different. Where a class is "
-        "rare, give the background that the explainer used. Path-dependent values of a deep "
-        "forest with class weights can fail even so.",
+        "background. Their method or their background may be very different. Give the rows that "
+        "the explainer used as the background, and the model itself rather than a function.",
     )
     return next(filter(None, (cause(checks) for cause in others)), otherwise)
 
@@ -88,8 +96,8 @@ def _other_meaning(checks: Checks, unpinned: Checks) -> Cause | None:
     if checks.must_add_up:
         verb, fits = "add up", found.is_off.any() and other.clearly_adds_up
     else:
-        statuses = {each.status for each in unpinned.outcomes.values()}
-        verb, fits = "fit the model", statuses <= {"passed", "left out"}
+        statuses = {outcome.status for outcome in unpinned.outcomes.values()}
+        verb, fits = "fit the model", not statuses & {"failed", "not made"}
     if not fits:
         return None
     toward = ""
@@ -267,6 +275,13 @@ def _partly_swapped(checks: Checks) -> Cause | None:
         f"the columns `{first}` and `{second}` are swapped in some rows: at least "
         f"{len(exchange.rows):,} of the {rows:,} compared.",
     )
+
+
+def _strays(checks: Checks) -> Cause | None:
+    if not len(checks.strays):
+        return None
+    names, rows = checks.named(checks.is_faulty), counted(checks.stray_rows, "row")
+    return Cause("altered", f"the values of {names} were changed in {rows}.")
 
 
 def _moved(checks: Checks) -> Cause | None:

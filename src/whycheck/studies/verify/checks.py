@@ -1,19 +1,22 @@
-"""The four checks of stored values, with their limits."""
+"""The checks of stored values, with their limits."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from whycheck._arrays import Floats, Mask, distinct_rows
+from whycheck._arrays import Floats, Indices, Mask, distinct_rows
 from whycheck._errors import counted, listed
 from whycheck.metrics.stored import centred, size
-from whycheck.studies.verify.exchanges import Exchange, partial_swap
-from whycheck.studies.verify.interpretation import Comparison, Interpretation
+from whycheck.studies.verify.comparison import Comparison
+from whycheck.studies.verify.exchanges import Exchange, partial_swap, swap_among
+from whycheck.studies.verify.interpretation import Interpretation
 
-Status = Literal["passed", "failed", "not made", "left out"]
+Status = Literal["passed", "failed", "doubtful", "not made", "left out"]
+"""Values are doubtful if sound ones could look the same, but so could wrong ones."""
 LEAST_ROWS = 20
 """The different rows without which no check passes."""
 _ENOUGH_ROWS = 80
@@ -23,6 +26,18 @@ _GAIN_OF_VARIANT = 0.5
 _LEAST_DOUBT = 0.1
 _COARSEST = 0.25
 _NOTHING = 1e-7
+_MANY_TOPS, _LARGE_DIFFERENCE = 1 / 3, 0.5
+_LARGE_SHIFT, _LARGE_SHIFT_OF_ATTRIBUTE = 0.25, 0.5
+"""Shares of a size. A sample of n background rows shifts the values by about 1 / sqrt(n)."""
+_STRAY, _STRAY_FROM_PATH, _STRAY_ERRORS = 0.1, 0.02, 20
+"""A row strays if it is off by one of these shares of an explanation, plus so many typical errors.
+
+Path-dependent values are never sampled, and no background row can lie on a split for them.
+"""
+_OWN_BACKGROUND = (
+    "Another background or method can do that, and so can damage. Give the rows that the "
+    "explainer used as the background."
+)
 
 
 class Limits(NamedTuple):
@@ -47,6 +62,8 @@ class Outcome(NamedTuple):
     finding: str
     value: float = np.nan
     limit: float = np.nan
+    cause: str = ""
+    """The kind of cause, if the status is doubtful."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +73,7 @@ class Checks:
     must_add_up: bool
     pinned_unit: bool = False
     pinned_class: bool = False
+    rows_without_values: int = 0
     variant: str = ""
     """What `compared` holds in place of Shapley values for the background as it is."""
     plain: Comparison | None = None
@@ -65,9 +83,11 @@ class Checks:
     def outcomes(self) -> dict[str, Outcome]:
         return {
             "adds_up": self._adds_up(),
-            "follows": self._unless_hindered() or self._follows(),
-            "reasons": self._unless_hindered() or self._reasons(),
-            "beats_constant": self._unless_hindered() or self._beats_constant(),
+            "follows": self.hindrance or self._follows(),
+            "reasons": self.hindrance or self._reasons(),
+            "beats_constant": self.hindrance or self._beats_constant(),
+            "complete": self._complete(),
+            **({"toward": self._toward()} if self.found.toward_text else {}),
         }
 
     @cached_property
@@ -124,14 +144,54 @@ class Checks:
         """The attributes that differ too much, and would fail if they were larger."""
         gaps = self.compared.beyond_doubt(size(self.compared.differences))
         least = np.maximum(self.limits.difference * self._sizes, _LEAST_DOUBT * self.compared.total)
-        return np.asarray((gaps > least) & ~self.is_fixed & ~self.is_faulty)
+        return np.asarray((gaps > least) & ~self.is_faulty)
+
+    @cached_property
+    def is_shifted(self) -> Mask:
+        """The attributes that differ by a larger constant than a sample of the background adds."""
+        compared = self.compared
+        # A method that does not add up has means of its own.
+        shifts = compared.beyond_doubt(compared.shifts) * self.must_add_up
+        sizes = size(compared.exact)
+        whole = np.linalg.norm(sizes)
+        is_shifted = shifts > np.maximum(_LARGE_SHIFT_OF_ATTRIBUTE * sizes, _LEAST_DOUBT * whole)
+        is_only_fault = len(self._far_off) and not len(self.strays)
+        if is_only_fault or np.linalg.norm(shifts) > _LARGE_SHIFT * whole:
+            is_shifted |= compared.shifts > compared.shifts.max() / 2
+        return np.asarray(is_shifted & ~self.is_faulty)
+
+    @cached_property
+    def strays(self) -> Indices:
+        """The compared explanations that are far off, unless one shift accounts for them all."""
+        compared = self.compared
+        unshifted = np.linalg.norm(compared.excess_of(compared.differences), axis=1)
+        return self._far_off if (unshifted > self._stray_limit / 2).any() else self._far_off[:0]
+
+    @cached_property
+    def _far_off(self) -> Indices:
+        compared = self.compared
+        is_far = np.linalg.norm(compared.excess, axis=1) > self._stray_limit
+        is_on_split = np.isin(self.found.rows[compared.chosen], self.found.on_splits)
+        return np.flatnonzero(is_far & ~is_on_split)
+
+    @cached_property
+    def _stray_limit(self) -> float:
+        if self.hindrance or not self.compared.ours.is_exact:
+            return np.inf
+        least = _STRAY_FROM_PATH if self.variant == "path" else _STRAY
+        return least + _STRAY_ERRORS * self.compared.typical_error
+
+    @cached_property
+    def stray_rows(self) -> int:
+        return len(np.unique(self.found.rows[self.compared.chosen[self.strays]]))
 
     @cached_property
     def exchange(self) -> Exchange | None:
         """Two columns that are swapped in some of the rows."""
-        if self._unless_hindered():
+        if self.hindrance:
             return None
-        return partial_swap(self.compared, self.found.rows[self.compared.chosen])
+        rows = self.found.rows[self.compared.chosen]
+        return partial_swap(self.compared, rows) or swap_among(self.compared, rows, self.strays)
 
     @cached_property
     def is_silent(self) -> Mask:
@@ -159,6 +219,9 @@ class Checks:
         faulty = self.departs | (np.maximum(self.hidden, self.invented) > self.limits.least_reason)
         if self.exchange:
             faulty[list(self.exchange.attributes)] = True
+        if len(self.strays) and not faulty.any():
+            excess = size(self.compared.excess[self.strays])
+            faulty = excess > excess.max() / 2
         return faulty
 
     @cached_property
@@ -179,7 +242,11 @@ class Checks:
             return ""
         return f"It needs {needed} different rows, and has only {count}."
 
-    def _unless_hindered(self) -> Outcome | None:
+    @cached_property
+    def hindrance(self) -> Outcome | None:
+        """Why the values cannot be compared with true ones, if they cannot."""
+        if self.found.unit.is_uncalibrated:
+            return Outcome("not made", "The values are not those of this model.")
         if unsteadiness := self.found.reference.given.user.unsteadiness:
             return Outcome("not made", f"{unsteadiness}.")
         if self._too_few:
@@ -194,6 +261,14 @@ class Checks:
             return Outcome("left out", "The method is said not to add up.")
         if unsteadiness := found.reference.given.user.unsteadiness:
             return Outcome("not made", f"{unsteadiness}.")
+        if found.unit.is_uncalibrated:
+            return Outcome(
+                "doubtful",
+                f"The values add up to the {found.unit.name} of the model inside the calibrator, "
+                "not to the calibrator's own output. Give that model to verify them.",
+                float(np.abs(found.misses).max()),
+                cause="calibrator",
+            )
         rows, output = len(found.reference.real), f"the model's {found.unit.name}"
         with_base = "With the stored base value, the"
         for opening, misses in (
@@ -237,15 +312,65 @@ class Checks:
             rows = counted(len(self.exchange.rows), "row")
             text = f"In {rows}, the values of {pair} fit far better in each other's places."
             return Outcome("failed", text, value, limit)
+        if len(self.strays):
+            text = (
+                f"Most values match the true ones, but in {counted(self.stray_rows, 'row')} those "
+                f"of {self.named(self.is_faulty)} do not."
+            )
+            return Outcome("failed", text, value, limit)
         doubt = min(np.linalg.norm(compared.rounding), np.linalg.norm(size(compared.differences)))
         if max(doubt, np.linalg.norm(compared.errors)) > 2 * _COARSEST * compared.total:
             return Outcome("not made", "The values are too coarse, or ours too uncertain, to tell.")
-        text = "The attributes' values follow the model, within the limits."
+        if signs := list(self._signs_of_doubt()):
+            text = f"Beside the true values, {'; '.join(signs)}. {_OWN_BACKGROUND}"
+            cause = "background" if self.is_shifted.any() else "method"
+            return Outcome("doubtful", text, value, limit, cause)
+        return Outcome("passed", "The attributes' values follow the model.", value, limit)
+
+    def _signs_of_doubt(self) -> Iterator[str]:
+        compared = self.compared
+        if compared.difference > _LARGE_DIFFERENCE:
+            yield f"these are {compared.difference:.0%} off"
+        if compared.top_differs > _MANY_TOPS:
+            yield f"{compared.top_differs:.0%} of the rows have another top attribute"
+        if self.is_shifted.any():
+            yield f"those of {self.named(self.is_shifted)} are shifted by a constant"
         if self.is_doubtful.any():
-            text = (
-                f"The main attributes follow the model, though not {self.named(self.is_doubtful)}."
+            yield f"those of {self.named(self.is_doubtful)} do not follow the model"
+
+    def _complete(self) -> Outcome:
+        ours = [self.compared.exact, *([self.plain.exact] if self.plain else [])]
+        is_used = np.abs(np.vstack(ours)).max(axis=0) > _NOTHING * self.compared.total
+        is_missing, rows, gaps = self.found.layout.is_absent & is_used, self.rows_without_values, []
+        if rows:
+            given = counted(rows + len(self.found.reference.real), "row")
+            gaps.append(
+                f"There are no values for {rows:,} of the {given}. Give only the rows that were "
+                "explained."
             )
-        return Outcome("passed", text, value, limit)
+        if is_missing.any():
+            gaps.append(f"There is no column for {self.named(is_missing)}, which the model uses.")
+        if gaps:
+            return Outcome("doubtful", " ".join(gaps), rows + is_missing.sum(), 0, "incomplete")
+        return Outcome("passed", "Every row and every attribute that counts has values.", 0, 0)
+
+    def _toward(self) -> Outcome:
+        found = self.found
+        if self.pinned_class or found.toward in (1, "predicted", "each"):
+            return Outcome("passed", f"They speak for {found.toward_text}.", 0, 0)
+        if self.hindrance and not found.clearly_adds_up:
+            return self.hindrance
+        if self.must_add_up and found.is_off.any():
+            return Outcome("not made", "Values that do not add up show no class.")
+        classes = found.reference.given.user.outputs.classes
+        text = f"The values speak for {found.toward_text}"
+        if len(classes) == 2:
+            text += ", as they would if their signs were reversed"
+        choices = f"`{classes[found.targets[0]]}`"
+        if (found.reference.predicted == found.toward).all():
+            choices += " or `predicted`"
+        text += f". If that is meant, give {choices} as `toward` (--toward)."
+        return Outcome("doubtful", text, 1, 0, "toward")
 
     def _reasons(self) -> Outcome:
         value, limit = max(self.hidden.max(), self.invented.max()), self.limits.least_reason

@@ -7,7 +7,7 @@ import numpy as np
 
 from whycheck._arrays import Floats, Indices, Mask
 from whycheck.metrics.stored import centred, size
-from whycheck.studies.verify.interpretation import Comparison
+from whycheck.studies.verify.comparison import Comparison
 
 _LEAST_ROWS, _LEAST_SHARE = 5, 0.02
 _LEAST_KEPT = 0.05
@@ -34,6 +34,26 @@ def partial_swap(compared: Comparison, rows: Indices) -> Exchange | None:
         if is_swapped.mean() >= _LEAST_SHARE and len(own) >= _LEAST_ROWS:
             found.append(Exchange(pair, own))
     return max(found, key=lambda each: len(each.rows), default=None)
+
+
+def swap_among(compared: Comparison, rows: Indices, strays: Indices) -> Exchange | None:
+    """Return the pair whose swap mends most of these explanations, however few they are."""
+    if not len(strays) or compared.stored.shape[1] < 2:
+        return None
+    stored, exact = compared.stored[strays], compared.exact[strays]
+    first, second = sorted(np.argsort(-size(compared.excess[strays]))[:2].tolist())
+    mended = stored.copy()
+    mended[:, [first, second]] = stored[:, [second, first]]
+    before, after = (np.linalg.norm(values - exact, axis=1) for values in (stored, mended))
+    is_mended = _BETTER * after < before
+    # A swap in every row is named as that. It leaves no row that the same swap would spoil.
+    is_kept = (
+        np.abs(np.subtract(*compared.exact[:, [first, second]].T)) > _LEAST_GAP * compared.total
+    )
+    is_kept &= compared.excess[:, [first, second]].max(axis=1) < _LEAST_GAP / _BETTER**2
+    if is_mended.mean() <= 0.5 or not is_kept.any():
+        return None
+    return Exchange((first, second), np.unique(rows[strays[is_mended]]))
 
 
 def _swapped_in(compared: Comparison, first: int, second: int) -> Mask:

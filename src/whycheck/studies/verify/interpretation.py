@@ -1,4 +1,4 @@
-"""Works out which layout, unit and class stored values are in, and lines them up with ours."""
+"""Works out which layout, unit and class stored values are in."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +13,6 @@ from whycheck.metrics.stored import (
     centred,
     common_offset,
     cosine,
-    gain_over_constant,
     likeness,
     rounding_errors,
     size,
@@ -22,11 +21,10 @@ from whycheck.runs.task import rng_for
 from whycheck.studies.user_model import class_name
 from whycheck.studies.verify.layouts import Layout
 from whycheck.studies.verify.settings import VerifySettings
-from whycheck.studies.verify.units import LOG_ODDS, RAW_SCORE, Reference, Unit
+from whycheck.studies.verify.units import LOG_ODDS, RAW_SCORE, Effort, Reference, Unit
 
 Toward = int | Literal["predicted", "each"]
 """The position of a class; each row's predicted class; or every class, along an axis."""
-DRAWS = 128
 _TRIAL_ROWS, _TRIAL_DRAWS = 40, 32
 _MOST_ON_SPLITS, _LARGEST_JUMP = 0.5, 0.5
 _POINTS_OF_A_LINE = 5
@@ -123,6 +121,24 @@ class Interpretation:
     @cached_property
     def base_misses(self) -> Floats:
         """The same with the stored base values, or 0 where those add up or there are none."""
+        return np.zeros(len(self.rows)) if self.offsets is not None else self._base_gaps
+
+    @cached_property
+    def offsets(self) -> Floats | None:
+        """What the stored base values add to each output, if that looks like a `base_margin`.
+
+        One that is the same in all rows, or is absent from most, looks like a wrong base value.
+        """
+        base, library = self.layout.base, self.reference.library
+        if base is None or not library.takes_base_margin or self.unit.name == "probability":
+            return None
+        varies = (np.abs(centred(base.ravel(), self.targets)) > self.tolerances).any()
+        offsets = self.sums + base.ravel() - self.outputs
+        is_usual = np.mean(np.abs(offsets) > self.tolerances) > 0.5
+        return offsets if varies and is_usual and not self.is_off.any() else None
+
+    @cached_property
+    def _base_gaps(self) -> Floats:
         if self.layout.base is None:
             return np.zeros(len(self.rows))
         base = self.layout.base.ravel()
@@ -161,6 +177,8 @@ class Interpretation:
         # Where several trees split there, only some may have been crossed.
         jumps = np.minimum(2 * np.ptp(near, axis=0), _LARGEST_JUMP * self._spread)
         is_met |= (np.abs(implied - own) <= tolerances + jumps).all(axis=1)
+        if not is_met.any():
+            return self
         outputs[off[is_met, None], targets[is_met]] = implied[is_met]
         return replace(self, unit=replace(self.unit, outputs=outputs), on_splits=off[is_met])
 
@@ -175,25 +193,35 @@ class Interpretation:
 
 
 def interpreted(
-    reference: Reference, layouts: list[Layout], settings: VerifySettings, jobs: int
+    reference: Reference, layouts: list[Layout], settings: VerifySettings, effort: Effort
 ) -> Interpretation:
-    """The guess under which the sums hold; or, failing that, the one nearest to our values."""
-    guesses = [
-        Interpretation(reference, layout, unit, toward)
-        for layout, unit in product(layouts, allowed_units(reference, settings))
-        for toward in allowed_classes(reference, layout, settings.toward)
-    ]
+    """Return the guess under which the sums hold; or else the one nearest to our values."""
+
+    def guesses_in(units: list[Unit]) -> list[Interpretation]:
+        return [
+            Interpretation(reference, layout, unit, toward)
+            for layout, unit in product(layouts, units)
+            for toward in allowed_classes(reference, layout, settings.toward)
+        ]
+
+    guesses = guesses_in(allowed_units(reference, settings))
     if not settings.adds_up:
-        return _nearest(guesses, settings, jobs)
-    fitting = [each for each in guesses if not each.is_off.any()]
+        return _nearest(guesses, settings, effort)
+    fitting = [guess for guess in guesses if not guess.is_off.any()]
+    inside = [] if fitting else guesses_in(reference.uncalibrated_units)
+    fitting += [guess for guess in inside if guess.clearly_adds_up]
+    # A class that only one row has gets a base value of its own, which makes any sum fit.
+    fitting = [guess for guess in fitting if guess.toward != "predicted"] or fitting
     # Sums that just miss for one of two classes are also -1 times the other's outputs.
     is_mirrored = sum(isinstance(each, int) for each in {g.toward for g in guesses}) == 2
     least = 0 if is_mirrored else -np.inf
     fitting = fitting or [each for each in guesses if each.factor and each.factor > least]
-    return _nearest(fitting or guesses, settings, jobs).across_splits()
+    return _nearest(fitting or guesses, settings, effort).across_splits()
 
 
-def _nearest(guesses: list[Interpretation], settings: VerifySettings, jobs: int) -> Interpretation:
+def _nearest(
+    guesses: list[Interpretation], settings: VerifySettings, effort: Effort
+) -> Interpretation:
     """The guess whose values are most like ours, on a few rows."""
     if len(guesses) == 1:
         return guesses[0]
@@ -202,7 +230,7 @@ def _nearest(guesses: list[Interpretation], settings: VerifySettings, jobs: int)
     rows, targets = np.repeat(some, classes), np.tile(np.arange(classes), len(some))
 
     def merit(guess: Interpretation) -> float:
-        ours = guess.unit.shapley(rows, targets, _TRIAL_DRAWS, settings.seed, jobs).values
+        ours = guess.unit.true_values(rows, targets, effort._replace(draws=_TRIAL_DRAWS)).values
         chosen = np.arange(len(guess.rows)).reshape(count, -1)[some]
         own = guess.targets[chosen]
         exact = ours.reshape(len(some), classes, -1)[np.arange(len(some))[:, None], own]
@@ -254,83 +282,3 @@ def allowed_classes(reference: Reference, layout: Layout, toward: Any) -> list[T
         return ["predicted"]
     choices = [*outputs.classes, "predicted"]
     raise InputError(f"`{toward}` is not a class. {suggestion(str(toward), choices)}")
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """Some explanations, as they are stored and as whycheck works them out."""
-
-    chosen: Indices
-    """Their positions among the interpretation's."""
-    targets: Indices
-    stored: Floats
-    """Explanations x attributes. Values that do not add up are brought to the scale of ours."""
-    exact: Floats
-    is_exact: bool
-    """False if `exact` holds estimates."""
-    rounding: Floats
-    """For each attribute, the size of the largest errors that rounding leaves in `stored`."""
-    errors: Floats
-    """For each attribute, the size of the errors of `exact`."""
-    own_error: float
-    """The sum of those errors over the sum of `exact`, both without their signs."""
-
-    @classmethod
-    def of(cls, found: Interpretation, settings: VerifySettings, jobs: int) -> "Comparison":
-        order = rng_for(settings.seed, "rows").permutation(len(found.rows))
-        chosen = np.sort(order[: settings.max_rows])
-        targets, stored = found.targets[chosen], found.values[chosen]
-        ours = found.unit.shapley(found.rows[chosen], targets, DRAWS, settings.seed, jobs)
-        rounding = size(found.layout.rounding.reshape(found.values.shape)[chosen])
-        scale = 1.0
-        if not settings.adds_up:
-            theirs, own = (np.linalg.norm(centred(each, targets)) for each in (stored, ours.values))
-            scale = float(own / theirs) if theirs > 1e-9 * np.linalg.norm(stored) else 1.0
-        own_error = float(np.abs(ours.errors).sum() / (np.abs(ours.values).sum() or 1))
-        return cls(
-            chosen,
-            targets,
-            scale * stored,
-            ours.values,
-            ours.is_exact,
-            scale * rounding,
-            size(ours.errors),
-            own_error,
-        )
-
-    @cached_property
-    def stored_centred(self) -> Floats:
-        return centred(self.stored, self.targets)
-
-    @cached_property
-    def exact_centred(self) -> Floats:
-        return centred(self.exact, self.targets)
-
-    @cached_property
-    def differences(self) -> Floats:
-        return self.stored_centred - self.exact_centred
-
-    @property
-    def difference(self) -> float:
-        """The sum of |stored - true| over that of |true|, with the means kept."""
-        return float(np.abs(self.stored - self.exact).sum() / np.abs(self.exact).sum())
-
-    @cached_property
-    def gain(self) -> float:
-        return gain_over_constant(self.stored_centred, self.exact_centred)
-
-    @cached_property
-    def distances(self) -> Floats:
-        """The squared distance from each stored column to each true one."""
-        stored, exact = self.stored_centred, self.exact_centred
-        lengths = (stored**2).sum(axis=0)[:, None] + (exact**2).sum(axis=0)
-        return np.asarray(lengths - 2 * stored.T @ exact)
-
-    @cached_property
-    def total(self) -> float:
-        """The size of a whole explanation, by which attributes count as large or small."""
-        return float(np.linalg.norm(size(self.exact_centred)))
-
-    def beyond_doubt(self, sizes: Floats) -> Floats:
-        """What is left of each attribute's size, once rounding and our own errors are taken out."""
-        return np.sqrt(np.maximum(sizes**2 - self.rounding**2 - (1.5 * self.errors) ** 2, 0))

@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from whycheck._arrays import Codes, Floats, Indices
+from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import InputError, counted, listed, suggestion
 from whycheck.metrics.stored import rounding_errors
 from whycheck.models.columns import Columns, as_numbers
-from whycheck.models.unwrapping import quietly
 from whycheck.models.user.model import UserModel
 from whycheck.reading.stored_values import StoredValues
 
@@ -44,6 +43,8 @@ class Layout:
     """How far rounding may have moved each sum."""
     base: Floats | None
     """Rows x classes."""
+    is_absent: Mask
+    """The attributes that have no column, and count as 0."""
 
 
 class _Arrangement(NamedTuple):
@@ -89,6 +90,11 @@ class ColumnOwners:
         marked = {name: _AFFIX.sub("", name) for name in names if self._whole(name) is None}
         found = self._matched({name: bare for name, bare in marked.items() if bare != name})
         return found or self._matched({name: name for name in names})
+
+    def add_up_inputs(self, values: Floats) -> Floats:
+        """Add up by attribute the last axis, which has the columns that the estimator takes."""
+        owners = self._encoded[1] if self._encoded else next(self.by_position()).owners
+        return _by_attribute(values, owners, len(self.table.attributes))
 
     def by_position(self) -> Iterator[_Arrangement]:
         """The orders of columns that a model's explainer may have kept."""
@@ -148,19 +154,16 @@ class ColumnOwners:
     @cached_property
     def _encoded(self) -> tuple[list[str], Indices] | None:
         """The names, if any, and the owners of the columns that a Pipeline's last step takes."""
-        steps = self.user.steps.transformers
-        if not steps or self.user.steps.mixing:
+        steps = self.user.steps
+        if not steps.transformers or steps.mixing:
             return None
 
         def numbers(rows: Codes) -> Floats:
-            passed = self.user.frame(rows)
-            for step in steps:
-                passed = quietly(step.transform, passed)
-            return as_numbers(passed)
+            return as_numbers(steps.transform(self.user.frame(rows)))
 
         names: list[str] = []
         with suppress(AttributeError, TypeError, ValueError):
-            names = list(map(str, steps[-1].get_feature_names_out()))
+            names = list(map(str, steps.transformers[-1].get_feature_names_out()))
         try:
             width = numbers(self.table.codes[:1]).shape[1]
             traced = list(Columns(numbers, self.table.sizes).traced(np.arange(width)))
@@ -202,10 +205,10 @@ def layouts_of(stored: StoredValues, columns: ColumnOwners, rows: int) -> list[L
         owners = columns.by_name(names)
         arrangements = [_Arrangement("columns by name", np.array([*map(owners.get, stored.names)]))]
     found[:0] = [
-        _layout(stored, cube, arrangement, width)
+        _layout(stored, cube, arrangement, width, base_column)
         for cube in _cubes(stored, rows, classes)
         for arrangement in arrangements
-        if cube.shape[2] - len(arrangement.owners) in ((0,) if stored.names else (0, 1))
+        for base_column in _base_columns(stored, cube, len(arrangement.owners), classes)
     ]
     if not found:
         raise _misfit(stored, arrangements, rows, classes)
@@ -237,32 +240,48 @@ def _cubes(stored: StoredValues, rows: int, classes: int) -> Iterator[Floats]:
     return (each for each in cubes if len(each) == rows and each.shape[1] in (1, classes))
 
 
-def _layout(stored: StoredValues, cube: Floats, arrangement: _Arrangement, width: int) -> Layout:
-    text, owners = arrangement
-    by_column, base = cube[:, :, : len(owners)], _base(stored, cube)
-    text = f"{len(owners):,} values a row, for {text}"
-    if cube.shape[2] > len(owners):
-        base, text = cube[:, :, -1], f"{text}, then a base value"
-    if cube.shape[1] > 1:
-        text += f", for each of {cube.shape[1]} classes"
+def _base_columns(stored: StoredValues, cube: Floats, owned: int, classes: int) -> list[int | None]:
+    """List where a base value may lie among the columns. Nothing fits if the list is empty."""
+    spare = cube.shape[2] - owned
+    if spare != 1 or stored.names:
+        return [] if spare else [None]
+    is_first_level = len(np.unique(cube[:, :, 0].astype(np.float32))) <= classes
+    return [-1, 0] if is_first_level else [-1]
+
+
+def _by_attribute(numbers: Floats, owners: Indices, width: int) -> Floats:
     owned = np.flatnonzero(owners != _NO_ATTRIBUTE)
     membership = csr_array((np.ones(len(owned)), (owned, owners[owned])), (len(owners), width))
+    sums = numbers.reshape(-1, numbers.shape[-1]) @ membership
+    return np.asarray(sums).reshape(*numbers.shape[:-1], width)
 
-    def by_attribute(numbers: Floats) -> Floats:
-        return np.asarray(numbers.reshape(-1, len(owners)) @ membership).reshape(
-            *cube.shape[:2], width
-        )
 
+def _layout(
+    stored: StoredValues,
+    cube: Floats,
+    arrangement: _Arrangement,
+    width: int,
+    base_column: int | None = None,
+) -> Layout:
+    text, owners = arrangement
+    by_column, base = cube, _base(stored, cube)
+    text = f"{len(owners):,} values a row, for {text}"
+    if base_column is not None:
+        by_column, base = np.delete(cube, base_column, axis=2), cube[:, :, base_column]
+        text = f"{text}, then a base value" if base_column else f"a base value, then {text}"
+    if cube.shape[1] > 1:
+        text += f", for each of {cube.shape[1]} classes"
     errors = rounding_errors(by_column)
     # Many errors hardly ever all lean one way.
     likely = _STANDARD_ERRORS * np.linalg.norm(errors, axis=2)
     return Layout(
         text,
-        by_attribute(by_column),
-        np.sqrt(by_attribute(errors**2)),
+        _by_attribute(by_column, owners, width),
+        np.sqrt(_by_attribute(errors**2, owners, width)),
         by_column.sum(axis=2),
         np.minimum(errors.sum(axis=2), likely),
         base,
+        ~np.isin(np.arange(width), owners),
     )
 
 
@@ -338,5 +357,5 @@ def _misfit(
     hint = f" {_GROUP}" if is_narrow else ""
     return InputError(
         f"{stored.source} has the shape {shape}, which does not fit the model. A row needs "
-        f"{widths} values, and may end in a base value{more}.{hint}"
+        f"{widths} values, and may start or end with a base value{more}.{hint}"
     )

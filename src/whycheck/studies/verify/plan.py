@@ -6,36 +6,31 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 import pandas as pd
 
 from whycheck._arrays import digest, independent_rows
-from whycheck._errors import InputError, counted, listed
+from whycheck._errors import InputError, listed
 from whycheck.models.user.description import describe_model
 from whycheck.models.user.frames import as_frame
 from whycheck.models.user.loading import load_model, names_family
+from whycheck.reading.numbers import is_number
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
 from whycheck.reading.stored_values import StoredValues, read_stored
 from whycheck.runs.run import Plan
-from whycheck.runs.task import Part, Row, measured, rng_for, unmeasured
+from whycheck.runs.task import Part, Row, rng_for
 from whycheck.studies.settings import MODEL_DETAILS
 from whycheck.studies.user_files import load_model_and_rows
-from whycheck.studies.user_model import ModelAndRows, class_name, model_label
+from whycheck.studies.user_model import ModelAndRows, model_label
 from whycheck.studies.user_rows import model_and_rows
-from whycheck.studies.verify.causes import Cause, likely_cause
-from whycheck.studies.verify.checks import Checks
-from whycheck.studies.verify.interpretation import (
-    Comparison,
-    allowed_classes,
-    allowed_units,
-    interpreted,
-)
+from whycheck.studies.verify.examination import Examiner, sampled
+from whycheck.studies.verify.interpretation import allowed_classes, allowed_units
 from whycheck.studies.verify.layouts import ColumnOwners, Layout, absent_attributes, layouts_of
+from whycheck.studies.verify.record import kept_arrays, measurements
 from whycheck.studies.verify.settings import VerifySettings
 from whycheck.studies.verify.units import Reference
-from whycheck.studies.verify.variants import with_best_variant
+from whycheck.tables.redaction import Redactor
 
 _MIXES = 200
 
@@ -45,6 +40,8 @@ class _Rows(NamedTuple):
     labels: list[str]
     name: str = "data"
     notices: tuple[str, ...] = ()
+    without_values: int = 0
+    """How many more rows were given, which the values leave out."""
 
 
 def plan_verify(settings: VerifySettings) -> Plan:
@@ -73,9 +70,15 @@ def plan_verify(settings: VerifySettings) -> Plan:
     blank = Row(dataset=rows.name, truth="shapley", model=model_name, explainer="stored")
     stored_name = stored.source if isinstance(settings.attributions, Path) else "values"
     choices = settings.pick("adds_up", "output", "max_rows", "seed", "jobs", "toward")
+    examiner = Examiner(reference, columns, rows.without_values)
+    redact = Redactor(rows.given.user.table, rows.given.user.outputs.classes)
+    record = describe_model(model)
+    # A setting may list levels, as those of a nested encoder do.
+    record["settings"] |= {n: redact(t) for n, t in record["settings"].items() if not is_number(t)}
     return Plan.of(
         [],
-        [ChecksTask(reference, layouts, rows.labels, VerifySettings(**choices), blank)],
+        [ChecksTask(examiner, layouts, rows.labels, VerifySettings(**choices), blank)],
+        redact=redact,
         study=settings.study,
         seed=settings.seed,
         settings={
@@ -91,7 +94,7 @@ def plan_verify(settings: VerifySettings) -> Plan:
             "model": {model_name: _model_fingerprint(reference)},
             "set of attributions": {stored_name: _values_fingerprint(layouts)},
         },
-        model=describe_model(model),
+        model=record,
         corrections=["checks"],
         notices=[
             *rows.notices,
@@ -161,18 +164,20 @@ def _lined_up(rows: _Rows, stored: StoredValues, settings: VerifySettings) -> _R
     positions = pd.Index(own).get_indexer(pd.Index(labels))
     by = "its column `row`" if stored.has_row_column else "its index"
     notice = f"The rows of {stored.source} are matched by {by}, not by their position."
-    if left := count - len(set(labels)):
-        notice += f" It has no values for {counted(left, 'other row')}."
     return rows._replace(
         given=replace(rows.given, rows=rows.given.rows[positions]),
         labels=[rows.labels[n] for n in positions],
         notices=(*rows.notices, notice),
+        without_values=count - len(set(labels)),
     )
 
 
 def _column_notices(stored: StoredValues, columns: ColumnOwners) -> Iterator[str]:
     if absent := absent_attributes(stored, columns):
-        yield f"There is no column for {listed(absent)} in {stored.source}, so each counts as 0."
+        yield (
+            f"There is no column for {listed(absent)} in {stored.source}. That passes only for an "
+            "attribute whose true values are all 0."
+        )
     if stored.unused:
         yield f"Columns of {stored.source} that are not checked: {listed(stored.unused)}."
 
@@ -195,19 +200,11 @@ def _values_fingerprint(layouts: list[Layout]) -> str:
     return digest(*(each for each in arrays if each is not None))
 
 
-def examined(reference: Reference, layouts: list[Layout], settings: VerifySettings) -> Checks:
-    jobs = settings.jobs or joblib.cpu_count()
-    found = interpreted(reference, layouts, settings, jobs)
-    pins = settings.output is not None, settings.toward is not None
-    checks = Checks(found, Comparison.of(found, settings, jobs), settings.adds_up, *pins)
-    return with_best_variant(checks, settings, jobs)
-
-
 @dataclass(frozen=True, eq=False)
 class ChecksTask:
     """Makes the checks. Their outcomes are stored, so a later change of limits leaves them be."""
 
-    reference: Reference
+    examiner: Examiner
     layouts: list[Layout]
     labels: list[str]
     settings: VerifySettings
@@ -216,75 +213,8 @@ class ChecksTask:
     parts: list[str] = field(default_factory=lambda: ["checks"])
 
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
-        checks = examined(self.reference, self.layouts, self.settings)
-        yield Part("checks", list(self._measured(checks)), self._arrays(checks))
-
-    def _measured(self, checks: Checks) -> Iterator[Row]:
-        for name, outcome in checks.outcomes.items():
-            if outcome.status in ("passed", "failed"):
-                facts = {name: outcome.value, f"passed_{name}": outcome.status == "passed"}
-                yield from measured(self.blank, facts)
-            else:
-                yield from unmeasured(self.blank, [name], "skipped", outcome.finding)
-        stored, exact = checks.compared.stored, checks.compared.exact
-        if np.abs(exact).sum():
-            tops = np.abs(stored).argmax(axis=1)
-            # A tie for the top is no difference.
-            is_top = np.abs(exact)[np.arange(len(tops)), tops] >= np.abs(exact).max(axis=1) * 0.999
-            shares = {"difference": checks.compared.difference, "top_differs": 1 - is_top.mean()}
-            yield from measured(self.blank, shares)
-        facts = {
-            "own_error": checks.compared.own_error,
-            "rows": len(self.labels),
-            "rows_compared": len(np.unique(checks.found.rows[checks.compared.chosen])),
-            "background_rows": len(self.reference.given.training),
-        }
-        yield from measured(self.blank, facts)
-
-    def _cause(self, checks: Checks) -> Cause:
-        if not (checks.pinned_unit or checks.pinned_class):
-            return likely_cause(checks)
-        free = VerifySettings(**self.settings.pick("adds_up", "max_rows", "seed", "jobs"))
-        return likely_cause(checks, examined(self.reference, self.layouts, free))
-
-    def _arrays(self, checks: Checks) -> dict[str, Any]:
-        found, compared, user = checks.found, checks.compared, self.reference.given.user
-        statuses, findings, values, limits = zip(*checks.outcomes.values(), strict=True)
-        cause = self._cause(checks) if "failed" in statuses else Cause("", "")
-        is_judged = checks.outcomes["reasons"].status != "not made"
-        classes = range(len(user.outputs.classes)) if user.outputs.has_classes else ()
-        by_base = found.base_misses.any() and not found.is_off.any()
-        pair, exchanged = checks.exchange or ((), ())
-        arrays = {
-            "checks": list(checks.outcomes),
-            "statuses": statuses,
-            "findings": findings,
-            "values": values,
-            "limits": limits,
-            "cause": cause.kind,
-            "cause_text": cause.text,
-            "layout": found.layout.text,
-            "unit": found.unit.name,
-            "toward": found.toward_text,
-            "classes": [class_name(user, n) for n in classes],
-            "labels": self.labels,
-            "rows": found.rows,
-            "targets": found.targets,
-            "outputs": found.outputs,
-            "misses": found.base_misses if by_base else found.misses,
-            "is_off": found.base_misses != 0 if by_base else found.is_off,
-            "on_splits": found.on_splits,
-            "attributes": checks.names,
-            "is_faulty": checks.is_faulty & is_judged,
-            "is_doubtful": checks.is_doubtful & is_judged,
-            "is_fixed": checks.is_fixed,
-            "swapped_pair": np.array(pair, dtype=np.int64),
-            "swapped_rows": np.array(exchanged, dtype=np.int64),
-            "compared": compared.chosen,
-            "stored": compared.stored,
-            "exact": compared.exact,
-            "is_exact": compared.is_exact,
-            "variant": checks.variant,
-            "plain_difference": checks.plain.difference if checks.plain else np.nan,
-        }
-        return {name: np.asarray(each) for name, each in arrays.items()}
+        checks = self.examiner.examine(self.layouts, self.settings)
+        cause = self.examiner.cause(checks, self.layouts, self.settings)
+        sample = sampled(len(checks.found.rows), self.settings)
+        rows = list(measurements(checks, self.blank))
+        yield Part("checks", rows, kept_arrays(checks, cause, self.labels, sample))

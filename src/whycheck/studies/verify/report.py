@@ -29,17 +29,15 @@ from whycheck.studies.verify.analysis import (
     checks_table,
     facts_of,
     sums_failed,
-    variant_of,
     worst_rows,
 )
+from whycheck.studies.verify.verdict import true_values_name
 from whycheck.tables.stored import Arrays
 
 _MOST_POINTS, _MOST_PANELS, _MOST_ATTRIBUTES = 600, 6, 30
 _SCOPE = (
-    "A pass says that the values belong to this model and these rows, and share its output out "
-    "much as Shapley values do. It does not say that the model is right or fair. It cannot see a "
-    "mix-up among small attributes, or a constant added to an attribute that the model uses. "
-    "Columns that are swapped in only some rows may pass too."
+    "A pass says that the values belong to this model and these rows, and lie as close to the true "
+    "values as the verdict says. It does not say that the model is right or fair."
 )
 
 
@@ -48,7 +46,7 @@ def verify_document(run: Run, verdict: Verdict) -> Document:
     subject = f"`{settings['attributions']}` against `{settings['model']}`"
     brief, setbacks = [], []
     if arrays:
-        subject += f", on {counted(len(arrays['labels']), 'row')}"
+        subject += f", on {counted(int(facts_of(run)['rows']), 'row')}"
         checks = checks_table(run)
         body = checks[["check", "status", "finding"]].to_numpy().tolist()
         brief = [Section(sheets=[Sheet("Checks", "", ["check", "result", "finding"], [body], 3)])]
@@ -104,25 +102,18 @@ def _checks(run: Run) -> Iterator[Sheet]:
     caption = "The sums of all rows are checked. The other checks compare values with true ones."
     yield Sheet("Checks", caption, ["check", "result", "finding"], [words], 3)
     terms = {name: metric.text for name, metric in CHECKS.items()}
-    caption = "Whatever its value, `follows` fails if two columns fit better when they are swapped."
+    caption = "Whatever its value, `follows` does not pass if its finding names another fault."
     yield Sheet("Values and limits", caption, ["check", "value", "limit"], [numbers], terms=terms)
 
 
 def _truth(run: Run, arrays: Arrays) -> str:
     facts = facts_of(run)
-    background = f"the background of {counted(int(facts['background_rows']), 'row')}"
-    if run.manifest.settings["background"] is None:
-        background = "a background of the explained rows themselves"
-    if variant_of(arrays) == "balanced":
-        background += ", weighted so that its predicted classes count alike"
-    if variant_of(arrays) == "rescaled":
-        background += ", worked out in log-odds and rescaled to the probability as shap does"
-    how = "exact" if arrays["is_exact"] else "estimates, whose errors the checks allow for"
+    rows, background = (counted(int(facts[n]), "row") for n in ("rows_compared", "background_rows"))
     scaled = " The stored values are scaled to the same overall size."
     return (
-        f"The true values are Shapley values of the model's {arrays['unit']}, for "
-        f"{counted(int(facts['rows_compared']), 'row')}, against {background}. They are {how}. "
-        "Another background or method moves sound values a little off the line."
+        f"The true values are {true_values_name(run, arrays)}, in the model's {arrays['unit']}, "
+        f"for {rows}. The background has {background}. Another background or method moves sound "
+        "values a little off the line."
     ) + (scaled if arrays["statuses"][0] == "left out" else "")
 
 
@@ -173,6 +164,8 @@ def _attributes(run: Run, arrays: Arrays) -> Sheet:
         for name, *sizes, correlation, at_fault in shown.to_numpy()
     ]
     caption = f"How much each varies from row to row, in the model's {arrays['unit']}."
+    if len(np.unique(arrays["rows"][arrays["compared"]])) < facts_of(run)["rows_compared"]:
+        caption += " These figures are for a sample of the compared rows, with the worst."
     if len(shown) < len(table):
         caption += f" The other {len(table) - len(shown):,} are in `attributes.csv`."
     header = ["attribute", "result", "stored", "true", "difference", "correlation"]

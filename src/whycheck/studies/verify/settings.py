@@ -42,7 +42,7 @@ class VerifySettings(TableStudySettings):
     background: Annotated[
         Any,
         Tidied(as_path),
-        Flag("FILE", "The rows to compare with, usually those of training.", "FILE", path="table"),
+        Flag("FILE", "The explainer's background, or the training rows.", "FILE", path="table"),
     ] = None
     adds_up: Annotated[
         bool,
@@ -58,13 +58,18 @@ class VerifySettings(TableStudySettings):
         Flag("probability|logit", "The unit that they must be in; logit is the log-odds.", "any"),
     ] = None
     toward: Annotated[
-        Any, Flag("CLASS|predicted", "The class that they must speak for.", "any")
+        Any,
+        Flag(
+            "CLASS|predicted",
+            "The class that they must speak for.",
+            "the second, the predicted one, or all",
+        ),
     ] = None
     groups: Annotated[dict[str, Texts], GROUP] = {}
     numeric: Texts | None = None
     threshold: Threshold = None
     max_rows: Annotated[
-        int, Within(ge=20), Flag("N", "The most rows to compare with whycheck's own values.")
+        int, Within(ge=20), Flag("N", "The most rows to compare, where true values are estimated.")
     ] = 500
 
     def check(self) -> None:

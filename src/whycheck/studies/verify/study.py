@@ -14,12 +14,12 @@ from whycheck.studies.verify.analysis import (
     conclusion_table,
     has_passed,
     summarise,
-    verify_verdict,
     worst_rows,
 )
 from whycheck.studies.verify.plan import plan_verify
 from whycheck.studies.verify.report import verify_document
 from whycheck.studies.verify.settings import VerifySettings
+from whycheck.studies.verify.verdict import verify_verdict
 
 STUDY = Study(
     plan=plan_verify,
@@ -67,17 +67,18 @@ def verify(
         rows: The rows that were explained, as the model takes them, or in a file.
         attributions: Their values: a `shap.Explanation`, an array with or without a class axis or
             a last column of base values, a DataFrame, or a CSV, Parquet or `.npy` file.
-        background: The rows to compare with, usually the training rows. By default, `rows`.
+        background: The explainer's background, or else the training rows. By default, `rows`.
         adds_up: False for a method whose values do not add up to the output, such as LIME.
         output: The unit that the values must be in. By default, any of the model's.
-        toward: The class that they must speak for, or `"predicted"`. By default, any.
+        toward: The class that they must speak for, or `"predicted"`. By default they may speak
+            for the second class, for each row's predicted class, or for all.
         target: A column of the tables that the model is not given.
         read: Options for reading the rows and the background, as `read_table` takes them.
         groups: As in `explain`.
         numeric: As in `explain`.
         threshold: As in `explain`.
-        max_rows: The most rows to compare with whycheck's own values. {max_rows} by default.
-            The sums of all rows are checked.
+        max_rows: The most rows to compare where whycheck's own values are estimates.
+            {max_rows} by default. Where they are exact, every row is compared.
         seed: {seed} by default.
         out: A folder to store the run in. Without one, nothing is kept.
         jobs: Threads for whycheck's own work. One for each core by default.

@@ -3,34 +3,39 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from whycheck._arrays import Floats, Indices, digest
 from whycheck.explainers.from_structure import from_structure
 from whycheck.explainers.shapley import affords_structure, along_orders
 from whycheck.games.case import Case
 from whycheck.games.pace import Pace
-from whycheck.models.known import why_unknown
 from whycheck.models.model import Output, Outputs
-from whycheck.models.sums import SINGLE_ROUNDING, SumModel
-from whycheck.models.unwrapping import quietly, unwrap
+from whycheck.models.sums import SINGLE_ROUNDING
 from whycheck.models.user.build import asking_the_model
 from whycheck.models.user.predictor import Predictor
 from whycheck.runs.task import rng_for
 from whycheck.studies.user_model import ModelAndRows, are_log_odds, output_name
+from whycheck.studies.verify.libraries import Function, LibraryModel
 
 LOG_ODDS, RAW_SCORE = "log-odds", "raw score"
-_RAW_SCORE_ARGUMENTS: dict[str, dict[str, Any]] = {
-    "catboost": {"prediction_type": "RawFormulaVal"},
-    "lightgbm": {"raw_score": True},
-    "xgboost": {"output_margin": True},
-}
-_LEAST_SLOPE = 5e-6
+DRAWS = 128
+_MOST_RESCALED = 200
+"""The background rows for which exact rescaled values are worth a pass over the trees each."""
+_LEAST_SLOPE, _NO_RISE = 5e-6, 1e-10
 _OF_RANGE, _OF_SIZE = 1e-4, 2e-6
+
+
+class Effort(NamedTuple):
+    seed: int
+    jobs: int
+    draws: int = DRAWS
+    """The background rows of an estimate."""
 
 
 class TrueValues(NamedTuple):
@@ -52,32 +57,54 @@ class Unit:
     """Rows x classes."""
     noise: Floats
     """How far the arithmetic of the model or its explainer may have moved each output."""
+    factor: float = 1.0
+    """What that model's numbers must be multiplied by."""
+    is_uncalibrated: bool = False
+    """Whether it is an output of the model inside a calibrator, and so not the model's own."""
     is_rescaled: bool = False
     """Whether its values are those of the log-odds, rescaled as `along_orders` describes."""
-    _found: dict[str, TrueValues] = field(default_factory=dict)
+    contributions: Callable[[Indices], Floats] | None = None
+    """Gives a library's values, as rows x classes x attributes, to stand in for Shapley values."""
+    _known: dict[str, TrueValues] = field(default_factory=dict, init=False)
 
-    def shapley(
-        self, rows: Indices, targets: Indices, draws: int, seed: int, jobs: int
+    def true_values(
+        self, rows: Indices, targets: Indices, effort: Effort, *, is_exact: bool = False
     ) -> TrueValues:
-        """Shapley values of the rows at these positions: exact if that is cheap, else estimates."""
-        key = digest(rows, targets, f"{draws} {seed}")
-        if key not in self._found:
-            case = replace(self.given.case(self.given.rows[rows], targets, seed), pace=Pace(jobs))
+        """Return the values of the rows at these positions: exact if cheap or so required."""
+        is_exact = is_exact or self.affords_exact(rows, targets)
+        key = digest(rows, targets, "" if is_exact else repr(effort))
+        if key not in self._known:
             with asking_the_model():
-                self._found[key] = self._of_case(case, draws, rng_for(seed, "true values"))
-        return self._found[key]
+                if is_exact:
+                    values = self._exact(rows, targets, effort)
+                    errors = np.zeros_like(values)
+                else:
+                    values, errors = self._estimates(rows, targets, effort)
+            self._known[key] = TrueValues(self.factor * values, self.factor * errors, is_exact)
+        return self._known[key]
 
-    def weighted(self, weights: Floats) -> "Unit":
-        """The same, with a weight for each row of the background."""
-        return replace(self, given=replace(self.given, weights=weights), _found={})
+    def affords_exact(self, rows: Indices, targets: Indices) -> bool:
+        if self.contributions:
+            return True
+        case = self.given.case(self.given.rows[rows], targets, 0)
+        if self.is_rescaled:
+            return len(case.whole.rows) <= _MOST_RESCALED and affords_structure(case, "logit")
+        return affords_structure(case, self.output)
 
-    def rescaled(self) -> "Unit":
-        return replace(self, is_rescaled=True, _found={})
+    def _case(self, rows: Indices, targets: Indices, effort: Effort) -> Case:
+        case = self.given.case(self.given.rows[rows], targets, effort.seed)
+        return replace(case, pace=Pace(effort.jobs))
 
-    def _of_case(self, case: Case, draws: int, rng: np.random.Generator) -> TrueValues:
-        if affords_structure(case, self.output) and not self.is_rescaled:
-            values = from_structure(case, self.output).values
-            return TrueValues(values, np.zeros_like(values), is_exact=True)
+    def _exact(self, rows: Indices, targets: Indices, effort: Effort) -> Floats:
+        if self.contributions:
+            distinct, places = np.unique(rows, return_inverse=True)
+            return np.asarray(self.contributions(distinct)[places, targets])
+        case = self._case(rows, targets, effort)
+        return _rescaled(case) if self.is_rescaled else from_structure(case, self.output).values
+
+    def _estimates(self, rows: Indices, targets: Indices, effort: Effort) -> tuple[Floats, Floats]:
+        case, rng = self._case(rows, targets, effort), rng_for(effort.seed, "true values")
+        draws = effort.draws
         # The explainer's standard errors are wide enough to cover each single value, and would hide
         # small attributes. Two halves show the errors as they are over all rows.
         first, second = (
@@ -85,7 +112,22 @@ class Unit:
             for _ in range(2)
         )
         halves = first.values / 2, second.values / 2
-        return TrueValues(np.add(*halves), np.subtract(*halves), is_exact=False)
+        return np.add(*halves), np.subtract(*halves)
+
+
+def _rescaled(case: Case) -> Floats:
+    """Average the log-odds' values against each background row, scaled to the probability."""
+    ends = case.model.predict(case.rows, "logit")[np.arange(len(case.rows)), case.targets]
+    mean = np.zeros(case.rows.shape)
+    for other, weight in zip(case.whole.rows, case.whole.weights, strict=True):
+        pair = Case(case.queries, case.attributes, case.rows, case.targets, other[None], case.seed)
+        values = from_structure(pair, "logit").values
+        rises = values.sum(axis=1)
+        # Where the two outputs are equal, shap leaves the values as they are.
+        slopes, rise = np.ones(len(rises)), np.abs(rises) > _NO_RISE
+        slopes[rise] = (expit(ends) - expit(ends - rises))[rise] / rises[rise]
+        mean += weight * values * slopes[:, None]
+    return mean
 
 
 class Reference:
@@ -94,6 +136,7 @@ class Reference:
     def __init__(self, given: ModelAndRows) -> None:
         self.real, self.predicted = given.predict(given.rows)
         self.given = replace(given, model=given.model.confirmed(given.rows, self.real))
+        self.library = LibraryModel(given.user.steps)
 
     @cached_property
     def units(self) -> list[Unit]:
@@ -110,24 +153,29 @@ class Reference:
         return kept
 
     @cached_property
-    def balancing_weights(self) -> Floats | None:
-        """For each background row, so that the predicted classes weigh alike, if there are several.
+    def uncalibrated_units(self) -> list[Unit]:
+        """The mean outputs of the models inside a calibrator."""
+        models = self.library.uncalibrated
+        functions = {
+            RAW_SCORE: [model.raw_score for model in models],
+            "probability": [model.probabilities for model in models],
+        }
 
-        The labels are not known, but a model with class weights seldom misses a rare class.
-        """
-        if not self.given.user.outputs.has_classes:
-            return None
-        _, classes = self.given.predict(self.given.training)
-        return np.asarray(1 / np.bincount(classes)[classes]) if np.ptp(classes) else None
+        def mean(parts: list[Any], frame: pd.DataFrame) -> Floats:
+            inputs = self.library.steps.transform(frame)
+            return np.asarray(np.mean([part(inputs) for part in parts], axis=0))
+
+        units = [
+            self._unit_of(partial(mean, parts), name)
+            for name, parts in functions.items()
+            if parts and all(parts)
+        ]
+        return [replace(unit, is_uncalibrated=True) for unit in units if unit]
 
     def nudged(self, unit: Unit, rows: Indices) -> list[Floats]:
-        """The outputs at these positions, with all quantities moved by a rounding error.
-
-        There are none for XGBoost, whose thresholds are values of the table, so that most rows lie
-        on one; nor for a model of the user's own.
-        """
+        """Return the outputs at these positions, with all quantities moved by a rounding error."""
         user = self.given.user
-        if _library(user.steps.estimator) not in ("sklearn", "lightgbm", "catboost"):
+        if not self.library.may_cross_splits:
             return []
         frame, found = user.frame(self.given.rows[rows]), []
         is_numeric = np.array([each.numeric for each in user.table.attributes])[user.table.owners]
@@ -153,7 +201,7 @@ class Reference:
         user = self.given.user
         if unit.name == self.units[0].name:
             return user.call(frame)
-        if unit.name == RAW_SCORE and (function := _raw_score_function(user.source)):
+        if unit.name == RAW_SCORE and (function := self.library.raw_score):
             return Predictor(function, "margin", user.outputs.classes)(frame)
         return user.outputs.rescaled(user.call(frame), "logit")
 
@@ -162,10 +210,12 @@ class Reference:
         own = self.real
         if outputs.kind == "score" and not outputs.score_is_probability:
             own = np.column_stack([-own[:, 1], own[:, 1]])
-        yield Unit(output_name(given.user), given, "probability", own, _noise(own))
-        if raw := self._with_raw_scores():
-            scores = raw.model.predict(given.rows)
-            yield Unit(self._called(scores), raw, "probability", scores, _noise(scores))
+        sums = [Unit(output_name(given.user), given, "probability", own, _noise(own))]
+        if before_link := given.model.before_link:
+            scores, raw = before_link.predict(given.rows), replace(given, model=before_link)
+            sums.append(Unit(self._called(scores), raw, "probability", scores, _noise(scores)))
+        yield from sums
+        yield from self._library_unit(sums[-1])
         if outputs.unit("logit") != "logit":
             return
         log_odds = outputs.rescaled(self.real, "logit")
@@ -185,43 +235,41 @@ class Reference:
             return RAW_SCORE
         return LOG_ODDS if are_log_odds(scores, outputs, self.real) else RAW_SCORE
 
-    def _with_raw_scores(self) -> ModelAndRows | None:
-        """The model before its link, such as the sum of a booster's leaves, if it has one."""
-        given, user = self.given, self.given.user
+    def _library_unit(self, nearest: Unit) -> Iterator[Unit]:
+        """Yield the library's raw score. A multiple of `nearest` shares its exact values."""
+        function = None if self.given.model.network else self.library.raw_score
+        if function is None or (unit := self._unit_of(function, RAW_SCORE)) is None:
+            return
+        unit = replace(unit, name=self._called(unit.outputs))
+        factor = factor_between(nearest.outputs, unit.outputs, unit.noise)
+        if factor is None:
+            yield unit
+        elif abs(factor - 1) > _OF_RANGE:
+            yield replace(unit, given=nearest.given, factor=factor)
+
+    def _unit_of(self, function: Function, name: str) -> Unit | None:
+        user = self.given.user
         margins = Outputs(user.outputs.classes, "margin")
-        if isinstance(model := given.model, SumModel):
-            return replace(given, model=raw) if (raw := model.before_link) else None
-        if given.model.network or (function := _raw_score_function(user.source)) is None:
-            return None
         user = replace(user, call=Predictor(function, "margin", margins.classes), outputs=margins)
         # A library may have the argument or the method, and yet no raw score for this model.
         with suppress(Exception):
-            user.predict(given.rows[:2])
-            return replace(given, user=user, model=user)
+            scores, given = (
+                user.predict(self.given.rows),
+                replace(self.given, user=user, model=user),
+            )
+            return Unit(name, given, "probability", scores, _noise(scores))
         return None
 
 
-def _library(estimator: Any) -> str:
-    return type(estimator).__module__.partition(".")[0]
-
-
-def _raw_score_function(source: Any) -> Callable[[Any], Any] | None:
-    """A library's own way to the raw score, for a model whose structure was not read."""
-    steps, estimator = unwrap(source).transformers, unwrap(source).estimator
-    if "subclass" in why_unknown(estimator):
+def factor_between(numbers: Floats, outputs: Floats, noise: Floats) -> float | None:
+    """Return the positive factor that turns the numbers into the outputs, but for a constant."""
+    known = np.isfinite(noise).all(axis=1)
+    if not known.any():
         return None
-    arguments = _RAW_SCORE_ARGUMENTS.get(_library(estimator))
-    if arguments is None and not hasattr(estimator, "decision_function"):
-        return None
-
-    def scores(frame: Any) -> Any:
-        for step in steps:
-            frame = quietly(step.transform, frame)
-        if arguments is None:
-            return estimator.decision_function(frame)
-        return estimator.predict(frame, **arguments)
-
-    return scores
+    numbers, outputs = (part[known] - part[known].mean(axis=0) for part in (numbers, outputs))
+    factor = float(np.sum(numbers * outputs) / (np.sum(numbers**2) or 1))
+    fits = np.abs(factor * numbers - outputs) <= 2 * noise[known] + noise[known].mean()
+    return factor if factor > 0 and fits.all() else None
 
 
 def _noise(outputs: Floats) -> Floats:

@@ -1,46 +1,66 @@
-"""Sound methods whose values can lie far from Shapley values, where a class is rare."""
+"""What libraries compute in place of Shapley values against the whole background."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-from whycheck.studies.verify.checks import Checks
-from whycheck.studies.verify.interpretation import Comparison, Interpretation
-from whycheck.studies.verify.settings import VerifySettings
-from whycheck.studies.verify.units import Unit
+import numpy as np
 
-_CLOSE_FIT, _BETTER = 0.75, 2
-
-
-def with_best_variant(checks: Checks, settings: VerifySettings, jobs: int) -> Checks:
-    """The checks against a variant that the values fit far better, if there is one."""
-    found, plain, follows = checks.found, checks.compared, checks.outcomes["follows"].status
-    if not checks.must_add_up or follows not in ("passed", "failed"):
-        return checks
-    fits_poorly = follows == "failed" or plain.gain < _CLOSE_FIT
-    tried = [
-        replace(
-            checks,
-            compared=Comparison.of(replace(found, unit=unit), settings, jobs),
-            variant=name,
-            plain=plain,
-        )
-        for name, unit in _variants(found, fits_poorly)
-    ]
-    best = max(tried, key=lambda each: each.compared.gain, default=checks)
-    # Otherwise damage that lies near a limit would simply get a second chance.
-    if fits_poorly and _BETTER * (1 - best.compared.gain) <= 1 - plain.gain:
-        return best
-    # A swap in some rows shows only beside values that the other rows fit closely.
-    swapped = (each for each in tried if not checks.exchange and each.exchange)
-    return next(swapped, checks)
+from whycheck._arrays import Floats, Indices, digest
+from whycheck.models.unwrapping import quietly
+from whycheck.studies.verify.layouts import ColumnOwners
+from whycheck.studies.verify.libraries import SHAP_SAMPLE, shap_sample
+from whycheck.studies.verify.units import Reference, Unit, factor_between
 
 
-def _variants(found: Interpretation, fits_poorly: bool) -> Iterator[tuple[str, Unit]]:
-    unit, outputs = found.unit, found.unit.given.model.outputs
-    # Path-dependent values follow the training rows as they were weighted.
-    if fits_poorly and (weights := found.reference.balancing_weights) is not None:
-        yield "balanced", unit.weighted(weights)
-    # This is how shap's TreeExplainer gives a booster's values in probability.
-    is_binary = unit.output == outputs.kind == "probability" and len(outputs.classes) == 2
-    if is_binary and (fits_poorly or unit.given.model.as_sum("logit")):
-        yield "rescaled", unit.rescaled()
+@dataclass(frozen=True, eq=False)
+class Variants:
+    """Makes the variants of a model's units. Each is kept, since it remembers its values."""
+
+    reference: Reference
+    columns: ColumnOwners
+    _made: dict[tuple[Unit, str], dict[str, Unit]] = field(default_factory=dict)
+    _contributions: dict[str, Floats] = field(default_factory=dict)
+
+    def of(self, unit: Unit, rows: Indices) -> dict[str, Unit]:
+        """Return them by name. The library's contributions are tried on these rows."""
+        key = unit, digest(rows)
+        if key not in self._made:
+            self._made[key] = {} if unit.is_uncalibrated else dict(self._make(unit, rows))
+        return self._made[key]
+
+    def _make(self, unit: Unit, rows: Indices) -> Iterator[tuple[str, Unit]]:
+        if factor := self._factor_of_contributions(unit, rows):
+            yield "path", replace(unit, contributions=self._contributions_at, factor=factor)
+        given, outputs = unit.given, unit.given.model.outputs
+        # This is how shap's TreeExplainer gives a booster's values in probability.
+        is_rescalable = unit.name == "probability" and len(outputs.classes) == 2
+        is_rescalable &= outputs.unit("logit") == "logit"
+        if len(given.training) > SHAP_SAMPLE:
+            kept = given.training[shap_sample(len(given.training))]
+            sampled = replace(unit, given=replace(given, training=kept))
+            yield "sample", sampled
+            if is_rescalable:
+                yield "rescaled sample", replace(sampled, is_rescaled=True)
+        if is_rescalable:
+            yield "rescaled", replace(unit, is_rescaled=True)
+
+    def _factor_of_contributions(self, unit: Unit, rows: Indices) -> float | None:
+        """Return what makes them add up to this unit, if the library has any and they can."""
+        if not self.reference.library.has_contributions:
+            return None
+        # A library refuses some of its models, such as LightGBM's with linear leaves.
+        with suppress(Exception):
+            sums = self._contributions_at(rows).sum(axis=2)
+            return factor_between(sums, unit.outputs[rows], unit.noise[rows])
+        return None
+
+    def _contributions_at(self, rows: Indices) -> Floats:
+        """Return rows x classes x attributes."""
+        if (key := digest(rows)) not in self._contributions:
+            given, library = self.reference.given, self.reference.library
+            by_column = quietly(library.contributions, given.user.frame(given.rows[rows]))
+            values = self.columns.add_up_inputs(by_column)
+            is_mirrored = values.shape[1] == 1
+            self._contributions[key] = np.hstack([-values, values]) if is_mirrored else values
+        return self._contributions[key]

@@ -1,0 +1,105 @@
+"""Interprets stored values, finds the true values that they stand for, and makes the checks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import joblib
+import numpy as np
+
+from whycheck._arrays import Indices
+from whycheck.runs.task import rng_for
+from whycheck.studies.verify.causes import Cause, likely_cause
+from whycheck.studies.verify.checks import Checks
+from whycheck.studies.verify.comparison import Comparison
+from whycheck.studies.verify.interpretation import Interpretation, interpreted
+from whycheck.studies.verify.layouts import ColumnOwners, Layout
+from whycheck.studies.verify.settings import VerifySettings
+from whycheck.studies.verify.units import Effort, Reference, Unit
+from whycheck.studies.verify.variants import Variants
+
+_EQUAL = 1e-3
+"""A typical error under this is arithmetic."""
+_CLOSER, _MORE_OFTEN_EQUAL = 2, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Examiner:
+    """Checks sets of values for one model and its rows, and works the true values out once."""
+
+    reference: Reference
+    columns: ColumnOwners
+    rows_without_values: int = 0
+
+    def examine(self, layouts: list[Layout], settings: VerifySettings) -> Checks:
+        effort = Effort(settings.seed, settings.jobs or joblib.cpu_count())
+        found = interpreted(self.reference, layouts, settings, effort)
+        sample = sampled(len(found.rows), settings)
+        plain = Checks(
+            found,
+            _compare(found, found.unit, sample, settings, effort),
+            settings.adds_up,
+            pinned_unit=settings.output is not None,
+            pinned_class=settings.toward is not None,
+            rows_without_values=self.rows_without_values,
+        )
+        checks, unit = plain, found.unit
+        for name, variant in self._variants_to_try(plain):
+            compared = _compare(found, variant, sample, settings, effort)
+            is_better = compared.difference < checks.compared.difference
+            if _fits_far_better(compared, plain.compared) and (is_better or checks is plain):
+                checks = replace(plain, compared=compared, variant=name, plain=plain.compared)
+                unit = variant
+                if compared.typical_error < _EQUAL:
+                    break
+        if not checks.compared.ours.is_exact or len(sample) == len(found.rows):
+            return checks
+        ours = unit.true_values(found.rows, found.targets, effort, is_exact=True)
+        whole = Comparison.of(found, np.arange(len(found.rows)), ours, settings.adds_up)
+        return replace(checks, compared=whole)
+
+    def cause(self, checks: Checks, layouts: list[Layout], settings: VerifySettings) -> Cause:
+        """Name why the values did not pass. The cause of a pass is empty."""
+        outcomes = checks.outcomes.values()
+        if all(outcome.status != "failed" for outcome in outcomes):
+            doubts = (Cause(o.cause, o.finding) for o in outcomes if o.status == "doubtful")
+            return next(doubts, Cause("", ""))
+        if not (checks.pinned_unit or checks.pinned_class):
+            return likely_cause(checks)
+        unpinned = VerifySettings(**settings.pick("adds_up", "max_rows", "seed", "jobs"))
+        return likely_cause(checks, self.examine(layouts, unpinned))
+
+    @cached_property
+    def _variants(self) -> Variants:
+        return Variants(self.reference, self.columns)
+
+    def _variants_to_try(self, plain: Checks) -> Iterator[tuple[str, Unit]]:
+        found, compared = plain.found, plain.compared
+        if not plain.must_add_up or plain.hindrance or compared.difference < _EQUAL:
+            return
+        rows, targets = found.rows[compared.chosen], compared.targets
+        for name, unit in self._variants.of(found.unit, np.unique(rows)).items():
+            # An estimate is slow, and shows no more than the one that the values have passed.
+            if plain.outcomes["follows"].status != "passed" or unit.affords_exact(rows, targets):
+                yield name, unit
+
+
+def sampled(count: int, settings: VerifySettings) -> Indices:
+    """Return the positions of at most `max_rows` of so many explanations."""
+    return np.sort(rng_for(settings.seed, "rows").permutation(count)[: settings.max_rows])
+
+
+def _compare(
+    found: Interpretation, unit: Unit, chosen: Indices, settings: VerifySettings, effort: Effort
+) -> Comparison:
+    ours = unit.true_values(found.rows[chosen], found.targets[chosen], effort)
+    return Comparison.of(found, chosen, ours, settings.adds_up)
+
+
+def _fits_far_better(variant: Comparison, plain: Comparison) -> bool:
+    """Ask for a wide margin, or damage that lies near a limit would simply get a second chance."""
+    is_equal = variant.typical_error < min(_EQUAL, plain.typical_error / _MORE_OFTEN_EQUAL)
+    is_as_close = variant.difference < plain.difference
+    is_typically_closer = _MORE_OFTEN_EQUAL * variant.typical_error < plain.typical_error
+    is_closer = _CLOSER * variant.difference < plain.difference
+    return is_equal or is_closer or (is_as_close and is_typically_closer)

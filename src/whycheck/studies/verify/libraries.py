@@ -1,0 +1,221 @@
+"""All that `verify` knows of other libraries: their raw scores, contributions and calibrators."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whycheck._arrays import Floats, Indices
+from whycheck.models.columns import as_numbers
+from whycheck.models.known import base_names
+from whycheck.models.unwrapping import Unwrapped, unwrap
+from whycheck.studies.verify.path_dependent import CoveredTree, path_dependent_values
+
+Function = Callable[[pd.DataFrame], Any]
+_BOOSTERS = ("lightgbm", "xgboost", "catboost")
+_LIBRARIES = ("sklearn", "imblearn", *_BOOSTERS)
+_OUTPUT_METHODS = {"predict", "predict_proba", "decision_function"}
+SHAP_SAMPLE = 100
+
+
+def shap_sample(rows: int) -> Indices:
+    """Return the positions of the rows that shap keeps of a larger background."""
+    return np.random.RandomState(0).permutation(rows)[:SHAP_SAMPLE]
+
+
+@dataclass(frozen=True, eq=False)
+class LibraryModel:
+    """A user's model, as the estimator that a library made and the transformers before it."""
+
+    steps: Unwrapped
+
+    @property
+    def estimator(self) -> Any:
+        return self.steps.estimator
+
+    @cached_property
+    def library(self) -> str:
+        """The name of the library that the estimator's class comes from, or empty."""
+        packages = [name.partition(".")[0] for name in base_names(self.estimator)]
+        return next((name for name in packages if name in _LIBRARIES), "")
+
+    @property
+    def takes_base_margin(self) -> bool:
+        """Whether its contributions' base value may hold an offset that came with each row."""
+        return self.library == "xgboost"
+
+    @property
+    def may_cross_splits(self) -> bool:
+        """Whether shap, which rounds thresholds to single precision, can send a row astray.
+
+        XGBoost's thresholds have that precision already.
+        """
+        return self.library not in ("", "xgboost")
+
+    @property
+    def raw_score(self) -> Function | None:
+        """The library's own way to the number that its contributions, or shap's, add up to.
+
+        That need not be the log-odds: LightGBM divides them by `sigmoid`, and the exponential
+        loss halves them. There is none for a subclass, whose outputs may come from elsewhere.
+        """
+        estimator = self.estimator
+        has_own = self.library in _BOOSTERS
+        if _is_plain(estimator) and (has_own or hasattr(estimator, "decision_function")):
+            return self._raw_score
+        return None
+
+    @property
+    def probabilities(self) -> Function | None:
+        if not hasattr(self.estimator, "predict_proba"):
+            return None
+        return lambda frame: self.estimator.predict_proba(self.steps.transform(frame))
+
+    @property
+    def uncalibrated(self) -> list["LibraryModel"]:
+        """The models inside it, if it is a calibrator."""
+        if "sklearn.CalibratedClassifierCV" not in base_names(self.estimator):
+            return []
+        return [
+            LibraryModel(unwrap(pair.estimator)) for pair in self.estimator.calibrated_classifiers_
+        ]
+
+    @property
+    def has_contributions(self) -> bool:
+        has_trees = self.library in _BOOSTERS or bool(self._sklearn_trees)
+        return has_trees and not self.steps.mixing
+
+    def contributions(self, frame: pd.DataFrame) -> Floats:
+        """Return the path-dependent values as rows x outputs x the estimator's columns.
+
+        For `gblinear` they are each weight times its input. For scikit-learn they lack a factor,
+        such as the learning rate.
+        """
+        estimator, inputs = self.estimator, self.steps.transform(frame)
+        if self.library == "lightgbm":
+            values = estimator.predict(inputs, pred_contrib=True)
+            # Sparse inputs get a sparse matrix for each class.
+            values = np.hstack([*map(as_numbers, values if isinstance(values, list) else [values])])
+        elif self.library == "xgboost":
+            values = _ask_xgboost(estimator, inputs, pred_contribs=True)
+        elif self.library == "catboost":
+            texts = estimator.get_cat_feature_indices()
+            pool = import_module("catboost").Pool(inputs, cat_features=texts)
+            values = estimator.get_feature_importance(pool, type="ShapValues")
+        else:
+            numbers = as_numbers(inputs, np.float64 if _is_binned(estimator) else np.float32)
+            by_group = [
+                sum(path_dependent_values(member, numbers) for member in group)
+                for group in self._sklearn_trees
+            ]
+            return np.concatenate(by_group, axis=1)
+        return as_numbers(values).reshape(len(frame), -1, inputs.shape[1] + 1)[:, :, :-1]
+
+    @cached_property
+    def _sklearn_trees(self) -> list[list[CoveredTree]]:
+        return (_binned_trees if _is_binned(self.estimator) else _trees)(self.estimator)
+
+    def _raw_score(self, frame: pd.DataFrame) -> Any:
+        estimator, inputs = self.estimator, self.steps.transform(frame)
+        if self.library == "lightgbm":
+            return estimator.predict(inputs, raw_score=True)
+        if self.library == "xgboost":
+            return _ask_xgboost(estimator, inputs, output_margin=True)
+        if self.library == "catboost":
+            # A ranker's own `predict` has no choice of output.
+            return import_module("catboost").CatBoost.predict(estimator, inputs, "RawFormulaVal")
+        if _is_isolation_forest(estimator):
+            # shap explains the mean depth of a row's leaves, of which the score is a power of 2.
+            usual = _depth_to_isolate(np.array(estimator.max_samples_))
+            return -usual * np.log2(-estimator.score_samples(inputs))
+        return estimator.decision_function(inputs)
+
+
+def _is_plain(model: Any) -> bool:
+    is_patched = _OUTPUT_METHODS.intersection(getattr(model, "__dict__", ()))
+    return type(model).__module__.partition(".")[0] in _LIBRARIES and not is_patched
+
+
+def _ask_xgboost(estimator: Any, inputs: Any, **output: bool) -> Any:
+    booster = estimator.get_booster() if hasattr(estimator, "get_booster") else estimator
+    # scikit-learn's interface stops at the best round. A Booster uses them all.
+    is_linear = getattr(estimator, "booster", None) == "gblinear"
+    best = None if booster is estimator or is_linear else booster.attr("best_iteration")
+    matrix = import_module("xgboost").DMatrix(
+        inputs, missing=getattr(estimator, "missing", np.nan), enable_categorical=True
+    )
+    rounds = (0, 0 if best is None else int(best) + 1)
+    return booster.predict(matrix, iteration_range=rounds, validate_features=False, **output)
+
+
+def _depth_to_isolate(rows: Floats) -> Floats:
+    """Return the mean depth at which a tree would isolate one of so many (Liu et al., 2008)."""
+    others = np.maximum(rows - 1, 1)
+    return np.where(rows > 2, 2 * (np.log(others) + np.euler_gamma - others / rows), rows - 1)
+
+
+def _is_isolation_forest(estimator: Any) -> bool:
+    return "sklearn.IsolationForest" in base_names(estimator)
+
+
+def _is_binned(estimator: Any) -> bool:
+    return "sklearn.BaseHistGradientBoosting" in base_names(estimator)
+
+
+def _trees(estimator: Any) -> list[list[CoveredTree]]:
+    """List the trees of each class; or in one group, if each tree speaks for all the classes."""
+    if _is_isolation_forest(estimator):
+        return [list(_isolating_trees(estimator))]
+    bases = base_names(estimator)
+    if "sklearn.BaseGradientBoosting" in bases:
+        groups = list(estimator.estimators_.T)
+    elif "sklearn.BaseForest" in bases:
+        groups = [estimator.estimators_]
+    else:
+        groups = [[estimator]] if "sklearn.BaseDecisionTree" in bases else []
+    return [[_covered(member.tree_) for member in group] for group in groups]
+
+
+def _isolating_trees(forest: Any) -> Iterator[CoveredTree]:
+    for member, columns in zip(forest.estimators_, forest.estimators_features_, strict=True):
+        covered = _covered(member.tree_)
+        depths = covered.depths() + _depth_to_isolate(member.tree_.n_node_samples)
+        if len(columns) < forest.n_features_in_:
+            covered = covered._replace(column=columns[covered.column.clip(0)].astype(np.int64))
+        yield covered._replace(values=depths[:, None])
+
+
+def _covered(nodes: Any) -> CoveredTree:
+    return _as_tree(
+        (nodes.children_left, nodes.children_right, nodes.feature),
+        nodes.missing_go_to_left,
+        (nodes.threshold, nodes.weighted_n_node_samples, nodes.value[:, 0]),
+    )
+
+
+def _binned_trees(booster: Any) -> list[list[CoveredTree]]:
+    """List the trees of histogram boosting, unless it has categories, which shap cannot read."""
+
+    def covered(nodes: Any) -> CoveredTree:
+        left = np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.int64))
+        return _as_tree(
+            (left, nodes["right"], nodes["feature_idx"]),
+            nodes["missing_go_to_left"],
+            (nodes["num_threshold"], nodes["count"], nodes["value"][:, None]),
+        )
+
+    if booster.is_categorical_ is not None:
+        return []
+    groups = zip(*booster._predictors, strict=True)
+    return [[covered(member.nodes) for member in group] for group in groups]
+
+
+def _as_tree(whole: tuple[Any, ...], missing_left: Any, real: tuple[Any, ...]) -> CoveredTree:
+    """Copy the arrays into one set of types, so that the kernel is compiled once."""
+    left, right, column = (np.array(part, dtype=np.int64, order="C") for part in whole)
+    threshold, cover, values = (np.array(part, dtype=np.float64, order="C") for part in real)
+    return CoveredTree(left, right, column, threshold, missing_left.astype(bool), cover, values)
