@@ -1,6 +1,7 @@
 """A table is a list of attributes, and rows of small integer codes."""
 
 import math
+from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -55,12 +56,27 @@ class Attribute:
         return _as_numbers(self.levels)
 
     def level_names(self) -> list[str]:
-        """The name of each level. A one-hot level goes by the column that is set."""
+        """Name each level, no two alike. A one-hot level goes by the column that is set."""
         if len(self.columns) > 1 and all(map(_is_number_like, self.levels.dtypes)):
             flags = as_flags(self.numbers())
             if (flags.sum(axis=1) == 1).all():
                 return [self.columns[position] for position in flags.argmax(axis=1)]
-        return ["/".join(map(_value_name, level)) for level in self.levels.itertuples(index=False)]
+        levels = list(self.levels.itertuples(index=False, name=None))
+        names = ["/".join(map(_value_name, level)) for level in levels]
+        for position in _find_lookalikes(names):
+            names[position] = "/".join(map(_precise_name, levels[position]))
+        for position in _find_lookalikes(names):
+            names[position] += f" #{position + 1}"
+        return names
+
+    def names_of(self, codes: Codes) -> NDArray[np.object_]:
+        """Name the levels that have these codes."""
+        if len(self.columns) > 1 or self.levels.dtypes.iloc[0].kind == "O":
+            return np.array(self.level_names(), dtype=object)[codes]
+        # Numbers may have very many levels. They are sorted, so only neighbours can print alike.
+        near = np.unique(np.clip(codes[:, None] + [-1, 0, 1], 0, len(self.levels) - 1))
+        names = replace(self, levels=self.levels.iloc[near]).level_names()
+        return np.array(names, dtype=object)[np.searchsorted(near, codes)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +94,7 @@ class Table:
         """Code a frame, keeping its dtypes. A missing value is a level of its own.
 
         Unless the `numeric` columns are named, they are those that hold numbers other than flags.
+        A group that also holds text is categorical, with a level for each combination that occurs.
         """
         attributes, codes = [], []
         for name, columns in attribute_columns(list(frame.columns), groups or {}).items():
@@ -91,12 +108,10 @@ class Table:
             np.minimum.at(first, positions, np.arange(len(positions)))
             levels = own.take(first)
             levels.index = pd.RangeIndex(len(first))
-            measured = any(
+            measured = all(map(_is_number_like, levels.dtypes)) and any(
                 _is_measurement(levels[column]) if numeric is None else column in numeric
                 for column in columns
             )
-            if measured and not all(map(_is_number_like, levels.dtypes)):
-                raise InputError(f"group `{name}` mixes numbers and text. Split it in two.")
             attributes.append(Attribute(name, levels, measured))
             codes.append(positions)
         return cls(tuple(attributes), np.stack(codes, axis=1).astype(np.int32))
@@ -164,16 +179,8 @@ class Table:
 
     def to_names(self, rows: Codes) -> NDArray[np.object_]:
         """Rows x attributes, as the names of their levels."""
-        names = []
-        for attribute, codes in zip(self.attributes, rows.T, strict=True):
-            used, positions = np.unique(codes, return_inverse=True)
-            # A group's names depend on all its levels. Any other may have very many.
-            is_group = len(attribute.columns) > 1
-            few = attribute if is_group else replace(attribute, levels=attribute.levels.iloc[used])
-            names.append(
-                np.array(few.level_names(), dtype=object)[codes if is_group else positions]
-            )
-        return np.column_stack(names)
+        by_attribute = zip(self.attributes, rows.T, strict=True)
+        return np.column_stack([attribute.names_of(codes) for attribute, codes in by_attribute])
 
     def fingerprint(self) -> str:
         levels = (
@@ -224,6 +231,21 @@ def _value_name(value: Any) -> str:
     if pd.isna(value):
         return MISSING
     return f"{value + 0.0:.12g}" if isinstance(value, float) else str(value)
+
+
+def _precise_name(value: Any) -> str:
+    """Name a value so that None differs from NaN, and the number 1 from the text "1"."""
+    if pd.isna(value):
+        return f"(missing: {value})"
+    if isinstance(value, str):
+        return repr(str(value))
+    return repr(float(value)) if isinstance(value, float) else f"{value} ({type(value).__name__})"
+
+
+def _find_lookalikes(names: list[str]) -> list[int]:
+    """Find the positions of the names that another shares, apart from outer spaces."""
+    counts = Counter(map(str.strip, names))
+    return [position for position, name in enumerate(names) if counts[name.strip()] > 1]
 
 
 def sum_by_attribute(by_column: Floats, owners: Indices) -> Floats:
