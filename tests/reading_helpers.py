@@ -16,6 +16,12 @@ def read_saved(folder, content, name="table.csv", **options):
     return read_with(folder / name, **options)
 
 
+def read_column(folder, cells, times=4, **options):
+    """Reads these cells, repeated, as the column `a` of a file."""
+    rows = [f"{cell};{'pq'[n % 3 > 0]}" for n, cell in enumerate(cells.split("|") * times)]
+    return read_saved(folder, "\n".join(["a;b", *rows]), header=True, **options)
+
+
 def kinds(reading):
     return {column.name: column.kind for column in reading.columns}
 

@@ -1,8 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
-from reading_helpers import kinds, levels, patients, read_saved, read_with, said
+from reading_helpers import kinds, levels, patients, read_column, read_saved, read_with, said
 
 import whycheck as wc
 from whycheck.reading.table import class_column
@@ -10,13 +12,7 @@ from whycheck.reading.table import class_column
 
 @pytest.fixture
 def column(tmp_path):
-    """Reads these cells, repeated, as the column `a` of a file."""
-
-    def column(cells, times=4, **options):
-        rows = [f"{cell};{'pq'[n % 3 > 0]}" for n, cell in enumerate(cells.split("|") * times)]
-        return read_saved(tmp_path, "\n".join(["a;b", *rows]), header=True, **options)
-
-    return column
+    return partial(read_column, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -44,6 +40,18 @@ def column(tmp_path):
         ("CAD-2|CAD-1", "nominal", ["CAD-1", "CAD-2"]),
         ("AUD2|AUD1", "nominal", ["AUD1", "AUD2"]),
         ("12(3)|(5) 123", "nominal", ["12(3)", "(5) 123"]),
+        ("$5|€7", "nominal", ["$5", "€7"]),
+        ("1|2|3|4|other", "nominal", ["1", "2", "3", "4", "other"]),
+        ("2 years|6 months|1 yr", "ordered", ["6 months", "1 yr", "2 years"]),
+        ("1-2 km|5-9 cm|20-30 mm", "ordered", ["20-30 mm", "5-9 cm", "1-2 km"]),
+        ("0-5|10+ years|5-10", "ordered", ["0-5", "5-10", "10+ years"]),
+        ("1 kg|2 km|3 days", "nominal", ["1 kg", "2 km", "3 days"]),
+        ("15-19|14-Oct|0-4", "ordered", ["0-4", "14-Oct", "15-19"]),
+        (
+            "15-19|2024-10-14|0-4|2024-05-09",
+            "ordered",
+            ["0-4", "2024-05-09", "2024-10-14", "15-19"],
+        ),
     ],
 )
 def test_levels_are_kept_as_written_and_in_their_own_order(column, cells, kind, expected):
@@ -62,6 +70,9 @@ def test_levels_are_kept_as_written_and_in_their_own_order(column, cells, kind, 
         ("1,250|3,500", {"decimal": ","}, [1.25, 3.5]),
         ("1,250|3,500", {"decimal": "."}, [1250, 3500]),
         ("12%|0|7.5%", {}, [12, 0, 7.5]),
+        ("1.5|null|NULL|.|\\N", {}, [1.5, np.nan, np.nan, np.nan, np.nan]),
+        ("(1,200.50)|2.5", {}, [-1200.5, 2.5]),
+        ("-1.5|2.5|2.50", {}, [-1.5, 2.5, 2.5]),
         ("9007199254740993|5", {}, [9007199254740993, 5]),
         ("01|02", {"numeric": "a"}, [1, 2]),
         ("-999.0|2.5|-", {"na": [-999, "-"]}, [np.nan, 2.5, np.nan]),
@@ -87,25 +98,13 @@ def test_spellings_are_one_level_unless_case_may_mean_something(column):
     assert merged.frame["a"].value_counts().to_dict() == {"yes": 12, "no": 4}
     assert "yes / Yes" in said(merged)
     assert levels(column("Yes|yes|no", keep_case=True), "a") == ["no", "Yes", "yes"]
-    apart = column("a|A|b")
-    assert (levels(apart, "a"), "kept apart" in said(apart)) == (["A", "a", "b"], True)
-    assert len(levels(column("a|A|b", keep_case=False), "a")) == 2
+    assert levels(column("M|m|M|F|f|F"), "a") == ["F", "M"]
+    assert levels(column(">50K|>50K.|>50K|<=50K"), "a") == ["<=50K", ">50K"]
+    assert len(levels(column(">50K|>50K.|<=50K", keep_case=True), "a")) == 3
 
 
-@pytest.mark.parametrize(
-    ("cells", "says"),
-    [
-        ("15-19|14-Oct|0-4", "`a` has dates (14-Oct) among ranges"),
-        ("15-19|2024-10-14|0-4", "spreadsheet"),
-        ("15-19|14. Okt|0-4", "spreadsheet"),
-        ("1.5|2.5|3.5|null", "numbers apart from null (table.csv, line 5)"),
-        ("1.250|950|3.500", "If the point separates thousands"),
-        (">50K|>50K.|<=50K", "both `>50K` and `>50K.`"),
-        ("same", "Constant or empty, so of no use to a model: `a`"),
-    ],
-)
-def test_a_suspect_column_is_named(column, cells, says):
-    assert says in said(column(cells, 1 + ("950" not in cells) * 3))
+def test_a_constant_column_is_named(column):
+    assert "Constant or empty, so of no use to a model: `a`" in said(column("same"))
 
 
 def test_ids_are_left_out_but_quantities_that_never_repeat_are_not(tmp_path):
@@ -233,16 +232,6 @@ def test_read_table_keeps_a_frames_index():
 
 
 @pytest.mark.parametrize(
-    ("cells", "says"),
-    [("250.1|401.9|250.10", "both 250.1 and 250.10"), ("428|401|428.0", "both 428 and 428.0")],
-)
-def test_codes_that_spell_one_number_are_named_and_can_be_kept_apart(column, cells, says):
-    assert says in said(column(cells))
-    apart = column(cells, nominal="a")
-    assert (sorted(levels(apart, "a")), apart.notices) == (sorted(cells.split("|")), ())
-
-
-@pytest.mark.parametrize(
     "cells",
     [
         *("1|1.0|0", "0.0|-0.0|2.5", "1,000.5|1000.5|+7|7", "1.250e+03|2.000e+00"),
@@ -255,13 +244,15 @@ def test_ordinary_numbers_raise_no_doubt(column, cells):
 
 @pytest.mark.parametrize("separator", ["\t", ",", "|", " ", None])
 @pytest.mark.parametrize("cells", [["3.744", "508", "2.282"], ["1.000", "2.000", "3.000"]])
-def test_a_point_that_may_separate_thousands_is_named_in_any_source(tmp_path, separator, cells):
+def test_a_point_that_may_separate_thousands_is_refused_in_any_source(tmp_path, separator, cells):
     frame, path = pd.DataFrame({"x": cells * 4, "k": list("pq") * 6}), tmp_path / "table"
     if separator:
         frame.to_csv(path, index=False, sep=separator)
     else:
         frame.to_excel(path := tmp_path / "book.xlsx", index=False)
-    assert f"such as {cells[0]}, read with a decimal point" in said(read_with(path))
+    with pytest.raises(wc.InputError, match=f"`{cells[0]}` .* --decimal"):
+        read_with(path)
+    assert read_with(path, decimal=".").frame["x"][:3].tolist() == list(map(float, cells))
     settled = read_with(path, decimal=",")
     assert settled.frame["x"][:3].tolist() == [int(cell.replace(".", "")) for cell in cells]
     assert not settled.notices
@@ -298,25 +289,26 @@ def test_numeric_drops_any_word_that_all_the_numbers_share(column):
         column("71 kg|80 lb", numeric="a")
 
 
-def test_mixed_currencies_and_bare_parentheses_are_not_read_in_silence(column):
-    assert "different units ($, €)" in said(column("$5|€7", numeric="a"))
-    assert "different units ($, none)" in said(column("$5|7", numeric="a"))
-    assert kinds(column("$5|€7"))["a"] == "nominal"
-    debts = column("(1.5)|2.5", 1)
-    assert debts.frame["a"].tolist() == [-1.5, 2.5]
-    assert "such as (1.5), read as negative" in said(debts)
+@pytest.mark.parametrize("word", ["NA", "N/A", "null", "NULL", "[NULL]", "#NULL!", "#N/A", "\\N"])
+@pytest.mark.parametrize(
+    ("others", "kind"),
+    [("female|male", "nominal"), ("NO|YES", "boolean"), ("lo|mid|hi", "ordered")],
+)
+def test_what_programs_write_for_missing_is_missing_among_text(column, word, others, kind):
+    reading = column(f"{others}|{word}")
+    assert (levels(reading, "a"), kinds(reading)["a"]) == (others.split("|"), kind)
+    assert reading.frame["a"].isna().sum() == 4
+    for options in (
+        {"na": "?"},
+        {"keep_case": True},
+        {"ordered": {"a": [*others.split("|"), word]}},
+    ):
+        assert (column(f"{others}|{word}", **options).frame["a"] == word).sum() == 4
 
 
-@pytest.mark.parametrize("word", ["NA", "NULL", "[NULL]", "#NULL!", "#N/A", "\\N"])
-def test_a_level_that_may_mean_missing_points_to_na(column, word):
-    reading = column(f"female|male|{word}")
-    assert word in levels(reading, "a")
-    assert f"level of `a`, and not as missing: {word}. List what means missing in --na" in said(
-        reading
-    )
-    for na, count in ((word, 2), ("?", 3)):
-        settled = column(f"female|male|{word}", na=na)
-        assert (len(levels(settled, "a")), settled.notices) == (count, ())
+def test_na_in_a_frame_is_a_level_since_a_frame_marks_its_own_gaps():
+    frame = pd.DataFrame({"a": ["EU", "NA", None] * 3, "b": list("pqq") * 3})
+    assert levels(read_with(frame), "a") == ["EU", "NA"]
 
 
 @pytest.mark.parametrize("separator", [";", "\t"])
@@ -328,13 +320,13 @@ def test_another_column_settles_what_a_point_means_unless_it_may_hold_times_or_m
     tmp_path, separator, other, settles
 ):
     rows = [("people", "other"), *((f"{n}.10{n}", other.format(n)) for n in range(1, 10))]
-    notices = said(read_saved(tmp_path, "\n".join(map(separator.join, rows))))
-    assert notices.partition(",")[0] == ("" if settles else "`people` has numbers such as 1.101")
+    content = "\n".join(map(separator.join, rows))
+    if settles:
+        assert read_saved(tmp_path, content).frame["people"][0] == 1.101
+    else:
+        with pytest.raises(wc.InputError, match=r"`1\.101` .* --decimal"):
+            read_saved(tmp_path, content)
 
 
-def test_na_among_labels_in_parentheses_is_not_taken_for_a_missing_number(column):
-    assert levels(column("(1)|(2)|NA"), "a") == ["(1)", "(2)", "NA"]
-
-
-def test_long_codes_that_become_one_float_are_named(column):
-    assert "read as one number" in said(column("12345678901234567|12345678901234569|NA|5"))
+def test_na_does_not_make_labels_in_parentheses_numbers(column):
+    assert levels(column("(1)|(2)|NA"), "a") == ["(1)", "(2)"]

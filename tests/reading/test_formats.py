@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 from urllib.error import URLError
 
+import joblib
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -18,6 +19,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 from reading_helpers import kinds, levels, patients, read_saved, read_with, said
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import Bunch
 
 import whycheck as wc
@@ -237,6 +241,49 @@ def test_what_arff_quotes_is_a_value_and_only_a_bare_question_mark_is_missing(tm
 @pytest.mark.parametrize("kind", ["{1,2}", "{1,2,?}", "numeric"])
 def test_a_question_mark_that_cannot_be_a_value_is_missing(tmp_path, kind):
     assert arff_cells(tmp_path, kind, ["'?'", "?", "2"]) == [None, None, 2]
+
+
+@pytest.mark.parametrize(
+    ("kind", "omitted"),
+    [("{'',u,v}", None), ('{"", u, v}', None), ("{?,u,v}", None), ("string", None), ("{v,u}", "v")],
+)
+def test_a_sparse_arff_row_omits_the_first_declared_value_even_if_that_is_missing(
+    tmp_path, kind, omitted
+):
+    header = f"@relation r\n@attribute a {kind}\n@attribute y {{p,q}}\n@data\n"
+    column = read_saved(tmp_path, header + "{1 q}\n'',p\nu,p\n").frame["a"]
+    assert [None if pd.isna(cell) else cell for cell in column] == [omitted, None, "u"]
+
+
+HEAD = "@relation r\n@attribute a {u,v}\n@attribute y {p,q}\n@data\n"
+WEIGHTED = {
+    "dense": HEAD + "u,p,{3}\nv,q\nv,p, {0.5}\n",
+    "sparse": HEAD + "{}, {3}\n{0 v, 1 q}\n{0 v} {5e-1}\n",
+    "orange": "a\tweight\ty\nd\tc\td\n\tweight\tclass\nu\t3\tp\nv\t1\tq\nv\t0.5\tp\n",
+}
+
+
+@pytest.mark.parametrize("form", WEIGHTED)
+def test_row_weights_are_refused_until_they_are_dropped_or_kept(tmp_path, form):
+    with pytest.raises(wc.InputError, match=r"`weight`.* --drop .* --numeric"):
+        read_saved(tmp_path, WEIGHTED[form])
+    dropped = read_saved(tmp_path, WEIGHTED[form], drop="weight")
+    assert dropped.frame.to_numpy().tolist() == [["u", "p"], ["v", "q"], ["v", "p"]]
+    kept = read_saved(tmp_path, WEIGHTED[form], numeric="weight")
+    assert (kept.frame["weight"].tolist(), kept.target) == ([3, 1, 0.5], "y")
+
+
+def test_equal_row_weights_change_nothing(tmp_path):
+    assert read_saved(tmp_path, HEAD + "u,p,{2}\nv,q,{2.0}\n").frame.shape == (2, 2)
+
+
+def test_explain_weighs_its_background_by_an_arff_files_weights(cli, tmp_path):
+    (tmp_path / "t.arff").write_text(HEAD + "u,p,{3}\nv,q\n" * 60)
+    rows = pd.DataFrame({"a": ["u", "v"]})
+    joblib.dump(make_pipeline(OneHotEncoder(), LinearRegression()).fit(rows, [8, 0]), "m.joblib")
+    flags = ["--model", "m.joblib", "--rows", "0", "--weights", "weight", "--json"]
+    explained = json.loads(cli("explain", "t.arff", *flags).out)
+    assert explained["rows"][0]["base"] == pytest.approx(8 * 3 / 4)
 
 
 def workbook(rows, merged=(), changes=()):

@@ -212,8 +212,6 @@ def test_flags_become_signs_and_wide_numbers_are_scaled_on_training_rows_only(re
 @pytest.mark.parametrize(
     ("content", "says"),
     [
-        (CLEAN.replace("0.75", "big"), "numbers apart from big (gold.csv, line 4)"),
-        (CLEAN.replace("0.75", "1e999"), "numbers apart from 1e999"),
         (CLEAN.replace("0.75", ""), "missing cells among the numbers of größe"),
         (FRAME.assign(y=["Ill", "well", "ill", "well"]).to_csv(), "labels Ill, well, ill are read"),
         (CLEAN.encode("cp1252"), "--charset"),
@@ -222,6 +220,14 @@ def test_flags_become_signs_and_wide_numbers_are_scaled_on_training_rows_only(re
 def test_a_doubtful_cell_gets_a_notice(read, content, says):
     [notice] = read(content).notices
     assert says in notice
+
+
+@pytest.mark.parametrize("cell", ["big", "1e999"])
+def test_a_stray_word_in_a_feature_is_refused_unless_only_names_are_needed(tmp_path, cell):
+    (path := tmp_path / "gold.csv").write_text(CLEAN.replace("0.75", cell), encoding="utf-8")
+    with pytest.raises(wc.InputError, match=f"line 4, column `größe`: `{cell}`"):
+        load_gold(path, ReadOptions(), {})
+    assert "größe" in load_gold(path, ReadOptions(), {}, may_be_text=True)[1].table.columns
 
 
 @pytest.mark.parametrize(

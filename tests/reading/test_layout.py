@@ -67,6 +67,7 @@ NOTICED = {
     "excel's separator line": ("sep=;\n" + saved(sep=";"), "`sep=`"),
     "comments": ("# made by hand\n" * 70 + CLEAN, "lines 1 to 70"),
     "units": (f"{HEADER}\n,,,,kg,EUR,,\n{ROWS}", "line 2 of table.csv as units"),
+    "one unit": (f"{HEADER}\n,,,,kg,,,\n{ROWS}", "line 2 of table.csv as units"),
     "totals": (CLEAN + "Total,,,,1,2,,\n", "line 42 of table.csv as totals"),
     "sums": (CLEAN + f"Alle,,,,,{FRAME['income'].sum()},,\n", "as totals"),
     "footnote": (CLEAN + "\nSource: the clinic's own records\n", "as a footnote"),
@@ -114,16 +115,37 @@ def test_a_header_is_told_from_a_row(folder, frame, title):
         "name,2019,2020\na,1,2\nb,3,4\n",
     ],
 )
-def test_a_doubtful_first_line_gets_a_notice_and_a_switch(folder, content):
-    assert "--header" in said(read_saved(folder, content))
+def test_a_doubtful_first_line_is_refused_until_a_switch_settles_it(folder, content):
+    with pytest.raises(wc.InputError, match="--header or --no-header"):
+        read_saved(folder, content)
     for header in (True, False):
-        reading = read_saved(folder, content, header=header)
-        assert len(reading.frame) == 3 - header
-        assert "--header" not in said(reading)
+        assert len(read_saved(folder, content, header=header).frame) == 3 - header
 
 
-def test_a_header_under_a_title_of_the_same_width_is_not_a_row_in_silence(folder):
-    assert "add --skip 1" in said(read_saved(folder, "Us,them,all\n" + WORDS.to_csv(index=False)))
+@pytest.mark.parametrize(
+    "content",
+    [
+        "age,sex\n31,f\n",
+        "colour,class\nred,p\nblue,q\n",
+        "0,1,2\n0.5,1.5,2\n1.5,0.5,1\n",
+        "town,2019,2020\n" + "".join(f"t{n % 5}x,{7 * n},{9 * n}\n" for n in range(12)),
+    ],
+)
+def test_an_evident_header_needs_no_switch_in_a_small_or_numbered_table(folder, content):
+    assert ",".join(read_saved(folder, content).frame.columns) == content.partition("\n")[0]
+
+
+def test_years_above_years_are_a_row(folder):
+    content = "".join(f"{2001 + n},{2002 + n},{'pq'[n % 2]}\n" for n in range(12))
+    assert len(read_saved(folder, content).frame) == 12
+
+
+def test_a_second_line_that_could_be_the_header_is_refused_until_skip_settles_it(folder):
+    content = "Us,them,all\n" + WORDS.to_csv(index=False)
+    with pytest.raises(wc.InputError, match=r"add --skip 1.* add --skip 0"):
+        read_saved(folder, content)
+    assert_frame_equal(read_saved(folder, content, skip=1).frame, WORDS)
+    assert len(read_saved(folder, content, skip=0).frame) == len(WORDS) + 1
 
 
 def test_names_replace_a_header_or_stand_in_for_one(folder):
@@ -247,11 +269,10 @@ def test_a_named_encoding_is_any_that_python_has(tmp_path, saved, named):
         ("cp1253", "Αθήνα", "ÁèÞíá"),
     ],
 )
-def test_text_that_is_not_unicode_is_shown_as_it_was_read(folder, charset, city, garbled):
+def test_text_that_windows_1252_would_garble_is_refused(folder, charset, city, garbled):
     content = ("k,city\n" + f"a,{city}\nb,x\n" * 5).encode(charset)
-    [notice] = read_saved(folder, content).notices
-    assert garbled in notice
-    assert "--charset" in notice
+    with pytest.raises(wc.InputError, match=f"{garbled}.* --charset"):
+        read_saved(folder, content)
     named = read_saved(folder, content, charset=charset)
     assert (set(levels(named, "city")), named.notices) == ({city, "x"}, ())
 
@@ -260,9 +281,8 @@ def test_text_that_is_not_unicode_is_shown_as_it_was_read(folder, charset, city,
 def test_a_stray_byte_is_named_by_its_line(folder, line_end):
     content = ("city,k\n" + "Köln,a\nBonn,b\n" * 5).encode() + "Zürich,b\n".encode("cp1252")
     content = content.replace(b"\n", line_end)
-    [notice] = read_saved(folder, content).notices
-    assert "line 12 is not valid UTF-8" in notice
-    assert "KÃ¶ln" in notice
+    with pytest.raises(wc.InputError, match=r"line 12 is not valid UTF-8.*KÃ¶ln"):
+        read_saved(folder, content)
     # Windows-1252 lacks one of the bytes of this name.
     with pytest.raises(wc.InputError, match="line 12 is not valid UTF-8"):
         read_saved(folder, content.replace(b"Bonn", "Минск".encode()))
@@ -310,21 +330,20 @@ def test_a_surveys_checkboxes_do_not_make_its_second_header_a_row(folder, second
 )
 def test_a_first_row_with_a_ticked_box_is_a_row_outside_a_survey(folder, first, others):
     rows = [others.format(n, first[-1] * (n % 2), chr(0x430 + n)) for n in range(30)]
-    assert len(read_saved(folder, "\n".join(["a,b,ticked", first, *rows])).frame) == 31
+    assert len(read_saved(folder, "\n".join(["a,b,ticked", first, *rows]), na="<LOD").frame) == 31
 
 
-@pytest.mark.parametrize("first", ["rare,no,odd", "NA,NA,NA", ",,odd", "?,rare,odd"])
+@pytest.mark.parametrize("first", ["rare,no,odd", "NA,NA,NA", ",,odd", "?,rare,odd", "new,new,odd"])
 def test_an_unusual_first_row_is_still_a_row(folder, first):
     header, rows = WORDS.to_csv(index=False).split("\n", 1)
     assert len(read_saved(folder, f"{header}\n{first}\n{rows}").frame) == len(WORDS) + 1
 
 
-@pytest.mark.parametrize("first", ["unknown,unknown,lost", "Prefer not to say,Not sure,Gave up"])
-def test_a_first_row_of_rare_levels_is_kept_with_a_notice(folder, first):
-    header, rows = WORDS.to_csv(index=False).split("\n", 1)
-    reading = read_saved(folder, f"{header}\n{first}\n{rows}")
-    assert len(reading.frame) == len(WORDS) + 1
-    assert "line 2 is taken as a row, but is unlike the others" in said(reading)
+def test_a_first_row_of_rare_levels_is_never_left_out(folder):
+    content = WORDS.to_csv(index=False).replace("\n", "\nPrefer not to say,Not sure,Gave up\n", 1)
+    with pytest.raises(wc.InputError, match="--skip 0"):
+        read_saved(folder, content)
+    assert len(read_saved(folder, content, skip=0).frame) == len(WORDS) + 1
 
 
 def test_questions_above_import_ids_need_no_question_mark(folder):

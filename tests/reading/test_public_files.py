@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
-from reading_helpers import kinds, levels, read_saved, read_with, said
+from reading_helpers import kinds, levels, read_saved, read_with
 from scipy.io import arff
 
 # Rows, columns without ids, and missing cells, as each data set's documentation gives them.
@@ -103,10 +103,12 @@ def test_the_copies_of_breast_cancer_agree(reference_data):
         assert levels(copy, "tumor-size") == [f"{low}-{low + 4}" for low in range(0, 55, 5)]
 
 
-def test_the_damaged_copy_gets_its_warning(reference_data):
-    notices = said(read_with(reference_data / "awkward/breast-cancer-ranges-as-dates.data"))
-    assert "`c4` has dates (9-May, 14-Oct)" in notices
-    assert "`c5` has dates" in notices
+def test_ranges_that_became_dates_keep_the_order_of_the_undamaged_copy(reference_data):
+    damaged = read_with(reference_data / "awkward/breast-cancer-ranges-as-dates.data")
+    whole = read_with(reference_data / "uci/breast-cancer.data")
+    assert kinds(damaged) == kinds(whole)
+    for name in ("c4", "c5"):
+        assert damaged.frame[name].cat.codes.equals(whole.frame[name].cat.codes)
 
 
 def test_the_copies_of_lymphography_agree(reference_data):

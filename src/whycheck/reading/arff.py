@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from whycheck._errors import InputError, counted, shortened
+from whycheck.plugins.specs import unused_label
 from whycheck.reading.grid import Declared, Grid, check_names, check_size
 from whycheck.reading.levels import MISSING
 
@@ -14,7 +15,8 @@ _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNOREC
 _CELL = re.compile(rf"""[ ]*+({_QUOTED}|(?!['"])[^,\t]*+)[ ]*+(?:,\s*|\t\s*,?\s*|$)""")
 _SPARSE_CELL = re.compile(rf"""\s*+(\d{{1,9}})\s++({_QUOTED}|(?!['"])[^,]++)\s*+(?:,|$)""")
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*+")
-_WEIGHT = re.compile(r",\s*+\{\s*([\d.]+)\s*\}$")
+_AMOUNT = r"(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d+)?"
+_WEIGHT = re.compile(rf"(?:,\s*+|(?<=\S)\s++|(?<=\}}))\{{\s*+({_AMOUNT})\s*+\}}$")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _BY = "the ARFF header"
 
@@ -26,24 +28,23 @@ def is_arff(text: str) -> bool:
 
 def read_arff(text: str, source: str) -> Grid:
     lines = _lines(text)
-    names, declared, rows, numbers = [], [], [], []
-    weighted = False
+    names, declared, zeros, rows, weights, numbers = [], [], [], [], [], []
     number = 0
     try:
         for number, line in lines:  # noqa: B007
             if line.lower().startswith("@data"):
                 break
             if not line.lower().startswith("@relation"):
-                name, kind = _attribute(line)
+                name, kind, zero = _attribute(line)
+                zeros.append(zero)
                 names.append(name)
                 declared.append(kind)
         data = list(lines)
         check_size(source, len(data), len(names))
-        # A sparse row leaves out zeros, and a nominal attribute's zero is its first level.
-        zeros = [each.levels[0] if each and each.levels else "0" for each in declared]
         for number, line in data:
-            if line.endswith("}") and (weight := _WEIGHT.search(line)):
-                line, weighted = line[: weight.start()], weighted or weight[1] not in ("1", "1.0")
+            weight = _WEIGHT.search(line) if line.endswith("}") else None
+            weights.append(weight[1] if weight else "1")
+            line = line[: weight.start()] if weight else line
             rows.append(_sparse(line, zeros) if line.startswith("{") else _dense(line, len(names)))
             numbers.append(number)
     except InputError:
@@ -62,6 +63,10 @@ def read_arff(text: str, source: str) -> Grid:
         missing = "" if kind and "?" in kind.levels else "?"
         columns[name] = [missing if cell is None else cell for cell in cells]
         kinds[name] = kind
+    weights_name = None
+    if len(set(map(float, weights))) > 1:
+        weights_name = unused_label("weight", names)
+        columns[weights_name], kinds[weights_name] = weights, Declared("numeric", _BY)
     return Grid(
         source,
         pd.DataFrame(columns, index=numbers, dtype=object),
@@ -69,7 +74,8 @@ def read_arff(text: str, source: str) -> Grid:
         # By Weka's convention.
         target=names[-1],
         decimal=".",
-        notices=(f"{source} gives its rows weights, which are ignored.",) if weighted else (),
+        marks_missing=True,
+        weights=weights_name,
     )
 
 
@@ -81,18 +87,20 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _attribute(line: str) -> tuple[str, Declared | None]:
+def _attribute(line: str) -> tuple[str, Declared | None, str | None]:
+    """Read an attribute's name and kind, and the value that it has where a sparse row omits it."""
     found = _ATTRIBUTE.fullmatch(line)
     if not found:
         raise ValueError(f"should be an @attribute or @data line, but is `{shortened(line)}`.")
     name, kind = (_unquoted(found[1]) or found[1]).strip(), found[2]
     if kind.startswith("{") and kind.endswith("}"):
-        levels = tuple(dict.fromkeys(filter(None, _cells(kind[1:-1].strip()))))
-        return name, Declared("nominal", _BY, levels)
+        cells = _cells(kind[1:-1].strip())
+        return name, Declared("nominal", _BY, tuple(dict.fromkeys(filter(None, cells)))), cells[0]
     if re.match(r"(numeric|real|integer)\b", kind, re.IGNORECASE):
-        return name, Declared("numeric", _BY)
+        return name, Declared("numeric", _BY), "0"
     if re.match(r"(string|date)\b", kind, re.IGNORECASE):
-        return name, None
+        # Weka omits the first string that it stored, which the file then holds nowhere.
+        return name, None, None
     raise ValueError(
         f"gives `{shortened(name)}` the type `{shortened(kind)}`. "
         "Use numeric, string, date, or levels such as {a,b} on one line."
@@ -118,10 +126,10 @@ def _cells(line: str) -> list[str | None]:
     return [_unquoted(found[1]) for found in _matches(_CELL, line)]
 
 
-def _sparse(line: str, zeros: list[str]) -> list[str | None]:
+def _sparse(line: str, zeros: list[str | None]) -> list[str | None]:
     if not line.endswith("}"):
         raise ValueError("lacks its closing brace. The file may have been cut short.")
-    row: list[str | None] = list(zeros)
+    row = list(zeros)
     for found in _matches(_SPARSE_CELL, line[1:-1].strip()):
         if int(found[1]) >= len(row):
             raise ValueError(f"sets attribute {found[1]}, but they run from 0 to {len(row) - 1}.")

@@ -1,7 +1,7 @@
 """Decides the kind of each column, from its text or its dtype, and converts its values."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,10 +10,19 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, counted, listed, shortened, suggestion
+from whycheck.reading.ambiguities import (
+    TIME_OR_MONTH,
+    Ambiguity,
+    find_labels_among_numbers,
+    find_lost_ranges,
+    find_missing_words,
+    find_mixed_units,
+    find_numbers_among_text,
+    find_thousands,
+)
 from whycheck.reading.grid import GIVEN, Decision, Grid, reason_for
 from whycheck.reading.levels import (
-    MISSING,
-    MISSING_AMONG_NUMBERS,
+    MAY_MEAN_MISSING,
     Scale,
     as_integers,
     declared_scale,
@@ -21,13 +30,15 @@ from whycheck.reading.levels import (
     folded,
     given_scale,
     guessed_scale,
-    lookalikes,
     merge_spellings,
-    ranges_turned_into_dates,
+    missing_markers,
 )
+from whycheck.reading.numbers import MOST_CODES as MOST_CODES
 from whycheck.reading.numbers import (
     Number,
+    are_codes,
     column_mark,
+    has_amounts,
     is_number,
     marks_shown,
     parse,
@@ -36,12 +47,7 @@ from whycheck.reading.numbers import (
 )
 from whycheck.reading.options import Kind, ReadOptions
 
-MOST_CODES = 10
-"""Whole numbers with more distinct values are quantities."""
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
-_MAY_BE_THOUSANDS = re.compile(r"(?<!\d)[1-9]\d{0,2}\.\d{3}(?!\d|[eE][+\-\d])")
-_TIME_OR_MONTH = re.compile(r"(?!0\.)\d\d?\.([0-5]\d|(19|20)\d\d)")
-"""As in 8.30 and 01.2024, which are written with a point even where it separates thousands."""
 _FEWEST_ROWS = 20
 """In a smaller table, values may all differ by chance."""
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|row|#|no\.?)|.*[a-z](ID|Id)")
@@ -73,6 +79,8 @@ class ColumnOptions:
     """Whether it must be kept even if it looks like an id."""
     keeps_numbers: bool
     """Whether it must be kept if it holds numbers, as a gold file's features must."""
+    may_be_text: bool = False
+    """Whether it is read as text where it would be refused, since its values do not matter."""
 
     def why_labels_are_ids(self, distinct: int, rows: int) -> str | None:
         """Why a column with this many distinct texts identifies its rows, or None."""
@@ -105,7 +113,7 @@ def read_columns(
     """Read these columns of a grid. The decisions are about decimal marks and missing cells."""
     na, decimal = given.na, given.decimal
     texts = {
-        name: _Cells(grid, name, na)
+        name: _Cells(grid, options, na)
         for name, options in by_column.items()
         if not _is_typed(grid.cells[name], options)
     }
@@ -114,9 +122,9 @@ def read_columns(
         if by_column[name].kind in (None, "numeric") and cells.all_numbers:
             numbers += cells.counts
     # A time or a month is the example of a decimal point only if there is no better one.
-    marks = marks_shown(sorted(numbers, key=lambda text: bool(_TIME_OR_MONTH.fullmatch(text))))
+    marks = marks_shown(sorted(numbers, key=lambda text: bool(TIME_OR_MONTH.fullmatch(text))))
     columns = [
-        _read_text(texts[name], options, marks)
+        _read_or_keep_text(texts[name], options, marks)
         if name in texts
         else _read_typed(grid, name, options, na)
         for name, options in by_column.items()
@@ -127,23 +135,17 @@ def read_columns(
         reason = reason_for(decimal, f"numbers such as {' and '.join(marks.values())}")
         decisions.append(Decision("decimal mark", " or ".join(words), reason, "--decimal"))
     if texts or na is not None:
-        usual = "empty, ?, nan; NA among numbers"
+        usual = "empty, ?, nan, NA, NULL and the like"
         choice = usual if na is None else listed(["empty", *filter(None, na)])
         decisions.append(Decision("missing", choice, reason_for(na, "the default"), "--na"))
     return columns, decisions
 
 
-def are_codes(values: Collection[Any], rows: int) -> bool:
-    """Whether these distinct numbers are whole, few and repeated."""
-    if len(values) > MOST_CODES or any(value % 1 or abs(value) > 2**53 for value in values):
-        return False
-    return 2 * len(values) <= rows or set(values) in ({0, 1}, {-1, 1})
-
-
 class _Cells:
     """A column as its distinct texts, so that each is looked at once."""
 
-    def __init__(self, grid: Grid, name: str, na: Sequence[str] | None) -> None:
+    def __init__(self, grid: Grid, options: ColumnOptions, na: Sequence[str] | None) -> None:
+        name = options.name
         self.grid, self.name = grid, name
         levels = grid.declared[name].levels if name in grid.declared else ()
         self.codes, self.texts = _distinct_texts(grid.cells[name], set(levels))
@@ -152,7 +154,10 @@ class _Cells:
         for text, size in zip(self.texts, sizes.tolist(), strict=True):
             if size:
                 counts[text] = counts.get(text, 0) + size
-        self.markers = tuple(_markers(counts, na, levels))
+        self.keeps_words = bool(na is not None or levels or grid.marks_missing or options.keep_case)
+        """Whether a word such as NA is known to be a level, if it stands among text."""
+        as_written = self.keeps_words or not MAY_MEAN_MISSING.isdisjoint(options.order)
+        self.markers = tuple(missing_markers(counts, na, levels, keeps_words=as_written))
         """The texts that stand for a missing value here."""
         self.counts = {text: size for text, size in counts.items() if text not in self.markers}
         """The rows of every other text, in the order of first sight."""
@@ -160,7 +165,7 @@ class _Cells:
 
     @cached_property
     def all_numbers(self) -> bool:
-        return _has_amounts(self.counts) and all(map(is_number, self.counts))
+        return has_amounts(self.counts) and all(map(is_number, self.counts))
 
     def numbers(self, elsewhere: Collection[str], word: str) -> dict[str, Number]:
         """Each text's number, without `word`. `elsewhere` has the table's decimal marks."""
@@ -206,10 +211,9 @@ class _Cells:
             f"{self.place(text)}, column `{self.name}`: `{shortened(text)}` {problem}"
         )
 
-
-def _has_amounts(numbers: Collection[str]) -> bool:
-    """Whether any of these is surely an amount. (1), (2) and (3) are labels, and not debts."""
-    return any(not re.fullmatch(r"\([\d.,]*\)", text) for text in numbers)
+    def refuse_any(self, ambiguities: Iterable[Ambiguity]) -> None:
+        for ambiguity in ambiguities:
+            raise self.refuse(*ambiguity)
 
 
 def _distinct_texts(column: pd.Series, levels: set[str]) -> tuple[np.ndarray, list[str]]:
@@ -222,19 +226,13 @@ def _distinct_texts(column: pd.Series, levels: set[str]) -> tuple[np.ndarray, li
     return np.where(codes < 0, len(values), codes), [*texts, ""]
 
 
-def _markers(texts: Collection[str], na: Sequence[str] | None, levels: Sequence[str]) -> list[str]:
-    """The texts of a column that stand for a missing value."""
-    if na is not None:
-        # -999 must also match the -999.0 that a column of floats is saved with.
-        wanted = {"", *na, *(f"{text}.0" for text in na)}
-        if levels and "?" not in levels:
-            wanted.add("?")
-        return [text for text in texts if text in wanted]
-    missing = {"", *MISSING} - set(levels)
-    rest = [text for text in texts if text not in missing and text not in MISSING_AMONG_NUMBERS]
-    if not levels and len(rest) < len(texts) and _has_amounts(rest) and all(map(is_number, rest)):
-        missing |= set(MISSING_AMONG_NUMBERS)
-    return [text for text in texts if text in missing]
+def _read_or_keep_text(cells: _Cells, options: ColumnOptions, marks: Mapping[str, str]) -> Column:
+    try:
+        return _read_text(cells, options, marks)
+    except InputError:
+        if not options.may_be_text:
+            raise
+        return _read_text(cells, replace(options, kind="nominal", keep_case=True), marks)
 
 
 def _read_text(cells: _Cells, options: ColumnOptions, marks: Mapping[str, str]) -> Column:
@@ -247,20 +245,22 @@ def _read_text(cells: _Cells, options: ColumnOptions, marks: Mapping[str, str]) 
         return cells.as_id(reason)
     if kind == "numeric":
         return _from_numbers(cells, options, marks, reason)
-    notices = []
     if not kind and cells.all_numbers and len(units(cells.counts)) <= 1:
         if not (any(map(_CODE.fullmatch, cells.counts)) and all(map(str.isdigit, cells.counts))):
             return _from_numbers(cells, options, marks, None)
         reason = "codes with leading zeros or many digits"
     elif not kind:
-        reason, notices = "text" if cells.counts else "no values", _strays(cells)
-    kept = notices or (options.keeps_numbers and cells.all_numbers)
-    if not kept and (why := options.why_labels_are_ids(len(cells.counts), cells.size)):
-        return cells.as_id(why)
-    column = _categories(cells, options, reason)
-    if column.kind == "nominal":
-        return replace(column, notices=(*column.notices, *notices))
-    return column
+        reason = "text" if cells.counts else "no values"
+    kept = options.keeps_numbers and cells.all_numbers
+    why_id = None if kept else options.why_labels_are_ids(len(cells.counts), cells.size)
+    # Quantities seldom repeat either, and must not be lost as ids.
+    if not kind and not (why_id and _ID_NAME.fullmatch(cells.name)):
+        cells.refuse_any(find_numbers_among_text(cells.counts))
+    if why_id:
+        return cells.as_id(why_id)
+    if not (options.kind or cells.keeps_words):
+        cells.refuse_any(find_missing_words(cells.counts))
+    return _categories(cells, options, reason)
 
 
 def _from_numbers(
@@ -273,65 +273,20 @@ def _from_numbers(
     coded = options.are_classes_or_flags(values, rows) if declared else are_codes(values, rows)
     if why := options.why_numbers_are_ids(values, rows):
         return cells.as_id(why)
+    cells.refuse_any(find_mixed_units(numbers))
+    if not (cells.grid.decimal or cells.grid.has_floats or (declared and not options.kind)):
+        cells.refuse_any(find_thousands(numbers, marks))
+    if not declared:
+        cells.refuse_any(find_labels_among_numbers(numbers, rows, has_gaps=bool(cells.markers)))
     if coded and not options.kind:
         codes = {text: int(number) for text, number in numbers.items()}
-        column = _categories(cells, options, "a few whole numbers", codes)
-    elif declared:
-        column = cells.as_numeric(numbers, declared)
-    else:
-        whole = all(isinstance(value, int) for value in values)
-        reason = counted(len(values), "distinct whole number") if whole else "numbers"
-        unit = "".join(units(cells.counts))
-        column = cells.as_numeric(numbers, f"{reason}, read without `{unit}`" if unit else reason)
-    if declared and not options.kind:
-        return column
-    doubts = _doubts(cells, numbers, marks, guessed=not declared)
-    return replace(column, notices=tuple(f"`{cells.name}` has {doubt}" for doubt in doubts))
-
-
-def _doubts(
-    cells: _Cells, numbers: Mapping[str, Number], marks: Mapping[str, str], *, guessed: bool
-) -> Iterator[str]:
-    """What may have been lost or misjudged in reading these texts as numbers."""
-    shown = not all(map(_TIME_OR_MONTH.fullmatch, marks.values())) or marks_shown(numbers)
-    settled = shown or cells.grid.decimal or cells.grid.has_floats
-    if not settled and (pointed := next(filter(_MAY_BE_THOUSANDS.search, numbers), None)):
-        yield (
-            f"numbers such as {pointed}, read with a decimal point. "
-            "If the point separates thousands, add --decimal ',' or remove it from the file."
-        )
-    if len(signs := units(numbers)) > 1:
-        named = listed(sorted(sign or "none" for sign in signs))
-        yield f"numbers in different units ({named}), read as if in one."
-    # Amounts with a unit, and flags, are neither labels nor codes.
-    if not guessed or any(signs) or set(numbers.values()) == {0, 1}:
-        return
-    if debt := next((text for text in numbers if text.startswith("(")), None):
-        yield f"numbers such as {debt}, read as negative. If they are labels, add --nominal."
-    first: dict[Number, str] = {}
-    for text, number in numbers.items():
-        # Missing cells make a column one of floats, which hold only about 16 digits.
-        twin = first.setdefault(float(number) if cells.markers else number, text)
-        if twin != text and number and re.sub(r"\D", "", twin) != re.sub(r"\D", "", text):
-            yield (
-                f"both {twin} and {text}, which are read as one number. "
-                "If they are different codes, keep them apart with --nominal."
-            )
-            break
-
-
-def _strays(cells: _Cells) -> list[str]:
-    """A notice where a few words keep a column of numbers from being read as one."""
-    words = [text for text in cells.counts if not is_number(text)]
-    numbers = cells.counts.keys() - words
-    rare = 10 * sum(cells.counts[word] for word in words) <= cells.size
-    few = len(words) <= 3 and len(numbers) > len(words) + 1
-    if not (words and _has_amounts(numbers) and (rare or few)):
-        return []
-    return [
-        f"`{cells.name}` is read as text, although it holds numbers apart from {listed(words, 5)} "
-        f"({cells.place(words[0])}). Correct that, or list it in --na if it means missing."
-    ]
+        return _categories(cells, options, "a few whole numbers", codes)
+    if declared:
+        return cells.as_numeric(numbers, declared)
+    whole = all(isinstance(value, int) for value in values)
+    reason = counted(len(values), "distinct whole number") if whole else "numbers"
+    unit = "".join(units(cells.counts))
+    return cells.as_numeric(numbers, f"{reason}, read without `{unit}`" if unit else reason)
 
 
 def _categories(
@@ -359,8 +314,8 @@ def _categories(
         occurring = {level_of[text] for text in cells.counts}
         used = [level for level in scale.levels if level in occurring]
         scale = given_scale(cells.name, scale.levels, options.kind, options.order, used)
-    notices += ranges_turned_into_dates(cells.name, scale.levels)
-    notices += lookalikes(cells.name, scale.levels)
+    elif not declared:
+        cells.refuse_any(find_lost_ranges(scale))
     return cells.as_levels(level_of, scale, notices)
 
 
@@ -429,8 +384,7 @@ def _from_categories(column: pd.Series, options: ColumnOptions, scale: Scale) ->
         used = [level for level in scale.levels if level in occurring]
         scale = given_scale(name, scale.levels, options.kind, options.order, used)
     values = column.cat.set_categories(scale.levels, ordered=scale.kind == "ordered")
-    notices = tuple(ranges_turned_into_dates(name, scale.levels))
-    return Column(name, scale.kind, values, scale.reason, notices=notices)
+    return Column(name, scale.kind, values, scale.reason)
 
 
 def _from_typed_numbers(

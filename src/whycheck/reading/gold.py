@@ -57,12 +57,17 @@ def gold_frame(features: pd.DataFrame, labels: Indices, relevant: Mask) -> pd.Da
     return features.join(pd.DataFrame({LABEL: labels, EXPLANATION: explanations}))
 
 
-def load_gold(origin: Origin | Source, options: ReadOptions, groups: Groups) -> tuple[Grid, Gold]:
-    """Read a gold file. The grid says where each row stands in it."""
+def load_gold(
+    origin: Origin | Source, options: ReadOptions, groups: Groups, *, may_be_text: bool = False
+) -> tuple[Grid, Gold]:
+    """Read a gold file. The grid says where each row stands in it.
+
+    A caller that needs only the features' names sets `may_be_text`, so that no cell is refused.
+    """
     if (options.target or LABEL).casefold() != LABEL:
         raise InputError(f"the labels of a gold file are its column `{LABEL}`. Leave --target out.")
     grid = gold_grid(origin, options)
-    return grid, read_gold(grid, groups, options)
+    return grid, read_gold(grid, groups, options, may_be_text=may_be_text)
 
 
 def gold_grid(source: Origin | Source, options: ReadOptions | None = None) -> Grid:
@@ -78,7 +83,9 @@ def gold_grid(source: Origin | Source, options: ReadOptions | None = None) -> Gr
     return grid
 
 
-def read_gold(grid: Grid, groups: Groups, options: ReadOptions | None = None) -> Gold:
+def read_gold(
+    grid: Grid, groups: Groups, options: ReadOptions | None = None, *, may_be_text: bool = False
+) -> Gold:
     """The rows of a gold grid. Each feature is read like a column of any table."""
     options = options or ReadOptions()
     label, explanation = _reserved_column(grid, LABEL), _reserved_column(grid, EXPLANATION)
@@ -86,7 +93,8 @@ def read_gold(grid: Grid, groups: Groups, options: ReadOptions | None = None) ->
     named = _read_explanations(texts, explanation, _feature_columns(grid), groups)
     needed = named.columns[named.any()]
     of_features = options.replace(drop=(*options.drop, label, explanation), target=None)
-    reading = read_grid(grid.source, grid, of_features, [*needed, *chain(*groups.values())])
+    kept = [*needed, *chain(*groups.values())]
+    reading = read_grid(grid.source, grid, of_features, kept, may_be_text=may_be_text)
     columns = [each for each in reading.columns if each.kind != "id"]
     features = pd.DataFrame({each.name: _feature(each) for each in columns})
     if not 2 <= features.shape[1] <= MAX_COLUMNS:

@@ -57,6 +57,10 @@ class Grid:
     has_header: bool = True
     typed: bool = False
     """Whether the cells keep the dtypes of a DataFrame."""
+    marks_missing: bool = False
+    """Whether the format has its own mark for a missing cell, so that the text NA is a value."""
+    weights: str | None = None
+    """The column that the source declares to hold the rows' weights."""
     declared: Mapping[str, Declared] = field(default_factory=dict)
     target: str | None = None
     decimal: str | None = None
@@ -97,6 +101,7 @@ class Grid:
             has_header=True,
             declared={new[old]: kind for old, kind in self.declared.items()},
             target=self.target and new[self.target],
+            weights=self.weights and new[self.weights],
         )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from math import isclose, log
 
 import pandas as pd
@@ -25,7 +25,7 @@ from whycheck.reading.grid import (
     without_saved_index,
 )
 from whycheck.reading.levels import MISSING, MISSING_AMONG_NUMBERS
-from whycheck.reading.numbers import parse
+from whycheck.reading.numbers import is_number, parse
 from whycheck.reading.options import Kind, ReadOptions
 
 _LINES_SEARCHED = 50
@@ -34,8 +34,10 @@ _SURE = 3.0
 """Log odds of twenty to one."""
 _ROWS_COMPARED = 1_000
 _DIGITS = re.compile(r"[+\-\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_YEAR = re.compile(r"(19|20)\d\d")
 _BLANK = {"", *MISSING, *MISSING_AMONG_NUMBERS}
 _Rows = Sequence[Sequence[str]]
+TARGET_NAMES = ("class", "target", "label", "outcome")
 _MOST_TITLES = 200
 _MOST_FOOTNOTES = 10
 _COMMENT_MARKS = ("#", "%", "//", "|", "```")
@@ -49,7 +51,8 @@ _ORANGE_KINDS: dict[str, Kind] = {
     **dict.fromkeys(("s", "string", "text", "t", "time"), "id"),
 }
 _ORANGE_TARGET = {"class", "c"}
-_ORANGE_LEFT_OUT = {"meta", "m", "ignore", "i", "weight", "w"}
+_ORANGE_WEIGHT = {"weight", "w"}
+_ORANGE_LEFT_OUT = {"meta", "m", "ignore", "i"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +98,7 @@ class _Layout:
         self.source, self.unit, self.records = lines.source, lines.unit, lines.records
         self.lines, self.options, self.spaced = lines, options, lines.separator == " "
         self.decisions, self.notices = [lines.decision], list(lines.notices)
+        self.ambiguities: list[str] = []
 
     def guessed(self) -> Grid:
         """The table without its titles, units, totals and footnotes."""
@@ -103,10 +107,14 @@ class _Layout:
         if self.options.header is not False and _has_orange_header(_sample(records)):
             return self.orange(records)
         if header := self.header(records):
-            records = self.without_units(self.under(header, records))
+            records = self.without_units(self.under(header, records), records[0][0])
         if self.options.skip is None:
             records = self.without_footer(records, width)
-        return self.assembled(header, records)
+        # A row that does not fit is the plainer fault, so it is named first.
+        grid = self.assembled(header, records)
+        if self.ambiguities:
+            raise InputError(f"{self.source}, {self.ambiguities[0]}")
+        return grid
 
     def under_known_header(self, is_header: IsHeader) -> Grid:
         """Every line below the header that `is_header` accepts, or with no such header, all."""
@@ -150,27 +158,22 @@ class _Layout:
         odds = _header_odds(header, [row[shift:] for row in below])
         if not options.names and set(options.columns()) & set(header):
             odds += _SURE
+        if options.header is None and abs(odds) < _SURE:
+            self.ambiguities.append(
+                f"{line} could hold the columns' names or be a row: "
+                f"`{_shown(records[0])}`. Say which with --header or --no-header."
+            )
         is_header = odds > 0 if options.header is None else options.header
         if is_header:
             choice, reason, flag = line, "its cells are unlike the values below", "--no-header"
         else:
             choice, reason, flag = "none", f"{line} is like the rows below", "--header"
-        if abs(odds) < _SURE:
-            reason = f"a guess, since {line} could be names or values"
         reason = reason_for(options.header, reason)
         self.decisions.append(Decision("header", choice, reason, f"{flag}, --names"))
         if options.header is None and not (is_header or options.names):
             self.notices.append(
-                f"{self.source} seems to have no header, so its columns are c1, c2 and so on. "
-                f"Name them with --names, or add --header if {line} holds their names."
-            )
-        elif options.header is None and abs(odds) < _SURE:
-            taken = (
-                "the header, but could be a row" if is_header else "a row, but could be a header"
-            )
-            self.notices.append(
-                f"In {self.source}, {line} is taken as {taken}. "
-                "Settle it with --header or --no-header."
+                f"{self.source} has no header, so its columns are c1, c2 and so on. "
+                "Name them with --names."
             )
         return header if is_header else None
 
@@ -184,7 +187,7 @@ class _Layout:
             )
         return rows
 
-    def without_units(self, rows: list[Record]) -> list[Record]:
+    def without_units(self, rows: list[Record], header_line: int) -> list[Record]:
         """The rows without the further lines of a header, such as units or survey questions."""
         if not rows or self.options.skip is not None:
             return rows
@@ -192,14 +195,13 @@ class _Layout:
         while count < 2 and _continues_header(rows[count][1], _sample(rows[count + 1 :])):
             count += 1
         (number, first), remedy = rows[0], f"If it is the header, add --skip {rows[0][0] - 1}."
-        is_words = _filled(first) > 1 and not any(map(_is_digits, first))
         if count:
             are_names = len(set(first) - {""}) == len(first)
             self.leave_out(rows[:count], "units or a second header", remedy if are_names else "")
-        elif is_words and _header_odds(first, _sample(rows[1:])) > _SURE:
-            self.notices.append(
-                f"In {self.source}, {self.unit} {number} is taken as a row, but is unlike the "
-                f"others. {remedy}"
+        elif self.options.header is None and _could_be_names(first, _sample(rows[1:])):
+            self.ambiguities.append(
+                f"{self.unit} {number} is unlike the rows below it: "
+                f"`{_shown(rows[0])}`. {remedy} If it is a row, add --skip {header_line - 1}."
             )
         return rows[count:]
 
@@ -221,7 +223,9 @@ class _Layout:
         padded = roles + [""] * len(header)
         for name, kind, role in zip(self.options.names or header, types, padded, strict=False):
             words = set(role.lower().split())
-            if words & _ORANGE_LEFT_OUT:
+            if words & _ORANGE_WEIGHT and name in grid.cells and grid.cells[name].nunique() > 1:
+                grid = replace(grid, weights=name)
+            elif words & (_ORANGE_LEFT_OUT | _ORANGE_WEIGHT):
                 declared[name] = Declared("id", by)
             elif kind.lower() in _ORANGE_KINDS:
                 declared[name] = Declared(_ORANGE_KINDS[kind.lower()], by)
@@ -352,9 +356,13 @@ def _header_odds(first: Sequence[str], below: _Rows) -> float:
         rows = others
     named = [cell for cell in first if cell]
     if len(named) > 2 and named == [str(number) for number in range(len(named))]:
-        return _SURE / 2  # pandas numbers the columns that have no names.
+        # pandas numbers the columns that have no names. A few codes may count up by chance.
+        by_chance = len(first) == len(named) < 6 and any("".join(row).isdigit() for row in rows)
+        return _SURE / 2 if by_chance else _SURE
+    years = [int(cell) for cell in first if _YEAR.fullmatch(cell)]
+    has_years = len(years) > 1 and all(abs(a - b) in (1, 5, 10) for a, b in pairwise(years))
     odds = 1.0 if len(set(named)) == len(named) else -1.0
-    numbers = words_over_numbers = 0
+    numbers = sure_names = 0
     for position, cell in enumerate(first):
         column = Counter(row[position].casefold() for row in rows if row[position] not in _BLANK)
         if not cell or not column:
@@ -364,10 +372,15 @@ def _header_odds(first: Sequence[str], below: _Rows) -> float:
         if cell in MISSING or (numeric and cell in _BLANK):
             odds -= _SURE
         elif numeric and not _is_digits(cell) and column[cell.casefold()] < 2:
-            words_over_numbers += 1
-            odds += min(log(4 * size), 5)
+            sure_names += 1
+            odds += min(log(4 * size + 4), 5)
+        elif has_years and _YEAR.fullmatch(cell) and not all(map(_YEAR.fullmatch, column)):
+            odds += _SURE / 2
         elif cell.casefold() in column:
             odds -= _SURE
+        elif cell.casefold() in TARGET_NAMES:
+            sure_names += 1
+            odds += _SURE
         elif numeric or (_shape(cell) in map(_shape, column) and re.search(r"\d", cell)):
             # Names such as years come together, so each further one says less.
             numbers += 1
@@ -376,7 +389,22 @@ def _header_odds(first: Sequence[str], below: _Rows) -> float:
             # Good-Turing: a row holds a new value about as often as values occur just once.
             odds -= log((sum(count == 1 for count in column.values()) + 1) / (size + 1))
     # A few rows of text cannot show which values a column takes.
-    return odds if words_over_numbers or len(rows) >= 5 else min(odds, _SURE / 2)
+    return odds if sure_names or len(rows) >= 5 else min(odds, _SURE / 2)
+
+
+def _could_be_names(row: Sequence[str], below: _Rows) -> bool:
+    """Tell whether a line has only words, which differ and are no values of their columns."""
+    names = [cell for cell in row if cell]
+    if (
+        len(set(names) - _BLANK) < max(2, len(names))
+        or any(map(_is_digits, names))
+        or any(map(is_number, names))
+    ):
+        return False
+    recurs = any(
+        cell and cell == value for other in below for cell, value in zip(row, other, strict=False)
+    )
+    return not recurs and _header_odds(row, below) > _SURE
 
 
 def _is_digits(text: str) -> bool:
@@ -439,7 +467,7 @@ def _continues_header(row: Sequence[str], below: _Rows) -> bool:
     needed = _SURE if checkboxes else 2 * _SURE
     others = ["" if position in checkboxes else cell for position, cell in enumerate(row)]
     unlike_rows = marked and _filled(row) >= 2 and _header_odds(others, below) > needed
-    return len(below) >= 3 and (over_numbers >= 2 or unlike_rows)
+    return len(below) >= 3 and (over_numbers >= min(2, _filled(row)) or unlike_rows)
 
 
 def _count_footnotes(rows: _Rows, width: int) -> int:
@@ -502,6 +530,6 @@ def _has_orange_header(lines: Sequence[Sequence[str]]) -> bool:
 def _are_roles(cells: Sequence[str]) -> bool:
     words = [word for cell in cells for word in cell.lower().split()]
     return all(
-        word in _ORANGE_TARGET | _ORANGE_LEFT_OUT or re.fullmatch(r"\w+=\S+", word)
+        word in _ORANGE_TARGET | _ORANGE_WEIGHT | _ORANGE_LEFT_OUT or re.fullmatch(r"\w+=\S+", word)
         for word in words
     )

@@ -10,12 +10,15 @@ from typing import Any
 
 from whycheck._errors import InputError, listed, shortened, suggestion
 from whycheck.reading.grid import GIVEN
-from whycheck.reading.numbers import CURRENCY_SIGN
+from whycheck.reading.numbers import CURRENCY_SIGN, has_amounts, is_number
 from whycheck.reading.options import Kind
 
 MISSING = ("?", "nan", "NaN", "NAN", "<NA>")
-MISSING_AMONG_NUMBERS = ("NA", "N/A", "n/a", "na", "#N/A", "#NA")
-MAY_MEAN_MISSING = {"NA", "N/A", "n/a", "#N/A", "#NA", "NULL", "null", "[NULL]", "#NULL!", "\\N"}
+_WRITTEN_BY_PROGRAMS = {"#N/A", "#NA", "NULL", "[NULL]", "#NULL!", "\\N"}
+MAY_MEAN_MISSING = {"NA", "N/A", "n/a", "null", *_WRITTEN_BY_PROGRAMS}
+MISSING_AMONG_NUMBERS = {"na", ".", *MAY_MEAN_MISSING}
+_PLACE_CODE = re.compile(r"[A-Z]{2}|EMEA|APAC|LATAM")
+"""Beside these, NA may be North America or Namibia."""
 _FALSE_AND_TRUE = [
     ("0", "1"),
     ("-1", "1"),
@@ -56,7 +59,12 @@ _RANKS = [
     for scale in _SCALES
 ]
 _N = CURRENCY_SIGN + r"?(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?k?|-?inf)"
-_UNIT = r"(?: ?(?:%|years?|yrs?|months?|weeks?|days?|hours?|min|mm|cm|km|kg))?"
+_UNIT_SIZES = [
+    {"min": 1, "hour": 60, "day": 1440, "week": 10_080, "month": 43_830, "year": 525_960},
+    {"mm": 1, "cm": 10, "km": 10**6},
+]
+_UNIT_NAME = re.compile(r"%|year|yr|month|week|day|hour|min|mm|cm|km|kg")
+_UNIT = rf"(?: ?(?:{_UNIT_NAME.pattern})s?)?"
 _RANGE = re.compile(rf"[\[(]?{_N} ?(?:-|\u2013|to|\.\.|, |,(?=.*[\])]$)) ?{_N}[\])]?{_UNIT}")
 _BELOW = re.compile(rf"(?:<=?|≤|lt|le|under|below|less than|up to) ?{_N}{_UNIT}")
 _ABOVE = re.compile(rf"(?:>=?|≥|gt|ge|over|above|more than) ?{_N}{_UNIT}")
@@ -79,11 +87,39 @@ class Scale:
     reason: str
 
 
+def missing_markers(
+    texts: Collection[str], na: Sequence[str] | None, declared: Sequence[str], *, keeps_words: bool
+) -> list[str]:
+    """Find the texts of a column that surely stand for a missing value.
+
+    `declared` are levels that the source lists. With `keeps_words`, NA among text is a level.
+    """
+    if na is not None:
+        # -999 must also match the -999.0 that a column of floats is saved with.
+        missing = {"", *na, *(f"{text}.0" for text in na)}
+        if declared and "?" not in declared:
+            missing.add("?")
+        return [text for text in texts if text in missing]
+    missing = {"", *MISSING} - set(declared)
+    rest = [text for text in texts if text not in missing and text not in MISSING_AMONG_NUMBERS]
+    if not declared and len(rest) < len(texts):
+        if has_amounts(rest) and all(map(is_number, rest)):
+            missing |= MISSING_AMONG_NUMBERS
+        elif not keeps_words:
+            missing |= _WRITTEN_BY_PROGRAMS
+            has_other_marker = not missing.isdisjoint(texts)
+            has_places = any(map(_PLACE_CODE.fullmatch, rest)) and not false_then_true(rest)
+            # Beside empty cells, N/A may be an answer. Alone, its rows stay apart either way.
+            if not (has_other_marker or (has_places and "NA" in texts)):
+                missing |= MAY_MEAN_MISSING
+    return [text for text in texts if text in missing]
+
+
 def guessed_scale(levels: Sequence[Any], otherwise: str) -> Scale:
     """The scale that levels suggest by themselves. `otherwise` is the reason if they do not."""
     if pair := false_then_true(levels):
         return Scale("boolean", pair, "a false and a true value")
-    natural = _natural_order(levels)
+    natural = natural_order(levels)
     if natural and len(levels) > 2:
         ordered, what = natural
         reason = otherwise if what == "numbers" else f"its levels are {what}"
@@ -124,7 +160,7 @@ def given_scale(
         return Scale(kind, false_then_true(two) or list(two), GIVEN)
     if kind == "ordered" and order:
         return Scale(kind, _in_order(name, levels, order, used), GIVEN)
-    natural = _natural_order(levels) if kind == "ordered" else None
+    natural = natural_order(levels) if kind == "ordered" else None
     return Scale(kind, natural[0] if natural else list(levels), GIVEN)
 
 
@@ -173,51 +209,47 @@ def folded(text: str) -> str:
 def merge_spellings(
     name: str, counts: Mapping[str, int], keep_case: bool | None
 ) -> tuple[dict[str, str], list[str]]:
-    """The level that each spelling stands for, which is its most common form, and a notice."""
+    """Map each spelling to its level, which is the most common form, and say what was merged."""
     groups: dict[str, list[str]] = {}
     for text in sorted(counts, key=lambda each: (-counts[each], each)):
-        groups.setdefault(folded(text), []).append(text)
+        # UCI's test files end each class with a stop.
+        groups.setdefault(re.sub(r"(?<=\w[^\W\d])[.,;]$", "", folded(text)), []).append(text)
     varied = [group for group in groups.values() if len(group) > 1]
-    apart = {text: text for text in counts}
     if keep_case or not varied:
-        return apart, []
+        return {text: text for text in counts}, []
     shown = listed(" / ".join(shortened(text, 18) for text in group) for group in varied)
-    if keep_case is None and any(_may_differ(group, counts) for group in varied):
-        return apart, [
-            f"`{name}` has common levels that differ only in letter case or spacing, which are "
-            f"kept apart: {shown}. If they mean the same, add --merge-case."
-        ]
+    is_evident = false_then_true(groups) or set(groups) == {"f", "m"}
+    if keep_case is None and not is_evident and any(_may_differ(g, counts) for g in varied):
+        raise InputError(
+            f"`{name}` has short codes that differ only in letter case: {shown}. "
+            "Add --keep-case if they are different levels, or --merge-case if they are not."
+        )
     return {text: group[0] for group in groups.values() for text in group}, [
-        f"`{name}` spells a level in several ways, which are read as one: {shown}. "
-        "To keep them apart, add --keep-case."
+        f"`{name}` spells a level in several ways, which are read as one: {shown}."
     ]
 
 
-def lookalikes(name: str, levels: Sequence[Any]) -> list[str]:
-    """A notice for levels that differ only by a final stop, as in UCI's test files."""
-    texts = {level for level in levels if isinstance(level, str)}
-    pairs = [(text[:-1], text) for text in sorted(texts) if re.search(r"\w\w[.,;]$", text)]
-    return [
-        f"`{name}` has both `{shortened(bare)}` and `{shortened(text)}`, which are kept apart. "
-        "If they mean the same, correct the file."
-        for bare, text in pairs
-        if bare in texts
-    ][:1]
-
-
 def _may_differ(spellings: list[str], counts: Mapping[str, int]) -> bool:
-    """Whether letter case may carry meaning here, as in the genotypes Aa and aa."""
+    """Tell whether letter case may carry meaning here, as in the genotypes Aa and aa."""
     word, second = spellings[0].casefold(), counts[spellings[1]]
     is_code = sum(map(str.isalpha, word)) <= 2 and word not in ("no", "on", "ok", "ja", "si")
-    return is_code and second >= max(2, counts[spellings[0]] / 10)
+    if not is_code or folded(spellings[0]) != folded(spellings[1]):
+        return False
+    # A genotype may be as rare as a slip of the hand.
+    return word == 2 * word[0] or second >= max(2, counts[spellings[0]] / 10)
 
 
-def _natural_order(levels: Sequence[Any]) -> tuple[list[Any], str] | None:
+def natural_order(levels: Sequence[Any]) -> tuple[list[Any], str] | None:
     """The levels from low to high and what they are, if they say so themselves."""
     if not 2 <= len(levels) <= 200:
         return None
     texts = [str(level).casefold()[:100] for level in levels]
-    spans = [span for span in map(_span, texts) if span]
+    dates = {date.casefold() for date in dates_among_ranges(levels)}
+    spans = [
+        (size * span[0], size * span[1])
+        for text, size in zip(texts, _unit_sizes(texts), strict=False)
+        if (span := _span_before_date(text) if text in dates else _span(text))
+    ]
     if len(spans) == len(levels):
         ranked = sorted(range(len(levels)), key=spans.__getitem__)
         steps = pairwise(spans[position] for position in ranked)
@@ -243,18 +275,33 @@ def _alphabetical(levels: Sequence[Any]) -> list[Any]:
     return sorted(levels, key=key) if is_text else sorted(levels)
 
 
-def ranges_turned_into_dates(name: str, levels: Sequence[Any]) -> list[str]:
-    """A notice for dates among ranges: a spreadsheet turns `10-14` into the 14th of October."""
+def dates_among_ranges(levels: Sequence[Any]) -> list[str]:
+    """Find the dates among ranges: a spreadsheet turns `10-14` into the 14th of October."""
     texts = [level for level in levels if isinstance(level, str) and len(level) < 30]
     dates = [text for text in texts if _DATE.fullmatch(text.casefold())]
     ranges = [text for text in texts if re.fullmatch(r"\d{1,3} ?- ?\d{1,3}", text)]
-    if not dates or not ranges or 2 * len(dates + ranges) <= len(levels):
-        return []
-    return [
-        f"`{name}` has dates ({listed(dates, 5)}) among ranges such as {ranges[0]}. A spreadsheet "
-        "has probably turned ranges into dates, as it turns 10-14 into 14-Oct, so their order is "
-        "lost. Export the file again with this column as text."
-    ]
+    return dates if ranges and 2 * len(dates + ranges) > len(levels) else []
+
+
+def _span_before_date(text: str) -> tuple[float, float] | None:
+    """Recover the range that became `14-oct`, `oct-14` or `2024-10-14`."""
+    months = [number for number, month in enumerate(_MONTHS, start=1) if month in text]
+    ends = months + [int(digits) for digits in re.findall(r"\d+", text) if len(digits) <= 2]
+    if len(ends) != 2 and not (len(ends) == 5 and text.endswith("00:00:00")):
+        return None
+    return min(ends[:2]), max(ends[:2])
+
+
+def _unit_sizes(texts: list[str]) -> list[int]:
+    """Give the size of each level's unit, so that 6 months come before 1 year.
+
+    The list is empty if the units cannot be compared.
+    """
+    names = ["".join(_UNIT_NAME.findall(text)).replace("yr", "year") for text in texts]
+    if len(set(names) - {""}) <= 1:
+        return [1] * len(texts)
+    sizes = next((sizes for sizes in _UNIT_SIZES if set(names) <= set(sizes)), {})
+    return [sizes[name] for name in names if sizes]
 
 
 def _span(text: str) -> tuple[float, float] | None:

@@ -4,10 +4,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from math import isfinite, nan
+from typing import Any
 
 from whycheck._errors import shortened
 
 Number = int | float
+MOST_CODES = 10
+"""Whole numbers with more distinct values are quantities."""
 
 CURRENCY_SIGN = "[{}]".format(
     "".join(each for each in map(chr, range(2**16)) if unicodedata.category(each) == "Sc")
@@ -75,6 +78,18 @@ def parse_number(text: str) -> float:
 def is_number(text: str) -> bool:
     """Whether the text is a number with either decimal mark."""
     return bool(_SIMPLE.fullmatch(text)) or any(parse(text, mark) is not None for mark in ".,")
+
+
+def has_amounts(numbers: Collection[str]) -> bool:
+    """Tell whether any of these is surely an amount. (1), (2) and (3) are labels, not debts."""
+    return any(not re.fullmatch(r"\([\d.,]*\)", text) for text in numbers)
+
+
+def are_codes(values: Collection[Any], rows: int) -> bool:
+    """Tell whether these distinct numbers are whole, few and repeated."""
+    if len(values) > MOST_CODES or any(value % 1 or abs(value) > 2**53 for value in values):
+        return False
+    return 2 * len(values) <= rows or set(values) in ({0, 1}, {-1, 1})
 
 
 def units(texts: Iterable[str]) -> set[str]:

@@ -75,7 +75,8 @@ class ReadOptions(Settings):
     decimal: Annotated[Literal[".", ","] | None, Flag(".|,", "The decimal mark.")] = None
     sheet: Annotated[_Text | None, Flag("NAME", "The sheet of a workbook.")] = None
     na: Annotated[
-        _Texts | None, _list("TEXT,...", "What means missing, besides an empty cell.", "?,nan")
+        _Texts | None,
+        _list("TEXT,...", "What means missing, besides an empty cell.", "?,nan,NA,NULL"),
     ] = None
     nominal: Annotated[_Texts, _list("COL,...", "Columns of categories with no order.")] = ()
     ordered: Annotated[
@@ -92,7 +93,11 @@ class ReadOptions(Settings):
     drop: Annotated[_Texts, _list("COL,...", "Other columns to leave out.")] = ()
     keep_case: Annotated[
         bool | None,
-        Flag("", "Whether `Yes` and `yes` are two levels.", name="--keep-case/--merge-case"),
+        Flag(
+            "",
+            "Whether `Yes`, `yes` and `NA` stay levels as spelled.",
+            name="--keep-case/--merge-case",
+        ),
     ] = None
     cells: Annotated[
         Literal["pandas", "inspect", "text"] | None,

@@ -78,6 +78,12 @@ _CHARSETS = {
     "utf_32": ("UTF-32", "its byte order mark"),
     "cp1252": ("Windows-1252", "it is not valid UTF-8"),
 }
+_GARBLED = re.compile(
+    rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]"  # UTF-8, as in KÃ¶ln
+    rb"|[\xa1-\xff]{4}|[\xc0-\xdf][\xe0-\xff]{2}"  # Another script, as in Ìîñêâà
+    rb"|[\xa3\xa5\xb1\xb3\xb6\xb9\xbc\xbe][a-z\xe0-\xff]{2}"  # A sign for a letter, as in £ód¼
+)
+"""Bytes that would be no Western word in Windows-1252."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -318,12 +324,18 @@ def _decoded(
     decision = Decision("text encoding", name, reason, "--charset")
     if charset or used != "cp1252":
         return text, decision, ()
+    if garbled := _GARBLED.search(content):
+        around = content[max(0, garbled.start() - 8) : garbled.end() + 8].decode("cp1252")
+        raise InputError(
+            f"{source} is not Unicode text ({_first_fault(content)}), and Windows-1252 gives "
+            f"`{' '.join(around.split())}`. Correct that line, or name the encoding with "
+            "--charset, such as cp1250, cp1251, gbk or cp1252."
+        )
     words = islice(re.finditer(r"[a-zA-Z]{0,20}+[^\0-\x7f][\w\x80-\uffff]*", text), 99)
     shown = listed([*dict.fromkeys(word[0] for word in words)][:3])
     notice = (
-        f"{source} is not Unicode text ({_first_fault(content)}), so it is read as "
-        f"Windows-1252, which gives words such as {shown}. If they look "
-        "wrong, correct that line, or name the encoding with --charset, such as cp1250 or gbk."
+        f"{source} is not Unicode text, and is read as Windows-1252, which gives words such as "
+        f"{shown}. --charset names another encoding."
     )
     return text, decision, (notice,)
 
@@ -361,7 +373,8 @@ def _frame_grid(frame: pd.DataFrame, source: str) -> Grid:
     }
     declared |= {name: Declared("nominal", "its text dtype") for name in _digits_as_text(cells)}
     target = schema.get("target") if schema.get("target") in cells else None
-    return Grid(source, cells, "row", saved_index, typed=True, declared=declared, target=target)
+    grid = Grid(source, cells, "row", saved_index, declared=declared, target=target)
+    return replace(grid, typed=True, marks_missing=True)
 
 
 def _digits_as_text(cells: pd.DataFrame) -> list[str]:

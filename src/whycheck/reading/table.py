@@ -10,14 +10,13 @@ import pandas as pd
 
 from whycheck._errors import InputError, counted, listed, notify, suggestion
 from whycheck.plugins.host import as_guest
-from whycheck.reading.columns import Column, ColumnOptions, are_codes, read_columns
+from whycheck.reading.columns import Column, ColumnOptions, read_columns
 from whycheck.reading.grid import GIVEN, Decision, Grid, check_size
-from whycheck.reading.levels import MAY_MEAN_MISSING
+from whycheck.reading.layout import TARGET_NAMES
+from whycheck.reading.numbers import are_codes
 from whycheck.reading.options import KINDS, Kind, ReadOptions
 from whycheck.reading.sources import EARLIER, SCHEMA, Origin, Source, open_source
 from whycheck.tables.table import MAX_CLASSES
-
-_TARGET_NAMES = ("class", "target", "label", "outcome")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,17 +46,28 @@ def read(source: Origin | Source, options: ReadOptions) -> Reading:
 
 
 def read_grid(
-    name: str, grid: Grid, options: ReadOptions, relevant: Collection[str] | None = None
+    name: str,
+    grid: Grid,
+    options: ReadOptions,
+    relevant: Collection[str] | None = None,
+    *,
+    may_be_text: bool = False,
 ) -> Reading:
     """Give each column of a grid its kind, and find the target.
 
     The features of a gold file have no target among them. Those that are `relevant`, or hold
-    numbers, are never guessed to be ids.
+    numbers, are never guessed to be ids. With `may_be_text`, an ambiguous column is read as text.
     """
     check_size(grid.source, *grid.cells.shape)
     if grid.cells.empty:
         raise InputError(f"{grid.source} has no {'rows' if grid.cells.shape[1] else 'columns'}.")
     kinds, dropped, given_target = _resolved(grid, options)
+    if grid.weights and grid.weights not in (*kinds, *dropped):
+        raise InputError(
+            f"{grid.source} gives its rows weights, which are read as the column `{grid.weights}`. "
+            "Name it in --drop to count each row once, or in --numeric to keep it as a column. "
+            "`whycheck explain` can use it as --weights."
+        )
     names = [name for name in grid.cells.columns if name not in dropped]
     usable = [name for name in names if kinds.get(name) != "id"]
     target, about_target = _find_target(grid, usable if relevant is None else [], given_target)
@@ -72,6 +82,7 @@ def read_grid(
             options.keep_case,
             name in needed,
             relevant is not None,
+            may_be_text,
         )
         for name in names
     }
@@ -86,7 +97,7 @@ def read_grid(
     notices = list(grid.notices)
     if grid.saved_index is not None and relevant is None:
         notices.append(f"Left out the unnamed first column of {grid.source} as a saved index.")
-    notices += _guess_notices(grid, columns, options)
+    notices += _id_notices(columns)
     notices += _feature_notices(grid, kept, target) if relevant is None else []
     notices += [notice for column in kept for notice in column.notices]
     notices += _copies_of_target(frame, target) if target else []
@@ -137,26 +148,13 @@ def _names(columns: Sequence[Column]) -> str:
     return listed(f"`{column.name}`" for column in columns)
 
 
-def _guess_notices(grid: Grid, columns: Sequence[Column], options: ReadOptions) -> list[str]:
-    """Notices for the columns that are taken for ids, and for levels that may mean missing."""
-    notices = []
-    if ids := [each for each in columns if each.kind == "id" and each.reason != GIVEN]:
-        notices.append(
-            f"Left out as {'an id' if len(ids) == 1 else 'ids'}: {_names(ids)}. "
-            "To keep a column, name it in --nominal or --numeric."
-        )
-    found = {
-        each: [level for level in each.values.cat.categories if level in MAY_MEAN_MISSING]
-        for each in columns
-        if each.kind != "id" and each.values.dtype == "category" and each.name not in grid.declared
-        if grid.cells[each.name].dtype != "category" and options.na is None
-    }
-    if words := sorted({level for levels in found.values() for level in levels}):
-        notices.append(
-            f"Read as a level of {_names([*filter(found.get, found)])}, and not as missing: "
-            f"{listed(words)}. List what means missing in --na."
-        )
-    return notices
+def _id_notices(columns: Sequence[Column]) -> list[str]:
+    ids = [column for column in columns if column.kind == "id" and column.reason != GIVEN]
+    notice = (
+        f"Left out as {'an id' if len(ids) == 1 else 'ids'}: {_names(ids)}. "
+        "To keep a column, name it in --nominal or --numeric."
+    )
+    return [notice] if ids else []
 
 
 def _feature_notices(grid: Grid, columns: Sequence[Column], target: str | None) -> list[str]:
@@ -200,7 +198,7 @@ def _find_target(
 
 
 def _named_like_a_target(columns: Sequence[str]) -> list[str]:
-    named = [name for name in columns if name.casefold() in _TARGET_NAMES]
+    named = [name for name in columns if name.casefold() in TARGET_NAMES]
     # Beside an x, a y is a coordinate.
     if named or "x" in map(str.casefold, columns):
         return named
@@ -305,8 +303,9 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a table, with categories as `category`. Each option overrides a guess.
 
-    Anything to know about the table is a `Notice` warning. The frame remembers its target and
-    the kind of each column, so whycheck's other functions need no options to read it again.
+    A table that could be read in two ways raises an `InputError` that names the option to choose
+    with. What was left out is a `Notice` warning. The frame remembers its target and the kind of
+    each column, so whycheck's other functions need no options to read it again.
 
     Args:
         source: A file, a pandas or polars DataFrame, an Arrow table, the name of an embedded data
@@ -326,7 +325,7 @@ def read_table(
         numeric: Columns of quantities.
         id: Columns that identify rows, which are left out.
         drop: Other columns to leave out.
-        keep_case: Whether `Yes` and `yes` are two levels.
+        keep_case: Whether text stays as it is spelled, so that `Yes`, `yes` and `NA` are levels.
     """
     options = {name: value for name, value in locals().items() if name != "source"}
     reading = read(source, ReadOptions.of(options))
