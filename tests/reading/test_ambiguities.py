@@ -33,6 +33,7 @@ CASES = [
     (dozen("${}", "€7"), NOMINAL, AS_WRITTEN),
     (dozen("{}%", "0.07"), NOMINAL, AS_WRITTEN),
     (dozen("{} kg", "80 lb"), NOMINAL, AS_WRITTEN),
+    (dozen("{}.5", "<5", "<7", "<9", ">20"), NOMINAL, AS_WRITTEN),
     (dozen("{} lb"), NUMERIC, list(DOZEN)),
     ("1.250|950|3.500", {"decimal": ","}, [1250, 950, 3500]),
     ("1.250|950|3.500", {"decimal": "."}, [1.25, 950, 3.5]),

@@ -281,9 +281,9 @@ def test_explain_weighs_its_background_by_an_arff_files_weights(cli, tmp_path):
     (tmp_path / "t.arff").write_text(HEAD + "u,p,{3}\nv,q\n" * 60)
     rows = pd.DataFrame({"a": ["u", "v"]})
     joblib.dump(make_pipeline(OneHotEncoder(), LinearRegression()).fit(rows, [8, 0]), "m.joblib")
-    flags = ["--model", "m.joblib", "--rows", "0", "--weights", "weight", "--json"]
-    explained = json.loads(cli("explain", "t.arff", *flags).out)
-    assert explained["rows"][0]["base"] == pytest.approx(8 * 3 / 4)
+    flags = ["--model", "m.joblib", "--rows", "0", "--weights", "weight", "--csv"]
+    explained = pd.read_csv(io.StringIO(cli("explain", "t.arff", *flags).out))
+    assert explained["a"].tolist() == pytest.approx([8 - 8 * 3 / 4])
 
 
 def workbook(rows, merged=(), changes=()):

@@ -20,9 +20,10 @@ TIME_OR_MONTH = re.compile(r"(?!0\.)\d\d?\.([0-5]\d|(19|20)\d\d)")
 """As in 8.30 and 01.2024, which are written with a point even where it separates thousands."""
 _MAY_BE_THOUSANDS = re.compile(r"(?<!\d)[1-9]\d{0,2}\.\d{3}(?!\d|[eE][+\-\d])")
 _MEASURE = re.compile(
-    r"(.*\d) ?([mk]?g|lbs?|oz|[mck]?m|mi|ft|ml|°[CF]|[KMGT]B|secs?|mins?|hours?|days?|weeks?"
-    r"|months?|years?|yrs?)"
+    r"[<>≤≥~]?=? ?(.*\d) ?(-|[mk]?g|lbs?|oz|[mck]?m|mi|ft|ml|°[CF]|[KMGT]B|secs?|mins?|hours?|days?"
+    r"|weeks?|months?|years?|yrs?)?"
 )
+"""A number with a unit or a bound, such as `71 kg` or `<0.5`."""
 
 
 class Ambiguity(NamedTuple):
@@ -86,11 +87,11 @@ def find_numbers_among_text(counts: Mapping[str, int]) -> Iterator[Ambiguity]:
         return
     if not words:
         yield from () if are_few else find_mixed_units(counts)
-    elif not are_few and all(_is_measure(text) or text == "0" for text in counts):
+    elif not are_few and all(map(_is_measure, words)):
         yield Ambiguity(
             words[0],
-            "has a unit. Add --numeric if all the column's cells have the same one, "
-            "or --nominal to read them as text.",
+            "is a number with a unit or a sign. Add --numeric if all the cells have one unit. "
+            "Otherwise correct them, or read them as text with --nominal.",
         )
     elif has_amounts(numbers):
         values = {parse(text, ".") or parse(text, ",") or 0 for text in numbers}

@@ -21,6 +21,7 @@ _CURRENCY = (
 )
 _UNIT = re.compile(f"{_CURRENCY}|%")
 _PARENTHESES = re.compile(r"([^\d.,()+-]*)\(([^()+-]*)\)([^\d.,()+-]*)")
+_LATE_MINUS = re.compile(r"\d++(?:[.,]\d++)++-")
 _DASH = re.compile(rf"(?:{_CURRENCY})\s*-|-\s*(?:{_CURRENCY})")
 _WORD = re.compile(r"^[^\W\d]++\.?|(?<=[\d\s])[^\W\d]++$")
 _TRUTH_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -51,9 +52,11 @@ def parse(text: str, decimal: str, *, bare: bool = False) -> Number | None:
         return float(text) if simple[1] else int(text)
     if len(text) >= 400 or _IP_ADDRESS.fullmatch(text):
         return None
-    # Accountants write a negative amount in parentheses, and nothing as a dash.
+    # Accountants write a negative amount in parentheses or as 1.50-, and nothing as a dash.
     if not bare and (negative := _PARENTHESES.fullmatch(text)):
         text = "-" + "".join(negative.groups())
+    elif not bare and _LATE_MINUS.fullmatch(text):
+        text = "-" + text[:-1]
     elif not bare and _DASH.fullmatch(text):
         return 0
     found = _GRAMMARS[decimal].fullmatch(text.replace("\N{MINUS SIGN}", "-"))

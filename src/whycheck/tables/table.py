@@ -74,7 +74,7 @@ class Attribute:
         if len(self.columns) > 1 or self.levels.dtypes.iloc[0].kind == "O":
             return np.array(self.level_names(), dtype=object)[codes]
         # Numbers may have very many levels. They are sorted, so only neighbours can print alike.
-        near = np.unique(np.clip(codes[:, None] + [-1, 0, 1], 0, len(self.levels) - 1))
+        near = np.unique(np.r_[codes - 1, codes, codes + 1].clip(0, len(self.levels) - 1))
         names = replace(self, levels=self.levels.iloc[near]).level_names()
         return np.array(names, dtype=object)[np.searchsorted(near, codes)]
 
