@@ -52,15 +52,15 @@ def test_a_quantity_in_the_last_column_is_suggested_as_the_target():
         wc.audit("linear", HOUSES)
 
 
-def test_values_that_do_not_add_up_are_flagged_however_small_the_quantity():
+def test_a_model_that_draws_at_random_is_refused_however_small_the_quantity():
     rng = np.random.default_rng(0)
 
     class Noisy(LinearRegression):
         def predict(self, rows):
             return 1e-6 * rng.random(len(rows))
 
-    found = wc.explain(Noisy(), FEATURES[:5], background=FEATURES)
-    assert "miss the model's output" in " ".join(found.notices)
+    with pytest.raises(wc.InputError, match="different outputs for the same rows"):
+        wc.explain(Noisy(), FEATURES[:5], background=FEATURES)
 
 
 def test_a_regressors_audit_gives_its_fit_and_finds_a_wrong_explainer_in_any_units():
