@@ -41,6 +41,7 @@ CASES = [
     ("(1.5)|-2.5|3.5", NOMINAL, AS_WRITTEN),
     ("1.5|2.5|3.5|-", {"na": "-"}, [1.5, 2.5, 3.5, None]),
     (dozen("{}", "V45"), NOMINAL, AS_WRITTEN),
+    ("0|1|" * 6 + "l", {"na": "l"}, [0, 1] * 6 + [None]),
     ("EU|NA|AS", NOMINAL, AS_WRITTEN),
     ("EU|NA|AS", {"na": "NA"}, ["EU", None, "AS"]),
     ("yes|no|N/A|", NOMINAL, ["yes", "no", "N/A", None]),

@@ -67,8 +67,10 @@ def find_labels_among_numbers(
     if has_minus or are_codes(values, rows):
         for text in (text for text in numbers if text[0] == "("):
             yield Ambiguity(text, f"may be a negative number or a label. {remedy}")
+    if any(value < 0 for value in values):
+        return  # No code is negative.
     first: dict[Number, str] = {}
-    for text, number in numbers.items() if min(values, default=0) >= 0 else ():
+    for text, number in numbers.items():
         # Missing cells make a column one of floats, which hold only about 16 digits.
         twin = first.setdefault(float(number) if has_gaps else number, text)
         if twin != text and number and re.sub(r"\D", "", twin) != re.sub(r"\D", "", text):
@@ -96,7 +98,7 @@ def find_numbers_among_text(counts: Mapping[str, int]) -> Iterator[Ambiguity]:
     elif has_amounts(numbers):
         values = {parse(text, ".") or parse(text, ",") or 0 for text in numbers}
         are_rare = 10 * sum(counts[word] for word in words) <= rows
-        if not are_codes(values, rows) and (are_rare or len(words) <= min(3, len(numbers) - 2)):
+        if are_rare or (len(words) <= min(3, len(numbers) - 2) and not are_codes(values, rows)):
             yield Ambiguity(
                 words[0],
                 f"is among numbers. Correct the text ({listed(words, 5)}), list it in --na if it "

@@ -10,7 +10,7 @@ from typing import Any
 
 from whycheck._errors import InputError, listed, shortened, suggestion
 from whycheck.reading.grid import GIVEN
-from whycheck.reading.numbers import CURRENCY_SIGN, has_amounts, is_number
+from whycheck.reading.numbers import CURRENCY_SIGN, has_amounts, is_number, units
 from whycheck.reading.options import Kind
 
 MISSING = ("?", "nan", "NaN", "NAN", "<NA>")
@@ -298,6 +298,10 @@ def _unit_sizes(texts: list[str]) -> list[int]:
     The list is empty if the units cannot be compared.
     """
     names = ["".join(_UNIT_NAME.findall(text)).replace("yr", "year") for text in texts]
+    signs = units(texts)
+    # A range may leave out the sign that its neighbours have, but 0.07 beside 5% may mean 7%.
+    if len(set("".join(signs))) > 1 or (len(signs) > 1 and all(map(is_number, texts))):
+        return []
     if len(set(names) - {""}) <= 1:
         return [1] * len(texts)
     sizes = next((sizes for sizes in _UNIT_SIZES if set(names) <= set(sizes)), {})

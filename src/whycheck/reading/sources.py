@@ -328,7 +328,7 @@ def _decoded(
         around = content[max(0, garbled.start() - 8) : garbled.end() + 8].decode("cp1252")
         raise InputError(
             f"{source} is not Unicode text ({_first_fault(content)}), and Windows-1252 gives "
-            f"`{' '.join(around.split())}`. Correct that line, or name the encoding with "
+            f"`{' '.join(around.split())}`. Save it in UTF-8, or name its encoding with "
             "--charset, such as cp1250, cp1251, gbk or cp1252."
         )
     words = islice(re.finditer(r"[a-zA-Z]{0,20}+[^\0-\x7f][\w\x80-\uffff]*", text), 99)
