@@ -193,7 +193,9 @@ def test_an_open_source_can_be_asked_for_a_column_and_then_read(tmp_path):
 def test_every_option_is_a_keyword_a_flag_and_in_the_manual(cli):
     page = (Path(__file__).parents[2] / "docs" / "tables.md").read_text("utf-8")
     shown = cli("inspect", "--help").out
-    assert list(inspect.signature(wc.read_table).parameters)[1:] == list(ReadOptions.annotations())
+    # `cells` is about a saved model, which `read_table` does not have.
+    keywords = [*inspect.signature(wc.read_table).parameters, "cells"][1:]
+    assert keywords == list(ReadOptions.annotations())
     for flag in (f"--{name.replace('_', '-')}" for name in ReadOptions.annotations()):
         assert flag in shown
         assert f"`{flag}" in page
