@@ -4,10 +4,10 @@ A model does not record how its training file was read: `007` may have been a nu
 and `None` a level or a gap. So each column is tried in every spelling.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -91,24 +91,85 @@ class _Trial:
         return False
 
 
+@dataclass(frozen=True, eq=False)
+class _File:
+    """The ways to read a file's columns, each under its name for `--cells`."""
+
+    path: Path
+    features: pd.DataFrame
+    """As `inspect` shows them."""
+    options: ReadOptions
+
+    @property
+    def is_flagged(self) -> bool:
+        """Whether the user has said how to read the file, which pandas would not heed."""
+        return bool(self.options.changed(but={"target", "drop", "id"}))
+
+    @cached_property
+    def categories(self) -> pd.DataFrame:
+        return self.features.select_dtypes("category")
+
+    @cached_property
+    def readings(self) -> dict[str, pd.DataFrame]:
+        """The whole file in each way that the options allow, the likeliest first."""
+        if self.options.cells == "text":
+            return {"text": self.categories_as_text}
+        readings = {"inspect": self._inspected}
+        if booleans := _booleans(self.categories):
+            readings["inspect with bool"] = self._inspected.assign(**booleans)
+        if self.is_flagged and self.options.cells != "pandas":
+            return readings
+        theirs = _by_pandas(self.path, self.features)
+        if theirs is None and self.options.cells:
+            raise InputError(f"`pandas.read_csv` finds other rows or columns in {self.path.name}.")
+        if theirs is None:
+            return readings
+        return {"pandas": theirs, **({} if self.options.cells else readings)}
+
+    @cached_property
+    def categories_as_text(self) -> pd.DataFrame:
+        return self._inspected.assign(
+            **{str(name): self.text(str(name)) for name in self.categories}
+        )
+
+    def text(self, name: str) -> "pd.Series[Any]":
+        """Return a column as it is written, with its gaps."""
+        present = self._inspected[name].notna()
+        return self._written[name].map(str).set_axis(present.index).where(present)
+
+    @cached_property
+    def _written(self) -> pd.DataFrame:
+        return open_source(self.path, self.options).grid().cells
+
+    @cached_property
+    def _inspected(self) -> pd.DataFrame:
+        """In plain dtypes, but for the orders that the user gave, which a booster may lack."""
+        ordered = {name for name, order in self.options.ordered.items() if order}
+        return pd.DataFrame(
+            {
+                name: column if name in ordered else pd.Series(column.tolist())
+                for name, column in self.features.items()
+            }
+        )
+
+
 def cells_as_fitted(
     model: Any, path: Path, features: pd.DataFrame, options: ReadOptions
 ) -> pd.DataFrame:
     """Return the file's `features` as the model takes them, or refuse if that cannot be told."""
-    readings = _readings(path, features, options)
-    trial = min(_accepted(model, readings, features), key=lambda trial: trial.misfit)
+    file = _File(path, features, options)
+    trial = _best_reading(model, file)
     require_known_codes(booster_of(model), trial.frame)
     if options.cells:
         return trial.frame
     steps = unwrap(model)
     has_records = steps.keeps_rows_apart and has_reader(steps.estimator)
     for name in map(str, trial.frame.columns):
-        is_doubtful = not has_records and features[name].dtype == "category"
+        spellings = {cells: frame[name] for cells, frame in file.readings.items()}
         is_misread = not all(is_known for _, is_known in trial.recorded.get(name, ()))
-        spellings = {cells: frame[name] for cells, frame in readings}
-        if not (is_doubtful or is_misread or _is_same(spellings["text"], trial.cells[name])):
-            del spellings["text"]
-        trial = _best_spelling(trial, spellings, may_refuse=not _is_flagged(options))
+        if is_misread or (name in file.categories and not has_records):
+            spellings["text"] = file.text(name)
+        trial = _best_spelling(trial, spellings, may_refuse=not file.is_flagged)
     for label, levels in trial.recorded.items():
         if len(levels) > 1 and not any(is_known for _, is_known in levels):
             raise InputError(
@@ -117,6 +178,43 @@ def cells_as_fitted(
                 "them as unseen levels, add --cells inspect."
             )
     return trial.frame
+
+
+def _best_reading(model: Any, file: _File) -> _Trial:
+    """Return the reading of the whole file with the fewest levels that the model does not know."""
+    sample = np.random.default_rng(0).permutation(len(file.features))[:_ROWS_COMPARED]
+    # Every level and kind of gap is compared, however rare.
+    levels = [np.flatnonzero(~column.duplicated()) for _, column in file.categories.items()]
+    gaps = [frame.isna().to_numpy().argmax(axis=0) for frame in file.readings.values()]
+    accepted = partial(_accepted, model, file, np.unique(np.concatenate([sample, *levels, *gaps])))
+    trials, failures = [], []
+    for frame in file.readings.values():
+        try:
+            trials.append(accepted(frame))
+        except InputError as error:
+            failures.append(error)
+    if not (trials or file.options.cells):
+        with suppress(InputError):
+            trials.append(accepted(file.categories_as_text))
+    if not trials:
+        # The last reading has the most in the model's own terms.
+        raise failures[-1]
+    return min(trials, key=lambda trial: trial.misfit)
+
+
+def _accepted(model: Any, file: _File, compared: Indices, cells: pd.DataFrame) -> _Trial:
+    """Return the cells in the plainest dtypes that the model takes, or raise its first refusal."""
+    # Text as `category`, and then whole codes too. A booster says itself which columns those are.
+    choices = [(), cells.select_dtypes(exclude=["number", "bool"]), file.categories]
+    refusals = []
+    for categorical in choices[:1] if booster_library(booster_of(model)) else choices:
+        trial = _Trial(model, cells, tuple(categorical), compared)
+        try:
+            if len(trial.outputs):
+                return trial
+        except InputError as error:
+            refusals.append(error)
+    raise refusals[0]
 
 
 def _best_spelling(
@@ -133,6 +231,7 @@ def _best_spelling(
             rival = trial.with_column(column)
             if trial.rows_apart(rival) or rival.misfit < trial.misfit:
                 trials[rival] = cells
+    trials.setdefault(trial, "text")
     if len(trials) < 2:
         return trial
     ranks = {rival: (rival.misfit, rival.ignores(name)) for rival in [trial, *trials]}
@@ -153,85 +252,10 @@ def _best_spelling(
     return best
 
 
-def _readings(
-    path: Path, features: pd.DataFrame, options: ReadOptions
-) -> list[tuple[str, pd.DataFrame]]:
-    """List the ways to read the file, the likeliest first, each with its name for `--cells`."""
-    ours = pd.DataFrame({name: pd.Series(column.tolist()) for name, column in features.items()})
-    for name, order in options.ordered.items():
-        # Only the user can supply an order that a booster lacks.
-        if order and name in ours:
-            ours[name] = features[name]
-    written = open_source(path, options).grid().as_text().cells[features.columns]
-    text = written.set_axis(ours.index).where(ours.notna())
-    theirs = _by_pandas(path, features) if options.cells or not _is_flagged(options) else None
-    readings = [
-        *([] if theirs is None else [("pandas", theirs)]),
-        ("inspect", ours),
-        ("inspect with bool", ours.assign(**_booleans(features))),
-        ("text", text),
-    ]
-    if options.cells == "text":
-        return [("text", ours.assign(**text[features.select_dtypes("category").columns]))]
-    if options.cells == "pandas" and theirs is None:
-        raise InputError(
-            f"`pandas.read_csv` does not find the same rows and columns in {path.name}."
-        )
-    return [each for each in readings if each[0].startswith(options.cells or "")]
-
-
-def _is_flagged(options: ReadOptions) -> bool:
-    """Tell whether the user has said how to read the file, which pandas would not heed."""
-    return bool(options.changed(but={"target", "drop", "id"}))
-
-
-def _accepted(
-    model: Any, readings: list[tuple[str, pd.DataFrame]], features: pd.DataFrame
-) -> list[_Trial]:
-    """List the readings that the model takes whole, each in its plainest dtypes."""
-    categories = features.select_dtypes("category")
-    sample = np.random.default_rng(0).permutation(len(features))[:_ROWS_COMPARED]
-    # Every level is compared, however rare.
-    firsts = [np.flatnonzero(~column.duplicated()) for _, column in categories.items()]
-    gaps = [frame.isna().to_numpy().argmax(axis=0) for _, frame in readings]
-    compared = np.unique(np.concatenate([sample, *firsts, *gaps]))
-    trials: list[_Trial] = []
-    failures = []
-    for cells, frame in readings:
-        if cells == "text" and len(readings) > 1:
-            if trials:
-                break
-            frame = readings[-2][1].assign(**frame[categories.columns])
-        for categorical in _categorical_choices(model, frame, categories):
-            trial = _Trial(model, frame, categorical, compared)
-            try:
-                trial.outputs  # noqa: B018
-            except InputError as error:
-                failures.append((cells.startswith("inspect"), error))
-            else:
-                trials.append(trial)
-                break
-    if not trials:
-        # Our own reading has the most in the model's terms.
-        raise max(failures, key=lambda failure: failure[0])[1]
-    return trials
-
-
-def _categorical_choices(
-    model: Any, frame: pd.DataFrame, categories: pd.DataFrame
-) -> Iterator[tuple[Hashable, ...]]:
-    """Yield the columns to make `category`: none; then those of text; then whole codes too."""
-    yield ()
-    # A booster says which columns are categories.
-    if not booster_library(booster_of(model)):
-        yield tuple(frame.select_dtypes(exclude=["number", "bool"]).columns)
-        yield tuple(categories.columns)
-
-
-def _booleans(features: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
+def _booleans(categories: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
     """Return the columns of the words true and false, as pandas would read them."""
     booleans = {}
-    for name, column in features.select_dtypes("category").items():
+    for name, column in categories.items():
         truths = {level: _TRUTHS.get(str(level).casefold()) for level in column.cat.categories}
         if None not in truths.values() and any(isinstance(level, str) for level in truths):
             booleans[str(name)] = pd.Series(column.astype(object).map(truths).tolist(), name=name)
