@@ -25,6 +25,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
+from whycheck.explainers.base import Attributions
+from whycheck.explainers.kernel_shap import KernelShap
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -230,7 +232,7 @@ def test_a_missing_value_is_a_level(column):
 
 def test_a_level_that_training_never_saw_is_named_even_if_the_background_has_it():
     rows = pd.concat([GRID[:1].assign(b="new"), GRID])
-    with pytest.warns(wc.Notice, match="not fitted on b=new.*reference level"):
+    with pytest.warns(wc.Notice, match="not fitted on b=new"):
         wc.explain(pipeline(drop="first"), rows[:1], background=rows)
 
 
@@ -389,12 +391,17 @@ def test_the_default_is_exact_where_that_is_cheap():
     assert many.errors.to_numpy().min() > 0
 
 
-def test_values_that_do_not_add_up_to_the_real_model_are_flagged():
+def test_a_model_that_draws_at_random_is_refused():
     rng = np.random.default_rng(0)
-    with pytest.warns(wc.Notice) as caught:
+    with pytest.raises(wc.InputError, match="different outputs"):
         wc.explain(lambda rows: rng.random(len(rows)), GRID, background=GRID)
-    assert any("miss the model's output" in str(each.message) for each in caught)
-    assert caught[0].filename == __file__
+
+
+def test_another_methods_values_that_do_not_add_up_are_flagged_at_the_users_line(monkeypatch):
+    monkeypatch.setattr(KernelShap, "explain", lambda *_: Attributions(np.zeros(GRID.shape)))
+    with pytest.warns(wc.Notice, match="miss the model's output") as caught:
+        wc.explain(pipeline(), GRID, background=GRID, method="kernel_shap")
+    assert caught[-1].filename == __file__
 
 
 def test_a_function_that_reorders_its_rows_is_lined_up_again():
@@ -460,7 +467,7 @@ def test_the_command_line_gives_the_librarys_values_from_a_file_or_a_module(cli,
     for flags, message in (
         (["--rows", "27"], "no row 27"),
         (["--method", "lrp"], "no gradients"),
-        (["--model", "rows.csv"], "cannot load"),
+        (["--model", "rows.csv"], "is not a model file"),
     ):
         outcome = cli(*COMMAND, "--model", "model.joblib", *flags)
         assert (outcome.status, message in outcome.err) == (2, True)
@@ -490,11 +497,14 @@ def test_a_saved_model_gets_the_file_as_it_was_read_for_training(cli, levels, re
     np.testing.assert_allclose(found["output"], model.predict_proba(frame)[:, 1])
 
 
-def test_a_function_that_tells_the_readings_apart_gets_a_notice(cli, tmp_path):
+def test_a_function_that_tells_the_readings_apart_is_refused_until_one_is_chosen(cli, tmp_path):
     GRID.replace("x", "?").to_csv("rows.csv", index=False)
-    (tmp_path / "gaps.py").write_text("def model(rows): return rows['a'].isna()")
-    assert "predicts otherwise in 9 rows" in cli(*COMMAND, "--model", "gaps:model").err
-    assert "otherwise" not in cli(*COMMAND, "--model", "gaps:model", "--na", "?").err
+    (tmp_path / "gaps.py").write_text("def model(rows): return rows['a'].isin(['?', 'y'])")
+    command = [*COMMAND, "--model", "gaps:model", "--csv"]
+    refused = cli(*command)
+    assert (refused.status, "--cells" in refused.err) == (2, True)
+    for flags, count in ((["--cells", "pandas"], 18), (["--na", "?"], 9)):
+        assert pd.read_csv(StringIO(cli(*command, *flags).out))["output"].sum() == count
 
 
 def test_an_unknown_level_is_found_behind_an_imputer():
@@ -563,7 +573,7 @@ def test_a_missing_number_does_not_hide_the_largest():
 
 def test_labels_in_place_of_a_score_get_a_notice_and_column_labels_may_be_tuples():
     frame = GRID.set_axis(pd.MultiIndex.from_product([["top"], list("abc")]), axis=1)
-    with pytest.warns(wc.Notice, match="If these are classes"):
+    with pytest.warns(wc.Notice, match="return a column for each class"):
         found = wc.explain(lambda rows: rows["top", "a"].map("xyz".index), frame, background=frame)
     np.testing.assert_allclose(found.values["top", "b"], 0, atol=1e-12)
 

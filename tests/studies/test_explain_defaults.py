@@ -44,8 +44,9 @@ def test_a_regressor_needs_as_many_rows_and_those_without_weight_do_not_count():
             wc.explain(model, rows, weights=weights)
 
 
-def test_the_commands_ask_for_the_training_rows_and_take_them_from_a_second_file(cli):
-    table = TABLE.assign(town=np.resize(["Ayr", "Bath", "Cork"], 300))
+@pytest.mark.parametrize("towns", [["Ayr", "Bath", "Cork"], ["north", "007", "12"], [1, 2, np.nan]])
+def test_the_commands_ask_for_the_training_rows_and_take_them_from_a_second_file(cli, towns):
+    table = TABLE.assign(town=np.resize(towns, 300))
     encoder = make_column_transformer((OneHotEncoder(), ["town"]), remainder="passthrough")
     model = make_pipeline(encoder, LogisticRegression()).fit(table, LABELS)
     joblib.dump(model, "model.joblib")

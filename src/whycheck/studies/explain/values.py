@@ -1,7 +1,6 @@
 """Explains some rows of a user's model, and checks the answer against the model itself."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -22,7 +21,6 @@ from whycheck.metrics.ranking import require_finite
 from whycheck.models.model import Output, Outputs
 from whycheck.models.user.model import UserModel
 from whycheck.plugins.calls import describe_failure
-from whycheck.plugins.host import seeded_globals
 from whycheck.proofs.changes import smallest_changes
 from whycheck.runs.task import rng_for
 from whycheck.studies.explain.settings import ExplainSettings
@@ -120,8 +118,7 @@ def explain_rows(
     case, label = replace(given.case(rows, targets, seed), pace=pace), explainer.label
     notices = list(given.notices(rows, real))
     try:
-        with seeded_globals(seed) if user.unsteadiness else nullcontext():
-            found, cost = apply_explainer(explainer, case, players, rng_for(seed, explainer.name))
+        found, cost = apply_explainer(explainer, case, players, rng_for(seed, explainer.name))
         require_finite(found.values)
         if found.pairs is not None:
             require_finite(found.pairs)
@@ -133,9 +130,7 @@ def explain_rows(
         raise NotSupported(f"`{label}` does not apply here: {reason}.") from None
     except Exception as error:
         raise InputError(f"`{label}` failed: {describe_failure(error)}") from error
-    if user.unsteadiness:
-        found = replace(found, errors=None, pair_errors=None, exact=False)
-    elif found.exact or isinstance(explainer, Shapley):
+    if found.exact or isinstance(explainer, Shapley):
         _require_additive(explainer, found, case, real)
     notices += [
         f"{label}: {each}." for each in cautions(explainer, found, case, real, cost, players)

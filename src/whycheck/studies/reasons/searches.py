@@ -127,8 +127,6 @@ def _searched(
             "the model gives a number, not a class. Give the `threshold` (--threshold) above "
             "which your decision changes."
         )
-    if user.unsteadiness:
-        raise InputError(f"nothing can be proven about this model. {user.unsteadiness}.")
     _require_groups(user.table, given.training, settings.groups)
     real, predicted = given.predict(rows)
     given = replace(given, model=given.model.confirmed(rows, real))
