@@ -365,7 +365,7 @@ def test_labels_of_three_classes_are_not_cut_in_two(model):
         (lambda r: 5.0 * r[["a", "b"]], GRID, "shapley", {}, "no class probabilities"),
         (lambda r: r["a"] / 10, GRID, "shapley", {}, "always on one side of the threshold 0.5"),
         (ON_NUMBERS, GRID, "shapley", {"threshold": 2}, "always on one side"),
-        (UNSEEN.fit(GRID[:18], LABELS[:18]), GRID, "shapley", {}, "not fitted on a=2"),
+        (UNSEEN.fit(GRID[:18], LABELS[:18]), GRID, "shapley", {}, "The model was not fitted on"),
         (ON_WIDE, WIDE, "saliency", {}, "favours wide attributes such as noise (200 columns)"),
         (ON_WIDE, WIDE, "smoothgrad", {}, "favours wide attributes"),
         (ON_WIDE, WIDE, "occlusion", {"players": "column"}, "impossible"),
@@ -492,3 +492,12 @@ def test_a_module_that_may_give_a_quantity_is_not_taken_for_a_classifier_unasked
         wc.explain(module, GRID, background=GRID)
     found = wc.explain(module, GRID, background=GRID, threshold=0.5, output="logit")
     np.testing.assert_allclose(found.output, outputs_of(torch, module)[:, 0], atol=1e-5)
+
+
+def test_a_notice_names_no_level_that_only_the_background_holds():
+    table = pd.DataFrame({"ward": ["east", "west", "rows own", "private"]})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    model.fit(table[:2], [0, 1])
+    with pytest.warns(wc.Notice):
+        [notice] = wc.explain(model, table[2:3], background=table).notices
+    assert "ward=rows own, 1 level of ward in the background" in notice

@@ -331,3 +331,13 @@ def test_an_unseen_level_beside_levels_that_are_not_ascii_counts_as_missing(town
         both = pd.concat([row, table.astype({"a": str})], ignore_index=True)
         output = wc.explain(booster, both[:1], background=both).output
         np.testing.assert_allclose(output, booster.predict(gap), atol=1e-6)
+
+
+@pytest.mark.parametrize("slope", [1, 10])
+def test_log_odds_that_reach_their_cap_are_called_capped(slope):
+    explanation = wc.explain(
+        lambda rows: 1 / (1 + np.exp(slope * rows["a"])), GRID[:1], background=GRID, output="logit"
+    )
+    expected = -np.minimum(slope * GRID["a"], logit(1 - 1e-6)).mean()
+    assert explanation.base.item() == pytest.approx(expected)
+    assert ("capped" in str(explanation)) == (slope == 10)

@@ -27,6 +27,8 @@ UNSEEN_COLUMNS = (
 )
 CELLS_PER_CALL = 2**21
 _LEAST_PROBABILITY = 1e-6
+LARGEST_LOG_ODDS = float(np.log(1 / _LEAST_PROBABILITY - 1))
+"""The cap on log-odds that are worked out from a probability, which may be 0 or 1."""
 
 
 def by_class(values: Floats, kind: Kind) -> Floats:

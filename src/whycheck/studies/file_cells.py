@@ -27,7 +27,7 @@ from whycheck.models.user.booster_columns import (
 from whycheck.models.user.boosters import booster_library
 from whycheck.models.user.build import asking_the_model
 from whycheck.models.user.frames import model_columns
-from whycheck.models.user.levels import Recorded, recorded_levels, unknown_levels
+from whycheck.models.user.levels import Recorded, recorded_levels
 from whycheck.models.user.predictor import Predictor, predictor_of
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
@@ -71,8 +71,8 @@ class _Trial:
     @property
     def misfit(self) -> tuple[int, int]:
         """The levels that the model does not know; and, to part equals, those that it does."""
-        unknown = len(unknown_levels(self.recorded))
-        return unknown, unknown - sum(map(len, self.recorded.values()))
+        are_known = [is_known for levels in self.recorded.values() for _, is_known in levels]
+        return are_known.count(False), -are_known.count(True)
 
     def with_column(self, column: "pd.Series[Any]") -> Self:
         cells = self.cells.assign(**{str(column.name): column})

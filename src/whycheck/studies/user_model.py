@@ -119,7 +119,7 @@ def class_name(user: UserModel, position: int) -> str:
     name, outputs = str(user.outputs.classes[position]), user.outputs
     if outputs.kind != "score":
         return name
-    return f"{name} ({output_name(user)} {'above' if position else 'at most'} {outputs.cut:g})"
+    return f"{name} ({output_name(user)} {'above' if position else 'at most'} {outputs.cut:.15g})"
 
 
 def model_label(model: Any) -> str:

@@ -12,7 +12,7 @@ from whycheck._errors import InputError, counted, listed
 from whycheck.models.readers import has_reader
 from whycheck.models.user.boosters import booster_library, trees_past_the_best
 from whycheck.models.user.decision import follows_largest_output
-from whycheck.models.user.levels import recorded_levels, unknown_levels
+from whycheck.models.user.levels import recorded_levels
 from whycheck.models.user.model import UserModel
 from whycheck.models.user.torch_module import TorchModel
 from whycheck.tables.encoders import unseen_levels
@@ -134,15 +134,24 @@ def model_notices(
 
 
 def _about_levels(user: UserModel, training: Codes, rows: Codes) -> Iterator[str]:
+    """Name the rows' unseen levels. Those of the background are only counted, as it is private."""
     frame = user.frame(np.vstack([rows, training]))
-    if unknown := unknown_levels(recorded_levels(user.source, frame)):
-        treatment = {
-            "lightgbm": "Such a level counts as missing, as in LightGBM.",
-            "xgboost": "Such a level counts as missing, though XGBoost would refuse it.",
-        }.get(str(booster_library(user.source)), "It is explained as it treats such a level.")
-        yield f"The model was not fitted on {listed(unknown)}. {treatment}"
-    elif unseen := unseen_levels(user.table, training, rows):
-        yield f"The background has no row with {unseen}."
+    named, private = [], []
+    for name, levels in recorded_levels(user.source, frame).items():
+        unknown = [str(level) for level, is_known in levels if not is_known]
+        in_rows = set(map(str, frame[name][: len(rows)].unique())) if name in frame else set()
+        named += [f"{name}={level}" for level in unknown if level in in_rows]
+        if count := len(set(unknown) - in_rows):
+            private.append(f"{counted(count, 'level')} of {name} in the background")
+    if not (named or private):
+        if unseen := unseen_levels(user.table, training, rows):
+            yield f"The background has no row with {unseen}."
+        return
+    treatment = {
+        "lightgbm": "Such a level counts as missing, as in LightGBM.",
+        "xgboost": "Such a level counts as missing, though XGBoost would refuse it.",
+    }.get(str(booster_library(user.source)), "It is explained as it treats such a level.")
+    yield f"The model was not fitted on {listed(named + private)}. {treatment}"
 
 
 def _about_scores(user: UserModel, scores: Floats) -> Iterator[str]:

@@ -37,16 +37,6 @@ def recorded_levels(model: Any, frame: pd.DataFrame) -> Recorded:
     return recorded
 
 
-def unknown_levels(recorded: Recorded) -> list[str]:
-    """Name the levels that the model was not fitted on, each with its column."""
-    return [
-        f"{name}={level}"
-        for name, levels in recorded.items()
-        for level, is_known in levels
-        if not is_known
-    ]
-
-
 def _looked_up(column: "pd.Series[Any]", known: Any) -> list[tuple[Any, bool]]:
     levels, has_missing = set(known.tolist()), bool(pd.isna(known).any())
     return [

@@ -69,7 +69,7 @@ def _caption(found: Explained, position: int, digits: Digits) -> str:
     base, output = found.base[position], found.outputs[position]
     if np.isnan(base):
         return ""
-    gap, goes = shortfall(found, position), "go" if found.measure == "log-odds" else "goes"
+    gap, goes = shortfall(found, position), "go" if "log-odds" in found.measure else "goes"
     reached = digits.plain(output - gap)
     ending = f"; these attributions do not add up to that, and lead to {reached}" if gap else ""
     span = f"from a base of {digits.plain(base)} to {digits.plain(output)}"

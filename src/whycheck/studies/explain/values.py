@@ -18,7 +18,7 @@ from whycheck.explainers.shapley_interactions import ShapleyWithPairs
 from whycheck.games.case import Case
 from whycheck.games.pace import Pace
 from whycheck.metrics.ranking import require_finite
-from whycheck.models.model import Output, Outputs
+from whycheck.models.model import LARGEST_LOG_ODDS, Output, Outputs
 from whycheck.models.user.model import UserModel
 from whycheck.plugins.calls import describe_failure
 from whycheck.proofs.changes import smallest_changes
@@ -35,7 +35,7 @@ from whycheck.studies.user_model import (
 )
 from whycheck.tables.table import Table
 
-_ROWS_COMPARED = 100
+_ROWS_COMPARED, _ROWS_FOR_CAP = 100, 1_000
 PREDICTED = "predicted"
 
 
@@ -191,7 +191,14 @@ def _logits_called(given: ModelAndRows, real: Floats, outputs: Floats, targets: 
     logits = given.model.predict(given.rows[some], "logit").copy()
     # A library's explainer may have read other logits than the model gives.
     logits[np.arange(len(logits)), targets[some]] = outputs[some]
-    return "log-odds" if are_log_odds(logits, given.user.outputs, real[some]) else "raw score"
+    if not are_log_odds(logits, given.user.outputs, real[some]):
+        return "raw score"
+    of_background = given.model.predict(
+        given.training[:: len(given.training) // _ROWS_FOR_CAP + 1], "logit"
+    )
+    sizes = np.abs(np.append(outputs, of_background))
+    is_capped = np.isclose(sizes, LARGEST_LOG_ODDS, rtol=1e-9).any()
+    return f"log-odds (capped at ±{LARGEST_LOG_ODDS:.1f})" if is_capped else "log-odds"
 
 
 def _are_mirrored(real: Floats) -> bool:
