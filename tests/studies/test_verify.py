@@ -14,7 +14,7 @@ from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -432,10 +432,13 @@ def test_whole_numbers_that_add_up_exactly_are_not_taken_for_coarse_ones():
     assert "the signs are reversed" in verify(1 - 2.0 * flags, model, flags, flags).verdict
 
 
-def test_a_model_that_never_varies_is_not_verified():
-    result = verify(0 * VALUES, logistic(0 * WEIGHTS))
-    assert result.passed is False
-    assert {statuses(result)[name] for name in COMPARISONS} == {"not made"}
+@pytest.mark.filterwarnings("ignore:The model gives different outputs")
+def test_a_model_that_draws_at_random_or_never_varies_is_not_verified():
+    rng = np.random.default_rng(0)
+    for model in (lambda frame: rng.random(len(frame)), logistic(0 * WEIGHTS)):
+        result = verify(0 * VALUES, model, max_rows=20)
+        assert result.passed is False
+        assert {statuses(result)[name] for name in COMPARISONS} == {"not made"}
 
 
 def test_credit_for_an_attribute_that_never_varies_is_not_verified():
@@ -524,7 +527,7 @@ def test_a_folder_keeps_a_sample_of_explanations_and_no_value_of_a_row(tmp_path)
     rng = np.random.default_rng(4)
     table = pd.DataFrame({"pay": rng.integers(10**7, 10**8, 2_000), "town": ["Aix", "Ulm"] * 1_000})
     encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["town"]))
-    model = make_pipeline(encoder.set_params(remainder="passthrough"), Ridge())
+    model = make_pipeline(encoder.set_params(remainder="passthrough"), LinearRegression())
     model.fit(table, table["pay"] / 1e8 + (table["town"] == "Aix"))
     rows = table.assign(town=["Secretville", *table["town"][1:]]).rename(index="id{}".format)
     values = wc.explain(model, rows, background=table, jobs=1).values

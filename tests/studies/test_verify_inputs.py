@@ -120,12 +120,13 @@ def test_rows_that_shap_sends_across_a_split_pass_and_are_named():
     values = explanation.values
     gaps = values.sum(axis=1) - model.predict(rows)
     misses = np.abs(gaps - np.median(gaps)) > 1e-3
-    result = wc.verify(model, rows, explanation, background=table[:20], jobs=1)
+    options = {"numeric": ["0", "1"], "jobs": 1}
+    result = wc.verify(model, rows, explanation, background=table[:20], **options)
     assert misses.sum() > 1
     assert result.passed
     assert f"In {misses.sum()} rows" in result.verdict
     values[35] += 1
-    assert not wc.verify(model, rows, values, background=table[:20], jobs=1).passed
+    assert not wc.verify(model, rows, values, background=table[:20], **options).passed
 
 
 @cache

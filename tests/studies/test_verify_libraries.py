@@ -190,6 +190,19 @@ def test_a_swap_in_the_last_twentieth_of_the_rows_fails(booster, method):
     assert conclusion(result, "cause") == [False, "swapped"]
 
 
+def test_a_row_that_shap_sends_across_a_split_to_another_output_is_not_verified():
+    table = TABLE.assign(a=np.resize([0.2, 0.4], len(TABLE)))
+    model = DecisionTreeRegressor(max_depth=3).fit(table, 10 * (table["a"] > 0.3) + table["b"])
+    rows = table[:60].copy()
+    rows.loc[0, "a"] = 0.3
+    explanation = shap.TreeExplainer(model, table[:50])(rows, check_additivity=False)
+    assert (
+        abs(explanation.values[0].sum() + explanation.base_values[0] - model.predict(rows)[0]) > 9
+    )
+    result = verify(model, explanation, rows, table[:50], numeric=list(table))
+    assert conclusion(result, "cause") == [False, "split"]
+
+
 def test_contributions_pass_through_a_pipeline():
     model = make_pipeline(StandardScaler(), xgboost.XGBRegressor(n_jobs=1, **SMALL))
     values = by_shap(model.fit(TABLE, SCORE)[-1], model[0].transform(ROWS))

@@ -281,7 +281,11 @@ def _strays(checks: Checks) -> Cause | None:
     if not len(checks.strays):
         return None
     names, rows = checks.named(checks.is_faulty), counted(checks.stray_rows, "row")
-    return Cause("altered", f"the values of {names} were changed in {rows}.")
+    text = f"the values of {names} are wrong in {rows}."
+    is_tree_shap = checks.found.reference.library.may_cross_splits and checks.variant != "path"
+    if is_tree_shap and checks.found.reference.library.has_contributions:
+        text += " With a background, shap can do that to a row whose number lies on a split."
+    return Cause("altered", text)
 
 
 def _moved(checks: Checks) -> Cause | None:

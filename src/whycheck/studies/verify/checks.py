@@ -280,6 +280,13 @@ class Checks:
                 value, limit = abs(misses[worst]), found.tolerances[worst]
                 text = f"{opening} sums miss {output} in {off:,} of {counted(rows, 'row')}"
                 return Outcome("failed", f"{text}, by up to {value:.3g}.", value, limit)
+        if found.far_across:
+            text = (
+                f"In {counted(found.far_across, 'row')}, the values explain a quite different "
+                f"{found.unit.name}: that from the other side of a split on which a number lies. "
+                "shap's values without a background, and those of `explain`, have no such fault."
+            )
+            return Outcome("doubtful", text, cause="split")
         if self._too_few:
             return Outcome("not made", self._too_few)
         value, limit = np.abs(found.misses).max(), np.median(found.tolerances)

@@ -44,6 +44,8 @@ class Interpretation:
     toward: Toward
     on_splits: Indices = field(default_factory=lambda: np.empty(0, dtype=np.int64))
     """The rows whose output is taken from the other side of a split that they lie on."""
+    far_across: int = 0
+    """How many of those have a quite different output there."""
 
     @cached_property
     def rows(self) -> Indices:
@@ -180,7 +182,13 @@ class Interpretation:
         if not is_met.any():
             return self
         outputs[off[is_met, None], targets[is_met]] = implied[is_met]
-        return replace(self, unit=replace(self.unit, outputs=outputs), on_splits=off[is_met])
+        is_far = (np.abs(implied - own) > tolerances + _LARGEST_JUMP * self._spread).any(axis=1)
+        return replace(
+            self,
+            unit=replace(self.unit, outputs=outputs),
+            on_splits=off[is_met],
+            far_across=int(np.sum(is_met & is_far)),
+        )
 
     @property
     def toward_text(self) -> str:

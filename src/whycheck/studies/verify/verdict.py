@@ -114,9 +114,9 @@ def _remarks(run: Run, arrays: Arrays) -> Iterator[str]:
         )
     if len(near := arrays["labels"][arrays["on_splits"]]):
         yield (
-            f"In {counted(len(near), 'row')} ({listed(near, 5)}), the sums miss, but a number lies "
-            "on a split whose other side would explain that. shap can cross one by rounding to "
-            "single precision, so these rows do not fail."
+            f"In {counted(len(near), 'row')} ({listed(near, 5)}), a number lies on a split, and "
+            "the values add up to the output on its other side. shap crosses such a split by "
+            "rounding it to single precision."
         )
     differs = "failed" in statuses or arrays["cause"] in ("background", "method")
     if differs and not sums_failed(arrays) and run.manifest.settings["background"] is None:
