@@ -173,9 +173,10 @@ def test_a_black_box_gives_its_log_odds_even_where_its_probability_is_nearly_1()
 
     result = verify(6 * VALUES, model, max_rows=30)
     assert conclusion(result)[["passed", "unit"]].tolist() == [True, "log-odds"]
-    assert "too near 0 or 1 to tell" in result.details("checks")["finding"][0]
     assert "from estimated Shapley values" in result.verdict
     assert not verify(6.1 * VALUES, model, max_rows=30).passed
+    emptied = 6 * VALUES * (np.arange(60) != VALUES.sum(axis=1).argmax())[:, None]
+    assert "adds_up" in failed(verify(emptied, model, max_rows=30))
 
 
 def changed(**columns):
@@ -432,13 +433,10 @@ def test_whole_numbers_that_add_up_exactly_are_not_taken_for_coarse_ones():
     assert "the signs are reversed" in verify(1 - 2.0 * flags, model, flags, flags).verdict
 
 
-@pytest.mark.filterwarnings("ignore:The model gives different outputs")
-def test_a_model_that_draws_at_random_or_never_varies_is_not_verified():
-    rng = np.random.default_rng(0)
-    for model in (lambda frame: rng.random(len(frame)), logistic(0 * WEIGHTS)):
-        result = verify(0 * VALUES, model, max_rows=20)
-        assert result.passed is False
-        assert {statuses(result)[name] for name in COMPARISONS} == {"not made"}
+def test_a_model_that_never_varies_is_not_verified():
+    result = verify(0 * VALUES, logistic(0 * WEIGHTS))
+    assert result.passed is False
+    assert {statuses(result)[name] for name in COMPARISONS} == {"not made"}
 
 
 def test_credit_for_an_attribute_that_never_varies_is_not_verified():

@@ -247,8 +247,6 @@ class Checks:
         """Why the values cannot be compared with true ones, if they cannot."""
         if self.found.unit.is_uncalibrated:
             return Outcome("not made", "The values are not those of this model.")
-        if unsteadiness := self.found.reference.given.user.unsteadiness:
-            return Outcome("not made", f"{unsteadiness}.")
         if self._too_few:
             return Outcome("not made", self._too_few)
         if self.compared.total <= _NOTHING * np.abs(self.found.outputs).max():
@@ -259,8 +257,6 @@ class Checks:
         found = self.found
         if not self.must_add_up:
             return Outcome("left out", "The method is said not to add up.")
-        if unsteadiness := found.reference.given.user.unsteadiness:
-            return Outcome("not made", f"{unsteadiness}.")
         if found.unit.is_uncalibrated:
             return Outcome(
                 "doubtful",
@@ -303,7 +299,7 @@ class Checks:
         if unknown := len(np.unique(found.rows[np.isinf(found.noise)])):
             text = (
                 f"{rows - unknown:,} rows add up to {output}, within {value:.2g}. In the other "
-                f"{unknown:,}, the probability is too near 0 or 1 to tell."
+                f"{unknown:,}, the sum and the model agree on a probability of all but 0 or 1."
             )
         return Outcome("passed", text, value, found.tolerances[np.abs(found.misses).argmax()])
 

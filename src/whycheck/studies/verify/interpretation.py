@@ -29,6 +29,8 @@ _TRIAL_ROWS, _TRIAL_DRAWS = 40, 32
 _MOST_ON_SPLITS, _LARGEST_JUMP = 0.5, 0.5
 _POINTS_OF_A_LINE = 5
 _BASE_SLACK = 0.05
+_FAR_OUT = 11.5
+"""A little under the log-odds beyond which a unit's noise is infinite."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +95,15 @@ class Interpretation:
     @cached_property
     def misses(self) -> Floats:
         """How far each sum, with that base value, lies above the model's output."""
-        return np.where(np.isfinite(self.noise), self.sums + self.bases - self.outputs, 0)
+        implied, sides = self.sums + self.bases, np.sign(self.outputs)
+        # Where the probability has lost its log-odds, the sum must at least lie as far out.
+        short = np.maximum(_FAR_OUT - self.layout.sum_rounding.ravel() - sides * implied, 0)
+        return np.where(np.isfinite(self.noise), implied - self.outputs, -sides * short)
 
     @cached_property
     def is_off(self) -> Mask:
-        return np.abs(self.misses) > self.tolerances * (1 + 1e-9)
+        allowed = np.where(np.isfinite(self.noise), self.tolerances, 0)
+        return np.abs(self.misses) > allowed * (1 + 1e-9)
 
     @property
     def clearly_adds_up(self) -> bool:

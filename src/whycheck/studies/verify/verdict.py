@@ -101,9 +101,8 @@ def _remarks(run: Run, arrays: Arrays) -> Iterator[str]:
         yield from earlier_cautions(run, arrays)
     elif variant_of(arrays) and has_passed(run):
         yield (
-            "That is a library's own definition. Shapley values against the whole background, "
-            f"which `explain` gives, are another: these are {arrays['plain_difference']:.0%} off "
-            "those."
+            f"They are {arrays['plain_difference']:.0%} off the Shapley values against the whole "
+            "background, which `explain` gives, since a library defines them in its own way."
         )
     if len(arrays.get("offsets", ())):
         low, high = arrays["offsets"]
