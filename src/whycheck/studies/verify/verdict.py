@@ -40,7 +40,7 @@ def verify_verdict(run: Run) -> Verdict:
             _meaning(run, arrays),
         ]
     elif len(doubts):
-        sentences = [f"Not verified. {doubts.iloc[0]}", *doubts.iloc[1:]]
+        sentences = ["Not verified.", *doubts]
     elif len(unmade):
         sentences = [
             f"Not verified: {counted(len(unmade), 'check')} could not be made.",
