@@ -39,6 +39,7 @@ from timing import command, timed
 import whycheck as wc
 from whycheck.metrics.behaviour import fresh_masks
 from whycheck.models.fitting.tuning import SPACES, maximise, settings_at
+from whycheck.studies.encodings.analysis import Scores
 from whycheck.studies.encodings.plan import plan_encodings
 from whycheck.studies.encodings.settings import EncodingsSettings
 from whycheck.studies.encodings.split import SplitTask
@@ -144,7 +145,7 @@ def adult() -> bool:
     table["employer"] = _employers(labels.to_numpy())
     with tempfile.TemporaryDirectory() as folder:
         table.assign(income=labels).to_csv(file := Path(folder, "adult.csv"), index=False)
-        study = ["encodings", file, "--target", "income", "--missing", "keep", "--jobs", 1]
+        study = ["encodings", file, "--target", "income", "--jobs", 1]
         study += ["--models", "lightgbm", "--encodings", FOR_TREES]
         on_auc = [*study, "--accuracy-metric", "auc"]
         runs = {
@@ -227,8 +228,12 @@ def false_findings(shuffles: int, **settings: object) -> int:
         with patch("whycheck.studies.encodings.split.explain_locally", _not_explained):
             result = wc.compare_encodings(table, seed=seed, jobs=1, **settings)
         groups = result.details("groups").query(f"grouped == '{metric}'")
-        counts["names a winner"] += " wins" in result.verdict.splitlines()[0]
-        counts["claims any difference"] += " beats " in result.verdict.splitlines()[0]
+        accuracy = result.verdict.splitlines()[0]
+        counts["names a winner"] += " wins" in accuracy.replace("no encoding wins", "")
+        counts["claims any difference"] += " beats " in accuracy
+        scores = Scores(result._run)
+        counts["models"] += len(scores.guessing) * len(scores.encodings)
+        counts["of which may be guessing"] += sum(map(len, scores.guessing.values()))
         counts["Scott-Knott splits"] += int(groups["group"].max() > 1)
         for row in result.summary().query("metric == 'auc' and encoding != ''").itertuples():
             aucs[row.model, row.encoding].append(row.mean)

@@ -31,8 +31,10 @@ def test_the_summary_widens_the_t_interval_by_the_networks_that_it_may_have_miss
     assert (row["networks"], row["mean"]) == (6, pytest.approx(by_network.mean()))
     t_margin = stats.ttest_1samp(by_network, 0).confidence_interval().high - by_network.mean()
     missed = stats.binomtest(0, 6).proportion_ci().high
-    reach = np.hypot(t_margin, 0.2 * missed)
-    assert (row["low"], row["high"]) == pytest.approx((row["mean"] - reach, row["mean"] + reach))
+    hits, misses = 768 * row["mean"], 768 * (1 - row["mean"])
+    of_rows = stats.beta.ppf([0.025, 0.975], [hits, hits + 1], [misses + 1, misses]) - row["mean"]
+    below, above = np.hypot(np.maximum(t_margin, abs(of_rows)), 0.2 * missed)
+    assert (row["low"], row["high"]) == pytest.approx((row["mean"] - below, row["mean"] + above))
 
 
 def test_intervals_cover_the_mean_of_measured_networks_even_near_100_percent():

@@ -7,7 +7,7 @@ from helpers import SMALL
 from scipy import stats
 
 import whycheck as wc
-from whycheck.stats._means import network_interval, network_p_value
+from whycheck.stats._means import network_interval, network_p_value, skewed_interval
 from whycheck.studies.bench.verdict import bench_verdict
 
 
@@ -142,10 +142,12 @@ def test_a_gap_on_every_row_has_the_p_value_of_a_sign_test():
     assert network_p_value([np.ones(2)], 4) == stats.binomtest(4, 4).pvalue
 
 
-def test_four_of_four_rows_give_the_exact_binomial_interval():
+def test_four_of_four_rows_leave_at_least_the_exact_binomial_margin():
     result = wc.bench(**SMALL, explainers="exact_shapley", max_rows=4)
     row = result.summary().set_index("metric").loc["exact_match"]
-    assert (row["low"], row["high"]) == pytest.approx(stats.binomtest(4, 4).proportion_ci())
+    of_rows = 1 - stats.binomtest(4, 4).proportion_ci().low
+    of_networks = 0.2 * stats.binomtest(0, 2).proportion_ci().high
+    assert (row["low"], row["high"]) == pytest.approx((1 - np.hypot(of_rows, of_networks), 1))
     assert f"100.0 ±{100 * (1 - row['low']):.1f}" in repr(result)
 
 
@@ -157,3 +159,10 @@ def test_intervals_on_few_rows_cover_the_true_score(networks, rows, truth):
     scores = rng.binomial(rows, skills) / rows
     _, lows, highs = np.transpose([network_interval([row], networks * rows) for row in scores])
     assert np.mean((lows <= truth) & (truth <= highs)) >= 0.95
+
+
+def test_intervals_of_skewed_errors_cover_their_mean():
+    errors, truth = np.random.default_rng(0).lognormal(0, 0.5, (1_000, 10)), np.exp(0.5**2 / 2)
+    _, lows, highs = np.transpose([skewed_interval([row], (0, np.inf)) for row in errors])
+    least = stats.binom.ppf(0.01, len(errors), 0.95)
+    assert np.sum((lows <= truth) & (truth <= highs)) >= least

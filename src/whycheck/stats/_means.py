@@ -84,23 +84,38 @@ class Interval(NamedTuple):
 def network_interval(strata: Sequence[Floats], rows: float, least: float = 0) -> Interval:
     """Return the mean of the strata's mean scores, with an interval that holds near 0 and 1.
 
-    Most networks may score 100% and a few far less, and the t interval is blind to those that a
-    sample missed. So it is widened by the largest share that n networks could all have missed.
-    Scores on few rows can agree by chance, so it also spans the interval of that many `rows`.
+    Scores on few rows can agree by chance, so the t margin is at least that of so many `rows`.
     A difference of two scores has -1 as its `least`.
     """
-    estimate = estimate_mean(strata)
-    means = np.array([values.mean() for values in strata])
+    estimate, width = estimate_mean(strata), 1 - least
+    share, means = (estimate.mean - least) / width, np.array([values.mean() for values in strata])
+    of_rows = width * np.abs(np.array(share_interval(share, rows)) - share)
+    rooms = np.array([means - least, 1 - means]).clip(0, _UNSEEN_GAP)
+    return _widened(strata, np.maximum(estimate.margin, of_rows), rooms, (least, 1))
+
+
+def skewed_interval(strata: Sequence[Floats], span: tuple[float, float]) -> Interval:
+    """Return the mean of the strata's means, with an interval for scores of any size.
+
+    A network that the sample missed is taken to lie as far off as the furthest that it holds.
+    """
+    rooms = np.array([[v.mean() - v.min(), v.max() - v.mean()] for v in strata]).T
+    return _widened(strata, np.full(2, estimate_mean(strata).margin), rooms, span)
+
+
+def _widened(
+    strata: Sequence[Floats], margins: Floats, rooms: Floats, span: tuple[float, float]
+) -> Interval:
+    """Widen the margins below and above by the share that n networks could all have missed.
+
+    Most networks may score alike and a few far off, and a t interval is blind to those that a
+    sample lacks. `rooms` says how far below and above each stratum's mean they may lie.
+    """
+    mean = estimate_mean(strata).mean
     missed = 1 - ((1 - CONFIDENCE) / 2) ** (1 / np.array([len(values) for values in strata]))
-    below, above = (
-        np.hypot(estimate.margin, np.linalg.norm(missed * room.clip(0, _UNSEEN_GAP)) / len(strata))
-        for room in (means - least, 1 - means)
-    )
-    width = 1 - least
-    of_rows = least + width * np.array(share_interval((estimate.mean - least) / width, rows))
-    low = np.minimum(estimate.mean - below, of_rows[0]).clip(least)
-    high = np.maximum(estimate.mean + above, of_rows[1]).clip(max=1)
-    return Interval(estimate.mean, float(low), float(high))
+    below, above = np.hypot(margins, np.linalg.norm(missed * rooms, axis=1) / len(strata))
+    low, high = np.clip([mean - below, mean + above], *span)
+    return Interval(mean, float(low), float(high))
 
 
 def share_interval(share: float, rows: float) -> tuple[float, float]:

@@ -15,8 +15,8 @@ from whycheck.runs.task import DATA_PART, Part
 from whycheck.stats._means import (
     Interval,
     effective_rows,
-    estimate_mean,
     network_interval,
+    skewed_interval,
 )
 from whycheck.studies.bench.metrics import METRICS, SHARES
 from whycheck.studies.planted.labels import is_the_truth
@@ -100,10 +100,9 @@ def pooled(scored: pd.DataFrame) -> Interval:
     metric, scores = scored["metric"].iloc[0], scored.set_index([*FOLD, "rows"])["value"]
     if metric in SHARES:
         return network_interval(*stratify(scores))
-    estimate = estimate_mean(stratify(scores)[0])
     # Nothing is known about the range of a user's metric.
     span = METRICS[metric].span if metric in METRICS else (-np.inf, np.inf)
-    return Interval(estimate.mean, *estimate.interval(*span))
+    return skewed_interval(stratify(scores)[0], span)
 
 
 def stratify(scores: "pd.Series[float]") -> tuple[list[Floats], float]:

@@ -96,6 +96,8 @@ def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]
         yield "no two encodings are ranked everywhere, so there is no overall ranking."
     for scope in scopes[together:]:
         tests, where = _tests_in(scope, pairs), place_of(scores, scope.dataset, scope.model)
+        if together and tests["p_value"].isna().all():
+            continue
         if len(tests) > (len(overall) if together else 0):
             # It ranks an encoding that the others lack, such as `native`.
             yield f"For {where}, {' '.join(_overall(scores, scope, pairs, question))}"
