@@ -67,9 +67,11 @@ def _of_pairs_and_sets(cells: pd.DataFrame) -> Iterator[list[str]]:
             if len(scored := rows[rows["status"] == "ok"]):
                 shares[label] = pooled(scored).mean
                 is_whole = len(scored) == len(rows)
-                asides[label] = "" if is_whole else f" on {len(scored)} of {len(rows)} folds"
+                asides[str(label)] = "" if is_whole else f" on {len(scored)} of {len(rows)} folds"
         ranked = best_first(pd.Series(shares, dtype=np.float64))
-        return {str(label): f"{percent(share)}%{asides[label]}" for label, share in ranked.items()}
+        return {
+            str(label): f"{percent(share)}%{asides[str(label)]}" for label, share in ranked.items()
+        }
 
     if pairs := means("pair_auc"):
         shares = ", ".join(f"{label} ({share})" for label, share in pairs.items())

@@ -374,7 +374,7 @@ def trade_off(scores: Scores) -> pd.DataFrame:
     for key, means in errors.items():
         standings = {}
         if key in points:
-            names, earned = points[key].index, points[key].to_numpy(np.float64)
+            names, earned = points[key].index, np.asarray(points[key], dtype=np.float64)
             front = unbeaten(-means.loc[names].to_numpy().T)
             standings = dict(
                 zip(names, zip(earned, places(earned), front, strict=True), strict=True)

@@ -239,13 +239,16 @@ def _unranked(scores: Scores, question: str) -> Iterator[str]:
     metric, accuracy = scores.decides[question], scores.decides["accuracy"]
     unscored: dict[str, list[str]] = {}
     guessing: dict[str, list[str]] = {}
-    for key in product(scores.splits.index, scores.models):
-        ranked, where = scores.ranked(*key, metric), place_of(scores, *key)
-        absent = [name for name in scores.encodings if name not in ranked]
-        # Where no model was fitted, saying so once is enough.
-        if question != "accuracy" and len(scores.cell(*key, accuracy)):
-            absent = [name for name in absent if name in scores.cell(*key, accuracy)]
-        guessing[where] = [name for name in absent if name in scores.guessing[key]]
+    for dataset, model in product(scores.splits.index, scores.models):
+        ranked, fitted = (
+            scores.ranked(dataset, model, metric),
+            scores.cell(dataset, model, accuracy),
+        )
+        # An encoding that was not fitted is named once, unless that leaves the model with none.
+        entered = scores.encodings if question == "accuracy" or fitted.empty else list(fitted)
+        absent = [str(name) for name in entered if name not in ranked]
+        where = place_of(scores, dataset, model)
+        guessing[where] = [name for name in absent if name in scores.guessing[dataset, model]]
         unscored[where] = [name for name in absent if name not in guessing[where]]
     for reason, by_place in (
         ("for lack of a score on some splits", unscored),
