@@ -9,6 +9,7 @@ import audits
 import default_method
 import encoding_study
 import interactions
+import intervals
 import methods
 import one_fold
 import own_models
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "dice": proofs.dice,
     "hard_proofs": proofs.hard,
     "verify": stored_values.main,
+    "intervals": intervals.main,
     "audit": audits.speed,
     "audit_seeds": audits.seeds,
     "encodings": encoding_study.main,

@@ -159,6 +159,15 @@ def test_an_example_row_shows_what_its_outcome_rests_on(runs):
         assert (row[-1] == "right") == (weakest > strongest + 1e-6)
 
 
+def test_an_example_row_has_its_values_only_on_request(runs, tmp_path):
+    def cells_with_values(show_rows):
+        path = runs["bench"].report(tmp_path / "report.html", show_rows=show_rows)
+        return re.findall(r"<th[^>]*>[^<]*✓ [^<]* = ", path.read_text("utf-8"))
+
+    assert cells_with_values(show_rows=True)
+    assert not cells_with_values(show_rows=False)
+
+
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_partial_run_has_a_report_that_says_so(runs, study, tmp_path):
     folder = shutil.copytree(runs[study].folder, tmp_path / "run")

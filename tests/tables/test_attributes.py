@@ -133,3 +133,15 @@ def test_no_two_levels_print_alike(picks):
 def test_close_numbers_and_joined_texts_are_told_apart_one_row_at_a_time(columns):
     table = Table.from_frame(pd.DataFrame(columns), {"a": list(columns)})
     assert len({table.to_names(row[None])[0, 0] for row in table.codes}) == 3
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+def test_a_change_to_a_gap_says_which_kind_flips_the_class(gap):
+    table = pd.DataFrame({"a": pd.Series(["x", None, np.nan], dtype=object)})
+
+    def model(rows):
+        return [1.0 * (repr(cell) == repr(gap)) for cell in rows["a"]]
+
+    why = wc.reasons(model, table[:1], background=table, only={"a": [gap]})
+    assert f"to (missing: {gap})" in " ".join(str(why).split())
+    assert why.to_frame()["new_0"].tolist() == [f"(missing: {gap})"]

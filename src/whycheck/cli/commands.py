@@ -115,7 +115,10 @@ def score(
     flags: dict[str, Any],
     toward: Annotated[
         str | None,
-        Option(metavar="CLASS", help="The class that attributions support.  [default: the row's]"),
+        Option(
+            metavar="CLASS|predicted",
+            help="The class that attributions support.  [default: predicted]",
+        ),
     ] = None,
     first_row: Annotated[
         int | None,

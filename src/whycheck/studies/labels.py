@@ -85,6 +85,10 @@ def table_of(table: Table, rows: Codes) -> Table:
     attributes, recoded = [], np.empty_like(rows)
     for position, attribute in enumerate(table.attributes):
         is_used = np.bincount(rows[:, position], minlength=len(attribute.levels)) > 0
+        if attribute.levels.dtypes.iloc[0] == np.dtype(object):
+            # Where gaps are of several kinds, the name of each says which.
+            is_gap = attribute.levels.isna().all(axis=1).to_numpy()
+            is_used |= is_gap & (is_gap & is_used).any()
         recoded[:, position] = (np.cumsum(is_used) - 1)[rows[:, position]]
         used, is_lone = np.flatnonzero(is_used).astype(np.int32), len(attribute.columns) == 1
         if is_lone:

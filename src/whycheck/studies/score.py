@@ -37,7 +37,7 @@ def score_files(
     toward: str | None,
     first_row: int | None,
 ) -> Scored:
-    grid, gold = load_gold(gold_path, ReadOptions(), groups)
+    grid, gold = load_gold(gold_path, ReadOptions(), groups, may_be_text=True)
     found = read_attributions(attributions_path, grid, gold.table, first_row)
     kept = scorable(gold.relevant[found.rows])
     if not kept.any():

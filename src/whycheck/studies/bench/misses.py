@@ -236,8 +236,8 @@ def _example(run: Run, case: _Setup) -> Iterator[Sheet]:
     columns = _telling(np.abs(ranked) if by_size else ranked, relevant)
     levels = stored_rows(data, np.array([row])).iloc[0]
     header = [
-        f"{'✓ ' if relevant[n] else ''}{shortened(levels.index[n])} = "
-        + shortened(str(levels.iloc[n]))
+        f"{'✓ ' if relevant[n] else ''}{shortened(levels.index[n])}"
+        + (f" = {shortened(str(levels.iloc[n]))}" if run.shows_rows else "")
         for n in columns
     ]
     body = [

@@ -67,7 +67,8 @@ def _codes(attribute: Attribute, seen: Codes, allowed: Any) -> Codes:
     def code_of(level: Any) -> int:
         spellings: list[Any] = [str(level)]
         if pd.api.types.is_scalar(level):
-            spellings = [MISSING] if pd.isna(level) else [level, *spellings]
+            gaps = [MISSING, f"(missing: {level})"]
+            spellings = gaps if pd.isna(level) else [level, *spellings]
         if isinstance(level, str) and scale is not None and level not in by_name:
             spellings += [_number(attribute.name, level), f"{level} 00:00:00"]
         if (code := next((by_name[each] for each in spellings if each in by_name), None)) is None:

@@ -25,7 +25,6 @@ from whycheck.studies.reasons.wording import limits, provenance, sentences
 from whycheck.studies.user_model import class_name
 from whycheck.studies.user_rows import explained_against
 from whycheck.tables.export import csv_bytes, write_atomically
-from whycheck.tables.table import MISSING
 
 MOST_SHOWN = 10
 
@@ -167,8 +166,9 @@ class _Options(NamedTuple):
     def by_cell(self, labels: Labels) -> dict[str, Any]:
         """Make two columns for each option, with a line for each attribute of each row."""
         values, becomes = labels.values(self.changed), labels.classes(self.becomes, "becomes")
+        names = labels.table.to_names(self.changed)[:, labels.order]
         # An empty cell says that the attribute stays as it is.
-        values[pd.isna(values)] = MISSING
+        values = np.where(pd.isna(values), names, values)
         values[values == ""] = '""'
         change, moved = np.nonzero((self.changed != self.rows[self.owners])[:, labels.order])
         contents, columns = (
