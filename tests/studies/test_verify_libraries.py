@@ -169,10 +169,11 @@ def booster():
     return lightgbm.LGBMClassifier(**LIGHT).fit(TABLE, TWO)
 
 
-def test_shap_passes_with_the_background_that_it_was_given_and_no_other(booster):
+@pytest.mark.parametrize("output", ["raw", "probability"])
+def test_shap_passes_with_the_background_that_it_was_given_and_no_other(booster, output):
     young = TABLE[TABLE["a"] < 1.3]
     for background in (TABLE, young):
-        values = shap.TreeExplainer(booster, background).shap_values(ROWS)
+        values = shap.TreeExplainer(booster, background, model_output=output).shap_values(ROWS)
         result = verify(booster, values, background=background)
         assert (result.passed, difference(result) < 1e-4) == (True, True)
     assert not verify(booster, values).passed
@@ -201,6 +202,25 @@ def test_a_row_that_shap_sends_across_a_split_to_another_output_is_not_verified(
     )
     result = verify(model, explanation, rows, table[:50], numeric=list(table))
     assert conclusion(result, "cause") == [False, "split"]
+
+
+def test_contributions_of_a_booster_that_stopped_early_pass():
+    model = xgboost.XGBRegressor(
+        n_estimators=40, learning_rate=1, early_stopping_rounds=5, n_jobs=1
+    )
+    model.fit(TABLE[:200], SCORE[:200], eval_set=[(TABLE[200:], SCORE[200:])], verbose=False)
+    assert difference(verify(model, by_shap(model))) < 1e-4
+    assert not verify(model, by_xgboost(model)).passed
+
+
+def test_values_of_rows_that_all_get_one_output_pass_unless_damaged():
+    labels = SCORE > SCORE.quantile(0.95)
+    model = ensemble.RandomForestClassifier(10, class_weight="balanced", random_state=0)
+    rows = TABLE[model.fit(TABLE, labels).predict_proba(TABLE)[:, 1] == 0][:60]
+    values = by_shap(model, rows)[:, :, 1]
+    assert verify(model, values, rows).passed
+    for damaged in (-values, 2 * values, np.roll(values, 1, axis=0)):
+        assert not verify(model, damaged, rows).passed
 
 
 def test_contributions_pass_through_a_pipeline():

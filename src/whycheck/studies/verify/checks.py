@@ -27,7 +27,7 @@ _LEAST_DOUBT = 0.1
 _COARSEST = 0.25
 _NOTHING = 1e-7
 _MANY_TOPS, _LARGE_DIFFERENCE = 1 / 3, 0.5
-_LARGE_SHIFT, _LARGE_SHIFT_OF_ATTRIBUTE = 0.25, 0.5
+_LARGE_SHIFT, _LARGE_SHIFT_OF_ATTRIBUTE = 0.2, 0.5
 """Shares of a size. A sample of n background rows shifts the values by about 1 / sqrt(n)."""
 _STRAY, _STRAY_FROM_PATH, _STRAY_ERRORS = 0.1, 0.02, 20
 """A row strays if it is off by one of these shares of an explanation, plus so many typical errors.
@@ -85,7 +85,7 @@ class Checks:
             "adds_up": self._adds_up(),
             "follows": self.hindrance or self._follows(),
             "reasons": self.hindrance or self._reasons(),
-            "beats_constant": self.hindrance or self._beats_constant(),
+            "beats_constant": self.hindrance or self._too_coarse or self._beats_constant(),
             "complete": self._complete(),
             **({"toward": self._toward()} if self.found.toward_text else {}),
         }
@@ -289,7 +289,9 @@ class Checks:
         # Values that only look rounded, such as whole numbers, add up exactly.
         if (np.abs(found.misses) <= found.noise).all():
             limit = np.median(found.noise)
-        if limit >= _COARSEST * np.ptp(centred(found.outputs, found.targets)):
+        # Rows with one output, as where a class is rare, can still have large values that cancel.
+        spread = max(np.ptp(centred(found.outputs, found.targets)), self.compared.total)
+        if limit >= _COARSEST * spread:
             return Outcome(
                 "not made",
                 f"Rounding may move a sum by {limit:.2g}, and {output} varies too little beside "
@@ -304,7 +306,7 @@ class Checks:
         return Outcome("passed", text, value, found.tolerances[np.abs(found.misses).argmax()])
 
     def _follows(self) -> Outcome:
-        compared, value, limit = self.compared, self.differences.max(), self.limits.difference
+        value, limit = self.differences.max(), self.limits.difference
         if self.departs.any():
             text = f"The values of {self.named(self.departs)} do not follow the model."
             if value <= limit:
@@ -321,14 +323,21 @@ class Checks:
                 f"of {self.named(self.is_faulty)} do not."
             )
             return Outcome("failed", text, value, limit)
-        doubt = min(np.linalg.norm(compared.rounding), np.linalg.norm(size(compared.differences)))
-        if max(doubt, np.linalg.norm(compared.errors)) > 2 * _COARSEST * compared.total:
-            return Outcome("not made", "The values are too coarse, or ours too uncertain, to tell.")
+        if self._too_coarse:
+            return self._too_coarse
         if signs := list(self._signs_of_doubt()):
             text = f"Beside the true values, {'; '.join(signs)}. {_OWN_BACKGROUND}"
             cause = "background" if self.is_shifted.any() else "method"
             return Outcome("doubtful", text, value, limit, cause)
         return Outcome("passed", "The attributes' values follow the model.", value, limit)
+
+    @cached_property
+    def _too_coarse(self) -> Outcome | None:
+        compared = self.compared
+        doubt = min(np.linalg.norm(compared.rounding), np.linalg.norm(size(compared.differences)))
+        if max(doubt, np.linalg.norm(compared.errors)) > 2 * _COARSEST * compared.total:
+            return Outcome("not made", "The values are too coarse, or ours too uncertain, to tell.")
+        return None
 
     def _signs_of_doubt(self) -> Iterator[str]:
         compared = self.compared

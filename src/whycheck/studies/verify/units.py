@@ -210,10 +210,10 @@ class Reference:
         own = self.real
         if outputs.kind == "score" and not outputs.score_is_probability:
             own = np.column_stack([-own[:, 1], own[:, 1]])
-        sums = [Unit(output_name(given.user), given, "probability", own, _noise(own))]
+        sums = [Unit(output_name(given.user), given, "probability", own, noise_of(own))]
         if before_link := given.model.before_link:
             scores, raw = before_link.predict(given.rows), replace(given, model=before_link)
-            sums.append(Unit(self._called(scores), raw, "probability", scores, _noise(scores)))
+            sums.append(Unit(self._called(scores), raw, "probability", scores, noise_of(scores)))
         yield from sums
         yield from self._library_unit(sums[-1])
         if outputs.unit("logit") != "logit":
@@ -221,12 +221,12 @@ class Reference:
         log_odds = outputs.rescaled(self.real, "logit")
         logits = given.model.predict(given.rows, "logit")
         if not np.allclose(logits, log_odds, 0, 1e-3):
-            yield Unit(self._called(logits), given, "logit", logits, _noise(logits))
+            yield Unit(self._called(logits), given, "logit", logits, noise_of(logits))
             given = replace(given, model=given.user)
         # A probability near 0 or 1 says little about its log-odds, and at last nothing.
         slopes = self.real * (1 - self.real)
         lost = 20 * SINGLE_ROUNDING / np.maximum(slopes, _LEAST_SLOPE)
-        noise = np.where(slopes > _LEAST_SLOPE, _noise(log_odds) + lost, np.inf)
+        noise = np.where(slopes > _LEAST_SLOPE, noise_of(log_odds) + lost, np.inf)
         yield Unit(LOG_ODDS, given, "logit", log_odds, noise)
 
     def _called(self, scores: Floats) -> str:
@@ -257,7 +257,7 @@ class Reference:
                 user.predict(self.given.rows),
                 replace(self.given, user=user, model=user),
             )
-            return Unit(name, given, "probability", scores, _noise(scores))
+            return Unit(name, given, "probability", scores, noise_of(scores))
         return None
 
 
@@ -272,7 +272,7 @@ def factor_between(numbers: Floats, outputs: Floats, noise: Floats) -> float | N
     return factor if factor > 0 and fits.all() else None
 
 
-def _noise(outputs: Floats) -> Floats:
+def noise_of(outputs: Floats) -> Floats:
     """A sliver of the outputs' range, and what single precision loses over a long sum."""
     later = outputs[:, 1:]
     size = _OF_RANGE * np.ptp(later, axis=0).max() + _OF_SIZE * np.abs(later).max()

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from whycheck._arrays import Floats, Indices, digest
+from whycheck._arrays import Codes, Floats, Indices, digest
 from whycheck.models.unwrapping import quietly
+from whycheck.models.user.build import asking_the_model
 from whycheck.studies.verify.layouts import ColumnOwners
 from whycheck.studies.verify.libraries import SHAP_SAMPLE, shap_sample
-from whycheck.studies.verify.units import Reference, Unit, factor_between
+from whycheck.studies.verify.units import Reference, Unit, factor_between, noise_of
+
+_LEAST_RANGE, _POINTS = 100, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,18 +52,35 @@ class Variants:
         """Return what makes them add up to this unit, if the library has any and they can."""
         if not self.reference.library.has_contributions:
             return None
+        codes, outputs, noise = unit.given.rows[rows], unit.outputs[rows], unit.noise[rows]
+        if np.ptp(outputs, axis=0).max() <= _LEAST_RANGE * noise.min():
+            # One output for all rows, as where a class is rare, fixes no factor.
+            codes, outputs, noise = _with_range(unit)
         # A library refuses some of its models, such as LightGBM's with linear leaves.
         with suppress(Exception):
-            sums = self._contributions_at(rows).sum(axis=2)
-            return factor_between(sums, unit.outputs[rows], unit.noise[rows])
+            return factor_between(self._contributions_of(codes).sum(axis=2), outputs, noise)
         return None
 
     def _contributions_at(self, rows: Indices) -> Floats:
+        return self._contributions_of(self.reference.given.rows[rows])
+
+    def _contributions_of(self, codes: Codes) -> Floats:
         """Return rows x classes x attributes."""
-        if (key := digest(rows)) not in self._contributions:
-            given, library = self.reference.given, self.reference.library
-            by_column = quietly(library.contributions, given.user.frame(given.rows[rows]))
-            values = self.columns.add_up_inputs(by_column)
+        if (key := digest(codes)) not in self._contributions:
+            frame = self.reference.given.user.frame(codes)
+            values = self.columns.add_up_inputs(
+                quietly(self.reference.library.contributions, frame)
+            )
             is_mirrored = values.shape[1] == 1
             self._contributions[key] = np.hstack([-values, values]) if is_mirrored else values
         return self._contributions[key]
+
+
+def _with_range(unit: Unit) -> tuple[Codes, Floats, Floats]:
+    """Return background rows that span the range of outputs, those outputs, and their noise."""
+    training = unit.given.training
+    with asking_the_model():
+        outputs = unit.factor * unit.given.model.predict(training, unit.output)
+    _, distinct = np.unique(outputs[:, -1], return_index=True)
+    chosen = distinct[np.linspace(0, len(distinct) - 1, _POINTS).astype(np.int64)]
+    return training[chosen], outputs[chosen], noise_of(outputs[chosen])
