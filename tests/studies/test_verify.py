@@ -163,7 +163,7 @@ def test_values_toward_another_of_three_classes_fail_with_that_cause():
 
 def test_values_in_probability_are_told_from_those_in_log_odds():
     values = wc.explain(MODEL, ROWS[:25], background=TABLE[:20], target="yes", jobs=1).values
-    found = conclusion(verify(values, rows=ROWS[:25]))
+    found = conclusion(verify(values, rows=ROWS[:25], background=TABLE[:20]))
     assert found[["passed", "unit"]].tolist() == [True, "probability"]
 
 

@@ -98,7 +98,8 @@ def test_shaps_explanations_pass_in_either_unit_and_for_all_classes():
     model = lightgbm.LGBMClassifier(n_estimators=10, n_jobs=1, verbose=-1).fit(NUMBERS, labels(2))
     for output, unit in (("raw", "log-odds"), ("probability", "probability")):
         values = shap.TreeExplainer(model, NUMBERS[-20:], model_output=output)(ROWS)
-        assert found(model, ROWS, values, NUMBERS)[["passed", "unit"]].tolist() == [True, unit]
+        conclusion = found(model, ROWS, values, NUMBERS[-20:])
+        assert conclusion[["passed", "unit"]].tolist() == [True, unit]
     values = shap.TreeExplainer(model.fit(NUMBERS, labels(3)))(ROWS)
     assert found(model, ROWS, values, NUMBERS)["toward"] == "each class in turn"
     assert found(model, ROWS, values[:, :, 1], NUMBERS).tolist()[:4] == [

@@ -214,7 +214,7 @@ def test_contributions_of_a_booster_that_stopped_early_pass():
 
 
 def test_values_of_rows_that_all_get_one_output_pass_unless_damaged():
-    labels = SCORE > SCORE.quantile(0.95)
+    labels = SCORE.gt(SCORE.quantile(0.95))
     model = ensemble.RandomForestClassifier(10, class_weight="balanced", random_state=0)
     rows = TABLE[model.fit(TABLE, labels).predict_proba(TABLE)[:, 1] == 0][:60]
     values = by_shap(model, rows)[:, :, 1]
