@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -84,6 +85,8 @@ def test_a_function_of_polars_frames_gets_them_from_pandas_too():
 
 @pytest.mark.parametrize("table", [TABLE, pa.table(TABLE.to_pandas())], ids=["polars", "arrow"])
 def test_a_pipeline_fitted_on_polars_is_explained_and_audited(table):
+    if isinstance(table, pa.Table) and sklearn.__version__.startswith("1.6."):
+        pytest.skip("scikit-learn takes Arrow tables from 1.7 on")
     columns = make_column_transformer((OneHotEncoder(), ["ward", "size"]))
     amounts = TERMS["ward"] + TERMS["size"]
     model = make_pipeline(columns, LinearRegression()).fit(TABLE.select("ward", "size"), amounts)

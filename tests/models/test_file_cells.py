@@ -1,16 +1,18 @@
 """A saved model gets a file's cells as it was fitted on them, or whycheck asks."""
 
+from io import StringIO
+
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from families import cat, lgbm, xgb
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, VotingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import whycheck as wc
 from whycheck.models.user.loading import load_model
@@ -38,7 +40,22 @@ def one_hot(last):
     return make_pipeline(make_column_transformer((encoder, COLUMNS), remainder="passthrough"), last)
 
 
+def behind_a_scaler(last):
+    steps = make_column_transformer((StandardScaler(), ["amount"]), remainder="passthrough")
+    steps.set_params(verbose_feature_names_out=False).set_output(transform="pandas")
+    return make_pipeline(steps, last)
+
+
+def target_encoded():
+    encoder = pytest.importorskip("category_encoders").TargetEncoder(cols=COLUMNS)
+    return make_pipeline(encoder, Ridge())
+
+
 MODELS = {
+    "lightgbm in a Pipeline": lambda: behind_a_scaler(lgbm("Regressor")),
+    "catboost in a Pipeline": lambda: behind_a_scaler(cat("Regressor", cat_features=COLUMNS)),
+    "xgboost in a wrapper": lambda: TransformedTargetRegressor(xgb("Regressor")),
+    "category_encoders": target_encoded,
     "catboost": lambda: cat("Regressor", cat_features=COLUMNS, one_hot_max_size=1),
     "catboost, one-hot": lambda: cat("Regressor", cat_features=COLUMNS, one_hot_max_size=9),
     "lightgbm": lambda: lgbm("Regressor"),
@@ -109,6 +126,105 @@ def test_two_readings_that_predict_differently_are_refused_until_one_is_chosen(l
         assert outputs_from(length, path, cells=cells).tolist() == [
             [first, 4, 1, 2][code] for code in CODES
         ]
+
+
+STORES = pd.DataFrame({"store": RNG.integers(101, 121, 200), "kids": OTHERS, "amount": AMOUNTS})
+SALES = np.sin(STORES["store"]) + OTHERS + AMOUNTS
+
+
+@pytest.mark.parametrize("wrap", [behind_a_scaler, TransformedTargetRegressor])
+@pytest.mark.parametrize("make", [lgbm, xgb])
+def test_a_wrapped_booster_gets_the_right_whole_numbers_as_its_category(make, wrap, tmp_path):
+    table = STORES.astype({"store": "category"})
+    model = wrap(make("Regressor")).fit(table, SALES)
+    table.to_csv(path := tmp_path / "rows.csv", index=False)
+    np.testing.assert_allclose(outputs_from(model, path), model.predict(table), 1e-6)
+
+
+def test_an_opaque_model_is_not_given_a_guess_at_its_categories(tmp_path):
+    table = STORES.astype({"store": "category"})
+    model = VotingRegressor([("only", lgbm("Regressor"))]).fit(table, SALES)
+    table.to_csv(path := tmp_path / "rows.csv", index=False)
+    with pytest.raises(wc.InputError, match="--nominal"):
+        outputs_from(model, path)
+    outputs = outputs_from(model, path, nominal="store", numeric="kids")
+    np.testing.assert_allclose(outputs, model.predict(table))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("name", ["category_encoders", "pipeline", "opaque"])
+def test_many_codes_that_were_text_stay_text(name, suffix, tmp_path):
+    table = STORES.astype({"store": str}).set_axis([*COLUMNS, "amount"], axis=1)
+    model = MODELS[name]().fit(table, SALES)
+    getattr(table, f"to_{suffix}")(path := tmp_path / f"rows.{suffix}", index=False)
+    loaded = load_model_and_rows(model, path, ReadOptions(), 0, numeric=None)
+    assert loaded.given.user.frame(loaded.given.training).equals(table)
+
+
+def test_single_precision_is_kept_from_parquet_and_asked_about_for_text(tmp_path):
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame(rng.random((601, 2), dtype=np.float32), columns=["amount", "rate"])
+    model = HistGradientBoostingRegressor(max_iter=20).fit(table, rng.random(601))
+    table.to_parquet(path := tmp_path / "rows.parquet")
+    np.testing.assert_allclose(outputs_from(model, path), model.predict(table))
+    table.to_csv(path := tmp_path / "rows.csv", index=False)
+    with pytest.raises(wc.InputError, match="--cells pandas or --cells float32"):
+        outputs_from(model, path)
+    np.testing.assert_allclose(outputs_from(model, path, cells="float32"), model.predict(table))
+    linear = Ridge().fit(table, table["amount"] - 0.5)
+    np.testing.assert_allclose(outputs_from(linear, path), linear.predict(table), atol=1e-6)
+
+
+@pytest.mark.parametrize("level", ["", "?"])
+@pytest.mark.parametrize("name", ["pipeline", "category_encoders"])
+def test_a_level_that_reads_as_a_gap_stays_a_level_if_the_model_records_it(name, level, tmp_path):
+    table = table_of([level, "a", "b", "c"])
+    model = MODELS[name]().fit(table, TARGET)
+    table.to_csv(path := tmp_path / "rows.csv", index=False)
+    np.testing.assert_allclose(outputs_from(model, path), model.predict(table))
+
+
+def test_a_flag_about_one_column_changes_no_other(tmp_path):
+    table_of(["None", "a", "b", "c"]).to_csv(path := tmp_path / "rows.csv", index=False)
+    table = pd.read_csv(path)
+    model = MODELS["opaque"]().fit(table, TARGET)
+    with pytest.raises(wc.InputError, match="--cells"):
+        outputs_from(model, path, numeric="floor")
+    outputs = outputs_from(model, path, numeric="floor", cells="pandas")
+    np.testing.assert_allclose(outputs, model.predict(table))
+
+
+def test_a_model_that_goes_by_codes_is_not_given_a_guess_at_their_order(tmp_path):
+    order = ["low", "mid", "high", "top"]
+    table = pd.DataFrame({"grade": pd.Categorical.from_codes(CODES, order), "amount": AMOUNTS})
+    coding = FunctionTransformer(lambda rows: rows.assign(grade=rows["grade"].cat.codes))
+    model = make_pipeline(coding, Ridge()).fit(table, TARGET)
+    table.to_csv(path := tmp_path / "rows.csv", index=False)
+    with pytest.raises(wc.InputError, match="--ordered grade="):
+        outputs_from(model, path)
+    outputs = outputs_from(model, path, ordered={"grade": order})
+    np.testing.assert_allclose(outputs, model.predict(table))
+
+
+@pytest.mark.parametrize("levels", [["250", "401", "251", "V10"], ["250.1", "250.10", "3", "4"]])
+def test_the_model_settles_a_column_that_is_ambiguous_by_itself(levels, tmp_path):
+    table = table_of(levels)
+    table = pd.concat([table[CODES < 3], table[CODES == 3][:1]], ignore_index=True)
+    model = MODELS["catboost"]().fit(table, table["grade"].cat.codes + table["amount"])
+    table.assign(unused=table["grade"]).to_csv(path := tmp_path / "rows.csv", index=False)
+    np.testing.assert_allclose(outputs_from(model, path), model.predict(table))
+
+
+@pytest.mark.parametrize("name", ["pipeline", "category_encoders", "lightgbm", "opaque"])
+def test_a_few_rows_are_spelt_as_their_background_is(name, cli):
+    table = table_of(["1", "2", "3", "3+"])
+    model, rows = MODELS[name]().fit(table, TARGET), table[CODES == 0][:8]
+    joblib.dump(model, "model.joblib")
+    table.to_csv("train.csv", index=False)
+    rows.to_csv("rows.csv", index=False)
+    outcome = cli("explain", "rows.csv", "--model=model.joblib", "--background=train.csv", "--csv")
+    assert outcome.status == 0, outcome.err
+    np.testing.assert_allclose(pd.read_csv(StringIO(outcome.out))["output"], model.predict(rows))
 
 
 class Trap:

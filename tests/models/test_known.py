@@ -12,6 +12,7 @@ from rare_rules import LEVELS, RARE, corner_leaf, rare_table
 from scipy.special import logit
 from sklearn import ensemble, linear_model
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.neural_network import MLPClassifier
@@ -224,6 +225,46 @@ def test_lightgbm_rounds_an_array_of_large_whole_numbers():
     np.testing.assert_allclose(
         given.model.predict(given.training)[:, 1], model.predict(values[:, None])
     )
+
+
+def test_xgboost_is_not_read_where_its_missing_value_meets_other_codes():
+    table = GRID.assign(a=pd.Categorical.from_codes(GRID["a"], list("wxyz")))
+    model = xgb("Regressor", missing=0).fit(table, NOISY)
+    some = table[table["a"] != "w"]
+    assert not parsed(model, some).unread
+    fewer = some.assign(a=some["a"].cat.remove_unused_categories())
+    assert "`missing`" in parsed(model, fewer).unread
+
+
+def test_lightgbm_is_not_read_where_only_some_trees_take_zero_for_missing():
+    old = lgbm("Regressor", zero_as_missing=True).fit(GRID, NOISY)
+    model = lgbm("Regressor").fit(GRID, NOISY, init_model=old.booster_)
+    assert "0 for missing" in parsed(model, GRID).unread
+
+
+@pytest.mark.parametrize("container", ["default", "pandas"])
+def test_an_unknown_last_step_gets_the_dtype_that_its_pipeline_gives_it(container):
+    class Policy(linear_model.Ridge):
+        def predict(self, rows):
+            values = np.asarray(rows)
+            return super().predict(rows) + 100 * ((values[:, 0] == 0.7) & (values[:, 1] == 1.5))
+
+    steps = np.arange(LEVELS)
+    table = pd.DataFrame({"a": steps / 100, "b": steps / 100}).astype("float32")
+    model = make_pipeline(SimpleImputer().set_output(transform=container), Policy())
+    model, row = model.fit(table, steps), table[70:71]
+    assert parsed(model, table).encoding
+    values = wc.explain(model, row, background=table).values
+    expected = whole_background_values(
+        lambda frame: model.predict(frame.astype("float32")), row, table
+    )
+    np.testing.assert_allclose(values, expected, atol=1e-3)
+
+
+def test_a_pipeline_that_passes_polars_frames_is_read():
+    pytest.importorskip("polars")
+    model = make_pipeline(StandardScaler().set_output(transform="polars"), lgbm("Regressor"))
+    assert parsed(model.fit(GRID, NOISY), GRID).as_sum("probability")
 
 
 TWO_SCORES = {

@@ -162,7 +162,8 @@ def test_an_example_row_shows_what_its_outcome_rests_on(runs):
 def test_an_example_row_has_its_values_only_on_request(runs, tmp_path):
     def cells_with_values(show_rows):
         path = runs["bench"].report(tmp_path / "report.html", show_rows=show_rows)
-        return re.findall(r"<th[^>]*>[^<]*✓ [^<]* = ", path.read_text("utf-8"))
+        headers = re.findall(r"<th .*?</th>", path.read_text("utf-8"))
+        return [header for header in headers if "✓" in header and " = " in header]
 
     assert cells_with_values(show_rows=True)
     assert not cells_with_values(show_rows=False)

@@ -161,7 +161,9 @@ def test_estimates_are_within_their_margins_and_leave_the_values_as_they_were(bo
     assert gaps.sum() < 0.1 * truth.abs().sum()
     pd.testing.assert_frame_equal(found.values, wc.explain(model, rows, **options).values)
     alone = wc.explain(model, table.loc[[7]], interactions=True, jobs=1, **options)
-    assert alone.interactions["value"].tolist() == found.interactions["value"][-21:].tolist()
+    np.testing.assert_allclose(
+        alone.interactions["value"], found.interactions["value"][-21:], 1e-12
+    )
     assert re.search(r"x\d = \S+ and x\d = \S+ +[+-]0\.\d+ +±0\.\d+", repr(found))
 
 

@@ -100,8 +100,8 @@ class ReadOptions(Settings):
         ),
     ] = None
     cells: Annotated[
-        Literal["pandas", "inspect", "text"] | None,
-        Flag("pandas|inspect|text", "How the cells were read for a saved model's training."),
+        Literal["pandas", "inspect", "text", "float32"] | None,
+        Flag("pandas|inspect|text|float32", "The reading for a saved model, where two remain."),
     ] = None
 
     @classmethod

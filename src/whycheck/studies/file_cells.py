@@ -4,11 +4,9 @@ A model does not record how its training file was read: `007` may have been a nu
 and `None` a level or a gap. So each column is tried in every spelling.
 """
 
-from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,23 +15,14 @@ import pandas as pd
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, counted, listed
 from whycheck.models.readers import has_reader
-from whycheck.models.unwrapping import unwrap
-from whycheck.models.user.booster_columns import (
-    as_fitted,
-    booster_of,
-    catboost_levels,
-    require_known_codes,
-)
-from whycheck.models.user.boosters import booster_library
 from whycheck.models.user.build import asking_the_model
-from whycheck.models.user.frames import model_columns
-from whycheck.models.user.levels import Recorded, recorded_levels
+from whycheck.models.user.frames import model_columns, stacked
+from whycheck.models.user.guard import tolerance_of
+from whycheck.models.user.levels import Recorded, recorded_levels, with_recorded_categories
 from whycheck.models.user.predictor import Predictor, predictor_of
-from whycheck.reading.options import ReadOptions
-from whycheck.reading.sources import open_source
+from whycheck.studies.file_spellings import WITHOUT_GAPS, Spellings, is_same
 
 _ROWS_COMPARED = 1_000
-_TRUTHS = {"false": False, "true": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +31,16 @@ class _Trial:
 
     model: Any
     cells: pd.DataFrame
-    categorical: tuple[Hashable, ...]
-    """The columns that the model gets as `category`, besides those that it records."""
     compared: Indices
     """The rows on which trials are compared."""
+    categorical: tuple[str, ...] = ()
+    """The columns that the model gets as `category`, besides those that it records."""
     call: Predictor | None = None
 
     @cached_property
     def frame(self) -> pd.DataFrame:
         typed = self.cells.astype(dict.fromkeys(self.categorical, "category"))
-        return as_fitted(booster_of(self.model), typed[model_columns(self.model, typed)])
+        return with_recorded_categories(self.model, typed[model_columns(self.model, typed)])
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -64,9 +53,7 @@ class _Trial:
 
     @cached_property
     def recorded(self) -> Recorded:
-        if booster_library(booster := booster_of(self.model)) == "catboost":
-            return catboost_levels(booster, self.frame)
-        return recorded_levels(self.model, self.frame)
+        return recorded_levels(self.model, self.frame, with_hashes=True)
 
     @property
     def misfit(self) -> tuple[int, int]:
@@ -74,103 +61,37 @@ class _Trial:
         are_known = [is_known for levels in self.recorded.values() for _, is_known in levels]
         return are_known.count(False), -are_known.count(True)
 
-    def with_column(self, column: "pd.Series[Any]") -> Self:
-        cells = self.cells.assign(**{str(column.name): column})
-        return replace(self, cells=cells, call=self.predictor)
+    def with_columns(self, columns: dict[str, "pd.Series[Any]"]) -> Self:
+        """Return the trial with other spellings, to be compared with this one."""
+        return replace(self, cells=self.cells.assign(**columns), call=self.predictor)
 
     def rows_apart(self, other: "_Trial") -> int:
         """Count the rows whose outputs differ."""
-        return int((~np.isclose(self.outputs, other.outputs, 1e-6, 1e-9)).any(axis=1).sum())
+        gaps = np.abs(self.outputs - other.outputs)
+        return int((gaps > tolerance_of(self.outputs)).any(axis=1).sum())
 
     def ignores(self, name: str) -> bool:
         """Tell whether the column has no effect, as when the model knows none of its levels."""
         column = self.cells[name]
         constant = column.take([column.notna().argmax()] * len(column)).set_axis(column.index)
         with suppress(InputError):
-            return not self.rows_apart(self.with_column(constant))
+            return not self.rows_apart(self.with_columns({name: constant}))
         return False
 
 
-@dataclass(frozen=True, eq=False)
-class _File:
-    """The ways to read a file's columns, each under its name for `--cells`."""
-
-    path: Path
-    features: pd.DataFrame
-    """As `inspect` shows them."""
-    options: ReadOptions
-
-    @property
-    def is_flagged(self) -> bool:
-        """Whether the user has said how to read the file, which pandas would not heed."""
-        return bool(self.options.changed(but={"target", "drop", "id"}))
-
-    @cached_property
-    def categories(self) -> pd.DataFrame:
-        return self.features.select_dtypes("category")
-
-    @cached_property
-    def readings(self) -> dict[str, pd.DataFrame]:
-        """The whole file in each way that the options allow, the likeliest first."""
-        if self.options.cells == "text":
-            return {"text": self.categories_as_text}
-        readings = {"inspect": self._inspected}
-        if booleans := _booleans(self.categories):
-            readings["inspect with bool"] = self._inspected.assign(**booleans)
-        if self.is_flagged and self.options.cells != "pandas":
-            return readings
-        theirs = _by_pandas(self.path, self.features)
-        if theirs is None and self.options.cells:
-            raise InputError(f"`pandas.read_csv` finds other rows or columns in {self.path.name}.")
-        if theirs is None:
-            return readings
-        return {"pandas": theirs, **({} if self.options.cells else readings)}
-
-    @cached_property
-    def categories_as_text(self) -> pd.DataFrame:
-        return self._inspected.assign(
-            **{str(name): self.text(str(name)) for name in self.categories}
-        )
-
-    def text(self, name: str) -> "pd.Series[Any]":
-        """Return a column as it is written, with its gaps."""
-        present = self._inspected[name].notna()
-        return self._written[name].map(str).set_axis(present.index).where(present)
-
-    @cached_property
-    def _written(self) -> pd.DataFrame:
-        return open_source(self.path, self.options).grid().cells
-
-    @cached_property
-    def _inspected(self) -> pd.DataFrame:
-        """In plain dtypes, but for the orders that the user gave, which a booster may lack."""
-        ordered = {name for name, order in self.options.ordered.items() if order}
-        return pd.DataFrame(
-            {
-                name: column if name in ordered else pd.Series(column.tolist())
-                for name, column in self.features.items()
-            }
-        )
-
-
-def cells_as_fitted(
-    model: Any, path: Path, features: pd.DataFrame, options: ReadOptions
-) -> pd.DataFrame:
-    """Return the file's `features` as the model takes them, or refuse if that cannot be told."""
-    file = _File(path, features, options)
+def cells_as_fitted(model: Any, file: Spellings) -> pd.DataFrame:
+    """Return the file's columns as the model takes them, or refuse if that cannot be told."""
     trial = _best_reading(model, file)
-    require_known_codes(booster_of(model), trial.frame)
-    if options.cells:
+    if file.grid.typed and trial.cells is file.readings.get("pandas"):
+        # The file has the dtypes themselves.
         return trial.frame
-    steps = unwrap(model)
-    has_records = steps.keeps_rows_apart and has_reader(steps.estimator)
+    doubtful = _may_be_text(trial, file)
     for name in map(str, trial.frame.columns):
-        spellings = {cells: frame[name] for cells, frame in file.readings.items()}
         is_misread = not all(is_known for _, is_known in trial.recorded.get(name, ()))
-        if is_misread or (name in file.categories and not has_records):
-            spellings["text"] = file.text(name)
-        trial = _best_spelling(trial, spellings, may_refuse=not file.is_flagged)
-    for label, levels in trial.recorded.items():
+        spellings = file.of_column(name, with_text=is_misread or name in doubtful)
+        trial = _best_spelling(trial, name, spellings, file.options.cells)
+    _require_known_order(trial)
+    for label, levels in () if file.options.cells else trial.recorded.items():
         if len(levels) > 1 and not any(is_known for _, is_known in levels):
             raise InputError(
                 f"`{label}` holds {listed([level for level, _ in levels], 5)}, and the model was "
@@ -180,100 +101,135 @@ def cells_as_fitted(
     return trial.frame
 
 
-def _best_reading(model: Any, file: _File) -> _Trial:
+def cells_like(background: pd.DataFrame, file: Spellings) -> pd.DataFrame:
+    """Return the file's columns in the spellings and dtypes that the background's have."""
+    columns = {}
+    for name, known in background.items():
+        if name in file.features:
+            is_text = any(isinstance(level, str) for level in known.dropna().unique())
+            spellings = file.of_column(str(name), with_text=is_text).values()
+            columns[name] = max(spellings, key=lambda column: column.isin(known).sum())
+    return stacked(background, pd.DataFrame(columns))[len(background) :].reset_index(drop=True)
+
+
+def _best_reading(model: Any, file: Spellings) -> _Trial:
     """Return the reading of the whole file with the fewest levels that the model does not know."""
+    categories = file.features.select_dtypes("category")
     sample = np.random.default_rng(0).permutation(len(file.features))[:_ROWS_COMPARED]
     # Every level and kind of gap is compared, however rare.
-    levels = [np.flatnonzero(~column.duplicated()) for _, column in file.categories.items()]
+    levels = [np.flatnonzero(~column.duplicated()) for _, column in categories.items()]
     gaps = [frame.isna().to_numpy().argmax(axis=0) for frame in file.readings.values()]
-    accepted = partial(_accepted, model, file, np.unique(np.concatenate([sample, *levels, *gaps])))
+    compared = np.unique(np.concatenate([sample, *levels, *gaps]))
     trials, failures = [], []
-    for frame in file.readings.values():
+    for cells in file.readings.values():
         try:
-            trials.append(accepted(frame))
+            trials.append(_accepted(_Trial(model, cells, compared), file))
         except InputError as error:
             failures.append(error)
-    if not (trials or file.options.cells):
-        with suppress(InputError):
-            trials.append(accepted(file.categories_as_text))
+    for names in (categories.columns, file.may_be_levels):
+        if not trials:
+            cells = file.readings["inspect"].assign(**{name: file.text(name) for name in names})
+            with suppress(InputError):
+                trials.append(_accepted(_Trial(model, cells, compared), file))
     if not trials:
         # The last reading has the most in the model's own terms.
         raise failures[-1]
-    return min(trials, key=lambda trial: trial.misfit)
+    return trials[0] if file.grid.typed else min(trials, key=lambda trial: trial.misfit)
 
 
-def _accepted(model: Any, file: _File, compared: Indices, cells: pd.DataFrame) -> _Trial:
-    """Return the cells in the plainest dtypes that the model takes, or raise its first refusal."""
-    # Text as `category`, and then whole codes too. A booster says itself which columns those are.
-    choices = [(), cells.select_dtypes(exclude=["number", "bool"]), file.categories]
+def _accepted(trial: _Trial, file: Spellings) -> _Trial:
+    """Return the trial in the plainest dtypes that the model takes, or raise its first refusal."""
+    text = tuple(map(str, trial.cells.select_dtypes(exclude=["number", "bool"])))
+    codes = tuple(map(str, file.features.select_dtypes("category")))
     refusals = []
-    for categorical in choices[:1] if booster_library(booster_of(model)) else choices:
-        trial = _Trial(model, cells, tuple(categorical), compared)
+    for categorical in dict.fromkeys([(), text, codes]):
+        typed = replace(trial, categorical=categorical)
         try:
-            if len(trial.outputs):
-                return trial
+            _ = typed.outputs
         except InputError as error:
             refusals.append(error)
+        else:
+            _require_known_categories(typed, file)
+            return typed
     raise refusals[0]
 
 
+def _require_known_categories(trial: _Trial, file: Spellings) -> None:
+    """Refuse a guess at which whole numbers are a `category`. LightGBM would take a wrong one."""
+    inspected = file.readings["inspect"].select_dtypes("number")
+    whole = [name for name in file.may_be_levels if name in inspected and name in trial.frame]
+    is_guess = 0 < len(set(whole) & set(trial.categorical)) < len(whole)
+    if is_guess and not (file.options.nominal or file.options.numeric):
+        raise InputError(
+            "the model takes some whole numbers as a `category`, but does not say which of "
+            f"{listed(whole)}. Name those with --nominal, and the others with --numeric."
+        )
+
+
+def _may_be_text(trial: _Trial, file: Spellings) -> list[str]:
+    """List the columns without a record that the model may know as text, and not as numbers."""
+    if has_reader(trial.model):
+        return []
+    unrecorded = set(trial.frame) - set(trial.recorded)
+    names = [name for name in file.may_be_levels if name in unrecorded]
+    # One call clears them all for a model that turns text back into numbers.
+    with suppress(InputError):
+        if names and not trial.rows_apart(trial.with_columns({n: file.text(n) for n in names})):
+            return []
+    return names
+
+
 def _best_spelling(
-    trial: _Trial, spellings: dict[str, "pd.Series[Any]"], *, may_refuse: bool
+    trial: _Trial, name: str, spellings: dict[str, "pd.Series[Any]"], choice: str | None
 ) -> _Trial:
     """Return the trial with the spelling of one column that the model knows best."""
-    name = str(spellings["inspect"].name)
-    trials: dict[_Trial, str] = {}
-    for cells, column in spellings.items():
-        if _is_same(column, trial.cells[name]):
-            trials.setdefault(trial, cells)
+    # Each with the choices of `--cells` that give it.
+    rivals: dict[_Trial, list[str]] = {}
+    for spelling, column in spellings.items():
+        cells, is_blank = spelling.split()[0], spelling == WITHOUT_GAPS
+        twins = (rival for rival in [trial, *rivals] if is_same(column, rival.cells[name]))
+        if twin := next(twins, None):
+            rivals.setdefault(twin, []).append(cells)
             continue
         with suppress(InputError):
-            rival = trial.with_column(column)
-            if trial.rows_apart(rival) or rival.misfit < trial.misfit:
-                trials[rival] = cells
-    trials.setdefault(trial, "text")
-    if len(trials) < 2:
+            rival = trial.with_columns({name: column})
+            differs = trial.rows_apart(rival)
+            if not differs and rival.misfit == trial.misfit and trial not in rivals:
+                # It is as good as the one at hand, and likelier.
+                trial, rivals[rival] = rival, [cells]
+            elif rival.misfit < trial.misfit or (differs and not is_blank):
+                rivals[rival] = [cells]
+    rivals.setdefault(trial, ["text"])
+    if len(rivals) == 1:
         return trial
-    ranks = {rival: (rival.misfit, rival.ignores(name)) for rival in [trial, *trials]}
-    best, *others = sorted(ranks, key=ranks.__getitem__)
+    ranks = {rival: (rival.misfit, rival.ignores(name)) for rival in rivals}
+    tied = [rival for rival in rivals if ranks[rival] == min(ranks.values())]
+    if chosen := [rival for rival in tied if choice in rivals[rival]]:
+        return chosen[0]
+    best, *others = tied
     for other in others:
         first, second = best.cells[name], other.cells[name]
         # Numbers that are written plainly are taken for text only where the model shows that.
-        is_plain = trials[other] == "text" and _is_same(first.dropna().map(str), second.dropna())
-        is_tied = ranks[other] == ranks[best] and not is_plain
-        if may_refuse and is_tied and (count := best.rows_apart(other)):
+        is_plain = is_same(first.dropna().map(str), second.dropna())
+        if not is_plain and (count := best.rows_apart(other)):
             pairs = zip(map(repr, first.tolist()), map(repr, second.tolist()), strict=True)
             one, another = next(pair for pair in pairs if pair[0] != pair[1])
             raise InputError(
                 f"`{name}` can be read in two ways, as with {one} and {another}, which give "
                 f"{counted(count, 'row')} different predictions. Say which the model was fitted "
-                f"on: --cells {trials[best].split()[0]} or --cells {trials[other].split()[0]}."
+                f"on: --cells {rivals[best][0]} or --cells {rivals[other][0]}."
             )
     return best
 
 
-def _booleans(categories: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
-    """Return the columns of the words true and false, as pandas would read them."""
-    booleans = {}
-    for name, column in categories.items():
-        truths = {level: _TRUTHS.get(str(level).casefold()) for level in column.cat.categories}
-        if None not in truths.values() and any(isinstance(level, str) for level in truths):
-            booleans[str(name)] = pd.Series(column.astype(object).map(truths).tolist(), name=name)
-    return booleans
-
-
-def _by_pandas(path: Path, features: pd.DataFrame) -> pd.DataFrame | None:
-    """Return the file as pandas reads it, or None unless that finds the same rows and columns."""
-    for separator in ",;\t" if path.is_file() else ():
-        with suppress(Exception):
-            frame = pd.read_csv(path, sep=separator, low_memory=False)[features.columns]
-            return frame if len(frame) == len(features) else None
-    return None
-
-
-def _is_same(first: "pd.Series[Any]", second: "pd.Series[Any]") -> bool:
-    if first.dtype.kind == second.dtype.kind == "f":
-        # pandas' parser may be off in the last digit.
-        return bool(np.allclose(first, second, 1e-14, 0, equal_nan=True))
-    is_alike = first.dtype.kind == second.dtype.kind
-    return is_alike and first.astype(object).equals(second.astype(object))
+def _require_known_order(trial: _Trial) -> None:
+    """Refuse a model that goes by the codes of a `category`, whose order a file does not give."""
+    for name in trial.categorical:
+        if name in trial.frame and trial.cells[name].dtype != "category":
+            column = trial.cells[name].astype("category")
+            backwards = column.cat.reorder_categories(column.cat.categories[::-1])
+            if trial.rows_apart(trial.with_columns({name: backwards})):
+                raise InputError(
+                    f"the model goes by the order of the levels of `{name}`, which the file does "
+                    f"not give. List them all as in training, with `--ordered {name}=A,B,...`."
+                )

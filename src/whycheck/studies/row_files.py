@@ -38,10 +38,11 @@ def load_rows_and_background(
         raise InputError(f"{error} ({aside})") from error
     given, notices = replace(loaded.given, rows=loaded.given.training), loaded.notices
     if training != file:
-        fitted = given.user.source
-        scored = load_model_and_rows(fitted, file, _that_apply(options, file), seed, **details)
-        frames = [part.user.frame(part.training) for part in (scored.given, given)]
-        given = model_and_rows(fitted, frames[0], frames[1], settings)[0]
+        fitted, like = given.user.source, given.user.frame(given.training)
+        own_options = _that_apply(options, file)
+        scored = load_model_and_rows(fitted, file, own_options, seed, like=like, **details)
+        rows = scored.given.user.frame(scored.given.training)
+        given = model_and_rows(fitted, rows, like, settings)[0]
         notices = tuple(dict.fromkeys(notices + scored.notices))
     if weights is not None:
         given = replace(given, training=given.training[weights > 0], weights=weights[weights > 0])

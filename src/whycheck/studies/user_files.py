@@ -11,9 +11,10 @@ from whycheck.models.user.frames import as_frame, fitted_names, numeric_columns
 from whycheck.models.user.loading import fit_pipeline, load_model, names_family
 from whycheck.reading.columns import MOST_CODES
 from whycheck.reading.options import ReadOptions
-from whycheck.reading.sources import SCHEMA
-from whycheck.reading.table import Reading, class_column, read, target_column
-from whycheck.studies.file_cells import cells_as_fitted
+from whycheck.reading.sources import SCHEMA, open_source
+from whycheck.reading.table import Reading, class_column, read, read_grid, target_column
+from whycheck.studies.file_cells import cells_as_fitted, cells_like
+from whycheck.studies.file_spellings import Spellings
 from whycheck.studies.user_model import ModelAndRows, model_label
 from whycheck.tables.table import MAX_CLASSES
 
@@ -29,11 +30,17 @@ class Loaded(NamedTuple):
 
 
 def load_model_and_rows(
-    model: Any, data: Any, options: ReadOptions, seed: int, **details: Any
+    model: Any,
+    data: Any,
+    options: ReadOptions,
+    seed: int,
+    *,
+    like: pd.DataFrame | None = None,
+    **details: Any,
 ) -> Loaded:
     """Reads the table, and loads the model or fits the family that `model` names.
 
-    `details` go to `user_model`.
+    A file is read `like` the model's background, if that is given. `details` go to `user_model`.
     """
     if names_family(model):
         return _fitted_here(model, data, options, seed, details)
@@ -52,7 +59,12 @@ def load_model_and_rows(
         return Loaded(given, label, "data", labels, ())
     # The model knows levels as they were written.
     keep_case = True if options.keep_case is None else options.keep_case
-    reading = read(data, options.replace(keep_case=keep_case))
+    as_written = options.replace(keep_case=keep_case)
+    source = open_source(data, as_written)
+    grid = source.grid()
+    # The model settles an ambiguous column. Where commas separate, no decimal mark is in doubt.
+    has_commas = ("separator", "comma") in [(made.aspect, made.choice) for made in grid.decisions]
+    reading = read_grid(source.name, grid, as_written, may_be_text=has_commas)
     if ids := [each.name for each in reading.columns if each.kind == "id" and each.name in needed]:
         raise InputError(
             f"the model was fitted on {listed(ids)}, left out here as an id. "
@@ -62,7 +74,8 @@ def load_model_and_rows(
         reading.frame, None if reading.target in needed else reading.target, True
     )
     try:
-        frame = cells_as_fitted(fitted, Path(data), features, options)
+        file = Spellings(Path(data), grid, features, options)
+        frame = cells_as_fitted(fitted, file) if like is None else cells_like(like, file)
         numeric = details["numeric"] or [
             name
             for name in numeric_columns(features, None)

@@ -22,6 +22,7 @@ _Json = dict[str, Any]
 _Test = Callable[[_Json], tuple[int, float, bool]]
 """A split's column and threshold, and whether a missing value goes left."""
 _KNOWN_FEATURES = {"float_features", "categorical_features", "ctrs", "cat_features_hash"}
+_KNOWN_COUNTERS = {"Borders", "Buckets", "Counter"}
 _KNOWN_SPLITS = ("FloatFeature", "OneHotFeature", "OnlineCtr")
 
 
@@ -32,6 +33,8 @@ def parse_catboost(estimator: Any) -> Dump:
     features, scale = dump["features_info"], dump["scale_and_bias"][0]
     if unknown := features.keys() - _KNOWN_FEATURES:
         raise NotSupported(f"it has `{min(unknown)}`, which are not read")
+    if unknown := {counter["ctr_type"] for counter in features.get("ctrs", ())} - _KNOWN_COUNTERS:
+        raise NotSupported(f"it has counters of the kind `{min(unknown)}`")
     if any(len(counter["elements"]) > 1 for counter in features.get("ctrs", ())):
         raise NotSupported(
             "it counts over combinations of columns, which `max_ctr_complexity=1` turns off"

@@ -50,10 +50,14 @@ def parse_lightgbm(estimator: Any) -> Dump:
     if "\naverage_output\n" in head:
         scale /= len(dumps) / groups
     trees = [_tree(each, n % groups, scale) for n, each in enumerate(dumps)]
-    zero_is_missing = np.zeros(booster.num_feature(), dtype=bool)
-    for each in dumps:
-        kinds = _whole(each, "decision_type") & (_ON_A_SET | _ZERO_IS_MISSING)
-        zero_is_missing[_whole(each, "split_feature")[kinds == _ZERO_IS_MISSING]] = True
+    columns, kinds = (
+        np.concatenate([_whole(each, name) for each in dumps])
+        for name in ("split_feature", "decision_type")
+    )
+    takes_zero = kinds & (_ON_A_SET | _ZERO_IS_MISSING) == _ZERO_IS_MISSING
+    zero_is_missing = np.isin(np.arange(booster.num_feature()), columns[takes_zero])
+    if zero_is_missing[columns[~takes_zero]].any():
+        raise NotSupported("only some of its trees take 0 for missing")
 
     def numbers(inputs: Any) -> Floats:
         found = _as_lightgbm_sees(inputs, booster.pandas_categorical)
@@ -103,7 +107,8 @@ def _tree(dump: dict[str, str], group: int, scale: float) -> Tree:
 def _as_lightgbm_sees(inputs: Any, categories: list[list[Any]] | None) -> Floats:
     if not isinstance(inputs, pd.DataFrame):
         # It rounds an array of whole numbers to single precision.
-        return as_numbers(inputs, np.float32 if inputs.dtype.kind in "iu" else np.float64)
+        is_whole = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "iu"
+        return as_numbers(inputs, np.float32 if is_whole else np.float64)
     columns, fitted = [], iter(categories or ())
     for _, column in inputs.items():
         if isinstance(column.dtype, pd.CategoricalDtype):

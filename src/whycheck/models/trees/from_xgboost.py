@@ -109,8 +109,8 @@ def _as_xgboost_sees(
     elif isinstance(inputs, pd.DataFrame):
         if not recorded:
             recorded |= {-1: None, **fitted_categories(booster, inputs)}
-            if garbles and any(_needs_spelling(inputs, *each) for each in recorded.items()):
-                raise NotSupported("this XGBoost mixes up reordered levels that are not ASCII")
+            for position, levels in recorded.items():
+                _require_plain_recoding(inputs, position, levels, garbles, missing)
         by_column = (_column(each, recorded.get(n)) for n, (_, each) in enumerate(inputs.items()))
         found = np.column_stack(list(by_column))
     else:
@@ -118,11 +118,20 @@ def _as_xgboost_sees(
     return np.where(found == missing, np.nan, found)
 
 
-def _needs_spelling(frame: pd.DataFrame, position: int, levels: "pd.Index[Any] | None") -> bool:
-    """Tell whether XGBoost must match a column's levels by name, and some are not ASCII."""
-    if levels is None or all(str(level).isascii() for level in levels):
-        return False
-    return not levels.equals(getattr(frame.dtypes.iloc[position], "categories", levels))
+def _require_plain_recoding(
+    frame: pd.DataFrame,
+    position: int,
+    levels: "pd.Index[Any] | None",
+    garbles: bool,
+    missing: np.float32,
+) -> None:
+    """Refuse a column whose levels XGBoost must match by name, and would not simply match."""
+    if levels is None or levels.equals(getattr(frame.dtypes.iloc[position], "categories", levels)):
+        return
+    if garbles and not all(str(level).isascii() for level in levels):
+        raise NotSupported("this XGBoost mixes up reordered levels that are not ASCII")
+    if not np.isnan(missing):
+        raise NotSupported("it looks for `missing` among codes that are not those of training")
 
 
 def _column(column: "pd.Series[Any]", levels: "pd.Index[Any] | None") -> Floats:

@@ -12,24 +12,12 @@ from pandas.api.types import is_numeric_dtype
 
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, counted, listed
-from whycheck.models.known import role_of
-from whycheck.models.unwrapping import unwrap
 from whycheck.models.user.boosters import booster_library, catboost_json, xgboost_categories
 from whycheck.models.user.frames import model_columns
 
 _LEVELS_COMPARED = 200
 _CATBOOST_FACTOR = 0x4906BA494954CB65
 """CatBoost keys a counter of one column by its level's hash times the square of this."""
-
-
-def booster_of(model: Any) -> Any:
-    """Return the Booster or CatBoost model that gets the model's own columns; or else the model."""
-    steps = unwrap(model)
-    if steps.transformers or role_of(steps.estimator) not in ("lightgbm", "xgboost", "catboost"):
-        return model
-    if hasattr(steps.estimator, "get_booster"):
-        return steps.estimator.get_booster()
-    return getattr(steps.estimator, "booster_", steps.estimator)
 
 
 def as_fitted(model: Any, frame: pd.DataFrame) -> pd.DataFrame:

@@ -36,8 +36,6 @@ class UserModel(Model):
     table: Table
     labels: list[Hashable]
     """The model's columns, in its order. The table knows them as text."""
-    unsteadiness: str = ""
-    """How its output depends on more than the row, if it does."""
 
     @classmethod
     def of(

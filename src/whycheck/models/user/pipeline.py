@@ -59,11 +59,22 @@ class PipelineModel(Model):
             full = np.tile(self.constants, (len(inputs), 1))
             full[:, self.places[used]] = inputs[:, used]
         if isinstance(self.example, pd.DataFrame):
-            return pd.DataFrame(full, columns=self.example.columns)
-        # LightGBM rounds whole numbers otherwise than floats.
-        if self.example.dtype.kind in "iu" and not (full % 1).any():
-            full = full.astype(self.example.dtype)
+            frame = pd.DataFrame(full, columns=self.example.columns)
+            for position in np.flatnonzero(self.example.dtypes != np.float64).tolist():
+                dtype = self.example.dtypes.iloc[position]
+                frame.isetitem(position, _restored(full[:, position], dtype))
+            return frame
+        full = _restored(full, self.example.dtype)
         return csr_matrix(full) if hasattr(self.example, "toarray") else full
+
+
+def _restored(values: Floats, dtype: Any) -> Any:
+    """Return the values in the Pipeline's own dtype, unless they are a point between rows."""
+    if dtype == np.float64:
+        return values
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = values.astype(dtype)
+    return cast if np.array_equal(cast, values) else values
 
 
 def parse_pipeline(user: UserModel, *, widest: float) -> PipelineModel:
@@ -72,8 +83,11 @@ def parse_pipeline(user: UserModel, *, widest: float) -> PipelineModel:
     example = user.estimator_inputs(table.codes[:1])
     if example.shape[1] > widest:
         raise NotSupported("it makes too many columns")
-    if isinstance(example, pd.DataFrame) and (example.dtypes == "category").any():
-        raise NotSupported("its last step takes categories")
+    if isinstance(example, pd.DataFrame):
+        if not all(isinstance(dtype, np.dtype) for dtype in example.dtypes):
+            raise NotSupported("its last step takes categories, or another of pandas' dtypes")
+    elif not hasattr(example, "toarray"):
+        example = np.asarray(example)
 
     def numbers(rows: Codes) -> Floats:
         return as_dense(user.estimator_inputs(rows))

@@ -12,7 +12,7 @@ from whycheck._arrays import Indices, distinct_rows
 from whycheck._errors import InputError, counted, listed, shortened
 from whycheck.reading.gold import EXPLANATION, LABEL, Gold, gold_frame, load_gold
 from whycheck.reading.grid import Grid
-from whycheck.reading.levels import MISSING
+from whycheck.reading.levels import MAY_MEAN_MISSING, MISSING
 from whycheck.reading.sources import Origin, open_source
 from whycheck.reading.table import Reading, read
 from whycheck.rules.rule import Rule, require_columns
@@ -236,9 +236,10 @@ def write_datasets(datasets: list[Dataset], out: Path, *, overwrite: bool) -> li
 
 
 def _require_writable_levels(features: pd.DataFrame) -> None:
+    gaps = {"", *MISSING, *MAY_MEAN_MISSING}
     for name, column in features.select_dtypes(exclude=["number", bool]).items():
         for level in column.dropna().unique():
-            if isinstance(level, str) and (level != level.strip() or level in ("", *MISSING)):
+            if isinstance(level, str) and (level != level.strip() or level in gaps):
                 raise InputError(
                     f"`{name}` has the level {shortened(level)!r}, which a gold file cannot hold: "
                     "it would be read back without its outer spaces, or as missing. "

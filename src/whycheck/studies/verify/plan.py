@@ -123,18 +123,20 @@ def _rows(model: Any, settings: VerifySettings) -> _Rows:
     frames: list[Any] = []
     notices: list[str] = []
     name, given = "data", None
-    for table, has_it in zip(tables, has_target, strict=True):
+    # The background first, since a few rows may not show how their columns are spelt.
+    for table, has_it in zip(tables[::-1], has_target[::-1], strict=True):
         if isinstance(table, Path):
             # The rows that a model has scored often lack the labels that it was trained on.
             options = settings.read if has_it else settings.read.replace(target=None)
             details = settings.pick(*MODEL_DETAILS)
-            loaded = load_model_and_rows(model, table, options, settings.seed, **details)
+            like = None if given is None else frames[0]
+            loaded = load_model_and_rows(model, table, options, settings.seed, like=like, **details)
             given, table = loaded.given, loaded.given.user.frame(loaded.given.training)
-            name = name if frames else loaded.data_name
+            name = loaded.data_name if frames else name
             notices += loaded.notices
         elif has_it:
             table = as_frame(table, "the table").drop(columns=target)
-        frames.append(table)
+        frames.insert(0, table)
     if given is not None and settings.background is None:
         given, index = replace(given, rows=given.training), frames[0].index
     else:
