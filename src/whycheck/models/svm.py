@@ -106,6 +106,12 @@ class _FastSVC(SVC):  # type: ignore[misc]
         return margins(self, inputs)
 
 
+def is_svm(estimator: Any) -> bool:
+    """Tell whether it is scikit-learn's own machine, calibrated or not."""
+    is_calibrated = type(estimator) is CalibratedClassifierCV
+    return type(estimator.estimator if is_calibrated else estimator) is SVC
+
+
 def accelerated(estimator: Any) -> Any:
     """A copy of a fitted machine, calibrated or not, that uses them. Any other model as it is."""
     if type(estimator) is SVC:

@@ -14,7 +14,7 @@ from whycheck._errors import NotSupported
 from whycheck.models.columns import Columns
 from whycheck.models.known import role_of
 from whycheck.models.model import EstimatorInputs, Model, Output
-from whycheck.models.svm import accelerated
+from whycheck.models.svm import accelerated, is_svm
 from whycheck.models.user.model import UserModel
 from whycheck.models.user.predictor import Predictor, classifier_predictor
 from whycheck.tables.encoding import Encoding, assemble
@@ -105,7 +105,8 @@ def parse_pipeline(user: UserModel, *, widest: float) -> PipelineModel:
         labelling = None if user.deciding is user else call.labelling
         call = replace(call, kind=user.outputs.kind, labelling=labelling)
     # Dense rows are faster. But XGBoost takes what a sparse matrix leaves out to be missing.
-    if hasattr(example, "toarray") and role_of(steps.estimator) not in (None, "xgboost"):
+    takes_dense = role_of(steps.estimator) not in (None, "xgboost") or is_svm(steps.estimator)
+    if hasattr(example, "toarray") and takes_dense:
         example = example.toarray()
     return PipelineModel(
         outputs=user.outputs,
