@@ -75,7 +75,12 @@ def nested_model(seed, table, labels):
         # Fitting again would undo a patch, and the corner's leaf.
         if rng.random() < 0.4 or (depth == 0 and kind >= len(PLAIN)):
             model = FrozenEstimator(model)
-        model = wrapped(model, rng).fit(table, labels)
+        try:
+            model = wrapped(model, rng).fit(table, labels)
+        except ValueError as error:
+            # scikit-learn tunes no threshold for such a model.
+            if "constant predictions" not in str(error):
+                raise
     return FrozenEstimator(model) if rng.random() < 0.3 else model
 
 

@@ -57,7 +57,8 @@ def _best_prover(case: Case, is_strict: bool, limits: dict[str, Any]) -> Prover:
             return TreeProver(case=case, contest=contest, ensemble=contest.parts, **limits)
     except NotSupported as reason:
         obstacle, is_strict = str(reason), True
-    if is_strict and not (model.network and not obstacle):
+    # A network that was parsed is known to be the model, and is far quicker to ask.
+    if is_strict and (obstacle or not model.network):
         case = _asking_predict(case)
     return BlackBoxProver(case=case, obstacle=obstacle, **limits)
 
