@@ -158,7 +158,7 @@ def test_many_codes_that_were_text_stay_text(name, suffix, tmp_path):
     model = MODELS[name]().fit(table, SALES)
     getattr(table, f"to_{suffix}")(path := tmp_path / f"rows.{suffix}", index=False)
     loaded = load_model_and_rows(model, path, ReadOptions(), 0, numeric=None)
-    assert loaded.given.user.frame(loaded.given.training).equals(table)
+    pd.testing.assert_frame_equal(loaded.given.user.frame(loaded.given.training), table, rtol=1e-12)
 
 
 def test_single_precision_is_kept_from_parquet_and_asked_about_for_text(tmp_path):

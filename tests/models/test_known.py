@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from families import cat, catboost, lgbm, xgb, xgboost
+from families import cat, catboost, lgbm, lightgbm, xgb, xgboost
 from helpers import whole_background_values
 from proof_helpers import assert_dependence_is_right, assert_reasons_are_right
 from rare_rules import LEVELS, RARE, corner_leaf, rare_table
@@ -263,6 +263,8 @@ def test_an_unknown_last_step_gets_the_dtype_that_its_pipeline_gives_it(containe
 
 def test_a_pipeline_that_passes_polars_frames_is_read():
     pytest.importorskip("polars")
+    if lightgbm.__version__.startswith("4.6."):
+        pytest.skip("LightGBM takes polars frames from 4.7 on")
     model = make_pipeline(StandardScaler().set_output(transform="polars"), lgbm("Regressor"))
     assert parsed(model.fit(GRID, NOISY), GRID).as_sum("probability")
 
