@@ -78,7 +78,7 @@ TABLES: dict[str, Callable[[], Labelled]] = {
     "students": lambda: from_file("awkward/student-mat.csv", "G3"),
 }
 REGRESSIONS = ("students",)
-FIRST_SEED = 8_000
+FIRST_SEED = 10_000
 """The limits were set on lower seeds. After a change to them, measure on higher ones."""
 LIBRARIES = ("lightgbm", "xgboost", "catboost", "catboost with categories", "forest")
 WEIGHTED_TABLES = ("adult", "mushroom", "flows", "wisconsin", "digits", "synthetic")

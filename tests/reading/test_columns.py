@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import numpy as np
@@ -108,7 +109,7 @@ def test_spellings_are_one_level_unless_case_may_mean_something(column):
 
 
 def test_a_constant_column_is_named(column):
-    assert "Constant or empty, so of no use to a model: `a`" in said(column("same"))
+    assert re.search("Constant or empty in .*: `a`", said(column("same")))
 
 
 def test_ids_are_left_out_but_quantities_that_never_repeat_are_not(tmp_path):

@@ -257,3 +257,31 @@ def test_path_dependent_values_equal_their_definition(seed):
                 expected[row, column] += gain / (4 * comb(3, count))
     values = LibraryModel(unwrap(model)).contributions(pd.DataFrame(table[:3]))
     np.testing.assert_allclose(values[:, 0], expected, atol=1e-12)
+
+
+def test_shaps_base_value_under_the_exponential_loss_passes_and_no_other():
+    is_high = SCORE.quantile(0.8) < SCORE
+    model = ensemble.GradientBoostingClassifier(loss="exponential", **SMALL).fit(TABLE, is_high)
+    explanation = shap.TreeExplainer(model)(ROWS)
+    assert verify(model, explanation).passed
+    explanation.base_values = explanation.base_values + 1
+    assert conclusion(verify(model, explanation), "cause") == [False, "base"]
+
+
+def test_scrambled_rows_fail_though_the_others_have_a_background_of_their_own():
+    model, rows = lightgbm.LGBMRegressor(**LIGHT).fit(TABLE, SCORE), TABLE[:200]
+    values = wc.explain(model, rows, background=TABLE[-150:]).values.to_numpy()
+    assert verify(model, values, rows).passed
+    scrambled = values.copy()
+    scrambled[:8] = np.random.default_rng(0).permuted(values[:8], axis=1)
+    assert not verify(model, scrambled, rows).passed
+
+
+@pytest.mark.parametrize("row", [11, 12, 13])
+def test_an_absurd_value_is_among_the_rows_that_are_compared_with_estimates(row):
+    model = lightgbm.LGBMClassifier(**LIGHT).fit(TABLE, TWO)
+    explanation = wc.explain(model, TABLE, background=TABLE)
+    assert verify(model, explanation, TABLE, max_rows=30).passed
+    values = explanation.values.to_numpy().copy()
+    values[row, :2] += [40, -40]
+    assert not verify(model.predict_proba, values, TABLE, max_rows=30).passed

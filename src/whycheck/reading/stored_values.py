@@ -50,6 +50,9 @@ def read_stored(origin: Any, choose: Choose) -> StoredValues:
             return StoredValues(path.name, _as_array(array, path.name))
         grid = open_source(path, ReadOptions()).grid(lambda cells: _is_header(cells, choose))
         return _from_grid(grid, choose)
+    if hasattr(origin, "to_shap"):
+        # whycheck's own result.
+        origin = origin.values
     source, origin = "the table of attributions", as_pandas(origin)
     if isinstance(origin, pd.Series):
         origin = origin.to_frame().T.reset_index(drop=True)

@@ -161,7 +161,7 @@ def _feature_notices(grid: Grid, columns: Sequence[Column], target: str | None) 
     """Notices for constant columns, and for numeric ones that may hold codes."""
     notices, kept = [], [each for each in columns if each.name != target]
     if constant := [each for each in kept if each.values.nunique(dropna=False) == 1]:
-        notices.append(f"Constant or empty, so of no use to a model: {_names(constant)}.")
+        notices.append(f"Constant or empty in {grid.source}: {_names(constant)}.")
     by_dtype = [each for each in kept if each.kind == "numeric" and each.name not in grid.declared]
     if codes := [
         each

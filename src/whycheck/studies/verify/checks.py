@@ -34,6 +34,8 @@ _STRAY, _STRAY_FROM_PATH, _STRAY_ERRORS = 0.1, 0.02, 20
 
 Path-dependent values are never sampled, and no background row can lie on a split for them.
 """
+_OUTLYING, _OUTLYING_ROWS = 0.5, 5
+"""However the others differ, so does one that is off by this share, plus so many median rows'."""
 _OWN_BACKGROUND = (
     "Another background or method can do that, and so can damage. Give the rows that the "
     "explainer used as the background."
@@ -176,10 +178,16 @@ class Checks:
 
     @cached_property
     def _stray_limit(self) -> float:
-        if self.hindrance or not self.compared.ours.is_exact:
+        compared = self.compared
+        if self.hindrance or not (self.must_add_up or compared.ours.is_exact):
             return np.inf
+        usual = np.median(np.linalg.norm(compared.excess, axis=1))
+        outlying = float(_OUTLYING + _OUTLYING_ROWS * usual)
+        if not compared.ours.is_exact:
+            return outlying
         least = _STRAY_FROM_PATH if self.variant == "path" else _STRAY
-        return least + _STRAY_ERRORS * self.compared.typical_error
+        limit = least + _STRAY_ERRORS * compared.typical_error
+        return min(limit, outlying) if self.must_add_up else limit
 
     @cached_property
     def stray_rows(self) -> int:

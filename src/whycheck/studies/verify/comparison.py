@@ -11,7 +11,7 @@ from whycheck.metrics.stored import centred, gain_over_constant, size
 from whycheck.studies.verify.interpretation import Interpretation
 from whycheck.studies.verify.units import TrueValues
 
-_NEAR_TIE = 0.95
+_NEAR_TIE, _ERRORS = 0.95, 4
 _LEAST_TELLING, _TELLING_ROUNDINGS = 0.01, 20
 
 
@@ -105,11 +105,11 @@ class Comparison:
         return self.excess_of(self.stored - self.exact)
 
     def excess_of(self, errors: Floats) -> Floats:
-        """Return each error beyond its value's rounding, as a share of its row's explanation.
+        """Return each error beyond rounding and our own errors, as a share of its row's explanation.
 
         A row whose explanation is smaller than the usual one is measured by that.
         """
-        gaps = np.maximum(np.abs(errors) - self.roundings, 0)
+        gaps = np.maximum(np.abs(errors) - self.roundings - _ERRORS * abs(self.ours.errors), 0)
         lengths = np.linalg.norm(self.exact_centred, axis=1, keepdims=True)
         return np.asarray(gaps / np.maximum(lengths, self.total or 1))
 

@@ -20,6 +20,7 @@ from whycheck.studies.verify.variants import Variants
 
 _EQUAL = 1e-3
 """A typical error under this is arithmetic."""
+_LARGEST = 3
 _CLOSER, _MORE_OFTEN_EQUAL = 2, 4
 
 
@@ -34,7 +35,7 @@ class Examiner:
     def examine(self, layouts: list[Layout], settings: VerifySettings) -> Checks:
         effort = Effort(settings.seed, settings.jobs or joblib.cpu_count())
         found = interpreted(self.reference, layouts, settings, effort)
-        sample = sampled(len(found.rows), settings)
+        sample = sampled(found, settings)
         plain = Checks(
             found,
             _compare(found, found.unit, sample, settings, effort),
@@ -84,9 +85,11 @@ class Examiner:
                 yield name, unit
 
 
-def sampled(count: int, settings: VerifySettings) -> Indices:
-    """Return the positions of at most `max_rows` of so many explanations."""
-    return np.sort(rng_for(settings.seed, "rows").permutation(count)[: settings.max_rows])
+def sampled(found: Interpretation, settings: VerifySettings) -> Indices:
+    """Choose at most `max_rows` explanations: the few largest, and others at random."""
+    largest = np.argsort(-np.abs(found.values).max(axis=1), kind="stable")[:_LARGEST]
+    others = rng_for(settings.seed, "rows").permutation(len(found.rows))
+    return np.sort(np.append(largest, others[~np.isin(others, largest)])[: settings.max_rows])
 
 
 def _compare(

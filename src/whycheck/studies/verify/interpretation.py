@@ -133,17 +133,21 @@ class Interpretation:
 
     @cached_property
     def offsets(self) -> Floats | None:
-        """What the stored base values add to each output, if that looks like a `base_margin`.
+        """What the stored base values add to each output, if a library is known to add it.
 
-        One that is the same in all rows, or is absent from most, looks like a wrong base value.
+        For a `base_margin`, one that is the same in all rows, or is absent from most, looks wrong.
         """
         base, library = self.layout.base, self.reference.library
-        if base is None or not library.takes_base_margin or self.unit.name == "probability":
+        if base is None or self.unit.name == "probability" or self.is_off.any():
             return None
-        varies = (np.abs(centred(base.ravel(), self.targets)) > self.tolerances).any()
         offsets = self.sums + base.ravel() - self.outputs
-        is_usual = np.mean(np.abs(offsets) > self.tolerances) > 0.5
-        return offsets if varies and is_usual and not self.is_off.any() else None
+        if np.mean(np.abs(offsets) > self.tolerances) <= 0.5:
+            return None
+        if error := library.shap_base_error:
+            offset = np.full(len(offsets), error)
+            return offset if (np.abs(offsets - offset) <= self.tolerances).all() else None
+        varies = (np.abs(centred(base.ravel(), self.targets)) > self.tolerances).any()
+        return offsets if varies and library.takes_base_margin else None
 
     @cached_property
     def _base_gaps(self) -> Floats:

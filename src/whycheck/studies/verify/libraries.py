@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from whycheck._arrays import Floats, Indices
 from whycheck.models.columns import as_numbers
-from whycheck.models.known import base_names
+from whycheck.models.known import base_names, role_of
 from whycheck.models.unwrapping import Unwrapped, unwrap
 from whycheck.studies.verify.path_dependent import CoveredTree, path_dependent_values
 
@@ -47,6 +48,18 @@ class LibraryModel:
     def takes_base_margin(self) -> bool:
         """Whether its contributions' base value may hold an offset that came with each row."""
         return self.library == "xgboost"
+
+    @property
+    def shap_base_error(self) -> float:
+        """What shap wrongly adds to the base value of the second class.
+
+        Under the exponential loss it starts from the prior's log-odds, and scikit-learn from half.
+        """
+        estimator = self.estimator
+        is_halved = role_of(estimator) == "boosting" and estimator.loss == "exponential"
+        if not is_halved or estimator.init is not None:
+            return 0
+        return float(logit(estimator.init_.class_prior_[1]) / 2)
 
     @property
     def may_cross_splits(self) -> bool:

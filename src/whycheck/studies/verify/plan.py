@@ -217,6 +217,6 @@ class ChecksTask:
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
         checks = self.examiner.examine(self.layouts, self.settings)
         cause = self.examiner.cause(checks, self.layouts, self.settings)
-        sample = sampled(len(checks.found.rows), self.settings)
+        sample = sampled(checks.found, self.settings)
         rows = list(measurements(checks, self.blank))
         yield Part("checks", rows, kept_arrays(checks, cause, self.labels, sample))

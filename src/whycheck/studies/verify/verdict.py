@@ -106,11 +106,17 @@ def _remarks(run: Run, arrays: Arrays) -> Iterator[str]:
         )
     if len(arrays.get("offsets", ())):
         low, high = arrays["offsets"]
-        yield (
-            f"The base value adds an offset of {low:.3g} to {high:.3g} to the model's output, as "
-            "XGBoost's `base_margin` does. The attributions add up without it. The offset came "
-            "with the rows, not the model, so it is no part of this verdict."
-        )
+        if low == high:
+            yield (
+                f"The base value is off by {low:.3g}, as shap's is under the exponential loss. "
+                "The attributions are right."
+            )
+        else:
+            yield (
+                f"The base value adds an offset of {low:.3g} to {high:.3g} to the model's output, "
+                "as XGBoost's `base_margin` does. The attributions add up without it. The offset "
+                "came with the rows, not the model, so it is no part of this verdict."
+            )
     if len(near := arrays["labels"][arrays["on_splits"]]):
         yield (
             f"In {counted(len(near), 'row')} ({listed(near, 5)}), a number lies on a split, and "
