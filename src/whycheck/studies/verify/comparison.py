@@ -105,7 +105,7 @@ class Comparison:
         return self.excess_of(self.stored - self.exact)
 
     def excess_of(self, errors: Floats) -> Floats:
-        """Return each error beyond rounding and our own errors, as a share of its row's explanation.
+        """Return each error beyond rounding and our own, as a share of its row's explanation.
 
         A row whose explanation is smaller than the usual one is measured by that.
         """
