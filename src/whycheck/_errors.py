@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
 from itertools import takewhile
@@ -48,6 +48,11 @@ def listed(names: Iterable[object], most: int = 15) -> str:
     texts = [shortened(str(name)) for name in names]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
+
+
+def joined(texts: Sequence[str], word: str = "and") -> str:
+    """Write the texts as `a, b and c`."""
+    return f" {word} ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
 def shortened(text: str, most: int = 60) -> str:

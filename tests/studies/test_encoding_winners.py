@@ -10,7 +10,7 @@ from sklearn import metrics
 from test_encoding_study import NOISE, QUICK, THREE, result_of
 
 import whycheck as wc
-from whycheck.studies.encodings.baseline import lucky_lead
+from whycheck.stats._means import lucky_lead
 from whycheck.studies.encodings.metrics import ERRORS
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")

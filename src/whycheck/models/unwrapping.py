@@ -1,4 +1,4 @@
-"""Finds the estimator inside Pipelines, searches and other wrappers. No other code opens them."""
+"""Finds the estimator inside Pipelines, searches and other wrappers."""
 
 import warnings
 from collections.abc import Callable, Iterator

@@ -33,7 +33,6 @@ from whycheck.reading.levels import (
     merge_spellings,
     missing_markers,
 )
-from whycheck.reading.numbers import MOST_CODES as MOST_CODES
 from whycheck.reading.numbers import (
     Number,
     are_codes,
@@ -80,7 +79,7 @@ class ColumnOptions:
     keeps_numbers: bool
     """Whether it must be kept if it holds numbers, as a gold file's features must."""
     may_be_text: bool = False
-    """Whether it is read as text where it would be refused, since its values do not matter."""
+    """Whether it is read as text where it would be refused, for a caller that can settle it."""
 
     def why_labels_are_ids(self, distinct: int, rows: int) -> str | None:
         """Why a column with this many distinct texts identifies its rows, or None."""

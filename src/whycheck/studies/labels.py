@@ -71,7 +71,7 @@ class ExactFrame(pd.DataFrame):
 def exact_names(attribute: Attribute, codes: Codes) -> NDArray[np.object_]:
     """Name these levels so that a number, typed back in, is the very same number."""
     used, places = np.unique(codes, return_inverse=True)
-    names = Table((attribute,), used[:, None]).to_names(used[:, None])[:, 0]
+    names = attribute.names_of(used)
     levels = attribute.levels.iloc[used].astype(object).itertuples(index=False, name=None)
     for position, level in enumerate(levels):
         is_one_hot = len(level) > 1 and names[position] in attribute.columns

@@ -9,7 +9,7 @@ import pandas as pd
 from whycheck._errors import InputError, counted, listed, suggestion
 from whycheck.models.user.frames import as_frame, fitted_names, numeric_columns
 from whycheck.models.user.loading import fit_pipeline, load_model, names_family
-from whycheck.reading.columns import MOST_CODES
+from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import SCHEMA, open_source
 from whycheck.reading.table import Reading, class_column, read, read_grid, target_column

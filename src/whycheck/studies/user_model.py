@@ -137,22 +137,28 @@ def cautions(
     players: Players,
 ) -> Iterator[str]:
     """What to know before trusting these values. `real` is the real model's outputs."""
-    if explainer.traits.additive and found.base is not None:
-        outputs = _outputs(explainer, found, case, real)
-        gap = additivity_error(found.values, found.base, outputs).max()
-        # A quantity may be a rate of one in a million, where any gap is small beside 1.
-        least = 1 if case.model.outputs.has_classes else np.abs(found.base).max()
-        if gap > _ADDITIVITY_TOLERANCE * max(least, np.abs(outputs).max()):
-            yield (
-                f"the base value and attributions miss the model's output by up to {gap:.1g}, "
-                "though they should add up to it; do not rely on them"
-            )
+    if gap := additivity_miss(explainer, found, case, real):
+        yield (
+            f"the base value and attributions miss the model's output by up to {gap:.1g}, "
+            "though they should add up to it; do not rely on them"
+        )
     if found.note:
         yield found.note
     if players == "column" and (share := cost.get("impossible_share")):
         # Rounded, so that an audit's batches of rows share one note.
         rough = f"about {round(share, 1):.0%}" if share > 0.05 else "a few"
         yield f"{rough} of the rows that it asked the model about are impossible"
+
+
+def additivity_miss(explainer: Explainer, found: Attributions, case: Case, real: Floats) -> float:
+    """Return how far values that should add up miss the output, or 0 if within the tolerance."""
+    if not explainer.traits.additive or found.base is None:
+        return 0
+    outputs = _outputs(explainer, found, case, real)
+    gap = float(additivity_error(found.values, found.base, outputs).max())
+    # A quantity may be a rate of one in a million, where any gap is small beside 1.
+    least = 1 if case.model.outputs.has_classes else np.abs(found.base).max()
+    return gap if gap > _ADDITIVITY_TOLERANCE * max(least, np.abs(outputs).max()) else 0
 
 
 def _outputs(explainer: Explainer, found: Attributions, case: Case, real: Floats) -> Floats:

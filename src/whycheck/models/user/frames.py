@@ -12,7 +12,7 @@ from whycheck._errors import InputError, listed, suggestion
 from whycheck.models.unwrapping import owner_of
 from whycheck.models.user.boosters import booster_library
 from whycheck.models.user.containers import converted
-from whycheck.reading.columns import MOST_CODES
+from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.sources import SCHEMA, frame_library
 from whycheck.tables.table import MAX_COLUMNS
 

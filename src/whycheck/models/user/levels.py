@@ -35,7 +35,8 @@ def recorded_levels(model: Any, frame: pd.DataFrame, *, with_hashes: bool = Fals
         _follow_in_turn(list(steps.transformers), frame, recorded)
     with suppress(Exception):
         inner: Recorded = {}
-        library, booster = booster_library(_booster(steps)), _booster(steps)
+        booster = _booster(steps)
+        library = booster_library(booster)
         if role_of(steps.estimator) == "histograms":
             passed = steps.transform(frame)
             _follow(steps.estimator._preprocessor, passed, inner)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from whycheck._errors import counted, listed
+from whycheck._errors import counted, joined, listed
 from whycheck.explainers.constant import Constant
 from whycheck.explainers.registry import CONTROLS
 from whycheck.report.document import Finding, Verdict
@@ -130,17 +130,13 @@ def _why_none_is_recommended(standing: Standing) -> str:
 
 def _name_the_best(standing: Standing) -> str:
     best, choice = standing.best, standing.recommended
-    clauses = [f"{best[0]} is best" if len(best) == 1 else f"{_join(best)} tie for best"]
+    clauses = [f"{best[0]} is best" if len(best) == 1 else f"{joined(best)} tie for best"]
     if choice not in best:
         margin = standing.question.margin
         clauses.append(f"{choice} is within {margin} with under half the model calls")
     if rivals := sorted({*standing.placed("close", "undecided")} - {*best, choice}):
-        clauses.append(f"{_join(rivals)} {'are' if rivals[1:] else 'is'} not shown to be behind")
+        clauses.append(f"{joined(rivals)} {'are' if rivals[1:] else 'is'} not shown to be behind")
     return f"Of those compared, {'; '.join(clauses)}."
-
-
-def _join(labels: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
 
 
 def _name_fixed_class(run: Run, label: str) -> Iterator[str]:

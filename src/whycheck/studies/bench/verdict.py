@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from whycheck._errors import counted, listed, percent
+from whycheck._errors import counted, joined, listed, percent
 from whycheck.report.document import Finding, Verdict
 from whycheck.stats._means import CONFIDENCE, holm, network_interval, network_p_value
 from whycheck.stats._ranks import best_first, leaders
@@ -118,7 +118,7 @@ def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]", noun: str) -> Ite
         )
         return
     if len(best) > 1:
-        subject = f"{', '.join(best[:-1])} and {best[-1]} tie: each"
+        subject = f"{joined(best)} tie: each"
     else:
         subject = f"{best[0]} scores highest: it" if others else best[0]
     share = percent(overall.max())

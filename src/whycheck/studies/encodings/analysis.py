@@ -12,7 +12,13 @@ import pandas as pd
 from whycheck._arrays import Floats
 from whycheck.runs.run import Run
 from whycheck.runs.task import Part
-from whycheck.stats._means import corrected_p_value, estimate_over_splits, holm, inflation
+from whycheck.stats._means import (
+    corrected_p_value,
+    estimate_over_splits,
+    holm,
+    inflation,
+    lucky_lead,
+)
 from whycheck.stats._ranks import (
     best_first,
     borda_points,
@@ -24,7 +30,6 @@ from whycheck.stats._ranks import (
     winner_changes,
 )
 from whycheck.stats._scott_knott import fit_anova, groups_of
-from whycheck.studies.encodings.baseline import lucky_lead
 from whycheck.studies.encodings.metrics import (
     ACCURACY,
     BASELINE,

@@ -28,6 +28,7 @@ from whycheck.studies.labels import table_of
 from whycheck.studies.user_model import (
     ModelAndRows,
     _outputs,
+    additivity_miss,
     are_log_odds,
     cautions,
     class_name,
@@ -178,7 +179,7 @@ def explain_rows(
 
 def _require_additive(explainer: Explainer, found: Attributions, case: Case, real: Floats) -> None:
     """Refuse Shapley values that miss the real model's output, since they cannot be right."""
-    if any(cautions(explainer, replace(found, note=""), case, real, {}, "attribute")):
+    if additivity_miss(explainer, found, case, real):
         raise InputError(
             f"the values of `{explainer.label}` do not add up to the model's output, so the model "
             "gave a row different outputs in different calls. Make it repeatable."

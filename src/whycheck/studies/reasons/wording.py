@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Codes, Indices, Mask
-from whycheck._errors import counted, listed, shortened
+from whycheck._errors import counted, joined, listed, shortened
 from whycheck.proofs.changes import Changes
 from whycheck.proofs.flips import UNDECIDED
 from whycheck.proofs.ladders import scale_of
@@ -18,11 +18,11 @@ from whycheck.studies.reasons.searches import RowReasons, Searched
 _MOST_NAMED = 20
 
 
-def joined(texts: Sequence[str], word: str = "and") -> str:
-    """`a, b and c`"""
+def _some_joined(texts: Sequence[str], word: str = "and") -> str:
+    """Join the texts, and count those that are too many to name."""
     if len(texts) > _MOST_NAMED:
         texts = [*texts[: _MOST_NAMED - 1], f"{len(texts) - _MOST_NAMED + 1:,} more"]
-    return f" {word} ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
+    return joined(texts, word)
 
 
 def sentences(
@@ -40,18 +40,18 @@ def sentences(
 def facts(labels: Labels, row: Codes, chosen: Mask) -> str:
     """`a = 1 and b = x`"""
     held = [n for n in labels.order if chosen[n]]
-    return joined([f"{_name(labels, n)} = {_levels(labels, n, row[[n]])[0]}" for n in held])
+    return _some_joined([f"{_name(labels, n)} = {_levels(labels, n, row[[n]])[0]}" for n in held])
 
 
 def limits(fixed: Sequence[str], only: Mapping[str, Any]) -> str:
     """The limits as they were understood, so that a reader can check them."""
-    parts = [f"{joined(list(map(shortened, fixed)))} fixed"] if fixed else []
+    parts = [f"{_some_joined(list(map(shortened, fixed)))} fixed"] if fixed else []
     for name, allowed in only.items():
         if isinstance(allowed, str) and ".." not in allowed:
             allowed = allowed.split(",")
         levels = allowed if pd.api.types.is_list_like(allowed) else [allowed]
         parts.append(
-            f"{shortened(name)} only {joined([str(each).strip() for each in levels], 'or')}"
+            f"{shortened(name)} only {_some_joined([str(each).strip() for each in levels], 'or')}"
         )
     return f" Limits on changes: {'; '.join(parts)}." if parts else ""
 
@@ -97,7 +97,7 @@ def _changes(
             if found.is_smallest
             else f"A change{within}, perhaps not a smallest"
         )
-        moves = joined(
+        moves = _some_joined(
             [move(labels, n, row, changed) for n in labels.order if changed[n] != row[n]]
         )
         yield f"{'Or' if option else first}: {moves}. The prediction becomes {outcome}."
