@@ -37,8 +37,8 @@ from threadpoolctl import threadpool_limits
 from timing import command, timed
 
 import whycheck as wc
+from whycheck.fitting.tuning import SPACES, maximise, settings_at
 from whycheck.metrics.behaviour import fresh_masks
-from whycheck.models.fitting.tuning import SPACES, maximise, settings_at
 from whycheck.studies.encodings.analysis import Scores
 from whycheck.studies.encodings.plan import plan_encodings
 from whycheck.studies.encodings.settings import EncodingsSettings

@@ -13,9 +13,9 @@ from timing import Comparison, error, reference_file, show, timed
 
 import whycheck as wc
 from whycheck._arrays import Floats
-from whycheck.models.user.loading import fit_pipeline
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.settings import BenchSettings
+from whycheck.studies.model_loading import fit_pipeline
 from whycheck.tables.table import Table
 
 ROWS, ROWS_WITH_EXACT_VALUES, BACKGROUND = 55, 5, 20

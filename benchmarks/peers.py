@@ -13,7 +13,7 @@ from lime.lime_tabular import LimeTabularExplainer
 
 from whycheck._arrays import Floats, Indices
 from whycheck.explainers.peers.by_captum import sequential
-from whycheck.models.fitting.training import BATCH_SIZE, HIDDEN, LEARNING_RATE
+from whycheck.fitting.training import BATCH_SIZE, HIDDEN, LEARNING_RATE
 from whycheck.models.network import Network
 
 Explain = Callable[[Floats, Indices], Floats]

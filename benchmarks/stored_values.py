@@ -19,8 +19,8 @@ from timing import reference_file
 
 import whycheck as wc
 from whycheck._arrays import Floats
+from whycheck.explaining.user_rows import model_and_rows
 from whycheck.reading.stored_values import read_stored
-from whycheck.studies.user_rows import model_and_rows
 from whycheck.studies.verify.checks import Checks
 from whycheck.studies.verify.examination import Examiner
 from whycheck.studies.verify.layouts import ColumnOwners, layouts_of

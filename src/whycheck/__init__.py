@@ -12,15 +12,15 @@ import rich.style  # noqa: F401
 if TYPE_CHECKING:
     from whycheck import stats
     from whycheck._errors import InputError, Notice, NotSupported, RunError
+    from whycheck.explaining.attributions.explanation import Explanation, explain
+    from whycheck.explaining.reasons.depends import Dependence, depends
+    from whycheck.explaining.reasons.reasons import Reasons, reasons
     from whycheck.reading.table import read_table
     from whycheck.rules.rule import Rule
     from whycheck.studies.audit.study import audit
     from whycheck.studies.bench.study import bench
     from whycheck.studies.conformance import check_explainer
     from whycheck.studies.encodings.study import compare_encodings
-    from whycheck.studies.explain.explanation import Explanation, explain
-    from whycheck.studies.reasons.depends import Dependence, depends
-    from whycheck.studies.reasons.reasons import Reasons, reasons
     from whycheck.studies.result import Result, load
     from whycheck.studies.verify.study import verify
 
@@ -50,12 +50,12 @@ __all__ = [
 
 # Imported on first use, so that `whycheck --help` does not wait for the numeric stack.
 _HOMES = {
-    "Dependence": "studies.reasons.depends",
-    "Explanation": "studies.explain.explanation",
+    "Dependence": "explaining.reasons.depends",
+    "Explanation": "explaining.attributions.explanation",
     "InputError": "_errors",
     "NotSupported": "_errors",
     "Notice": "_errors",
-    "Reasons": "studies.reasons.reasons",
+    "Reasons": "explaining.reasons.reasons",
     "Result": "studies.result",
     "Rule": "rules.rule",
     "RunError": "_errors",
@@ -63,11 +63,11 @@ _HOMES = {
     "bench": "studies.bench.study",
     "check_explainer": "studies.conformance",
     "compare_encodings": "studies.encodings.study",
-    "depends": "studies.reasons.depends",
-    "explain": "studies.explain.explanation",
+    "depends": "explaining.reasons.depends",
+    "explain": "explaining.attributions.explanation",
     "load": "studies.result",
     "read_table": "reading.table",
-    "reasons": "studies.reasons.reasons",
+    "reasons": "explaining.reasons.reasons",
     "verify": "studies.verify.study",
 }
 

@@ -10,7 +10,7 @@ from functools import cache
 from inspect import get_annotations
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_origin, get_type_hints
 
-from whycheck._errors import invalid_settings
+from whycheck._errors import InputError, invalid_settings
 
 Players = Literal["attribute", "column"]
 Ranking = Literal["signed", "absolute"]
@@ -149,3 +149,51 @@ class Settings:
             return function
 
         return fill
+
+
+def one_or_many(value: Any) -> Any:
+    import numpy as np
+    import pandas as pd
+
+    return list(value) if isinstance(value, list | tuple | np.ndarray | pd.Index) else [value]
+
+
+def names(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return one_or_many(value)
+
+
+def all_cores_as_none(value: Any) -> Any:
+    return None if value == -1 else value
+
+
+def _parse_groups(texts: list[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for text in texts:
+        name, _, members = (piece.strip() for piece in text.partition("="))
+        if not name or not members:
+            raise InputError(f"cannot read --group `{text}`. Write it as NAME=COL,COL.")
+        if name in groups:
+            raise InputError(f"group `{name}` is given twice. List all its columns in one --group.")
+        groups[name] = [member.strip() for member in members.split(",") if member.strip()]
+    return groups
+
+
+Texts = Annotated[list[str], Tidied(lambda value: list(map(str, names(value))))]
+"""Columns, whose labels in a user's frame need not be text."""
+GROUP = Flag(
+    "NAME=COL,COL",
+    "Columns that form one attribute. May be repeated.",
+    name="--group",
+    parse=_parse_groups,
+)
+Threshold = Annotated[
+    float | None,
+    Within(allow_inf_nan=False),
+    Flag("X", "Above this, the second class is predicted.", "0.5"),
+]
+OnePlayers = Annotated[Players, Flag("attribute|column", "What explainers perturb.")]
+Seed = Annotated[int, Within(ge=0), Flag("N", "Seeds every random choice.")]
+MODEL_DETAILS = ("groups", "numeric", "threshold")
+"""The settings that say what a user's frame and model do not say for themselves."""

@@ -17,10 +17,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import whycheck as wc
 from whycheck import _errors
-from whycheck.models.user.loading import load_model
+from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.reading.options import ReadOptions
+from whycheck.studies.model_loading import load_model
 from whycheck.studies.user_files import load_model_and_rows
-from whycheck.studies.user_model import ModelAndRows
 
 xgboost, lightgbm, catboost = map(pytest.importorskip, ["xgboost", "lightgbm", "catboost"])
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice", "ignore:.*UBJSON")

@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import whycheck as wc
-from whycheck.models.user.loading import load_model
 from whycheck.reading.options import ReadOptions
+from whycheck.studies.model_loading import load_model
 from whycheck.studies.user_files import load_model_and_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore")

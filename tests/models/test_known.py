@@ -23,9 +23,9 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import all_estimators
 
 import whycheck as wc
-from whycheck.models import known
+from whycheck.explaining.coded_model import ModelAndRows
+from whycheck.parsing import known
 from whycheck.proofs import provers
-from whycheck.studies.user_model import ModelAndRows
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 GRID = pd.DataFrame(product(range(4), repeat=4), columns=list("abcd"))

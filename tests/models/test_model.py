@@ -12,13 +12,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import whycheck as wc
+from whycheck.fitting.balancing import training_set
+from whycheck.fitting.families import resolve_families
+from whycheck.fitting.tuning import fit_model
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
-from whycheck.models.fitting.balancing import training_set
-from whycheck.models.fitting.families import resolve_families
-from whycheck.models.fitting.tuning import fit_model
 from whycheck.models.model import Model, Outputs
-from whycheck.models.user.build import parse_model, user_model
+from whycheck.parsing.build import parse_model, user_model
 from whycheck.tables.encoders import Encoder
 from whycheck.tables.table import Table
 

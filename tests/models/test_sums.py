@@ -37,8 +37,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import whycheck as wc
 from whycheck._arrays import independent_rows
 from whycheck.explainers import shapley
-from whycheck.models.trees.dump import Dump
-from whycheck.studies.user_model import ModelAndRows
+from whycheck.explaining.coded_model import ModelAndRows
+from whycheck.parsing.trees import ParsedTrees
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -254,14 +254,16 @@ WRONG_READINGS = {
 @pytest.mark.parametrize("make", [lgbm, xgb])
 def test_a_wrong_reading_is_caught(make, fault, monkeypatch):
     train, score, others = tables(11)
-    model, over = make().fit(train, labels_of(score, 2)), Dump.over
+    model, over = make().fit(train, labels_of(score, 2)), ParsedTrees.over
     if make is xgb and "threshold" in fault:
         # XGBoost's own rule is `<`, so the likely mistake is the opposite one.
         spoil = on_one_tree(threshold=lambda each: each + 1e-9)
     else:
         spoil = WRONG_READINGS[fault]
     monkeypatch.setattr(
-        Dump, "over", lambda self, columns: over(replace(self, trees=spoil(self.trees)), columns)
+        ParsedTrees,
+        "over",
+        lambda self, columns: over(replace(self, trees=spoil(self.trees)), columns),
     )
     assert "does not give its own outputs" in ModelAndRows.of(model, others).model.unread
     found = wc.explain(model, others[:3], background=others, output="logit", target=1)

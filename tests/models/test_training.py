@@ -4,9 +4,9 @@ import numpy as np
 from helpers import boolean_frame
 from scipy.special import log_softmax
 
-from whycheck.models.fitting import training
-from whycheck.models.fitting.families import resolve_families
-from whycheck.models.fitting.training import Adam
+from whycheck.fitting import training
+from whycheck.fitting.families import resolve_families
+from whycheck.fitting.training import Adam
 from whycheck.studies.bench import fold as learners
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.plan import linear_svm_accuracy, plan_bench

@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
-from whycheck.models.fitting.balancing import TrainingSet, balance_codes, deal_folds, training_set
-from whycheck.models.fitting.families import resolve_families
-from whycheck.models.fitting.tuning import fit_model, maximise, space_of
+from whycheck.fitting.balancing import TrainingSet, balance_codes, deal_folds, training_set
+from whycheck.fitting.families import resolve_families
+from whycheck.fitting.tuning import fit_model, maximise, space_of
 from whycheck.tables.encoders import Encoder
 from whycheck.tables.table import Table
 

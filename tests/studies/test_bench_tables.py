@@ -25,8 +25,8 @@ from whycheck.explainers.base import apply_explainer
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
-from whycheck.models.estimator import as_network
-from whycheck.models.svm import accelerated
+from whycheck.parsing.estimator import as_network
+from whycheck.parsing.svm import accelerated
 from whycheck.rules.planted import SHAPES, plant_rule
 from whycheck.rules.truth_table import rule_inputs, uniform_shapley
 from whycheck.studies.bench.datasets import build_datasets

@@ -11,11 +11,11 @@ from sklearn.preprocessing import OrdinalEncoder
 from test_encoding_study import QUICK, zigzag
 
 import whycheck as wc
+from whycheck.fitting.balancing import training_set
+from whycheck.fitting.families import resolve_families
+from whycheck.fitting.tuning import SPACES
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
-from whycheck.models.fitting.balancing import training_set
-from whycheck.models.fitting.families import resolve_families
-from whycheck.models.fitting.tuning import SPACES
 from whycheck.plugins import specs
 from whycheck.studies.encodings.surrogate import imitate
 from whycheck.tables.encoders import Encoder, resolve_encoders

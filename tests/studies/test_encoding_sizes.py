@@ -6,7 +6,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from test_encoding_study import QUICK, zigzag
 
 import whycheck as wc
-from whycheck.models.fitting import balancing
+from whycheck.fitting import balancing
 from whycheck.studies.encodings.plan import plan_encodings
 from whycheck.studies.encodings.settings import EncodingsSettings
 from whycheck.tables.table import Table

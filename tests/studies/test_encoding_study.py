@@ -14,9 +14,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
 import whycheck as wc
+from whycheck.fitting import tuning
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
-from whycheck.models.fitting import tuning
 from whycheck.runs.run import Run
 from whycheck.runs.task import Row
 from whycheck.studies.encodings.plan import plan_encodings

@@ -17,7 +17,7 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.tree import DecisionTreeRegressor
 
 import whycheck as wc
-from whycheck.studies.user_model import ModelAndRows
+from whycheck.explaining.coded_model import ModelAndRows
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 FLAGS = boolean_frame(5)

@@ -14,9 +14,9 @@ from sklearn.svm import SVC
 import whycheck as wc
 from whycheck.explainers.base import Attributions
 from whycheck.explainers.shapley import Shapley
-from whycheck.studies.explain.settings import ExplainSettings
-from whycheck.studies.explain.values import explain_rows
-from whycheck.studies.user_model import ModelAndRows
+from whycheck.explaining.attributions.settings import ExplainSettings
+from whycheck.explaining.attributions.values import explain_rows
+from whycheck.explaining.coded_model import ModelAndRows
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")
 

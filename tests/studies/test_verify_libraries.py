@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import whycheck as wc
-from whycheck.models.unwrapping import unwrap
+from whycheck.parsing.unwrapping import unwrap
 from whycheck.studies.verify.libraries import LibraryModel
 
 shap, lightgbm, xgboost, catboost = map(

@@ -11,14 +11,14 @@ from typer import Argument, Option
 from whycheck._errors import InputError, NotSupported, listed
 from whycheck.cli.flags import Quiet, row_positions, with_flags
 from whycheck.cli.messages import print_csv, results_only, say
+from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.reading.options import ReadOptions
-from whycheck.studies.explain.settings import ExplainSettings
 from whycheck.studies.settings import MODEL
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from whycheck.studies.explain.explanation import Explanation
+    from whycheck.explaining.attributions.explanation import Explanation
 
 _FIRST_ROWS, _PLOTTED_ROWS = 5, 500
 BackgroundFile = Annotated[
@@ -89,15 +89,15 @@ def explain(
     """Explain a model's predictions, attribute by attribute."""
     import pandas as pd
 
-    from whycheck.report.progress import call_progress
-    from whycheck.report.terminal import show
-    from whycheck.studies.explain.explanation import Explanation
-    from whycheck.studies.explain.figures import (
+    from whycheck.explaining.attributions.explanation import Explanation
+    from whycheck.explaining.attributions.figures import (
         checked_request,
         explanation_figure,
         signs_agree,
     )
-    from whycheck.studies.explain.values import explain_rows
+    from whycheck.explaining.attributions.values import explain_rows
+    from whycheck.report.progress import call_progress
+    from whycheck.report.terminal import show
     from whycheck.studies.row_files import load_rows_and_background
 
     _check_plot_file(plot, is_needed=bool(kind or attribute))

@@ -12,15 +12,15 @@ from whycheck._errors import InputError
 from whycheck.cli.explain import BackgroundFile
 from whycheck.cli.flags import Quiet, row_positions, with_flags
 from whycheck.cli.messages import print_csv, results_only, say
+from whycheck.explaining.reasons.settings import DependsSettings, ReasonsSettings
 from whycheck.reading.options import ReadOptions
-from whycheck.studies.reasons.settings import DependsSettings, ReasonsSettings
 from whycheck.studies.settings import MODEL
 
 if TYPE_CHECKING:
-    from whycheck.models.user.model import UserModel
+    from whycheck.explaining.coded_model import ModelAndRows
+    from whycheck.explaining.labels import Labels
+    from whycheck.parsing.user_model import UserModel
     from whycheck.report.progress import Report
-    from whycheck.studies.labels import Labels
-    from whycheck.studies.user_model import ModelAndRows
 
 _FIRST_ROWS = 5
 _File = Annotated[Path, Argument(metavar="FILE", help="The table of rows to ask about.")]
@@ -47,9 +47,9 @@ def reasons(
     quiet: Quiet = False,
 ) -> None:
     """Prove what suffices for a prediction, and what would change it."""
+    from whycheck.explaining.reasons.reasons import Reasons
+    from whycheck.explaining.reasons.searches import search_reasons
     from whycheck.report.terminal import show
-    from whycheck.studies.reasons.reasons import Reasons
-    from whycheck.studies.reasons.searches import search_reasons
 
     options, settings = ReadOptions.of(flags.pop("read")), ReasonsSettings.of(flags)
     with _loaded(model, file, background, options, settings, quiet) as (given, progress):
@@ -82,9 +82,9 @@ def depends(
     quiet: Quiet = False,
 ) -> None:
     """Prove whether one attribute alone can change a prediction."""
+    from whycheck.explaining.reasons.depends import Dependence
+    from whycheck.explaining.reasons.searches import search_dependence
     from whycheck.report.terminal import show
-    from whycheck.studies.reasons.depends import Dependence
-    from whycheck.studies.reasons.searches import search_dependence
 
     if len(on) > 1:
         raise InputError("give --on once. To test several columns together, use --group.")
@@ -103,7 +103,7 @@ def depends(
 def _labels(user: "UserModel", positions: Sequence[int]) -> "Labels":
     import pandas as pd
 
-    from whycheck.studies.labels import Labels
+    from whycheck.explaining.labels import Labels
 
     return Labels(user.table, user.outputs, pd.Index(positions, name="row"), pd.Index(user.labels))
 

@@ -76,7 +76,7 @@ class Traits:
     """Whether its label would find it again, which that of a function passed as such does not."""
 
 
-class Explainer(Protocol):
+class AttributionMethod(Protocol):
     @property
     def name(self) -> str:
         """Seeds the explainer, so two settings of one method draw the same random numbers."""
@@ -211,7 +211,7 @@ def _ranges(case: Case, output: Output) -> tuple[Floats, Floats, Floats]:
 
 
 def apply_explainer(
-    explainer: Explainer,
+    explainer: AttributionMethod,
     case: Case,
     players: Players,
     rng: np.random.Generator,
@@ -255,12 +255,12 @@ def apply_explainer(
     return found, {name: value for name, value in cost.items() if value is not None}
 
 
-def output_of(explainer: Explainer, found: Attributions) -> Output | None:
+def output_of(explainer: AttributionMethod, found: Attributions) -> Output | None:
     """What the attributions are measured in, where that is known."""
     return found.output or explainer.traits.output
 
 
-def _base_values(explainer: Explainer, found: Attributions, case: Case) -> Floats | None:
+def _base_values(explainer: AttributionMethod, found: Attributions, case: Case) -> Floats | None:
     """For each row, its target's output when no attribute is its own."""
     output, background = output_of(explainer, found), found.background
     if found.base is not None or output is None:
@@ -276,7 +276,7 @@ def _base_values(explainer: Explainer, found: Attributions, case: Case) -> Float
 
 
 def _blind_spots(
-    explainer: Explainer, found: Attributions, case: Case, by_column: bool
+    explainer: AttributionMethod, found: Attributions, case: Case, by_column: bool
 ) -> Iterator[str]:
     if explainer.traits.from_zero and _has_levels_at_zero(case):
         yield "some levels enter the model as 0, and a zero baseline can never credit those"

@@ -68,7 +68,7 @@ def _by_coalition(case: Case, background: Background, output: Output) -> Floats:
     masks[:, players[::-1]] = all_subsets(len(players))
     scores = np.zeros((len(case.rows), width + pair_count(width)))
     parts = list(batches(len(scores), len(masks), VALUES_PER_BATCH))
-    for part in case.pace.tracked(parts, len(parts)):
+    for part in case.parallel.tracked(parts, len(parts)):
         by_row = np.ascontiguousarray(worth_of(case.among(part), masks, background, output))
         for own, worth in zip(scores[part], by_row, strict=True):
             _add_game(own, 1.0, worth, players, width, joining_weights())

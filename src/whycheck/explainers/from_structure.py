@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from scipy.special import comb
 
 from whycheck._arrays import Codes, Floats, Indices, compiled, distinct_rows
+from whycheck._parallel import ParallelConfig
 from whycheck.explainers.base import Attributions
 from whycheck.explainers.pairs import pair_count, pair_place, pair_places
 from whycheck.games.background import Background
 from whycheck.games.case import Case
-from whycheck.games.pace import Pace
+from whycheck.models.additive import Additive
+from whycheck.models.ensemble import Keys, Nodes, TreeEnsemble, goes_left
 from whycheck.models.model import Output, Sum
-from whycheck.models.terms import Terms
-from whycheck.models.trees.ensemble import Ensemble, Keys, Nodes, goes_left
 
 MAX_PATH_ATTRIBUTES = 62
 _SIGNATURE_BITS, _DENSE_BITS = 63, 16
@@ -31,7 +31,7 @@ def from_structure(case: Case, output: Output, *, with_pairs: bool = False) -> A
     # With a single sum, the first class mirrors the second.
     is_mirrored = parts.outputs == 1
     outputs = np.zeros_like(case.targets) if is_mirrored else case.targets
-    if isinstance(parts, Terms):
+    if isinstance(parts, Additive):
         means = [
             background.weights @ parts.values[start + codes]
             for start, codes in zip(parts.starts, background.rows.T, strict=True)
@@ -42,7 +42,7 @@ def from_structure(case: Case, output: Output, *, with_pairs: bool = False) -> A
             # No term holds two attributes, so none interact.
             values = np.pad(values, ((0, 0), (0, pair_count(width))))
     else:
-        values = _of_trees(parts, case.rows, outputs, background, case.pace, with_pairs)
+        values = _of_trees(parts, case.rows, outputs, background, case.parallel, with_pairs)
     if is_mirrored:
         values = np.where(case.targets[:, None], values, 0 - values)
     values, pairs = np.hsplit(values, [width])
@@ -51,8 +51,8 @@ def from_structure(case: Case, output: Output, *, with_pairs: bool = False) -> A
 
 
 def steps_of_sum(parts: Sum, rows: int, others: int) -> float:
-    """About what `from_structure` costs, in the steps of `Ensemble.steps_per_row`."""
-    if isinstance(parts, Terms):
+    """About what `from_structure` costs, in the steps of `TreeEnsemble.steps_per_row`."""
+    if isinstance(parts, Additive):
         return 0
     tested = _attributes_on_paths(parts.nodes, parts.roots, len(parts.bins))
     if tested.max() > MAX_PATH_ATTRIBUTES:
@@ -67,11 +67,11 @@ def steps_of_sum(parts: Sum, rows: int, others: int) -> float:
 
 
 def _of_trees(
-    trees: Ensemble,
+    trees: TreeEnsemble,
     rows: Codes,
     outputs: Indices,
     background: Background,
-    pace: Pace,
+    parallel: ParallelConfig,
     with_pairs: bool,
 ) -> Floats:
     """Rows x attributes, followed by any pairs. Rows with the same bins are worked on once."""
@@ -109,7 +109,7 @@ def _of_trees(
         return places, columns, kinds, _through_leaves(*walk, pair_count(len(tree.used)))
 
     values = np.zeros((len(first), width + pair_count(width) if with_pairs else width))
-    for found in pace.map(of_tree, list(steps())):
+    for found in parallel.map(of_tree, list(steps())):
         _add(values, *found)
     return values[row_kinds]
 
@@ -126,7 +126,7 @@ class _Tree(NamedTuple):
     """The attributes that it may test. Rows come to it as these x rows."""
 
     @classmethod
-    def of(cls, trees: Ensemble, number: int) -> Self:
+    def of(cls, trees: TreeEnsemble, number: int) -> Self:
         root, end = trees.roots[number : number + 2].tolist()
         own = trees.nodes[root:end]
         used = np.unique(own["attribute"][own["left"] >= 0]).astype(np.int64)

@@ -44,7 +44,7 @@ class Lime(Method):
         assigned, seed = hashes % self.neighbourhoods, rng.integers(2**63)
         values = np.empty(case.rows.shape)
         numbers = np.unique(assigned)
-        for number in case.pace.tracked(numbers, len(numbers)):
+        for number in case.parallel.tracked(numbers, len(numbers)):
             chosen, draws = assigned == number, np.random.default_rng([seed, number])
             neighbours = independent_rows(case.unweighted, self.samples - 1, draws)
             values[chosen] = local_ridge(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from whycheck._errors import InputError, invalid_settings, suggestion
-from whycheck.explainers.base import Explainer, Method
+from whycheck.explainers.base import AttributionMethod, Method
 from whycheck.explainers.constant import Constant
 from whycheck.explainers.deeplift import DeepLift
 from whycheck.explainers.exact_interactions import ExactInteractions
@@ -77,7 +77,7 @@ ExplainerSpec = str | Callable[..., Any]
 
 def resolve_explainers(
     specs: Iterable[ExplainerSpec], *, own_model: bool = False
-) -> list[Explainer]:
+) -> list[AttributionMethod]:
     """The explainers that these names and functions stand for.
 
     A text may list several, as in `lime(samples=500, alpha=2),saliency,my_module:explain`.
@@ -87,9 +87,9 @@ def resolve_explainers(
 
 def resolve_with_sweeps(
     specs: Iterable[ExplainerSpec], *, own_model: bool = False
-) -> tuple[list[Explainer], list[Sweep]]:
+) -> tuple[list[AttributionMethod], list[Sweep]]:
     """As `resolve_explainers`, with the curves that sweeps among them form."""
-    explainers: dict[str, Explainer] = {}
+    explainers: dict[str, AttributionMethod] = {}
     sweeps: list[Sweep] = []
     for spec in each_spec(specs):
         recipe, variants = _recipe(spec, _OF_OWN_MODEL if own_model else METHODS), {}
@@ -108,7 +108,7 @@ class _Recipe(NamedTuple):
     settings: dict[str, Any]
     swept: dict[str, list[Any]]
     """The settings whose list stands for one explainer for each value."""
-    make: Callable[[dict[str, Any], Container[str]], Explainer]
+    make: Callable[[dict[str, Any], Container[str]], AttributionMethod]
     """From settings, and the labels that are taken."""
 
 
@@ -153,7 +153,7 @@ def _of_function(function: Any, name: str) -> _Recipe:
     bound = function.keywords if isinstance(function, partial) else {}
     function, swept = _callable(function, name), swept_arguments(inner, name, bound)
 
-    def make(settings: dict[str, Any], taken: Container[str]) -> Explainer:
+    def make(settings: dict[str, Any], taken: Container[str]) -> AttributionMethod:
         own = partial(function, **settings) if swept else function
         return FunctionExplainer(own, name, unused_label(labelled(name, settings), taken))
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, batches, compiled
-from whycheck.explainers.base import Attributions, Explainer, Method, estimated
+from whycheck.explainers.base import AttributionMethod, Attributions, Method, estimated
 from whycheck.explainers.exact_shapley import exact_values
 from whycheck.explainers.from_structure import from_structure, steps_of_sum
 from whycheck.games.background import Background, BackgroundSize
@@ -42,7 +42,7 @@ class Shapley(Method):
         if exact.all():
             return Attributions(values, errors=errors, background=whole, exact=True)
         draws = self.background or DRAWS
-        found = along_orders(case.among(~exact), draws, None, self.output, rng)
+        found = permutation_shapley(case.among(~exact), draws, None, self.output, rng)
         found = replace(found, note="" if self.background else _why_estimated(case, self.output))
         values[~exact] = found.values
         if found.errors is None:
@@ -61,7 +61,7 @@ class Shapley(Method):
         return case.affordable(case.rows) & self._uses_whole(case)
 
 
-def exact_output(explainer: Explainer, case: Case) -> Output | None:
+def exact_output(explainer: AttributionMethod, case: Case) -> Output | None:
     """The other output, if `shapley` would be exact for it."""
     if not isinstance(explainer, Shapley) or explainer.background:
         return None
@@ -88,7 +88,7 @@ def _why_estimated(case: Case, output: Output) -> str:
     return "the trees are too deep for exact values, so these are estimates" if parts else ""
 
 
-def along_orders(
+def permutation_shapley(
     case: Case,
     draws: int,
     orders: int | None,

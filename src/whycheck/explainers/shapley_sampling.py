@@ -5,7 +5,7 @@ from pydantic import Field
 
 from whycheck._errors import NotSupported
 from whycheck.explainers.base import Attributions, Method
-from whycheck.explainers.shapley import along_orders
+from whycheck.explainers.shapley import permutation_shapley
 from whycheck.games.background import BackgroundSize, Summary
 from whycheck.games.case import SAMPLED_ROWS, Case
 from whycheck.games.game import Baseline, Design, play_against_background, play_against_zero
@@ -31,7 +31,7 @@ class ShapleySampling(Method):
             raise NotSupported("so many permutations of so many attributes do not fit in memory")
         if self.baseline == "background" and (self.summary or case.summary) == "rows":
             draws = self.background or SAMPLED_ROWS
-            return along_orders(case, draws, self.permutations, self.output, rng)
+            return permutation_shapley(case, draws, self.permutations, self.output, rng)
         seed = rng.integers(2**63)
 
         def design_for(players: int) -> Design:

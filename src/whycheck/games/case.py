@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, batches
+from whycheck._parallel import ParallelConfig
 from whycheck.games.background import Background, Sampler, Summary, cluster_centres, mix_counts
-from whycheck.games.pace import Pace
 from whycheck.games.queries import FILLED_AT_ONCE, Queries
 from whycheck.models.model import Model, Output
-from whycheck.models.user.model import UserModel
+from whycheck.parsing.user_model import UserModel
 from whycheck.tables.encoding import Encoding
 from whycheck.tables.table import Attribute, sum_by_attribute
 
@@ -64,7 +64,7 @@ class Case:
     """One that knows the model's outputs, or that another case of the same rows has."""
     user: UserModel | None = None
     """The user's own model, if it is that. Its cases get base values and standard errors."""
-    pace: Pace = field(default_factory=Pace)
+    parallel: ParallelConfig = field(default_factory=ParallelConfig)
     _backgrounds: dict[tuple[int, Summary], Background] = field(default_factory=dict)
     _facts: dict[object, object] = field(default_factory=dict)
     _shared: dict[object, object] = field(default_factory=dict)
@@ -197,15 +197,15 @@ class Case:
         Where the model is compiled and has no cache to share, threads take a few rows each.
         """
         positions, log = range(len(self.rows)), self.queries.log
-        if self.pace.jobs == 1 or self.model.steps_per_row is None or self.queries.is_cached:
-            work(self.queries, self.pace.tracked(positions, len(positions)))
+        if self.parallel.jobs == 1 or self.model.steps_per_row is None or self.queries.is_cached:
+            work(self.queries, self.parallel.tracked(positions, len(positions)))
             return
 
         def alone(part: slice) -> int:
             work(queries := Queries(self.model), positions[part])
             return queries.log.count
 
-        for count in self.pace.map(alone, list(batches(len(positions), 1, _ROWS_PER_THREAD))):
+        for count in self.parallel.map(alone, list(batches(len(positions), 1, _ROWS_PER_THREAD))):
             log.record(count, None)
             log.evaluated += count
 
@@ -247,5 +247,5 @@ def column_case(case: Case) -> Case:
         case.seed,
         case.summary,
         own_sampler=case.sampler,
-        pace=case.pace,
+        parallel=case.parallel,
     )

@@ -53,7 +53,7 @@ def play_against_background(
         is_sample = background.kind == "sample"
         held = max(len(masks), background.rows.size if is_sample else 0)
         parts = list(batches(len(positions), held, VALUES_PER_BATCH))
-        for batch in case.pace.tracked(parts, len(parts)):
+        for batch in case.parallel.tracked(parts, len(parts)):
             chosen = positions[batch]
             cells = np.ix_(chosen, players)
             if is_sample:

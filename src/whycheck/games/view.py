@@ -11,7 +11,7 @@ from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.models.model import Output
-from whycheck.models.user.model import UserModel
+from whycheck.parsing.user_model import UserModel
 
 
 class ModelView:

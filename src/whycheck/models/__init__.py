@@ -1,1 +1,1 @@
-"""The models that get explained, and how they are trained."""
+"""Models in whycheck's own forms: trees, additive terms and networks, over rows of codes."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, batches
 from whycheck._errors import NotSupported
-from whycheck.models.terms import Terms
-from whycheck.models.trees.ensemble import Ensemble
+from whycheck.models.additive import Additive
+from whycheck.models.ensemble import TreeEnsemble
 from whycheck.tables.encoding import Encoding
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ Output = Literal["probability", "logit"]
 """The scale that a model is asked in. One without probabilities gives its own numbers for both."""
 Kind = Literal["probability", "score", "margin"]
 """A score is one number a row, explained as it is. A margin is a classifier's decision function."""
-Sum = Ensemble | Terms
+Sum = TreeEnsemble | Additive
 """One sum for each class; or a single one, for the second class, which the first mirrors."""
 UNSEEN_COLUMNS = (
     "it needs the model's encoded columns, and those are known only for a frame of numbers, or a "
@@ -87,7 +87,7 @@ class Outputs:
         return np.asarray(np.log(clipped) - np.log1p(-clipped))
 
 
-class Contest(NamedTuple):
+class DecisionRule(NamedTuple):
     """A model's class, as that with the highest of `parts.at(rows) @ mix + offsets`."""
 
     parts: Sum
@@ -179,7 +179,7 @@ class Model(ABC):
         """The model of the raw scores that a link turns into its outputs, if it knows them."""
         return None
 
-    def contest(self, cut: float | None) -> Contest | None:
+    def decision_rule(self, cut: float | None) -> DecisionRule | None:
         """Its class as a contest of sums, if it is one. `cut` is as in `Outputs`."""
         return None
 

@@ -10,8 +10,8 @@ from scipy.special import logit
 
 from whycheck._arrays import Codes, Floats, Indices, batches, compiled
 from whycheck.models import lanes
-from whycheck.models.model import Contest, Model, Output, Outputs
-from whycheck.models.terms import Terms
+from whycheck.models.additive import Additive
+from whycheck.models.model import DecisionRule, Model, Output, Outputs
 from whycheck.tables.encoding import Encoding
 
 # Rows at a time: few enough that every layer's activations stay in the processor's cache.
@@ -193,22 +193,24 @@ class NetworkModel(Model):
         lead = np.array([[-1], [1]]) / self.layers.temperature
         return replace(self, layers=Network.of([*weights, last @ lead], [*biases, offsets @ lead]))
 
-    def as_sum(self, output: Output) -> Terms | None:
+    def as_sum(self, output: Output) -> Additive | None:
         return self._terms if output == "logit" and len(self.layers.weights) == 1 else None
 
-    def contest(self, cut: float | None) -> Contest | None:
+    def decision_rule(self, cut: float | None) -> DecisionRule | None:
         if len(self.layers.weights) > 1 or (cut is not None and not 0 < cut < 1):
             return None
         terms, (biases,) = self._terms, self.layers.biases
         largest = np.maximum.reduceat(np.abs(terms.values), terms.starts).sum(axis=0) + abs(biases)
         if cut is None:
-            return Contest(terms, np.eye(len(biases)), biases, _ROUNDING * (1 + largest.max()))
+            return DecisionRule(terms, np.eye(len(biases)), biases, _ROUNDING * (1 + largest.max()))
         weights = np.array([-1, 1]) / self.layers.temperature
         slack = _ROUNDING * (largest.max() + 1 / (cut * (1 - cut)))
-        return Contest.above(terms, weights, logit(cut) - biases @ weights, slack)
+        return DecisionRule.above(terms, weights, logit(cut) - biases @ weights, slack)
 
     @cached_property
-    def _terms(self) -> Terms:
+    def _terms(self) -> Additive:
         """What each level adds to the first layer."""
         first, owners = self.layers.weights[0], self.encoding.owners
-        return Terms.of([each @ first[owners == n] for n, each in enumerate(self.encoding.blocks)])
+        return Additive.of(
+            [each @ first[owners == n] for n, each in enumerate(self.encoding.blocks)]
+        )

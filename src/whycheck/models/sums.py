@@ -10,9 +10,10 @@ from scipy.special import expit, logit
 from whycheck._arrays import Codes, Floats, Indices, batches, independent_rows
 from whycheck._errors import NotSupported
 from whycheck.models.columns import Columns
+from whycheck.models.ensemble import TreeEnsemble
 from whycheck.models.model import (
     CELLS_PER_CALL,
-    Contest,
+    DecisionRule,
     EstimatorInputs,
     Model,
     Output,
@@ -22,7 +23,6 @@ from whycheck.models.model import (
 )
 from whycheck.models.network import softmax
 from whycheck.models.parsed import MISREAD, ParsedModel
-from whycheck.models.trees.ensemble import Ensemble
 
 Link = Literal["identity", "logistic", "softmax", "exponential"]
 """What turns the sums into outputs."""
@@ -96,7 +96,7 @@ class SumModel(ParsedModel):
             return None
         return replace(self, link="identity", outputs=Outputs(self.outputs.classes, "margin"))
 
-    def contest(self, cut: float | None) -> Contest | None:
+    def decision_rule(self, cut: float | None) -> DecisionRule | None:
         count = self.parts.outputs
         if self.by_column:
             return None
@@ -104,7 +104,7 @@ class SumModel(ParsedModel):
         edge = self._vote / (2 * count + 2) if cut is None else 0
         if cut is None and count > 1:
             offsets = self.offsets - edge * np.arange(count)
-            return Contest(self.parts, np.eye(count), offsets, 2 * count * self.tolerance)
+            return DecisionRule(self.parts, np.eye(count), offsets, 2 * count * self.tolerance)
         if cut is None:
             cut = 0 if self.outputs.kind == "margin" else 0.5 + edge
         # The sum at which the output reaches the cut, and how fast the output moves there.
@@ -118,7 +118,7 @@ class SumModel(ParsedModel):
             return None
         weights = np.array([-1.0 if self.link == "softmax" else 0.0, 1.0])[-count:]
         slack = 2 * self.tolerance / slope
-        return Contest.above(self.parts, weights, least - self.offsets @ weights, slack)
+        return DecisionRule.above(self.parts, weights, least - self.offsets @ weights, slack)
 
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
         if self.by_column:
@@ -143,7 +143,7 @@ class SumModel(ParsedModel):
     def _vote(self) -> float:
         """One tree's share, in a forest whose every leaf has a single class; otherwise 0."""
         parts, is_mean = self.parts, self.link == "identity" and self.outputs.kind == "probability"
-        if not (is_mean and isinstance(parts, Ensemble)):
+        if not (is_mean and isinstance(parts, TreeEnsemble)):
             return 0
         trees = len(parts.roots) - 1
         votes = trees * parts.values[parts.nodes["left"] < 0]

@@ -57,7 +57,7 @@ def look_in_current_folder() -> None:
         _added_folders.append(folder)
 
 
-as_guest = _Shared(_saved)
+preserve_global_state = _Shared(_saved)
 """Wraps a public function, which then leaves the warning filters and import path as they were."""
 _blas_limits = _Shared(lambda: ThreadpoolController().select(user_api="blas").limit(limits=1))
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._settings import BUDGET
 from whycheck.games.case import Case
-from whycheck.proofs.ladders import Ladder, Ladders
+from whycheck.proofs.ladders import CandidateValues, Ladders
 from whycheck.proofs.oracle import CALL, Answer, Oracle, Prover
 from whycheck.proofs.provers import proved
 from whycheck.proofs.sets import flip_sets
@@ -99,7 +99,7 @@ class _Change:
     """A witness, to be moved nearer to its row along the ladders of the attributes it changes."""
 
     def __init__(
-        self, oracle: Oracle, ladders: Mapping[int, Ladder], witness: Indices, budget: int
+        self, oracle: Oracle, ladders: Mapping[int, CandidateValues], witness: Indices, budget: int
     ) -> None:
         self._oracle, self._ladders, self._witness = oracle, ladders, witness
         self._floor, self._is_open = oracle.left - budget, oracle.is_open.copy()

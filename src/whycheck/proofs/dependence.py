@@ -14,8 +14,8 @@ from whycheck._arrays import (
     distinct_rows,
     independent_rows,
 )
+from whycheck._parallel import ParallelConfig
 from whycheck._settings import BUDGET
-from whycheck.games.pace import Pace
 from whycheck.proofs.oracle import CALL, Prover, Ranges, SumProver
 
 _MOST_QUERIES, _CELLS_PER_CALL = 2**22, 2**21
@@ -59,10 +59,10 @@ def _other_levels(
     own = slice(prover.starts[attribute], prover.starts[attribute + 1])
     levels = np.sort(prover.examples[own][prover.examples[own] >= 0])
     found, is_known = np.full(len(rows), -1, dtype=np.int32), np.ones(len(rows), dtype=bool)
-    pace = prover.case.pace if is_tracked else Pace()
+    parallel = prover.case.parallel if is_tracked else ParallelConfig()
     if isinstance(prover, SumProver):
-        if len(levels) * (prover.contest.parts.steps_per_row + 100) > _STEPS_PER_ORACLE:
-            for position in pace.tracked(range(len(rows)), len(rows)):
+        if len(levels) * (prover.rule.parts.steps_per_row + 100) > _STEPS_PER_ORACLE:
+            for position in parallel.tracked(range(len(rows)), len(rows)):
                 oracle = prover.oracle(rows[position], classes[position])
                 oracle.renew()
                 witness, is_known[position] = oracle.ask([attribute], oracle.is_open)
@@ -74,7 +74,7 @@ def _other_levels(
         is_known[:] = len(levels) <= most
         levels = levels[np.linspace(0, len(levels) - 1, min(most, len(levels))).round().astype(int)]
     pieces = list(batches(len(rows), len(levels) * rows.shape[1], _CELLS_PER_CALL))
-    for piece in pace.tracked(pieces, len(pieces)):
+    for piece in parallel.tracked(pieces, len(pieces)):
         tried = np.repeat(rows[piece, None], len(levels), axis=1)
         tried[:, :, attribute] = levels
         others = prover.decide(tried.reshape(-1, rows.shape[1])).reshape(-1, len(levels))
@@ -114,7 +114,7 @@ def _any_pair(prover: Prover, attribute: int) -> tuple[Codes | None, bool]:
 
 def _searched_pair(prover: SumProver, attribute: int) -> tuple[Codes | None, bool]:
     """A branch and bound over two rows: one has some class, and in the other a rival leads."""
-    starts, slack, classes = prover.starts, prover.contest.slack, len(prover.contest.offsets)
+    starts, slack, classes = prover.starts, prover.rule.slack, len(prover.rule.offsets)
     left = prover.budget
 
     def bounded(own: int, rival: int, domains: Mask) -> list[tuple[float, Ranges, Mask]]:

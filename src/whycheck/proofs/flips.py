@@ -73,7 +73,7 @@ def _proven(prover: Prover) -> Flips:
     case = prover.case
     scores, is_exact = np.zeros(case.rows.shape), np.ones(len(case.rows), dtype=bool)
     classes = prover.real_classes(case.rows)
-    for position in case.pace.tracked(range(len(classes)), len(classes)):
+    for position in case.parallel.tracked(range(len(classes)), len(classes)):
         sizes, searched = flip_sizes(prover.oracle(case.rows[position], classes[position]))
         is_exact[position] = UNDECIDED not in sizes
         # Of a size that was not finished, those found would outrank their equals that were not.

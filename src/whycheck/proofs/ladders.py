@@ -26,7 +26,7 @@ class Limits:
     """The only codes to change to."""
 
 
-class Ladder(NamedTuple):
+class CandidateValues(NamedTuple):
     """The bins that an attribute may take, from its own outward, each with its nearest level."""
 
     bins: Indices
@@ -62,9 +62,9 @@ class Ladders:
 
     prover: Prover
     limits: Limits = field(default_factory=Limits)
-    _kept: dict[tuple[int, int], Ladder] = field(default_factory=dict)
+    _kept: dict[tuple[int, int], CandidateValues] = field(default_factory=dict)
 
-    def of(self, attribute: int, own: int) -> Ladder:
+    def of(self, attribute: int, own: int) -> CandidateValues:
         """The ladder from that level."""
         if (attribute, own) not in self._kept:
             if len(self._kept) == _KEPT:
@@ -81,7 +81,7 @@ class Ladders:
                 scales[n] = scale / (np.ptp(finite) or 1)
         return scales
 
-    def _new(self, attribute: int, own: int) -> Ladder:
+    def _new(self, attribute: int, own: int) -> CandidateValues:
         levels, distances = self._levels[attribute], np.ones(len(self._levels[attribute]))
         if (scale := self.scales[attribute]) is not None:
             with np.errstate(invalid="ignore"):
@@ -97,7 +97,7 @@ class Ladders:
         nearest = np.argsort(distances, kind="stable")
         bins = self.prover.starts[attribute] + self.prover.bins[attribute][levels[nearest]]
         first = np.sort(np.unique(bins, return_index=True)[1])
-        return Ladder(bins[first], levels[nearest[first]], distances[nearest[first]])
+        return CandidateValues(bins[first], levels[nearest[first]], distances[nearest[first]])
 
     @cached_property
     def _is_missing(self) -> list[Mask]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, compiled
-from whycheck.models.trees.ensemble import Ensemble, Keys, Nodes, goes_left
+from whycheck.models.ensemble import Keys, Nodes, TreeEnsemble, goes_left
 
 Words = NDArray[np.uint64]
 Places = NDArray[np.uint32]
@@ -46,7 +46,7 @@ class Leaves(NamedTuple):
 class Runs:
     """The part of `Leaves` that does not depend on the leaves' values."""
 
-    ensemble: Ensemble
+    ensemble: TreeEnsemble
     turns: Indices
     """Rows of (run, split, whether it goes left there), for each run at which a split turns."""
     starts: Places
@@ -56,7 +56,7 @@ class Runs:
     places: Places
 
     @classmethod
-    def of(cls, ensemble: Ensemble, starts: Indices, order: Codes, most: int) -> Self | None:
+    def of(cls, ensemble: TreeEnsemble, starts: Indices, order: Codes, most: int) -> Self | None:
         """None if `Leaves` would have over `most` words. `order` is the ensemble's bin for each."""
         trees, attributes = len(ensemble.roots) - 1, len(starts) - 1
         nodes, bins, lefts = _turns(ensemble.nodes, ensemble.keys, starts, order, most // 8).T

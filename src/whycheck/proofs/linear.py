@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, compiled
-from whycheck.models.terms import Terms
+from whycheck.models.additive import Additive
 from whycheck.proofs.oracle import CALL, NO, UNKNOWN, Answer, Oracle, Ranges, SumProver
 from whycheck.proofs.sets import FlipSets, bits, flip_sets
 
@@ -16,7 +16,7 @@ _STEPS_PER_NODE = 2_048
 
 @dataclass(eq=False, kw_only=True)
 class LinearProver(SumProver):
-    terms: Terms
+    terms: Additive
 
     @property
     def method(self) -> str:
@@ -25,7 +25,7 @@ class LinearProver(SumProver):
     @cached_property
     def scores(self) -> Floats:
         """Classes x bins."""
-        return np.ascontiguousarray((self.terms.values @ self.contest.mix).T)
+        return np.ascontiguousarray((self.terms.values @ self.rule.mix).T)
 
     def oracle(self, row: Codes, own: int) -> "LinearOracle":
         return LinearOracle(self, row, own)
@@ -39,7 +39,7 @@ class LinearProver(SumProver):
         side = leads[starts[cut] : starts[cut + 1]] <= min(
             (low + high) / 2, np.nextafter(high, low)
         )
-        offset = self.contest.offsets[rival] - self.contest.offsets[own]
+        offset = self.rule.offsets[rival] - self.rule.offsets[own]
         least, most = lows[0].sum() + offset, highs[1].sum() + offset
         can_rise = highs[1, attribute] > lows[0, attribute]
         nodes = 8 * len(leads) // _STEPS_PER_NODE
@@ -53,7 +53,7 @@ class LinearOracle(Oracle):
     @cached_property
     def needs(self) -> Floats:
         """How far each class is behind the row's own. That one is out of reach."""
-        scores = self.prover.scores[:, self.at].sum(axis=1) + self.prover.contest.offsets
+        scores = self.prover.scores[:, self.at].sum(axis=1) + self.prover.rule.offsets
         return np.where(np.arange(len(scores)) == self.own, np.inf, scores[self.own] - scores)
 
     def gains(self, free: Sequence[int], is_open: Mask) -> tuple[Floats, Indices]:
@@ -65,7 +65,7 @@ class LinearOracle(Oracle):
         return _gains(scores, starts, self.at, self.own, attributes, is_open)
 
     def flip(self, free: Sequence[int], is_open: Mask, most: int) -> Answer:
-        (gains, bins), slack = self.gains(free, is_open), self.prover.contest.slack
+        (gains, bins), slack = self.gains(free, is_open), self.prover.rule.slack
         rows, leads = np.repeat(self.at[None], len(bins), axis=0), gains.sum(axis=1) - self.needs
         rows[:, free] = bins
         if leads.max() > slack:
@@ -76,9 +76,7 @@ class LinearOracle(Oracle):
 
     def pulls(self) -> Floats:
         gains, _ = self.gains(range(len(self.row)), self.is_open)
-        return np.asarray(
-            (gains / (abs(self.needs[:, None]) + self.prover.contest.slack)).max(axis=0)
-        )
+        return np.asarray((gains / (abs(self.needs[:, None]) + self.prover.rule.slack)).max(axis=0))
 
 
 @flip_sets.register
@@ -93,7 +91,7 @@ class _SubsetSums(FlipSets):
         gains, _ = oracle.gains(attributes, is_open)
         helps, rivals = gains.any(axis=0), np.isfinite(oracle.needs)
         self._gains, self._needs = gains[rivals][:, helps], oracle.needs[rivals]
-        self._slack = oracle.prover.contest.slack
+        self._slack = oracle.prover.rule.slack
         super().__init__(oracle, np.array(attributes)[helps].tolist(), is_open)
 
     def _candidates(self, size: int) -> Iterator[int]:

@@ -12,7 +12,7 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._settings import BUDGET
 from whycheck.games.case import Case
-from whycheck.models.model import Contest
+from whycheck.models.model import DecisionRule
 
 MAX_ENUMERATED = 2**20
 """Up to this many possible rows, all can be tried."""
@@ -147,7 +147,7 @@ class Prover(ABC):
 class SumProver(Prover):
     """Searches a model whose class is a contest of sums."""
 
-    contest: Contest
+    rule: DecisionRule
 
     @abstractmethod
     def ranges(self, own: int, rival: int, attribute: int, domains: Mask) -> Ranges:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
-from whycheck.models.terms import Terms
-from whycheck.models.user.decision import decision_cut, require_own_classes
+from whycheck.models.additive import Additive
+from whycheck.parsing.decision import decision_cut, require_own_classes
 from whycheck.proofs.black_box import BlackBoxProver
 from whycheck.proofs.linear import LinearProver
 from whycheck.proofs.oracle import Prover
@@ -48,13 +48,13 @@ def unread(prover: Prover) -> Prover:
 def _best_prover(case: Case, is_strict: bool, limits: dict[str, Any]) -> Prover:
     model, obstacle = case.model, case.model.unread
     try:
-        contest = model.contest(model.outputs.cut)
-        if contest and case.user and (contest := model.contest(decision_cut(case.user))):
-            require_own_classes(case.user, contest)
-        if contest and isinstance(contest.parts, Terms):
-            return LinearProver(case=case, contest=contest, terms=contest.parts, **limits)
-        if contest and not isinstance(contest.parts, Terms):
-            return TreeProver(case=case, contest=contest, ensemble=contest.parts, **limits)
+        rule = model.decision_rule(model.outputs.cut)
+        if rule and case.user and (rule := model.decision_rule(decision_cut(case.user))):
+            require_own_classes(case.user, rule)
+        if rule and isinstance(rule.parts, Additive):
+            return LinearProver(case=case, rule=rule, terms=rule.parts, **limits)
+        if rule and not isinstance(rule.parts, Additive):
+            return TreeProver(case=case, rule=rule, ensemble=rule.parts, **limits)
     except NotSupported as reason:
         obstacle, is_strict = str(reason), True
     # A network that was parsed is known to be the model, and is far quicker to ask.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, compiled
-from whycheck.models.trees.ensemble import Keys, Nodes, goes_left
+from whycheck.models.ensemble import Keys, Nodes, goes_left
 
 _LEFT, _RIGHT, _BOTH = 1, 2, 3
 _PREFERENCE = 16

@@ -8,7 +8,7 @@ import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import NotSupported
-from whycheck.models.trees.ensemble import Ensemble
+from whycheck.models.ensemble import TreeEnsemble
 from whycheck.proofs.branch_and_bound import EXHAUSTED, FOUND, PAUSED, STEPS_PER_NODE, Stack, search
 from whycheck.proofs.leaves import WORD, Leaves, Runs, Words, allowed_by, as_flags
 from whycheck.proofs.oracle import CALL, NO, UNKNOWN, Answer, Oracle, Ranges, SumProver
@@ -20,14 +20,14 @@ _ROWS_FOR_EFFECTS, _MOST_SEEDS = 8, 200
 
 @dataclass(eq=False, kw_only=True)
 class TreeProver(SumProver):
-    ensemble: Ensemble
+    ensemble: TreeEnsemble
 
     @property
     def method(self) -> str:
         return "a search of the model's trees"
 
     def __post_init__(self) -> None:
-        nodes, rivals = self.ensemble.nodes, len(self.contest.offsets) - 1
+        nodes, rivals = self.ensemble.nodes, len(self.rule.offsets) - 1
         comparisons = self.ensemble.bin_counts[nodes["attribute"][nodes["left"] >= 0]].sum()
         runs = comparisons <= _MOST_COMPARISONS and Runs.of(
             self.ensemble, self.starts, self.order, _MOST_WORDS // rivals
@@ -36,7 +36,7 @@ class TreeProver(SumProver):
             raise NotSupported("its trees are too large to search")
         kept = max(rivals, _MOST_WORDS // int(runs.places[-1] + 64 * runs.words[-1]))
         # Not methods, whose caches would keep the prover and its tables alive.
-        leads = partial(_leads, self.ensemble, self.contest.mix)
+        leads = partial(_leads, self.ensemble, self.rule.mix)
         self.leads: Callable[[int, int], Floats] = lru_cache(rivals)(leads)
         self.leaves: Callable[[int, int], Leaves] = lru_cache(kept)(
             lambda own, rival: runs.leaves(leads(own, rival))
@@ -78,13 +78,13 @@ class TreeProver(SumProver):
         least, most, rise, can_rise, spread, cut, side, steps = tree_ranges(
             nodes, keys, roots, self.leads(own, rival), self.starts, self.order, attribute, domains
         )
-        offset = self.contest.offsets[rival] - self.contest.offsets[own]
-        can_rise = can_rise and rise >= -self.contest.slack
+        offset = self.rule.offsets[rival] - self.rule.offsets[own]
+        can_rise = can_rise and rise >= -self.rule.slack
         spent = steps // STEPS_PER_NODE
         return Ranges(least + offset, most + offset, can_rise, spread, cut, side, spent)
 
 
-def _leads(ensemble: Ensemble, mix: Floats, own: int, rival: int) -> Floats:
+def _leads(ensemble: TreeEnsemble, mix: Floats, own: int, rival: int) -> Floats:
     """What each node adds to the rival's lead."""
     weights = (mix[:, rival] - mix[:, own]).reshape(len(ensemble.groups) - 1, -1)
     by_node = np.repeat(weights, np.diff(ensemble.roots[ensemble.groups]), axis=0)
@@ -98,7 +98,7 @@ class TreeOracle(Oracle):
     @cached_property
     def _rivals(self) -> list[tuple[Leaves, Words, float]]:
         """For each other class, nearest first: its leaves, those of the row, and its head start."""
-        parts, mix, offsets, _ = self.prover.contest
+        parts, mix, offsets, _ = self.prover.rule
         scores, rivals = parts.at(self.row[None])[0] @ mix + offsets, []
         for rival in np.argsort(-scores, kind="stable").tolist():
             if rival != self.own:
@@ -133,7 +133,7 @@ class TreeOracle(Oracle):
         return seeds if sum(0.5 ** (len(each) - 1) for each in seeds) <= 1 else [{attribute}]
 
     def flip(self, free: Sequence[int], is_open: Mask, most: int) -> Answer:
-        stack, slack = self.prover.stack, self.prover.contest.slack
+        stack, slack = self.prover.stack, self.prover.rule.slack
         floor, attributes, answer = self.left - most, np.array(free), NO
         for leaves, of_row, offset in self._rivals:
             end, top = PAUSED, 0

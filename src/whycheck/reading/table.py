@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, counted, listed, notify, suggestion
-from whycheck.plugins.host import as_guest
+from whycheck.plugins.host import preserve_global_state
 from whycheck.reading.columns import Column, ColumnOptions, read_columns
 from whycheck.reading.grid import GIVEN, Decision, Grid, check_size
 from whycheck.reading.layout import TARGET_NAMES
@@ -280,7 +280,7 @@ def _copies_of_target(frame: pd.DataFrame, target: str) -> list[str]:
     ]
 
 
-@as_guest
+@preserve_global_state
 def read_table(
     source: str | PathLike[str] | pd.DataFrame,
     *,

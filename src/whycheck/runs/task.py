@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from whycheck._arrays import digest
 from whycheck._errors import NotSupported, shortened
-from whycheck.explainers.base import Explainer
+from whycheck.explainers.base import AttributionMethod
 from whycheck.plugins.calls import describe_failure
 from whycheck.plugins.host import one_thread
 
@@ -138,7 +138,7 @@ def setback(error: BaseException) -> tuple[Status, str]:
 
 
 @contextmanager
-def timed(explainer: Explainer) -> Iterator[None]:
+def timed(explainer: AttributionMethod) -> Iterator[None]:
     """Within a cell, hold one call of a third party's explainer to the run's time-out."""
     if explainer.traits.built_in:
         yield

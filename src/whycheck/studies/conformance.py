@@ -11,7 +11,7 @@ import pandas as pd
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, NotSupported
-from whycheck.explainers.base import Attributions, Explainer
+from whycheck.explainers.base import AttributionMethod, Attributions
 from whycheck.explainers.pairs import pair_place
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.games.case import Case
@@ -19,7 +19,7 @@ from whycheck.games.queries import Queries
 from whycheck.metrics.ranking import require_finite
 from whycheck.models.network import Network, NetworkModel
 from whycheck.plugins.calls import describe_failure
-from whycheck.plugins.host import as_guest
+from whycheck.plugins.host import preserve_global_state
 from whycheck.tables.encoding import signed_encoding
 from whycheck.tables.table import Table
 
@@ -64,37 +64,37 @@ def _case_of_xor() -> Case:
     return _case_of(Network((reads, onward), (np.zeros(2), np.array([1.0, -1]))), _ROWS)
 
 
-def _explained(explainer: Explainer, case: Case) -> Attributions:
+def _explained(explainer: AttributionMethod, case: Case) -> Attributions:
     return explainer.explain(case, np.random.default_rng(0))
 
 
-def _numbers(explainer: Explainer, case: Case) -> Floats:
+def _numbers(explainer: AttributionMethod, case: Case) -> Floats:
     """All that it gives for each row. A set's members have the value 1."""
     found = _explained(explainer, case)
     return require_finite(np.hstack([v for v in (found.values, found.pairs) if v is not None]))
 
 
-def _gives_a_finite_value_for_each_attribute(explainer: Explainer) -> None:
+def _gives_a_finite_value_for_each_attribute(explainer: AttributionMethod) -> None:
     _numbers(explainer, _case())
 
 
-def _gives_a_finite_value_for_each_pair(explainer: Explainer) -> None:
+def _gives_a_finite_value_for_each_pair(explainer: AttributionMethod) -> None:
     _pairs(explainer, _case())
 
 
-def _explains_a_single_row(explainer: Explainer) -> None:
+def _explains_a_single_row(explainer: AttributionMethod) -> None:
     _numbers(explainer, _case(_ROWS[:1]))
 
 
-def _puts_the_only_cause_first_for_either_class(explainer: Explainer) -> None:
+def _puts_the_only_cause_first_for_either_class(explainer: AttributionMethod) -> None:
     _require_first(explainer, _case(), _CAUSE)
 
 
-def _handles_three_classes_and_a_one_hot_group(explainer: Explainer) -> None:
+def _handles_three_classes_and_a_one_hot_group(explainer: AttributionMethod) -> None:
     _require_first(explainer, _case(classes=3), _COLOUR)
 
 
-def _require_first(explainer: Explainer, case: Case, cause: int) -> None:
+def _require_first(explainer: AttributionMethod, case: Case, cause: int) -> None:
     values = require_finite(_explained(explainer, case).values)
     wrong = values[:, cause] <= np.delete(values, cause, axis=1).max(axis=1)
     if wrong.any():
@@ -107,13 +107,13 @@ def _require_first(explainer: Explainer, case: Case, cause: int) -> None:
         )
 
 
-def _pairs(explainer: Explainer, case: Case) -> Floats:
+def _pairs(explainer: AttributionMethod, case: Case) -> Floats:
     if (pairs := _explained(explainer, case).pairs) is None:
         raise ValueError("it returns values for pairs in some calls, and not in others")
     return require_finite(pairs)
 
 
-def _puts_the_only_interacting_pair_first(explainer: Explainer) -> None:
+def _puts_the_only_interacting_pair_first(explainer: AttributionMethod) -> None:
     case = _case_of_xor()
     sizes, pair = np.abs(_pairs(explainer, case)), pair_place(_CAUSE, _LAST, len(case.attributes))
     if (wrong := sizes[:, pair] <= np.delete(sizes, pair, axis=1).max(axis=1)).any():
@@ -123,19 +123,19 @@ def _puts_the_only_interacting_pair_first(explainer: Explainer) -> None:
         )
 
 
-def _gives_the_only_cause_as_its_set(explainer: Explainer) -> None:
+def _gives_the_only_cause_as_its_set(explainer: AttributionMethod) -> None:
     _require_set(explainer, _case(), [_CAUSE])
 
 
-def _gives_a_one_hot_group_as_its_set_among_three_classes(explainer: Explainer) -> None:
+def _gives_a_one_hot_group_as_its_set_among_three_classes(explainer: AttributionMethod) -> None:
     _require_set(explainer, _case(classes=3), [_COLOUR])
 
 
-def _gives_both_inputs_of_an_xor_as_its_set(explainer: Explainer) -> None:
+def _gives_both_inputs_of_an_xor_as_its_set(explainer: AttributionMethod) -> None:
     _require_set(explainer, _case_of_xor(), [_CAUSE, _LAST])
 
 
-def _require_set(explainer: Explainer, case: Case, causes: list[int]) -> None:
+def _require_set(explainer: AttributionMethod, case: Case, causes: list[int]) -> None:
     if (sets := _explained(explainer, case).sets) is None:
         raise ValueError("it returns sets in some calls, and not in others")
     needed = " and ".join(f"`{case.attributes[each].name}`" for each in causes)
@@ -151,25 +151,25 @@ def _require_set(explainer: Explainer, case: Case, causes: list[int]) -> None:
         )
 
 
-def _repeats_under_the_same_seed(explainer: Explainer) -> None:
+def _repeats_under_the_same_seed(explainer: AttributionMethod) -> None:
     if not np.allclose(_numbers(explainer, _case()), _numbers(explainer, _case())):
         raise ValueError("two calls differ; draw from `rng` or `seed`, and keep no state")
 
 
-def _does_not_depend_on_the_other_rows(explainer: Explainer) -> None:
+def _does_not_depend_on_the_other_rows(explainer: AttributionMethod) -> None:
     among_all, among_some = _numbers(explainer, _case()), _numbers(explainer, _case(_ROWS[:2:-1]))
     if not np.allclose(among_all[:2:-1], among_some):
         raise _Doubt("a row's values change with the rows that are explained beside it")
 
 
-def _can_be_sent_to_other_processes(explainer: Explainer) -> None:
+def _can_be_sent_to_other_processes(explainer: AttributionMethod) -> None:
     try:
         cloudpickle.loads(cloudpickle.dumps(explainer))
     except Exception as error:
         raise _Doubt(f"it will run on one core, with no time limit ({error})") from None
 
 
-def _checks(explainer: Explainer) -> Iterator[Callable[[Explainer], None]]:
+def _checks(explainer: AttributionMethod) -> Iterator[Callable[[AttributionMethod], None]]:
     """Those that apply to what it returns: values for attributes or for pairs, or sets."""
     found = Attributions(np.zeros((0, 0)))
     # Whatever goes wrong here, the first check meets it again and reports it.
@@ -195,7 +195,7 @@ def _checks(explainer: Explainer) -> Iterator[Callable[[Explainer], None]]:
     yield _can_be_sent_to_other_processes
 
 
-@as_guest
+@preserve_global_state
 def check_explainer(explainer: Any, *, strict: bool = True) -> pd.DataFrame:
     """Try an explainer on small networks whose right answer is beyond doubt.
 

@@ -14,12 +14,12 @@ import pandas as pd
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, counted, listed
-from whycheck.models.readers import has_reader
-from whycheck.models.user.build import asking_the_model
-from whycheck.models.user.frames import model_columns, stacked
-from whycheck.models.user.guard import tolerance_of
-from whycheck.models.user.levels import Recorded, recorded_levels, with_recorded_categories
-from whycheck.models.user.predictor import Predictor, predictor_of
+from whycheck.parsing.build import asking_the_model
+from whycheck.parsing.frames import model_columns, stacked
+from whycheck.parsing.guard import tolerance_of
+from whycheck.parsing.levels import Recorded, recorded_levels, with_recorded_categories
+from whycheck.parsing.predictor import Predictor, predictor_of
+from whycheck.parsing.readers import has_reader
 from whycheck.studies.file_spellings import WITHOUT_GAPS, Spellings, is_same
 
 _ROWS_COMPARED = 1_000

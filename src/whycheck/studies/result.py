@@ -13,7 +13,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._errors import InputError, RunError, notify, suggestion
 from whycheck.plugins.calls import describe_failure
-from whycheck.plugins.host import as_guest
+from whycheck.plugins.host import preserve_global_state
 from whycheck.report.comparison import Entry, comparison
 from whycheck.report.document import Document, Verdict
 from whycheck.report.terminal import as_text, document_blocks
@@ -121,7 +121,7 @@ class Result:
         return self._study.document(self._run, self._verdict)
 
 
-@as_guest
+@preserve_global_state
 def report_files(
     results: Sequence[Result],
     out: Path,
@@ -167,7 +167,7 @@ def load(folder: str | PathLike[str]) -> Result:
     return Result(Run(manifest, store, study_named(manifest.study).holds), store.folder)
 
 
-@as_guest
+@preserve_global_state
 def run_call(function: str, kind: type[StudySettings], arguments: Mapping[str, Any]) -> Result:
     """Runs a study for its public function, given that function's name and arguments."""
     given = {name: value for name, value in arguments.items() if name != "progress"}

@@ -4,14 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from whycheck._errors import InputError
-from whycheck._settings import Settings
-from whycheck.models.user.loading import names_family
+from whycheck._settings import MODEL_DETAILS, Settings
+from whycheck.explaining.user_rows import model_and_rows, require_fit_background
+from whycheck.explaining.weights import weights_in_file
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
-from whycheck.studies.settings import MODEL_DETAILS
+from whycheck.studies.model_loading import names_family
 from whycheck.studies.user_files import Loaded, load_model_and_rows
-from whycheck.studies.user_rows import model_and_rows, require_fit_background
-from whycheck.studies.weights import weights_in_file
 
 
 def load_rows_and_background(

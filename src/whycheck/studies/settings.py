@@ -7,54 +7,26 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from whycheck._errors import InputError
-from whycheck._settings import Flag, Players, Settings, Tidied, Within
+from whycheck._settings import (
+    Flag,
+    Seed,
+    Settings,
+    Tidied,
+    Within,
+    all_cores_as_none,
+    names,
+    one_or_many,
+)
 from whycheck.reading.options import ReadOptions
-
-
-def one_or_many(value: Any) -> Any:
-    import numpy as np
-    import pandas as pd
-
-    return list(value) if isinstance(value, list | tuple | np.ndarray | pd.Index) else [value]
-
-
-def names(value: Any) -> Any:
-    if isinstance(value, str):
-        return [name.strip() for name in value.split(",") if name.strip()]
-    return one_or_many(value)
 
 
 def as_path(value: Any) -> Any:
     return Path(value).expanduser() if isinstance(value, str | PathLike) else value
 
 
-def _all_cores_as_none(value: Any) -> Any:
-    return None if value == -1 else value
-
-
-def _parse_groups(texts: list[str]) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {}
-    for text in texts:
-        name, _, members = (piece.strip() for piece in text.partition("="))
-        if not name or not members:
-            raise InputError(f"cannot read --group `{text}`. Write it as NAME=COL,COL.")
-        if name in groups:
-            raise InputError(f"group `{name}` is given twice. List all its columns in one --group.")
-        groups[name] = [member.strip() for member in members.split(",") if member.strip()]
-    return groups
-
-
 Names = Annotated[list[str], Tidied(names)]
-Texts = Annotated[list[str], Tidied(lambda value: list(map(str, names(value))))]
-"""Columns, whose labels in a user's frame need not be text."""
 Specs = Annotated[list[Any], Tidied(one_or_many)]
 """Explainers, encodings or models, each a text or an object."""
-GROUP = Flag(
-    "NAME=COL,COL",
-    "Columns that form one attribute. May be repeated.",
-    name="--group",
-    parse=_parse_groups,
-)
 MODEL = Flag(
     "NAME|PATH|module:object",
     "A family to fit, such as svm or forest; an XGBoost, LightGBM, CatBoost, .skops or joblib "
@@ -68,15 +40,6 @@ Explainers = Annotated[
     Flag("NAME,...", "Such as 'lime(samples=500),shap.kernel,my_module:explain'.", "built-in ones"),
 ]
 Metrics = Annotated[Specs, Flag("NAME,...", "Metrics of your own, as module:function.")]
-Threshold = Annotated[
-    float | None,
-    Within(allow_inf_nan=False),
-    Flag("X", "Above this, the second class is predicted.", "0.5"),
-]
-OnePlayers = Annotated[Players, Flag("attribute|column", "What explainers perturb.")]
-Seed = Annotated[int, Within(ge=0), Flag("N", "Seeds every random choice.")]
-MODEL_DETAILS = ("groups", "numeric", "threshold")
-"""The settings that say what a user's frame and model do not say for themselves."""
 
 
 class StudySettings(Settings):
@@ -94,7 +57,7 @@ class StudySettings(Settings):
     jobs: Annotated[
         int | None,
         Within(ge=1),
-        Tidied(_all_cores_as_none),
+        Tidied(all_cores_as_none),
         Flag("N", "Worker processes.", "one a core"),
     ] = None
     scheduler: Annotated[Any, Flag("ADDRESS", "Run on this Dask scheduler's workers instead.")] = (

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, counted, listed, suggestion
-from whycheck.models.user.frames import as_frame, fitted_names, numeric_columns
-from whycheck.models.user.loading import fit_pipeline, load_model, names_family
+from whycheck.explaining.coded_model import ModelAndRows, model_label
+from whycheck.parsing.frames import as_frame, fitted_names, numeric_columns
 from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import SCHEMA, open_source
 from whycheck.reading.table import Reading, class_column, read, read_grid, target_column
 from whycheck.studies.file_cells import cells_as_fitted, cells_like
 from whycheck.studies.file_spellings import Spellings
-from whycheck.studies.user_model import ModelAndRows, model_label
+from whycheck.studies.model_loading import fit_pipeline, load_model, names_family
 from whycheck.tables.table import MAX_CLASSES
 
 

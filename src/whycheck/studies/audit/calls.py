@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from whycheck._errors import InputError
-from whycheck.explainers.base import Explainer
-from whycheck.models.user.loading import names_family
+from whycheck._settings import MODEL_DETAILS
+from whycheck.explainers.base import AttributionMethod
+from whycheck.explaining.coded_model import ModelAndRows
+from whycheck.explaining.user_rows import require_fit_background
 from whycheck.studies.audit.settings import AuditSettings
-from whycheck.studies.settings import MODEL_DETAILS
-from whycheck.studies.user_model import ModelAndRows
-from whycheck.studies.user_rows import require_fit_background
+from whycheck.studies.model_loading import names_family
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Calls:
     given: ModelAndRows
     settings: AuditSettings
 
-    def run_explainer(self, explainer: Explainer, toward: str | None = None) -> str:
+    def run_explainer(self, explainer: AttributionMethod, toward: str | None = None) -> str:
         """Write the call that runs it as it was audited, toward that class or each row's own."""
         chosen = self.settings.pick("players", "seed").items()
         options = {name: value for name, value in chosen if value != getattr(AuditSettings, name)}
@@ -43,7 +43,7 @@ class Calls:
         self,
         command: str,
         options: dict[str, Any],
-        method: Explainer | None = None,
+        method: AttributionMethod | None = None,
         toward: str | None = None,
     ) -> str:
         settings = self.settings

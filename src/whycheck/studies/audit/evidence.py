@@ -16,7 +16,7 @@ from whycheck.games.background import Background
 from whycheck.games.case import Case
 from whycheck.games.game import worth_of
 from whycheck.metrics import behaviour
-from whycheck.models.trees.ensemble import Ensemble
+from whycheck.models.ensemble import TreeEnsemble
 from whycheck.proofs.flips import Flips, flips_by
 from whycheck.proofs.freeing import Freeing
 from whycheck.proofs.holding import Fewest, Holding
@@ -39,7 +39,7 @@ def _nodes(case: Case) -> int:
     """
     nodes, share = _SEARCH.budget * QUERY, min(1, _NARROW / len(case.attributes)) ** 2
     parts = case.model.as_sum("logit") or case.model.as_sum("probability")
-    return max(1, int(nodes * share)) if isinstance(parts, Ensemble) else nodes
+    return max(1, int(nodes * share)) if isinstance(parts, TreeEnsemble) else nodes
 
 
 class Reference(NamedTuple):

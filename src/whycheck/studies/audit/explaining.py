@@ -8,7 +8,7 @@ import numpy as np
 from whycheck._arrays import Indices
 from whycheck._errors import shortened
 from whycheck._settings import Players
-from whycheck.explainers.base import Attributions, Explainer, apply_explainer, output_of
+from whycheck.explainers.base import AttributionMethod, Attributions, apply_explainer, output_of
 from whycheck.explainers.shapley import Shapley
 from whycheck.games.case import Case
 from whycheck.metrics.behaviour import cosine
@@ -24,7 +24,9 @@ class Explained(NamedTuple):
     cost: dict[str, float]
 
 
-def in_batches(explainer: Explainer, case: Case, seeds: Indices, players: Players) -> Explained:
+def in_batches(
+    explainer: AttributionMethod, case: Case, seeds: Indices, players: Players
+) -> Explained:
     """Explains the rows of each seed in a call of their own, with their own random draws."""
     values, base, calls = np.empty(case.rows.shape), np.empty(len(seeds)), []
     for seed in dict.fromkeys(seeds.tolist()):
@@ -51,7 +53,7 @@ def in_batches(explainer: Explainer, case: Case, seeds: Indices, players: Player
 
 
 def measure(
-    explainer: Explainer, found: Attributions, case: Case, players: Players
+    explainer: AttributionMethod, found: Attributions, case: Case, players: Players
 ) -> Measure | None:
     """What its values are measured in: as it declares, or else as they show."""
     has_logits = case.model.outputs.unit("logit") == "logit"

@@ -12,15 +12,16 @@ from sklearn.metrics import mean_absolute_error, r2_score
 
 from whycheck._arrays import Codes, Indices, digest, distinct_rows, independent_rows
 from whycheck._errors import InputError
-from whycheck.explainers.base import Explainer
+from whycheck._settings import MODEL_DETAILS
+from whycheck.explainers.base import AttributionMethod
 from whycheck.explainers.exact_interactions import ExactInteractions
 from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.registry import CONTROLS, METHODS, resolve_explainers
 from whycheck.explainers.shapley import affords_structure
+from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.metrics.metric import resolve_metrics
-from whycheck.models.user.description import describe_model
-from whycheck.models.user.loading import names_family
+from whycheck.parsing.description import describe_model
 from whycheck.runs.run import Plan
 from whycheck.runs.task import DATA_PART, DataTask, Part, Row, Task, measured, rng_for, unmeasured
 from whycheck.studies.audit.calls import Calls
@@ -28,10 +29,9 @@ from whycheck.studies.audit.metrics import MEASURES
 from whycheck.studies.audit.planted import PlantedTask, refit_obstacle
 from whycheck.studies.audit.rows import ROWS_PER_TASK, RowsTask
 from whycheck.studies.audit.settings import AuditSettings
+from whycheck.studies.model_loading import names_family
 from whycheck.studies.planted.dataset import Dataset, from_planted_rules
-from whycheck.studies.settings import MODEL_DETAILS
 from whycheck.studies.user_files import Loaded, load_model_and_rows
-from whycheck.studies.user_model import ModelAndRows
 from whycheck.tables.redaction import Redactor
 from whycheck.tables.stored import excerpt_arrays
 
@@ -158,7 +158,9 @@ def _fingerprint(given: ModelAndRows) -> str:
     return digest(str(given.user.outputs.classes), classes, *rounded)
 
 
-def _explainers(settings: AuditSettings, given: ModelAndRows, rows: Codes) -> list[Explainer]:
+def _explainers(
+    settings: AuditSettings, given: ModelAndRows, rows: Codes
+) -> list[AttributionMethod]:
     """The explainers to audit, always with the controls that the verdicts measure them against."""
     specs = settings.explainers
     if specs is None:
@@ -189,7 +191,7 @@ def _described(
     loaded: Loaded,
     settings: AuditSettings,
     positions: Indices,
-    explainers: list[Explainer],
+    explainers: list[AttributionMethod],
     blank: Row,
     obstacle: str,
 ) -> Part:

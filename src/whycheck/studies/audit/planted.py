@@ -11,11 +11,12 @@ from sklearn.base import clone
 from whycheck._arrays import Codes, Indices
 from whycheck._errors import NotSupported
 from whycheck._settings import Players
-from whycheck.explainers.base import Explainer
+from whycheck.explainers.base import AttributionMethod
+from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.games.case import Case
 from whycheck.metrics.ranking import METRICS, scorable, score_rows
 from whycheck.models.model import Model
-from whycheck.models.user.build import parse_model, refitted_model
+from whycheck.parsing.build import parse_model, refitted_model
 from whycheck.plugins.calls import describe_failure
 from whycheck.runs.task import (
     MODEL_PART,
@@ -30,7 +31,6 @@ from whycheck.runs.task import (
 from whycheck.studies.audit.explaining import in_batches, measure, toward_targets
 from whycheck.studies.planted.dataset import Dataset
 from whycheck.studies.planted.gate import Gate, Gated, Stage
-from whycheck.studies.user_model import ModelAndRows
 
 
 def refit_obstacle(model: Any) -> str:
@@ -78,7 +78,7 @@ class _Refitting:
 class PlantedTask:
     given: ModelAndRows
     dataset: Dataset
-    explainers: list[Explainer]
+    explainers: list[AttributionMethod]
     players: Players
     max_rows: int
     seed: int
@@ -124,7 +124,7 @@ class PlantedTask:
                 )
 
     def _scored(
-        self, explainer: Explainer, case: Case, gated: Gated, positions: Indices, blank: Row
+        self, explainer: AttributionMethod, case: Case, gated: Gated, positions: Indices, blank: Row
     ) -> Part:
         if gated.model is None or not len(positions):
             raise NotSupported(gated.obstacle or "the table has too few rows")

@@ -9,9 +9,10 @@ import numpy as np
 
 from whycheck._arrays import Floats, Indices
 from whycheck._settings import Players
-from whycheck.explainers.base import Attributions, Explainer
+from whycheck.explainers.base import AttributionMethod, Attributions
 from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.shapley import Shapley
+from whycheck.explaining.coded_model import ModelAndRows, cautions
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.metrics import behaviour
@@ -21,7 +22,6 @@ from whycheck.studies.audit.evidence import Evidence
 from whycheck.studies.audit.explaining import in_batches, measure, toward_targets
 from whycheck.studies.audit.metrics import MEASURES
 from whycheck.studies.audit.units import Measure
-from whycheck.studies.user_model import ModelAndRows, cautions
 
 TRUTH_PART = "truth"
 ROWS_PER_TASK = 50
@@ -36,7 +36,7 @@ class RowsTask:
     positions: Indices
     batches: Indices
     """Each row's batch. No two batches of a run share a random draw that a verdict rests on."""
-    explainers: list[Explainer]
+    explainers: list[AttributionMethod]
     metrics: list[ExtraMetric]
     players: Players
     seed: int
@@ -93,7 +93,7 @@ class RowsTask:
         return Part(TRUTH_PART, measured(self.blank, facts, flips.caveat), arrays)
 
     def _scored(
-        self, explainer: Explainer, evidence: Evidence, outputs: Floats, blank: Row
+        self, explainer: AttributionMethod, evidence: Evidence, outputs: Floats, blank: Row
     ) -> Part:
         case = evidence.case
         # With nothing remembered, so that no explainer's time is paid by another.
@@ -122,12 +122,12 @@ class RowsTask:
         }
         return Part(file_name(explainer.label), rows + measured(blank, cost, note), arrays)
 
-    def _defines_contributions(self, explainer: Explainer, found: Attributions) -> bool:
+    def _defines_contributions(self, explainer: AttributionMethod, found: Attributions) -> bool:
         is_exact = found.exact and explainer.name in (Shapley.name, ExactShapley.name)
         return is_exact or (self.players == "attribute" and explainer.label in _WHOLE_BACKGROUND)
 
     def _stability(
-        self, explainer: Explainer, evidence: Evidence, case: Case, values: Floats
+        self, explainer: AttributionMethod, evidence: Evidence, case: Case, values: Floats
     ) -> dict[str, Floats]:
         """Stability under another seed and at a neighbour.
 
@@ -160,7 +160,9 @@ class _Cell:
         self.scores: dict[str, Floats] = {}
         self.arrays: dict[str, Any] = {}
 
-    def add_contributions(self, explainer: Explainer, unit: Measure | None, defines: bool) -> None:
+    def add_contributions(
+        self, explainer: AttributionMethod, unit: Measure | None, defines: bool
+    ) -> None:
         output = unit.output if unit else "probability"
         exact, is_exact = self._evidence.shapley(output)
         self.arrays |= {"output": np.array(output), "is_contributed_exact": is_exact}
@@ -180,7 +182,7 @@ class _Cell:
         else:
             self._reasons["shapley_error"] = "its values are on another scale"
 
-    def add_decisions(self, explainer: Explainer) -> None:
+    def add_decisions(self, explainer: AttributionMethod) -> None:
         evidence, values, flips = self._evidence, self._values, self._evidence.flips
         if not evidence.case.model.outputs.has_classes:
             return

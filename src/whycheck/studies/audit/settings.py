@@ -3,18 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from whycheck._settings import Flag, Tidied, Within
-from whycheck.studies.settings import (
-    GROUP,
-    MODEL,
-    Explainers,
-    ExplainerStudySettings,
-    Metrics,
-    OnePlayers,
-    Texts,
-    Threshold,
-    as_path,
-)
+from whycheck._settings import GROUP, Flag, OnePlayers, Texts, Threshold, Tidied, Within
+from whycheck.studies.settings import MODEL, Explainers, ExplainerStudySettings, Metrics, as_path
 
 
 class AuditSettings(ExplainerStudySettings):

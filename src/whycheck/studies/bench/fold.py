@@ -13,14 +13,14 @@ from sklearn.model_selection import StratifiedKFold
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError
 from whycheck._settings import Players, Ranking
-from whycheck.explainers.base import Attributions, Explainer, apply_explainer
+from whycheck.explainers.base import AttributionMethod, Attributions, apply_explainer
+from whycheck.fitting.balancing import TrainingSet
+from whycheck.fitting.families import Family
+from whycheck.fitting.training import BATCH_SIZE, HIDDEN, LEARNING_RATE, train_to_gate
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.metrics.metric import ExtraMetric
 from whycheck.metrics.ranking import METRICS, apparent_class, scorable, score_rows
-from whycheck.models.fitting.balancing import TrainingSet
-from whycheck.models.fitting.families import Family
-from whycheck.models.fitting.training import BATCH_SIZE, HIDDEN, LEARNING_RATE, train_to_gate
 from whycheck.models.model import Model
 from whycheck.models.network import NetworkModel
 from whycheck.runs.task import (
@@ -76,7 +76,7 @@ class FoldTask:
     family: Family
     encoder: Encoder
     players: list[Players]
-    explainers: list[Explainer]
+    explainers: list[AttributionMethod]
     metrics: list[ExtraMetric]
     repeat: int
     fold: int
@@ -97,7 +97,7 @@ class FoldTask:
     def parts(self) -> list[str]:
         return [MODEL_PART, *self._cells()]
 
-    def _cells(self) -> dict[str, tuple[Explainer, Players]]:
+    def _cells(self) -> dict[str, tuple[AttributionMethod, Players]]:
         return {
             file_name(explainer.label) + ("-columns" if players == "column" else ""): (
                 explainer,
@@ -174,7 +174,9 @@ class FoldTask:
             return Part(MODEL_PART, unmeasured(blank, facts, "failed", note))
         return Part(MODEL_PART, measured(blank, facts, note), arrays)
 
-    def _scored(self, name: str, explainer: Explainer, players: Players, fold: Fold) -> Part:
+    def _scored(
+        self, name: str, explainer: AttributionMethod, players: Players, fold: Fold
+    ) -> Part:
         blank = self._blank(explainer.label, players)
         if fold.case is None or fold.truths is None:
             return Part(name, unmeasured(blank, self._scores(), fold.status, fold.obstacle))
@@ -202,7 +204,9 @@ class FoldTask:
     def _scores(self) -> list[str]:
         return [*METRICS, *(metric.label for metric in self.metrics)]
 
-    def _check_sign(self, explainer: Explainer, explanation: Attributions, fold: Fold) -> str:
+    def _check_sign(
+        self, explainer: AttributionMethod, explanation: Attributions, fold: Fold
+    ) -> str:
         """Note values that seem to support one class, or refuse them if that may be a mistake."""
         gold = self.dataset.gold
         if explainer.traits.built_in or self.ranking != "signed" or len(gold.classes) != 2:

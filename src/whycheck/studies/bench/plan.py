@@ -11,12 +11,12 @@ from sklearn.svm import SVC
 from whycheck._arrays import Indices, distinct_rows
 from whycheck._errors import InputError, listed
 from whycheck._settings import Ranking
-from whycheck.explainers.base import Explainer
+from whycheck.explainers.base import AttributionMethod
 from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.registry import BENCH_METHODS, NEED_GRADIENTS, resolve_with_sweeps
+from whycheck.fitting.families import Family, resolve_families
 from whycheck.metrics.metric import resolve_metrics
 from whycheck.metrics.ranking import chance, scorable, score_rows
-from whycheck.models.fitting.families import Family, resolve_families
 from whycheck.plugins.specs import each_spec
 from whycheck.rules.suites import SUITES
 from whycheck.rules.truth_table import MAX_TRUTH_TABLE, kind_names, uniform_shapley
@@ -131,10 +131,10 @@ def plan_bench(settings: BenchSettings) -> Plan:
     )
 
 
-def _require_runnable(explainers: list[Explainer], families: list[Family]) -> None:
+def _require_runnable(explainers: list[AttributionMethod], families: list[Family]) -> None:
     """Refuse a run in which every explainer would skip every model."""
 
-    def lack(explainer: Explainer, family: Family) -> str:
+    def lack(explainer: AttributionMethod, family: Family) -> str:
         if explainer.name in NEED_GRADIENTS and family.name not in ("", "mlp", "logistic"):
             return "gradients, as --models mlp or logistic has"
         if explainer.name == "shap.tree" and family.name in ("mlp", "logistic", "svm"):
@@ -150,7 +150,7 @@ def _require_runnable(explainers: list[Explainer], families: list[Family]) -> No
 
 
 def _corrections(
-    explainers: list[Explainer], families: list[Family], datasets: list[Dataset]
+    explainers: list[AttributionMethod], families: list[Family], datasets: list[Dataset]
 ) -> list[str]:
     flips = {each.label for each in explainers if each.traits.finds_flips}
     is_enumerated = flips == {MinimalFlips.name} and all(

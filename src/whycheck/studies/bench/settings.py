@@ -4,17 +4,14 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from whycheck._errors import InputError
-from whycheck._settings import Flag, Players, Ranking, Tidied, Within
+from whycheck._settings import GROUP, Flag, Players, Ranking, Tidied, Within, names, one_or_many
 from whycheck.studies.settings import (
-    GROUP,
     Explainers,
     ExplainerStudySettings,
     Metrics,
     Names,
     Specs,
     as_path,
-    names,
-    one_or_many,
 )
 
 REPEATS, PAPER_REPEATS = 2, 10

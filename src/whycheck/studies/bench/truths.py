@@ -9,7 +9,7 @@ import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import NotSupported
-from whycheck.explainers.base import Attributions, Explainer, output_of
+from whycheck.explainers.base import AttributionMethod, Attributions, output_of
 from whycheck.explainers.function import FunctionExplainer
 from whycheck.explainers.pairs import pair_count, pair_places
 from whycheck.explainers.shapley import Shapley, affords_structure
@@ -35,7 +35,7 @@ class Truths:
     _shapley: dict[Output, Floats] = field(default_factory=dict)
 
     def scores(
-        self, explainer: Explainer, found: Attributions, blank: Row, *, with_error: bool
+        self, explainer: AttributionMethod, found: Attributions, blank: Row, *, with_error: bool
     ) -> Iterator[Row]:
         """A row for each score that applies to this kind of explanation."""
         if found.pairs is not None:
@@ -81,7 +81,7 @@ class Truths:
             )
         return inputs.truth_table, inputs.states(self.case.rows)
 
-    def _error(self, explainer: Explainer, found: Attributions, players: str) -> _Scored:
+    def _error(self, explainer: AttributionMethod, found: Attributions, players: str) -> _Scored:
         output = compared_output(explainer, found)
         exact, traits = self._exact(output), explainer.traits
         notes = ["it is measured in the logit of the row's class"] if output == "logit" else []
@@ -117,7 +117,7 @@ class Truths:
         return self._shapley[output]
 
 
-def compared_output(explainer: Explainer, found: Attributions) -> Output:
+def compared_output(explainer: AttributionMethod, found: Attributions) -> Output:
     """The output whose Shapley values an explainer's are compared with.
 
     Not whichever is closer, since a noisy estimate is always closer to the larger values.
@@ -125,7 +125,7 @@ def compared_output(explainer: Explainer, found: Attributions) -> Output:
     return output_of(explainer, found) or explainer.traits.stated_output or "probability"
 
 
-def leaves_open(explainer: Explainer, parameter: str) -> bool:
+def leaves_open(explainer: AttributionMethod, parameter: str) -> bool:
     """Tell whether it is a user's function that lacks this parameter, so its meaning is a guess."""
     if not isinstance(explainer, FunctionExplainer):
         return False

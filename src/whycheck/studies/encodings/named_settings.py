@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from whycheck._errors import InputError, listed, shortened
-from whycheck.models.fitting.families import Family
+from whycheck.fitting.families import Family
 from whycheck.studies.encodings.sample import Sample
 from whycheck.tables.encoding import Encoding
 

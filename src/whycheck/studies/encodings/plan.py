@@ -9,11 +9,11 @@ from importlib import import_module
 import numpy as np
 
 from whycheck._errors import InputError, listed
+from whycheck.fitting.balancing import MANY_ROWS
+from whycheck.fitting.boosters import BOOSTERS
+from whycheck.fitting.families import Family, resolve_families
+from whycheck.fitting.tuning import space_of
 from whycheck.metrics.classification import classification_scores
-from whycheck.models.fitting.balancing import MANY_ROWS
-from whycheck.models.fitting.boosters import BOOSTERS
-from whycheck.models.fitting.families import Family, resolve_families
-from whycheck.models.fitting.tuning import space_of
 from whycheck.plugins.specs import unused_label
 from whycheck.reading.table import class_column, read
 from whycheck.runs.run import Plan, require_few_tasks

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from whycheck._errors import listed
-from whycheck.models.fitting.boosters import BOOSTERS
+from whycheck.fitting.boosters import BOOSTERS
 from whycheck.plugins.specs import name_of
 from whycheck.stats._means import CONFIDENCE, Estimate, estimate_over_splits, power_over_splits
 from whycheck.stats._ranks import settled

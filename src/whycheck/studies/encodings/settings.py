@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from whycheck._errors import InputError, counted
-from whycheck._settings import Balance, Flag, Players, Tidied, Within
+from whycheck._settings import Balance, Flag, Players, Tidied, Within, one_or_many
 from whycheck.reading.options import ReadOptions
-from whycheck.studies.settings import Specs, StudySettings, one_or_many
+from whycheck.studies.settings import Specs, StudySettings
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {

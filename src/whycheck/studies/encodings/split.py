@@ -14,15 +14,15 @@ from whycheck._arrays import Indices
 from whycheck._errors import NotSupported, shortened
 from whycheck._settings import Balance, Players
 from whycheck.explainers.kernel_shap import KernelShap
+from whycheck.fitting.balancing import MANY_ROWS, TrainingSet, deal_folds, training_set
+from whycheck.fitting.categories import without_categories
+from whycheck.fitting.families import Family
+from whycheck.fitting.tuning import TuningFold, fit_model, space_of, tune
 from whycheck.games.case import Case, column_case
 from whycheck.games.game import worth_of
 from whycheck.games.queries import Queries
 from whycheck.metrics.behaviour import additivity_error, fresh_masks, local_scores
 from whycheck.metrics.classification import classification_scores
-from whycheck.models.fitting.balancing import MANY_ROWS, TrainingSet, deal_folds, training_set
-from whycheck.models.fitting.categories import without_categories
-from whycheck.models.fitting.families import Family
-from whycheck.models.fitting.tuning import TuningFold, fit_model, space_of, tune
 from whycheck.plugins.host import seeded_globals
 from whycheck.runs.task import (
     Part,

@@ -9,6 +9,7 @@ import numpy as np
 
 from whycheck._arrays import Floats, Indices, Mask, distinct_rows
 from whycheck._errors import InputError, suggestion
+from whycheck.explaining.coded_model import class_name
 from whycheck.metrics.stored import (
     centred,
     common_offset,
@@ -18,7 +19,6 @@ from whycheck.metrics.stored import (
     size,
 )
 from whycheck.runs.task import rng_for
-from whycheck.studies.user_model import class_name
 from whycheck.studies.verify.layouts import Layout
 from whycheck.studies.verify.settings import VerifySettings
 from whycheck.studies.verify.units import LOG_ODDS, RAW_SCORE, Effort, Reference, Unit

@@ -15,7 +15,7 @@ from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import InputError, counted, listed, suggestion
 from whycheck.metrics.stored import rounding_errors
 from whycheck.models.columns import Columns, as_numbers
-from whycheck.models.user.model import UserModel
+from whycheck.parsing.user_model import UserModel
 from whycheck.reading.stored_values import StoredValues
 
 _AFFIX = re.compile(r"^shap([ _.]values?)?[ _.]|[ _.]shap([ _.]values?)?$", re.I)

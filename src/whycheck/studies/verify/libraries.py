@@ -12,8 +12,8 @@ from scipy.special import logit
 
 from whycheck._arrays import Floats, Indices
 from whycheck.models.columns import as_numbers
-from whycheck.models.known import base_names, role_of
-from whycheck.models.unwrapping import Unwrapped, unwrap
+from whycheck.parsing.known import base_names, role_of
+from whycheck.parsing.unwrapping import Unwrapped, unwrap
 from whycheck.studies.verify.path_dependent import CoveredTree, path_dependent_values
 
 Function = Callable[[pd.DataFrame], Any]

@@ -11,19 +11,19 @@ import pandas as pd
 
 from whycheck._arrays import digest, independent_rows
 from whycheck._errors import InputError, listed
-from whycheck.models.user.description import describe_model
-from whycheck.models.user.frames import as_frame
-from whycheck.models.user.loading import load_model, names_family
+from whycheck._settings import MODEL_DETAILS
+from whycheck.explaining.coded_model import ModelAndRows, model_label
+from whycheck.explaining.user_rows import model_and_rows
+from whycheck.parsing.description import describe_model
+from whycheck.parsing.frames import as_frame
 from whycheck.reading.numbers import is_number
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
 from whycheck.reading.stored_values import StoredValues, read_stored
 from whycheck.runs.run import Plan
 from whycheck.runs.task import Part, Row, rng_for
-from whycheck.studies.settings import MODEL_DETAILS
+from whycheck.studies.model_loading import load_model, names_family
 from whycheck.studies.user_files import load_model_and_rows
-from whycheck.studies.user_model import ModelAndRows, model_label
-from whycheck.studies.user_rows import model_and_rows
 from whycheck.studies.verify.examination import Examiner, sampled
 from whycheck.studies.verify.interpretation import allowed_classes, allowed_units
 from whycheck.studies.verify.layouts import ColumnOwners, Layout, absent_attributes, layouts_of

@@ -3,8 +3,8 @@
 from typing import Annotated, Any, ClassVar, Literal
 
 from whycheck._errors import InputError
-from whycheck._settings import Flag, Tidied, Within
-from whycheck.studies.settings import GROUP, TableStudySettings, Texts, Threshold, as_path
+from whycheck._settings import GROUP, Flag, Texts, Threshold, Tidied, Within
+from whycheck.studies.settings import TableStudySettings, as_path
 
 _MODEL = Flag(
     "PATH|module:object",

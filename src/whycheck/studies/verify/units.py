@@ -11,16 +11,16 @@ import pandas as pd
 from scipy.special import expit
 
 from whycheck._arrays import Floats, Indices, digest
+from whycheck._parallel import ParallelConfig
 from whycheck.explainers.from_structure import from_structure
-from whycheck.explainers.shapley import affords_structure, along_orders
+from whycheck.explainers.shapley import affords_structure, permutation_shapley
+from whycheck.explaining.coded_model import ModelAndRows, are_log_odds, output_name
 from whycheck.games.case import Case
-from whycheck.games.pace import Pace
 from whycheck.models.model import Output, Outputs
 from whycheck.models.sums import SINGLE_ROUNDING
-from whycheck.models.user.build import asking_the_model
-from whycheck.models.user.predictor import Predictor
+from whycheck.parsing.build import asking_the_model
+from whycheck.parsing.predictor import Predictor
 from whycheck.runs.task import rng_for
-from whycheck.studies.user_model import ModelAndRows, are_log_odds, output_name
 from whycheck.studies.verify.libraries import Function, LibraryModel
 
 LOG_ODDS, RAW_SCORE = "log-odds", "raw score"
@@ -62,7 +62,7 @@ class Unit:
     is_uncalibrated: bool = False
     """Whether it is an output of the model inside a calibrator, and so not the model's own."""
     is_rescaled: bool = False
-    """Whether its values are those of the log-odds, rescaled as `along_orders` describes."""
+    """Whether its values are those of the log-odds, rescaled as `permutation_shapley` describes."""
     contributions: Callable[[Indices], Floats] | None = None
     """Gives a library's values, as rows x classes x attributes, to stand in for Shapley values."""
     _known: dict[str, TrueValues] = field(default_factory=dict, init=False)
@@ -93,7 +93,7 @@ class Unit:
 
     def _case(self, rows: Indices, targets: Indices, effort: Effort) -> Case:
         case = self.given.case(self.given.rows[rows], targets, effort.seed)
-        return replace(case, pace=Pace(effort.jobs))
+        return replace(case, parallel=ParallelConfig(effort.jobs))
 
     def _exact(self, rows: Indices, targets: Indices, effort: Effort) -> Floats:
         if self.contributions:
@@ -108,7 +108,9 @@ class Unit:
         # The explainer's standard errors are wide enough to cover each single value, and would hide
         # small attributes. Two halves show the errors as they are over all rows.
         first, second = (
-            along_orders(case, draws // 2, None, self.output, rng, is_rescaled=self.is_rescaled)
+            permutation_shapley(
+                case, draws // 2, None, self.output, rng, is_rescaled=self.is_rescaled
+            )
             for _ in range(2)
         )
         halves = first.values / 2, second.values / 2

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, digest
-from whycheck.models.unwrapping import quietly
-from whycheck.models.user.build import asking_the_model
+from whycheck.parsing.build import asking_the_model
+from whycheck.parsing.unwrapping import quietly
 from whycheck.studies.verify.layouts import ColumnOwners
 from whycheck.studies.verify.libraries import SHAP_SAMPLE, shap_sample
 from whycheck.studies.verify.units import Reference, Unit, factor_between, noise_of

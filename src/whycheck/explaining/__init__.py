@@ -1,0 +1,1 @@
+"""The `Explainer`, and the results that it gives."""

@@ -1,0 +1,173 @@
+"""Chooses a model's settings by particle swarm and cross-validation, and fits it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whycheck._arrays import Floats, Indices
+from whycheck.fitting.balancing import TrainingSet
+from whycheck.fitting.families import Family
+from whycheck.fitting.perceptron import fit_perceptron
+from whycheck.models.model import Model
+from whycheck.models.network import NetworkModel
+from whycheck.parsing.svm import CalibratedSvm, calibrated, fit_svm
+from whycheck.plugins.specs import seeded
+
+_COMPILED_SETTINGS: dict[str, tuple[type, ...]] = {
+    "hidden_layer_sizes": (int,),
+    "max_iter": (int,),
+    "alpha": (int, float),
+    "learning_rate_init": (int, float),
+}
+
+# Clerc and Kennedy's constriction, under which a swarm settles without a speed limit.
+_INERTIA, _PULL = 0.7298, 1.49618
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    whole: bool = False
+
+    def at(self, share: float) -> float:
+        """The value at that share of the range, to the three digits that are reported."""
+        value = self.low * (self.high / self.low) ** float(share)
+        return round(value) if self.whole else float(f"{value:.3g}")
+
+
+Space = dict[str, Range]
+
+_LEARNING_RATE, _DEPTH = Range(0.02, 0.4), Range(2, 8, whole=True)
+_LEAVES, _ROWS_IN_A_LEAF = Range(4, 64, whole=True), Range(2, 50, whole=True)
+
+SPACES: dict[str, Space] = {
+    "mlp": {
+        "hidden_layer_sizes": Range(4, 64, whole=True),
+        "alpha": Range(1e-4, 10),
+        "learning_rate_init": Range(1e-3, 0.1),
+    },
+    "svm": {"C": Range(1e-2, 1e3), "gamma": Range(1e-3, 1)},
+    "logistic": {"C": Range(1e-3, 1e3)},
+    "forest": {"min_samples_leaf": Range(1, 30, whole=True), "max_features": Range(0.03, 0.5)},
+    "boosting": {
+        "learning_rate": _LEARNING_RATE,
+        "max_leaf_nodes": _LEAVES,
+        "min_samples_leaf": _ROWS_IN_A_LEAF,
+    },
+    "lightgbm": {
+        "learning_rate": _LEARNING_RATE,
+        "num_leaves": _LEAVES,
+        "min_child_samples": _ROWS_IN_A_LEAF,
+    },
+    "xgboost": {
+        "learning_rate": _LEARNING_RATE,
+        "max_depth": _DEPTH,
+        "min_child_weight": Range(0.1, 10),
+    },
+    "catboost": {"learning_rate": _LEARNING_RATE, "depth": _DEPTH, "l2_leaf_reg": Range(1, 30)},
+}
+
+
+def space_of(family: Family) -> Space:
+    """What is left to tune, once the user's own settings are taken out."""
+    space = SPACES.get(family.name, {})
+    return {name: each for name, each in space.items() if name not in family.settings}
+
+
+def settings_at(space: Space, point: Floats) -> dict[str, float]:
+    return {name: each.at(share) for (name, each), share in zip(space.items(), point, strict=True)}
+
+
+class TuningFold(NamedTuple):
+    """Balanced and encoded once, for every particle."""
+
+    training: TrainingSet
+    inputs: Floats
+    """The held-out rows, all of them real."""
+    labels: Indices
+
+
+def tune(
+    family: Family,
+    folds: Sequence[TuningFold],
+    score: Callable[[Indices, Floats], float],
+    particles: int,
+    steps: int,
+    seed: int,
+) -> tuple[dict[str, float], float]:
+    """The best settings, and their score on the held-out rows of all folds together.
+
+    `score` is given those rows' labels and probabilities.
+    """
+    space = space_of(family)
+    labels = np.concatenate([fold.labels for fold in folds])
+
+    def cross_validated(point: Floats) -> float:
+        settings = settings_at(space, point)
+        return score(labels, np.concatenate([_predict(family, f, seed, settings) for f in folds]))
+
+    point, best = maximise(
+        cross_validated, len(space), particles, steps, np.random.default_rng(seed)
+    )
+    return settings_at(space, point), best
+
+
+def fit_model(
+    family: Family, training: TrainingSet, seed: int, tuned: Mapping[str, Any], *, read: bool = True
+) -> Model:
+    if family.name == "svm":
+        return calibrated(
+            _uncalibrated_svm(family, training, seed, tuned), training.inputs, training.labels
+        )
+    settings = {**tuned, **family.settings}
+    if family.name == "mlp" and all(
+        type(value) in _COMPILED_SETTINGS.get(name, ()) and value > 0
+        for name, value in settings.items()
+    ):
+        network = fit_perceptron(training.inputs, training.labels, seed, **settings)
+        return NetworkModel.of(network, training.encoding)
+    return family.fit(training, seed, read=read, **tuned)
+
+
+def _predict(family: Family, fold: TuningFold, seed: int, tuned: Mapping[str, Any]) -> Floats:
+    if family.name == "svm":
+        # Calibration changes no class, and would take five more fits.
+        return _uncalibrated_svm(family, fold.training, seed, tuned).at_inputs(fold.inputs)
+    return fit_model(family, fold.training, seed, tuned, read=False).at_inputs(fold.inputs)
+
+
+def _uncalibrated_svm(
+    family: Family, training: TrainingSet, seed: int, tuned: Mapping[str, Any]
+) -> CalibratedSvm:
+    unfitted = seeded(family.prototype, seed).set_params(**tuned, **family.settings)
+    return fit_svm(unfitted, *training)
+
+
+def maximise(
+    score: Callable[[Floats], float],
+    dimensions: int,
+    particles: int,
+    steps: int,
+    rng: np.random.Generator,
+) -> tuple[Floats, float]:
+    """The best point and its score. Each particle is scored at its start and after each step."""
+    # A Latin hypercube, so that even a few particles span every range.
+    strata = rng.permuted(np.tile(np.arange(particles), (dimensions, 1)), axis=1).T
+    positions = (strata + rng.random(strata.shape)) / particles
+    velocities = (rng.random(positions.shape) - positions) / 2
+    best, best_scores = positions.copy(), np.array([score(point) for point in positions])
+    for _ in range(steps):
+        own, shared = _PULL * rng.random((2, *positions.shape))
+        leader = best[best_scores.argmax()]
+        velocities = (
+            _INERTIA * velocities + own * (best - positions) + shared * (leader - positions)
+        )
+        moved = positions + velocities
+        positions = moved.clip(0, 1)
+        # Bouncing back keeps a particle from spending its few steps on one point of a wall.
+        velocities[moved != positions] *= -0.5
+        scores = np.array([score(point) for point in positions])
+        improved = scores > best_scores
+        best[improved], best_scores[improved] = positions[improved], scores[improved]
+    return best[best_scores.argmax()], float(best_scores.max())

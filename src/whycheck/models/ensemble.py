@@ -1,0 +1,346 @@
+"""The one form of a tree ensemble: splits that test attributes, whatever their encoding was."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whycheck._arrays import Codes, Floats, Indices, batches, compiled
+
+NODE = np.dtype(
+    [(name, np.int32) for name in ("left", "right", "attribute", "keys", "low", "high")]
+)
+"""A row goes left if `low <= ensemble.keys[keys + its bin of the attribute] < high`.
+
+`left` is -1 in a leaf. Keys let a number's thresholds share one table, however many there are.
+"""
+Nodes = NDArray[Any]
+Keys = NDArray[np.int32]
+Words = NDArray[np.uint32]
+_WORD = 32
+_SLOTS = _WORD + 1
+# A de Bruijn sequence: its products with the 32 powers of two all differ in their top five bits.
+_DE_BRUIJN = 0x077CB531
+_MOST_WORDS = 2**24
+_CELLS_PER_WALK = 2**15
+_REMEMBERED = 512
+
+
+class _LeafSets(NamedTuple):
+    """For each bin, the leaves that allow it. A row's leaves are those that all its bins allow."""
+
+    allowed: Words
+    """Bins x words, where no two trees share a word. The first row is what every row allows."""
+    varying: Indices
+    """The attributes that have more than one bin."""
+    starts: Indices
+    """Where the levels of each of those start."""
+    rows: Words
+    """All the attributes' levels: the row of `allowed` for each."""
+    values: Floats
+    """Outputs of a leaf x (words x slots)."""
+    groups: Indices
+    """Where each group's words start."""
+    factors: NDArray[np.uint64]
+    """For each varying attribute, what its bin is multiplied by in a row's hash."""
+
+
+@dataclass(frozen=True, eq=False)
+class TreeEnsemble:
+    bins: tuple[Codes, ...]
+    """For each attribute, each level's bin. The levels in a bin go the same way at every split."""
+    keys: Keys
+    nodes: Nodes
+    values: Floats
+    """Nodes x the outputs of a leaf."""
+    roots: Indices
+    """Where each tree's nodes start, and where the last ends."""
+    groups: Indices
+    """Where each group's trees start, and where the last ends. Each group has its own outputs."""
+
+    @property
+    def outputs(self) -> int:
+        return (len(self.groups) - 1) * int(self.values.shape[1])
+
+    @cached_property
+    def bin_counts(self) -> Indices:
+        return np.array([each.max() + 1 for each in self.bins], dtype=np.int64)
+
+    @cached_property
+    def leaf_counts(self) -> Indices:
+        return np.add.reduceat(self.nodes["left"] < 0, self.roots[:-1], dtype=np.int64)
+
+    def binned(self, rows: Codes) -> Codes:
+        return _binned(np.ascontiguousarray(rows), *self._flat_bins)
+
+    def at(self, rows: Codes) -> Floats:
+        """Rows x outputs: the sums of the leaves that each row reaches."""
+        if self._leaf_sets:
+            return _by_leaf_sets(np.ascontiguousarray(rows), *self._leaf_sets)
+        sums, trees = np.empty((len(rows), self.outputs)), (self.roots, self.groups)
+        for batch in batches(len(rows), rows.shape[1], _CELLS_PER_WALK):
+            bins = self.binned(rows[batch])
+            sums[batch] = _by_walking(bins, self.nodes, self.keys, self.values, *trees)
+        return sums
+
+    def difference(self) -> "TreeEnsemble":
+        """Return the second of two outputs less the first."""
+        if self.values.shape[1] == 2:
+            return replace(self, values=np.diff(self.values, axis=1))
+        is_first = np.arange(len(self.values)) < self.roots[self.groups[1]]
+        values = np.where(is_first[:, None], -self.values, self.values)
+        return replace(self, values=values, groups=self.groups[[0, -1]])
+
+    @cached_property
+    def steps_per_row(self) -> float:
+        """About what `at` costs, in steps of a nanosecond or so."""
+        return self._costs[0 if self._leaf_sets else 1]
+
+    def probes(self, rows: Codes, rng: np.random.Generator) -> Codes:
+        """Rows that would show a wrong reading.
+
+        Each given row is moved to either side of a split on its way through one tree, and to
+        the last level, which is the missing one if any is. Other rows go through the bins,
+        and then through all the levels.
+        """
+        trees = rng.integers(len(self.roots) - 1, size=len(rows))
+        met = _split_met(
+            self.binned(rows), self.roots[trees], rng.random(len(rows)), self.nodes, self.keys
+        )
+        changes = [np.flatnonzero(np.diff(each)) for each in self.bins]
+        moved = np.repeat(rows[:, None], 3, axis=1)
+        for position in np.flatnonzero(met >= 0):
+            _, _, attribute, start, low, high = self.nodes[met[position]].item()
+            bins, before = self.bins[attribute], changes[attribute]
+            keys = self.keys[start + bins[[before, before + 1]]]
+            is_left = (low <= keys) & (keys < high)
+            edges = before[is_left[0] != is_left[1]]
+            edge = edges[rng.integers(len(edges))] if len(edges) else -1
+            moved[position, :, attribute] = max(edge, 0), edge + 1, len(bins) - 1
+        levels = [
+            np.append(rng.permutation(np.append(0, each + 1)), rng.permutation(len(bins)))
+            for each, bins in zip(changes, self.bins, strict=True)
+        ]
+        spread = np.column_stack([np.resize(each, len(rows)) for each in levels])
+        return np.vstack([*moved, spread]).astype(np.int32)
+
+    @cached_property
+    def _flat_bins(self) -> tuple[Indices, Codes]:
+        return np.cumsum([0, *map(len, self.bins[:-1])]), np.concatenate(self.bins)
+
+    @cached_property
+    def _word_starts(self) -> Indices:
+        return np.append(0, np.cumsum(-(-self.leaf_counts // _WORD)))
+
+    @cached_property
+    def _costs(self) -> tuple[float, float]:
+        """Of a row by leaf sets, and by walking each tree."""
+        per_word = 0.04 * (self.bin_counts > 1).sum() + 0.8 * self.values.shape[1]
+        return float(per_word * self._word_starts[-1]), float(6 * np.log2(self.leaf_counts).sum())
+
+    @cached_property
+    def _leaf_sets(self) -> _LeafSets | None:
+        counts = np.where(self.bin_counts > 1, self.bin_counts, 0)
+        if self._costs[0] > self._costs[1] or counts.sum() * self._word_starts[-1] > _MOST_WORDS:
+            return None
+        starts = np.where(counts, 1 + np.cumsum(counts) - counts, 0)
+        allowed, values = _leaf_sets(
+            self.nodes,
+            self.keys,
+            self.values,
+            self.roots,
+            self._word_starts,
+            starts,
+            self.bin_counts,
+        )
+        varying, groups = np.flatnonzero(counts), self._word_starts[self.groups]
+        rows = np.concatenate([start + each for start, each in zip(starts, self.bins, strict=True)])
+        level_starts = self._flat_bins[0][varying]
+        factors = np.random.default_rng(0).integers(2**64, size=len(varying), dtype=np.uint64)
+        by_level = rows.astype(np.uint32)
+        return _LeafSets(allowed, varying, level_starts, by_level, values, groups, factors)
+
+
+@compiled
+def goes_left(node: Any, keys: Keys, own_bin: int) -> bool:
+    # Unsigned, which spares the check for a negative index, and makes two comparisons one.
+    key = keys[np.uint32(node.keys + own_bin)]
+    return bool(np.uint32(key - node.low) < np.uint32(node.high - node.low))
+
+
+@compiled
+def _binned(rows: Codes, starts: Indices, bins: Codes) -> Codes:
+    """`bins[starts + rows]`"""
+    found = np.empty_like(rows)
+    for row in range(len(rows)):
+        for attribute in range(rows.shape[1]):
+            found[row, attribute] = bins[np.uint64(starts[attribute] + rows[row, attribute])]
+    return found
+
+
+@compiled
+def _by_walking(
+    bins: Codes, nodes: Nodes, keys: Keys, values: Floats, roots: Indices, groups: Indices
+) -> Floats:
+    width = values.shape[1]
+    sums = np.zeros((len(bins), (len(groups) - 1) * width))
+    at, walking = np.empty(len(bins), dtype=np.uint32), np.empty(len(bins), dtype=np.uint32)
+    for group in range(len(groups) - 1):
+        for root in roots[groups[group] : groups[group + 1]]:
+            at[:], count = root, len(bins) if nodes[root].left >= 0 else 0
+            for each in range(count):
+                walking[each] = each
+            # All rows take a step in turn, so that the processor need not wait for any one's node.
+            while count:
+                left = 0
+                for each in range(count):
+                    row = walking[each]
+                    node = nodes[at[row]]
+                    is_left = goes_left(node, keys, bins[row, np.uint32(node.attribute)])
+                    at[row] = node.right + is_left * (node.left - node.right)
+                    walking[np.uint32(left)], left = row, left + (nodes[at[row]].left >= 0)
+                count = left
+            for each in range(len(bins)):
+                for output in range(width):
+                    sums[each, group * width + output] += values[at[each], output]
+    return sums
+
+
+@compiled
+def _split_met(bins: Codes, roots: Indices, shares: Floats, nodes: Nodes, keys: Keys) -> Indices:
+    """For each row, the split that lies that share of the way down its tree, or -1."""
+    met, path = np.full(len(bins), -1), np.empty(len(nodes), dtype=np.int64)
+    for row in range(len(bins)):
+        at, depth = roots[row], 0
+        while nodes[at].left >= 0:
+            node, path[depth], depth = nodes[at], at, depth + 1
+            at = node.left if goes_left(node, keys, bins[row, node.attribute]) else node.right
+        if depth:
+            met[row] = path[int(shares[row] * depth)]
+    return met
+
+
+@partial(compiled, inline=True)
+def _slot(word: int) -> np.uint32:
+    """A different number below `_SLOTS` for zero, and for each word with one bit set."""
+    top = np.uint32(np.uint32(word) * np.uint32(_DE_BRUIJN)) >> np.uint32(27)
+    return np.uint32(top + min(np.uint32(word), np.uint32(1)))
+
+
+@compiled
+def _leaf_sets(
+    nodes: Nodes,
+    keys: Keys,
+    values: Floats,
+    roots: Indices,
+    word_starts: Indices,
+    starts: Indices,
+    counts: Indices,
+) -> tuple[Words, Floats]:
+    allowed = np.full((word_starts[-1], (starts + counts).max()), 2**_WORD - 1, dtype=np.uint32)
+    allowed[:, 0] = 0
+    by_slot = np.zeros((values.shape[1], word_starts[-1] * _SLOTS))
+    parents, waiting = np.full(len(nodes), -1), np.empty(len(nodes), dtype=np.int64)
+    for tree in range(len(roots) - 1):
+        waiting[0], top, leaf = roots[tree], 1, word_starts[tree] * _WORD
+        while top:
+            top -= 1
+            at = waiting[top]
+            if nodes[at].left >= 0:
+                for child in (nodes[at].left, nodes[at].right):
+                    parents[child], waiting[top], top = at, child, top + 1
+                continue
+            word, bit, leaf = leaf // _WORD, 1 << leaf % _WORD, leaf + 1
+            allowed[word, 0] |= bit
+            for output in range(values.shape[1]):
+                by_slot[output, word * _SLOTS + _slot(bit)] = values[at, output]
+            while parents[at] >= 0:
+                node = nodes[parents[at]]
+                for each in range(counts[node.attribute]):
+                    if goes_left(node, keys, each) != (node.left == at):
+                        allowed[word, starts[node.attribute] + each] &= ~bit
+                at = parents[at]
+    return np.ascontiguousarray((allowed & allowed[:, :1]).T), by_slot
+
+
+# Free to reorder, the compiler gathers leaves' values with vector instructions, which is slower.
+@partial(compiled, reorders=False)
+def _by_leaf_sets(
+    rows: Codes,
+    allowed: Words,
+    varying: Indices,
+    starts: Indices,
+    by_level: Words,
+    values: Floats,
+    groups: Indices,
+    factors: NDArray[np.uint64],
+) -> Floats:
+    width, words = len(values), allowed.shape[1]
+    sums, slots = np.empty((len(rows), (len(groups) - 1) * width)), np.empty(words, dtype=np.uint32)
+    # One pass over the words serves eight attributes. Explainers' rows mostly differ from the last
+    # in one, so what each eight allow is kept. Those left over join the pass that finds the slots.
+    eights = max(1, len(varying) // 8)
+    kept, places = np.empty((eights, words), dtype=np.uint32), np.zeros(8 * eights + 8, np.uint32)
+    kept[:], before = allowed[0], places.copy()
+    by_all = kept[0] if eights == 1 else allowed[0].copy()
+    # Mixes of two rows repeat where their levels share a bin, so recent rows are remembered.
+    hashes, seen_in = np.zeros(_REMEMBERED, np.uint64), np.full(_REMEMBERED, -1)
+    for row in range(len(rows)):
+        hashed = np.uint64(0)
+        for each in range(len(varying)):
+            places[each] = by_level[np.uint64(starts[each] + rows[row, np.uint64(varying[each])])]
+            hashed += places[each] * factors[each]
+        entry = (hashed >> np.uint64(32)) % np.uint64(_REMEMBERED)
+        earlier = seen_in[entry]
+        is_repeat = earlier >= 0 and hashes[entry] == hashed
+        for each in range(len(varying) if is_repeat else 0):
+            level = np.uint64(starts[each] + rows[earlier, np.uint64(varying[each])])
+            is_repeat &= by_level[level] == places[each]
+        if is_repeat:
+            for output in range(sums.shape[1]):
+                sums[row, output] = sums[earlier, output]
+            continue
+        hashes[entry], seen_in[entry] = hashed, row
+        for eight in range(eights):
+            changed = 0
+            for each in range(8):
+                at = np.uint64(8 * eight + each)
+                changed, before[at] = changed | places[at] ^ before[at], places[at]
+            if changed:
+                p0, p1, p2, p3, p4, p5, p6, p7 = _eight(places, eight)
+                for word in range(words):
+                    found = allowed[p0, word] & allowed[p1, word] & allowed[p2, word]
+                    found &= allowed[p3, word] & allowed[p4, word] & allowed[p5, word]
+                    kept[eight, word] = found & allowed[p6, word] & allowed[p7, word]
+        for eight in range(1, eights):
+            for word in range(words):
+                by_all[word] = (kept[0, word] if eight == 1 else by_all[word]) & kept[eight, word]
+        p0, p1, p2, p3, p4, p5, p6, _ = _eight(places, eights)
+        for word in range(words):
+            found = by_all[word] & allowed[p0, word] & allowed[p1, word] & allowed[p2, word]
+            found &= allowed[p3, word] & allowed[p4, word] & allowed[p5, word] & allowed[p6, word]
+            slots[word] = np.uint32(word * _SLOTS) + _slot(found)
+        for group in range(len(groups) - 1):
+            for output in range(width):
+                # Four sums need not wait for each other.
+                a = b = c = d = 0.0
+                first, end = groups[group], groups[group + 1]
+                for step in range((end - first) // 4):
+                    a += values[output, slots[np.uint64(first + 4 * step)]]
+                    b += values[output, slots[np.uint64(first + 4 * step + 1)]]
+                    c += values[output, slots[np.uint64(first + 4 * step + 2)]]
+                    d += values[output, slots[np.uint64(first + 4 * step + 3)]]
+                for word in range(end - (end - first) % 4, end):
+                    a += values[output, slots[word]]
+                sums[row, group * width + output] = a + b + c + d
+    return sums
+
+
+@partial(compiled, inline=True)
+def _eight(places: Words, number: int) -> tuple[int, ...]:
+    """`places[8 * number :][:8]` as scalars, which a loop can hold in registers."""
+    at = 8 * number
+    low = places[at], places[at + 1], places[at + 2], places[at + 3]
+    return (*low, places[at + 4], places[at + 5], places[at + 6], places[at + 7])

@@ -1,1 +1,0 @@
-"""Tree ensembles: one form over attributes, and a reader for each library."""

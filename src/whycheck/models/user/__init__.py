@@ -1,1 +1,0 @@
-"""Users' fitted models, which take their own frames."""

@@ -1,0 +1,1 @@
+"""Parses and checks the models of other libraries. No other layer knows their classes."""

@@ -1,0 +1,70 @@
+"""A fitted scikit-learn-style classifier of encoded rows, as a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from whycheck._arrays import Codes, Floats
+from whycheck.models.columns import as_numbers
+from whycheck.models.model import EstimatorInputs, Model, Output, Outputs
+from whycheck.models.network import Network, NetworkModel
+from whycheck.parsing.known import role_of
+from whycheck.parsing.libraries.sklearn_linear import linear_link
+from whycheck.parsing.readers import read_sum
+from whycheck.parsing.svm import accelerated
+from whycheck.tables.encoding import Encoding
+
+_PROBES = 500
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EstimatorModel(Model):
+    estimator: Any
+    """Fitted on the classes 0, 1, ..., each of which it has seen."""
+    encoding: Encoding
+    container: Callable[[Floats], Any] = np.asarray
+    """Puts encoded rows in the form that the estimator was fitted on."""
+
+    def at_inputs(self, inputs: Floats, output: Output = "probability") -> Floats:
+        probabilities = self.estimator.predict_proba(self.container(inputs))
+        return self.outputs.rescaled(np.asarray(probabilities, dtype=np.float64), output)
+
+    def trees(self, rows: Codes) -> EstimatorInputs:
+        return EstimatorInputs(self.estimator, self.inputs_of(rows), self.encoding.owners)
+
+    def inputs_of(self, rows: Codes) -> Any:
+        return self.container(self.encoding.transform(rows))
+
+
+def as_model(
+    estimator: Any,
+    encoding: Encoding,
+    classes: int,
+    container: Callable[[Floats], Any] = np.asarray,
+    *,
+    read: bool = True,
+) -> Model:
+    """The estimator as a model. Reading its trees pays only if it will be asked about many rows."""
+    if network := as_network(estimator):
+        return NetworkModel.of(network, encoding)
+    outputs = Outputs.of_classes(classes)
+    model = EstimatorModel(
+        estimator=accelerated(estimator), encoding=encoding, outputs=outputs, container=container
+    )
+    if not read:
+        return model
+    rows = np.random.default_rng(0).integers(model.sizes, size=(_PROBES, len(model.sizes)))
+    return read_sum(model, estimator, model.inputs_of, rows.astype(np.int32))
+
+
+def as_network(estimator: Any) -> Network | None:
+    """The same function with gradients, for logistic regression and ReLU perceptrons."""
+    role = role_of(estimator)
+    if role == "perceptron" and estimator.activation == "relu":
+        return Network.of(estimator.coefs_, estimator.intercepts_)
+    is_logistic = role == "linear" and type(estimator).__name__ == "LogisticRegression"
+    if is_logistic and linear_link(estimator):
+        return Network.of([as_numbers(estimator.coef_).T], [estimator.intercept_])
+    return None

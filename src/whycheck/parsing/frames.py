@@ -1,0 +1,161 @@
+"""Lines a user's rows and background up with each other, and with the columns of their model."""
+
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
+
+from whycheck._errors import InputError, listed, suggestion
+from whycheck.parsing.boosters import booster_library
+from whycheck.parsing.containers import converted
+from whycheck.parsing.unwrapping import owner_of
+from whycheck.reading.numbers import MOST_CODES
+from whycheck.reading.sources import SCHEMA, frame_library
+from whycheck.tables.table import MAX_COLUMNS
+
+
+def as_frame(rows: Any, what: str) -> pd.DataFrame:
+    """Any table as a pandas DataFrame; a Series, a dict or a flat array as one row."""
+    if isinstance(rows, pd.Series):
+        frame = pd.DataFrame([rows.to_dict()], index=[0 if rows.name is None else rows.name])
+    elif isinstance(rows, Mapping) and all(np.ndim(value) == 0 for value in rows.values()):
+        frame = pd.DataFrame([dict(rows)])
+    elif isinstance(rows, np.ndarray) and rows.ndim in (1, 2):
+        frame = pd.DataFrame(np.atleast_2d(rows))
+    elif isinstance(rows, pd.DataFrame):
+        frame = rows
+    elif frame_library(rows):
+        frame = converted(rows)
+    else:
+        raise InputError(
+            f"{what} must be a pandas DataFrame, a polars one or an Arrow table, "
+            f"not {type(rows).__name__}."
+        )
+    if frame.empty:
+        raise InputError(f"there are no {'columns' if len(frame) else 'rows'} in {what}.")
+    if frame.shape[1] > MAX_COLUMNS:
+        raise InputError(f"{what} has {frame.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+    names = frame.columns.map(str)
+    if len(twins := names[names.duplicated()]):
+        raise InputError(f"there is more than one column named `{twins[0]}` in {what}.")
+    return frame
+
+
+def fitted_names(model: Any) -> list[str] | None:
+    """The columns that a model, or the owner of a method such as `predict`, was fitted on."""
+    model = owner_of(model)
+    if booster_library(model) == "xgboost":
+        return None if model.feature_names is None else list(model.feature_names)
+    # The spellings of scikit-learn, CatBoost and LightGBM's Booster.
+    for spelling in ("feature_names_in_", "feature_names_", "feature_name"):
+        if (names := getattr(model, spelling, None)) is not None:
+            return [str(name) for name in (names() if callable(names) else names)]
+    return None
+
+
+def model_columns(model: Any, frame: pd.DataFrame) -> list[Hashable]:
+    """The columns that the model was fitted on, in its order; or all, if it does not say."""
+    names = fitted_names(model)
+    columns: list[Hashable] = list(frame.columns)
+    # LightGBM writes spaces as underscores.
+    by_name = {str(each).replace(" ", "_"): each for each in columns}
+    by_name |= {str(each): each for each in columns}
+    numbered = names is not None and all(
+        name.removeprefix("Column_") == str(number) for number, name in enumerate(names)
+    )
+    is_array = names is not None and columns == list(range(len(names)))
+    if names is None or ((numbered or is_array) and not set(names) <= set(by_name)):
+        return columns
+    if absent := [name for name in names if name not in by_name]:
+        spare = [str(each) for each in columns if str(each) not in names]
+        hint = suggestion(absent[0], spare, f"It has: {listed(columns)}.")
+        if source := next((each for each in spare if absent[0].startswith(f"{each}_")), ""):
+            hint = (
+                f"It seems to take one-hot columns in place of `{source}`. Give it the table as it "
+                "was encoded, and name each attribute's columns with --group (`groups=`)."
+            )
+        raise InputError(
+            f"the model was fitted on {listed(absent, 5)}, which the table lacks. {hint}"
+        )
+    return [by_name[name] for name in names]
+
+
+def without_target(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame without the target that `read_table` noted, unless the model takes it."""
+    target = frame.attrs.get(SCHEMA, {}).get("target")
+    is_spare = target in frame.columns and target not in (fitted_names(model) or ())
+    return frame.drop(columns=target) if is_spare else frame
+
+
+def stacked(background: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """The background and then the rows, matched by name. No value is altered."""
+    if absent := [name for name in background.columns if name not in rows.columns]:
+        raise InputError(
+            f"the rows lack {listed(absent, 5)}, which the background has. "
+            f"They have: {listed(rows.columns)}."
+        )
+    # Most tables need no column looked at, and a wide one would pay for each.
+    rows = rows[background.columns]
+    if background.dtypes.equals(rows.dtypes) and all(map(is_numeric_dtype, rows.dtypes)):
+        return pd.concat([background, rows], ignore_index=True)
+    columns = {}
+    for name in background.columns:
+        known, new = background[name], rows[name]
+        if isinstance(known.dtype, pd.CategoricalDtype):
+            # At the end, so that the codes which boosted trees go by do not move.
+            unseen = [each for each in new.dropna().unique() if each not in known.cat.categories]
+            known = _with_categories(known, unseen) if unseen else known
+        if new.dtype != known.dtype:
+            new = _like(new, known, name)
+        columns[name] = pd.concat([known, new], ignore_index=True)
+    return pd.DataFrame(columns, columns=background.columns)
+
+
+def _with_categories(column: "pd.Series[Any]", unseen: list[Any]) -> "pd.Series[Any]":
+    """The column with more categories, which keep their dtype if it can hold the new ones."""
+    old, new = column.cat.categories, pd.Series(unseen)
+    with suppress(InputError):
+        new = _like(new, old.to_series(), column.name)
+    return column.cat.set_categories(old.append(pd.Index(new)))
+
+
+def _like(new: "pd.Series[Any]", known: "pd.Series[Any]", name: Hashable) -> "pd.Series[Any]":
+    """The rows' column in the background's dtype, if that holds every one of its values."""
+    values = new.astype(object)
+    if is_numeric_dtype(known.dtype):
+        try:
+            new = pd.to_numeric(values)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"`{name}` holds numbers in the background, but text in the rows."
+            ) from None
+        values = new.astype(object)
+    with suppress(TypeError, ValueError, OverflowError), np.errstate(over="ignore"):
+        cast, present = values.astype(known.dtype), values.notna()
+        if cast.notna().equals(present) and (cast.astype(object)[present] == values[present]).all():
+            return cast
+    return new
+
+
+def numeric_columns(background: pd.DataFrame, given: list[str] | None) -> list[str]:
+    """The columns that hold quantities. Only the background decides, not the rows explained."""
+    numbers = [
+        name
+        for name, dtype in background.dtypes.items()
+        if is_numeric_dtype(dtype) and not is_bool_dtype(dtype)
+    ]
+    if given is not None:
+        if others := [each for each in given if each not in map(str, numbers)]:
+            name = others[0]
+            hint = suggestion(name, numbers)
+            raise InputError(f"`numeric` names `{name}`, which is not a column of numbers. {hint}")
+        return given
+    kinds = background.attrs.get(SCHEMA, {}).get("kinds", {})
+    return [
+        str(name)
+        for name in numbers
+        if (kinds[name] == "numeric" if name in kinds else background[name].nunique() > MOST_CODES)
+    ]

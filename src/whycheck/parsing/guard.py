@@ -1,0 +1,180 @@
+"""Checks that the outputs and classes that whycheck works with are the model's own."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from whycheck._arrays import Codes, Floats, Mask
+from whycheck._errors import InputError, counted, listed
+from whycheck.parsing.boosters import booster_library, trees_past_the_best
+from whycheck.parsing.decision import follows_largest_output
+from whycheck.parsing.levels import recorded_levels
+from whycheck.parsing.readers import has_reader
+from whycheck.parsing.torch_module import TorchModel
+from whycheck.parsing.user_model import UserModel
+from whycheck.tables.encoders import unseen_levels
+
+_OF_RANGE, _OF_SIZE = 1e-5, 2e-6
+_ROWS_ALONE, _MOST_CLASSES = 8, 20
+
+
+def tolerance_of(outputs: Floats) -> float:
+    """How far two outputs may lie apart: a sliver of their range, and single precision's noise."""
+    # With a score, the first column is 1 minus it, which says nothing of its size.
+    return float(_OF_RANGE * np.ptp(outputs, axis=0).max() + _OF_SIZE * abs(outputs[:, 1:]).max())
+
+
+def require_steady(user: UserModel, rows: Codes, outputs: Floats) -> None:
+    """Refuse a model whose output for a row depends on more than that row."""
+    if user.steps.keeps_rows_apart and has_reader(user.steps.estimator):
+        return
+    tolerance = tolerance_of(outputs)
+    if _differ(user.predict(rows), outputs, tolerance).any():
+        raise InputError(
+            "the model gives different outputs for the same rows, so it has no attributions. "
+            "Turn off what it draws at random, or pass a function that gives its mean output."
+        )
+    order = np.argsort(outputs[:, -1], kind="stable")
+    for position in np.unique(order[np.linspace(0, len(rows) - 1, _ROWS_ALONE).astype(int)]):
+        # Twice, since many a sound function squeezes the output for a single row.
+        alone = None
+        with suppress(Exception):
+            alone = user.predict(rows[[position, position]])
+        if alone is None or _differ(alone, outputs[[position, position]], tolerance).any():
+            raise InputError(
+                "the model's output for a row depends on the rows that come with it, as when a "
+                "function calls `get_dummies` or scales by its batch. Fit such a step once, on "
+                "the training rows, as a Pipeline does."
+            )
+
+
+def require_own_outputs(
+    user: UserModel, frame: pd.DataFrame, ours: Floats, tolerance: float, what: str
+) -> None:
+    """Refuse if the user's untouched frame gets other outputs than `ours`, from its codes."""
+    # In order, so that the outputs of a function that sorts its rows are lined up again.
+    with suppress(TypeError):
+        order = frame.index.argsort()
+        frame, ours = frame.iloc[order], ours[order]
+    try:
+        own = user.call(frame[user.labels].copy())
+    except Exception:
+        # It has no output for them as they came, such as text in place of categories.
+        return
+    if not (wrong := _differ(ours, own, tolerance)).any():
+        return
+    dtypes = user.frame(user.table.codes[:1]).dtypes
+    if retyped := [name for name, dtype in dtypes.items() if not _same(frame[name].dtype, dtype)]:
+        cause = (
+            f"The rows and the background differ in the dtype of {listed(retyped, 5)}, and that "
+            "matters to the model. Give both the dtypes that it was fitted on."
+        )
+    else:
+        cause = (
+            "It seems to read more than the values of its columns, such as the frame's index. "
+            "Move what it needs into a column."
+        )
+    first = int(wrong.argmax())
+    column = int(np.abs(ours - own)[first, ::-1].round(12).argmax())
+    raise InputError(
+        f"the model's outputs cannot be reproduced for {counted(wrong.sum(), 'row')} of {what}: "
+        f"row {frame.index[first]} gets {own[first, ::-1][column]:.4g} as it is, and "
+        f"{ours[first, ::-1][column]:.4g} once rebuilt from its values. {cause}"
+    )
+
+
+def with_own_classes(user: UserModel, values: Floats) -> UserModel:
+    """Settle whether a model without a `threshold` has classes, from its `values` for some rows."""
+    call, scores = user.call, values[:, 1]
+    is_one_sided = scores.min() > 0.5 or scores.max() <= 0.5
+    if isinstance(user, TorchModel) and user.module.may_be_quantity and is_one_sided:
+        raise InputError(
+            "the module's output has one sign in all the rows, so it may be a quantity and not a "
+            "logit. For a logit, give `threshold=0.5`. For a quantity, pass a function that "
+            "calls the module."
+        )
+    if call.kind != "score":
+        return user
+    levels = np.unique(scores)
+    # No cut parts labels such as 0, 1 and 2.
+    are_labels = 2 < len(levels) <= _MOST_CLASSES and not (levels % 1).any() and call.cut != 0
+    may_be_probability = levels[0] >= 0 and levels[-1] <= 1
+    is_cut = levels[0] <= call.cut < levels[-1] and not are_labels
+    has_classes = call.is_classifier or (not call.is_regressor and (may_be_probability or is_cut))
+    return replace(user, outputs=replace(user.outputs, has_classes=bool(has_classes)))
+
+
+def model_notices(
+    user: UserModel, training: Codes, rows: Codes, of_both: Callable[[], Floats]
+) -> Iterator[str]:
+    """What to know about the model before trusting any explanation of these rows."""
+    yield from _about_levels(user, training, rows)
+    yield from filter(None, [trees_past_the_best(user.source)])
+    outputs, has_own_rule = user.outputs, not has_reader(user.steps.estimator)
+    if has_own_rule and user.deciding is not user and follows_largest_output(user):
+        largest = outputs.decide(user.predict(rows))
+        if count := int((user.own_classes(rows) != largest).sum()):
+            yield (
+                f"In {counted(count, 'row')}, `predict` gives another class than the one with the "
+                f"highest {outputs.kind}. The class of `predict` is the one used here."
+            )
+    is_declared = (
+        user.call.labelling or user.call.is_classifier or hasattr(user.source, "decision_function")
+    )
+    if outputs.kind == "margin" and not is_declared:
+        yield (
+            f"The model gives {len(outputs.classes)} numbers a row that are no class "
+            "probabilities. Each is explained in its own units, and the highest names the class."
+        )
+    if outputs.cut is not None and not (user.call.is_regressor and not outputs.has_classes):
+        yield from _about_scores(user, of_both()[:, 1])
+
+
+def _about_levels(user: UserModel, training: Codes, rows: Codes) -> Iterator[str]:
+    """Name the rows' unseen levels. Those of the background are only counted, as it is private."""
+    frame = user.frame(np.vstack([rows, training]))
+    named, private = [], []
+    for name, levels in recorded_levels(user.source, frame).items():
+        unknown = [str(level) for level, is_known in levels if not is_known]
+        in_rows = set(map(str, frame[name][: len(rows)].unique())) if name in frame else set()
+        named += [f"{name}={level}" for level in unknown if level in in_rows]
+        if count := len(set(unknown) - in_rows):
+            private.append(f"{counted(count, 'level')} of {name} in the background")
+    if not (named or private):
+        if unseen := unseen_levels(user.table, training, rows):
+            yield f"The background has no row with {unseen}."
+        return
+    treatment = {
+        "lightgbm": "Such a level counts as missing, as in LightGBM.",
+        "xgboost": "Such a level counts as missing, though XGBoost would refuse it.",
+    }.get(str(booster_library(user.source)), "It is explained as it treats such a level.")
+    yield f"The model was not fitted on {listed(named + private)}. {treatment}"
+
+
+def _about_scores(user: UserModel, scores: Floats) -> Iterator[str]:
+    kind, cut = user.outputs.kind, user.outputs.cut
+    span = f"from {scores.min():,.6g} to {scores.max():,.6g}"
+    if not user.outputs.has_classes:
+        yield (
+            f"The model gives a number ({span}), not a class, and is explained in those units. "
+            "If a decision rests on it, give its `threshold`, or return a column for each class."
+        )
+    elif not scores.min() <= cut < scores.max():
+        yield (
+            f"The model's {kind} runs {span}, always on one side of the threshold {cut:g}, "
+            "so every row is in one class. If that is not your cut, change `threshold`."
+        )
+
+
+def _differ(found: Floats, expected: Floats, tolerance: float) -> Mask:
+    return np.asarray((np.abs(found - expected) > tolerance).any(axis=1))
+
+
+def _same(first: object, second: object) -> bool:
+    """Whether two dtypes are equal, down to the order of categories, which decides the codes."""
+    if isinstance(first, pd.CategoricalDtype) and isinstance(second, pd.CategoricalDtype):
+        return first.categories.equals(second.categories)
+    return first == second

@@ -1,0 +1,1 @@
+"""What whycheck knows of each library, in a file of its own."""

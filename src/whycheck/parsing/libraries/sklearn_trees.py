@@ -1,0 +1,103 @@
+"""Reads scikit-learn's trees, forests and both kinds of gradient boosting."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from whycheck._arrays import Floats
+from whycheck._errors import NotSupported
+from whycheck.models.columns import as_numbers
+from whycheck.models.sums import Link
+from whycheck.parsing.known import why_unknown
+from whycheck.parsing.trees import ParsedTrees, Tree, as_members, set_bits
+
+_LINKS: dict[str, Link] = {
+    **dict.fromkeys(("squared_error", "absolute_error", "huber", "quantile"), "identity"),
+    **dict.fromkeys(("poisson", "gamma"), "exponential"),
+    **dict.fromkeys(("log_loss", "exponential"), "logistic"),
+}
+"""By the loss of either kind of boosting."""
+
+
+def parse_forest(estimator: Any) -> ParsedTrees:
+    members = getattr(estimator, "estimators_", [estimator])
+    if reason := next(filter(None, map(why_unknown, members)), ""):
+        raise NotSupported(reason)
+    is_classifier = hasattr(estimator, "predict_proba")
+    # Of two classes only the second is kept, as the first mirrors it.
+    kept = slice(int(is_classifier and len(estimator.classes_) == 2), None)
+
+    def margins(inputs: Any) -> Floats:
+        own = (
+            estimator.predict_proba(inputs)[:, kept] if is_classifier else estimator.predict(inputs)
+        )
+        return np.asarray(own)
+
+    trees = []
+    for member in members:
+        values = member.tree_.value[:, 0]
+        if is_classifier:
+            values = values / values.sum(axis=1, keepdims=True)
+        trees.append(_tree(member.tree_, values[:, kept] / len(members)))
+    return ParsedTrees(
+        trees, partial(as_numbers, dtype=np.float32), margins, "identity", is_single=True
+    )
+
+
+def parse_boosting(estimator: Any) -> ParsedTrees:
+    if estimator.init not in (None, "zero"):
+        raise NotSupported("its trees are added to another model, its `init`")
+    # The exponential loss sums half the log-odds.
+    scale = 2 if estimator.loss == "exponential" else 1
+    trees = [
+        _tree(each.tree_, each.tree_.value[:, 0] * (scale * estimator.learning_rate), group)
+        for stage in estimator.estimators_
+        for group, each in enumerate(stage)
+    ]
+    own = getattr(estimator, "decision_function", estimator.predict)
+    numbers = partial(as_numbers, dtype=np.float32)
+    return ParsedTrees(
+        trees, numbers, lambda inputs: scale * own(inputs), _link(estimator), scale, is_single=True
+    )
+
+
+def _link(boosting: Any) -> Link | None:
+    link = _LINKS.get(boosting.loss) if isinstance(boosting.loss, str) else None
+    return "softmax" if link == "logistic" and boosting.n_trees_per_iteration_ > 1 else link
+
+
+def _tree(tree: Any, values: Floats, group: int = 0) -> Tree:
+    return Tree(
+        tree.children_left,
+        tree.children_right,
+        tree.feature,
+        tree.threshold,
+        tree.missing_go_to_left,
+        values,
+        group,
+    )
+
+
+def parse_histograms(estimator: Any) -> ParsedTrees:
+    """scikit-learn has no public way to these trees, so a change there leaves a black box."""
+    trees = []
+    for stage in estimator._predictors:
+        for group, predictor in enumerate(stage):
+            nodes, bitsets = predictor.nodes, predictor.raw_left_cat_bitsets
+            on_sets = np.flatnonzero(nodes["is_categorical"] & ~nodes["is_leaf"].astype(bool))
+            sets = {node: set_bits(bitsets[nodes["bitset_idx"][node]]) for node in on_sets}
+            tree = Tree(
+                np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.int64)),
+                nodes["right"],
+                nodes["feature_idx"],
+                np.where(nodes["is_categorical"], np.nan, nodes["num_threshold"]),
+                nodes["missing_go_to_left"],
+                nodes["value"][:, None],
+                group,
+                as_members(sets),
+            )
+            trees.append(tree)
+    numbers = partial(estimator._preprocess_X, reset=False)
+    steps = () if estimator._preprocessor is None else (estimator._preprocessor,)
+    return ParsedTrees(trees, numbers, estimator._raw_predict, _link(estimator), own_steps=steps)

@@ -1,0 +1,61 @@
+"""Reads a model as a sum, where its estimator is one of the known kinds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from whycheck._arrays import Codes
+from whycheck._errors import NotSupported
+from whycheck.models.model import Model
+from whycheck.models.sums import ParsedSum, SumModel
+from whycheck.parsing.known import Role, role_of, why_unknown
+from whycheck.parsing.libraries.catboost import parse_catboost
+from whycheck.parsing.libraries.lightgbm import parse_lightgbm
+from whycheck.parsing.libraries.sklearn_linear import parse_linear
+from whycheck.parsing.libraries.sklearn_trees import parse_boosting, parse_forest, parse_histograms
+from whycheck.parsing.libraries.xgboost import parse_xgboost
+from whycheck.plugins.calls import describe_failure
+
+_READERS: dict[Role | None, Callable[[Any], ParsedSum]] = {
+    "forest": parse_forest,
+    "boosting": parse_boosting,
+    "histograms": parse_histograms,
+    "linear": parse_linear,
+    "lightgbm": parse_lightgbm,
+    "xgboost": parse_xgboost,
+    "catboost": parse_catboost,
+}
+
+
+def has_reader(estimator: Any) -> bool:
+    """Tell whether it is a library's own trees or linear model, which takes each row by itself."""
+    return role_of(estimator) in _READERS
+
+
+def read_sum(
+    model: Model,
+    estimator: Any,
+    inputs: Callable[[Codes], Any],
+    rows: Codes,
+    *,
+    is_raw: bool = False,
+) -> Model:
+    """Return the model as a checked sum; or as it is, with the reason why it is not one.
+
+    `inputs` gives rows as the estimator takes them, and each column must come from one attribute.
+    `is_raw` says that the model's outputs are the estimator's `decision_function`.
+    """
+    if not has_reader(estimator):
+        reason = f"`{type(estimator).__name__}` is no sum over trees or terms"
+        return replace(model, unread=why_unknown(estimator) or reason)
+    try:
+        parsed = _READERS[role_of(estimator)](estimator)
+        link = ("identity" if parsed.scale == 1 else None) if is_raw else parsed.link
+        if link is None:
+            raise NotSupported("its outputs are no known function of its sums")
+        return SumModel.checked(model, parsed, link, inputs, rows)
+    except NotSupported as refusal:
+        return replace(model, unread=str(refusal))
+    except Exception as error:
+        # A library may change how it keeps its models. As a black box, they are still right.
+        return replace(model, unread=f"reading it failed with {describe_failure(error)}")

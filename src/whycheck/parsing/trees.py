@@ -1,0 +1,150 @@
+"""Trees as their library holds them, over columns, and how they are folded onto attributes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whycheck._arrays import Floats, Indices, Mask, distinct_rows
+from whycheck._errors import NotSupported
+from whycheck.models.columns import Columns
+from whycheck.models.ensemble import NODE, TreeEnsemble
+from whycheck.models.sums import DOUBLE_ROUNDING, Link
+
+_MOST_KEYS = 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Arrays with an entry for each node. The root is the first."""
+
+    left: Indices
+    """Negative in a leaf."""
+    right: Indices
+    column: Indices
+    threshold: Floats
+    """A value goes left if it is at most this. NaN marks a split on a set of categories."""
+    missing_left: Mask
+    values: Floats
+    """Nodes x outputs. Only those of leaves count."""
+    group: int = 0
+    """The class that it adds to, where each has its own trees."""
+    members: Indices = field(default_factory=lambda: np.zeros((0, 2), dtype=np.int64))
+    """Pairs of a node and a category that goes left there."""
+
+
+@dataclass(frozen=True, eq=False)
+class ParsedTrees:
+    """The `ParsedSum` of an estimator that is made of trees."""
+
+    trees: list[Tree]
+    numbers: Callable[[Any], Floats]
+    margins: Callable[[Any], Floats]
+    link: Link | None
+    scale: float = 1
+    rounding: float = DOUBLE_ROUNDING
+    is_single: bool = False
+    """Whether `numbers` rounds every number to single precision."""
+    missing_numbers: tuple[float, ...] = ()
+    """The ends of any ranges that `numbers` turns into NaN. It keeps all others in order."""
+    complete_columns: frozenset[int] = frozenset()
+    """The columns of `numbers` that are known to have had no missing value in training."""
+    own_steps: tuple[Any, ...] = ()
+    """The scikit-learn transformers that `numbers` applies."""
+    categories: Callable[[Any], Mapping[int, Sequence[Any] | None]] = lambda inputs: {}
+    """The inputs' columns that it takes as categories, by position, with any levels it records."""
+
+    def over(self, columns: Columns) -> TreeEnsemble:
+        trees = sorted(self.trees, key=lambda tree: tree.group)
+        roots = np.cumsum([0, *(len(tree.left) for tree in trees)])
+        whole = _joined(trees, roots)
+        nodes = np.zeros(roots[-1], dtype=NODE)
+        nodes["left"], nodes["right"] = whole.left, whole.right
+        splits = np.flatnonzero(whole.left >= 0)
+        splits = splits[np.argsort(whole.column[splits], kind="stable")]
+        used, firsts = np.unique(whole.column[splits], return_index=True)
+        on_column = dict(zip(used.tolist(), np.split(splits, firsts)[1:], strict=True))
+
+        keys_of: defaultdict[int, list[NDArray[np.int32]]] = defaultdict(list)
+        counts, cells = np.zeros(len(columns.sizes), dtype=np.int64), 0
+        for column, owner, values in columns.traced(used):
+            own = on_column[column]
+            is_set = np.isnan(whole.threshold[own])
+            for some, keyed in ((own[~is_set], _by_threshold), (own[is_set], _by_category)):
+                if not len(some):
+                    continue
+                cells += len(values) * (len(some) if keyed is _by_category else 1)
+                if cells > _MOST_KEYS:
+                    raise NotSupported("its trees tell too many levels apart")
+                keys, places, nodes["high"][some] = keyed(whole, some, values)
+                nodes["attribute"][some], nodes["keys"][some] = owner, counts[owner] + places
+                keys_of[owner].append(keys)
+                counts[owner] += len(keys)
+        nodes["low"] = ~whole.missing_left
+
+        bins, merged = [], []
+        for attribute, size in enumerate(columns.sizes.tolist()):
+            keys = np.vstack([np.zeros((0, size), dtype=np.int32), *keys_of.pop(attribute, ())])
+            first, kinds = distinct_rows(keys.T)
+            bins.append(kinds.astype(np.int32))
+            merged.append(keys[:, first])
+        starts = np.cumsum([0, *(each.size for each in merged)])
+        widths = np.array([each.shape[1] for each in merged])
+        nodes["keys"] = starts[nodes["attribute"]] + nodes["keys"] * widths[nodes["attribute"]]
+        groups = np.searchsorted([tree.group for tree in trees], range(trees[-1].group + 2))
+        keys = np.concatenate([each.ravel() for each in merged])
+        return TreeEnsemble(tuple(bins), keys, nodes, whole.values, roots, groups)
+
+
+def _joined(trees: list[Tree], roots: Indices) -> Tree:
+    """All the nodes in one set of arrays."""
+
+    def joined(name: str) -> Any:
+        return np.concatenate([getattr(tree, name) for tree in trees])
+
+    shifts, left = np.repeat(roots[:-1], np.diff(roots)), joined("left")
+    members = [tree.members + np.array([roots[n], 0]) for n, tree in enumerate(trees)]
+    return Tree(
+        np.where(left < 0, -1, left + shifts),
+        joined("right").astype(np.int64) + shifts,
+        joined("column"),
+        joined("threshold"),
+        joined("missing_left").astype(bool),
+        np.ascontiguousarray(joined("values"), dtype=np.float64),
+        members=np.concatenate(members),
+    )
+
+
+# Each of these gives rows of keys, with a key for each level and 0 for a missing value; the row
+# that each split reads; and the least key that goes right there.
+_Keyed = tuple[NDArray[np.int32], Indices | int, Indices | int]
+
+
+def _by_threshold(tree: Tree, splits: Indices, values: Floats) -> _Keyed:
+    thresholds, ranks = np.unique(tree.threshold[splits], return_inverse=True)
+    keys = np.where(np.isnan(values), 0, 1 + np.searchsorted(thresholds, values))
+    return keys[None].astype(np.int32), 0, ranks + 2
+
+
+def _by_category(tree: Tree, splits: Indices, values: Floats) -> _Keyed:
+    categories, levels = np.unique(np.trunc(values), return_inverse=True)
+    nodes, codes = tree.members[np.isin(tree.members[:, 0], splits)].T
+    occurs = np.isin(codes, categories)
+    keys = np.tile(np.where(np.isnan(categories), 0, 2).astype(np.int32), (len(splits), 1))
+    keys[np.searchsorted(splits, nodes[occurs]), np.searchsorted(categories, codes[occurs])] = 1
+    return keys[:, levels], np.arange(len(splits)), 2
+
+
+def set_bits(words: Any) -> Indices:
+    """The positions of the ones in a bitset of 32-bit words."""
+    octets = np.asarray(words, dtype="<u4").view(np.uint8)
+    return np.flatnonzero(np.unpackbits(octets, bitorder="little"))
+
+
+def as_members(sets: dict[Any, Any]) -> Indices:
+    """`Tree.members`, from the categories that go left at each node."""
+    nodes: Any = np.repeat(list(sets), list(map(len, sets.values()))) if sets else []
+    return np.column_stack([nodes, np.concatenate([[], *sets.values()])]).astype(np.int64)

@@ -1,0 +1,131 @@
+"""Finds the estimator inside Pipelines, searches and other wrappers."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from whycheck.parsing.known import role_of, why_unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Unwrapped:
+    """A model as the steps that a row goes through."""
+
+    transformers: tuple[Any, ...]
+    estimator: Any
+    """What takes their output. An unknown wrapper is not opened, and so ends up here."""
+    method: str = ""
+    """The name of the method, such as `predict_proba`, that was given in place of its model."""
+    threshold: Any = None
+    """The outermost threshold classifier. It decides the class, whatever the inner ones do."""
+
+    def transform(self, rows: Any) -> Any:
+        """Return the rows as the estimator takes them."""
+        for transformer in self.transformers:
+            rows = quietly(transformer.transform, rows)
+        return rows
+
+    def with_threshold(self, estimator: Any) -> Any:
+        """Return the estimator inside a copy of the threshold classifier, if there is one."""
+        if self.threshold is None:
+            return estimator
+        wrapper = copy(self.threshold)
+        wrapper.estimator_ = estimator
+        return wrapper
+
+    @property
+    def mixing(self) -> str:
+        """Why a transformed column may depend on several columns. Empty if none can."""
+        steps = (step for step, has_one_column in self._unknown_steps if not has_one_column)
+        if (step := next(steps, None)) is None:
+            return ""
+        reason = why_unknown(step) or f"whycheck cannot look inside its `{type(step).__name__}`"
+        return f"a step of its Pipeline may combine columns ({reason})"
+
+    @property
+    def keeps_rows_apart(self) -> bool:
+        """Whether the transformers are known to take each row by itself, with no chance."""
+        return not self._unknown_steps
+
+    @property
+    def _unknown_steps(self) -> list[tuple[Any, bool]]:
+        return [found for step in self.transformers for found in _unknown_steps(step, False)]
+
+
+def unwrap(model: Any) -> Unwrapped:
+    """Take a model, or a method of one, out of all the wrappers that are known."""
+    inner, method = owner_of(model), ""
+    if inner is not model:
+        method = getattr(model, "__name__", "")
+        if getattr(inner, method, None) != model:
+            return Unwrapped((), model)
+    transformers, threshold = [], None
+    while True:
+        role = role_of(inner)
+        if role == "pipeline":
+            transformers += [step for _, step in inner.steps[:-1] if _transforms(step, inner)]
+            inner = inner.steps[-1][1]
+        elif role == "search" and hasattr(inner, "best_estimator_"):
+            inner = inner.best_estimator_
+        elif role in ("frozen", "threshold"):
+            threshold = inner if threshold is None and role == "threshold" else threshold
+            # A threshold classifier needs no fitting if its estimator has had that.
+            inner = vars(inner).get("estimator_", inner.estimator)
+        else:
+            return Unwrapped(tuple(transformers), inner, method, threshold)
+
+
+def owner_of(model: Any) -> Any:
+    """Return the estimator whose method this is, such as its `predict`; or else the model."""
+    # Through its type, since a frozen estimator or a proxy answers for any attribute.
+    return model.__self__ if hasattr(type(model), "__self__") else model
+
+
+def branches(step: Any) -> list[tuple[Any, Any]]:
+    """List the transformers that a step holds, each with its choice of columns, or None for all."""
+    role = role_of(step)
+    if role == "pipeline":
+        return [(inner, None) for _, inner in step.steps if _transforms(inner, step)]
+    if role == "union":
+        return [(inner, None) for _, inner in step.transformer_list]
+    if role == "column transformer":
+        return [(inner, columns) for _, inner, columns in step.transformers_]
+    return [(step.estimator, None)] if role == "frozen" else []
+
+
+def _transforms(step: Any, pipeline: Any) -> bool:
+    # imbalanced-learn's samplers act only in training.
+    is_sampler = hasattr(step, "fit_resample") and type(pipeline).__module__.startswith("imblearn")
+    return not (step is None or isinstance(step, str) or is_sampler)
+
+
+def _unknown_steps(step: Any, has_one_column: bool) -> Iterator[tuple[Any, bool]]:
+    """Yield the steps not known to go cell by cell, each with whether it gets a single column."""
+    role = role_of(step)
+    if role in ("pipeline", "union", "column transformer", "frozen"):
+        for inner, columns in branches(step):
+            is_single = not isinstance(columns, slice | None) and np.size(columns) <= 1
+            yield from _unknown_steps(inner, has_one_column or is_single)
+    elif not (isinstance(step, str) or _is_columnwise(step)):
+        yield step, has_one_column
+
+
+def _is_columnwise(step: Any) -> bool:
+    if (role := role_of(step)) != "function transformer":
+        return role in ("columnwise", "category encoder")
+    # A ufunc with a signature works along an axis, and `where` or `out` could bring in other cells.
+    is_elementwise = isinstance(step.func, np.ufunc) and step.func.signature is None
+    return step.func is None or (is_elementwise and not step.kw_args)
+
+
+def quietly(function: Callable[[Any], Any], rows: Any) -> Any:
+    """Call the function without the warnings that scikit-learn would give on every call."""
+    with warnings.catch_warnings():
+        # Unseen levels get their own notice.
+        warnings.filterwarnings("ignore", "X (has|does not have valid) feature names")
+        warnings.filterwarnings("ignore", "Found unknown categories")
+        return function(rows)

@@ -1,0 +1,141 @@
+"""Gets a model from what the command line can name: a family, `module:object`, or a file."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from whycheck._errors import InputError, NotSupported, listed, require_package, suggestion
+from whycheck.fitting.boosters import BOOSTERS
+from whycheck.fitting.families import FAMILIES, resolve_families
+from whycheck.parsing.model_files import from_own_format
+from whycheck.plugins.calls import fitted_quietly
+from whycheck.plugins.host import look_in_current_folder
+from whycheck.plugins.specs import entry_points_of, imported, name_of
+
+_PICKLES = (".joblib", ".pkl", ".pickle")
+"""Loading a pickle runs its code, so only a name that says what it is allows that."""
+
+
+def names_family(spec: object) -> bool:
+    names = {*FAMILIES, *entry_points_of("models")}
+    return isinstance(spec, str) and (name_of(_unaliased(spec)) in names or _names_booster(spec))
+
+
+def _names_booster(spec: str) -> bool:
+    """Whether it names a boosting library, and no file or plug-in."""
+    name = name_of(spec)
+    return name in BOOSTERS and name not in entry_points_of("models") and not Path(spec).is_file()
+
+
+def _unaliased(spec: str) -> str:
+    """`linear` is the family `logistic`, unless a file or plug-in has that name."""
+    is_taken = "linear" in entry_points_of("models") or Path("linear").is_file()
+    return (
+        spec.replace("linear", "logistic", 1)
+        if name_of(spec) == "linear" and not is_taken
+        else spec
+    )
+
+
+def fit_pipeline(
+    spec: str,
+    features: pd.DataFrame,
+    labels: "pd.Series[Any]",
+    numeric: list[str],
+    seed: int,
+    *,
+    is_regression: bool,
+) -> Pipeline:
+    """Fits that family on one-hot columns and standardised numbers."""
+    if _names_booster(spec):
+        raise InputError(
+            f"whycheck fits `{name_of(spec)}` only in `encodings` and `bench`. Give the file of a "
+            "model that you fitted, or name `boosting` for scikit-learn's boosted trees."
+        )
+    families = resolve_families([_unaliased(spec)], is_regression=is_regression)
+    if len(families) > 1:
+        raise InputError(f"name one model, not {len(families)}.")
+    categorical = [name for name in features.columns if name not in numeric]
+    columns = ColumnTransformer(
+        [
+            (
+                "categories",
+                OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+                categorical,
+            ),
+            ("numbers", make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), numeric),
+        ],
+        verbose_feature_names_out=False,
+    )
+    family, values = families[0], np.asarray(labels.tolist())
+    try:
+        if is_regression:
+            estimator = family.build_regressor(seed)
+        else:
+            estimator = family.build(pd.factorize(values)[0], seed)
+        return fitted_quietly(make_pipeline(columns, estimator), features, values, seed)
+    except (NotSupported, ValueError) as error:
+        raise InputError(f"cannot fit `{spec}`: {error}") from error
+
+
+def load_model(spec: str | Path) -> Any:
+    path = Path(spec).expanduser()
+    if not path.is_file():
+        if isinstance(spec, str) and ":" in spec and not path.drive:
+            return imported(spec)
+        hint = (
+            suggestion(str(spec), [*FAMILIES, "linear"]) if not path.suffix else "Check the path."
+        )
+        raise InputError(f"there is no model or file `{spec}`. {hint}")
+    if (model := from_own_format(path)) is not None:
+        return model
+    suffix = path.suffix.lower()
+    if suffix not in (*_PICKLES, ".skops"):
+        raise InputError(
+            f"{path.name} is not a model file of XGBoost, LightGBM, CatBoost or skops. Write one "
+            "with their `save_model`, or load the model in a module of your own and name that as "
+            "module:object. If it is a pickle that you trust, rename it to .joblib."
+        )
+    # A saved model may refer to the user's own classes.
+    look_in_current_folder()
+    try:
+        return _from_skops(path) if suffix == ".skops" else joblib.load(path)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"cannot load {path.name} as a joblib or skops file: {error} ({type(error).__name__}). "
+            "Name any other model as module:object."
+        ) from error
+
+
+def _from_skops(path: Path) -> Any:
+    require_package("skops", path.name)
+    skops = import_module("skops.io")
+    # skops leaves some of the classes that ordinary Pipelines hold off its list, but a private
+    # function of the same package could do anything, so only classes are let through.
+    unlisted = skops.get_untrusted_types(file=path)
+    if foreign := [name for name in unlisted if not _is_library_class(name)]:
+        raise InputError(
+            f"{path.name} holds {listed(foreign)}, which skops does not trust. If you do, load it "
+            "in a module of your own, and name that as module:object."
+        )
+    return skops.load(path, trusted=unlisted)
+
+
+def _is_library_class(name: str) -> bool:
+    module, _, member = name.rpartition(".")
+    if name == "numpy.dtype":
+        return True
+    if not module.startswith("sklearn."):
+        return False
+    found = getattr(import_module(module), member, None)
+    return isinstance(found, type) and found.__module__.startswith("sklearn.")
