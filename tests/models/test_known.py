@@ -31,6 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 GRID = pd.DataFrame(product(range(4), repeat=4), columns=list("abcd"))
 NOISY = GRID @ [1, 0.7, 0.4, 0.2] + np.random.default_rng(0).normal(size=len(GRID))
 LABELS = np.where(NOISY > 2.5, "good", "bad")
+CLASSES = known.known_classes()
 READ = ("a search of the model's trees", "the model's linear terms")
 
 
@@ -161,7 +162,7 @@ def test_a_classifiers_labels_are_not_read_as_its_probabilities():
 def test_a_setting_that_changes_how_the_sum_is_used_makes_a_black_box(make, target):
     model = parsed(make().fit(GRID, target), GRID)
     assert model.unread
-    assert model.contest(None) is None
+    assert model.decision_rule(None) is None
 
 
 def test_a_setting_that_a_later_release_adds_is_harmless_only_at_its_default():
@@ -179,7 +180,7 @@ def test_a_setting_that_a_later_release_adds_is_harmless_only_at_its_default():
 
 
 def test_every_setting_of_the_installed_scikit_learn_has_been_looked_at():
-    listed = [kind for name, kind in all_estimators() if f"sklearn.{name}" in known._BY_NAME]
+    listed = [kind for name, kind in all_estimators() if f"sklearn.{name}" in CLASSES]
     assert len(listed) > 70
     assert {kind.__name__: [*known.unknown_settings(kind)] for kind in listed} == {
         kind.__name__: [] for kind in listed
@@ -189,7 +190,7 @@ def test_every_setting_of_the_installed_scikit_learn_has_been_looked_at():
 LINEAR = [
     kind
     for name, kind in all_estimators()
-    if getattr(known._BY_NAME.get(f"sklearn.{name}"), "role", "") == "linear"
+    if getattr(CLASSES.get(f"sklearn.{name}"), "role", "") == "linear"
 ]
 
 

@@ -14,7 +14,6 @@ from whycheck._errors import InputError
 from whycheck.models.model import Model
 from whycheck.models.network import Network
 from whycheck.models.parsed import ParsedModel, ParsedNetwork
-from whycheck.parsing.boosters import booster_library
 from whycheck.parsing.decision import follows_largest_output
 from whycheck.parsing.estimator import as_network
 from whycheck.parsing.frames import fitted_names, model_columns, numeric_columns, stacked
@@ -24,6 +23,7 @@ from whycheck.parsing.guard import (
     tolerance_of,
     with_own_classes,
 )
+from whycheck.parsing.known import as_native
 from whycheck.parsing.pipeline import WIDEST, PipelineModel, parse_pipeline
 from whycheck.parsing.predictor import Predictor, predictor_of
 from whycheck.parsing.readers import read_sum
@@ -72,7 +72,7 @@ def user_model(
         ) from None
     training, explained = np.split(table.codes, [len(background)])
     # An estimator says what its outputs are. Of a function, only many rows can show that.
-    count = _ROWS_TRIED // 4 if hasattr(source, "fit") or booster_library(source) else _ROWS_TRIED
+    count = _ROWS_TRIED // 4 if hasattr(source, "fit") or as_native(source).library else _ROWS_TRIED
     tried = np.sort(np.random.default_rng(0).permutation(len(training))[:count])
     probes = np.vstack([training[tried], explained])
     with asking_the_model():
@@ -133,7 +133,7 @@ def parse_model(user: UserModel, rows: Codes, *, with_columns: bool = True) -> M
     """
     steps = user.steps
     # A classifier's `predict` gives labels, which may equal its probabilities in nearly every row.
-    gives_numbers = user.call.is_regressor or booster_library(steps.estimator) == "lightgbm"
+    gives_numbers = user.call.is_regressor or as_native(steps.estimator).predicts_numbers
     known_methods = ["predict_proba", "decision_function", *(["predict"] if gives_numbers else [])]
     if steps.method and steps.method not in known_methods:
         return replace(user, unread=f"it is the method `{steps.method}`, and not the model itself")

@@ -1,13 +1,11 @@
 """Where a model's `predict` passes from one class to another, and the check that it does."""
 
-from typing import Any
-
 import numpy as np
 
 from whycheck._arrays import Codes, independent_rows
 from whycheck._errors import NotSupported
 from whycheck.models.model import DecisionRule
-from whycheck.parsing.known import role_of
+from whycheck.parsing.known import look_up
 from whycheck.parsing.user_model import UserModel
 
 _MIXES, _ROWS_ASKED = 4_000, 100
@@ -20,14 +18,9 @@ def decision_cut(user: UserModel) -> float | None:
     """
     if user.deciding is user:
         return user.outputs.cut
-    if user.steps.threshold is not None:
-        return _classifier_cut(user.steps.threshold, user)
-    estimator = user.steps.estimator
-    # CatBoost heeds its threshold only where it has a single sum.
-    if role_of(estimator) == "catboost" and np.size(estimator.get_scale_and_bias()[1]) == 1:
-        cut = dict(estimator.get_metadata()).get("binclass_probability_threshold")
-        return None if cut is None else float(cut)
-    return None
+    decider = user.steps.estimator if user.steps.threshold is None else user.steps.threshold
+    find_cut = look_up(decider).cut
+    return find_cut(decider, user.outputs.kind) if find_cut else None
 
 
 def follows_largest_output(user: UserModel) -> bool:
@@ -36,25 +29,6 @@ def follows_largest_output(user: UserModel) -> bool:
         return decision_cut(user) == user.outputs.cut
     except NotSupported:
         return False
-
-
-def _classifier_cut(wrapper: Any, user: UserModel) -> float:
-    """Return the cut of one of scikit-learn's two threshold classifiers."""
-    is_margin = wrapper.response_method == "decision_function" or not hasattr(
-        wrapper, "predict_proba"
-    )
-    if is_margin != (user.outputs.kind == "margin"):
-        raise NotSupported("its threshold is on another output than the one that is explained")
-    if type(wrapper).__name__ == "FixedThresholdClassifier":
-        threshold, positive = wrapper.threshold, wrapper.pos_label
-    else:
-        # A tuned threshold is for the positive label of its scorer, which has no public name.
-        threshold, positive = wrapper.best_threshold_, wrapper._curve_scorer._get_pos_label()
-    if isinstance(threshold, str):
-        threshold = 0 if is_margin else 0.5
-    if positive is None or positive == wrapper.classes_[1]:
-        return float(threshold)
-    return -float(threshold) if is_margin else 1 - float(threshold)
 
 
 def require_own_classes(user: UserModel, rule: DecisionRule) -> None:

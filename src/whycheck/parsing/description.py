@@ -3,13 +3,12 @@
 import re
 import reprlib
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from whycheck._errors import shortened
-from whycheck.parsing.boosters import XGBoostFunction, booster_library
+from whycheck.parsing.known import as_native
 from whycheck.parsing.unwrapping import unwrap
 
 _MOST_SETTINGS, _LONGEST = 200, 200
@@ -25,7 +24,7 @@ def describe_model(model: Any) -> dict[str, Any]:
     settings = {}
     # It is only a record, so no fault in a user's `get_params` may stop an audit.
     with suppress(Exception):
-        for name, value in islice(_settings_of(estimator).items(), _MOST_SETTINGS):
+        for name, value in islice(as_native(estimator).settings().items(), _MOST_SETTINGS):
             if value is not None:
                 # Reports get passed around.
                 settings[str(name)] = "(hidden)" if _SECRET.search(str(name)) else _text(value)
@@ -45,18 +44,6 @@ def _library_of(estimator: Any) -> tuple[str, str]:
         if version := getattr(sys.modules.get(package), "__version__", None):
             return _DISTRIBUTIONS.get(package, package), str(version)
     return "", ""
-
-
-def _settings_of(estimator: Any) -> Mapping[str, Any]:
-    if (library := booster_library(estimator)) == "xgboost":
-        # Once a Booster is saved, its other settings read as the defaults, whatever they were.
-        return {
-            "objective": XGBoostFunction(estimator).objective,
-            "rounds": estimator.num_boosted_rounds(),
-        }
-    if library == "lightgbm":
-        return {"rounds": estimator.current_iteration(), **estimator.params}
-    return dict(estimator.get_params(deep=False)) if hasattr(estimator, "get_params") else {}
 
 
 def _text(value: Any) -> str:

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from whycheck._arrays import Codes, Floats
-from whycheck.models.columns import as_numbers
 from whycheck.models.model import EstimatorInputs, Model, Output, Outputs
 from whycheck.models.network import Network, NetworkModel
-from whycheck.parsing.known import role_of
-from whycheck.parsing.libraries.sklearn_linear import linear_link
+from whycheck.parsing.known import look_up
 from whycheck.parsing.readers import read_sum
 from whycheck.parsing.svm import accelerated
 from whycheck.tables.encoding import Encoding
@@ -60,11 +58,5 @@ def as_model(
 
 
 def as_network(estimator: Any) -> Network | None:
-    """The same function with gradients, for logistic regression and ReLU perceptrons."""
-    role = role_of(estimator)
-    if role == "perceptron" and estimator.activation == "relu":
-        return Network.of(estimator.coefs_, estimator.intercepts_)
-    is_logistic = role == "linear" and type(estimator).__name__ == "LogisticRegression"
-    if is_logistic and linear_link(estimator):
-        return Network.of([as_numbers(estimator.coef_).T], [estimator.intercept_])
-    return None
+    """Return the same function with gradients, if it is a stack of linear layers and ReLUs."""
+    return look_up(estimator).network(estimator)

@@ -9,8 +9,8 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from whycheck._errors import InputError, listed, suggestion
-from whycheck.parsing.boosters import booster_library
 from whycheck.parsing.containers import converted
+from whycheck.parsing.known import as_native
 from whycheck.parsing.unwrapping import owner_of
 from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.sources import SCHEMA, frame_library
@@ -46,14 +46,7 @@ def as_frame(rows: Any, what: str) -> pd.DataFrame:
 
 def fitted_names(model: Any) -> list[str] | None:
     """The columns that a model, or the owner of a method such as `predict`, was fitted on."""
-    model = owner_of(model)
-    if booster_library(model) == "xgboost":
-        return None if model.feature_names is None else list(model.feature_names)
-    # The spellings of scikit-learn, CatBoost and LightGBM's Booster.
-    for spelling in ("feature_names_in_", "feature_names_", "feature_name"):
-        if (names := getattr(model, spelling, None)) is not None:
-            return [str(name) for name in (names() if callable(names) else names)]
-    return None
+    return as_native(owner_of(model)).fitted_names()
 
 
 def model_columns(model: Any, frame: pd.DataFrame) -> list[Hashable]:

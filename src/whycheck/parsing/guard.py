@@ -9,8 +9,8 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Mask
 from whycheck._errors import InputError, counted, listed
-from whycheck.parsing.boosters import booster_library, trees_past_the_best
 from whycheck.parsing.decision import follows_largest_output
+from whycheck.parsing.known import as_native
 from whycheck.parsing.levels import recorded_levels
 from whycheck.parsing.readers import has_reader
 from whycheck.parsing.torch_module import TorchModel
@@ -112,7 +112,7 @@ def model_notices(
 ) -> Iterator[str]:
     """What to know about the model before trusting any explanation of these rows."""
     yield from _about_levels(user, training, rows)
-    yield from filter(None, [trees_past_the_best(user.source)])
+    yield from as_native(user.source).notices()
     outputs, has_own_rule = user.outputs, not has_reader(user.steps.estimator)
     if has_own_rule and user.deciding is not user and follows_largest_output(user):
         largest = outputs.decide(user.predict(rows))
@@ -147,10 +147,7 @@ def _about_levels(user: UserModel, training: Codes, rows: Codes) -> Iterator[str
         if unseen := unseen_levels(user.table, training, rows):
             yield f"The background has no row with {unseen}."
         return
-    treatment = {
-        "lightgbm": "Such a level counts as missing, as in LightGBM.",
-        "xgboost": "Such a level counts as missing, though XGBoost would refuse it.",
-    }.get(str(booster_library(user.source)), "It is explained as it treats such a level.")
+    treatment = as_native(user.source).unseen_levels
     yield f"The model was not fitted on {listed(named + private)}. {treatment}"
 
 

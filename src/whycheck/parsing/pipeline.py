@@ -13,9 +13,9 @@ from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import NotSupported
 from whycheck.models.columns import Columns
 from whycheck.models.model import EstimatorInputs, Model, Output
-from whycheck.parsing.known import role_of
+from whycheck.parsing.known import look_up
 from whycheck.parsing.predictor import Predictor, classifier_predictor
-from whycheck.parsing.svm import accelerated, is_svm
+from whycheck.parsing.svm import accelerated
 from whycheck.parsing.user_model import UserModel
 from whycheck.tables.encoding import Encoding, assemble
 from whycheck.tables.transformer import Apply, Moving, as_dense, traced_blocks
@@ -98,14 +98,15 @@ def parse_pipeline(user: UserModel, *, widest: float) -> PipelineModel:
     blocks, columns = traced_blocks(numbers, table, naming, moving)
     places = np.concatenate([each if len(each) else [-1] for each in columns])
     constants = np.where(np.isin(np.arange(example.shape[1]), places), 0, as_dense(example)[0])
+    fast = accelerated(steps.estimator)
     if user.call.is_regressor:
         call = replace(user.call, function=steps.estimator.predict)
     else:
-        call = classifier_predictor(steps.with_threshold(accelerated(steps.estimator)))
+        call = classifier_predictor(steps.with_threshold(fast))
         labelling = None if user.deciding is user else call.labelling
         call = replace(call, kind=user.outputs.kind, labelling=labelling)
-    # Dense rows are faster. But XGBoost takes what a sparse matrix leaves out to be missing.
-    takes_dense = role_of(steps.estimator) not in (None, "xgboost") or is_svm(steps.estimator)
+    # Dense rows are faster, where they are known to mean the same.
+    takes_dense = look_up(steps.estimator).takes_dense or fast is not steps.estimator
     if hasattr(example, "toarray") and takes_dense:
         example = example.toarray()
     return PipelineModel(

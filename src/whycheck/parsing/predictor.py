@@ -13,15 +13,8 @@ import pandas as pd
 from whycheck._arrays import Floats, Mask
 from whycheck._errors import InputError, listed, shortened
 from whycheck.models.model import Kind, by_class
-from whycheck.parsing.booster_columns import fitted_categories
-from whycheck.parsing.boosters import (
-    Purpose,
-    XGBoostFunction,
-    booster_library,
-    lightgbm_purpose,
-)
 from whycheck.parsing.containers import container_of, loaded_container
-from whycheck.parsing.known import base_names
+from whycheck.parsing.known import as_native, base_names, known_classes
 from whycheck.parsing.unwrapping import owner_of, quietly, unwrap
 from whycheck.reading.sources import as_pandas
 
@@ -96,18 +89,16 @@ def predictor_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Predictor:
 
 
 def _is_fragile(modules: Iterable[object]) -> bool:
-    """Whether any is of CatBoost or LightGBM, which can crash Python on Arrow's categories."""
-    return any(str(name).partition(".")[0] in ("catboost", "lightgbm") for name in modules)
+    """Tell whether any is of a library that can crash Python on Arrow's categories."""
+    fragile = {known.package for known in known_classes().values() if known.native.crashes_on_arrow}
+    return any(str(name).partition(".")[0] in fragile for name in modules)
 
 
 def _predictor(model: Any, rows: pd.DataFrame, convert: _Convert) -> Predictor:
     if _classes_of(model) is not None:
-        call, rows = (
-            classifier_predictor(model, convert),
-            rows.iloc[:: len(rows) // _ROWS_TRIED + 1],
-        )
+        rows = rows.iloc[:: len(rows) // _ROWS_TRIED + 1]
         # Its labels first, since they show several targets most plainly.
-        call = _with_checked_labels(call, model, rows, convert)
+        call = _with_checked_labels(classifier_predictor(model, convert), model, rows, convert)
         # Under a raw or custom objective, the boosters' `predict_proba` gives margins.
         is_raw = call.kind == "probability" and not _within_0_and_1(call(rows))
         return replace(call, kind="margin") if is_raw else call
@@ -144,18 +135,13 @@ def _predictor(model: Any, rows: pd.DataFrame, convert: _Convert) -> Predictor:
 
 
 def _booster_predictor(model: Any, rows: pd.DataFrame) -> Predictor | None:
-    """The predictor of a Booster whose objective says what its numbers are."""
-    function: Callable[[Any], Any]
-    purpose: Purpose = "unknown"
-    if (library := booster_library(model)) == "xgboost":
-        function = xgboost = XGBoostFunction(model, fitted_categories(model, rows))
-        purpose = xgboost.purpose
-        if xgboost.targets > 1:
-            raise InputError(_SEVERAL_TARGETS)
-    elif library == "lightgbm":
-        function, purpose = model.predict, lightgbm_purpose(model)
-    if purpose == "unknown":
+    """Return the predictor of a Booster whose objective says what its numbers are."""
+    booster = as_native(model)
+    if (purpose := booster.purpose()) == "unknown":
         return None
+    function = booster.function(rows)
+    if booster.has_several_targets():
+        raise InputError(_SEVERAL_TARGETS)
     if (columns := _numbers(function, rows[:2]).shape[1]) > 1:
         if purpose == "quantity":
             raise InputError(_SEVERAL_TARGETS)
@@ -207,10 +193,11 @@ def classifier_predictor(model: Any, convert: _Convert = None) -> Predictor:
     classes, function = _classes_of(model), _taking(_method_of(model), convert)
     assert classes is not None
     labelling = _labelling(model, classes, convert) if hasattr(model, "predict") else None
-    if hasattr(model, "predict_proba") or _is_plain_catboost(model):
+    if as_native(model).method("predict_proba") is not None:
         return Predictor(function, "probability", classes, labelling)
     if hasattr(model, "decision_function"):
-        shapes = {v for k, v in _settings(model).items() if k.endswith("decision_function_shape")}
+        settings = model.get_params() if hasattr(model, "get_params") else {}
+        shapes = {v for k, v in settings.items() if k.endswith("decision_function_shape")}
         if "ovo" in shapes and len(classes) > 2:
             raise InputError(
                 "the model scores pairs of classes. Set decision_function_shape='ovr'."
@@ -224,8 +211,7 @@ def _classes_of(model: Any) -> tuple[Any, ...] | None:
     if classes is None and (kind := _estimator_type(model)) == "outlier_detector":
         return -1, 1
     if classes is None and kind == "clusterer":
-        model = getattr(model, "best_estimator_", model)
-        classes = getattr(model[-1] if hasattr(model, "steps") else model, "labels_", None)
+        classes = getattr(unwrap(model).estimator, "labels_", None)
         classes = None if classes is None else np.unique(classes)
     # CatBoost's regressors have an empty list.
     if classes is None or not len(classes):
@@ -244,20 +230,12 @@ def _estimator_type(model: Any) -> str | None:
 
 def _is_regressor(model: Any) -> bool:
     model = owner_of(model)
-    if (library := booster_library(model)) == "lightgbm":
-        return lightgbm_purpose(model) == "quantity"
-    if library == "xgboost":
-        return XGBoostFunction(model).purpose == "quantity"
-    if _estimator_type(model) == "regressor" or type(model).__name__.endswith("Ranker"):
+    is_declared = _estimator_type(model) == "regressor" or type(model).__name__.endswith("Ranker")
+    if is_declared or as_native(model).purpose() == "quantity":
         return True
     # CatBoost's regressors have an empty list of classes.
     classes = getattr(model, "classes_", None)
     return classes is not None and not len(classes)
-
-
-def _is_plain_catboost(model: Any) -> bool:
-    """Whether it is a `CatBoost`, whose `predict` gives log-odds unless told otherwise."""
-    return type(model).__name__ == "CatBoost" and _classes_of(model) is not None
 
 
 def _taking(method: Callable[[Any], Any], convert: _Convert) -> Callable[[Any], Any]:
@@ -265,13 +243,8 @@ def _taking(method: Callable[[Any], Any], convert: _Convert) -> Callable[[Any], 
 
 
 def _labelling(model: Any, classes: tuple[Any, ...], convert: _Convert) -> Predictor:
-    predict = model.predict
-    if _is_plain_catboost(model):
-        predict = partial(predict, prediction_type="Class")
-    steps = unwrap(model)
-    is_softmax = getattr(steps.estimator, "objective", None) == "multi:softprob"
-    if is_softmax and len(classes) == 2 and steps.threshold is None:
-        # XGBoost then gives a flag for each class, as if they were two targets.
+    predict, steps = as_native(model).method("predict"), unwrap(model)
+    if len(classes) == 2 and steps.threshold is None and as_native(steps.estimator).flags_classes():
         predict = partial(_flagged_class, predict)
     return Predictor(partial(_votes, _taking(predict, convert), classes), "probability", classes)
 
@@ -299,18 +272,12 @@ def _votes(predict: Callable[[Any], Any], classes: tuple[Any, ...], rows: Any) -
     return np.asarray(places[kinds, None] == np.arange(len(classes)))
 
 
-def _settings(model: Any) -> dict[str, Any]:
-    return dict(model.get_params()) if hasattr(model, "get_params") else {}
-
-
 def _method_of(model: Any) -> Callable[[Any], Any]:
     if isinstance(model, type):
         raise InputError(f"`{model.__name__}` is a class. Pass a fitted model.")
-    if _is_plain_catboost(model):
-        return partial(model.predict, prediction_type="Probability")
     for name in ("predict_proba", "decision_function", "predict"):
-        if hasattr(model, name):
-            method: Callable[[Any], Any] = getattr(model, name)
+        method: Callable[[Any], Any] | None = as_native(model).method(name)
+        if method is not None:
             return method
     if not callable(model):
         raise InputError(

@@ -7,29 +7,14 @@ from typing import Any
 from whycheck._arrays import Codes
 from whycheck._errors import NotSupported
 from whycheck.models.model import Model
-from whycheck.models.sums import ParsedSum, SumModel
-from whycheck.parsing.known import Role, role_of, why_unknown
-from whycheck.parsing.libraries.catboost import parse_catboost
-from whycheck.parsing.libraries.lightgbm import parse_lightgbm
-from whycheck.parsing.libraries.sklearn_linear import parse_linear
-from whycheck.parsing.libraries.sklearn_trees import parse_boosting, parse_forest, parse_histograms
-from whycheck.parsing.libraries.xgboost import parse_xgboost
+from whycheck.models.sums import SumModel
+from whycheck.parsing.known import look_up, why_unknown
 from whycheck.plugins.calls import describe_failure
-
-_READERS: dict[Role | None, Callable[[Any], ParsedSum]] = {
-    "forest": parse_forest,
-    "boosting": parse_boosting,
-    "histograms": parse_histograms,
-    "linear": parse_linear,
-    "lightgbm": parse_lightgbm,
-    "xgboost": parse_xgboost,
-    "catboost": parse_catboost,
-}
 
 
 def has_reader(estimator: Any) -> bool:
     """Tell whether it is a library's own trees or linear model, which takes each row by itself."""
-    return role_of(estimator) in _READERS
+    return look_up(estimator).parse is not None
 
 
 def read_sum(
@@ -45,11 +30,11 @@ def read_sum(
     `inputs` gives rows as the estimator takes them, and each column must come from one attribute.
     `is_raw` says that the model's outputs are the estimator's `decision_function`.
     """
-    if not has_reader(estimator):
+    if (parse := look_up(estimator).parse) is None:
         reason = f"`{type(estimator).__name__}` is no sum over trees or terms"
         return replace(model, unread=why_unknown(estimator) or reason)
     try:
-        parsed = _READERS[role_of(estimator)](estimator)
+        parsed = parse(estimator)
         link = ("identity" if parsed.scale == 1 else None) if is_raw else parsed.link
         if link is None:
             raise NotSupported("its outputs are no known function of its sums")

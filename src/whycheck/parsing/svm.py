@@ -106,20 +106,14 @@ class _FastSVC(SVC):  # type: ignore[misc]
         return margins(self, inputs)
 
 
-def is_svm(estimator: Any) -> bool:
-    """Tell whether it is scikit-learn's own machine, calibrated or not."""
-    is_calibrated = type(estimator) is CalibratedClassifierCV
-    return type(estimator.estimator if is_calibrated else estimator) is SVC
-
-
 def accelerated(estimator: Any) -> Any:
-    """A copy of a fitted machine, calibrated or not, that uses them. Any other model as it is."""
+    """Copy a fitted machine, calibrated or not, to use those margins. Return any other as it is."""
     if type(estimator) is SVC:
         estimator = copy(estimator)
         estimator.__class__ = _FastSVC
-    elif type(estimator) is CalibratedClassifierCV:
+    elif type(estimator) is CalibratedClassifierCV and type(estimator.estimator) is SVC:
         estimator = copy(estimator)
         estimator.calibrated_classifiers_ = list(map(copy, estimator.calibrated_classifiers_))
-        for each in estimator.calibrated_classifiers_:
-            each.estimator = accelerated(each.estimator)
+        for fold in estimator.calibrated_classifiers_:
+            fold.estimator = accelerated(fold.estimator)
     return estimator

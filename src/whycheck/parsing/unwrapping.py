@@ -3,12 +3,12 @@
 import warnings
 from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from whycheck.parsing.known import role_of, why_unknown
+from whycheck.parsing.known import look_up, why_unknown
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,18 @@ class Unwrapped:
         wrapper.estimator_ = estimator
         return wrapper
 
+    def first_member(self) -> "Unwrapped":
+        """Go on into a calibrator or a regressor of a transformed target, as far as they go.
+
+        They change the outputs, so this tells only what columns the model takes.
+        """
+        folds = getattr(self.estimator, "calibrated_classifiers_", None)
+        member = folds[0].estimator if folds else getattr(self.estimator, "regressor_", None)
+        if member is None:
+            return self
+        inner = unwrap(member).first_member()
+        return replace(inner, transformers=self.transformers + inner.transformers)
+
     @property
     def mixing(self) -> str:
         """Why a transformed column may depend on several columns. Empty if none can."""
@@ -63,20 +75,14 @@ def unwrap(model: Any) -> Unwrapped:
         method = getattr(model, "__name__", "")
         if getattr(inner, method, None) != model:
             return Unwrapped((), model)
-    transformers, threshold = [], None
-    while True:
-        role = role_of(inner)
-        if role == "pipeline":
-            transformers += [step for _, step in inner.steps[:-1] if _transforms(step, inner)]
-            inner = inner.steps[-1][1]
-        elif role == "search" and hasattr(inner, "best_estimator_"):
-            inner = inner.best_estimator_
-        elif role in ("frozen", "threshold"):
-            threshold = inner if threshold is None and role == "threshold" else threshold
-            # A threshold classifier needs no fitting if its estimator has had that.
-            inner = vars(inner).get("estimator_", inner.estimator)
-        else:
-            return Unwrapped(tuple(transformers), inner, method, threshold)
+    transformers: list[Any] = []
+    threshold = None
+    while opened := (known := look_up(inner)).opened(inner):
+        if threshold is None and known.cut:
+            threshold = inner
+        transformers += opened[0]
+        inner = opened[1]
+    return Unwrapped(tuple(transformers), inner, method, threshold)
 
 
 def owner_of(model: Any) -> Any:
@@ -87,39 +93,19 @@ def owner_of(model: Any) -> Any:
 
 def branches(step: Any) -> list[tuple[Any, Any]]:
     """List the transformers that a step holds, each with its choice of columns, or None for all."""
-    role = role_of(step)
-    if role == "pipeline":
-        return [(inner, None) for _, inner in step.steps if _transforms(inner, step)]
-    if role == "union":
-        return [(inner, None) for _, inner in step.transformer_list]
-    if role == "column transformer":
-        return [(inner, columns) for _, inner, columns in step.transformers_]
-    return [(step.estimator, None)] if role == "frozen" else []
-
-
-def _transforms(step: Any, pipeline: Any) -> bool:
-    # imbalanced-learn's samplers act only in training.
-    is_sampler = hasattr(step, "fit_resample") and type(pipeline).__module__.startswith("imblearn")
-    return not (step is None or isinstance(step, str) or is_sampler)
+    list_branches = look_up(step).branches
+    return list_branches(step) if list_branches else []
 
 
 def _unknown_steps(step: Any, has_one_column: bool) -> Iterator[tuple[Any, bool]]:
     """Yield the steps not known to go cell by cell, each with whether it gets a single column."""
-    role = role_of(step)
-    if role in ("pipeline", "union", "column transformer", "frozen"):
-        for inner, columns in branches(step):
+    known = look_up(step)
+    if known.branches:
+        for inner, columns in known.branches(step):
             is_single = not isinstance(columns, slice | None) and np.size(columns) <= 1
             yield from _unknown_steps(inner, has_one_column or is_single)
-    elif not (isinstance(step, str) or _is_columnwise(step)):
+    elif not (isinstance(step, str) or known.is_columnwise(step)):
         yield step, has_one_column
-
-
-def _is_columnwise(step: Any) -> bool:
-    if (role := role_of(step)) != "function transformer":
-        return role in ("columnwise", "category encoder")
-    # A ufunc with a signature works along an axis, and `where` or `out` could bring in other cells.
-    is_elementwise = isinstance(step.func, np.ufunc) and step.func.signature is None
-    return step.func is None or (is_elementwise and not step.kw_args)
 
 
 def quietly(function: Callable[[Any], Any], rows: Any) -> Any:

@@ -12,10 +12,10 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from whycheck._errors import InputError, NotSupported, listed, require_package, suggestion
+from whycheck._errors import InputError, NotSupported, joined, listed, require_package, suggestion
 from whycheck.fitting.boosters import BOOSTERS
 from whycheck.fitting.families import FAMILIES, resolve_families
-from whycheck.parsing.model_files import from_own_format
+from whycheck.parsing.model_files import file_writers, from_own_format
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.host import look_in_current_folder
 from whycheck.plugins.specs import entry_points_of, imported, name_of
@@ -100,9 +100,9 @@ def load_model(spec: str | Path) -> Any:
     suffix = path.suffix.lower()
     if suffix not in (*_PICKLES, ".skops"):
         raise InputError(
-            f"{path.name} is not a model file of XGBoost, LightGBM, CatBoost or skops. Write one "
-            "with their `save_model`, or load the model in a module of your own and name that as "
-            "module:object. If it is a pickle that you trust, rename it to .joblib."
+            f"{path.name} is not a model file of {joined([*file_writers(), 'skops'], 'or')}. Write "
+            "one with their `save_model`, or load the model in a module of your own and name that "
+            "as module:object. If it is a pickle that you trust, rename it to .joblib."
         )
     # A saved model may refer to the user's own classes.
     look_in_current_folder()

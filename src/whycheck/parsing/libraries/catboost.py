@@ -1,7 +1,7 @@
-"""Reads CatBoost's trees from the JSON of its model file."""
+"""CatBoost: its trees, from the JSON of its model file, and its models' columns and files."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Floats
-from whycheck._errors import NotSupported
+from whycheck._errors import InputError, NotSupported, counted
 from whycheck.models.columns import as_numbers
+from whycheck.models.model import Kind
 from whycheck.models.sums import Link
-from whycheck.parsing.boosters import catboost_json
+from whycheck.parsing.libraries import Known, ModelFile, NativeModel, Recorded
 from whycheck.parsing.trees import ParsedTrees, Tree
 
 _Json = dict[str, Any]
@@ -24,12 +25,14 @@ _Test = Callable[[_Json], tuple[int, float, bool]]
 _KNOWN_FEATURES = {"float_features", "categorical_features", "ctrs", "cat_features_hash"}
 _KNOWN_COUNTERS = {"Borders", "Buckets", "Counter"}
 _KNOWN_SPLITS = ("FloatFeature", "OneHotFeature", "OnlineCtr")
+_PREDICTION_TYPES = {"predict_proba": "Probability", "predict": "Class"}
+_HASH_FACTOR = 0x4906BA494954CB65
 
 
 def parse_catboost(estimator: Any) -> ParsedTrees:
     if not all(np.isfinite(each).all() for each in estimator.get_borders().values()):
         raise NotSupported("it splits at an infinite value, which CatBoost cannot export")
-    dump = catboost_json(estimator)
+    dump = _exported(estimator)
     features, scale = dump["features_info"], dump["scale_and_bias"][0]
     if unknown := features.keys() - _KNOWN_FEATURES:
         raise NotSupported(f"it has `{min(unknown)}`, which are not read")
@@ -80,6 +83,13 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
     )
 
 
+def _exported(model: Any, **options: Any) -> _Json:
+    """Return the content of a model's JSON file."""
+    with TemporaryDirectory() as folder:
+        model.save_model(str(path := Path(folder, "model.json")), format="json", **options)
+        return dict(json.loads(path.read_bytes()))
+
+
 def _link(estimator: Any, outputs: int) -> Link | None:
     if len(estimator.classes_):
         is_apart = estimator.get_all_params().get("loss_function") == "MultiClassOneVsAll"
@@ -122,3 +132,107 @@ def _stumps(dump: _Json, splits: list[_Json]) -> Any:
     with TemporaryDirectory() as folder:
         (path := Path(folder, "model.json")).write_text(json.dumps(content), encoding="utf-8")
         return import_module("catboost").CatBoost().load_model(str(path), format="json")
+
+
+def _cut(estimator: Any, kind: Kind) -> float | None:
+    cut = dict(estimator.get_metadata()).get("binclass_probability_threshold")
+    # CatBoost heeds its threshold only where it has a single sum.
+    is_heeded = np.size(estimator.get_scale_and_bias()[1]) == 1
+    return float(cut) if is_heeded and cut is not None else None
+
+
+class _Model(NativeModel):
+    library = "CatBoost"
+    crashes_on_arrow = True
+
+    def method(self, name: str) -> Any:
+        # The plain class has only `predict`, which gives log-odds unless told otherwise.
+        is_plain = type(self.model).__name__ == "CatBoost" and self.model.is_fitted()
+        if is_plain and len(self.model.classes_) and name in _PREDICTION_TYPES:
+            return partial(self.model.predict, prediction_type=_PREDICTION_TYPES[name])
+        return super().method(name)
+
+    def typed(self, frame: pd.DataFrame) -> Mapping[Hashable, "pd.Series[Any]"]:
+        """Make its categorical columns `category`, so that whole numbers pass for no quantity."""
+        floats, columns = [], {}
+        for name, column in frame.iloc[:, self.model.get_cat_feature_indices()].items():
+            if column.hasnans:
+                raise InputError(
+                    f"`{name}` is missing in {counted(int(column.isna().sum()), 'row')}, but "
+                    "CatBoost takes no gaps in a categorical column. Fill them as in training."
+                )
+            if column.dtype.kind == "f" and not (column % 1).any():
+                floats.append(name)
+                column = column.astype(np.int64)
+            columns[name] = column.astype("category")
+        # It takes no floats, so training made them whole numbers, or texts such as "1.0".
+        for name, levels in self.hashed_levels(frame).items() if floats else ():
+            if name in floats and (known := [level for level, is_known in levels if is_known]):
+                raise InputError(
+                    f"`{name}` holds numbers, but the model was fitted on texts such as "
+                    f"{known[0]!r}. Give it those, as with `astype(str)`."
+                )
+        return columns
+
+    def hashed_levels(self, frame: pd.DataFrame) -> Recorded:
+        """Look up the levels of the columns that it splits on alone.
+
+        It keeps only their hashes, but exports those of any rows that it is given.
+        """
+        if not (positions := self.model.get_cat_feature_indices()):
+            return {}
+        is_first = np.any([~frame.iloc[:, position].duplicated() for position in positions], axis=0)
+        rows = frame[is_first].astype({frame.columns[position]: str for position in positions})
+        pool = import_module("catboost").Pool(rows, cat_features=positions)
+        dump = _exported(self.model, pool=pool)
+        features = dump["features_info"]
+        # They are signed wherever it uses them.
+        hashes = {
+            entry["value"]: (entry["hash"] + 2**31) % 2**32 - 2**31
+            for entry in features["cat_features_hash"]
+        }
+        keys: dict[int, set[int]] = {
+            feature["feature_index"]: set(map(_counter_key, feature.get("values", ())))
+            for feature in features["categorical_features"]
+        }
+        for counter in features.get("ctrs", ()):
+            if len(counter["elements"]) == 1:
+                table = dump["ctr_data"][counter["identifier"]]
+                counted_keys = map(int, table["hash_map"][:: table["hash_stride"]])
+                keys[counter["elements"][0]["cat_feature_index"]].update(counted_keys)
+        return {
+            rows.columns[position]: [
+                (level, _counter_key(hashes[level]) in keys[number])
+                for level in rows.iloc[:, position].unique()
+            ]
+            for number, position in enumerate(positions)
+            if keys[number]
+        }
+
+    @staticmethod
+    def wrote(file: ModelFile) -> bool:
+        return file.start.startswith(b"CBM1") or "features_info" in file.json
+
+    @staticmethod
+    def load(package: Any, file: ModelFile) -> Any:
+        path, form = str(file.path), "json" if file.json else "cbm"
+        plain = package.CatBoost().load_model(path, format=form)
+        if len(plain.classes_):
+            # A file's settings lack the categorical columns, which a clone needs.
+            categorical = plain.get_cat_feature_indices() or None
+            return package.CatBoostClassifier(cat_features=categorical).load_model(path, form)
+        # Only the regressor takes the exponent under a Poisson or Tweedie loss.
+        if str(plain.get_params().get("loss_function")).startswith(("Poisson", "Tweedie")):
+            return package.CatBoostRegressor().load_model(path, form)
+        return plain
+
+
+def _counter_key(level_hash: int) -> int:
+    """Return the key under which a counter of one column keeps a level."""
+    return _HASH_FACTOR**2 * level_hash % 2**64
+
+
+_CLASSES = "CatBoost CatBoostClassifier CatBoostRanker CatBoostRegressor"
+KNOWN = (
+    Known("catboost", "catboost", _CLASSES, None, parse=parse_catboost, cut=_cut, native=_Model),
+)

@@ -1,6 +1,7 @@
-"""Reads LightGBM's trees from the text of its model file."""
+"""LightGBM: its trees, from the text of its model file, and its Booster's columns and files."""
 
 import re
+from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,10 +9,18 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Floats
-from whycheck._errors import NotSupported
+from whycheck._errors import InputError, NotSupported, listed
 from whycheck.models.columns import as_numbers
 from whycheck.models.sums import Link
-from whycheck.parsing.booster_columns import recorded_categories
+from whycheck.parsing.booster_columns import (
+    as_codes,
+    category_positions,
+    find_levels,
+    recorded_categories,
+    spelling_of,
+    with_categories,
+)
+from whycheck.parsing.libraries import Categories, Known, ModelFile, NativeModel, Purpose
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members, set_bits
 
 # The parts of a split's `decision_type`.
@@ -27,10 +36,11 @@ _LINKS: dict[str, Link] = {
 _FIELDS = """num_leaves num_cat split_feature split_gain threshold decision_type left_child
     right_child leaf_value leaf_weight leaf_count internal_value internal_weight internal_count
     cat_boundaries cat_threshold is_linear shrinkage"""
+_LEVELS_COMPARED = 200
 
 
 def parse_lightgbm(estimator: Any) -> ParsedTrees:
-    booster = getattr(estimator, "booster_", estimator)
+    booster = _booster_of(estimator)
     # scikit-learn's interface hands its settings to every prediction. A Booster does not.
     settings = {} if booster is estimator else estimator.get_params()
     if str(settings.get("pred_early_stop")).lower() not in ("none", "false"):
@@ -81,6 +91,10 @@ def parse_lightgbm(estimator: Any) -> ParsedTrees:
     )
 
 
+def _booster_of(estimator: Any) -> Any:
+    return getattr(estimator, "booster_", estimator)
+
+
 def _whole(dump: dict[str, str], name: str) -> Any:
     return np.array(dump.get(name, "").split(), dtype=np.int64)
 
@@ -121,11 +135,115 @@ def _as_lightgbm_sees(inputs: Any, categories: list[list[Any]] | None) -> Floats
         # It rounds an array of whole numbers to single precision.
         is_whole = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "iu"
         return as_numbers(inputs, np.float32 if is_whole else np.float64)
-    columns, fitted = [], iter(categories or ())
-    for _, column in inputs.items():
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            codes = column.cat.set_categories(next(fitted, column.cat.categories)).cat.codes
-            columns.append(np.where(codes < 0, np.nan, codes))
-        else:
-            columns.append(as_numbers(column))
-    return np.column_stack(columns)
+    by_position = dict(zip(category_positions(inputs), categories or (), strict=False))
+    return as_codes(inputs, by_position, np.float64)
+
+
+class _Booster(NativeModel):
+    library = "LightGBM"
+    unseen_levels = "Such a level counts as missing, as in LightGBM."
+    crashes_on_arrow = predicts_numbers = True
+
+    def purpose(self) -> Purpose:
+        objective = self.model.dump_model(num_iteration=1).get("objective", "custom").split()[0]
+        if _LINKS.get(objective) in ("logistic", "softmax"):
+            return "probability"
+        return "unknown" if objective in ("custom", "cross_entropy_lambda") else "quantity"
+
+    def categories(self, frame: pd.DataFrame) -> Categories:
+        """Find the columns of its lists of levels, which come in turn but have no names.
+
+        Its `categorical_feature` lacks the ordered ones, and may add columns of integers.
+        """
+        lists = [pd.Index(levels) for levels in self.model.pandas_categorical or ()]
+        places = category_positions(frame)
+        is_as_fitted = len(places) == len(lists) and all(
+            frame[frame.columns[place]].cat.categories.isin(levels).any()
+            for place, levels in zip(places, lists, strict=True)
+        )
+        if lists and not is_as_fitted:
+            places = _likeliest_places(self.model, frame, lists)
+        return dict(zip(places, lists, strict=False))
+
+    def typed(self, frame: pd.DataFrame) -> Mapping[Hashable, "pd.Series[Any]"]:
+        return with_categories(frame, self.categories(frame))
+
+    def settings(self) -> Mapping[str, Any]:
+        return {"rounds": self.model.current_iteration(), **self.model.params}
+
+    @staticmethod
+    def wrote(file: ModelFile) -> bool:
+        return file.start.startswith((b"tree\n", b"tree\r\n"))
+
+    @staticmethod
+    def load(package: Any, file: ModelFile) -> Any:
+        text = file.path.read_text(encoding="utf-8-sig")
+        # A model that was itself loaded may write no parameters, but it does write its last line.
+        ends_whole = "\nend of trees" in text and "\npandas_categorical:" in text
+        if "\nend of parameters" not in text and ("\nparameters:" in text or not ends_whole):
+            raise ValueError("it is cut short")
+        # With these sizes it parses in threads, where any error, even a changed line end, is fatal.
+        return package.Booster(model_str=re.sub(r"\ntree_sizes=.*", "", text, count=1))
+
+
+def _likeliest_places(booster: Any, frame: pd.DataFrame, lists: list["pd.Index[Any]"]) -> list[int]:
+    """Find the column of each list of levels. Refuse if another would fit as well."""
+    fits = _fits(booster, frame, lists)
+    places, others = _in_order(fits), fits.shape[1] - 1 - _in_order(fits[::-1, ::-1])[::-1]
+    for levels, place, other in zip(lists, places, others, strict=True):
+        # Levels 0, 1, 2, ... are their own codes, whichever column they belong to.
+        if place != other and levels.tolist() != list(range(len(levels))):
+            raise InputError(
+                f"the model has the categories {listed(levels, 5)}, but does not say whether "
+                f"they are those of `{frame.columns[place]}` or `{frame.columns[other]}`. "
+                "In Python, pass a DataFrame with the dtypes that it was fitted on."
+            )
+    return list(places.tolist())
+
+
+def _fits(booster: Any, frame: pd.DataFrame, lists: list["pd.Index[Any]"]) -> Floats:
+    """Score, as lists x columns, how much speaks for that list being that column's levels."""
+    ranges = booster.dump_model(num_iteration=1)["feature_infos"]
+    fits = np.zeros((len(lists), frame.shape[1]))
+    for position, name in enumerate(booster.feature_name()):
+        # A column that was constant in training has no range.
+        seen = ranges.get(name, {"min_value": 0, "max_value": 0, "values": []})
+        if seen["min_value"] < -1 or seen["max_value"] % 1:
+            fits[:, position] = -np.inf
+            continue
+        values = frame.iloc[:, position].dropna().unique().tolist()[:_LEVELS_COMPARED]
+        is_text = any(isinstance(spelling_of(value), str) for value in values)
+        for row, levels in enumerate(lists):
+            if seen["max_value"] >= max(len(levels), 1):
+                fits[row, position] = -np.inf
+                continue
+            share = np.mean(np.array(find_levels(values, levels)) >= 0) if values else 0
+            # Values that the model never saw as numbers must have reached it as codes.
+            needs_codes = is_text or any(spelling_of(value) > seen["max_value"] for value in values)
+            fits[row, position] = share * (1 + needs_codes) + bool(seen["values"]) / 2
+    return fits
+
+
+def _in_order(fits: Floats) -> Any:
+    """Pick a rising column for each row, with the best total; the first, on a tie."""
+    totals = np.zeros((len(fits) + 1, fits.shape[1] + 1))
+    totals[1:, 0] = -np.inf
+    for row, fit in enumerate(fits):
+        totals[row + 1, 1:] = np.maximum.accumulate((totals[row, :-1] + fit).round(9))
+    places = [fits.shape[1]]
+    for total in totals[:0:-1]:
+        places.append(int(total[: places[-1] + 1].argmax()) - 1)
+    return np.array(places[:0:-1])
+
+
+KNOWN = (
+    Known("lightgbm", "lightgbm", "Booster", None, parse=parse_lightgbm, native=_Booster),
+    Known(
+        "lightgbm",
+        "lightgbm",
+        "LGBMClassifier LGBMModel LGBMRanker LGBMRegressor",
+        None,
+        parse=parse_lightgbm,
+        booster=_booster_of,
+    ),
+)

@@ -1,4 +1,4 @@
-"""scikit-learn's linear models, read as a term for each attribute."""
+"""Reads scikit-learn's models of weights: as a term for each attribute, or as a network."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,9 @@ import numpy as np
 from whycheck._arrays import Floats
 from whycheck.models.additive import Additive
 from whycheck.models.columns import Columns, as_numbers
+from whycheck.models.network import Network
 from whycheck.models.sums import SINGLE_ROUNDING, Link
+from whycheck.parsing.libraries import Known
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +38,10 @@ class _Linear:
 
 def parse_linear(estimator: Any) -> _Linear:
     weights = np.atleast_2d(as_numbers(estimator.coef_))
-    return _Linear(as_numbers(estimator.intercept_), weights, linear_link(estimator))
+    return _Linear(as_numbers(estimator.intercept_), weights, _link(estimator))
 
 
-def linear_link(estimator: Any) -> Link | None:
+def _link(estimator: Any) -> Link | None:
     """Return what turns its sums into its probabilities, or else its prediction, if known."""
     name = type(estimator).__name__
     if name == "TweedieRegressor":
@@ -56,3 +58,50 @@ def linear_link(estimator: Any) -> Link | None:
     if is_binary:
         return None if scheme == "multinomial" else "logistic"
     return None if scheme == "ovr" or estimator.solver == "liblinear" else "softmax"
+
+
+def _logistic_network(estimator: Any) -> Network | None:
+    if type(estimator).__name__ != "LogisticRegression" or not _link(estimator):
+        return None
+    return Network.of([as_numbers(estimator.coef_).T], [estimator.intercept_])
+
+
+def _relu_network(estimator: Any) -> Network | None:
+    is_relu = estimator.activation == "relu"
+    return Network.of(estimator.coefs_, estimator.intercepts_) if is_relu else None
+
+
+KNOWN = (
+    Known(
+        "linear",
+        "sklearn",
+        """ARDRegression BayesianRidge ElasticNet ElasticNetCV GammaRegressor HuberRegressor Lars
+        LarsCV Lasso LassoCV LassoLars LassoLarsCV LassoLarsIC LinearDiscriminantAnalysis
+        LinearRegression LinearSVC LinearSVR LogisticRegression LogisticRegressionCV
+        OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV PassiveAggressiveClassifier
+        PassiveAggressiveRegressor Perceptron PoissonRegressor QuantileRegressor Ridge RidgeCV
+        RidgeClassifier RidgeClassifierCV SGDClassifier SGDRegressor TheilSenRegressor
+        TweedieRegressor""",
+        """C Cs alpha alpha_1 alpha_2 alpha_init alpha_per_target alphas average class_weight
+        compute_score copy copy_X covariance_estimator criterion cv dual early_stopping eps epsilon
+        eta0 fit_intercept fit_path gcv_mode intercept_scaling jitter l1_ratio l1_ratios lambda_1
+        lambda_2 lambda_init learning_rate link loss max_iter max_n_alphas max_subpopulation
+        multi_class n_alphas n_components n_iter_no_change n_jobs n_nonzero_coefs n_subsamples
+        noise_variance penalty positive power power_t precompute priors quantile random_state refit
+        scoring selection shrinkage shuffle solver solver_options store_covariance store_cv_results
+        store_cv_values threshold_lambda tol use_legacy_attributes validation_fraction verbose
+        warm_start""",
+        parse=parse_linear,
+        network=_logistic_network,
+    ),
+    Known(
+        "perceptron",
+        "sklearn",
+        "MLPClassifier",
+        """activation alpha batch_size beta_1 beta_2 early_stopping epsilon hidden_layer_sizes
+        learning_rate learning_rate_init max_fun max_iter momentum n_iter_no_change
+        nesterovs_momentum power_t random_state shuffle solver tol validation_fraction verbose
+        warm_start""",
+        network=_relu_network,
+    ),
+)

@@ -10,6 +10,7 @@ from whycheck._errors import NotSupported
 from whycheck.models.columns import as_numbers
 from whycheck.models.sums import Link
 from whycheck.parsing.known import why_unknown
+from whycheck.parsing.libraries import Known
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members, set_bits
 
 _LINKS: dict[str, Link] = {
@@ -101,3 +102,42 @@ def parse_histograms(estimator: Any) -> ParsedTrees:
     numbers = partial(estimator._preprocess_X, reset=False)
     steps = () if estimator._preprocessor is None else (estimator._preprocessor,)
     return ParsedTrees(trees, numbers, estimator._raw_predict, _link(estimator), own_steps=steps)
+
+
+_TREE_SETTINGS = """ccp_alpha criterion max_depth max_features max_leaf_nodes min_impurity_decrease
+    min_samples_leaf min_samples_split min_weight_fraction_leaf n_estimators random_state verbose
+    warm_start"""
+_FOREST_SETTINGS = f"""{_TREE_SETTINGS} bootstrap class_weight max_samples monotonic_cst n_jobs
+    oob_score replacement sampling_strategy splitter"""
+KNOWN = (
+    Known(
+        "forest",
+        "sklearn",
+        """DecisionTreeClassifier DecisionTreeRegressor ExtraTreeClassifier ExtraTreeRegressor
+        ExtraTreesClassifier ExtraTreesRegressor RandomForestClassifier RandomForestRegressor""",
+        _FOREST_SETTINGS,
+        parse=parse_forest,
+    ),
+    Known(
+        "forest", "imblearn", "BalancedRandomForestClassifier", _FOREST_SETTINGS, parse=parse_forest
+    ),
+    Known(
+        "boosting",
+        "sklearn",
+        "GradientBoostingClassifier GradientBoostingRegressor",
+        f"""{_TREE_SETTINGS} alpha init learning_rate loss n_iter_no_change subsample tol
+        validation_fraction""",
+        parse=parse_boosting,
+    ),
+    Known(
+        "histograms",
+        "sklearn",
+        "HistGradientBoostingClassifier HistGradientBoostingRegressor",
+        """categorical_features class_weight early_stopping interaction_cst l2_regularization
+        learning_rate loss max_bins max_depth max_features max_iter max_leaf_nodes min_samples_leaf
+        monotonic_cst n_iter_no_change quantile random_state scoring tol validation_fraction verbose
+        warm_start""",
+        parse=parse_histograms,
+        encoder=lambda estimator: estimator._preprocessor,
+    ),
+)

@@ -1,18 +1,32 @@
-"""Reads XGBoost's trees from the JSON of its model file."""
+"""XGBoost: its trees, from the JSON of its model file, and its Booster's columns and files."""
 
 import json
 import math
-from functools import partial
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from importlib import import_module
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from whycheck._arrays import Floats
-from whycheck._errors import NotSupported
+from whycheck._errors import InputError, NotSupported
 from whycheck.models.columns import as_numbers
 from whycheck.models.sums import SINGLE_ROUNDING, Link
-from whycheck.parsing.booster_columns import fitted_categories, recorded_categories
+from whycheck.parsing.booster_columns import (
+    as_codes,
+    category_positions,
+    recorded_categories,
+    with_categories,
+)
+from whycheck.parsing.libraries import Categories, Known, ModelFile, NativeModel, Purpose
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members
 
 _LINKS: dict[str, Link] = {
@@ -28,10 +42,11 @@ _FIELDS = """base_weights categories categories_nodes categories_segments catego
     default_left id leaf_weights left_children loss_changes parents right_children split_conditions
     split_indices split_type sum_hessian tree_param"""
 _SPELLS_ANY_LEVEL = (3, 4)
+_OLD_FORMAT = rb"(?s)binf|[^\x80].{135,200}\0{7}(gbtree|gblinear|dart)"
 
 
 def parse_xgboost(estimator: Any) -> ParsedTrees:
-    booster = estimator.get_booster() if hasattr(estimator, "get_booster") else estimator
+    booster = _booster_of(estimator)
     content = json.loads(booster.save_raw("json").decode(errors="replace"))
     dump = content["learner"]["gradient_booster"]
     if dump["name"] not in ("gbtree", "dart"):
@@ -40,8 +55,7 @@ def parse_xgboost(estimator: Any) -> ParsedTrees:
     if unknown := model["trees"][0].keys() - _FIELDS.split():
         raise NotSupported(f"its trees have the field `{min(unknown)}`, which is not known")
     # scikit-learn's interface stops at the best round. A Booster uses them all.
-    best = None if booster is estimator else booster.attr("best_iteration")
-    rounds = booster.num_boosted_rounds() if best is None else int(best) + 1
+    rounds = booster.num_boosted_rounds() if booster is estimator else _best_rounds(booster)
     count = len(model["trees"]) // booster.num_boosted_rounds() * rounds
     # XGBoost 3.4 moved dart's weights into the model.
     weights = model.get("weight_drop") or dump.get("weight_drop") or [1] * count
@@ -50,7 +64,23 @@ def parse_xgboost(estimator: Any) -> ParsedTrees:
 
     # whycheck itself matches the levels for a Booster.
     garbles = booster is not estimator and tuple(content["version"]) < _SPELLS_ANY_LEVEL
-    numbers = partial(_as_xgboost_sees, booster, missing, garbles, {})
+    recorded: Categories | None = None
+
+    def numbers(inputs: Any) -> Floats:
+        nonlocal recorded
+        if hasattr(inputs, "tocoo"):
+            # What a sparse matrix leaves out is missing, not 0.
+            stored, values = inputs.tocoo(), np.full(inputs.shape, np.nan)
+            values[stored.row, stored.col] = stored.data.astype(np.float32)
+        elif isinstance(inputs, pd.DataFrame):
+            if recorded is None:
+                recorded = _Booster(booster).categories(inputs)
+                _require_plain_recoding(inputs, recorded, garbles, missing)
+            coded = {n: recorded[n] for n in category_positions(inputs) if n in recorded}
+            values = as_codes(inputs, coded, np.float32)
+        else:
+            values = as_numbers(inputs, np.float32)
+        return np.where(values == missing, np.nan, values)
 
     def margins(inputs: Any) -> Floats:
         found = booster.inplace_predict(
@@ -76,6 +106,16 @@ def parse_xgboost(estimator: Any) -> ParsedTrees:
         missing_numbers=() if np.isnan(missing) else (float(missing),),
         categories=partial(recorded_categories, booster),
     )
+
+
+def _booster_of(estimator: Any) -> Any:
+    return estimator.get_booster() if hasattr(estimator, "get_booster") else estimator
+
+
+def _best_rounds(booster: Any) -> int:
+    """Count the rounds that early stopping advised, or else all."""
+    best = booster.attr("best_iteration")
+    return int(booster.num_boosted_rounds() if best is None else int(best) + 1)
 
 
 def _tree(dump: dict[str, Any], group: int, weight: float) -> Tree:
@@ -107,44 +147,184 @@ def _tree(dump: dict[str, Any], group: int, weight: float) -> Tree:
     )
 
 
-def _as_xgboost_sees(
-    booster: Any, missing: np.float32, garbles: bool, recorded: dict[int, Any], inputs: Any
-) -> Floats:
-    """Its columns in single precision. `recorded` keeps the booster's categories between calls."""
-    if hasattr(inputs, "tocoo"):
-        # What a sparse matrix leaves out is missing, not 0.
-        stored, found = inputs.tocoo(), np.full(inputs.shape, np.nan)
-        found[stored.row, stored.col] = stored.data.astype(np.float32)
-    elif isinstance(inputs, pd.DataFrame):
-        if not recorded:
-            recorded |= {-1: None, **fitted_categories(booster, inputs)}
-            for position, levels in recorded.items():
-                _require_plain_recoding(inputs, position, levels, garbles, missing)
-        by_column = (_column(each, recorded.get(n)) for n, (_, each) in enumerate(inputs.items()))
-        found = np.column_stack(list(by_column))
-    else:
-        found = as_numbers(inputs, np.float32)
-    return np.where(found == missing, np.nan, found)
-
-
 def _require_plain_recoding(
-    frame: pd.DataFrame,
-    position: int,
-    levels: "pd.Index[Any] | None",
-    garbles: bool,
-    missing: np.float32,
+    frame: pd.DataFrame, recorded: Categories, garbles: bool, missing: np.float32
 ) -> None:
     """Refuse a column whose levels XGBoost must match by name, and would not simply match."""
-    if levels is None or levels.equals(getattr(frame.dtypes.iloc[position], "categories", levels)):
-        return
-    if garbles and not all(str(level).isascii() for level in levels):
-        raise NotSupported("this XGBoost mixes up reordered levels that are not ASCII")
-    if not np.isnan(missing):
-        raise NotSupported("it looks for `missing` among codes that are not those of training")
+    for position, levels in recorded.items():
+        if levels.equals(getattr(frame.dtypes.iloc[position], "categories", levels)):
+            continue
+        if garbles and not all(str(level).isascii() for level in levels):
+            raise NotSupported("this XGBoost mixes up reordered levels that are not ASCII")
+        if not np.isnan(missing):
+            raise NotSupported("it looks for `missing` among codes that are not those of training")
 
 
-def _column(column: "pd.Series[Any]", levels: "pd.Index[Any] | None") -> Floats:
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        return as_numbers(column, np.float32)
-    codes = (column if levels is None else column.cat.set_categories(levels)).cat.codes
-    return np.where(codes < 0, np.nan, codes)
+class _Estimator(NativeModel):
+    def flags_classes(self) -> bool:
+        return getattr(self.model, "objective", None) == "multi:softprob"
+
+
+class _Booster(NativeModel):
+    library = "XGBoost"
+    unseen_levels = "Such a level counts as missing, though XGBoost would refuse it."
+
+    def purpose(self) -> Purpose:
+        if self._objective in ("binary:logitraw", "binary:hinge"):
+            return "margin"
+        if self._objective.startswith(("binary:", "multi:")):
+            return "probability"
+        # A custom objective is stored as squared error.
+        has_classes = int(self._learner["learner_model_param"]["num_class"]) > 1
+        return "margin" if has_classes else "quantity"
+
+    def function(self, rows: pd.DataFrame) -> Callable[[Any], Any]:
+        return partial(self._predict, self.categories(rows))
+
+    def _predict(self, categories: Categories, frame: pd.DataFrame) -> Floats:
+        """Predict with all its trees, as its own `predict` does."""
+        # XGBoost's own recoding of a frame is slow, and mixes up levels that are not ASCII.
+        inputs = as_codes(frame, categories, np.float32)
+        # Two objectives give only the class, which hides how near the row is to another.
+        is_raw = self._objective in ("multi:softmax", "binary:hinge")
+        if self._is_linear:
+            matrix = import_module("xgboost").DMatrix(inputs)
+            values = self.model.predict(matrix, output_margin=is_raw, validate_features=False)
+        else:
+            kind = "margin" if is_raw else "value"
+            values = self.model.inplace_predict(inputs, predict_type=kind, validate_features=False)
+        values = np.asarray(values, dtype=np.float64)
+        return softmax(values, axis=1) if self._objective == "multi:softmax" else values
+
+    def has_several_targets(self) -> bool:
+        return int(self._learner["learner_model_param"].get("num_target", 1)) > 1
+
+    def fitted_names(self) -> list[str] | None:
+        return None if self.model.feature_names is None else list(self.model.feature_names)
+
+    def width(self) -> int:
+        return int(self.model.num_features())
+
+    def categories(self, frame: pd.DataFrame) -> Categories:
+        records = _category_record(self.model).get("enc", []) if self._declared else []
+        return {
+            position: pd.Index(_decoded_levels(record, frame.iloc[:, position]))
+            for position, record in enumerate(records)
+            if record["values"]
+        }
+
+    def typed(self, frame: pd.DataFrame) -> Mapping[Hashable, "pd.Series[Any]"]:
+        return with_categories(frame, self.categories(frame), self._declared)
+
+    def unrecorded_categories(self, frame: pd.DataFrame) -> set[int]:
+        # Fitted on an array, which has no names, it can only have been given codes.
+        return self._declared - self.categories(frame).keys() if self.fitted_names() else set()
+
+    def settings(self) -> Mapping[str, Any]:
+        # Once a Booster is saved, its other settings read as the defaults, whatever they were.
+        return {"objective": self._objective, "rounds": self.model.num_boosted_rounds()}
+
+    def notices(self) -> list[str]:
+        best, rounds = _best_rounds(self.model), self.model.num_boosted_rounds()
+        if best >= rounds or self._is_linear:
+            return []
+        return [
+            f"Early stopping found {best:,} rounds best, but all {rounds:,} are used, as in the "
+            f"Booster's `predict`. For the best alone, use `booster[:{best}]`."
+        ]
+
+    @staticmethod
+    def wrote(file: ModelFile) -> bool:
+        if file.is_ubjson:
+            return True
+        if re.match(_OLD_FORMAT, file.start):
+            raise InputError(
+                f"{file.path.name} is in XGBoost's old binary format. Load it with a release "
+                "before 3.1, and save it as .json or .ubj."
+            )
+        # Its `save_config` writes a learner too, but no features.
+        learner = file.json.get("learner")
+        return isinstance(learner, dict) and "generic_param" not in learner
+
+    @staticmethod
+    def load(package: Any, file: ModelFile) -> Any:
+        content = file.path.read_bytes()
+        if file.json:
+            # XGBoost tells JSON by its first two characters.
+            content = b"{" + content.removeprefix(BOM_UTF8).lstrip()[1:].lstrip()
+        elif not re.search(rb"(?s)version\[.{6,40}\}\Z", content[-64:]):
+            # XGBoost reads past the end of a short file. A whole one ends with its version.
+            raise ValueError("it is cut short")
+        booster = package.Booster(model_file=bytearray(content))
+        # The scikit-learn wrappers predict with the best round, and a Booster with all.
+        stops_early = booster.attr("scikit_learn") and booster.attr("best_iteration")
+        if stops_early and not _Booster(booster)._is_linear:
+            return _first_rounds(booster, _best_rounds(booster))
+        return booster
+
+    @property
+    def _objective(self) -> str:
+        return str(self._learner["objective"]["name"])
+
+    @property
+    def _is_linear(self) -> bool:
+        return bool(self._learner["gradient_booster"]["name"] == "gblinear")
+
+    @property
+    def _declared(self) -> set[int]:
+        """The positions of the columns that it takes as categories."""
+        return {n for n, kind in enumerate(self.model.feature_types or ()) if kind == "c"}
+
+    @cached_property
+    def _learner(self) -> Any:
+        return json.loads(self.model.save_config())["learner"]
+
+
+def _category_record(booster: Any) -> dict[str, Any]:
+    """Return its categories, kept since XGBoost 3.1. `get_categories` would need pyarrow."""
+    # Parsing only this part spares the trees, which are most of the text.
+    _, found, rest = booster.save_raw("json").decode(errors="replace").partition('"cats":')
+    return dict(json.JSONDecoder().raw_decode(rest)[0]) if found else {}
+
+
+def _first_rounds(booster: Any, count: int) -> Any:
+    """Return a Booster of its first rounds, with the categories that a plain slice loses."""
+    content = json.loads(booster[:count].save_raw("json"))
+    trees = content["learner"]["gradient_booster"]
+    if categories := _category_record(booster):
+        trees.get("gbtree", trees)["model"]["cats"] = categories
+    return type(booster)(model_file=bytearray(json.dumps(content, ensure_ascii=False).encode()))
+
+
+def _decoded_levels(record: dict[str, Any], column: "pd.Series[Any]") -> list[Any]:
+    if "offsets" not in record:
+        return list(record["values"])
+    stored, offsets = bytes(byte % 256 for byte in record["values"]), record["offsets"]
+    if stored.isascii():
+        return [stored[start:end].decode() for start, end in pairwise(offsets)]
+    # Before 3.4, XGBoost counts characters but stores bytes, and so loses the end of the text.
+    # An order is accepted if it would have left this very record.
+    own = column.astype("category").cat.categories.map(str).tolist()
+    # Unseen levels come last.
+    for levels in (own[: len(offsets) - 1], sorted(own)):
+        lengths = [0, *accumulate(map(len, levels))]
+        if lengths == offsets and "".join(levels).encode().startswith(stored):
+            return list(levels)
+    with suppress(UnicodeDecodeError):
+        levels = [stored[start:end].decode() for start, end in pairwise(offsets)]
+        # A garbled record cuts and shifts the levels, from the first that is not ASCII on.
+        is_intact = any(level in own and not level.isascii() for level in levels)
+        if is_intact or set(column.dropna()) <= set(levels):
+            return levels
+    raise InputError(
+        f"XGBoost has garbled the categories of `{column.name}`, as it may those that are not "
+        f"ASCII. List all {len(offsets) - 1:,} in the order of training: with "
+        f"`--ordered {column.name}=A,B,...`, or as a `category`."
+    )
+
+
+_BOOSTER = Known(
+    "xgboost", "xgboost", "Booster", None, parse=parse_xgboost, native=_Booster, takes_dense=False
+)
+_ESTIMATORS = "XGBClassifier XGBModel XGBRanker XGBRegressor XGBRFClassifier XGBRFRegressor"
+KNOWN = (_BOOSTER, replace(_BOOSTER, classes=_ESTIMATORS, native=_Estimator, booster=_booster_of))
