@@ -1,16 +1,20 @@
+"""The explainers that change one attribute at a time."""
+
 from typing import ClassVar
 
 import numpy as np
 
-from whycheck._arrays import Floats
+from whycheck._arrays import Codes, Floats
 from whycheck.explainers.base import Attributions, Method, estimated
 from whycheck.games.background import Background, BackgroundSize, Summary
 from whycheck.games.case import Case
 from whycheck.games.game import Baseline, Design, play_against_zero, single_falls
 from whycheck.models.model import Output
+from whycheck.tables.table import Attribute
 
 # A level costs one query, however many rows have it.
 _MOST_LEVELS, _SAMPLED_ROWS = 4_096, 512
+_MOST_NUMBERS = 64
 
 
 class Occlusion(Method):
@@ -49,10 +53,36 @@ def _leave_one_out(players: int) -> Design:
 
 def _falls(case: Case, background: Background, output: Output) -> tuple[Floats, Floats]:
     """The mean fall in output as an attribute takes each background row's value; its variance."""
-    found = [np.unique(codes, return_inverse=True) for codes in background.rows.T]
-    levels = [each for each, _ in found]
-    places = np.column_stack([each for _, each in found]) + np.cumsum([0, *map(len, levels[:-1])])
+    levels = [np.unique(codes) for codes in background.rows.T]
+    starts = np.cumsum([0, *map(len, levels[:-1])])
+    places = starts + np.column_stack([*map(np.searchsorted, levels, background.rows.T)])
     values, variances = np.empty((2, *case.rows.shape))
     for position, falls in single_falls(case, levels, output):
         values[position], variances[position] = background.average(falls[places])
     return values, variances
+
+
+class OneStep(Method):
+    """The largest fall in output from changing that one attribute."""
+
+    name: ClassVar[str] = "one_step"
+    perturbs: ClassVar[bool] = True
+    output: Output = "probability"
+
+    def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
+        levels = list(map(_tried, case.attributes, case.seen))
+        starts = np.cumsum([0, *map(len, levels[:-1])])
+        values = np.empty(case.rows.shape)
+        for position, falls in single_falls(case, levels, self.output):
+            # Leaving the attribute as it is counts too, even where that level was not tried.
+            values[position] = np.maximum.reduceat(falls, starts).clip(min=0)
+        return Attributions(values)
+
+
+def _tried(attribute: Attribute, seen: Codes) -> Codes:
+    """All the levels; but of a number with many values, some from end to end."""
+    if not attribute.numeric or len(seen) <= _MOST_NUMBERS:
+        return seen
+    # The last may be the missing value, and the largest number then comes before it.
+    places = np.linspace(0, len(seen) - 2, _MOST_NUMBERS - 1).round().astype(np.int64)
+    return np.append(seen[places], seen[-1])

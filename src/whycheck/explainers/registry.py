@@ -7,26 +7,19 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from whycheck._errors import InputError, invalid_settings, suggestion
+from whycheck.explainers import gradients
 from whycheck.explainers.base import AttributionMethod, Method
-from whycheck.explainers.constant import Constant
-from whycheck.explainers.deeplift import DeepLift
+from whycheck.explainers.controls import Constant, Random
 from whycheck.explainers.exact_interactions import ExactInteractions
 from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.function import FunctionExplainer
-from whycheck.explainers.gradient_x_input import GradientXInput
-from whycheck.explainers.integrated_gradients import IntegratedGradients
 from whycheck.explainers.kernel_shap import KernelShap
 from whycheck.explainers.lime import Lime
-from whycheck.explainers.lrp import Lrp
 from whycheck.explainers.minimal_flips import MinimalFlips, MinimalFlipsOfOwnModel
-from whycheck.explainers.occlusion import Occlusion, OcclusionOfOwnModel
-from whycheck.explainers.one_step import OneStep
+from whycheck.explainers.occlusion import Occlusion, OcclusionOfOwnModel, OneStep
 from whycheck.explainers.peers.registry import PEERS, make_adapter
-from whycheck.explainers.random import Random
-from whycheck.explainers.saliency import Saliency
 from whycheck.explainers.shapley import Shapley
 from whycheck.explainers.shapley_sampling import ShapleySampling, ShapleySamplingOfOwnModel
-from whycheck.explainers.smoothgrad import SmoothGrad
 from whycheck.explainers.sweeps import Sweep, combinations, curves, swept_arguments
 from whycheck.plugins.specs import (
     each_spec,
@@ -42,26 +35,25 @@ PAPER_METHODS: tuple[type[Method], ...] = (
     Lime,
     ShapleySampling,
     KernelShap,
-    Saliency,
-    GradientXInput,
-    IntegratedGradients,
-    Lrp,
-    DeepLift,
+    gradients.Saliency,
+    gradients.GradientXInput,
+    gradients.IntegratedGradients,
+    gradients.Lrp,
+    gradients.DeepLift,
 )
 _OTHER_METHODS: tuple[type[Method], ...] = (
     Shapley,
     ExactShapley,
     MinimalFlips,
     Occlusion,
-    SmoothGrad,
+    gradients.SmoothGrad,
     Random,
 )
 BENCH_METHODS = [method.name for method in (*PAPER_METHODS, *_OTHER_METHODS)]
 """Those that `bench` runs unless it is told which."""
 _NOT_IN_BENCH: tuple[type[Method], ...] = (OneStep, Constant, ExactInteractions)
 METHODS = {method.name: method for method in (*PAPER_METHODS, *_OTHER_METHODS, *_NOT_IN_BENCH)}
-_OF_GRADIENTS = (Saliency, GradientXInput, IntegratedGradients, Lrp, DeepLift, SmoothGrad)
-NEED_GRADIENTS = {method.name for method in _OF_GRADIENTS} | {
+NEED_GRADIENTS = {name for name in METHODS if METHODS[name].__module__ == gradients.__name__} | {
     name
     for name, (_, traits) in PEERS.items()
     if traits.package == "captum" and not traits.perturbs

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import counted, listed
-from whycheck.explainers.random import Random
+from whycheck.explainers.controls import Random
 from whycheck.metrics.metric import Metric
 from whycheck.report.document import Chart, Finding, Section
 from whycheck.report.plots import Mark, interval_plot, look_of

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from whycheck._errors import counted, joined, listed
-from whycheck.explainers.constant import Constant
+from whycheck.explainers.controls import Constant
 from whycheck.explainers.registry import CONTROLS
 from whycheck.report.document import Finding, Verdict
 from whycheck.runs.run import Run
