@@ -49,7 +49,7 @@ def figure_bytes(draw: Callable[[], Figure], suffix: str) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = draw()
         if suffix != "svg":
-            _add_fonts(figure)
+            add_fonts(figure)
         figure.savefig(content, format=suffix, dpi=200, metadata=_UNDATED[suffix])
     return content.getvalue()
 
@@ -67,7 +67,7 @@ def inline_svg(draw: Callable[[], Figure], name: str) -> tuple[str, float]:
     return re.sub(r"<[^>]+>", own_ids, svg), float(re.findall(r'width="([\d.]+)pt"', svg)[0])
 
 
-def _add_fonts(figure: Figure) -> None:
+def add_fonts(figure: Figure) -> None:
     """Fall back on any installed font that has the characters which matplotlib's own lacks."""
     texts = figure.findobj(Text)
     lacking = {ord(each) for text in texts for each in text.get_text() if not each.isspace()}

@@ -11,8 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from whycheck.report.document import Cell, Chart, Document, Number, Sheet, text_of
+from whycheck.report.drawing import shade
 from whycheck.report.figures import inline_svg
-from whycheck.report.plots import shade
 from whycheck.report.terminal import printable
 
 SIGNATURE = '<meta name="generator" content="whycheck">'

@@ -1,34 +1,40 @@
-"""The kinds of figure that reports share, in one look. Names stand beside their marks."""
+"""The kinds of chart that the studies' reports share. Names stand beside their marks."""
 
 import re
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
 import pandas as pd
-from rich.cells import cell_len, chop_cells
 from scipy.optimize import isotonic_regression
 
 from whycheck._arrays import Floats, Mask
+from whycheck.report import drawing
 from whycheck.report.document import Number, Sheet, text_of
-from whycheck.report.terminal import printable
+from whycheck.report.drawing import (
+    BLACK,
+    BLUE,
+    GREEN,
+    GREY,
+    LINE,
+    ORANGE,
+    PALE,
+    PURPLE,
+    SKY,
+    VERMILION,
+    wrapped,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# From the palette of Okabe and Ito, which colour-blind readers can tell apart.
-BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#666666"
-SKY, GREEN, ORANGE, PURPLE, BLACK = "#56B4E9", "#009E73", "#E69F00", "#CC79A7", "#000000"
-PALE = "#AAAAAA"
 _COLOURS, _MARKERS = (BLUE, VERMILION, SKY, GREEN, ORANGE, PURPLE, BLACK), "<>pXh+"
 WIDTH = 4.4
 """In inches: two figures fit side by side on a page, and one fits a phone."""
 
-_LINE = 0.16
-"""The height of a line of text, in inches."""
+_ROWS = drawing.RowSpace(WIDTH, spare=0.75, name_width=24)
 _MOST_TICKS = 6
 _NIL = 1e-6
 """On a log scale, what is less than this is 0 but for rounding."""
@@ -78,46 +84,6 @@ def look_of(label: str) -> Look:
     return Look(colour, _MARKERS[number % len(_MARKERS)], "-.")
 
 
-def shade(strength: float) -> str:
-    """Blue for 1 and vermilion for -1, pale enough for black text."""
-    from matplotlib.colors import to_hex, to_rgb
-
-    full, share = to_rgb(BLUE if strength > 0 else VERMILION), 0.62 * min(abs(strength), 1)
-    red, green, blue = (1 - share * (1 - each) for each in full)
-    return to_hex((red, green, blue))
-
-
-def new_axes(width: float, height: float) -> tuple["Figure", "Axes"]:
-    # Only now, since a summary in the terminal should not wait for matplotlib.
-    from whycheck.report.figures import Picture
-
-    figure = Picture(figsize=(width, height), layout="constrained")
-    axes = figure.add_subplot()
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
-
-
-def literal(text: Any) -> str:
-    """Users' text, which matplotlib must not read as a formula."""
-    return printable(str(text)).replace("$", r"\$")
-
-
-def wrapped(text: str, width: int = 24, most_lines: int = 3) -> str:
-    """As `literal`, in lines of a width at which Chinese and Japanese characters count twice."""
-    if len(text.partition(" ")[0]) > width:
-        # Between a name and its settings, where a word would otherwise be cut.
-        text = text.replace("(", " (", 1)
-    lines = [
-        piece
-        for line in textwrap.wrap(printable(text), width)
-        for piece in (chop_cells(line, width) if cell_len(line) > width else [line])
-    ]
-    if len(lines) > most_lines:
-        # Long names often differ only at the end.
-        lines = [*lines[: most_lines - 1], f"…{lines[-1]}"]
-    return literal("\n".join(lines))
-
-
 class Mark(NamedTuple):
     """A mean on a row of its own, with its interval and the values behind it."""
 
@@ -148,15 +114,11 @@ class Curve(NamedTuple):
     high: Floats
 
 
-def named_rows(names: Sequence[str], extra_height: float = 0.75) -> tuple["Figure", "Axes"]:
-    """Axes with a row for each name, the first on top."""
-    labels = [wrapped(name) for name in names]
-    pitch = 0.07 + _LINE * _most_lines(labels)
-    figure, axes = new_axes(WIDTH, extra_height + pitch * len(names))
-    axes.set_yticks(range(len(names)), labels)
-    axes.set_ylim(len(names) - 0.5, -0.5)
-    axes.tick_params(axis="y", length=0)
-    _ticks(axes, 5, steps=[1, 2, 5, 10])
+def _measured_rows(names: Sequence[str], measure: str, more: float = 0) -> tuple["Figure", "Axes"]:
+    """Return axes with a row for each name, and `more` inches for a legend or a label."""
+    figure, axes = drawing.named_rows(names, _ROWS._replace(spare=_ROWS.spare + more))
+    drawing.limit_ticks(axes.xaxis, 5, steps=[1, 2, 5, 10])
+    axes.set_xlabel(wrapped(measure, 34))
     return figure, axes
 
 
@@ -167,7 +129,7 @@ def interval_plot(
 
     Neighbours of one group share a band, with its name at the side.
     """
-    figure, axes = named_rows([mark.name for mark in marks], 0.75 + 0.2 * bool(reference))
+    figure, axes = _measured_rows([mark.name for mark in marks], measure, 0.2 * bool(reference))
     for row, mark in enumerate(marks):
         colour = mark.look.color
         # Spread out, so that equal values stay visible.
@@ -186,17 +148,15 @@ def interval_plot(
         above = axes.get_xaxis_transform()
         axes.text(value, 1.02, name, transform=above, ha="center", va="bottom", color=GREY)
     axes.margins(x=0.08)
-    axes.set_xlabel(wrapped(measure, 34))
     return figure
 
 
 def bar_plot(bars: Sequence[Mark], measure: str, digits: int = 3) -> "Figure":
-    figure, axes = named_rows([bar.name for bar in bars])
+    figure, axes = _measured_rows([bar.name for bar in bars], measure)
     values, colours = [bar.mean for bar in bars], [bar.look.color for bar in bars]
     drawn = axes.barh(range(len(bars)), values, 0.65, color=colours)
     axes.bar_label(drawn, fmt=f"%.{digits}f", padding=3)
     axes.set_xlim(0, 1.3 * max(values) or 1)
-    axes.set_xlabel(wrapped(measure, 34))
     return figure
 
 
@@ -210,7 +170,7 @@ def line_plot(curves: pd.DataFrame, x: str, y: str, *, percents: bool = False) -
         axes.plot(curve.index, curve, **look._asdict(), markersize=3.5, linewidth=1.1)
         known = curve.dropna()
         ends.append(Point(name, look, known.index[-1], known.iloc[-1]))
-    _ticks(axes, 8, integer=True, steps=[1, 2, 5, 10])
+    drawing.limit_ticks(axes.xaxis, 8, integer=True, steps=[1, 2, 5, 10])
     if percents:
         axes.set_ylim(-3, 103)
     if not percents and np.allclose([end.y for end in ends], ends[0].y):
@@ -225,7 +185,7 @@ def scatter_plot(points: Sequence[Point], x: str, y: str) -> "Figure":
     for point in points:
         axes.plot(point.x, point.y, **_symbol(point), clip_on=False)
     axes.margins(0.1)
-    _ticks(axes, 3)
+    drawing.limit_ticks(axes.xaxis, 3)
     _name_at_side(axes, points)
     return figure
 
@@ -236,8 +196,7 @@ def cost_plot(marks: Sequence[Mark], costs: Sequence[float], measure: str, cost:
     scores, panels = figure.axes[0], figure.add_gridspec(1, 2)
     scores.set_subplotspec(panels[0])
     scores.set(xlim=(-6, 106), xticks=[0, 50, 100])
-    beside = figure.add_subplot(panels[1], ylim=scores.get_ylim(), yticks=[], xlabel=cost)
-    beside.spines[["top", "right"]].set_visible(False)
+    beside = drawing.add_axes(figure, panels[1], ylim=scores.get_ylim(), yticks=[], xlabel=cost)
     lengths = np.log10(np.maximum(costs, 1))
     bars = beside.barh(range(len(marks)), lengths, 0.55, color=PALE)
     beside.bar_label(bars, [_short_number(float(f"{n:.2g}")) for n in costs], padding=2, size=8)
@@ -250,11 +209,12 @@ def cost_plot(marks: Sequence[Mark], costs: Sequence[float], measure: str, cost:
 def curve_plot(curves: Sequence[Curve], x: str, y: str, *, is_error: bool) -> "Figure":
     """Curves with error bars. x is on a log scale; so is an error, while other y are percents."""
     labels = [wrapped(curve.name, 62) for curve in curves]
-    figure, axes = new_axes(WIDTH, 3 + 1.1 * _LINE * sum(1 + each.count("\n") for each in labels))
-    handles = []
+    figure, axes = drawing.new_axes(
+        WIDTH, 3 + 1.1 * LINE * sum(1 + each.count("\n") for each in labels)
+    )
     for curve, look in zip(curves, _distinct_looks([each.name for each in curves]), strict=True):
         style = (look if len(curve.x) > 1 else look._replace(linestyle="none"))._asdict()
-        handles += axes.plot(curve.x, curve.mean, **style, markersize=4.5, linewidth=1.2)
+        axes.plot(curve.x, curve.mean, **style, markersize=4.5, linewidth=1.2)
         axes.vlines(curve.x, curve.low, curve.high, color=look.color, linewidth=1)
     _log_scale(axes, "x", np.concatenate([curve.x for curve in curves]))
     if len(curves) == 1 and len(places := curves[0].x) <= _MOST_TICKS:
@@ -269,7 +229,7 @@ def curve_plot(curves: Sequence[Curve], x: str, y: str, *, is_error: bool) -> "F
         axes.set_ylim(-3, 103)
     axes.grid(color="#E8E8E8", linewidth=0.6)
     axes.set(xlabel=wrapped(x, 50), ylabel=wrapped(y, 38), axisbelow=True)
-    figure.legend(handles, labels, loc="outside lower left", frameon=False, fontsize=8)
+    figure.legend(axes.lines, labels, loc="outside lower left", frameon=False, fontsize=8)
     return figure
 
 
@@ -317,27 +277,17 @@ def _distinct_looks(names: Sequence[str]) -> list[Look]:
     return looks
 
 
-def _ticks(axes: "Axes", most: int, **options: Any) -> None:
-    from matplotlib.ticker import MaxNLocator
-
-    axes.xaxis.set_major_locator(MaxNLocator(most, **options))
-
-
 def _symbol(point: Point) -> dict[str, Any]:
     colour = point.look.color
     return {"color": colour, "marker": point.look.marker, "mfc": colour if point.filled else "w"}
 
 
-def _most_lines(labels: Sequence[str]) -> int:
-    return 1 + max(label.count("\n") for label in labels)
-
-
 def _pitch(names: Sequence[str]) -> float:
-    return _LINE * _most_lines([wrapped(name) for name in names])
+    return LINE * drawing.most_lines(map(wrapped, names))
 
 
 def _labelled_axes(names: Sequence[str], x: str, y: str) -> tuple["Figure", "Axes"]:
-    figure, axes = new_axes(WIDTH, max(2.9, 0.75 + (0.05 + _pitch(names)) * len(names)))
+    figure, axes = drawing.new_axes(WIDTH, max(2.9, 0.75 + (0.05 + _pitch(names)) * len(names)))
     axes.set(xlabel=wrapped(x, 36), ylabel=wrapped(y, 38))
     return figure, axes
 
@@ -366,8 +316,8 @@ def heat_map(sheet: Sheet) -> "Figure":
 
     rows = sheet.rows
     headers = [wrapped(name, 13, 12) for name in sheet.header[1:]]
-    top = 0.17 * (1 + max(header.count("\n") for header in headers))
-    figure, axes = new_axes(2 + 0.98 * len(headers), 0.3 + top + 0.4 * len(rows))
+    top = 0.17 * drawing.most_lines(headers)
+    figure, axes = drawing.new_axes(2 + 0.98 * len(headers), 0.3 + top + 0.4 * len(rows))
     axes.set(xlim=(-0.5, len(headers) - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
     axes.set_xticks(range(len(headers)), headers)
     axes.set_yticks(range(len(rows)), [wrapped(text_of(row[0]), 24, 2) for row in rows])
@@ -375,17 +325,19 @@ def heat_map(sheet: Sheet) -> "Figure":
     for y, row in enumerate(rows):
         for x, cell in enumerate(row[1:]):
             if y < len(sheet.shades) and not np.isnan(strength := sheet.shades[y][x]):
-                axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fc=shade(strength), ec="w"))
+                axes.add_patch(
+                    Rectangle((x - 0.5, y - 0.5), 1, 1, fc=drawing.shade(strength), ec="w")
+                )
             text = wrapped(text_of(cell), 13, 2)
             if isinstance(cell, Number) and cell.has_margin:
-                text = literal("\n".join(piece.strip() for piece in cell.pieces()))
+                text = drawing.literal("\n".join(piece.strip() for piece in cell.pieces()))
             axes.text(x, y, text, ha="center", va="center", fontsize=8, in_layout=False)
     return figure
 
 
 def stacked_losses(losses: pd.DataFrame, measure: str) -> "Figure":
     """A bar for each row, of up to four columns. Negative parts stack to the left."""
-    figure, axes = named_rows(losses.index.tolist(), 1.05)
+    figure, axes = _measured_rows(losses.index.tolist(), measure, 0.3)
     right, left = np.zeros((2, len(losses)))
     for name, colour in zip(losses, (GREY, SKY, GREEN, ORANGE), strict=False):
         values = losses[name].to_numpy()
@@ -393,7 +345,7 @@ def stacked_losses(losses: pd.DataFrame, measure: str) -> "Figure":
         axes.barh(range(len(losses)), values, 0.65, starts, color=colour, label=str(name))
         right, left = right + values.clip(min=0), left + values.clip(max=0)
     axes.axvline(0, color="k", linewidth=0.8)
-    axes.set(xlim=(1.05 * left.min(), max(1, 1.05 * right.max())), xlabel=measure)
+    axes.set_xlim(1.05 * left.min(), max(1, 1.05 * right.max()))
     figure.legend(loc="outside upper right", ncols=2, frameon=False, handlelength=1)
     return figure
 
@@ -405,7 +357,7 @@ def outline(nodes: Sequence[tuple[int, str, str]]) -> "Figure":
         for depth, condition, outcome in nodes
     ]
     tops = np.cumsum([0, *(2.6 + f"{first}{second}".count("\n") for _, first, second in texts)])
-    figure, axes = new_axes(WIDTH, 0.1 + 0.16 * tops[-1])
+    figure, axes = drawing.new_axes(WIDTH, 0.1 + LINE * tops[-1])
     axes.set(xlim=(0, 20), ylim=(tops[-1], 0))
     axes.set_axis_off()
     latest: dict[int, float] = {}
@@ -436,14 +388,11 @@ class Panel(NamedTuple):
 
 def agreement_plot(panels: Sequence[Panel], x: str, y: str) -> "Figure":
     """Points around the line of equality, in a small panel for each name."""
-    from whycheck.report.figures import Picture
-
     across = min(len(panels), 3)
     down = -(-len(panels) // across)
-    figure = Picture(figsize=(WIDTH, 2.2 if down == 1 < across else 3.4), layout="constrained")
+    figure = drawing.new_figure(WIDTH, 2.2 if down == 1 < across else 3.4)
     for place, panel in enumerate(panels, start=1):
-        axes = figure.add_subplot(down, across, place)
-        axes.spines[["top", "right"]].set_visible(False)
+        axes = drawing.add_axes(figure, down, across, place)
         ends = [min(panel.x.min(), panel.y.min()), max(panel.x.max(), panel.y.max())]
         axes.plot(ends, ends, color=GREY, linewidth=0.7)
         sound, faulty = ~panel.at_fault, panel.at_fault

@@ -1,89 +1,73 @@
-"""Draws an explanation: one row as a waterfall or bars, and many as bars, a beeswarm or effects."""
+"""Draws an explanation: a row as a waterfall or bars; many as bars, dots or a matrix of pairs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import squareform
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, counted, listed, shortened, suggestion
-from whycheck.explaining.attributions.drawing import (
-    AS_LINES,
-    add_captions,
-    bar_figure,
-    colours_by_sign,
-    draw_margins,
-    number_axis,
-    rows_figure,
-    write_beside,
-    zero_line,
-)
-from whycheck.explaining.attributions.pair_figures import pair_bars, pair_matrix
+from whycheck.explainers.pairs import pair_count
 from whycheck.explaining.attributions.settings import PlotKind
 from whycheck.explaining.attributions.values import Explained
 from whycheck.explaining.attributions.wording import (
     MARGIN,
     Digits,
+    Pair,
     Share,
     headline,
     largest,
     measure_of,
     provenance,
     shortfall,
+    strongest_pairs,
 )
-from whycheck.report.plots import BLACK, BLUE, GREY, PALE, VERMILION, new_axes, wrapped
+from whycheck.report import drawing
+from whycheck.report.drawing import BLACK, BLUE, GREY, PALE, VERMILION, wrapped
 from whycheck.tables.table import MISSING, Attribute, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_ATTRIBUTES, _MOST_LEVELS = 20, 25
+_MOST_ATTRIBUTES, _MOST_LEVELS, _MOST_PAIRS, _MOST_IN_MATRIX = 20, 25, 12, 12
 _MOST_IN_SWARM, _MOST_IN_SCATTER = 1_500, 5_000
 _MOST_VECTOR_DOTS = 1_000
 """More dots than this go into an SVG or PDF file as one image, which keeps it small."""
 _MOST_ERROR_BARS = 200
 _SWARM_BINS = 120
-_AS_MEAN_LINES = "with their mean 95% margins as lines"
+_AS_LINES, _AS_MEAN_LINES = "with 95% margins as lines", "with their mean 95% margins as lines"
+_NO_PAIR = "No pair interacts, to the digits that are shown."
+_ZERO_LINE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "zorder": 0.5}
+_ROWS = drawing.RowSpace(5, spare=1.9, name_width=36, least_pitch=0.28, widens=True)
 
 
 def explanation_figure(
     found: Explained, index: pd.Index, position: int | None, kind: str | None, attribute: Any
 ) -> "Figure":
-    """The figure of this kind for the row at `position`, or else for all rows."""
-    kind, chosen = checked_request(
-        found.table.names, len(index) if position is None else 1, kind, attribute
-    )
-    if kind == "interactions":
-        return _interactions(found, index, position)
-    if position is None and len(index) > 1:
-        if kind == "beeswarm":
-            return _beeswarm(_toward_one_class(found))
-        if kind == "effect":
-            return _effect(
-                _toward_one_class(found), _by_size(found)[0] if chosen is None else chosen
-            )
-        return _mean_sizes(found)
-    position = position or 0
-    has_base = not np.isnan(found.base[position])
-    if kind == "waterfall" and not has_base:
-        raise InputError(
-            f"`{found.method}` has no base value for a waterfall to start from. Use `bar`."
-        )
-    if kind == "waterfall" or (kind is None and has_base and not shortfall(found, position)):
-        return _waterfall(found, position, index[position])
-    return _row_bars(found, position, index[position])
-
-
-def _interactions(found: Explained, index: pd.Index, position: int | None) -> "Figure":
-    if found.pairs is None:
+    """Draw the figure of this kind for the row at `position`, or else for all rows."""
+    rows = len(index) if position is None else 1
+    kind, chosen = checked_request(found.table.names, rows, kind, attribute)
+    if kind == "interactions" and found.pairs is None:
         raise InputError(
             "there are no interactions to plot. Pass `interactions=True` to `explain`."
         )
-    if position is not None or len(index) == 1:
-        return pair_bars(found, position or 0, index[position or 0])
-    return pair_matrix(found)
+    if rows == 1:
+        figure, note = _one_row(found, position or 0, kind)
+        title = headline(found, position or 0, index[position or 0])
+        drawing.add_captions(figure, title, note, provenance(found, _AS_LINES))
+        return figure
+    if kind == "interactions":
+        return _pair_matrix(found)
+    if kind == "beeswarm":
+        return _beeswarm(_toward_one_class(found))
+    if kind == "effect":
+        return _effect(_toward_one_class(found), _by_size(found)[0] if chosen is None else chosen)
+    return _mean_sizes(found)
 
 
 def checked_request(
@@ -133,11 +117,11 @@ def with_fonts(figure: "Figure") -> "Figure":
     """The figure, with other fonts than those of the user's style only if its text needs them."""
     from matplotlib.text import Text
 
-    from whycheck.report.figures import _add_fonts
+    from whycheck.report.figures import add_fonts
 
     characters = {each for text in figure.findobj(Text) for each in text.get_text()}
     if max(characters - set("…\N{MINUS SIGN}")) > "\xff":
-        _add_fonts(figure)
+        add_fonts(figure)
     return figure
 
 
@@ -150,53 +134,147 @@ def _toward_one_class(found: Explained) -> Explained:
     return replace(found, values=values, targets=np.ones_like(found.targets))
 
 
-def _waterfall(found: Explained, position: int, label: object) -> "Figure":
+def _one_row(found: Explained, position: int, kind: str | None) -> tuple["Figure", str]:
+    """Return the row's figure, and a note for its caption."""
+    if kind == "interactions":
+        return _pair_bars(found, position)
+    has_base = not np.isnan(found.base[position])
+    if kind == "waterfall" and not has_base:
+        raise InputError(
+            f"`{found.method}` has no base value for a waterfall to start from. Use `bar`."
+        )
+    if kind == "waterfall" or (kind is None and has_base and not shortfall(found, position)):
+        return _waterfall(found, position), ""
+    shares = largest(found, position, _MOST_ATTRIBUTES)
+    return _bars(shares, _attribution(found, found.targets[[position]]))[0], ""
+
+
+def _waterfall(found: Explained, position: int) -> "Figure":
     shares, digits = largest(found, position, _MOST_ATTRIBUTES), Digits.for_row(found, position)
     base, output = found.base[position], found.outputs[position]
-    colours = colours_by_sign([each.value for each in shares])
+    colours = _colours_by_sign(shares)
     if gap := shortfall(found, position):
         shares, colours = [*shares, Share("Not attributed", gap, 0)], [*colours, PALE]
     names, values, errors = zip(*shares, strict=True)
     stops, rows = base + np.cumsum([0, *values]), np.arange(1, len(shares) + 1)
-    figure, axes = rows_figure(["Base value", *names, "Model's output"], beside=1.2)
+    figure, axes = drawing.named_rows(
+        ["Base value", *names, "Model's output"], _ROWS._replace(width=6.2)
+    )
     axes.use_sticky_edges = False
     axes.barh(rows, values, 0.7, left=stops[:-1], color=colours)
-    draw_margins(axes, stops[1:], rows, errors)
+    _add_margins(axes, stops[1:], rows, errors)
     for row, stop in enumerate(stops):
         axes.plot([stop, stop], [row - 0.35, row + 1.35], color=GREY, linewidth=0.7, zorder=0.5)
     axes.plot([base, output], [0, len(shares) + 1], "o", color=BLACK, label="ends")
-    steps = [f"{digits.signed(each.value)} {digits.margin(each.error)}".strip() for each in shares]
-    numbers = write_beside(axes, [digits.plain(base), *steps, digits.plain(output)])
+    steps = _written(shares, digits)
+    numbers = drawing.write_beside(axes, [digits.plain(base), *steps, digits.plain(output)])
     for texts in (axes.get_yticklabels(), numbers.get_yticklabels()):
         for text in (texts[0], texts[-1]):
             text.set_fontweight("bold")
     measure = measure_of(found, found.targets[[position]], "of")
-    number_axis(axes.xaxis, measure[0].upper() + measure[1:])
-    add_captions(figure, headline(found, position, label), provenance(found, AS_LINES))
+    drawing.number_axis(axes.xaxis, measure[0].upper() + measure[1:])
     return figure
 
 
-def _row_bars(found: Explained, position: int, label: object) -> "Figure":
-    figure, axes = bar_figure(*zip(*largest(found, position, _MOST_ATTRIBUTES), strict=True))
-    number_axis(axes.xaxis, _attribution(found, found.targets[[position]]))
-    add_captions(figure, headline(found, position, label), provenance(found, AS_LINES))
-    return figure
+def _pair_bars(found: Explained, position: int) -> tuple["Figure", str]:
+    pairs, digits = strongest_pairs(found, position, _MOST_PAIRS), Digits.for_pairs(found, position)
+    figure, axes = _bars(pairs, f"Interaction{_in_measure(found, found.targets[[position]])}")
+    drawing.write_beside(axes, _written(pairs, digits))
+    if not any(digits.shows(pair.value) or digits.shows(pair.error) for pair in pairs):
+        # Or rounding errors would fill the axes.
+        least = digits.least or np.abs(found.values[position]).max()
+        axes.set_xlim(-least, least)
+        return figure, _NO_PAIR
+    count = pair_count(found.values.shape[1])
+    return figure, f"The strongest {len(pairs)} of {count:,} pairs." if len(pairs) < count else ""
 
 
 def _mean_sizes(found: Explained) -> "Figure":
     shown, names = _by_size(found)[:_MOST_ATTRIBUTES], found.table.names
     # The mean error bounds that of the mean, even where rows share their draws.
-    errors = np.zeros(len(names)) if found.errors is None else found.errors.mean(axis=0)
-    sizes = np.abs(found.values).mean(axis=0)
-    figure, axes = bar_figure(
-        [names[n] for n in shown], sizes[shown].tolist(), errors[shown].tolist()
-    )
-    axes.set_xlim(left=0)
+    sizes, errors = np.abs(found.values).mean(axis=0), _errors(found).mean(axis=0)
     label = _attribution(found, None if found.is_mirrored else found.targets)
-    number_axis(axes.xaxis, f"Mean absolute {label[0].lower()}{label[1:]}")
+    shares = [Share(names[n], sizes[n], errors[n]) for n in shown]
+    figure, axes = _bars(shares, f"Mean absolute {label[0].lower()}{label[1:]}")
+    axes.set_xlim(left=0)
     title = f"Mean size of the attributions in {counted(len(found.rows), 'row')}"
-    add_captions(figure, title + _cut(found, shown), provenance(found, _AS_MEAN_LINES))
+    drawing.add_captions(figure, title + _cut(found, shown), provenance(found, _AS_MEAN_LINES))
     return figure
+
+
+def _bars(shares: Sequence[Share | Pair], label: str) -> tuple["Figure", "Axes"]:
+    names, values, errors = zip(*shares, strict=True)
+    figure, axes = drawing.named_rows(names, _ROWS)
+    axes.barh(range(len(names)), values, color=_colours_by_sign(shares))
+    _add_margins(axes, values, range(len(names)), errors)
+    axes.axvline(0, **_ZERO_LINE)
+    drawing.number_axis(axes.xaxis, label)
+    return figure, axes
+
+
+def _colours_by_sign(shares: Sequence[Share | Pair]) -> list[str]:
+    return [BLUE if share.value >= 0 else VERMILION for share in shares]
+
+
+def _written(shares: Sequence[Share | Pair], digits: Digits) -> list[str]:
+    return [f"{digits.signed(value)} {digits.margin(error)}".strip() for _, value, error in shares]
+
+
+def _add_margins(axes: "Axes", ends: ArrayLike, rows: ArrayLike, errors: ArrayLike) -> None:
+    if np.any(errors):
+        axes.errorbar(ends, rows, xerr=MARGIN * np.array(errors), fmt="none", color=BLACK, lw=1)
+
+
+def _pair_matrix(found: Explained) -> "Figure":
+    """Draw each pair's mean absolute interaction, for the attributes in the strongest pairs."""
+    from matplotlib.colors import LinearSegmentedColormap
+
+    assert found.pairs is not None
+    names, sizes = found.table.names, squareform(np.abs(found.pairs).mean(axis=0))
+    shown = np.argsort(-sizes.max(axis=1), kind="stable")[:_MOST_IN_MATRIX]
+    below = np.tri(len(shown) - 1, dtype=bool)
+    cells = np.ma.masked_array(sizes[np.ix_(shown[1:], shown[:-1])], ~below)
+    # Beside the attributions, so that rounding errors are not blown up into a pattern.
+    darkest = max(sizes.max(), 1e-3 * np.abs(found.values).mean(axis=0).max()) or 1
+    digits = Digits.for_size(darkest)
+    labels = [wrapped(names[n], 20, 2) for n in shown]
+    figure, axes = drawing.new_axes(*_matrix_inches(labels, digits.plain(darkest)))
+    shades = LinearSegmentedColormap.from_list("sizes", [drawing.shade(0), drawing.shade(1)])
+    edges = np.arange(len(shown)) - 0.5
+    mesh = axes.pcolormesh(edges, edges, cells, cmap=shades, vmin=0, vmax=darkest, ec="white")
+    for row, column in np.argwhere(below):
+        text = digits.plain(cells[row, column])
+        axes.text(column, row, text, ha="center", va="center", fontsize="small")
+    axes.set_yticks(range(len(below)), labels[1:])
+    axes.set_xticks(range(len(below)), labels[:-1], rotation=40, ha="right", rotation_mode="anchor")
+    axes.invert_yaxis()
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    bar = figure.colorbar(mesh, ax=axes, aspect=30, pad=0.02)
+    bar.ax.spines[:].set_color(GREY)
+    measure = _in_measure(found, None if found.is_mirrored else found.targets)
+    drawing.number_axis(
+        bar.ax.yaxis, f"Mean absolute interaction{measure}", width=int(7 * figure.get_figheight())
+    )
+    note = ""
+    if not digits.shows(sizes.max()):
+        note = _NO_PAIR
+    elif len(shown) < len(names):
+        note = f"Of {len(names):,} attributes, the {len(shown)} in the strongest pairs are shown."
+    title = f"Mean size of the interactions in {counted(len(found.rows), 'row')}"
+    margins = ""
+    if found.pair_errors is not None:
+        # A size's mean is off by no more than the mean error is.
+        errors = squareform(found.pair_errors.mean(axis=0))[np.ix_(shown, shown)]
+        margins = f"{_mean_margin(errors)}; a smaller size may be only noise"
+    drawing.add_captions(figure, title, note, provenance(found, margins))
+    return figure
+
+
+def _matrix_inches(labels: list[str], widest_number: str) -> tuple[float, float]:
+    name = drawing.widest_line(labels)
+    cells, cell = len(labels) - 1, max(0.5, 0.16 + 0.075 * len(widest_number))
+    return 1.6 + name + max(cells * cell, 3.5), 1.3 + 0.65 * name + max(cells * 0.4, 2.4)
 
 
 def _beeswarm(found: Explained) -> "Figure":
@@ -212,7 +290,8 @@ def _beeswarm(found: Explained) -> "Figure":
         for n in shown
     ]
     names = [attributes[n].name for n in shown]
-    figure, axes = rows_figure(names, beside=2 if any(extremes) else 0.5, pitch=0.42)
+    space = _ROWS._replace(width=7 if any(extremes) else 5.5, least_pitch=0.42)
+    figure, axes = drawing.named_rows(names, space)
     # Without the palest yellow, which white paper swallows.
     shades = ListedColormap(colormaps["viridis"](np.linspace(0, 0.92, 256)))
     span = np.ptp([found.values.min(), found.values.max()])
@@ -233,10 +312,10 @@ def _beeswarm(found: Explained) -> "Figure":
         if not known.all():
             has_gaps = True
             _dots(axes, values[~known], heights[~known], is_raster, color=VERMILION, marker="X")
-    zero_line(axes)
+    axes.axvline(0, **_ZERO_LINE)
     notes = [_drawn_note(len(found.rows), _MOST_IN_SWARM, "attribute")]
     if any(extremes):
-        write_beside(axes, extremes).tick_params(labelsize="x-small", labelcolor=GREY)
+        drawing.write_beside(axes, extremes).tick_params(labelsize="x-small", labelcolor=GREY)
         notes.append("Categories are grey, and their outermost levels, by mean, are named.")
     if has_gaps:
         notes.append("Orange crosses are missing numbers.")
@@ -245,9 +324,10 @@ def _beeswarm(found: Explained) -> "Figure":
         bar = figure.colorbar(scale, ax=axes, location="top", shrink=0.35, aspect=25, pad=0.01)
         bar.set_ticks([0, 1], labels=["low number", "high number"], fontsize="small")
         bar.ax.tick_params(length=0)
-    number_axis(axes.xaxis, _attribution(found, found.targets))
+    drawing.number_axis(axes.xaxis, _attribution(found, found.targets))
     title = f"Attributions in {counted(len(found.rows), 'row')}{_cut(found, shown)}"
-    add_captions(figure, title, *notes, provenance(found, _mean_margin(found, shown)))
+    margins = _mean_margin(_errors(found).mean(axis=0)[shown])
+    drawing.add_captions(figure, title, *notes, provenance(found, margins))
     return figure
 
 
@@ -267,31 +347,30 @@ def _effect(found: Explained, position: int) -> "Figure":
     draw = _effect_by_value if _is_number(attribute) else _effect_by_level
     figure, notes = draw(found, position)
     title = f"Effect of {shortened(attribute.name)} in {counted(len(found.rows), 'row')}"
-    add_captions(figure, title, *notes)
+    drawing.add_captions(figure, title, *notes)
     return figure
 
 
 def _effect_by_level(found: Explained, position: int) -> tuple["Figure", list[str]]:
-    values = found.values[:, position]
-    errors = np.zeros_like(values) if found.errors is None else found.errors[:, position]
+    values, errors = found.values[:, position], _errors(found)[:, position]
     names, lines = _lines(found.table.attributes[position], found.rows[:, position], values)
     counts = np.bincount(lines)
     means, mean_errors = (np.bincount(lines, each) / counts for each in (values, errors))
-    figure, axes = rows_figure(names, beside=1.6)
-    draw_margins(axes, means, np.arange(len(names)), mean_errors.tolist())
+    figure, axes = drawing.named_rows(names, _ROWS._replace(width=6.6))
+    _add_margins(axes, means, range(len(names)), mean_errors)
     most, span = _MOST_IN_SWARM // 2, np.ptp([values.min(), values.max(), 0])
     for row in range(len(names)):
         own = values[lines == row]
         own = own[_some(own, most)]
         _dots(axes, own, row + _swarm(own, span), len(values) > _MOST_VECTOR_DOTS, color=BLUE)
     axes.plot(means, range(len(names)), "D", color=BLACK, mfc="white", markersize=5, label="means")
-    zero_line(axes)
+    axes.axvline(0, **_ZERO_LINE)
     digits = Digits.for_size(np.abs(means).max())
     summaries = zip(means, counts, strict=True)
-    write_beside(
+    drawing.write_beside(
         axes, [f"{digits.signed(mean)} ({counted(count, 'row')})" for mean, count in summaries]
     )
-    number_axis(axes.xaxis, _attribution(found, found.targets))
+    drawing.number_axis(axes.xaxis, _attribution(found, found.targets))
     return figure, [
         _drawn_note(counts.max(), most, "level"),
         "A diamond marks each level's mean, which is given beside it.",
@@ -338,13 +417,13 @@ def _effect_by_value(found: Explained, position: int) -> tuple["Figure", list[st
     attribute, codes = found.table.attributes[position], found.rows[:, position]
     numbers, values = attribute.numbers()[codes, 0], found.values[:, position]
     on_axis, is_raster = np.isfinite(numbers), len(values) > _MOST_VECTOR_DOTS
-    has_bars = found.errors is not None and len(values) <= _MOST_ERROR_BARS
-    figure, axes = new_axes(6.5, 4.6)
+    errors, has_bars = _errors(found)[:, position], len(values) <= _MOST_ERROR_BARS
+    figure, axes = drawing.new_axes(6.5, 4.6)
 
     def scatter(onto: "Axes", across: Floats, rows: Indices, colour: str) -> None:
         _dots(onto, across, values[rows], is_raster, color=colour)
-        if has_bars and found.errors is not None and found.errors.any():
-            margins = MARGIN * found.errors[rows, position]
+        if has_bars and errors.any():
+            margins = MARGIN * errors[rows]
             onto.errorbar(across, values[rows], margins, fmt="none", color=PALE, lw=0.8, zorder=1)
 
     rows = np.flatnonzero(on_axis)
@@ -361,17 +440,21 @@ def _effect_by_value(found: Explained, position: int) -> tuple["Figure", list[st
         strips.set_xlim(-0.5, len(apart) - 0.5)
         strips.spines[["top", "right", "left"]].set_visible(False)
         strips.tick_params(axis="y", left=False, labelleft=False)
-        strips.axhline(0, color=GREY, linewidth=0.8, zorder=0.5)
-    axes.axhline(0, color=GREY, linewidth=0.8, zorder=0.5)
-    number_axis(axes.xaxis, attribute.name)
-    number_axis(axes.yaxis, _attribution(found, found.targets), width=46)
-    margins = AS_LINES if has_bars else _mean_margin(found, np.array([position]))
+        strips.axhline(0, **_ZERO_LINE)
+    axes.axhline(0, **_ZERO_LINE)
+    drawing.number_axis(axes.xaxis, attribute.name)
+    drawing.number_axis(axes.yaxis, _attribution(found, found.targets), width=46)
+    margins = _AS_LINES if has_bars else _mean_margin(errors.mean(keepdims=True))
     return figure, [_drawn_note(on_axis.sum(), _MOST_IN_SCATTER), provenance(found, margins)]
 
 
 def _by_size(found: Explained) -> Indices:
     """The attributes by the mean size of their values, largest first."""
     return np.argsort(-np.abs(found.values).mean(axis=0), kind="stable")
+
+
+def _errors(found: Explained) -> Floats:
+    return np.zeros_like(found.values) if found.errors is None else found.errors
 
 
 def _is_number(attribute: Attribute) -> bool:
@@ -405,6 +488,10 @@ def _attribution(found: Explained, targets: Indices | None) -> str:
     return f"Attribution {measure_of(found, targets, 'toward')}".strip()
 
 
+def _in_measure(found: Explained, targets: Indices | None) -> str:
+    return f" in the {measure_of(found, targets, 'of')}" if found.measure else ""
+
+
 def _cut(found: Explained, shown: Indices) -> str:
     count = found.values.shape[1]
     return f": the largest {len(shown)} of {count:,} attributes" if len(shown) < count else ""
@@ -417,11 +504,10 @@ def _drawn_note(rows: int, most: int, line: str = "") -> str:
     return f"Each dot is a row: up to {most:,} at random{each}, and the extremes."
 
 
-def _mean_margin(found: Explained, shown: Indices) -> str:
-    """The margins in words, for dots that are too many to have a line each."""
-    error = 0 if found.errors is None else found.errors.mean(axis=0)[shown].max()
-    margin = Digits.for_size(10 * MARGIN * error).margin(error) or "0"
-    return f"with a mean 95% margin of {'up to ' if len(shown) > 1 else ''}{margin}"
+def _mean_margin(errors: Floats) -> str:
+    """Put mean errors in words, for marks that are too many to have a line each."""
+    margin = Digits.for_size(10 * MARGIN * errors.max()).margin(errors.max()) or "0"
+    return f"with a mean 95% margin of {'up to ' if errors.size > 1 else ''}{margin}"
 
 
 def _one_line(text: str, width: int) -> str:
