@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices
+from whycheck.explaining.units import are_mirrored, has_log_odds
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.models.model import Model, Output
@@ -35,7 +36,7 @@ class Measure(NamedTuple):
 def outputs_by_unit(model: Model, rows: Codes) -> dict[Unit, Floats]:
     """Rows x classes, in each unit that an explainer of this model may use."""
     found: dict[Unit, Floats] = {"probability": model.predict(rows)}
-    if model.outputs.unit("logit") == "logit":
+    if has_log_odds(model.outputs):
         found["logit"] = model.predict(rows, "logit")
     elif raw := model.before_link:
         found["raw"] = raw.predict(rows)
@@ -90,6 +91,5 @@ def _fits(
         own = [gaps[targets == each, each] for each in classes]
         if len(sums) - len(classes) >= _LEAST_ROWS - 1:
             yield max(map(np.ptp, own)) / span, Measure(output)
-        is_mirrored = values.shape[1] == 2 and np.ptp(values.sum(axis=1)) <= 1e-6 * span
         for toward, gap in enumerate(gaps.T):
-            yield np.ptp(gap) / span, Measure(output, toward, bool(is_mirrored))
+            yield np.ptp(gap) / span, Measure(output, toward, are_mirrored(values))

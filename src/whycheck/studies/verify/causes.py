@@ -7,9 +7,9 @@ from scipy.optimize import linear_sum_assignment
 
 from whycheck._arrays import Floats, Mask
 from whycheck._errors import counted, listed
+from whycheck.explaining.units import LOG_ODDS, RAW_SCORE
 from whycheck.metrics.stored import centred, cosine, likeness, size
 from whycheck.studies.verify.checks import Checks
-from whycheck.studies.verify.units import LOG_ODDS, RAW_SCORE
 
 _MOST_SHIFTED = 10
 _UNRELATED, _RELATED = 0.3, 0.7

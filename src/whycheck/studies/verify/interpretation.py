@@ -7,9 +7,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from whycheck._arrays import Floats, Indices, Mask, distinct_rows
-from whycheck._errors import InputError, suggestion
-from whycheck.explaining.coded_model import class_name
+from whycheck._arrays import Floats, Indices, Mask
+from whycheck._errors import InputError
+from whycheck.explaining.units import (
+    LOG_ODDS,
+    PREDICTED,
+    PROBABILITY,
+    RAW_SCORE,
+    class_name,
+    find_class,
+)
 from whycheck.metrics.stored import (
     centred,
     common_offset,
@@ -21,7 +28,7 @@ from whycheck.metrics.stored import (
 from whycheck.runs.task import rng_for
 from whycheck.studies.verify.layouts import Layout
 from whycheck.studies.verify.settings import VerifySettings
-from whycheck.studies.verify.units import LOG_ODDS, RAW_SCORE, Effort, Reference, Unit
+from whycheck.studies.verify.units import Effort, Reference, Unit
 
 Toward = int | Literal["predicted", "each"]
 """The position of a class; each row's predicted class; or every class, along an axis."""
@@ -59,7 +66,7 @@ class Interpretation:
         count, classes = self.layout.sums.shape
         if self.toward == "each":
             return np.tile(np.arange(classes), count)
-        if self.toward == "predicted":
+        if self.toward == PREDICTED:
             return self.reference.predicted
         return np.full(count, self.toward)
 
@@ -108,9 +115,12 @@ class Interpretation:
     @property
     def clearly_adds_up(self) -> bool:
         """Whether the sums hold, and not just for want of rows or of digits."""
-        rows = len(distinct_rows(self.reference.given.rows)[0])
         is_close = 4 * float(size(self.misses)) < self._spread
-        return rows >= _POINTS_OF_A_LINE and is_close and not self.is_off.any()
+        return (
+            self.reference.different_rows >= _POINTS_OF_A_LINE
+            and is_close
+            and not self.is_off.any()
+        )
 
     @cached_property
     def factor(self) -> float | None:
@@ -138,7 +148,7 @@ class Interpretation:
         For a `base_margin`, one that is the same in all rows, or is absent from most, looks wrong.
         """
         base, library = self.layout.base, self.reference.library
-        if base is None or self.unit.name == "probability" or self.is_off.any():
+        if base is None or self.unit.name == PROBABILITY or self.is_off.any():
             return None
         offsets = self.sums + base.ravel() - self.outputs
         if np.mean(np.abs(offsets) > self.tolerances) <= 0.5:
@@ -183,7 +193,7 @@ class Interpretation:
             return self
         own, *near = (np.take_along_axis(each, targets, 1) for each in (outputs[off], *nudged))
         is_met = (np.abs(near - implied) <= tolerances).all(axis=2).any(axis=0)
-        if self.unit.name == "probability":
+        if self.unit.name == PROBABILITY:
             # shap stretches its log-odds by a slope from the background, which is at most 1/4.
             near = list(self.reference.given.user.outputs.rescaled(np.array(near), "logit") / 4)
         # Where several trees split there, only some may have been crossed.
@@ -229,7 +239,7 @@ def interpreted(
     inside = [] if fitting else guesses_in(reference.uncalibrated_units)
     fitting += [guess for guess in inside if guess.clearly_adds_up]
     # A class that only one row has gets a base value of its own, which makes any sum fit.
-    fitting = [guess for guess in fitting if guess.toward != "predicted"] or fitting
+    fitting = [guess for guess in fitting if guess.toward != PREDICTED] or fitting
     # Sums that just miss for one of two classes are also -1 times the other's outputs.
     is_mirrored = sum(isinstance(each, int) for each in {g.toward for g in guesses}) == 2
     least = 0 if is_mirrored else -np.inf
@@ -271,7 +281,7 @@ def _sorted_misfit(guess: Interpretation) -> float:
 def allowed_units(reference: Reference, settings: VerifySettings) -> list[Unit]:
     if settings.output is None:
         return reference.units
-    names = (LOG_ODDS, RAW_SCORE) if settings.output == "logit" else ("probability",)
+    names = (LOG_ODDS, RAW_SCORE) if settings.output == "logit" else (PROBABILITY,)
     if units := [unit for unit in reference.units if unit.name in names]:
         return units
     own = " or ".join(unit.name for unit in reference.units)
@@ -279,24 +289,11 @@ def allowed_units(reference: Reference, settings: VerifySettings) -> list[Unit]:
 
 
 def allowed_classes(reference: Reference, layout: Layout, toward: Any) -> list[Toward]:
-    outputs = reference.given.user.outputs
-    if not outputs.has_classes:
-        if toward is not None:
-            raise InputError(
-                f"the model gives a number, so there is no class `{toward}`. "
-                "Leave `toward` out, or give a `threshold`."
-            )
-        return [1]
-    if layout.sums.shape[1] > 1:
-        if toward is not None:
+    outputs, has_all = reference.user.outputs, layout.sums.shape[1] > 1
+    if toward is not None:
+        if has_all:
             raise InputError("the attributions cover every class. Leave `toward` out.")
-        return ["each"]
-    if toward is None:
-        return [*reversed(range(len(outputs.classes))), "predicted"]
-    for position, name in enumerate(outputs.classes):
-        if name == toward or str(name) == str(toward):
-            return [position]
-    if toward == "predicted":
-        return ["predicted"]
-    choices = [*outputs.classes, "predicted"]
-    raise InputError(f"`{toward}` is not a class. {suggestion(str(toward), choices)}")
+        return [find_class(outputs, toward, "`toward`")]
+    if not outputs.has_classes:
+        return [1]
+    return ["each"] if has_all else [*reversed(range(len(outputs.classes))), PREDICTED]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Floats, Indices
-from whycheck.explaining.coded_model import class_name
+from whycheck.explaining.units import class_name
 from whycheck.runs.task import Row, measured, unmeasured
 from whycheck.studies.verify.analysis import WORST_ROWS
 from whycheck.studies.verify.causes import Cause

@@ -10,11 +10,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from whycheck._arrays import Floats, Indices, digest
+from whycheck._arrays import Floats, Indices, digest, distinct_rows
 from whycheck._parallel import ParallelConfig
 from whycheck.explainers.from_structure import from_structure
 from whycheck.explainers.shapley import affords_structure, permutation_shapley
-from whycheck.explaining.coded_model import ModelAndRows, are_log_odds, output_name
+from whycheck.explaining.coded_model import ModelAndRows
+from whycheck.explaining.units import (
+    LOG_ODDS,
+    PROBABILITY,
+    RAW_SCORE,
+    has_log_odds,
+    output_name,
+    score_name,
+)
 from whycheck.games.case import Case
 from whycheck.models.model import Output, Outputs
 from whycheck.models.sums import SINGLE_ROUNDING
@@ -23,7 +31,6 @@ from whycheck.parsing.predictor import Predictor
 from whycheck.runs.task import rng_for
 from whycheck.studies.verify.libraries import Function, LibraryModel
 
-LOG_ODDS, RAW_SCORE = "log-odds", "raw score"
 DRAWS = 128
 _MOST_RESCALED = 200
 """The background rows for which exact rescaled values are worth a pass over the trees each."""
@@ -86,7 +93,7 @@ class Unit:
     def affords_exact(self, rows: Indices, targets: Indices) -> bool:
         if self.contributions:
             return True
-        case = self.given.case(self.given.rows[rows], targets, 0)
+        case = self._case(rows, targets, Effort(seed=0, jobs=1))
         if self.is_rescaled:
             return len(case.whole.rows) <= _MOST_RESCALED and affords_structure(case, "logit")
         return affords_structure(case, self.output)
@@ -138,7 +145,8 @@ class Reference:
     def __init__(self, given: ModelAndRows) -> None:
         self.real, self.predicted = given.predict(given.rows)
         self.given = replace(given, model=given.model.confirmed(given.rows, self.real))
-        self.library = LibraryModel(given.user.steps)
+        self.user, self.library = given.user, LibraryModel(given.user.steps)
+        self.different_rows = len(distinct_rows(given.rows)[0])
 
     @cached_property
     def units(self) -> list[Unit]:
@@ -160,7 +168,7 @@ class Reference:
         models = self.library.uncalibrated
         functions = {
             RAW_SCORE: [model.raw_score for model in models],
-            "probability": [model.probabilities for model in models],
+            PROBABILITY: [model.probabilities for model in models],
         }
 
         def mean(parts: list[Any], frame: pd.DataFrame) -> Floats:
@@ -176,10 +184,10 @@ class Reference:
 
     def nudged(self, unit: Unit, rows: Indices) -> list[Floats]:
         """Return the outputs at these positions, with all quantities moved by a rounding error."""
-        user = self.given.user
         if not self.library.may_cross_splits:
             return []
-        frame, found = user.frame(self.given.rows[rows]), []
+        user = self.user
+        frame, outputs = user.frame(self.given.rows[rows]), []
         is_numeric = np.array([each.numeric for each in user.table.attributes])[user.table.owners]
         columns = frame.columns[np.sort(user.order[is_numeric])]
         # A model may refuse such numbers, as when it takes them for categories.
@@ -188,19 +196,16 @@ class Reference:
             single = numbers.astype(np.float32)
             below = np.nextafter(single, np.float32(-np.inf)).astype(np.float64)
             # This much is for a model that centres its numbers first.
-            step = (
-                4
-                * SINGLE_ROUNDING
-                * (abs(numbers) + pd.DataFrame(abs(numbers)).median().to_numpy())
-            )
+            sizes = abs(numbers) + pd.DataFrame(abs(numbers)).median().to_numpy()
+            step = 4 * SINGLE_ROUNDING * sizes
             for near in ((below + single) / 2, below, numbers - step, numbers + step):
                 # No rounding moves 0, though many a model has a split just beside it.
                 frame[columns] = np.where(numbers == 0, 0, near)
-                found.append(self._in_unit(unit, frame))
-        return found
+                outputs.append(self._in_unit(unit, frame))
+        return outputs
 
     def _in_unit(self, unit: Unit, frame: pd.DataFrame) -> Floats:
-        user = self.given.user
+        user = self.user
         if unit.name == self.units[0].name:
             return user.call(frame)
         if unit.name == RAW_SCORE and (function := self.library.raw_score):
@@ -208,22 +213,19 @@ class Reference:
         return user.outputs.rescaled(user.call(frame), "logit")
 
     def _all_units(self) -> Iterator[Unit]:
-        given, outputs = self.given, self.given.user.outputs
-        own = self.real
+        given, outputs, own = self.given, self.user.outputs, self.real
         if outputs.kind == "score" and not outputs.score_is_probability:
             own = np.column_stack([-own[:, 1], own[:, 1]])
-        sums = [Unit(output_name(given.user), given, "probability", own, noise_of(own))]
-        if before_link := given.model.before_link:
-            scores, raw = before_link.predict(given.rows), replace(given, model=before_link)
-            sums.append(Unit(self._called(scores), raw, "probability", scores, noise_of(scores)))
-        yield from sums
-        yield from self._library_unit(sums[-1])
-        if outputs.unit("logit") != "logit":
+        yield (nearest := self._unit(given, own, output_name(given.user)))
+        if raw := given.model.before_link:
+            yield (nearest := self._unit(replace(given, model=raw), raw.predict(given.rows)))
+        yield from self._library_unit(nearest)
+        if not has_log_odds(outputs):
             return
         log_odds = outputs.rescaled(self.real, "logit")
         logits = given.model.predict(given.rows, "logit")
         if not np.allclose(logits, log_odds, 0, 1e-3):
-            yield Unit(self._called(logits), given, "logit", logits, noise_of(logits))
+            yield replace(self._unit(given, logits), output="logit")
             given = replace(given, model=given.user)
         # A probability near 0 or 1 says little about its log-odds, and at last nothing.
         slopes = self.real * (1 - self.real)
@@ -231,35 +233,29 @@ class Reference:
         noise = np.where(slopes > _LEAST_SLOPE, noise_of(log_odds) + lost, np.inf)
         yield Unit(LOG_ODDS, given, "logit", log_odds, noise)
 
-    def _called(self, scores: Floats) -> str:
-        outputs = self.given.user.outputs
-        if outputs.unit("logit") != "logit":
-            return RAW_SCORE
-        return LOG_ODDS if are_log_odds(scores, outputs, self.real) else RAW_SCORE
+    def _unit(self, given: ModelAndRows, scores: Floats, name: str = "") -> Unit:
+        name = name or score_name(scores, self.user.outputs, self.real)
+        return Unit(name, given, "probability", scores, noise_of(scores))
 
     def _library_unit(self, nearest: Unit) -> Iterator[Unit]:
         """Yield the library's raw score. A multiple of `nearest` shares its exact values."""
         function = None if self.given.model.network else self.library.raw_score
-        if function is None or (unit := self._unit_of(function, RAW_SCORE)) is None:
+        if function is None or (unit := self._unit_of(function)) is None:
             return
-        unit = replace(unit, name=self._called(unit.outputs))
         factor = factor_between(nearest.outputs, unit.outputs, unit.noise)
         if factor is None:
             yield unit
         elif abs(factor - 1) > _OF_RANGE:
             yield replace(unit, given=nearest.given, factor=factor)
 
-    def _unit_of(self, function: Function, name: str) -> Unit | None:
-        user = self.given.user
-        margins = Outputs(user.outputs.classes, "margin")
-        user = replace(user, call=Predictor(function, "margin", margins.classes), outputs=margins)
+    def _unit_of(self, function: Function, name: str = "") -> Unit | None:
+        margins = Outputs(self.user.outputs.classes, "margin")
+        call = Predictor(function, "margin", margins.classes)
+        user = replace(self.user, call=call, outputs=margins)
+        given = replace(self.given, user=user, model=user)
         # A library may have the argument or the method, and yet no raw score for this model.
         with suppress(Exception):
-            scores, given = (
-                user.predict(self.given.rows),
-                replace(self.given, user=user, model=user),
-            )
-            return Unit(name, given, "probability", scores, noise_of(scores))
+            return self._unit(given, user.predict(given.rows), name)
         return None
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, digest
+from whycheck.explaining.units import PROBABILITY, has_log_odds
 from whycheck.parsing.build import asking_the_model
 from whycheck.parsing.unwrapping import quietly
 from whycheck.studies.verify.layouts import ColumnOwners
@@ -37,8 +38,8 @@ class Variants:
             yield "path", replace(unit, contributions=self._contributions_at, factor=factor)
         given, outputs = unit.given, unit.given.model.outputs
         # This is how shap's TreeExplainer gives a booster's values in probability.
-        is_rescalable = unit.name == "probability" and len(outputs.classes) == 2
-        is_rescalable &= outputs.unit("logit") == "logit"
+        is_rescalable = unit.name == PROBABILITY and len(outputs.classes) == 2
+        is_rescalable &= has_log_odds(outputs)
         if len(given.training) > SHAP_SAMPLE:
             kept = given.training[shap_sample(len(given.training))]
             sampled = replace(unit, given=replace(given, training=kept))
