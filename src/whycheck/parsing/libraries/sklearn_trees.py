@@ -40,7 +40,7 @@ def parse_forest(estimator: Any) -> ParsedTrees:
         values = member.tree_.value[:, 0]
         if is_classifier:
             values = values / values.sum(axis=1, keepdims=True)
-        trees.append(_tree(member.tree_, values[:, kept] / len(members)))
+        trees.append(parse_tree(member.tree_, values[:, kept] / len(members)))
     return ParsedTrees(
         trees, partial(as_numbers, dtype=np.float32), margins, "identity", is_single=True
     )
@@ -52,7 +52,7 @@ def parse_boosting(estimator: Any) -> ParsedTrees:
     # The exponential loss sums half the log-odds.
     scale = 2 if estimator.loss == "exponential" else 1
     trees = [
-        _tree(each.tree_, each.tree_.value[:, 0] * (scale * estimator.learning_rate), group)
+        parse_tree(each.tree_, each.tree_.value[:, 0] * (scale * estimator.learning_rate), group)
         for stage in estimator.estimators_
         for group, each in enumerate(stage)
     ]
@@ -68,7 +68,7 @@ def _link(boosting: Any) -> Link | None:
     return "softmax" if link == "logistic" and boosting.n_trees_per_iteration_ > 1 else link
 
 
-def _tree(tree: Any, values: Floats, group: int = 0) -> Tree:
+def parse_tree(tree: Any, values: Floats, group: int = 0) -> Tree:
     return Tree(
         tree.children_left,
         tree.children_right,

@@ -1,6 +1,6 @@
 """All that `verify` knows of other libraries: their raw scores, contributions and calibrators."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -14,7 +14,13 @@ from whycheck._arrays import Floats, Indices
 from whycheck.models.columns import as_numbers
 from whycheck.parsing.known import base_names, role_of
 from whycheck.parsing.unwrapping import Unwrapped, unwrap
-from whycheck.studies.verify.path_dependent import CoveredTree, path_dependent_values
+from whycheck.studies.verify.path_dependent import (
+    CoveredTree,
+    covered_trees,
+    is_isolation_forest,
+    mean_depth,
+    path_dependent_values,
+)
 
 Function = Callable[[pd.DataFrame], Any]
 _BOOSTERS = ("lightgbm", "xgboost", "catboost")
@@ -120,17 +126,12 @@ class LibraryModel:
             pool = import_module("catboost").Pool(inputs, cat_features=texts)
             values = estimator.get_feature_importance(pool, type="ShapValues")
         else:
-            numbers = as_numbers(inputs, np.float64 if _is_binned(estimator) else np.float32)
-            by_group = [
-                sum(path_dependent_values(member, numbers) for member in group)
-                for group in self._sklearn_trees
-            ]
-            return np.concatenate(by_group, axis=1)
+            return path_dependent_values(estimator, self._sklearn_trees, inputs)
         return as_numbers(values).reshape(len(frame), -1, inputs.shape[1] + 1)[:, :, :-1]
 
     @cached_property
-    def _sklearn_trees(self) -> list[list[CoveredTree]]:
-        return (_binned_trees if _is_binned(self.estimator) else _trees)(self.estimator)
+    def _sklearn_trees(self) -> list[CoveredTree]:
+        return covered_trees(self.estimator)
 
     def _raw_score(self, frame: pd.DataFrame) -> Any:
         estimator, inputs = self.estimator, self.steps.transform(frame)
@@ -141,14 +142,13 @@ class LibraryModel:
         if self.library == "catboost":
             # A ranker's own `predict` has no choice of output.
             return import_module("catboost").CatBoost.predict(estimator, inputs, "RawFormulaVal")
-        if _is_isolation_forest(estimator):
-            # shap explains the mean depth of a row's leaves, of which the score is a power of 2.
-            usual = _depth_to_isolate(np.array(estimator.max_samples_))
-            return -usual * np.log2(-estimator.score_samples(inputs))
+        if is_isolation_forest(estimator):
+            return mean_depth(estimator, inputs)
         return estimator.decision_function(inputs)
 
 
 def _is_plain(model: Any) -> bool:
+    """Admit more than `why_unknown` does, since an SVM or AdaBoost has a raw score too."""
     is_patched = _OUTPUT_METHODS.intersection(getattr(model, "__dict__", ()))
     return type(model).__module__.partition(".")[0] in _LIBRARIES and not is_patched
 
@@ -163,72 +163,3 @@ def _ask_xgboost(estimator: Any, inputs: Any, **output: bool) -> Any:
     )
     rounds = (0, 0 if best is None else int(best) + 1)
     return booster.predict(matrix, iteration_range=rounds, validate_features=False, **output)
-
-
-def _depth_to_isolate(rows: Floats) -> Floats:
-    """Return the mean depth at which a tree would isolate one of so many (Liu et al., 2008)."""
-    others = np.maximum(rows - 1, 1)
-    return np.where(rows > 2, 2 * (np.log(others) + np.euler_gamma - others / rows), rows - 1)
-
-
-def _is_isolation_forest(estimator: Any) -> bool:
-    return "sklearn.IsolationForest" in base_names(estimator)
-
-
-def _is_binned(estimator: Any) -> bool:
-    return "sklearn.BaseHistGradientBoosting" in base_names(estimator)
-
-
-def _trees(estimator: Any) -> list[list[CoveredTree]]:
-    """List the trees of each class; or in one group, if each tree speaks for all the classes."""
-    if _is_isolation_forest(estimator):
-        return [list(_isolating_trees(estimator))]
-    bases = base_names(estimator)
-    if "sklearn.BaseGradientBoosting" in bases:
-        groups = list(estimator.estimators_.T)
-    elif "sklearn.BaseForest" in bases:
-        groups = [estimator.estimators_]
-    else:
-        groups = [[estimator]] if "sklearn.BaseDecisionTree" in bases else []
-    return [[_covered(member.tree_) for member in group] for group in groups]
-
-
-def _isolating_trees(forest: Any) -> Iterator[CoveredTree]:
-    for member, columns in zip(forest.estimators_, forest.estimators_features_, strict=True):
-        covered = _covered(member.tree_)
-        depths = covered.depths() + _depth_to_isolate(member.tree_.n_node_samples)
-        if len(columns) < forest.n_features_in_:
-            covered = covered._replace(column=columns[covered.column.clip(0)].astype(np.int64))
-        yield covered._replace(values=depths[:, None])
-
-
-def _covered(nodes: Any) -> CoveredTree:
-    return _as_tree(
-        (nodes.children_left, nodes.children_right, nodes.feature),
-        nodes.missing_go_to_left,
-        (nodes.threshold, nodes.weighted_n_node_samples, nodes.value[:, 0]),
-    )
-
-
-def _binned_trees(booster: Any) -> list[list[CoveredTree]]:
-    """List the trees of histogram boosting, unless it has categories, which shap cannot read."""
-
-    def covered(nodes: Any) -> CoveredTree:
-        left = np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.int64))
-        return _as_tree(
-            (left, nodes["right"], nodes["feature_idx"]),
-            nodes["missing_go_to_left"],
-            (nodes["num_threshold"], nodes["count"], nodes["value"][:, None]),
-        )
-
-    if booster.is_categorical_ is not None:
-        return []
-    groups = zip(*booster._predictors, strict=True)
-    return [[covered(member.nodes) for member in group] for group in groups]
-
-
-def _as_tree(whole: tuple[Any, ...], missing_left: Any, real: tuple[Any, ...]) -> CoveredTree:
-    """Copy the arrays into one set of types, so that the kernel is compiled once."""
-    left, right, column = (np.array(part, dtype=np.int64, order="C") for part in whole)
-    threshold, cover, values = (np.array(part, dtype=np.float64, order="C") for part in real)
-    return CoveredTree(left, right, column, threshold, missing_left.astype(bool), cover, values)
