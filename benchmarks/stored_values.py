@@ -114,7 +114,7 @@ class Gate:
         layouts = layouts_of(read_stored(values, columns.by_name), columns, rows)
         checks = self.examiner.examine(layouts, settings)
         passed = all(found.status in ("passed", "left out") for found in checks.outcomes.values())
-        return checks, passed, self.examiner.cause(checks, layouts, settings).kind
+        return checks, passed, self.examiner.cause(checks, layouts).kind
 
 
 class Sound(NamedTuple):
@@ -311,7 +311,7 @@ def damage_of(values: Floats, sound: Floats) -> float:
 
 
 def damaged_trials(sound: Sound, checks: Checks, rng: np.random.Generator) -> Iterator[Trial]:
-    values = checks.found.layout.values.transpose(0, 2, 1)
+    values = checks.guess.layout.values.transpose(0, 2, 1)
     for kind, cause, damaged in damaged_sets(values, rng):
         # Swapping two attributes that the model ignores, say, changes nothing.
         if damage := damage_of(damaged, values):

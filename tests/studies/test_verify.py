@@ -513,6 +513,7 @@ def test_a_run_of_the_first_format_opens_with_its_outcome_tables_and_report(tmp_
     folder = STORED / "verify_v1"
     result = wc.load(folder)
     assert result.passed
+    assert "no longer computed" in result.verdict
     assert "Do not rely" in result.verdict
     for name in ("checks", "attributes", "worst_rows"):
         stored = pd.read_csv(folder / f"{name}.csv").select_dtypes(float)

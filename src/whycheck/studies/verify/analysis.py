@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Floats
+from whycheck._arrays import Floats, Indices
 from whycheck.metrics.metric import Metric
 from whycheck.metrics.stored import centred, cosine, size
 from whycheck.runs.run import Run
 from whycheck.tables.stored import Arrays
 
-WORST_ROWS = 10
+_WORST_ROWS = 10
 _IS_PASS = {"passed": True, "failed": False, "doubtful": False}
 CHECKS = {
     "adds_up": Metric(
@@ -67,13 +67,8 @@ def has_passed(run: Run) -> bool:
     return not run.missing and set(arrays_of(run)["statuses"]) <= {"passed", "left out"}
 
 
-def sums_failed(arrays: Arrays) -> bool:
-    return bool(arrays["statuses"][0] == "failed")
-
-
-def variant_of(arrays: Arrays) -> str:
-    """What the values were compared with, if not plain Shapley values. Older runs do not say."""
-    return str(arrays.get("variant", ""))
+def status_of(arrays: Arrays, check: str) -> str:
+    return str(arrays["statuses"][arrays["checks"] == check].item())
 
 
 def summarise(run: Run) -> pd.DataFrame:
@@ -125,18 +120,23 @@ def centred_values(arrays: Arrays) -> tuple[Floats, Floats]:
     return centred(arrays["stored"], targets), centred(arrays["exact"], targets)
 
 
+def worst_among(explanations: Indices, faults: Floats, rows: Indices) -> Indices:
+    """Return the explanation with the largest fault in each of the worst rows."""
+    order = explanations[np.argsort(-faults, kind="stable")]
+    return order[~pd.Index(rows[order]).duplicated()][:_WORST_ROWS]
+
+
 def worst_rows(run: Run) -> pd.DataFrame:
     """The rows whose sums miss most; or, where none does, those whose values differ most."""
     columns = ["row", "toward", "output", "sum", "attribute", "stored", "true"]
     if not (arrays := arrays_of(run)):
         return pd.DataFrame(columns=columns)
     gaps = np.abs(np.subtract(*centred_values(arrays)))
-    if sums_failed(arrays):
-        misses = np.abs(arrays["misses"]) * arrays["is_off"]
-        order = np.argsort(-misses, kind="stable")[: np.count_nonzero(misses)]
+    if status_of(arrays, "adds_up") == "failed":
+        off = np.flatnonzero(arrays["is_off"])
+        order = worst_among(off, np.abs(arrays["misses"][off]), arrays["rows"])
     else:
-        order = arrays["compared"][np.argsort(-np.linalg.norm(gaps, axis=1), kind="stable")]
-    order = order[~pd.Series(arrays["rows"][order]).duplicated()][:WORST_ROWS]
+        order = worst_among(arrays["compared"], np.linalg.norm(gaps, axis=1), arrays["rows"])
     each, places = np.arange(len(gaps)), gaps.argmax(axis=1)
     furthest = pd.DataFrame(
         {
@@ -146,7 +146,7 @@ def worst_rows(run: Run) -> pd.DataFrame:
         },
         index=arrays["compared"],
     )
-    is_summed = arrays["statuses"][0] != "left out"
+    is_summed = status_of(arrays, "adds_up") != "left out"
     table = furthest.reindex(order).assign(
         row=arrays["labels"][arrays["rows"][order]],
         toward=arrays["classes"][arrays["targets"][order]] if len(arrays["classes"]) else "",

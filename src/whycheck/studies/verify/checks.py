@@ -8,12 +8,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from whycheck._arrays import Floats, Indices, Mask, distinct_rows
+from whycheck._arrays import Floats, Indices, Mask
 from whycheck._errors import counted, listed
+from whycheck.explaining.units import PREDICTED
 from whycheck.metrics.stored import centred, size
 from whycheck.studies.verify.comparison import Comparison
 from whycheck.studies.verify.exchanges import Exchange, partial_swap, swap_among
 from whycheck.studies.verify.interpretation import Interpretation
+from whycheck.studies.verify.settings import VerifySettings
 
 Status = Literal["passed", "failed", "doubtful", "not made", "left out"]
 """Values are doubtful if sound ones could look the same, but so could wrong ones."""
@@ -70,11 +72,9 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Checks:
-    found: Interpretation
+    guess: Interpretation
     compared: Comparison
-    must_add_up: bool
-    pinned_unit: bool = False
-    pinned_class: bool = False
+    settings: VerifySettings
     rows_without_values: int = 0
     variant: str = ""
     """What `compared` holds in place of Shapley values for the background as it is."""
@@ -89,14 +89,14 @@ class Checks:
             "reasons": self.hindrance or self._reasons(),
             "beats_constant": self.hindrance or self._too_coarse or self._beats_constant(),
             "complete": self._complete(),
-            **({"toward": self._toward()} if self.found.toward_text else {}),
+            **({"toward": self._toward()} if self.guess.toward_text else {}),
         }
 
     @cached_property
     def limits(self) -> Limits:
         """With few rows, a small attribute may rest on one or two of them, and so counts less."""
-        limits = ADDITIVE if self.must_add_up else NOT_ADDITIVE
-        rows = min(self._different_rows, len(self.compared.chosen))
+        limits = ADDITIVE if self.settings.adds_up else NOT_ADDITIVE
+        rows = min(self.guess.reference.different_rows, len(self.compared.chosen))
         wider = max(1, math.sqrt(_ENOUGH_ROWS / rows))
         return limits._replace(
             least_difference=wider * limits.least_difference,
@@ -106,7 +106,7 @@ class Checks:
 
     @cached_property
     def names(self) -> list[str]:
-        return self.found.reference.given.user.table.names
+        return self.guess.reference.user.table.names
 
     def named(self, chosen: Mask) -> str:
         """These attributes, the largest first."""
@@ -116,13 +116,13 @@ class Checks:
     @cached_property
     def is_fixed(self) -> Mask:
         """The attributes that have one value in all rows, so that their effect cannot be seen."""
-        table = self.found.reference.given.user.table
+        table = self.guess.reference.user.table
         return np.asarray((table.codes == table.codes[0]).all(axis=0))
 
     @cached_property
     def differences(self) -> Floats:
         """For each attribute, as a share of its size. Nothing, if it is too small to count."""
-        gaps = self.compared.beyond_doubt(size(self.compared.differences))
+        gaps = self.compared.gaps
         counts = (gaps > self.limits.least_difference * self.compared.total) & ~self.is_fixed
         return np.divide(gaps, self._sizes, out=np.zeros_like(gaps), where=counts)
 
@@ -135,25 +135,22 @@ class Checks:
         compared, own = self.compared, np.diag(self.compared.distances)
         crossed = compared.distances + compared.distances.T
         is_swapped = (_BETTER_SWAPPED * crossed < own[:, None] + own) & ~self.is_fixed
-        gaps = compared.beyond_doubt(size(compared.differences))
-        counts = (gaps > self.limits.least_reason * compared.total) & ~self.is_fixed
-        return np.asarray(
-            (self.differences > self.limits.difference) | (is_swapped.any(axis=1) & counts)
-        )
+        counts = (compared.gaps > self.limits.least_reason * compared.total) & ~self.is_fixed
+        is_far = self.differences > self.limits.difference
+        return np.asarray(is_far | (is_swapped.any(axis=1) & counts))
 
     @cached_property
     def is_doubtful(self) -> Mask:
         """The attributes that differ too much, and would fail if they were larger."""
-        gaps = self.compared.beyond_doubt(size(self.compared.differences))
         least = np.maximum(self.limits.difference * self._sizes, _LEAST_DOUBT * self.compared.total)
-        return np.asarray((gaps > least) & ~self.is_faulty)
+        return np.asarray((self.compared.gaps > least) & ~self.is_faulty)
 
     @cached_property
     def is_shifted(self) -> Mask:
         """The attributes that differ by a larger constant than a sample of the background adds."""
         compared = self.compared
         # A method that does not add up has means of its own.
-        shifts = compared.beyond_doubt(compared.shifts) * self.must_add_up
+        shifts = compared.beyond_doubt(compared.shifts) * self.settings.adds_up
         sizes = size(compared.exact)
         whole = np.linalg.norm(sizes)
         is_shifted = shifts > np.maximum(_LARGE_SHIFT_OF_ATTRIBUTE * sizes, _LEAST_DOUBT * whole)
@@ -171,15 +168,13 @@ class Checks:
 
     @cached_property
     def _far_off(self) -> Indices:
-        compared = self.compared
-        is_far = np.linalg.norm(compared.excess, axis=1) > self._stray_limit
-        is_on_split = np.isin(self.found.rows[compared.chosen], self.found.on_splits)
-        return np.flatnonzero(is_far & ~is_on_split)
+        is_far = np.linalg.norm(self.compared.excess, axis=1) > self._stray_limit
+        return np.flatnonzero(is_far & ~np.isin(self.compared.rows, self.guess.on_splits))
 
     @cached_property
     def _stray_limit(self) -> float:
         compared = self.compared
-        if self.hindrance or not (self.must_add_up or compared.ours.is_exact):
+        if self.hindrance or not (self.settings.adds_up or compared.ours.is_exact):
             return np.inf
         usual = np.median(np.linalg.norm(compared.excess, axis=1))
         outlying = float(_OUTLYING + _OUTLYING_ROWS * usual)
@@ -187,19 +182,18 @@ class Checks:
             return outlying
         least = _STRAY_FROM_PATH if self.variant == "path" else _STRAY
         limit = least + _STRAY_ERRORS * compared.typical_error
-        return min(limit, outlying) if self.must_add_up else limit
+        return min(limit, outlying) if self.settings.adds_up else limit
 
     @cached_property
     def stray_rows(self) -> int:
-        return len(np.unique(self.found.rows[self.compared.chosen[self.strays]]))
+        return self.guess.count_rows(self.compared.chosen[self.strays])
 
     @cached_property
     def exchange(self) -> Exchange | None:
         """Two columns that are swapped in some of the rows."""
         if self.hindrance:
             return None
-        rows = self.found.rows[self.compared.chosen]
-        return partial_swap(self.compared, rows) or swap_among(self.compared, rows, self.strays)
+        return partial_swap(self.compared) or swap_among(self.compared, self.strays)
 
     @cached_property
     def is_silent(self) -> Mask:
@@ -237,68 +231,64 @@ class Checks:
         return np.maximum(size(self.compared.stored_centred), size(self.compared.exact_centred))
 
     @cached_property
-    def _different_rows(self) -> int:
-        return len(distinct_rows(self.found.reference.given.rows)[0])
-
-    @cached_property
-    def _too_few(self) -> str:
-        count, needed = self._different_rows, LEAST_ROWS
-        if self.found.toward == "predicted":
+    def _too_few(self) -> Outcome | None:
+        count, needed = self.guess.reference.different_rows, LEAST_ROWS
+        if self.guess.toward == PREDICTED:
             # Each class has a mean of its own, which uses up one row.
-            needed += max(len(np.unique(self.found.targets)) - 2, 0)
+            needed += max(len(np.unique(self.guess.targets)) - 2, 0)
         if count >= needed:
-            return ""
-        return f"It needs {needed} different rows, and has only {count}."
+            return None
+        return Outcome("not made", f"It needs {needed} different rows, and has only {count}.")
 
     @cached_property
     def hindrance(self) -> Outcome | None:
         """Why the values cannot be compared with true ones, if they cannot."""
-        if self.found.unit.is_uncalibrated:
+        if self.guess.unit.is_uncalibrated:
             return Outcome("not made", "The values are not those of this model.")
         if self._too_few:
-            return Outcome("not made", self._too_few)
-        if self.compared.total <= _NOTHING * np.abs(self.found.outputs).max():
+            return self._too_few
+        if self.compared.total <= _NOTHING * np.abs(self.guess.outputs).max():
             return Outcome("not made", "The model's true values are the same in all these rows.")
         return None
 
     def _adds_up(self) -> Outcome:
-        found = self.found
-        if not self.must_add_up:
+        guess = self.guess
+        if not self.settings.adds_up:
             return Outcome("left out", "The method is said not to add up.")
-        if found.unit.is_uncalibrated:
+        if guess.unit.is_uncalibrated:
             return Outcome(
                 "doubtful",
-                f"The values add up to the {found.unit.name} of the model inside the calibrator, "
+                f"The values add up to the {guess.unit.name} of the model inside the calibrator, "
                 "not to the calibrator's own output. Give that model to verify them.",
-                float(np.abs(found.misses).max()),
+                float(np.abs(guess.misses).max()),
                 cause="calibrator",
             )
-        rows, output = len(found.reference.real), f"the model's {found.unit.name}"
+        rows, output = len(guess.reference.real), f"the model's {guess.unit.name}"
         with_base = "With the stored base value, the"
         for opening, misses in (
-            ("The", found.misses * found.is_off),
-            (with_base, found.base_misses),
+            ("The", guess.misses * guess.is_off),
+            (with_base, guess.base_misses),
         ):
-            if off := len(np.unique(found.rows[misses != 0])):
+            if off := guess.count_rows(misses != 0):
                 worst = np.abs(misses).argmax()
-                value, limit = abs(misses[worst]), found.tolerances[worst]
+                value, limit = abs(misses[worst]), guess.tolerances[worst]
                 text = f"{opening} sums miss {output} in {off:,} of {counted(rows, 'row')}"
                 return Outcome("failed", f"{text}, by up to {value:.3g}.", value, limit)
-        if found.far_across:
+        if guess.far_across:
             text = (
-                f"In {counted(found.far_across, 'row')}, the values explain a quite different "
-                f"{found.unit.name}: that from the other side of a split on which a number lies. "
+                f"In {counted(guess.far_across, 'row')}, the values explain a quite different "
+                f"{guess.unit.name}: that from the other side of a split on which a number lies. "
                 "shap's values without a background, and those of `explain`, have no such fault."
             )
             return Outcome("doubtful", text, cause="split")
         if self._too_few:
-            return Outcome("not made", self._too_few)
-        value, limit = np.abs(found.misses).max(), np.median(found.tolerances)
+            return self._too_few
+        value, limit = np.abs(guess.misses).max(), np.median(guess.tolerances)
         # Values that only look rounded, such as whole numbers, add up exactly.
-        if (np.abs(found.misses) <= found.noise).all():
-            limit = np.median(found.noise)
+        if (np.abs(guess.misses) <= guess.noise).all():
+            limit = np.median(guess.noise)
         # Rows with one output, as where a class is rare, can still have large values that cancel.
-        spread = max(np.ptp(centred(found.outputs, found.targets)), self.compared.total)
+        spread = max(np.ptp(centred(guess.outputs, guess.targets)), self.compared.total)
         if limit >= _COARSEST * spread:
             return Outcome(
                 "not made",
@@ -306,31 +296,17 @@ class Checks:
                 "that. Store more digits, or give rows that differ more.",
             )
         text = f"Every row adds up to {output}, within {value:.2g}."
-        if unknown := len(np.unique(found.rows[np.isinf(found.noise)])):
+        if unknown := guess.count_rows(np.isinf(guess.noise)):
             text = (
                 f"{rows - unknown:,} rows add up to {output}, within {value:.2g}. In the other "
                 f"{unknown:,}, the sum and the model agree on a probability of all but 0 or 1."
             )
-        return Outcome("passed", text, value, found.tolerances[np.abs(found.misses).argmax()])
+        return Outcome("passed", text, value, guess.tolerances[np.abs(guess.misses).argmax()])
 
     def _follows(self) -> Outcome:
         value, limit = self.differences.max(), self.limits.difference
-        if self.departs.any():
-            text = f"The values of {self.named(self.departs)} do not follow the model."
-            if value <= limit:
-                text = f"The values of {self.named(self.departs)} fit other attributes far better."
-            return Outcome("failed", text, value, limit)
-        if self.exchange:
-            pair = " and ".join(f"`{self.names[n]}`" for n in self.exchange.attributes)
-            rows = counted(len(self.exchange.rows), "row")
-            text = f"In {rows}, the values of {pair} fit far better in each other's places."
-            return Outcome("failed", text, value, limit)
-        if len(self.strays):
-            text = (
-                f"Most values match the true ones, but in {counted(self.stray_rows, 'row')} those "
-                f"of {self.named(self.is_faulty)} do not."
-            )
-            return Outcome("failed", text, value, limit)
+        if fault := self._fault_in_following():
+            return Outcome("failed", fault, value, limit)
         if self._too_coarse:
             return self._too_coarse
         if signs := list(self._signs_of_doubt()):
@@ -338,6 +314,20 @@ class Checks:
             cause = "background" if self.is_shifted.any() else "method"
             return Outcome("doubtful", text, value, limit, cause)
         return Outcome("passed", "The attributes' values follow the model.", value, limit)
+
+    def _fault_in_following(self) -> str:
+        if self.departs.any():
+            is_far = self.differences.max() > self.limits.difference
+            fault = "do not follow the model" if is_far else "fit other attributes far better"
+            return f"The values of {self.named(self.departs)} {fault}."
+        if self.exchange:
+            pair = " and ".join(f"`{self.names[n]}`" for n in self.exchange.attributes)
+            rows = counted(len(self.exchange.rows), "row")
+            return f"In {rows}, the values of {pair} fit far better in each other's places."
+        if not len(self.strays):
+            return ""
+        rows, names = counted(self.stray_rows, "row"), self.named(self.is_faulty)
+        return f"Most values match the true ones, but in {rows} those of {names} do not."
 
     @cached_property
     def _too_coarse(self) -> Outcome | None:
@@ -361,9 +351,9 @@ class Checks:
     def _complete(self) -> Outcome:
         ours = [self.compared.exact, *([self.plain.exact] if self.plain else [])]
         is_used = np.abs(np.vstack(ours)).max(axis=0) > _NOTHING * self.compared.total
-        is_missing, rows, gaps = self.found.layout.is_absent & is_used, self.rows_without_values, []
+        is_missing, rows, gaps = self.guess.layout.is_absent & is_used, self.rows_without_values, []
         if rows:
-            given = counted(rows + len(self.found.reference.real), "row")
+            given = counted(rows + len(self.guess.reference.real), "row")
             gaps.append(
                 f"There are no values for {rows:,} of the {given}. Give only the rows that were "
                 "explained."
@@ -375,19 +365,19 @@ class Checks:
         return Outcome("passed", "Every row and every attribute that counts has values.", 0, 0)
 
     def _toward(self) -> Outcome:
-        found = self.found
-        if self.pinned_class or found.toward in (1, "predicted", "each"):
-            return Outcome("passed", f"They speak for {found.toward_text}.", 0, 0)
-        if self.hindrance and not found.clearly_adds_up:
+        guess = self.guess
+        if self.settings.toward is not None or guess.toward in (1, PREDICTED, "each"):
+            return Outcome("passed", f"They speak for {guess.toward_text}.", 0, 0)
+        if self.hindrance and not guess.clearly_adds_up:
             return self.hindrance
-        if self.must_add_up and found.is_off.any():
+        if self.settings.adds_up and guess.is_off.any():
             return Outcome("not made", "Values that do not add up show no class.")
-        classes = found.reference.given.user.outputs.classes
-        text = f"The values speak for {found.toward_text}"
+        classes = guess.reference.user.outputs.classes
+        text = f"The values speak for {guess.toward_text}"
         if len(classes) == 2:
             text += ", as they would if their signs were reversed"
-        choices = f"`{classes[found.targets[0]]}`"
-        if (found.reference.predicted == found.toward).all():
+        choices = f"`{classes[guess.targets[0]]}`"
+        if (guess.reference.predicted == guess.toward).all():
             choices += " or `predicted`"
         text += f". If that is meant, give {choices} as `toward` (--toward)."
         return Outcome("doubtful", text, 1, 0, "toward")

@@ -21,6 +21,7 @@ class Comparison:
 
     chosen: Indices
     """Their positions among the interpretation's."""
+    rows: Indices
     targets: Indices
     stored: Floats
     """Explanations x attributes. Values that do not add up are brought to the scale of ours."""
@@ -29,15 +30,13 @@ class Comparison:
     ours: TrueValues
 
     @classmethod
-    def of(cls, found: Interpretation, chosen: Indices, ours: TrueValues, adds_up: bool) -> Self:
-        targets, stored, scale = found.targets[chosen], found.values[chosen], 1.0
-        roundings = found.layout.rounding.reshape(found.values.shape)[chosen]
+    def of(cls, guess: Interpretation, chosen: Indices, ours: TrueValues, adds_up: bool) -> Self:
+        targets, stored, scale = guess.targets[chosen], guess.values[chosen], 1.0
+        roundings = guess.layout.rounding.reshape(guess.values.shape)[chosen]
         if not adds_up:
-            theirs, true = (
-                np.linalg.norm(centred(part, targets)) for part in (stored, ours.values)
-            )
+            theirs, true = (np.linalg.norm(centred(x, targets)) for x in (stored, ours.values))
             scale = float(true / theirs) if theirs > 1e-9 * np.linalg.norm(stored) else 1.0
-        return cls(chosen, targets, scale * stored, scale * roundings, ours)
+        return cls(chosen, guess.rows[chosen], targets, scale * stored, scale * roundings, ours)
 
     @property
     def exact(self) -> Floats:
@@ -69,6 +68,11 @@ class Comparison:
     @cached_property
     def differences(self) -> Floats:
         return self.stored_centred - self.exact_centred
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """For each attribute, the size of the differences that nothing excuses."""
+        return self.beyond_doubt(size(self.differences))
 
     @cached_property
     def shifts(self) -> Floats:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import joblib
 import numpy as np
 
 from whycheck._arrays import Indices
@@ -12,7 +11,7 @@ from whycheck.runs.task import rng_for
 from whycheck.studies.verify.causes import Cause, likely_cause
 from whycheck.studies.verify.checks import Checks
 from whycheck.studies.verify.comparison import Comparison
-from whycheck.studies.verify.interpretation import Interpretation, interpreted
+from whycheck.studies.verify.interpretation import Interpretation, interpret
 from whycheck.studies.verify.layouts import ColumnOwners, Layout
 from whycheck.studies.verify.settings import VerifySettings
 from whycheck.studies.verify.units import Effort, Reference, Unit
@@ -33,39 +32,35 @@ class Examiner:
     rows_without_values: int = 0
 
     def examine(self, layouts: list[Layout], settings: VerifySettings) -> Checks:
-        effort = Effort(settings.seed, settings.jobs or joblib.cpu_count())
-        found = interpreted(self.reference, layouts, settings, effort)
-        sample = sampled(found, settings)
-        plain = Checks(
-            found,
-            _compare(found, found.unit, sample, settings, effort),
-            settings.adds_up,
-            pinned_unit=settings.output is not None,
-            pinned_class=settings.toward is not None,
-            rows_without_values=self.rows_without_values,
-        )
-        checks, unit = plain, found.unit
+        guess, effort = interpret(self.reference, layouts, settings), Effort.of(settings)
+        sample = sampled(guess, settings)
+
+        def compare(unit: Unit, chosen: Indices, *, is_exact: bool = False) -> Comparison:
+            rows, targets = guess.rows[chosen], guess.targets[chosen]
+            ours = unit.true_values(rows, targets, effort, is_exact=is_exact)
+            return Comparison.of(guess, chosen, ours, settings.adds_up)
+
+        plain = Checks(guess, compare(guess.unit, sample), settings, self.rows_without_values)
+        checks, unit = plain, guess.unit
         for name, variant in self._variants_to_try(plain):
-            compared = _compare(found, variant, sample, settings, effort)
+            compared = compare(variant, sample)
             is_better = compared.difference < checks.compared.difference
             if _fits_far_better(compared, plain.compared) and (is_better or checks is plain):
                 checks = replace(plain, compared=compared, variant=name, plain=plain.compared)
                 unit = variant
                 if compared.typical_error < _EQUAL:
                     break
-        if not checks.compared.ours.is_exact or len(sample) == len(found.rows):
+        if not checks.compared.ours.is_exact or len(sample) == len(guess.rows):
             return checks
-        ours = unit.true_values(found.rows, found.targets, effort, is_exact=True)
-        whole = Comparison.of(found, np.arange(len(found.rows)), ours, settings.adds_up)
-        return replace(checks, compared=whole)
+        return replace(checks, compared=compare(unit, np.arange(len(guess.rows)), is_exact=True))
 
-    def cause(self, checks: Checks, layouts: list[Layout], settings: VerifySettings) -> Cause:
+    def cause(self, checks: Checks, layouts: list[Layout]) -> Cause:
         """Name why the values did not pass. The cause of a pass is empty."""
-        outcomes = checks.outcomes.values()
+        outcomes, settings = checks.outcomes.values(), checks.settings
         if all(outcome.status != "failed" for outcome in outcomes):
             doubts = (Cause(o.cause, o.finding) for o in outcomes if o.status == "doubtful")
             return next(doubts, Cause("", ""))
-        if not (checks.pinned_unit or checks.pinned_class):
+        if settings.output is None and settings.toward is None:
             return likely_cause(checks)
         unpinned = VerifySettings(**settings.pick("adds_up", "max_rows", "seed", "jobs"))
         return likely_cause(checks, self.examine(layouts, unpinned))
@@ -75,28 +70,20 @@ class Examiner:
         return Variants(self.reference, self.columns)
 
     def _variants_to_try(self, plain: Checks) -> Iterator[tuple[str, Unit]]:
-        found, compared = plain.found, plain.compared
-        if not plain.must_add_up or plain.hindrance or compared.difference < _EQUAL:
+        compared, rows, targets = plain.compared, plain.compared.rows, plain.compared.targets
+        if not plain.settings.adds_up or plain.hindrance or compared.difference < _EQUAL:
             return
-        rows, targets = found.rows[compared.chosen], compared.targets
-        for name, unit in self._variants.of(found.unit, np.unique(rows)).items():
+        for name, unit in self._variants.of(plain.guess.unit, np.unique(rows)).items():
             # An estimate is slow, and shows no more than the one that the values have passed.
             if plain.outcomes["follows"].status != "passed" or unit.affords_exact(rows, targets):
                 yield name, unit
 
 
-def sampled(found: Interpretation, settings: VerifySettings) -> Indices:
+def sampled(guess: Interpretation, settings: VerifySettings) -> Indices:
     """Choose at most `max_rows` explanations: the few largest, and others at random."""
-    largest = np.argsort(-np.abs(found.values).max(axis=1), kind="stable")[:_LARGEST]
-    others = rng_for(settings.seed, "rows").permutation(len(found.rows))
+    largest = np.argsort(-np.abs(guess.values).max(axis=1), kind="stable")[:_LARGEST]
+    others = rng_for(settings.seed, "rows").permutation(len(guess.rows))
     return np.sort(np.append(largest, others[~np.isin(others, largest)])[: settings.max_rows])
-
-
-def _compare(
-    found: Interpretation, unit: Unit, chosen: Indices, settings: VerifySettings, effort: Effort
-) -> Comparison:
-    ours = unit.true_values(found.rows[chosen], found.targets[chosen], effort)
-    return Comparison.of(found, chosen, ours, settings.adds_up)
 
 
 def _fits_far_better(variant: Comparison, plain: Comparison) -> bool:

@@ -23,20 +23,20 @@ class Exchange(NamedTuple):
     """The rows that clearly fit better. Where the two values are alike, a swap does not show."""
 
 
-def partial_swap(compared: Comparison, rows: Indices) -> Exchange | None:
-    """The clearest such pair, if there is one. `rows` holds each compared explanation's row."""
+def partial_swap(compared: Comparison) -> Exchange | None:
+    """Return the clearest such pair, if there is one."""
     # A swap leaves errors in both columns, so only the columns with the largest need a look.
     suspects = np.argsort(-size(compared.differences), kind="stable")[:_CANDIDATES]
-    found = []
+    exchanges = []
     for pair in combinations(sorted(suspects.tolist()), 2):
         is_swapped = _swapped_in(compared, *pair)
-        own = np.unique(rows[is_swapped])
-        if is_swapped.mean() >= _LEAST_SHARE and len(own) >= _LEAST_ROWS:
-            found.append(Exchange(pair, own))
-    return max(found, key=lambda each: len(each.rows), default=None)
+        rows = np.unique(compared.rows[is_swapped])
+        if is_swapped.mean() >= _LEAST_SHARE and len(rows) >= _LEAST_ROWS:
+            exchanges.append(Exchange(pair, rows))
+    return max(exchanges, key=lambda exchange: len(exchange.rows), default=None)
 
 
-def swap_among(compared: Comparison, rows: Indices, strays: Indices) -> Exchange | None:
+def swap_among(compared: Comparison, strays: Indices) -> Exchange | None:
     """Return the pair whose swap mends most of these explanations, however few they are."""
     if not len(strays) or compared.stored.shape[1] < 2:
         return None
@@ -47,13 +47,12 @@ def swap_among(compared: Comparison, rows: Indices, strays: Indices) -> Exchange
     before, after = (np.linalg.norm(values - exact, axis=1) for values in (stored, mended))
     is_mended = _BETTER * after < before
     # A swap in every row is named as that. It leaves no row that the same swap would spoil.
-    is_kept = (
-        np.abs(np.subtract(*compared.exact[:, [first, second]].T)) > _LEAST_GAP * compared.total
-    )
+    apart = np.abs(compared.exact[:, first] - compared.exact[:, second])
+    is_kept = apart > _LEAST_GAP * compared.total
     is_kept &= compared.excess[:, [first, second]].max(axis=1) < _LEAST_GAP / _BETTER**2
     if is_mended.mean() <= 0.5 or not is_kept.any():
         return None
-    return Exchange((first, second), np.unique(rows[strays[is_mended]]))
+    return Exchange((first, second), np.unique(compared.rows[strays[is_mended]]))
 
 
 def _swapped_in(compared: Comparison, first: int, second: int) -> Mask:

@@ -70,6 +70,9 @@ class Interpretation:
             return self.reference.predicted
         return np.full(count, self.toward)
 
+    def count_rows(self, explanations: Indices | Mask) -> int:
+        return len(np.unique(self.rows[explanations]))
+
     @property
     def values(self) -> Floats:
         return self.layout.values.reshape(len(self.rows), -1)
@@ -93,11 +96,11 @@ class Interpretation:
     @cached_property
     def bases(self) -> Floats:
         """The base value that most explanations of each one's class imply."""
-        gaps, found = self.outputs - self.sums, np.empty(len(self.rows))
+        gaps, bases = self.outputs - self.sums, np.empty(len(self.rows))
         for target in np.unique(self.targets):
             own = self.targets == target
-            found[own] = common_offset(gaps[own], self.tolerances[own])
-        return found
+            bases[own] = common_offset(gaps[own], self.tolerances[own])
+        return bases
 
     @cached_property
     def misses(self) -> Floats:
@@ -111,6 +114,10 @@ class Interpretation:
     def is_off(self) -> Mask:
         allowed = np.where(np.isfinite(self.noise), self.tolerances, 0)
         return np.abs(self.misses) > allowed * (1 + 1e-9)
+
+    @property
+    def off_rows(self) -> Indices:
+        return np.unique(self.rows[self.is_off])
 
     @property
     def clearly_adds_up(self) -> bool:
@@ -138,8 +145,16 @@ class Interpretation:
 
     @cached_property
     def base_misses(self) -> Floats:
-        """The same with the stored base values, or 0 where those add up or there are none."""
-        return np.zeros(len(self.rows)) if self.offsets is not None else self._base_gaps
+        """The misses with the stored base values, or 0 where those add up or there are none."""
+        if self.layout.base is None or self.offsets is not None:
+            return np.zeros(len(self.rows))
+        base = self.layout.base.ravel()
+        misses = self.sums + base - self.outputs
+        # A base value of 0 would seem to have been rounded to any number of places.
+        rounding = np.minimum(rounding_errors(base), self.layout.sum_rounding.ravel())
+        # A background row that lies on a split moves the base value too.
+        slack = _BASE_SLACK * self._spread
+        return np.where(np.abs(misses) > self.tolerances + rounding + slack, misses, 0)
 
     @cached_property
     def offsets(self) -> Floats | None:
@@ -159,18 +174,6 @@ class Interpretation:
         varies = (np.abs(centred(base.ravel(), self.targets)) > self.tolerances).any()
         return offsets if varies and library.takes_base_margin else None
 
-    @cached_property
-    def _base_gaps(self) -> Floats:
-        if self.layout.base is None:
-            return np.zeros(len(self.rows))
-        base = self.layout.base.ravel()
-        misses = self.sums + base - self.outputs
-        # A base value of 0 would seem to have been rounded to any number of places.
-        rounding = np.minimum(rounding_errors(base), self.layout.sum_rounding.ravel())
-        # A background row that lies on a split moves the base value too.
-        slack = _BASE_SLACK * self._spread
-        return np.where(np.abs(misses) > self.tolerances + rounding + slack, misses, 0)
-
     @property
     def _spread(self) -> float:
         return float(size(centred(self.outputs, self.targets)))
@@ -180,22 +183,18 @@ class Interpretation:
 
         shap rounds a tree's thresholds to single precision, so it can send a row the other way.
         """
-        shape, outputs = self.layout.sums.shape, self.unit.outputs.copy()
-        off = np.flatnonzero(self.is_off.reshape(shape).any(axis=1))
+        shape, outputs, off = self.layout.sums.shape, self.unit.outputs.copy(), self.off_rows
         if not 0 < len(off) <= _MOST_ON_SPLITS * shape[0]:
             return self
-        implied, targets = (
-            (self.sums + self.bases).reshape(shape)[off],
-            self.targets.reshape(shape)[off],
-        )
-        tolerances = self.tolerances.reshape(shape)[off]
+        implied = (self.sums + self.bases).reshape(shape)[off]
+        targets, tolerances = self.targets.reshape(shape)[off], self.tolerances.reshape(shape)[off]
         if not (nudged := self.reference.nudged(self.unit, off)):
             return self
         own, *near = (np.take_along_axis(each, targets, 1) for each in (outputs[off], *nudged))
         is_met = (np.abs(near - implied) <= tolerances).all(axis=2).any(axis=0)
         if self.unit.name == PROBABILITY:
             # shap stretches its log-odds by a slope from the background, which is at most 1/4.
-            near = list(self.reference.given.user.outputs.rescaled(np.array(near), "logit") / 4)
+            near = list(self.reference.user.outputs.rescaled(np.array(near), "logit") / 4)
         # Where several trees split there, only some may have been crossed.
         jumps = np.minimum(2 * np.ptp(near, axis=0), _LARGEST_JUMP * self._spread)
         is_met |= (np.abs(implied - own) <= tolerances + jumps).all(axis=1)
@@ -212,7 +211,7 @@ class Interpretation:
 
     @property
     def toward_text(self) -> str:
-        user = self.reference.given.user
+        user = self.reference.user
         if not user.outputs.has_classes:
             return ""
         if isinstance(self.toward, int):
@@ -220,8 +219,8 @@ class Interpretation:
         return "each class in turn" if self.toward == "each" else "each row's predicted class"
 
 
-def interpreted(
-    reference: Reference, layouts: list[Layout], settings: VerifySettings, effort: Effort
+def interpret(
+    reference: Reference, layouts: list[Layout], settings: VerifySettings
 ) -> Interpretation:
     """Return the guess under which the sums hold; or else the one nearest to our values."""
 
@@ -234,7 +233,7 @@ def interpreted(
 
     guesses = guesses_in(allowed_units(reference, settings))
     if not settings.adds_up:
-        return _nearest(guesses, settings, effort)
+        return _nearest(guesses, settings)
     fitting = [guess for guess in guesses if not guess.is_off.any()]
     inside = [] if fitting else guesses_in(reference.uncalibrated_units)
     fitting += [guess for guess in inside if guess.clearly_adds_up]
@@ -244,12 +243,10 @@ def interpreted(
     is_mirrored = sum(isinstance(each, int) for each in {g.toward for g in guesses}) == 2
     least = 0 if is_mirrored else -np.inf
     fitting = fitting or [each for each in guesses if each.factor and each.factor > least]
-    return _nearest(fitting or guesses, settings, effort).across_splits()
+    return _nearest(fitting or guesses, settings).across_splits()
 
 
-def _nearest(
-    guesses: list[Interpretation], settings: VerifySettings, effort: Effort
-) -> Interpretation:
+def _nearest(guesses: list[Interpretation], settings: VerifySettings) -> Interpretation:
     """The guess whose values are most like ours, on a few rows."""
     if len(guesses) == 1:
         return guesses[0]
@@ -258,7 +255,7 @@ def _nearest(
     rows, targets = np.repeat(some, classes), np.tile(np.arange(classes), len(some))
 
     def merit(guess: Interpretation) -> float:
-        ours = guess.unit.true_values(rows, targets, effort._replace(draws=_TRIAL_DRAWS)).values
+        ours = guess.unit.true_values(rows, targets, Effort.of(settings, _TRIAL_DRAWS)).values
         chosen = np.arange(len(guess.rows)).reshape(count, -1)[some]
         own = guess.targets[chosen]
         exact = ours.reshape(len(some), classes, -1)[np.arange(len(some))[:, None], own]

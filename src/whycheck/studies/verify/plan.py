@@ -216,7 +216,7 @@ class ChecksTask:
 
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
         checks = self.examiner.examine(self.layouts, self.settings)
-        cause = self.examiner.cause(checks, self.layouts, self.settings)
-        sample = sampled(checks.found, self.settings)
+        cause = self.examiner.cause(checks, self.layouts)
+        sample = sampled(checks.guess, self.settings)
         rows = list(measurements(checks, self.blank))
         yield Part("checks", rows, kept_arrays(checks, cause, self.labels, sample))

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from whycheck._arrays import Floats, Indices
+from whycheck._arrays import Indices
 from whycheck.explaining.units import class_name
 from whycheck.runs.task import Row, measured, unmeasured
-from whycheck.studies.verify.analysis import WORST_ROWS
+from whycheck.studies.verify.analysis import worst_among
 from whycheck.studies.verify.causes import Cause
 from whycheck.studies.verify.checks import Checks
 
@@ -22,34 +21,34 @@ def measurements(checks: Checks, blank: Row) -> Iterator[Row]:
         else:
             facts = {name: outcome.value, f"passed_{name}": outcome.status == "passed"}
             yield from measured(blank, facts)
-    found, compared = checks.found, checks.compared
+    guess, compared = checks.guess, checks.compared
     if compared.exact.any():
         shares = {"difference": compared.difference, "top_differs": compared.top_differs}
         yield from measured(blank, shares)
     facts = {
         "own_error": compared.own_error,
-        "rows": len(found.reference.real),
-        "rows_compared": len(np.unique(found.rows[compared.chosen])),
-        "background_rows": len(found.reference.given.training),
+        "rows": len(guess.reference.real),
+        "rows_compared": guess.count_rows(compared.chosen),
+        "background_rows": len(guess.reference.given.training),
     }
     yield from measured(blank, facts)
 
 
 def kept_arrays(checks: Checks, cause: Cause, labels: list[str], sample: Indices) -> dict[str, Any]:
     """Return the arrays of the run's part, with only a sample of explanations and the worst."""
-    found, compared, user = checks.found, checks.compared, checks.found.reference.given.user
+    guess, compared, user = checks.guess, checks.compared, checks.guess.reference.user
     statuses, findings, values, limits, _ = zip(*checks.outcomes.values(), strict=True)
-    by_base = found.base_misses.any() and not found.is_off.any()
-    misses = found.base_misses if by_base else found.misses
-    is_off = found.base_misses != 0 if by_base else found.is_off
+    by_base = guess.base_misses.any() and not guess.is_off.any()
+    misses = guess.base_misses if by_base else guess.misses
+    is_off = guess.base_misses != 0 if by_base else guess.is_off
     distances = np.linalg.norm(compared.differences, axis=1)
     worst = [
-        _worst(np.abs(misses) * is_off, found.rows),
-        compared.chosen[_worst(distances, found.rows[compared.chosen])],
-        np.flatnonzero(np.isin(found.rows, found.on_splits)),
+        worst_among(np.flatnonzero(is_off), np.abs(misses[is_off]), guess.rows),
+        worst_among(compared.chosen[distances > 0], distances[distances > 0], guess.rows),
+        np.flatnonzero(np.isin(guess.rows, guess.on_splits)),
     ]
     kept = np.unique(np.concatenate([sample, *worst]))
-    rows, places = np.unique(found.rows[kept], return_inverse=True)
+    rows, places = np.unique(guess.rows[kept], return_inverse=True)
     is_kept = np.isin(compared.chosen, kept)
     classes = range(len(user.outputs.classes)) if user.outputs.has_classes else ()
     arrays = {
@@ -60,18 +59,18 @@ def kept_arrays(checks: Checks, cause: Cause, labels: list[str], sample: Indices
         "limits": limits,
         "cause": cause.kind,
         "cause_text": cause.text,
-        "layout": found.layout.text,
-        "unit": found.unit.name,
-        "toward": found.toward_text,
+        "layout": guess.layout.text,
+        "unit": guess.unit.name,
+        "toward": guess.toward_text,
         "classes": [class_name(user, n) for n in classes],
         "labels": [labels[row] for row in rows],
-        "on_splits": np.searchsorted(rows, found.on_splits),
+        "on_splits": np.searchsorted(rows, guess.on_splits),
         "rows": places,
-        "targets": found.targets[kept],
-        "outputs": found.outputs[kept],
+        "targets": guess.targets[kept],
+        "outputs": guess.outputs[kept],
         "misses": misses[kept],
         "is_off": is_off[kept],
-        "offsets": [] if found.offsets is None else [found.offsets.min(), found.offsets.max()],
+        "offsets": [] if guess.offsets is None else [guess.offsets.min(), guess.offsets.max()],
         "attributes": checks.names,
         "is_faulty": checks.is_faulty & (not checks.hindrance),
         "is_doubtful": (checks.is_doubtful | checks.is_shifted) & (not checks.hindrance),
@@ -83,9 +82,3 @@ def kept_arrays(checks: Checks, cause: Cause, labels: list[str], sample: Indices
         "plain_difference": checks.plain.difference if checks.plain else np.nan,
     }
     return {name: np.asarray(array) for name, array in arrays.items()}
-
-
-def _worst(faults: Floats, rows: Indices) -> Indices:
-    """Return the position of the largest fault in each of the worst rows."""
-    order = np.argsort(-faults, kind="stable")[: np.count_nonzero(faults)]
-    return order[~pd.Index(rows[order]).duplicated()][:WORST_ROWS]

@@ -28,7 +28,7 @@ from whycheck.studies.verify.analysis import (
     centred_values,
     checks_table,
     facts_of,
-    sums_failed,
+    status_of,
     worst_rows,
 )
 from whycheck.studies.verify.verdict import true_values_name
@@ -114,11 +114,11 @@ def _truth(run: Run, arrays: Arrays) -> str:
         f"The true values are {true_values_name(run, arrays)}, in the model's {arrays['unit']}, "
         f"for {rows}. The background has {background}. Another background or method moves sound "
         "values a little off the line."
-    ) + (scaled if arrays["statuses"][0] == "left out" else "")
+    ) + (scaled if status_of(arrays, "adds_up") == "left out" else "")
 
 
 def _charts(run: Run, arrays: Arrays) -> Iterator[Chart]:
-    if arrays["statuses"][0] != "left out":
+    if status_of(arrays, "adds_up") != "left out":
         outputs, misses = arrays["outputs"], arrays["misses"]
         # The worst are always among the points.
         some = np.random.default_rng(0).permutation(len(misses))[:_MOST_POINTS]
@@ -151,7 +151,7 @@ def _charts(run: Run, arrays: Arrays) -> Iterator[Chart]:
 def _attributes(run: Run, arrays: Arrays) -> Sheet:
     table = attributes_table(run)
     spec = _alike(table[["stored", "true", "difference"]])
-    usual = "not judged" if arrays["statuses"][1] == "not made" else "within limits"
+    usual = "not judged" if status_of(arrays, "follows") == "not made" else "within limits"
     doubtful = set(arrays["attributes"][arrays["is_doubtful"]])
     shown = table[(table.index < _MOST_ATTRIBUTES) | table["at_fault"]]
     body = [
@@ -179,7 +179,7 @@ def _attributes(run: Run, arrays: Arrays) -> Sheet:
 def _worst(run: Run, arrays: Arrays) -> Sheet:
     table = worst_rows(run)
     texts = ["row", "toward"] if len(arrays["classes"]) else ["row"]
-    if sums_failed(arrays):
+    if status_of(arrays, "adds_up") == "failed":
         caption = "Those whose sums, with the base value, lie furthest from the model's output."
         table["miss"] = table["sum"] - table["output"]
         numbers = ["output", "sum", "miss"]

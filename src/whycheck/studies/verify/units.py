@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from whycheck._arrays import Floats, Indices, digest, distinct_rows
+from whycheck._arrays import Codes, Floats, Indices, digest, distinct_rows
 from whycheck._parallel import ParallelConfig
 from whycheck.explainers.from_structure import from_structure
 from whycheck.explainers.shapley import affords_structure, permutation_shapley
@@ -30,8 +31,9 @@ from whycheck.parsing.build import asking_the_model
 from whycheck.parsing.predictor import Predictor
 from whycheck.runs.task import rng_for
 from whycheck.studies.verify.libraries import Function, LibraryModel
+from whycheck.studies.verify.settings import VerifySettings
 
-DRAWS = 128
+_DRAWS = 128
 _MOST_RESCALED = 200
 """The background rows for which exact rescaled values are worth a pass over the trees each."""
 _LEAST_SLOPE, _NO_RISE = 5e-6, 1e-10
@@ -41,8 +43,12 @@ _OF_RANGE, _OF_SIZE = 1e-4, 2e-6
 class Effort(NamedTuple):
     seed: int
     jobs: int
-    draws: int = DRAWS
+    draws: int = _DRAWS
     """The background rows of an estimate."""
+
+    @classmethod
+    def of(cls, settings: VerifySettings, draws: int = _DRAWS) -> Self:
+        return cls(settings.seed, settings.jobs or joblib.cpu_count(), draws)
 
 
 class TrueValues(NamedTuple):
@@ -70,7 +76,7 @@ class Unit:
     """Whether it is an output of the model inside a calibrator, and so not the model's own."""
     is_rescaled: bool = False
     """Whether its values are those of the log-odds, rescaled as `permutation_shapley` describes."""
-    contributions: Callable[[Indices], Floats] | None = None
+    contributions: Callable[[Codes], Floats] | None = None
     """Gives a library's values, as rows x classes x attributes, to stand in for Shapley values."""
     _known: dict[str, TrueValues] = field(default_factory=dict, init=False)
 
@@ -81,47 +87,38 @@ class Unit:
         is_exact = is_exact or self.affords_exact(rows, targets)
         key = digest(rows, targets, "" if is_exact else repr(effort))
         if key not in self._known:
+            case = self.given.case(self.given.rows[rows], targets, effort.seed)
+            case = replace(case, parallel=ParallelConfig(effort.jobs))
             with asking_the_model():
-                if is_exact:
-                    values = self._exact(rows, targets, effort)
-                    errors = np.zeros_like(values)
-                else:
-                    values, errors = self._estimates(rows, targets, effort)
+                values, errors = self._exact(case, rows) if is_exact else self._sample(case, effort)
             self._known[key] = TrueValues(self.factor * values, self.factor * errors, is_exact)
         return self._known[key]
 
     def affords_exact(self, rows: Indices, targets: Indices) -> bool:
         if self.contributions:
             return True
-        case = self._case(rows, targets, Effort(seed=0, jobs=1))
+        case = self.given.case(self.given.rows[rows], targets, 0)
         if self.is_rescaled:
             return len(case.whole.rows) <= _MOST_RESCALED and affords_structure(case, "logit")
         return affords_structure(case, self.output)
 
-    def _case(self, rows: Indices, targets: Indices, effort: Effort) -> Case:
-        case = self.given.case(self.given.rows[rows], targets, effort.seed)
-        return replace(case, parallel=ParallelConfig(effort.jobs))
-
-    def _exact(self, rows: Indices, targets: Indices, effort: Effort) -> Floats:
+    def _exact(self, case: Case, rows: Indices) -> tuple[Floats, Floats]:
         if self.contributions:
             distinct, places = np.unique(rows, return_inverse=True)
-            return np.asarray(self.contributions(distinct)[places, targets])
-        case = self._case(rows, targets, effort)
-        return _rescaled(case) if self.is_rescaled else from_structure(case, self.output).values
+            values = self.contributions(self.given.rows[distinct])[places, case.targets]
+        elif self.is_rescaled:
+            values = _rescaled(case)
+        else:
+            values = from_structure(case, self.output).values
+        return values, np.zeros_like(values)
 
-    def _estimates(self, rows: Indices, targets: Indices, effort: Effort) -> tuple[Floats, Floats]:
-        case, rng = self._case(rows, targets, effort), rng_for(effort.seed, "true values")
-        draws = effort.draws
+    def _sample(self, case: Case, effort: Effort) -> tuple[Floats, Floats]:
         # The explainer's standard errors are wide enough to cover each single value, and would hide
         # small attributes. Two halves show the errors as they are over all rows.
-        first, second = (
-            permutation_shapley(
-                case, draws // 2, None, self.output, rng, is_rescaled=self.is_rescaled
-            )
-            for _ in range(2)
-        )
-        halves = first.values / 2, second.values / 2
-        return np.add(*halves), np.subtract(*halves)
+        sample = partial(permutation_shapley, case, effort.draws // 2, None, self.output)
+        rng = rng_for(effort.seed, "true values")
+        first, second = (sample(rng, is_rescaled=self.is_rescaled).values / 2 for _ in range(2))
+        return first + second, first - second
 
 
 def _rescaled(case: Case) -> Floats:

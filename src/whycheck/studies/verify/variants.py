@@ -35,7 +35,7 @@ class Variants:
 
     def _make(self, unit: Unit, rows: Indices) -> Iterator[tuple[str, Unit]]:
         if factor := self._factor_of_contributions(unit, rows):
-            yield "path", replace(unit, contributions=self._contributions_at, factor=factor)
+            yield "path", replace(unit, contributions=self._contributions_of, factor=factor)
         given, outputs = unit.given, unit.given.model.outputs
         # This is how shap's TreeExplainer gives a booster's values in probability.
         is_rescalable = unit.name == PROBABILITY and len(outputs.classes) == 2
@@ -62,16 +62,11 @@ class Variants:
             return factor_between(self._contributions_of(codes).sum(axis=2), outputs, noise)
         return None
 
-    def _contributions_at(self, rows: Indices) -> Floats:
-        return self._contributions_of(self.reference.given.rows[rows])
-
     def _contributions_of(self, codes: Codes) -> Floats:
         """Return rows x classes x attributes."""
         if (key := digest(codes)) not in self._contributions:
-            frame = self.reference.given.user.frame(codes)
-            values = self.columns.add_up_inputs(
-                quietly(self.reference.library.contributions, frame)
-            )
+            library, frame = self.reference.library, self.reference.user.frame(codes)
+            values = self.columns.add_up_inputs(quietly(library.contributions, frame))
             is_mirrored = values.shape[1] == 1
             self._contributions[key] = np.hstack([-values, values]) if is_mirrored else values
         return self._contributions[key]

@@ -10,11 +10,9 @@ from whycheck.studies.verify.analysis import (
     checks_table,
     facts_of,
     has_passed,
-    sums_failed,
-    variant_of,
+    status_of,
     worst_rows,
 )
-from whycheck.studies.verify.earlier_runs import earlier_cautions
 from whycheck.tables.stored import Arrays
 
 _SAMPLE = " against the 100 background rows that shap keeps"
@@ -31,6 +29,8 @@ def verify_verdict(run: Run) -> Verdict:
     if not (arrays := arrays_of(run)):
         return Verdict([Finding(["Not verified: the checks have not been made yet."])])
     checks, passed = checks_table(run), has_passed(run)
+    if "complete" not in arrays["checks"]:
+        return _of_earlier_release(arrays, passed)
     doubts, unmade = (checks["finding"][checks["status"] == s] for s in ("doubtful", "not made"))
     if "failed" in arrays["statuses"]:
         worst = worst_rows(run)["row"][:5]
@@ -57,24 +57,34 @@ def verify_verdict(run: Run) -> Verdict:
     return Verdict([Finding(sentences)], list(_remarks(run, arrays)), is_failure=not passed)
 
 
+def _of_earlier_release(arrays: Arrays, passed: bool) -> Verdict:
+    outcome = "The values did not pass its checks."
+    if passed:
+        outcome = "The values passed its looser checks. Do not rely on them until verified again."
+    cause = [f"Likely cause: {arrays['cause_text']}"] if arrays["cause"] else []
+    opening = "An earlier release made this run, and its verdict is no longer computed."
+    return Verdict([Finding([opening, outcome, *cause])], is_failure=not passed)
+
+
 def true_values_name(run: Run, arrays: Arrays) -> str:
     """Say what the stored values were compared with."""
-    if variant_of(arrays) == "path":
+    variant = str(arrays.get("variant", ""))
+    if variant == "path":
         return "the model's own path-dependent values"
     name = "exact Shapley values"
     if not arrays["is_exact"]:
         error = facts_of(run)["own_error"]
         name = f"estimated Shapley values (which are about {error:.0%} off themselves)"
-    if run.manifest.settings["background"] is None and "sample" not in variant_of(arrays):
+    if run.manifest.settings["background"] is None and "sample" not in variant:
         name += " against these rows alone"
-    return name + _VARIANTS.get(variant_of(arrays), "")
+    return name + _VARIANTS.get(variant, "")
 
 
 def _meaning(run: Run, arrays: Arrays) -> str:
     toward = f", toward {arrays['toward']}" if arrays["toward"] else ""
     # After a list of rows, "they" would be those rows.
     subject = "They" if has_passed(run) else "The values"
-    if arrays["statuses"][0] == "passed":
+    if status_of(arrays, "adds_up") == "passed":
         return f"{subject} are in the model's {arrays['unit']}{toward}."
     is_pinned = any(run.manifest.settings[name] is not None for name in ("output", "toward"))
     best = "" if is_pinned else ", which fits them best"
@@ -82,7 +92,8 @@ def _meaning(run: Run, arrays: Arrays) -> str:
 
 
 def _difference(run: Run, arrays: Arrays) -> str:
-    facts, scaled = facts_of(run), ", once scaled," if arrays["statuses"][0] == "left out" else ""
+    facts = facts_of(run)
+    scaled = ", once scaled," if status_of(arrays, "adds_up") == "left out" else ""
     return (
         f"They differ{scaled} by {facts['difference']:.1%} from {true_values_name(run, arrays)}, "
         f"and have another top attribute in {facts['top_differs']:.1%} of the "
@@ -91,15 +102,12 @@ def _difference(run: Run, arrays: Arrays) -> str:
 
 
 def _remarks(run: Run, arrays: Arrays) -> Iterator[str]:
-    statuses = set(arrays["statuses"])
-    if arrays["statuses"][0] == "left out":
+    if status_of(arrays, "adds_up") == "left out":
         yield (
             "The sums were not checked, and the other limits are wide. So values of an older "
             "model, or with a fault in a small attribute, would pass too."
         )
-    if "complete" not in arrays["checks"]:
-        yield from earlier_cautions(run, arrays)
-    elif variant_of(arrays) and has_passed(run):
+    if arrays["variant"] and has_passed(run):
         yield (
             f"They are {arrays['plain_difference']:.0%} off the Shapley values against the whole "
             "background, which `explain` gives, since a library defines them in its own way."
@@ -123,8 +131,12 @@ def _remarks(run: Run, arrays: Arrays) -> Iterator[str]:
             "the values add up to the output on its other side. shap crosses such a split by "
             "rounding it to single precision."
         )
-    differs = "failed" in statuses or arrays["cause"] in ("background", "method")
-    if differs and not sums_failed(arrays) and run.manifest.settings["background"] is None:
+    differs = "failed" in arrays["statuses"] or arrays["cause"] in ("background", "method")
+    if (
+        differs
+        and status_of(arrays, "adds_up") != "failed"
+        and run.manifest.settings["background"] is None
+    ):
         yield (
             "No background was given, so the rows were compared with each other. If they are "
             "unlike the rows that the explainer used, give those as the background."
