@@ -226,7 +226,7 @@ def test_bad_input_gets_one_message(cli, arguments, message):
     assert message in done.err
 
 
-def test_a_comparison_marks_only_a_run_from_before_a_correction(cli):
+def test_a_comparison_marks_only_a_run_of_an_earlier_format(cli):
     for name in ("saliency", "kernel_shap"):
         wc.bench(**SMALL, models="logistic", explainers=name, out=name)
 
@@ -235,7 +235,7 @@ def test_a_comparison_marks_only_a_run_from_before_a_correction(cli):
         return Reading(Path("comparison/report.html").read_text("utf-8")).text
 
     assert "Not comparable" not in compared("saliency", "kernel_shap")
-    assert "before a correction" in compared(STORED / "bench_v1", "kernel_shap")
+    assert "an earlier release of whycheck" in compared(STORED / "bench_v1", "kernel_shap")
 
 
 def test_a_comparison_shows_each_score_and_says_what_is_not_comparable(runs, cli):

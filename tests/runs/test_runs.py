@@ -211,42 +211,14 @@ def test_a_folder_in_format_version_1_opens_whole(study, derived):
     assert "Verdict" in str(result)
 
 
-def test_a_folder_from_before_a_correction_is_refused_by_name_and_left_as_it_was(tmp_path):
+def test_an_earlier_releases_folder_is_refused_by_name_and_left_as_it_was(tmp_path):
     folder = shutil.copytree(STORED / "bench_v1", tmp_path / "run")
     settings, before = wc.load(folder)._run.manifest.settings, modified(folder)
     given = {name: settings[name] for name in ("repeats", "folds", "features", "explainers")}
-    with pytest.raises(wc.InputError, match=r"earlier release.*the background.*training"):
+    with pytest.raises(wc.InputError, match=r"made with format version 1, .* still opens"):
         wc.bench(rule=settings["datasets"], **given, out=folder)
     assert modified(folder) == before
     assert wc.load(folder).complete
-
-
-@pytest.mark.parametrize(
-    ("study", "given", "is_changed"),
-    [
-        (wc.bench, SMALL | {"models": "logistic", "explainers": "lime,occlusion"}, False),
-        (wc.bench, SMALL | {"models": "logistic", "explainers": "kernel_shap"}, True),
-        (wc.audit, {"explainers": "random", "max_rows": 2, "planted": False, "jobs": 1}, True),
-        (
-            wc.compare_encodings,
-            {"models": "logistic", "splits": 1, "particles": 0, "jobs": 1},
-            True,
-        ),
-    ],
-)
-@pytest.mark.filterwarnings("ignore::whycheck.Notice")
-def test_an_earlier_releases_folder_resumes_only_if_its_numbers_are_unchanged(
-    study, given, is_changed, tmp_path
-):
-    study(**given, out=tmp_path)
-    manifest = json.loads((tmp_path / "run.json").read_text())
-    del manifest["corrections"]
-    (tmp_path / "run.json").write_text(json.dumps(manifest))
-    if is_changed:
-        with pytest.raises(wc.InputError, match="before the correction to the background"):
-            study(**given, out=tmp_path)
-    else:
-        assert study(**given, out=tmp_path).complete
 
 
 @pytest.mark.parametrize(
@@ -288,15 +260,6 @@ def test_a_stored_audit_opens_with_every_table_that_it_wrote(name, tmp_path):
     assert "out of order" in stored.report(tmp_path).read_text("utf-8")
 
 
-def test_a_folder_from_before_trees_were_read_is_refused_by_name(tmp_path):
-    given = SMALL | {"models": "boosting(max_iter=20)", "explainers": "lime(samples=50)"}
-    wc.bench(**given, out=tmp_path)
-    manifest = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(manifest | {"corrections": []}))
-    with pytest.raises(wc.InputError, match="before the correction to trees"):
-        wc.bench(**given, out=tmp_path)
-
-
 def test_an_earlier_releases_audit_keeps_its_own_verdict_and_is_not_resumed(tmp_path):
     stored = wc.load(folder := shutil.copytree(STORED / "audit_v1", tmp_path / "run"))
     # As the release that stored it prints it.
@@ -311,7 +274,7 @@ def test_an_earlier_releases_audit_keeps_its_own_verdict_and_is_not_resumed(tmp_
     )
     assert stored.details("verdicts").empty
     assert "The verdict rests on the planted rules" in stored._repr_html_()
-    with pytest.raises(wc.InputError, match="one for each question"):
+    with pytest.raises(wc.InputError, match="made with format version 1"):
         wc.audit("logistic", explainers="occlusion,saliency", max_rows=12, out=folder)
 
 

@@ -126,9 +126,3 @@ def test_a_constraint_by_position_is_never_moved_to_another_column():
 def test_a_constraint_may_be_written_for_the_only_encoding():
     model = HistGradientBoostingClassifier(max_iter=5, monotonic_cst=[0, 0, 0, 0, 1])
     assert scores(model, "onehot")["status"].tolist() == ["ok"]
-
-
-@pytest.mark.parametrize(("weights", "bears"), [({1: 5}, True), ("balanced", False)])
-def test_only_a_run_whose_settings_moved_records_the_correction(weights, bears):
-    _, result = predicted(noise([1, 2]), LogisticRegression(class_weight=weights))
-    assert ("named_settings" in result._run.manifest.corrections) == bears

@@ -1,4 +1,4 @@
-"""The encoding study on large tables, and which stored runs that leaves able to resume."""
+"""The encoding study on large tables."""
 
 import numpy as np
 import pytest
@@ -41,26 +41,6 @@ def test_only_the_slow_model_learns_from_a_sample_and_both_meet_the_same_test_ro
 )
 def test_the_table_is_cut_if_that_is_asked_or_every_model_needs_it(given, rows):
     assert len(plan_of(3000, **given).tasks[0].dataset.labels) == rows
-
-
-@pytest.mark.parametrize(
-    ("rows", "given", "correction"),
-    [
-        (200, {"models": "forest", "particles": 2}, "tuning of forests"),
-        (200, {"models": "forest"}, ""),
-        (3000, {"models": "logistic"}, "large tables"),
-        (3000, {"models": "logistic", "sample": 2000}, ""),
-        (3000, {"models": "mlp,svm", "particles": 2}, ""),
-        (13_000, {"sample": 13_000}, ""),
-        (13_000, {"sample": 13_000, "particles": 2}, "large tables"),
-        (13_000, {"sample": 13_000, "balance": "smoten"}, "large tables"),
-    ],
-)
-def test_an_earlier_run_is_refused_only_if_its_numbers_would_change(rows, given, correction):
-    now = plan_of(rows, **given).manifest
-    earlier = plan_of(rows, **{"sample": 2000} | given).manifest
-    differences = now.differences(earlier.model_copy(update={"corrections": ["background"]}))
-    assert [correction in each for each in differences] == ([True] if correction else [])
 
 
 @pytest.mark.parametrize(("rows", "folds"), [(12_000, 3), (13_000, 2), (20_000, 1)])

@@ -96,10 +96,8 @@ def _obstacles(entries: Sequence[Entry]) -> Iterator[str]:
             f"The verdicts of {who} rest on different data sets, so they are not comparable. The "
             "tables show only data sets that runs share."
         )
-    # An empty list says that no correction bears on a run; a run from before them has no list.
-    is_any_older = any("corrections" not in each.model_fields_set for each in manifests)
-    if is_any_older and any(each.corrections for each in manifests):
-        yield f"Not comparable: some of {who} were made before a correction to whycheck."
+    if len({manifest.format_version for manifest in manifests}) > 1:
+        yield f"Not comparable: an earlier release of whycheck made some of {who}."
     for name in sorted(entries[0].compared.decisive):
         if len({shown(manifest.settings.get(name)) for manifest in manifests}) > 1:
             yield f"Not comparable: `{name}` differs in {who}, which changes what is scored."

@@ -24,22 +24,6 @@ from whycheck.tables.export import PARTIAL_SUFFIX, write_atomically
 FORMAT_VERSION = 2
 _PACKAGES = ("whycheck", "numpy", "scipy", "numba", "pandas", "scikit-learn")
 _WHAT_COUNTS = {"explainer": " (its code, or a global value that it reads)"}
-CORRECTIONS = {
-    "background": "the background (now real rows; centres and draws that repeat on any machine)",
-    "training": "the network's training (now the same under any BLAS kernel)",
-    "local_fidelity": "an audit's local fidelity (now without rows whose output never moves)",
-    "planted_rows": "an audit's planted rules (now on no more rows than `max_rows`)",
-    "structure": "trees and linear models (now read, and explained exactly where they can be)",
-    "proofs": "flip sets (now proven for trees and linear models, over all a number's values)",
-    "questions": "an audit's verdict (now one for each question, from independent batches of rows)",
-    "checks": "the checks of stored values (now for swaps in some rows, and for rare classes)",
-    "tuned_trees": "the tuning of forests and boosting (now tuned like the other models)",
-    "large_tables": "large tables (now sampled only for slow models; balanced and tuned in parts)",
-    "named_settings": "a model's settings for classes and columns (now kept to their meaning)",
-}
-"""Changes to whycheck that alter the numbers of some runs."""
-_CHANGE_SETTINGS = {"questions"}
-"""Those after which the same command stores other settings, such as one more control."""
 
 FileName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]+$")]
 State = Literal["running", "finished", "interrupted"]
@@ -64,8 +48,6 @@ class Manifest(BaseModel):
     settings: dict[str, Any]
     fingerprints: dict[str, dict[str, str]]
     """For each kind of input, such as `data`, the fingerprint of each by name."""
-    corrections: list[str] = []
-    """Those that bear on this run, and that the release which started it had."""
     versions: dict[str, str]
     model: ModelRecord | None = None
     notices: list[str]
@@ -84,13 +66,6 @@ class Manifest(BaseModel):
             for name in now | then
             if now.get(name) != then.get(name)
         ]
-        lacking = set(self.corrections) - set(stored.corrections)
-        if lacking and (not changed or (lacking & _CHANGE_SETTINGS and self.study == stored.study)):
-            names = " and to ".join(CORRECTIONS[name] for name in sorted(lacking))
-            return [
-                f"an earlier release made it, before the correction to {names}, and its results "
-                "cannot be mixed with new ones, though it still opens"
-            ]
         if other := [name for name in stored._software() if name not in self._software()]:
             changed.append(
                 f"it was made with {listed(other)}, whose results cannot be mixed with those of "

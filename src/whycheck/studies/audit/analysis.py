@@ -27,7 +27,7 @@ def described(run: Run) -> Arrays:
 
 def asks_questions(run: Run) -> bool:
     """Whether it has a verdict for each question, which an earlier release's audit has not."""
-    return "questions" in run.manifest.corrections
+    return run.manifest.format_version > 1 or "shapley_call" in described(run)
 
 
 def _tasks(run: Run, truth: str) -> Iterator[list[Part]]:

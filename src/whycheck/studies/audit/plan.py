@@ -39,7 +39,6 @@ _MOST_ROWS_TO_REFIT = 5_000
 _ROWS_FOR_FIT = 5_000
 _LEAST_SIZE = 1e-3
 _ROWS_PER_BATCH, _LEAST_BATCHES = 10, 10
-_CORRECTIONS = ["background", "local_fidelity", "proofs", "questions"]
 
 
 def plan_audit(settings: AuditSettings) -> Plan:
@@ -111,7 +110,6 @@ def plan_audit(settings: AuditSettings) -> Plan:
             "metric": {metric.label: metric.fingerprint() for metric in metrics},
         },
         model=_model_record(given, redact),
-        corrections=[*_CORRECTIONS, "planted_rows"] if planted else _CORRECTIONS,
         notices=[*loaded.notices, *given.notices(rows)],
     )
 

@@ -243,7 +243,7 @@ def _about_fewest(run: Run) -> Iterator[str]:
 
 
 def _outdated(run: Run) -> Iterator[str]:
-    if "background" not in run.manifest.corrections:
+    if not asks_questions(run):
         yield (
             "An earlier release made this audit. It took 20 cluster centres for the background, "
             "so its Shapley values and behaviour scores may be far off. Audit the model again."

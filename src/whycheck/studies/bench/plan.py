@@ -12,14 +12,13 @@ from whycheck._arrays import Indices, distinct_rows
 from whycheck._errors import InputError, listed
 from whycheck._settings import Ranking
 from whycheck.explainers.base import AttributionMethod
-from whycheck.explainers.minimal_flips import MinimalFlips
 from whycheck.explainers.registry import BENCH_METHODS, NEED_GRADIENTS, resolve_with_sweeps
 from whycheck.fitting.families import Family, resolve_families
 from whycheck.metrics.metric import resolve_metrics
 from whycheck.metrics.ranking import chance, scorable, score_rows
 from whycheck.plugins.specs import each_spec
 from whycheck.rules.suites import SUITES
-from whycheck.rules.truth_table import MAX_TRUTH_TABLE, kind_names, uniform_shapley
+from whycheck.rules.truth_table import kind_names, uniform_shapley
 from whycheck.runs.run import Plan, require_few_tasks
 from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name
 from whycheck.studies.bench.datasets import build_datasets
@@ -126,7 +125,6 @@ def plan_bench(settings: BenchSettings) -> Plan:
                 e.label: e.fingerprint() for e in encoders or () if e.transformer is not None
             },
         },
-        corrections=_corrections(explainers, families, datasets),
         notices=list(dict.fromkeys(text for each in datasets for text in each.gold.notices)),
     )
 
@@ -147,23 +145,6 @@ def _require_runnable(explainers: list[AttributionMethod], families: list[Family
             f"no explainer can run on {listed(family.label for family in families)}. "
             + " ".join(f"`{label}` needs {reason}." for label, reason in dict.fromkeys(lacks))
         )
-
-
-def _corrections(
-    explainers: list[AttributionMethod], families: list[Family], datasets: list[Dataset]
-) -> list[str]:
-    flips = {each.label for each in explainers if each.traits.finds_flips}
-    is_enumerated = flips == {MinimalFlips.name} and all(
-        table.states <= MAX_TRUTH_TABLE and not any(each.numeric for each in table.attributes)
-        for table in (dataset.gold.table for dataset in datasets)
-    )
-    bears = {
-        "background": any(each.traits.uses_background for each in explainers),
-        "training": any(family.label == "mlp" for family in families),
-        "structure": any(family.label not in ("mlp", "logistic", "svm") for family in families),
-        "proofs": bool(flips) and not is_enumerated,
-    }
-    return [name for name in bears if bears[name]]
 
 
 def _default_rows(dataset: Dataset) -> int:

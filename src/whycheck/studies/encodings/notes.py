@@ -129,7 +129,7 @@ def encodings_notes(run: Run, scores: Scores) -> Iterator[str]:
             f"These learnt from a sample of about {sampled['value'].max():,.0f} training rows, so "
             f"they are compared only with each other: {names}. --sample gives all the same rows."
         )
-    if tuned and len(scores.facts) and "large_tables" in run.manifest.corrections:
+    if tuned and len(scores.facts) and run.manifest.format_version > 1:
         folds = scores.settings["tuning_folds"]
         training = int((scores.facts["rows"] - scores.facts["test_rows"]).max())
         if (scored := folds_to_score(training, folds)) < folds:

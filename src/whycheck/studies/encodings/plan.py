@@ -12,22 +12,16 @@ from whycheck._errors import InputError, listed
 from whycheck.fitting.balancing import MANY_ROWS
 from whycheck.fitting.boosters import BOOSTERS
 from whycheck.fitting.families import Family, resolve_families
-from whycheck.fitting.tuning import space_of
 from whycheck.metrics.classification import classification_scores
 from whycheck.plugins.specs import unused_label
 from whycheck.reading.table import class_column, read
 from whycheck.runs.run import Plan, require_few_tasks
 from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name
 from whycheck.studies.encodings.metrics import BASELINE
-from whycheck.studies.encodings.named_settings import (
-    column_settings,
-    readings,
-    renumbered,
-    with_weighted_class_last,
-)
+from whycheck.studies.encodings.named_settings import readings, renumbered, with_weighted_class_last
 from whycheck.studies.encodings.sample import Sample, clean
 from whycheck.studies.encodings.settings import SAMPLE, EncodingsSettings
-from whycheck.studies.encodings.split import SplitTask, folds_to_score, mismatch
+from whycheck.studies.encodings.split import SplitTask, mismatch
 from whycheck.studies.encodings.surrogate import schema_arrays
 from whycheck.tables.encoders import Encoder, resolve_encoders, unseen_levels
 
@@ -42,14 +36,8 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
     )
     if not settings.sample and all(family.needs_sample for family in families):
         settings = settings.replace(sample=SAMPLE)
-    as_read = _datasets(settings)
-    datasets = [with_weighted_class_last(data, families) for data in as_read]
+    datasets = [with_weighted_class_last(data, families) for data in _datasets(settings)]
     fitted = {data: [renumbered(family, data) for family in families] for data in datasets}
-    has_moved_settings = (
-        datasets != as_read
-        or any(own != families for own in fitted.values())
-        or (len(encoders) > 1 and any(map(column_settings, families)))
-    )
     # Without the user's tables, which workers have no need of.
     protocol = EncodingsSettings(**settings.pick("seed", "sample", "min_class", *_OF_A_SPLIT))
     references = [
@@ -89,8 +77,6 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
             | {f.label: import_module(f.name).__version__ for f in families if f.name in BOOSTERS},
             "encoding": {e.label: e.fingerprint() for e in encoders if e.transformer is not None},
         },
-        corrections=_corrections(families, datasets, settings)
-        + (["named_settings"] if has_moved_settings else []),
         notices=[
             *_skipped(families, encoders, settings),
             *(
@@ -117,23 +103,6 @@ def _require_runnable(tasks: list[SplitTask]) -> None:
             by_reason[reason][f"{family.label} with {task.encoder.label}"] = None
     causes = [f"For {listed(cells)}: {reason.rstrip('.')}." for reason, cells in by_reason.items()]
     raise InputError(f"no model can run under any of these encodings. {' '.join(causes)}")
-
-
-def _corrections(
-    families: list[Family], datasets: list[Sample], settings: EncodingsSettings
-) -> list[str]:
-    tuned = [family.name for family in families if settings.particles and space_of(family)]
-    rows = max(len(data.labels) for data in datasets)
-    training = max(data.training_rows for data in datasets)
-    has_fewer_folds = folds_to_score(training, settings.tuning_folds) < settings.tuning_folds
-    bears = {
-        "background": True,
-        "tuned_trees": "forest" in tuned or "boosting" in tuned,
-        "large_tables": (not settings.sample and rows > SAMPLE)
-        or (settings.balance == "smoten" and training > MANY_ROWS)
-        or (bool(tuned) and has_fewer_folds),
-    }
-    return [name for name in bears if bears[name]]
 
 
 def _about_size(data: Sample, families: list[Family], settings: EncodingsSettings) -> Iterator[str]:

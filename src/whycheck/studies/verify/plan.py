@@ -95,7 +95,6 @@ def plan_verify(settings: VerifySettings) -> Plan:
             "set of attributions": {stored_name: _values_fingerprint(layouts)},
         },
         model=record,
-        corrections=["checks"],
         notices=[
             *rows.notices,
             *stored.notices,
