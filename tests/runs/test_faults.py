@@ -209,6 +209,18 @@ def test_workers_leave_the_users_script_its_streams_and_its_own_processes_alone(
     assert (run.returncode, set(messages.splitlines())) == (0, {"first b''", "second b''"})
 
 
+def test_what_python_prints_as_it_starts_is_not_taken_for_a_workers_message(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('welcome', end='', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert failures(audit(lambda model, rows: 1.0 * rows, timeout=60)) == {}
+
+
+def test_a_finished_run_leaves_no_process():
+    before = set(psutil.Process().children())
+    audit(lambda model, rows: 1.0 * rows, timeout=60)
+    assert set(psutil.Process().children()) <= before
+
+
 def test_what_a_library_makes_after_swallowing_ctrl_c_is_not_stored(tmp_path):
     def carries_on(model, rows):
         with suppress(KeyboardInterrupt):

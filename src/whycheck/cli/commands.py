@@ -35,12 +35,10 @@ def study_command(study: str) -> Command:
         config: Config = None,
         quiet: Quiet = False,
     ) -> None:
-        from whycheck.runs.workers import import_ahead, import_for_good
+        from whycheck.runs.process import import_for_good
 
-        if kind.uses_workers and flags.get("jobs") != 1 and "scheduler" not in flags:
-            import_ahead(study_module(study, "plan"), flags.get("jobs"))
         settings = kind.of(over_config(kind, kind.from_flags(flags), config))
-        import_for_good(study_module(study, "study"))
+        import_for_good(study_module(study))
         _run(settings, export or [], quiet=quiet)
 
     command.__doc__ = kind.__doc__

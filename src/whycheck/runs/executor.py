@@ -12,7 +12,7 @@ import joblib
 from whycheck._errors import InputError, notify
 from whycheck.runs.run import Plan, Run
 from whycheck.runs.task import Finished, Task, parts_of
-from whycheck.runs.workers import Work, end_spares, on_cores, pack
+from whycheck.runs.workers import Work, on_cores, pack
 
 Progress = Callable[[int, int], None]
 """Called with the number of tasks done and their total: once at the start, then after each."""
@@ -57,13 +57,13 @@ def _started(
 ) -> AbstractContextManager[Iterator[Finished]]:
     """Choose where the tasks run, and give a context that yields their parts."""
     if not work:
-        return _without_workers(work)
+        return _here(work)
     jobs, scheduler, foreign = resources.jobs, resources.scheduler, plan.has_foreign_explainers
     timeout = resources.timeout if foreign else None
     workers = min(jobs or joblib.cpu_count(), len(work))
     needed_by = "--scheduler" if scheduler is not None else "--timeout" if timeout else ""
     if not needed_by and (jobs == 1 or (workers == 1 and not foreign)):
-        return _without_workers(work)
+        return _here(work)
     try:
         tasks, shared = pack(work)
     except Exception as error:
@@ -73,17 +73,12 @@ def _started(
                 f"{problem}, which {needed_by} needs. Define it in a module that can be imported."
             ) from error
         notify(f"Running on one core: {problem}.")
-        return _without_workers(work)
+        return _here(work)
     if scheduler is None:
         return on_cores(tasks, shared, workers, timeout)
     from whycheck.runs.dask import on_cluster
 
     return on_cluster(tasks, shared, scheduler, timeout)
-
-
-def _without_workers(work: list[Work]) -> AbstractContextManager[Iterator[Finished]]:
-    end_spares()
-    return _here(work)
 
 
 def _here(work: list[Work]) -> AbstractContextManager[Iterator[Finished]]:

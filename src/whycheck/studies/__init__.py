@@ -6,9 +6,9 @@ STUDIES = {
     "audit": "whycheck.studies.audit.settings:AuditSettings",
     "verify": "whycheck.studies.verify.settings:VerifySettings",
 }
-"""Each study's settings. Beside their module, `study.py` has its `STUDY` and `plan.py` its plan."""
+"""Each study's settings."""
 
 
-def study_module(study: str, name: str) -> str:
-    """The full name of a module in the study's folder."""
-    return f"{STUDIES[study].rpartition('.')[0]}.{name}"
+def study_module(study: str) -> str:
+    """Name the module that has the study's `STUDY`, which stands beside its settings."""
+    return f"{STUDIES[study].rpartition('.')[0]}.study"

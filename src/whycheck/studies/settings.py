@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from whycheck._errors import InputError
 from whycheck._settings import (
@@ -44,9 +44,6 @@ Metrics = Annotated[Specs, Flag("NAME,...", "Metrics of your own, as module:func
 
 class StudySettings(Settings):
     """The settings of every study. A subclass's docstring is the help of its command."""
-
-    uses_workers: ClassVar[bool] = True
-    """False for a study of one task, which runs in the calling process."""
 
     out: Annotated[
         Path | None,

@@ -34,5 +34,5 @@ class Study:
 
 
 def study_named(name: str) -> Study:
-    study: Study = import_module(study_module(name, "study")).STUDY
+    study: Study = import_module(study_module(name)).STUDY
     return study

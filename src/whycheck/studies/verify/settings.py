@@ -21,7 +21,6 @@ class VerifySettings(TableStudySettings):
     """
 
     study: ClassVar[str] = "verify"
-    uses_workers: ClassVar[bool] = False
 
     rows: Annotated[
         Any,
