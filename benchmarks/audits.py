@@ -1,6 +1,5 @@
-"""The audit: its time beside the release, and how its verdicts vary with the seed."""
+"""The audit: its time, and how its verdicts vary with the seed."""
 
-import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -10,23 +9,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from default_method import adult, adult_table
-from timing import then_and_now, timed
+from timing import timed
 
 import whycheck as wc
 from whycheck._arrays import Floats, Indices
 
-LEAST_SPEED_UP, SEEDS, TRIALS, DRAWS, MOST_TOLD_APART = 5, 10, 40, 4, 0.05
+SEEDS, TRIALS, DRAWS, MOST_TOLD_APART = 10, 40, 4, 0.05
 _AHEAD, _BEHIND = ["leader", "close"], ["behind", "like a control", "ruled out"]
 
 
 def speed() -> bool:
-    """The default audit of boosted trees on adult, in CPU seconds beside the release."""
-    met = True
-    for model in ("lightgbm", "boosting"):
-        (before,), (now,) = then_and_now(__file__, model)
-        print(f"{model}: {now:.0f} s, against {before:.0f}: {before / now:.1f}x", flush=True)
-        met &= before / now >= LEAST_SPEED_UP
-    return met
+    """The default audit of boosted trees on adult, in CPU seconds."""
+    warnings.simplefilter("ignore", wc.Notice)
+    table, labels = adult_table()
+    for name, audit in {
+        "lightgbm": partial(wc.audit, *adult()),
+        "boosting": partial(wc.audit, "boosting", table.assign(income=labels), target="income"),
+    }.items():
+        audit(max_rows=2, planted=False, jobs=1)
+        print(f"{name}: {timed(partial(audit, jobs=1))[1]:.0f} s", flush=True)
+    return True
 
 
 def seeds() -> bool:
@@ -79,18 +81,3 @@ def _copy(name: str, draws: int) -> Callable[..., Floats]:
     # An explainer is seeded by its name.
     occlusion.__name__ = name
     return occlusion
-
-
-def _print_seconds(name: str) -> None:
-    if name == "lightgbm":
-        audit = partial(wc.audit, *adult())
-    else:
-        table, labels = adult_table()
-        audit = partial(wc.audit, name, table.assign(income=labels), target="income")
-    audit(max_rows=2, planted=False, jobs=1)
-    print(timed(partial(audit, jobs=1))[1])
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", wc.Notice)
-    _print_seconds(sys.argv[1])

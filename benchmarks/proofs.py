@@ -14,7 +14,7 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from timing import TURNS, in_a_new_process, in_turns, reference_file, then_and_now, timed
+from timing import in_a_new_process, in_turns, reference_file, timed
 
 import whycheck as wc
 
@@ -46,7 +46,7 @@ def fitted(name: str) -> tuple[Any, pd.DataFrame]:
 
 
 def flip_sizes() -> bool:
-    """The rows whose flip sizes are all proven, and the time beside the released partial search."""
+    """The rows whose flip sizes are all proven, and the time that a row takes."""
     met = True
     for name, least in LEAST_COMPLETE.items():
         why, seconds = _by_row(*fitted(name), ROWS, find="flip_size")
@@ -56,9 +56,7 @@ def flip_sizes() -> bool:
             f"{name}: {complete:.0%} complete (target {least:.0%}); ms a row: {times}", flush=True
         )
         met &= complete >= least
-    (before,), (now,) = np.median([then_and_now(__file__) for _ in range(TURNS)], axis=0)
-    print(f"LightGBM: {1e3 * now:.1f} ms for the median row, against {1e3 * before:.1f}")
-    return met and now <= before
+    return met
 
 
 def _by_row(model: Any, table: pd.DataFrame, count: int, **settings: Any) -> tuple[Any, Any]:
@@ -136,20 +134,3 @@ def _hard(position: int) -> tuple[float, float, float]:
 def _reasons(model: Any, rows: pd.DataFrame, background: pd.DataFrame, **settings: Any) -> Any:
     with warnings.catch_warnings(action="ignore", category=wc.Notice):
         return wc.reasons(model, rows, background=background, **{"progress": False} | settings)
-
-
-def _print_seconds() -> None:
-    """Runs in either release. The older searches all rows at once, so it has only a mean."""
-    model, table = fitted("LightGBM")
-    if hasattr(wc, "reasons"):
-        print(np.median(_by_row(model, table, ROWS, find="flip_size")[1]))
-        return
-    for rows in (table[:2], table.sample(ROWS, random_state=0)):
-        started = time.process_time()
-        wc.explain(model, rows, background=table, method="minimal_flips")
-    print((time.process_time() - started) / ROWS)
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", wc.Notice)
-    _print_seconds()

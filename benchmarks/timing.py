@@ -1,17 +1,14 @@
 """What the benchmarks share."""
 
-import io
 import os
 import resource
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -22,8 +19,6 @@ from threadpoolctl import threadpool_limits
 import whycheck as wc
 from whycheck._arrays import Floats
 
-RELEASED = "6749262"
-SOURCE = Path(__file__).absolute().parents[1] / "src"
 TURNS, _LEAST_SECONDS = 3, 8
 Returned = TypeVar("Returned")
 _PEAK_UNITS = 1e6 if sys.platform == "darwin" else 1e3
@@ -119,32 +114,6 @@ def _with_peak(work: Callable[[int], tuple[float, ...]], size: int) -> tuple[flo
         seconds = work(size)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return *seconds, peak / _PEAK_UNITS
-
-
-@contextmanager
-def released_source() -> Iterator[Path]:
-    """A folder from which the released whycheck can be imported."""
-    archive = subprocess.check_output(["git", "archive", RELEASED, "src"], cwd=SOURCE.parent)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        tarfile.open(fileobj=io.BytesIO(archive)) as files,
-    ):
-        files.extractall(folder, filter="data")
-        yield Path(folder, "src")
-
-
-def then_and_now(script: str, *arguments: str) -> list[list[float]]:
-    """The numbers that a script prints under the released whycheck, and under this one."""
-    one_thread = {"OMP_NUM_THREADS": "1", "LOKY_MAX_CPU_COUNT": "1"}
-    with released_source() as release:
-        printed = [
-            subprocess.check_output(
-                [sys.executable, script, *arguments],
-                env=os.environ | one_thread | {"PYTHONPATH": str(source)},
-            )
-            for source in (release, SOURCE)
-        ]
-    return [list(map(float, each.split())) for each in printed]
 
 
 def reference_file(name: str) -> Path:

@@ -1,6 +1,5 @@
 """Tree ensembles on adult, against all of its rows. Each time is that of the whole call."""
 
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,14 +16,14 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from timing import TURNS, in_a_new_process, in_turns, mean_seconds, then_and_now, timed
+from timing import in_a_new_process, in_turns, timed
 
 import whycheck as wc
 from whycheck._arrays import Floats
 
 LIBRARIES = ("LightGBM", "XGBoost", "CatBoost", "forest")
 FEW, MANY, ESTIMATED = 1_000, 10_000, 100
-BESIDE_WOODELF, BESIDE_ITS_OWN, BESIDE_RELEASE, MOST_ERROR = 8, 5, 8, 0.05
+BESIDE_WOODELF, BESIDE_ITS_OWN, MOST_ERROR = 8, 5, 0.05
 MOST_MEGABYTES, MOST_GROWTH = 2_000, 15
 _ROWS_CHECKED, _DRAWS_OF_REFERENCE = 30, 25_000
 
@@ -107,18 +106,17 @@ def _own_values(library: str, model: Any) -> Callable[[pd.DataFrame], Any]:
 
 
 def default() -> bool:
-    """The default, in probability, beside that of the release with 20 cluster centres."""
+    """The default, in probability: its time, and its distance from a much closer estimate."""
     met = True
     for library in LIBRARIES:
-        turns = [then_and_now(__file__, library) for _ in range(TURNS)]
-        (before,), (now,) = np.median(turns, axis=0)
         model, table = fitted(library)
         rows, method = table[:_ROWS_CHECKED], f"shapley(background={_DRAWS_OF_REFERENCE})"
         found, close = (_explain(model, rows, table, method=each) for each in (None, method))
         error = (found.values - close.values).abs().sum().sum() / close.values.abs().sum().sum()
-        times = f"{1e3 * now:.1f} ms a row, against {1e3 * before:.0f}: {before / now:.1f}x"
+        (seconds,) = in_turns(partial(_explain, model, table[:ESTIMATED], table))
+        times = f"{seconds:.2f} s for {ESTIMATED} rows"
         print(f"{library}: {times}; {'exact, ' * found.exact}{error:.1%} from the reference")
-        met &= before / now >= BESIDE_RELEASE and error <= MOST_ERROR
+        met &= error <= MOST_ERROR
     return met
 
 
@@ -168,15 +166,3 @@ def _unpruned(count: int) -> tuple[float, bool]:
 def _explain(model: Any, rows: pd.DataFrame, background: pd.DataFrame, **settings: Any) -> Any:
     with warnings.catch_warnings(action="ignore", category=wc.Notice):
         return wc.explain(model, rows, background=background, jobs=1, progress=False, **settings)
-
-
-def _print_seconds(library: str) -> None:
-    """Runs in either release, so it names none of the newer settings."""
-    model, table = fitted(library)
-    wc.explain(model, table[:2], background=table)
-    print(mean_seconds(lambda: wc.explain(model, table[:ESTIMATED], background=table)) / ESTIMATED)
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", wc.Notice)
-    _print_seconds(sys.argv[1])

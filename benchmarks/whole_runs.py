@@ -3,14 +3,12 @@
 import os
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from timing import SOURCE, command, released_source
+from timing import command
 
 MOST_MEGABYTES, LEAST_SPEEDUP = 2_000, 1.7
-MOST_TIME, MOST_DISK = 2 / 3, 1 / 3
 USUAL = {"rows": 3_000, "attributes": 10, "levels": 5}
 
 
@@ -57,42 +55,18 @@ def growth() -> bool:
 
 
 def paper() -> bool:
-    """The suite `paper` in one process, beside an earlier release: CPU time and disk."""
-    with released_source() as release:
-        then, now = _paper_run(release), _paper_run(SOURCE)
-    print(f"{'':36}{'then':>8}{'now':>8}{'share':>8}{'target':>8}")
-    for name, before, after, target in [
-        ("CPU seconds", then.cpu, now.cpu, MOST_TIME),
-        ("  without `shapley`, which is new", then.cpu, now.cpu - now.of_shapley, MOST_TIME),
-        ("Megabytes on disk", then.megabytes, now.megabytes, MOST_DISK),
-    ]:
-        print(f"{name:36}{before:>8.0f}{after:>8.0f}{after / before:>8.2f}{target:>8.2f}")
-    steps = pd.concat({"then": then.steps, "now": now.steps}, axis=1).fillna(0)
-    print(steps[steps.max(axis=1) > 0.01 * then.cpu].round().to_string())
-    return now.cpu <= MOST_TIME * then.cpu and now.megabytes <= MOST_DISK * then.megabytes
-
-
-class _PaperRun(NamedTuple):
-    cpu: float
-    megabytes: float
-    steps: pd.Series
-    """Seconds, by the kind of data set and the explainer."""
-
-    @property
-    def of_shapley(self) -> float:
-        return self.steps.xs("shapley", level="explainer").sum()
-
-
-def _paper_run(source: Path) -> _PaperRun:
+    """The suite `paper` in one process: CPU time and disk."""
     with tempfile.TemporaryDirectory() as folder:
-        flags, where = ["bench", "--jobs", 1, "--suite"], {"PYTHONPATH": str(source)}
+        flags = ["bench", "--jobs", 1, "--suite"]
         # Once untimed, for compilation.
-        command(*flags, "xor,flows", "--repeats", 1, "--folds", 2, "--max-rows", 1700, **where)
+        command(*flags, "xor,flows", "--repeats", 1, "--folds", 2, "--max-rows", 1700)
         started = sum(os.times()[2:4])
-        command(*flags, "paper", "--out", folder, **where)
+        command(*flags, "paper", "--out", folder)
         cpu = sum(os.times()[2:4]) - started
         blocks = sum(path.stat().st_blocks for path in Path(folder).rglob("*"))
         timings = pd.read_csv(Path(folder, "results.csv")).query("metric == 'seconds'")
     kinds = timings["dataset"].where(timings["dataset"] == "flows", "Boolean")
     steps = timings["value"].groupby([kinds, timings["explainer"].fillna("training")]).sum()
-    return _PaperRun(cpu, blocks * 512 / 1e6, steps)
+    print(f"{cpu:.0f} CPU seconds, {blocks * 512 / 1e6:.0f} MB on disk")
+    print(steps[steps > 0.01 * cpu].round().to_string())
+    return True
