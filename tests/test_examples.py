@@ -4,7 +4,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from whycheck.reading.gold import gold_grid, read_gold
+from whycheck.reading.gold import load_gold
+from whycheck.reading.options import ReadOptions
 
 torch = pytest.importorskip("torch")
 
@@ -71,7 +72,7 @@ def test_samples_make_a_balanced_gold_file_that_follows_the_rule(recipe, real, t
     assert flows["y"].tolist() == (tcp | ~flagged).tolist()
 
     recipe.with_explanations(flows).to_csv(tmp_path / "flows.csv", index=False)
-    gold = read_gold(gold_grid(tmp_path / "flows.csv"), recipe.GROUPS)
+    _, gold = load_gold(tmp_path / "flows.csv", ReadOptions(), recipe.GROUPS)
     relevant = pd.DataFrame(gold.relevant, columns=gold.table.names)
     assert relevant["protocol"].tolist() == (tcp | flagged).tolist()
     assert relevant["syn"].tolist() == (~flagged | (~tcp & (flows["syn"] == 1))).tolist()

@@ -17,6 +17,7 @@ from whycheck.reading.grid import GIVEN, Grid, read_numbers
 from whycheck.reading.numbers import parse_number
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import Origin, Source, open_source
+from whycheck.reading.stored_values import ROW
 from whycheck.reading.table import read_grid
 from whycheck.tables.table import (
     MAX_COLUMNS,
@@ -31,7 +32,6 @@ from whycheck.tables.table import (
 LABEL, EXPLANATION = "y", "explanation"
 _QUOTED = r"'(?:[^'\\]|\\.)*'" + "|" + r'"(?:[^"\\]|\\.)*"'
 _MISSING = {"", "?", "nan", "<na>"}
-ROW = "row"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,19 +60,14 @@ def gold_frame(features: pd.DataFrame, labels: Indices, relevant: Mask) -> pd.Da
 def load_gold(
     origin: Origin | Source, options: ReadOptions, groups: Groups, *, may_be_text: bool = False
 ) -> tuple[Grid, Gold]:
-    """Read a gold file. The grid says where each row stands in it.
+    """Read a gold file, whose header is recognised by `y` or `explanation`.
 
-    A caller that needs only the features' names sets `may_be_text`, so that no cell is refused.
+    The grid says where each row stands in it. A caller that needs only the features' names sets
+    `may_be_text`, so that no cell is refused.
     """
     if (options.target or LABEL).casefold() != LABEL:
         raise InputError(f"the labels of a gold file are its column `{LABEL}`. Leave --target out.")
-    grid = gold_grid(origin, options)
-    return grid, read_gold(grid, groups, options, may_be_text=may_be_text)
-
-
-def gold_grid(source: Origin | Source, options: ReadOptions | None = None) -> Grid:
-    """The cells of a gold file, whose header is recognised by `y` or `explanation`."""
-    grid = open_source(source, options or ReadOptions()).grid(
+    grid = open_source(origin, options).grid(
         lambda cells: sum(map(bool, cells)) > 1 and any(map(_is_reserved, cells))
     )
     if not grid.has_header:
@@ -80,14 +75,11 @@ def gold_grid(source: Origin | Source, options: ReadOptions | None = None) -> Gr
             f"{grid.source} has no header with the columns `{LABEL}` and `{EXPLANATION}`. "
             f"Expected a header such as f1,f2,f3,{LABEL},{EXPLANATION}."
         )
-    return grid
+    return grid, _from_grid(grid, options, groups, may_be_text)
 
 
-def read_gold(
-    grid: Grid, groups: Groups, options: ReadOptions | None = None, *, may_be_text: bool = False
-) -> Gold:
-    """The rows of a gold grid. Each feature is read like a column of any table."""
-    options = options or ReadOptions()
+def _from_grid(grid: Grid, options: ReadOptions, groups: Groups, may_be_text: bool) -> Gold:
+    """Read the rows of a gold file. Each feature is read like a column of any table."""
     label, explanation = _reserved_column(grid, LABEL), _reserved_column(grid, EXPLANATION)
     texts = replace(grid, cells=grid.cells[[label, explanation]]).as_text()
     named = _read_explanations(texts, explanation, _feature_columns(grid), groups)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -56,7 +57,7 @@ def _case(rows: Indices = _ROWS, classes: int = 2) -> Case:
     return _case_of(Network((reads, np.eye(classes)), biases), rows)
 
 
-def _case_of_xor() -> Case:
+def _xor_case() -> Case:
     """A network that computes `cause xor last`."""
     reads = np.zeros((7, 2))
     reads[[_CAUSE, _LAST]] = [[1, -1], [-1, 1]]
@@ -72,26 +73,6 @@ def _numbers(explainer: AttributionMethod, case: Case) -> Floats:
     """All that it gives for each row. A set's members have the value 1."""
     found = _explained(explainer, case)
     return require_finite(np.hstack([v for v in (found.values, found.pairs) if v is not None]))
-
-
-def _gives_a_finite_value_for_each_attribute(explainer: AttributionMethod) -> None:
-    _numbers(explainer, _case())
-
-
-def _gives_a_finite_value_for_each_pair(explainer: AttributionMethod) -> None:
-    _pairs(explainer, _case())
-
-
-def _explains_a_single_row(explainer: AttributionMethod) -> None:
-    _numbers(explainer, _case(_ROWS[:1]))
-
-
-def _puts_the_only_cause_first_for_either_class(explainer: AttributionMethod) -> None:
-    _require_first(explainer, _case(), _CAUSE)
-
-
-def _handles_three_classes_and_a_one_hot_group(explainer: AttributionMethod) -> None:
-    _require_first(explainer, _case(classes=3), _COLOUR)
 
 
 def _require_first(explainer: AttributionMethod, case: Case, cause: int) -> None:
@@ -113,26 +94,14 @@ def _pairs(explainer: AttributionMethod, case: Case) -> Floats:
     return require_finite(pairs)
 
 
-def _puts_the_only_interacting_pair_first(explainer: AttributionMethod) -> None:
-    case = _case_of_xor()
+def _require_pair_first(explainer: AttributionMethod) -> None:
+    case = _xor_case()
     sizes, pair = np.abs(_pairs(explainer, case)), pair_place(_CAUSE, _LAST, len(case.attributes))
     if (wrong := sizes[:, pair] <= np.delete(sizes, pair, axis=1).max(axis=1)).any():
         raise ValueError(
             f"for a model of `cause xor last`, that pair is not the largest in {wrong.sum()} of "
             f"{len(wrong)} rows"
         )
-
-
-def _gives_the_only_cause_as_its_set(explainer: AttributionMethod) -> None:
-    _require_set(explainer, _case(), [_CAUSE])
-
-
-def _gives_a_one_hot_group_as_its_set_among_three_classes(explainer: AttributionMethod) -> None:
-    _require_set(explainer, _case(classes=3), [_COLOUR])
-
-
-def _gives_both_inputs_of_an_xor_as_its_set(explainer: AttributionMethod) -> None:
-    _require_set(explainer, _case_of_xor(), [_CAUSE, _LAST])
 
 
 def _require_set(explainer: AttributionMethod, case: Case, causes: list[int]) -> None:
@@ -151,48 +120,54 @@ def _require_set(explainer: AttributionMethod, case: Case, causes: list[int]) ->
         )
 
 
-def _repeats_under_the_same_seed(explainer: AttributionMethod) -> None:
+def _require_repeatable(explainer: AttributionMethod) -> None:
     if not np.allclose(_numbers(explainer, _case()), _numbers(explainer, _case())):
         raise ValueError("two calls differ; draw from `rng` or `seed`, and keep no state")
 
 
-def _does_not_depend_on_the_other_rows(explainer: AttributionMethod) -> None:
+def _require_independent_rows(explainer: AttributionMethod) -> None:
     among_all, among_some = _numbers(explainer, _case()), _numbers(explainer, _case(_ROWS[:2:-1]))
     if not np.allclose(among_all[:2:-1], among_some):
         raise _Doubt("a row's values change with the rows that are explained beside it")
 
 
-def _can_be_sent_to_other_processes(explainer: AttributionMethod) -> None:
+def _require_picklable(explainer: AttributionMethod) -> None:
     try:
         cloudpickle.loads(cloudpickle.dumps(explainer))
     except Exception as error:
         raise _Doubt(f"it will run on one core, with no time limit ({error})") from None
 
 
-def _checks(explainer: AttributionMethod) -> Iterator[Callable[[AttributionMethod], None]]:
-    """Those that apply to what it returns: values for attributes or for pairs, or sets."""
-    found = Attributions(np.zeros((0, 0)))
+def _checks(explainer: AttributionMethod) -> Iterator[tuple[str, Callable[[], object]]]:
+    """Give the name and the function of each check that applies to what the explainer returns."""
+    returned = Attributions(np.zeros((0, 0)))
     # Whatever goes wrong here, the first check meets it again and reports it.
     with suppress(Exception, SystemExit):
-        found = _explained(explainer, _case())
-    ranks_attributes = found.has_values and found.sets is None
+        returned = _explained(explainer, _case())
+    ranks_attributes = returned.has_values and returned.sets is None
     if ranks_attributes:
-        yield _gives_a_finite_value_for_each_attribute
-    if found.pairs is not None:
-        yield _gives_a_finite_value_for_each_pair
-    yield _explains_a_single_row
+        yield "gives a finite value for each attribute", lambda: _numbers(explainer, _case())
+    if returned.pairs is not None:
+        yield "gives a finite value for each pair", lambda: _pairs(explainer, _case())
+    yield "explains a single row", lambda: _numbers(explainer, _case(_ROWS[:1]))
     if ranks_attributes:
-        yield _puts_the_only_cause_first_for_either_class
-        yield _handles_three_classes_and_a_one_hot_group
-    if found.pairs is not None:
-        yield _puts_the_only_interacting_pair_first
-    if found.sets is not None:
-        yield _gives_the_only_cause_as_its_set
-        yield _gives_a_one_hot_group_as_its_set_among_three_classes
-        yield _gives_both_inputs_of_an_xor_as_its_set
-    yield _repeats_under_the_same_seed
-    yield _does_not_depend_on_the_other_rows
-    yield _can_be_sent_to_other_processes
+        for name, case, cause in [
+            ("puts the only cause first for either class", _case(), _CAUSE),
+            ("handles three classes and a one hot group", _case(classes=3), _COLOUR),
+        ]:
+            yield name, partial(_require_first, explainer, case, cause)
+    if returned.pairs is not None:
+        yield "puts the only interacting pair first", lambda: _require_pair_first(explainer)
+    if returned.sets is not None:
+        for name, case, causes in [
+            ("gives the only cause as its set", _case(), [_CAUSE]),
+            ("gives a one hot group as its set among three classes", _case(classes=3), [_COLOUR]),
+            ("gives both inputs of an xor as its set", _xor_case(), [_CAUSE, _LAST]),
+        ]:
+            yield name, partial(_require_set, explainer, case, causes)
+    yield "repeats under the same seed", lambda: _require_repeatable(explainer)
+    yield "does not depend on the other rows", lambda: _require_independent_rows(explainer)
+    yield "can be sent to other processes", lambda: _require_picklable(explainer)
 
 
 @preserve_global_state
@@ -203,22 +178,22 @@ def check_explainer(explainer: Any, *, strict: bool = True) -> pd.DataFrame:
     `strict`, a failure raises an AssertionError, so one call makes a test. An explainer that
     returns values for pairs, or sets, gets the checks of that kind.
     """
-    found = resolve_explainers([explainer])
-    if len(found) > 1:
-        raise InputError(f"name one explainer, not {len(found)}.")
+    named = resolve_explainers([explainer])
+    if len(named) > 1:
+        raise InputError(f"name one explainer, not {len(named)}.")
     records = []
-    for check in _checks(found[0]):
+    for name, check in _checks(named[0]):
         status, note = "ok", ""
         try:
-            check(found[0])
+            check()
         except (NotSupported, _Doubt) as reason:
             status, note = "warning" if isinstance(reason, _Doubt) else "skipped", str(reason)
         except (Exception, SystemExit) as error:
             status, note = "failed", describe_failure(error)
-        records.append((check.__name__.replace("_", " ").strip(), status, note))
+        records.append((name, status, note))
     if all(status == "skipped" for _, status, _ in records[:-1]):
         records[0] = (records[0][0], "failed", f"it declined every case: {records[0][2]}")
     failures = [f"\n- {check}: {note}" for check, status, note in records if status == "failed"]
     if strict and failures:
-        raise AssertionError(f"`{found[0].label}` fails these checks:{''.join(failures)}")
+        raise AssertionError(f"`{named[0].label}` fails these checks:{''.join(failures)}")
     return pd.DataFrame(records, columns=["check", "status", "note"])
