@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
 from whycheck._errors import notify
+from whycheck._settings import Players
 from whycheck.report.comparison import Compared
 from whycheck.runs.run import Run
 from whycheck.studies.audit.analysis import agreement, costs, importance, summarise, worst_rows
@@ -61,7 +62,7 @@ def audit(
     threshold: float | None = None,
     explainers: Any = None,
     metrics: Any = None,
-    players: Literal["attribute", "column"] | None = None,
+    players: Players | None = None,
     max_rows: int | None = None,
     planted: bool | None = None,
     show_rows: bool | None = None,

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from whycheck._settings import Ranking
 from whycheck.report.comparison import Compared
 from whycheck.rules.rule import Rule
 from whycheck.rules.suites import DEFAULT_FEATURES
@@ -81,7 +82,7 @@ def bench(
     repeats: int | None = None,
     folds: int | None = None,
     truth: Literal["rule", "flips"] | None = None,
-    ranking: Literal["signed", "absolute"] | None = None,
+    ranking: Ranking | None = None,
     max_rows: int | None = None,
     keep: Literal["all", "first"] | None = None,
     seed: int | None = None,

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from whycheck._settings import Balance, Players
 from whycheck.report.comparison import Compared
 from whycheck.runs.run import Run
 from whycheck.studies.encodings.analysis import (
@@ -72,12 +73,12 @@ def compare_encodings(
     splits: int | None = None,
     preset: Literal["paper"] | None = None,
     accuracy_metric: Literal["balanced_accuracy", "auc"] | None = None,
-    balance: Literal["smoten", "smote", "none"] | None = None,
+    balance: Balance | None = None,
     particles: int | None = None,
     steps: int | None = None,
     tuning_folds: int | None = None,
     tune_for: Literal["balanced_accuracy", "accuracy", "auc"] | None = None,
-    players: Literal["attribute", "column"] | None = None,
+    players: Players | None = None,
     max_rows: int | None = None,
     missing: Literal["drop", "keep"] | None = None,
     min_class: int | None = None,
