@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -103,6 +104,10 @@ class Run:
         for task, name in self._planned:
             if store and (part := store.read_part(task, name)):
                 self._hold(task, part)
+
+    @property
+    def folder(self) -> Path | None:
+        return self._store.folder if self._store else None
 
     @property
     def parts(self) -> list[Part]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import listed
+from whycheck.explainers.constant import Constant
 from whycheck.metrics.behaviour import rank_correlation
 from whycheck.runs.run import Run
 from whycheck.runs.task import Part
@@ -26,8 +27,8 @@ def described(run: Run) -> Arrays:
 
 
 def asks_questions(run: Run) -> bool:
-    """Whether it has a verdict for each question, which an earlier release's audit has not."""
-    return run.manifest.format_version > 1 or "shapley_call" in described(run)
+    """Tell whether the run holds the questions' scores, which came with the control `constant`."""
+    return Constant.name in run.manifest.settings["explainers"]
 
 
 def _tasks(run: Run, truth: str) -> Iterator[list[Part]]:

@@ -1,7 +1,6 @@
 """The report of an audit: its outline, its charts, and what a reader should know."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -17,7 +16,6 @@ from whycheck.rules.planted import SHAPES
 from whycheck.rules.rule import Rule
 from whycheck.runs.run import Run
 from whycheck.runs.task import MODEL_PART, Part
-from whycheck.studies.audit import single_verdict
 from whycheck.studies.audit.analysis import (
     asks_questions,
     attributions,
@@ -67,12 +65,9 @@ def audit_document(run: Run, verdict: Verdict) -> Document:
 
 
 def _evidence(run: Run, answers: list[Sheet]) -> list[Section]:
-    ranking = _ranking(run)
-    if asks_questions(run):
-        ranking = replace(ranking, sheets=answers)
     against = "speak against the class" if has_classes(run) else "lower the prediction"
     return [
-        ranking,
+        _ranking(run, answers if asks_questions(run) else []),
         Section(
             "Deletion curves",
             "Attributes are replaced by those of background rows, the explainer's top one first. "
@@ -104,9 +99,7 @@ def _model_facts(run: Run) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def _ranking(run: Run) -> Section:
-    if not asks_questions(run):
-        return single_verdict.ranking(run)
+def _ranking(run: Run, answers: list[Sheet]) -> Section:
     return Section(
         "The three questions" if has_classes(run) else "The ranking",
         "Lines are 95% intervals over batches of rows, each explained with its own seed and "
@@ -114,6 +107,7 @@ def _ranking(run: Run) -> Section:
         "lines overlap can still differ. “Like a control” means not shown to beat both controls: "
         "`constant` gives every row the attributes' mean importance, and `random` gives noise.",
         [_chart(each) for each in standings(run).values() if each is not None],
+        answers,
     )
 
 
@@ -243,12 +237,7 @@ def _about_fewest(run: Run) -> Iterator[str]:
 
 
 def _outdated(run: Run) -> Iterator[str]:
-    if not asks_questions(run):
-        yield (
-            "An earlier release made this audit. It took 20 cluster centres for the background, "
-            "so its Shapley values and behaviour scores may be far off. Audit the model again."
-        )
-    elif run.manifest.format_version == 1 and has_classes(run):
+    if asks_questions(run) and run.manifest.format_version == 1 and has_classes(run):
         yield (
             "An earlier release made this audit, and proved its truth by weaker checks of the "
             "model, so audit it again. For values toward each row's own class, add "

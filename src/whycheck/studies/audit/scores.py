@@ -86,11 +86,10 @@ def _scored(summary: pd.DataFrame) -> pd.DataFrame:
 def _order(run: Run, summary: pd.DataFrame) -> list[str]:
     """The explainers that were scored, from the best on the first question."""
     present = set(summary.loc[summary["rows"] > 0, "explainer"])
-    by = "contributed" if asks_questions(run) else "flip_concordance"
-    means = summary[summary["metric"] == by].set_index("explainer")["mean"]
+    means = summary[summary["metric"] == "contributed"].set_index("explainer")["mean"]
+    means = means.reindex([label for label in summary["explainer"].unique() if label in present])
     # One without a score defines the first question's truth.
-    means = means.sort_values(ascending=False, kind="stable", na_position="first")
-    return [each for each in means.index if each in present]
+    return list(means.sort_values(ascending=False, kind="stable", na_position="first").index)
 
 
 def audit_sheets(run: Run) -> Iterator[Sheet]:
@@ -186,15 +185,8 @@ def worst_row_sheets(run: Run) -> Iterator[Sheet]:
             f"{flips} Extra is how many more of its top attributes it takes to change the class.",
             ["the model's", "extra"],
         ),
-        "flip_concordance": (
-            "about flip sets",
-            f"{flips} Concordance counts every pair of attributes, so it can be low though the top "
-            "ones agree.",
-            ["the model's", "concordance"],
-        ),
     }
-    for metric in ("contributed", "changes") if asks_questions(run) else ("flip_concordance",):
-        about, caption, headers = kinds[metric]
+    for metric, (about, caption, headers) in kinds.items() if asks_questions(run) else ():
         choice, spec = recommended(run, metric), ".0f" if metric == "changes" else ".3f"
         if len(worst := worst_rows(run, choice, metric)):
             header = ["row", "predicted", "its top attributes", *headers]

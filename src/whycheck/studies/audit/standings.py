@@ -14,7 +14,14 @@ from whycheck.metrics.ranking import TIE_TOLERANCE
 from whycheck.plugins.specs import name_of
 from whycheck.runs.run import Run
 from whycheck.stats._means import CONFIDENCE, Estimate, estimate_over_batches, holm
-from whycheck.studies.audit.analysis import attributions, batches_of, by_row, costs, has_classes
+from whycheck.studies.audit.analysis import (
+    asks_questions,
+    attributions,
+    batches_of,
+    by_row,
+    costs,
+    has_classes,
+)
 from whycheck.studies.audit.metrics import QUESTIONS, Question
 from whycheck.studies.planted.labels import is_the_truth
 
@@ -57,6 +64,8 @@ class Standing:
 
 def standings(run: Run) -> dict[str, Standing | None]:
     """For each question that applies to the model; None where nothing could be compared."""
+    if not asks_questions(run):
+        return {}
     barred, calls = {*reversed_explainers(run), *flat_explainers(run)}, costs(run)["model_calls"]
     return {
         name: _standing(run, question, barred, calls)

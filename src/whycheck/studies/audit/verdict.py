@@ -1,6 +1,7 @@
 """An audit's verdicts in words and as tables: one for each question."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,7 +11,6 @@ from whycheck.explainers.controls import Constant
 from whycheck.explainers.registry import CONTROLS
 from whycheck.report.document import Finding, Verdict
 from whycheck.runs.run import Run
-from whycheck.studies.audit import single_verdict
 from whycheck.studies.audit.analysis import (
     asks_questions,
     by_row,
@@ -22,6 +22,12 @@ from whycheck.studies.audit.analysis import (
 from whycheck.studies.audit.cautions import describe_failures, failed_explainers, list_cautions
 from whycheck.studies.audit.metrics import QUESTIONS, Question
 from whycheck.studies.audit.standings import Standing, standings
+
+_NO_LONGER_COMPUTED = (
+    "An earlier release made this audit, and its single verdict is no longer computed. It may have "
+    "taken 20 cluster centres for the background, so its Shapley values and behaviour scores may "
+    "be far off. Audit the model again."
+)
 
 
 class _OwnAnswer(NamedTuple):
@@ -35,15 +41,17 @@ class _OwnAnswer(NamedTuple):
 
 def audit_verdict(run: Run) -> Verdict:
     if not asks_questions(run):
-        return Verdict([single_verdict.finding(run)], list(describe_failures(run)))
+        return Verdict([Finding([_NO_LONGER_COMPUTED])], list(describe_failures(run)))
     findings = [_finding(run, QUESTIONS[name], each) for name, each in standings(run).items()]
     return Verdict(findings, list(list_cautions(run)))
 
 
 def recommended(run: Run, question: str) -> str | None:
-    """The explainer for that question; in a run with a single verdict, the one that it names."""
-    if not asks_questions(run):
-        return single_verdict.recommended(run)
+    """Name the explainer to use for that question, if there is one."""
+    if run.folder and not asks_questions(run):
+        # The verdict is not computed again, but the table that it stored names its choice.
+        with suppress(OSError, ValueError, LookupError):
+            return str(pd.read_csv(run.folder / "worst_rows.csv")["explainer"][0])
     standing = standings(run).get(question)
     return standing.recommended if standing else None
 
@@ -51,7 +59,7 @@ def recommended(run: Run, question: str) -> str | None:
 def verdicts(run: Run) -> pd.DataFrame:
     """A row for each question, with the score of the explainer that is recommended."""
     records = []
-    for name, standing in standings(run).items() if asks_questions(run) else ():
+    for name, standing in standings(run).items():
         record: dict[str, object] = {"question": name, "rows": 0}
         record["exact_call"] = _own_answer(run, name).call or None
         if standing is not None:
@@ -68,7 +76,7 @@ def places(run: Run) -> pd.DataFrame:
     """A row for each question and ranked explainer, from best to worst."""
     records = [
         {"question": name, "explainer": label, "place": place, **_interval(standing, label)}
-        for name, standing in (standings(run).items() if asks_questions(run) else ())
+        for name, standing in standings(run).items()
         if standing is not None
         for label, place in standing.places.items()
     ]
