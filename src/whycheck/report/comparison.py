@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -19,6 +19,7 @@ from whycheck.report.document import (
     partial_note,
     shown,
 )
+from whycheck.report.scores import Score, read_scores
 from whycheck.runs.run import Run
 
 _DATA = ("data set", "table")
@@ -126,12 +127,13 @@ def _scores(study: str, entries: Sequence[Entry]) -> Section:
     keys = [*compared.keys, *(k for k in compared.further_keys if by_run[k].nunique().max() > 1)]
     sheets = []
     shared = rows[rows.groupby("dataset")["run"].transform("nunique") > 1]
-    for (name, dataset), own in shared.groupby(["metric", "dataset"], sort=False):
-        metric, body = compared.metrics[str(name)], []
-        for _, cells in own.groupby(keys, sort=False):
-            found = {cell["run"]: cell for cell in cells.to_dict("records")}
-            labels = map(compared.label, cells[keys].iloc[0])
-            body.append([*labels, *(_cell(found.get(entry.name), metric) for entry in entries)])
+    shared = shared.assign(scored=shared["mean"].notna())
+    for (name, dataset), summary in shared.groupby(["metric", "dataset"], sort=False):
+        metric, scores = compared.metrics[str(name)], read_scores(summary, ["run", *keys], "scored")
+        body = [
+            [*map(compared.label, key), *(_cell(scores[e.name, *key], metric) for e in entries)]
+            for key in summary[keys].drop_duplicates().itertuples(index=False)
+        ]
         words = metric.title if metric.title.isupper() else str(name).replace("_", " ").capitalize()
         title = words + (f" on {dataset!s}" if dataset else "")
         caption = metric.in_report + ("" if metric.higher_is_better else " Lower is better.")
@@ -140,13 +142,10 @@ def _scores(study: str, entries: Sequence[Entry]) -> Section:
     return Section(f"Scores of the {study} runs", opening, sheets=sheets)
 
 
-def _cell(found: dict[Any, Any] | None, metric: Metric) -> Cell:
-    if found is None:
-        return "not run"
-    if pd.isna(found["mean"]):
-        return "failed" if found["failed"] else "skipped" if found["skipped"] else "not run"
+def _cell(score: Score, metric: Metric) -> Cell:
+    if score.absence:
+        return score.absence
     scale, spec = (in_percent, ".1f") if metric.as_percent else (float, "z.3f")
-    mean, low, high = (scale(found[name]) for name in ("mean", "low", "high"))
-    lacking = int(found["skipped"] + found["failed"])
-    interval = None if pd.isna(low) else (low, high)
+    mean, low, high = map(scale, score[:3])
+    interval, lacking = None if pd.isna(low) else (low, high), score.skipped + score.failed
     return Number(mean, spec, interval=interval, aside=f"{lacking} unscored" if lacking else "")

@@ -63,6 +63,11 @@ Cell = str | Number | Starred | None
 """None is a value that was not measured."""
 
 
+def capitalised(text: str) -> str:
+    """Make the first letter a capital. Unlike `str.capitalize`, this leaves `AUC` as it is."""
+    return text[:1].upper() + text[1:]
+
+
 def text_of(cell: Cell) -> str:
     return "-" if cell is None else str(cell)
 

@@ -15,6 +15,17 @@ _UNSEEN_GAP = 0.2
 """How far from the others a rare network may score. Those measured lie 10 to 25 points off."""
 
 
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def reach(self) -> float:
+        """The distance from the mean to the further end."""
+        return max(self.mean - self.low, self.high - self.mean)
+
+
 @dataclass(frozen=True)
 class Estimate:
     mean: float
@@ -27,10 +38,12 @@ class Estimate:
         """Half the width of the t interval."""
         return float(self.error * stats.t.ppf((1 + CONFIDENCE) / 2, self.freedom))
 
-    def interval(self, least: float = 0, most: float = 1) -> tuple[float, float]:
-        """The t interval of a mean that must lie between those bounds."""
-        low, high = np.clip([self.mean - self.margin, self.mean + self.margin], least, most)
-        return float(low), float(high)
+    def interval(self, span: tuple[float, float] = (-np.inf, np.inf)) -> Interval:
+        """Return the t interval of a mean that must lie within `span`."""
+        margin = self.margin
+        return Interval(
+            self.mean, *np.clip([self.mean - margin, self.mean + margin], *span).tolist()
+        )
 
     def p_value(self) -> float:
         """The two-sided p-value against a true mean of 0."""
@@ -70,17 +83,6 @@ def estimate_over_batches(values: Floats, batches: Indices) -> Estimate:
     return Estimate(mean, float(max(error, stats.sem(values))), count - 1)
 
 
-class Interval(NamedTuple):
-    mean: float
-    low: float
-    high: float
-
-    @property
-    def reach(self) -> float:
-        """The distance from the mean to the further end."""
-        return max(self.mean - self.low, self.high - self.mean)
-
-
 def network_interval(strata: Sequence[Floats], rows: float, least: float = 0) -> Interval:
     """Return the mean of the strata's mean scores, with an interval that holds near 0 and 1.
 
@@ -114,8 +116,7 @@ def _widened(
     mean = estimate_mean(strata).mean
     missed = 1 - ((1 - CONFIDENCE) / 2) ** (1 / np.array([len(values) for values in strata]))
     below, above = np.hypot(margins, np.linalg.norm(missed * rooms, axis=1) / len(strata))
-    low, high = np.clip([mean - below, mean + above], *span)
-    return Interval(mean, float(low), float(high))
+    return Interval(mean, *np.clip([mean - below, mean + above], *span).tolist())
 
 
 def share_interval(share: float, rows: float) -> tuple[float, float]:

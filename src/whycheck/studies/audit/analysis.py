@@ -11,11 +11,13 @@ from whycheck._arrays import Floats, Indices
 from whycheck._errors import listed
 from whycheck.explainers.constant import Constant
 from whycheck.metrics.behaviour import rank_correlation
+from whycheck.report.scores import score_columns
 from whycheck.runs.run import Run
 from whycheck.runs.task import Part
 from whycheck.stats._means import estimate_over_batches
 from whycheck.studies.audit.metrics import MEASURES
 from whycheck.studies.audit.rows import TRUTH_PART
+from whycheck.studies.tidy import select
 from whycheck.tables.stored import Arrays, stored_rows
 
 COSTS = ("model_calls", "seconds")
@@ -98,48 +100,37 @@ def costs(run: Run) -> pd.DataFrame:
 
 
 def summarise(run: Run) -> pd.DataFrame:
-    """One row for each explainer and score, with its interval."""
-    own = run.table[run.table["explainer"] != ""]
-    own = own[~own["metric"].isin([*COSTS, "queries", "impossible_share"])]
+    """Return one row for each explainer and score, with its interval over the audited rows."""
+    results = run.table[run.table["explainer"] != ""]
+    results = results[~results["metric"].isin([*COSTS, "queries", "impossible_share"])]
     records = []
-    for (truth, metric), cells in own.groupby(["truth", "metric"], sort=False):
+    for (truth, metric), cells in results.groupby(["truth", "metric"], sort=False):
         scores = by_row(run, str(metric), str(truth))
-        bounds = (
-            MEASURES[metric].span
-            if metric in MEASURES
-            else (0, 1)
-            if truth == "rule"
-            else (-np.inf, np.inf)
+        batches, usual_span = (
+            batches_of(run, scores),
+            (0, 1) if truth == "rule" else (-np.inf, np.inf),
         )
-        batches = batches_of(run, scores)
+        span = MEASURES[metric].span if metric in MEASURES else usual_span
         for explainer, statuses in cells.groupby("explainer", sort=False)["status"]:
-            values = scores[explainer].to_numpy(np.float64)
+            values, interval = scores[explainer].to_numpy(np.float64), (np.nan, np.nan, np.nan)
             has_score = ~np.isnan(values)
-            interval = _interval(values[has_score], batches[has_score], bounds)
+            if has_score.any():
+                interval = estimate_over_batches(values[has_score], batches[has_score]).interval(
+                    span
+                )
             counts = [statuses.tolist().count(status) for status in ("skipped", "failed")]
             records.append((truth, explainer, metric, *interval, has_score.sum(), *counts))
-    columns = ["truth", "explainer", "metric", "mean", "low", "high", "rows", "skipped", "failed"]
-    return pd.DataFrame(records, columns=columns)
-
-
-def _interval(values: Floats, batches: Indices, bounds: tuple[float, float]) -> tuple[float, ...]:
-    if not len(values):
-        return np.nan, np.nan, np.nan
-    estimate = estimate_over_batches(values, batches)
-    return estimate.mean, *estimate.interval(*bounds)
+    return pd.DataFrame(records, columns=["truth", "explainer", "metric", *score_columns("rows")])
 
 
 def attributions(run: Run) -> dict[str, pd.DataFrame]:
     """Rows x attributes, for each explainer that gave any."""
-    found = {
-        label: stacked(run, label, "attributions") for label in run.manifest.settings["explainers"]
-    }
-    names = described(run).get("attributes")
-    return {
-        label: values if names is None else values.set_axis(names.tolist(), axis=1)
-        for label, values in found.items()
-        if len(values)
-    }
+    names, by_label = described(run).get("attributes"), {}
+    for label in run.manifest.settings["explainers"]:
+        values = stacked(run, label, "attributions")
+        if len(values):
+            by_label[label] = values if names is None else values.set_axis(names.tolist(), axis=1)
+    return by_label
 
 
 def agreement(run: Run) -> pd.DataFrame:
@@ -170,7 +161,7 @@ def output_digits(run: Run) -> int:
     """The decimals for numbers in the model's own units, which may be prices or tiny rates."""
     if not is_quantity(run):
         return 3
-    gaps = run.table.loc[run.table["metric"] == "gap_important", "value"]
+    gaps = select(run.table, metric="gap_important")["value"]
     return int(max(0, 2 - np.floor(np.log10(gaps.max())))) if gaps.max() > 0 else 3
 
 
@@ -178,11 +169,6 @@ def is_quantity(run: Run) -> bool:
     """Whether the model gives one number that is no probability, with or without a threshold."""
     data = described(run)
     return data.get("unit") == "score" and not data.get("score_is_probability", has_classes(run))
-
-
-def truth_caveat(run: Run) -> str:
-    rows = run.table[(run.table["metric"] == "rows_explained") & (run.table["status"] == "ok")]
-    return str(rows["note"].max()) if len(rows) else ""
 
 
 def worst_rows(run: Run, explainer: str | None, metric: str = "flip_concordance") -> pd.DataFrame:

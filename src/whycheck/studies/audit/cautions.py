@@ -9,13 +9,14 @@ from whycheck._errors import listed, shortened
 from whycheck.runs.run import Run
 from whycheck.studies.audit.analysis import described, has_classes, stacked
 from whycheck.studies.audit.standings import flat_explainers, reversed_explainers
+from whycheck.studies.tidy import select
 
 _FEW_ROWS, _LONGEST_CAUSE = 10, 160
 
 
 def list_cautions(run: Run) -> Iterator[str]:
     """Say what to know before acting on the verdicts. Names are sorted, so order has no say."""
-    yield from describe_failures(run)
+    yield from _describe_failures(run)
     for label in sorted(reversed_explainers(run)):
         yield (
             f"The signs of {label} appear to be reversed: on average, its values point against "
@@ -33,18 +34,17 @@ def list_cautions(run: Run) -> Iterator[str]:
 
 def failed_explainers(run: Run) -> set[str]:
     """Name those that failed on any of the audited rows."""
-    cells = _cells(run)
-    return set(cells.loc[cells["status"].eq("failed") & cells["truth"].eq("flips"), "explainer"])
+    return set(select(_cells(run), status="failed", truth="flips")["explainer"])
 
 
-def describe_failures(run: Run) -> Iterator[str]:
+def _describe_failures(run: Run) -> Iterator[str]:
     """Name every explainer that failed anywhere, with where it did and its first error."""
     labels_by_failure: dict[tuple[str, str], list[str]] = {}
     for label, cells in _cells(run).groupby("explainer"):
-        errors = cells.loc[cells["status"].eq("failed"), "note"]
+        errors = select(cells, status="failed")["note"]
         if errors.empty:
             continue
-        fails = cells.loc[cells["truth"].eq("flips"), "status"].eq("failed")
+        fails = select(cells, truth="flips")["status"].eq("failed")
         where = "in the planted rules"
         if fails.any():
             where = "on all rows" if fails.all() else "on some rows"
@@ -58,8 +58,7 @@ def describe_failures(run: Run) -> Iterator[str]:
 
 def _cells(run: Run) -> pd.DataFrame:
     """Give one row of results for each explainer, and for the truth, in each task."""
-    table = run.table
-    return table[table["metric"].isin(["rows_explained", "deletion_area", "exact_match"])]
+    return select(run.table, metric=["rows_explained", "deletion_area", "exact_match"])
 
 
 def _describe_rare_classes(run: Run) -> Iterator[str]:

@@ -2,36 +2,27 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 
-import numpy as np
 import pandas as pd
 
 from whycheck._errors import counted, listed, percent, shortened
 from whycheck.explainers.registry import CONTROLS
 from whycheck.metrics.behaviour import curve_steps
-from whycheck.report.document import Chart, Document, Number, Section, Sheet, Verdict, run_document
+from whycheck.report.document import Chart, Document, Section, Sheet, Verdict, run_document
 from whycheck.report.plots import Mark, bar_plot, interval_plot, line_plot, look_of
+from whycheck.report.scores import percent_cell
 from whycheck.rules.planted import SHAPES
 from whycheck.rules.rule import Rule
 from whycheck.runs.run import Run
 from whycheck.runs.task import MODEL_PART, Part
-from whycheck.studies.audit.analysis import (
-    asks_questions,
-    attributions,
-    by_row,
-    described,
-    has_classes,
-    is_quantity,
-    output_digits,
-    stacked,
-    truth_caveat,
-)
+from whycheck.studies.audit import analysis
+from whycheck.studies.audit.analysis import asks_questions, described, has_classes, stacked
 from whycheck.studies.audit.metrics import MEASURES, OF_CLASSES
-from whycheck.studies.audit.scores import answer_sheet, audit_sheets, worst_row_sheets
+from whycheck.studies.audit.scores import ScoreSheets, worst_row_sheets
 from whycheck.studies.audit.standings import Standing, standings
 from whycheck.studies.audit.verdict import recommended
 from whycheck.studies.planted.labels import marked, star_notes
+from whycheck.studies.tidy import describe_notes, select
 
 _MOST_ATTRIBUTES = 15
 _SCOPE = (
@@ -41,18 +32,18 @@ _SCOPE = (
 
 
 def audit_document(run: Run, verdict: Verdict) -> Document:
-    settings, table = run.manifest.settings, run.table
-    answers = list(answer_sheet(run) if asks_questions(run) else islice(audit_sheets(run), 1))
-    audited = attributions(run).keys() - CONTROLS
-    unplanted = table[(table["metric"] == "passed_gate") & (table["status"] == "skipped")]
+    settings, sheets = run.manifest.settings, ScoreSheets(run)
+    answers = list(sheets.answers()) if asks_questions(run) else []
+    audited = analysis.attributions(run).keys() - CONTROLS
+    unplanted = select(run.table, metric="passed_gate", status="skipped")
     return run_document(
         run,
         "Which explainer is right about this model?",
         f"An audit of {counted(len(audited), 'explainer')} on the model "
         f"`{settings['model']}` and the table `{settings['dataset']}`.",
         verdict,
-        brief=[Section(sheets=answers)],
-        evidence=lambda: _evidence(run, answers),
+        brief=[Section(sheets=answers or sheets.details()[:1])],
+        evidence=lambda: _evidence(run, answers, sheets.details()),
         scope=_SCOPE,
         notes=list(_notes(run)),
         setbacks=[
@@ -64,10 +55,19 @@ def audit_document(run: Run, verdict: Verdict) -> Document:
     )
 
 
-def _evidence(run: Run, answers: list[Sheet]) -> list[Section]:
+def _evidence(run: Run, answers: list[Sheet], details: list[Sheet]) -> list[Section]:
     against = "speak against the class" if has_classes(run) else "lower the prediction"
     return [
-        _ranking(run, answers if asks_questions(run) else []),
+        Section(
+            "The three questions" if has_classes(run) else "The ranking",
+            "Lines are 95% intervals over batches of rows, each explained with its own seed and "
+            "sample of the background. Places come from tests that pair the rows, so explainers "
+            "whose lines overlap can still differ. “Like a control” means not shown to beat both "
+            "controls: `constant` gives every row the attributes' mean importance, and `random` "
+            "gives noise.",
+            [_chart(standing) for standing in standings(run).values() if len(standing.scores)],
+            answers,
+        ),
         Section(
             "Deletion curves",
             "Attributes are replaced by those of background rows, the explainer's top one first. "
@@ -82,7 +82,7 @@ def _evidence(run: Run, answers: list[Sheet]) -> list[Section]:
             + ("" if run.shows_rows else " To see their values, add `--show-rows`."),
             sheets=list(worst_row_sheets(run)),
         ),
-        Section("All scores", sheets=list(audit_sheets(run)), points=list(_dashes(run))),
+        Section("All scores", sheets=details, points=list(_dashes(run))),
         Section("The model", facts=_model_facts(run)),
     ]
 
@@ -97,18 +97,6 @@ def _model_facts(run: Run) -> dict[str, str]:
         "settings": ", ".join(f"{name}={value}" for name, value in model.settings.items()),
     }
     return {name: text for name, text in facts.items() if text}
-
-
-def _ranking(run: Run, answers: list[Sheet]) -> Section:
-    return Section(
-        "The three questions" if has_classes(run) else "The ranking",
-        "Lines are 95% intervals over batches of rows, each explained with its own seed and "
-        "sample of the background. Places come from tests that pair the rows, so explainers whose "
-        "lines overlap can still differ. “Like a control” means not shown to beat both controls: "
-        "`constant` gives every row the attributes' mean importance, and `random` gives noise.",
-        [_chart(each) for each in standings(run).values() if each is not None],
-        answers,
-    )
 
 
 def _chart(standing: Standing) -> Chart:
@@ -130,19 +118,17 @@ def _chart(standing: Standing) -> Chart:
 
 
 def _curves(run: Run) -> Iterator[Chart]:
-    data, areas = described(run), by_row(run, "deletion_area")
+    data, areas = described(run), analysis.by_row(run, "deletion_area")
     # Curves over different rows could not be compared.
     labels = [str(label) for label in areas.dropna(axis=1)]
     if not data or areas.empty or not labels:
         return
     rows, steps = areas.index.get_level_values(-1), curve_steps(len(data["attributes"]))
-    measure, caption = (
-        "mean output for the predicted class",
-        f"The mean over {counted(len(rows), 'row')}.",
-    )
+    measure = "mean output for the predicted class"
+    caption = f"The mean over {counted(len(rows), 'row')}."
     if not has_classes(run):
         measure = "mean prediction"
-    elif is_quantity(run):
+    elif analysis.is_quantity(run):
         measure = "mean output, toward the row's side of the threshold"
         caption += " A row at or below the threshold counts as 1 minus the model's number."
     for kind, change in (("deletion", "removed"), ("insertion", "put back")):
@@ -155,8 +141,8 @@ def _curves(run: Run) -> Iterator[Chart]:
 
 
 def _importance(run: Run, choice: str | None) -> Section:
-    found = attributions(run)
-    sizes = pd.DataFrame({k: v.abs().mean() for k, v in found.items() if k not in CONTROLS})
+    audited = {k: v for k, v in analysis.attributions(run).items() if k not in CONTROLS}
+    sizes = pd.DataFrame({label: values.abs().mean() for label, values in audited.items()})
     if sizes.empty or not described(run):
         return Section("What the model leans on")
     shares = sizes / sizes.sum()
@@ -166,46 +152,36 @@ def _importance(run: Run, choice: str | None) -> Section:
     charts = []
     if choice and choice in sizes:
         bars = [Mark(name, look_of(choice), sizes[choice][name]) for name in shown]
-        draw = partial(bar_plot, bars, "mean absolute attribution", output_digits(run))
+        draw = partial(bar_plot, bars, "mean absolute attribution", analysis.output_digits(run))
         charts.append(Chart(f"Overall importance by {choice}", draw, part))
     top = shares.loc[shown[:8]].T
-    body = [
-        [marked(label), *(None if np.isnan(share) else Number.percent(share) for share in row)]
-        for label, row in zip(top.index, top.to_numpy(), strict=True)
-    ]
     sheet = Sheet(
         "Overall importance by each explainer",
         f"The percent of each explainer's total that falls on the top {top.shape[1]} attributes.",
         ["explainer", *map(shortened, top.columns)],
-        [body],
+        [[[marked(label), *map(percent_cell, row)] for label, *row in top.itertuples()]],
         shades=(top / top.max().max()).to_numpy().tolist(),
     )
-    return Section(
-        "What the model leans on",
-        "An attribute's importance is the mean size of its attribution over the audited rows."
-        + (
-            "" if choice else " No explainer is recommended, so none of these is shown to be right."
-        ),
-        charts,
-        [sheet],
-    )
+    text = "An attribute's importance is the mean size of its attribution over the audited rows."
+    if not choice:
+        text += " No explainer is recommended, so none of these is shown to be right."
+    return Section("What the model leans on", text, charts, [sheet])
 
 
 def _dashes(run: Run) -> Iterator[str]:
     """Why an explainer that ran lacks one of its scores."""
-    own = run.table[run.table["truth"].eq("flips") & run.table["metric"].isin(MEASURES)]
-    own = own if has_classes(run) else own[~own["metric"].isin(OF_CLASSES)]
-    ran = own["status"].eq("ok").groupby([own["explainer"], own["fold"]]).transform("any")
-    for (metric, note), rows in own[ran & own["status"].ne("ok")].groupby(["metric", "note"]):
+    names = [name for name in MEASURES if has_classes(run) or name not in OF_CLASSES]
+    cells = select(run.table, truth="flips", metric=names)
+    is_scored = cells["status"].eq("ok")
+    has_run = is_scored.groupby([cells["explainer"], cells["fold"]]).transform("any")
+    for (metric, note), rows in cells[has_run & ~is_scored].groupby(["metric", "note"]):
         who = listed(rows["explainer"].unique())
         yield f"{MEASURES[str(metric)].title} is not measured for {who}: {note!s}."
 
 
 def _notes(run: Run) -> Iterator[str]:
-    table, settings = run.table, run.manifest.settings
-    facts = table[(table["explainer"] == "") & (table["truth"] == "flips")].groupby("metric")[
-        "value"
-    ]
+    settings, of_model = run.manifest.settings, select(run.table, explainer="", truth="flips")
+    facts = of_model.groupby("metric")["value"]
     totals, means = facts.sum(), facts.mean()
     if "rows" in totals:
         yield (
@@ -214,8 +190,9 @@ def _notes(run: Run) -> Iterator[str]:
         )
     if has_classes(run) and "relevant_attributes" in means and "attributes" in described(run):
         exact = "exact, over every combination of the levels in the table"
+        caveat = select(of_model, metric="rows_explained", status="ok")["note"].max()
         yield (
-            f"The truth is {truth_caveat(run) or exact}. "
+            f"The truth is {caveat or exact}. "
             f"In the mean row, {means['relevant_attributes']:.1f} of "
             f"{len(described(run)['attributes'])} attributes were found in a minimal flip set."
         )
@@ -247,14 +224,13 @@ def _outdated(run: Run) -> Iterator[str]:
 
 def _fit(run: Run, facts: "pd.Series[float]") -> str:
     """How well the model predicts the table's target, if that is known."""
+    if "accuracy" in facts and "r2" not in facts:
+        return f" Its accuracy on the table is {percent(facts['accuracy'])}%."
     if "r2" not in facts:
-        has_accuracy = "accuracy" in facts
-        return (
-            f" Its accuracy on the table is {percent(facts['accuracy'])}%." if has_accuracy else ""
-        )
+        return ""
     text = (
         f" Its R² on the table is {facts['r2']:.3f}, and its mean absolute error "
-        f"{facts['mean_absolute_error']:,.{output_digits(run)}f}."
+        f"{facts['mean_absolute_error']:,.{analysis.output_digits(run)}f}."
     )
     if facts["r2"] < 0:
         text += (
@@ -287,24 +263,13 @@ def _rule_text(run: Run, part: Part) -> str:
 
 
 def _about_cells(run: Run, *, scored: bool) -> Iterator[str]:
-    table = run.table
+    def name_explainers(cells: pd.DataFrame) -> str:
+        labels = cells["explainer"].unique()
+        return listed(label or "The search for minimal flips" for label in labels)
+
     obstacles = {part.rows[0].note for part in run.parts if part.name == MODEL_PART}
-    cells = table[
-        table["metric"].isin(["deletion_area", "exact_match"])
-        & ~table["note"].isin({"", *obstacles})
-    ]
-    cells = pd.concat(
-        [table[table["metric"].eq("rows_explained") & table["status"].ne("ok")], cells]
-    )
-    cells = cells[cells["status"].eq("ok") == scored]
-    for (status, note), noted in cells.groupby(["status", "note"], sort=False):
-        who = listed(
-            label or "The search for minimal flips" for label in noted["explainer"].unique()
-        )
-        tasks = len(noted.drop_duplicates(["dataset", "fold"]))
-        outcome = {
-            "ok": "",
-            "skipped": " skipped",
-            "failed": f" failed in {counted(tasks, 'task')}",
-        }
-        yield f"{who}{outcome[str(status)]}: {str(note).rstrip('.')}."
+    searches = select(run.table, metric="rows_explained", status=["skipped", "failed"])
+    cells = select(run.table, metric=["deletion_area", "exact_match"])
+    cells = pd.concat([searches, cells[~cells["note"].isin({"", *obstacles})]])
+    chosen = cells[cells["status"].eq("ok") == scored]
+    return describe_notes(chosen, name_explainers, "task", ["dataset", "fold"])

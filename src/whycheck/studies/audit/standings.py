@@ -13,7 +13,8 @@ from whycheck.explainers.registry import CONTROLS
 from whycheck.metrics.ranking import TIE_TOLERANCE
 from whycheck.plugins.specs import name_of
 from whycheck.runs.run import Run
-from whycheck.stats._means import CONFIDENCE, Estimate, estimate_over_batches, holm
+from whycheck.stats._means import CONFIDENCE, Estimate, Interval, estimate_over_batches, holm
+from whycheck.stats._pairs import Gap, compare_pairs, find_beaten
 from whycheck.studies.audit.analysis import (
     asks_questions,
     attributions,
@@ -40,7 +41,7 @@ class Standing:
 
     question: Question
     scores: pd.DataFrame
-    """Rows x explainers, the controls included."""
+    """Rows x explainers, the controls included. It is empty if nothing could be compared."""
     batches: Indices
     places: dict[str, Place]
     """Those that are ranked, from best to worst."""
@@ -53,17 +54,15 @@ class Standing:
     def estimate(self, label: str) -> Estimate:
         return estimate_over_batches(self.scores[label].to_numpy(), self.batches)
 
-    def interval(self, label: str) -> tuple[float, float, float]:
-        """Its mean score, and the ends of that one's interval."""
-        found = self.estimate(label)
-        return found.mean, *found.interval(*self.question.about.span)
+    def interval(self, label: str) -> Interval:
+        return self.estimate(label).interval(self.question.about.span)
 
     def placed(self, *places: Place) -> list[str]:
         return [label for label, place in self.places.items() if place in places]
 
 
-def standings(run: Run) -> dict[str, Standing | None]:
-    """For each question that applies to the model; None where nothing could be compared."""
+def standings(run: Run) -> dict[str, Standing]:
+    """Rank the explainers on each question that applies to the model."""
     if not asks_questions(run):
         return {}
     barred, calls = {*reversed_explainers(run), *flat_explainers(run)}, costs(run)["model_calls"]
@@ -96,16 +95,14 @@ def _is_control(label: str) -> bool:
 
 def _standing(
     run: Run, question: Question, barred: set[str], calls: "pd.Series[float]"
-) -> Standing | None:
+) -> Standing:
     scores = by_row(run, question.name).dropna(subset=list(CONTROLS))
     entered = [
-        str(each) for each in scores if scores[each].notna().any() and not is_the_truth(str(each))
+        label for label in map(str, scores.dropna(axis=1, how="all")) if not is_the_truth(label)
     ]
     # Dropping the rows that one lacks could only flatter it.
     scores = scores[entered].dropna(axis=1)
-    if scores.empty:
-        return None
-    batches = batches_of(run, scores)
+    batches, incomplete = batches_of(run, scores), [name for name in entered if name not in scores]
     # The tables of format version 1 must not change, and have the first of equals as leader.
     is_version_1 = run.manifest.format_version == 1
     places = rank(question, scores, batches, barred, calls, has_one_leader=is_version_1)
@@ -120,7 +117,6 @@ def _standing(
         if places[label] == "close" and calls[label] < _CHEAPER * calls[leaders[0]]
     ]
     choice = next(iter(cheaper or best), None)
-    incomplete = [each for each in entered if each not in scores]
     return Standing(question, scores, batches, places, best, choice, incomplete)
 
 
@@ -142,30 +138,29 @@ def rank(
     signed = scores if question.about.higher_is_better else -scores
     means, level = _signed_means(question, scores), (1 - CONFIDENCE) / 2
 
-    def p_value(ahead: str, other: str, by: float) -> float:
-        """Against the claim that the first is ahead by no more than that."""
-        gap = estimate_over_batches((signed[ahead] - signed[other]).to_numpy(), batches)
+    def lead(first: str, second: str, beyond: float) -> Gap:
+        """Test the claim that the first is ahead by no more than `beyond`."""
+        gap = estimate_over_batches((signed[first] - signed[second]).to_numpy(), batches)
         # Rows that all agree do not show that the rest would: 3 in n may still differ.
         error = np.hypot(gap.error, 1.5 * _RARE_GAP * question.margin / len(signed))
-        return float(np.nan_to_num(stats.t.sf((gap.mean - by) / error, gap.freedom), nan=1))
+        p_value = stats.t.sf((gap.mean - beyond) / error, gap.freedom)
+        return Gap(*gap.interval(), float(np.nan_to_num(p_value, nan=1)))
 
     # Model calls, unlike seconds, repeat from run to run.
-    labels = [str(each) for each in signed if not _is_control(str(each))]
-    merits = {label: (-means[label], calls[label]) for label in labels}
-    order = sorted(labels, key=merits.__getitem__)
-    against = [max(p_value(label, control, 0) for control in CONTROLS) for label in order]
+    merits = {
+        label: (-means[label], calls[label]) for label in map(str, signed) if not _is_control(label)
+    }
+    order = sorted(merits, key=merits.__getitem__)
+    against = [max(lead(label, control, 0).p_value for control in CONTROLS) for label in order]
     useful = [
         label
         for label, p in zip(order, holm(np.array(against)), strict=True)
         if p < level and label not in barred
     ]
-    # The leader is picked by its score, so every pair counts as a comparison that was made.
-    pairs = list(permutations(useful, 2))
-    adjusted = holm(np.array([p_value(*pair, question.margin) for pair in pairs]))
-    is_behind = dict(zip(pairs, adjusted < 2 * level, strict=True))
-
     leaders = [label for label in useful if merits[label] == merits[useful[0]]]
     leaders = leaders[:1] if has_one_leader else leaders
+    pairs = compare_pairs({pair: lead(*pair, question.margin) for pair in permutations(useful, 2)})
+    beaten = find_beaten(pairs, leaders)
 
     def place(label: str) -> Place:
         if label in barred:
@@ -174,9 +169,9 @@ def rank(
             return "like a control"
         if label in leaders:
             return "leader"
-        if any(is_behind[leader, label] for leader in leaders):
+        if label in beaten:
             return "behind"
-        is_close = all(p_value(label, leader, -question.margin) < level for leader in leaders)
+        is_close = all(lead(label, leader, -question.margin).p_value < level for leader in leaders)
         return "close" if is_close else "undecided"
 
     return {label: place(label) for label in order}

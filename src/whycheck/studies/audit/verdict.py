@@ -19,8 +19,8 @@ from whycheck.studies.audit.analysis import (
     is_quantity,
     stacked,
 )
-from whycheck.studies.audit.cautions import describe_failures, failed_explainers, list_cautions
-from whycheck.studies.audit.metrics import QUESTIONS, Question
+from whycheck.studies.audit.cautions import failed_explainers, list_cautions
+from whycheck.studies.audit.metrics import Question
 from whycheck.studies.audit.standings import Standing, standings
 
 _NO_LONGER_COMPUTED = (
@@ -41,8 +41,8 @@ class _OwnAnswer(NamedTuple):
 
 def audit_verdict(run: Run) -> Verdict:
     if not asks_questions(run):
-        return Verdict([Finding([_NO_LONGER_COMPUTED])], list(describe_failures(run)))
-    findings = [_finding(run, QUESTIONS[name], each) for name, each in standings(run).items()]
+        return Verdict([Finding([_NO_LONGER_COMPUTED])])
+    findings = [_finding(run, standing) for standing in standings(run).values()]
     return Verdict(findings, list(list_cautions(run)))
 
 
@@ -60,13 +60,12 @@ def verdicts(run: Run) -> pd.DataFrame:
     """A row for each question, with the score of the explainer that is recommended."""
     records = []
     for name, standing in standings(run).items():
-        record: dict[str, object] = {"question": name, "rows": 0}
+        record: dict[str, object] = {"question": name, "rows": len(standing.scores)}
         record["exact_call"] = _own_answer(run, name).call or None
-        if standing is not None:
-            record["rows"] = len(standing.scores)
-        if standing is not None and (choice := standing.recommended):
+        if choice := standing.recommended:
             record |= {"recommended": choice, "leader": standing.best[0]}
-            record |= {**_interval(standing, choice), "call": _call(run, choice)}
+            record["score"], record["low"], record["high"] = standing.interval(choice)
+            record["call"] = _call(run, choice)
         records.append(record)
     columns = ["question", "recommended", "leader", "score", "low", "high", "rows"]
     return pd.DataFrame(records, columns=[*columns, "call", "exact_call"])
@@ -75,16 +74,11 @@ def verdicts(run: Run) -> pd.DataFrame:
 def places(run: Run) -> pd.DataFrame:
     """A row for each question and ranked explainer, from best to worst."""
     records = [
-        {"question": name, "explainer": label, "place": place, **_interval(standing, label)}
+        (name, label, place, *standing.interval(label))
         for name, standing in standings(run).items()
-        if standing is not None
         for label, place in standing.places.items()
     ]
     return pd.DataFrame(records, columns=["question", "explainer", "place", "score", "low", "high"])
-
-
-def _interval(standing: Standing, label: str) -> dict[str, float]:
-    return dict(zip(("score", "low", "high"), standing.interval(label), strict=True))
 
 
 def _call(run: Run, label: str) -> str:
@@ -94,10 +88,11 @@ def _call(run: Run, label: str) -> str:
     return str(data["calls"][position]) if "calls" in data else ""
 
 
-def _finding(run: Run, question: Question, standing: Standing | None) -> Finding:
+def _finding(run: Run, standing: Standing) -> Finding:
     """Answer a question: with whycheck's own answer if it has one, then with those compared."""
+    question = standing.question
     answer, calls = _own_answer(run, question.name), []
-    if standing is None:
+    if standing.scores.empty:
         sentences = [f"There is no verdict on the explainers: {_why_unscored(run, question)}."]
     elif standing.recommended is None:
         sentences = [_why_none_is_recommended(standing)]
@@ -107,7 +102,7 @@ def _finding(run: Run, question: Question, standing: Standing | None) -> Finding
         sentences += [sentence for label in named for sentence in _name_fixed_class(run, label)]
         calls = [_call(run, label) for label in named]
     # Those that failed are named once, after all the questions.
-    if standing and (lacking := sorted(set(standing.incomplete) - failed_explainers(run))):
+    if lacking := sorted(set(standing.incomplete) - failed_explainers(run)):
         sentences.append(f"Not ranked, for lack of a score on some rows: {listed(lacking)}.")
     sentences.insert(0 if answer.leads else len(sentences), answer.sentence)
     calls.insert(0 if answer.leads else len(calls), answer.call)
@@ -162,11 +157,11 @@ def _stored(run: Run, label: str, name: str) -> list[Any]:
 def _describe_distance(run: Run, standing: Standing) -> str:
     """Say how far the best explainer is from the exact answer."""
     label = standing.best[0]
-    name, spec, own = standing.question.name, standing.question.spec, standing.estimate(label)
-    rows, score = standing.scores.index.get_level_values(-1), f"{own.mean:{spec}}"
+    name, spec, estimate = standing.question.name, standing.question.spec, standing.estimate(label)
+    rows, score = standing.scores.index.get_level_values(-1), f"{estimate.mean:{spec}}"
     # Rows that all agree give a t margin of 0, though others need not agree.
-    if own.margin > 1e-9:
-        score += f" ±{max(own.margin, 10.0**-standing.question.digits):{spec}}"
+    if estimate.margin > 1e-9:
+        score += f" ±{max(estimate.margin, 10.0**-standing.question.digits):{spec}}"
 
     opening = f"Over {counted(len(rows), 'row')}, {label}"
 
@@ -177,20 +172,10 @@ def _describe_distance(run: Run, standing: Standing) -> str:
         exact = "the exact Shapley values"
         if share(label, "is_contributed_exact") < 1:
             exact = f"a close estimate of {exact}"
-        if "logit" in _stored(run, label, "output"):
-            exact += (
-                f" of the {'logit' if len(described(run).get('classes', ())) > 2 else 'log-odds'}"
-            )
-        elif "raw" in _stored(run, label, "output"):
-            exact += " of the raw score, before the model's log link"
-        elif has_classes(run) and not is_quantity(run):
-            exact += (
-                f" of the {'margin' if described(run).get('unit') == 'margin' else 'probability'}"
-            )
         top = _percent(by_row(run, "same_top")[label].mean())
         return (
-            f"{opening} has a cosine of {score} with {exact}, and the same largest attribute in "
-            f"{top} of rows."
+            f"{opening} has a cosine of {score} with {exact}{_name_unit(run, label)}, and the same "
+            f"largest attribute in {top} of rows."
         )
     best = _percent((standing.scores[label] <= 0).mean())
     if name == "changes":
@@ -204,6 +189,18 @@ def _describe_distance(run: Run, standing: Standing) -> str:
         f"{opening} takes on average {score} more attributes to {goal} than {fewest}, and no "
         f"extra one in {best} of rows."
     )
+
+
+def _name_unit(run: Run, label: str) -> str:
+    """Say which of the model's outputs the explainer's values were compared in."""
+    data, outputs = described(run), _stored(run, label, "output")
+    if "logit" in outputs:
+        return " of the logit" if len(data.get("classes", ())) > 2 else " of the log-odds"
+    if "raw" in outputs:
+        return " of the raw score, before the model's log link"
+    if not has_classes(run) or is_quantity(run):
+        return ""
+    return " of the margin" if data.get("unit") == "margin" else " of the probability"
 
 
 def _percent(share: float) -> str:

@@ -10,24 +10,51 @@ from whycheck._arrays import Floats, Indices
 from whycheck.explainers.registry import CONTROLS
 from whycheck.explainers.sweeps import Sweep
 from whycheck.plugins.specs import name_of
+from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run
 from whycheck.runs.task import DATA_PART, Part
-from whycheck.stats._means import (
-    Interval,
-    effective_rows,
-    network_interval,
-    skewed_interval,
-)
+from whycheck.stats._means import Interval, effective_rows, network_interval, skewed_interval
 from whycheck.studies.bench.metrics import METRICS, SHARES
 from whycheck.studies.planted.labels import is_the_truth
+from whycheck.studies.tidy import select
 
 SETUP = ["model", "encoding", "players"]
 _CELL = ["dataset", "truth", *SETUP, "explainer", "metric"]
 FOLD = ["dataset", "repeat", "fold"]
 _FOLD_CELL = ["dataset", *SETUP, "explainer", "repeat", "fold"]
-_SUMMARY = [*_CELL, "mean", "low", "high", "networks", "skipped", "failed"]
 _COSTS = ["queries", "impossible_share", "seconds"]
 _REFERENCES = ["chance", "rule_shapley"]
+_LONGEST_HEADER = 22
+
+
+class Benchmark:
+    """A run's results, arranged once for all the parts of its report."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.settings = run, run.manifest.settings
+        self.labels: list[str] = self.settings["explainers"]
+        self.names = {
+            name: name if len(name) <= _LONGEST_HEADER and name.isprintable() else f"data set {n}"
+            for n, name in enumerate(self.settings["datasets"], start=1)
+        }
+        """Each data set's name in headers."""
+        self.table = annotate(run.table)
+        self.cells = self.table[self.table["explainer"] != ""]
+        """The results that are about an explainer."""
+        self.matches = select(self.table, metric="exact_match")
+        others = set(self.cells["explainer"]) - set(self.matches["explainer"])
+        self.attributing = [label for label in self.labels if label not in others]
+        """The explainers, less those that gave only pairs or sets."""
+        self.unit = "models" if "models" in self.settings else "networks"
+        self.is_absolute = self.settings["ranking"] == "absolute"
+
+    def place(self, dataset: object, setup: object) -> str:
+        return with_setup(self.names[str(dataset)], setup)
+
+
+def with_setup(text: str, setup: object) -> str:
+    """Add to a title or name the model, encoding and players that it is about, if they vary."""
+    return f"{text} with {setup}" if setup else text
 
 
 def annotate(table: pd.DataFrame) -> pd.DataFrame:
@@ -58,24 +85,17 @@ def _by_own_scores(table: pd.DataFrame) -> pd.DataFrame:
 
 def summarise(table: pd.DataFrame, sweeps: Iterable[Sweep] = ()) -> pd.DataFrame:
     """One row for each data set, explainer and score, with that explainer's cost."""
-    records, table = [], annotate(table)
-    scores = table[(table["explainer"] != "") & ~table["metric"].isin(_COSTS)]
-    for cell, rows in scores.groupby(_CELL, sort=False):
-        status = rows["status"].to_numpy()
-        scored = rows[status == "ok"]
-        interval = pooled(scored) if len(scored) else (np.nan,) * 3
-        counts = (len(scored), (status == "skipped").sum(), (status == "failed").sum())
-        records.append((*cell, *interval, *counts))
-    summary = pd.DataFrame(records, columns=_SUMMARY)
+    table = annotate(table)
+    cells = table[table["explainer"] != ""]
+    summary = summarise_scores(cells[~cells["metric"].isin(_COSTS)], _CELL, pooled, "networks")
     # The references are exact matches, and say nothing about the graded scores.
     for name in _REFERENCES:
         by_row = summary["dataset"].map(facts(table, name))
         summary[name] = by_row.where(summary["metric"] == "exact_match")
-    seconds = table[(table["explainer"] != "") & (table["metric"] == "seconds")]
     costs = {
         "queries_per_row": queries_per_row(table).groupby(_CELL[:-1])["value"].mean(),
         # The median, since each process's first fold also loads the compiled code.
-        "seconds": seconds.groupby(_CELL[:-1])["value"].median(),
+        "seconds": select(cells, metric="seconds").groupby(_CELL[:-1])["value"].median(),
     }
     for name, cost in costs.items():
         summary[name] = cost.reindex(pd.MultiIndex.from_frame(summary[_CELL[:-1]])).to_numpy()
@@ -91,7 +111,7 @@ def sweeps_of(run: Run) -> list[Sweep]:
 
 def queries_per_row(table: pd.DataFrame) -> pd.DataFrame:
     """Divide each of the annotated results' `queries` by the rows that its fold explained."""
-    asked = table[table["metric"] == "queries"]
+    asked = select(table, metric="queries")
     return asked.assign(value=asked["value"] / asked["rows"])
 
 
@@ -127,8 +147,7 @@ def with_setups(table: pd.DataFrame) -> pd.DataFrame:
 
 def facts(table: pd.DataFrame, metric: str) -> "pd.Series[float]":
     """For each data set, the total of a fact that is not about an explainer."""
-    rows = table[(table["explainer"] == "") & (table["metric"] == metric)]
-    return rows.groupby("dataset", sort=False)["value"].sum()
+    return select(table, explainer="", metric=metric).groupby("dataset", sort=False)["value"].sum()
 
 
 def failures_by_pattern(parts: Iterable[Part]) -> pd.DataFrame:
@@ -137,22 +156,21 @@ def failures_by_pattern(parts: Iterable[Part]) -> pd.DataFrame:
     tallies: dict[tuple[str, ...], Indices] = {}
     for part in parts:
         row = part.rows[0]
-        dataset, cell = (
-            row.dataset,
-            (row.dataset, row.explainer, row.model, row.encoding, row.players),
-        )
+        dataset, setup = row.dataset, (row.model, row.encoding, row.players)
         if part.name == DATA_PART:
             data[dataset] = part.arrays
         elif "correct" in part.arrays and dataset in data:
             count = len(data[dataset]["pattern_names"])
             patterns = data[dataset]["patterns"][part.arrays["rows"]]
-            tally = tallies.setdefault(cell, np.zeros((2, count), dtype=np.int64))
+            tally = tallies.setdefault(
+                (dataset, row.explainer, *setup), np.zeros((2, count), np.int64)
+            )
             tally[0] += np.bincount(patterns, minlength=count)
             tally[1] += np.bincount(patterns[~part.arrays["correct"]], minlength=count)
     columns = ["dataset", "explainer", "pattern", "explained", "wrong", *SETUP]
     records = [
-        (dataset, explainer, pattern, explained, wrong, *setup)
-        for (dataset, explainer, *setup), tally in tallies.items()
+        (dataset, explainer, pattern, explained, wrong, *its_setup)
+        for (dataset, explainer, *its_setup), tally in tallies.items()
         for pattern, explained, wrong in zip(
             data[dataset]["pattern_names"].tolist(), *tally.tolist(), strict=True
         )
@@ -167,6 +185,10 @@ def failures_by_pattern(parts: Iterable[Part]) -> pd.DataFrame:
 def is_contender(label: str) -> bool:
     """Whether an explainer is ranked: it neither computes the truth itself nor is a control."""
     return not is_the_truth(label) and name_of(label) not in CONTROLS
+
+
+def of_contenders(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["explainer"].map(is_contender).astype(bool)]
 
 
 def paired_scores(cells: pd.DataFrame) -> pd.DataFrame:

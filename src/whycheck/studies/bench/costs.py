@@ -8,19 +8,15 @@ import pandas as pd
 
 from whycheck._errors import listed
 from whycheck.explainers.sweeps import Sweep
-from whycheck.report.document import Cell, Chart, Number, Section, Sheet
-from whycheck.report.plots import Curve, Mark, cost_plot, curve_plot, look_of
-from whycheck.runs.run import Run
-from whycheck.studies.bench.analysis import (
-    annotate,
-    paired_scores,
-    pooled,
-    queries_per_row,
-    sweeps_of,
-)
+from whycheck.report.document import Cell, Chart, Number, Section, Sheet, capitalised
+from whycheck.report.plots import Curve, cost_plot, curve_plot
+from whycheck.report.scores import Score
+from whycheck.studies.bench import analysis
+from whycheck.studies.bench.analysis import Benchmark, pooled, with_setup
 from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
-from whycheck.studies.bench.scores import MEASURE, left_out, pooled_cell, with_setup
+from whycheck.studies.bench.scores import MEASURE, charted, left_out, percent_mark, with_margin
 from whycheck.studies.planted.labels import is_the_truth, marked
+from whycheck.studies.tidy import select
 
 _QUERIES = "model calls for each explained row"
 _CURVES = {
@@ -33,55 +29,47 @@ _CURVES = {
 """The scores that a sweep's curves show, and the name of each one's axis."""
 
 
-def cost_section(table: pd.DataFrame) -> Section:
+def cost_section(bench: Benchmark) -> Section:
+    charts = []
+    for setup, rows, calls in _setups(bench):
+        cells = select(rows, metric="exact_match")
+        scores = analysis.paired_scores(cells)
+        labels = sorted(charted(scores), key=lambda label: calls[label])
+        if len(labels) > 1:
+            marks = [percent_mark(name, pooled(select(cells, explainer=name))) for name in labels]
+            draw = partial(
+                cost_plot, marks, calls[labels].tolist(), "exact match, %", "calls a row"
+            )
+            caption = f"Means, with 95% intervals.{left_out(cells, scores)}"
+            charts.append(Chart(with_setup("Exact match against queries", setup), draw, caption))
     return Section(
         "Quality against cost",
         "Exact match, averaged over data sets, beside the model calls behind it: the rows that an "
         "explainer asks the model about, repeats included. The cheapest comes first.",
-        [chart for setup, own, calls in _setups(table) for chart in _costs(setup, own, calls)],
+        charts,
     )
 
 
-def _setups(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, "pd.Series[float]"]]:
-    """Each setup, its explainers' results, and their model calls for a row."""
-    table = annotate(table)
-    asked = queries_per_row(table).groupby(["setup", "explainer", "dataset"])["value"]
-    calls = asked.mean().groupby(["setup", "explainer"]).mean()
-    for setup, own in table[table["explainer"] != ""].groupby("setup", sort=False):
-        if own["metric"].eq("queries").any():
-            yield str(setup), own, calls[str(setup)]
+def _setups(bench: Benchmark) -> Iterator[tuple[str, pd.DataFrame, "pd.Series[float]"]]:
+    """Yield each setup, its explainers' results, and their model calls for a row."""
+    for setup, rows in bench.cells.groupby("setup", sort=False):
+        calls = analysis.queries_per_row(rows).groupby(["explainer", "dataset"])["value"].mean()
+        if len(calls):
+            yield str(setup), rows, calls.groupby("explainer").mean()
 
 
-def _costs(setup: str, rows: pd.DataFrame, calls: "pd.Series[float]") -> Iterator[Chart]:
-    cells = rows[rows["metric"] == "exact_match"]
-    scores = paired_scores(cells)
-    labels = [each for each in map(str, scores) if not is_the_truth(each)]
-    if len(scores) and len(labels) > 1:
-        labels.sort(key=lambda label: calls[label])
-        marks = []
-        for label in labels:
-            mean, low, high = pooled(cells[cells["explainer"] == label])
-            marks.append(Mark(label, look_of(label), 100 * mean, 100 * low, 100 * high))
-        yield Chart(
-            with_setup("Exact match against queries", setup),
-            partial(cost_plot, marks, calls[labels].tolist(), "exact match, %", "calls a row"),
-            f"Means, with 95% intervals.{left_out(cells, scores)}",
-        )
-
-
-def sweep_section(run: Run) -> Section:
-    """The curves and their numbers; or, with no sweep, only the numbers of Shapley errors."""
-    if not run.manifest.settings.get(SHAPLEY_ERROR):
+def sweep_section(bench: Benchmark) -> Section:
+    """Give the curves and their numbers; or, with no sweep, only the numbers of Shapley errors."""
+    if not bench.settings.get(SHAPLEY_ERROR):
         return Section()
-    in_logits = {
-        part.rows[0].explainer for part in run.parts if part.arrays.get("error_output") == "logit"
-    }
+    sweeps, parts = analysis.sweeps_of(bench.run), bench.run.parts
+    in_logits = {p.rows[0].explainer for p in parts if p.arrays.get("error_output") == "logit"}
     charts: list[Chart] = []
-    for setup, rows, calls in _setups(run.table):
+    for setup, rows, calls in _setups(bench):
         for metric in _CURVES:
-            scored = rows[rows["metric"].eq(metric) & rows["status"].eq("ok")]
+            scored = select(rows, metric=metric, status="ok")
             marked_out = in_logits if metric == SHAPLEY_ERROR else set()
-            charts += _curve_charts(sweeps_of(run), scored, calls, setup, marked_out)
+            charts += _curve_charts(sweeps, scored, calls, setup, marked_out)
     return Section(
         "Scores against budget",
         "The Shapley error is the distance from the model's exact Shapley values for all training "
@@ -89,7 +77,7 @@ def sweep_section(run: Run) -> Section:
         "count every row that is asked about, repeats included, but only once where the explained "
         "rows share it, as they share LIME's samples.",
         charts,
-        list(budget_sheets(run)),
+        list(budget_sheets(bench)),
     )
 
 
@@ -112,9 +100,8 @@ def _curve_charts(
         return Curve(name, np.array([places[each] for each in labels]), *intervals.T)
 
     def chart(curves: list[Curve], x: str, against: str, caption: str = "") -> Chart:
-        title = METRICS[metric].title
         return Chart(
-            with_setup(f"{title[0].upper()}{title[1:]} against {against}", setup),
+            with_setup(f"{capitalised(METRICS[metric].title)} against {against}", setup),
             partial(curve_plot, curves, x, _CURVES[metric], is_error=metric == SHAPLEY_ERROR),
             f"Means over data sets, with 95% intervals over the fitted models.{caption}",
         )
@@ -144,19 +131,17 @@ def _on_every_data_set(scored: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {str(label): own for label, own in by_label if own["dataset"].nunique() == count}
 
 
-def budget_sheets(run: Run) -> Iterator[Sheet]:
-    if not run.manifest.settings.get(SHAPLEY_ERROR):
-        return
-    for setup, rows, calls in _setups(run.table):
-        present = set(rows.loc[rows["status"] == "ok", "metric"])
+def budget_sheets(bench: Benchmark) -> Iterator[Sheet]:
+    for setup, rows, calls in _setups(bench) if bench.settings.get(SHAPLEY_ERROR) else ():
+        present = set(select(rows, status="ok")["metric"])
         names = [n for n in ("exact_match", *PAIRS_AND_SETS) if n in present] + [SHAPLEY_ERROR]
         body: list[list[Cell]] = [
             [
                 marked(label),
                 Number(calls[label], ",.0f") if label in calls else None,
-                *(pooled_cell(rows[rows["metric"] == name], label) for name in names),
+                *(_pooled_cell(select(rows, metric=name), label) for name in names),
             ]
-            for label in run.manifest.settings["explainers"]
+            for label in bench.labels
         ]
         yield Sheet(
             with_setup("Scores against budget", setup),
@@ -166,3 +151,13 @@ def budget_sheets(run: Run) -> Iterator[Sheet]:
             [body],
             terms={METRICS[name].title: METRICS[name].in_report for name in names},
         )
+
+
+def _pooled_cell(rows: pd.DataFrame, label: str) -> Cell:
+    """Write an explainer's mean over data sets, from every explainer's results for one metric."""
+    score = Score.of(select(rows, explainer=label), pooled)
+    if not score.scored:
+        return score.absence if score.skipped or score.failed else None
+    aside = score.coverage(select(rows, status="ok")["explainer"].value_counts().max())
+    # The error of an exact method has no margin.
+    return Number.percent(0, aside=aside) if score.high < 1e-9 else with_margin(score, aside)

@@ -17,24 +17,15 @@ from whycheck.explainers.kernel_shap import KernelShap
 from whycheck.explainers.shapley import Shapley
 from whycheck.report.document import Cell, Chart, Number, Section, Sheet
 from whycheck.report.plots import stacked_losses
-from whycheck.runs.run import Run
+from whycheck.report.scores import percent_cell
 from whycheck.runs.task import DATA_PART, Part
 from whycheck.stats._means import Interval, network_interval
 from whycheck.stats._ranks import leaders
-from whycheck.studies.bench.analysis import (
-    FOLD,
-    SETUP,
-    facts,
-    failures_by_pattern,
-    is_contender,
-    stratify,
-)
-from whycheck.studies.bench.scores import (
-    short_names,
-    with_margin,
-    with_setup,
-)
+from whycheck.studies.bench import analysis
+from whycheck.studies.bench.analysis import FOLD, SETUP, Benchmark, is_contender, of_contenders
+from whycheck.studies.bench.scores import with_margin
 from whycheck.studies.planted.labels import marked
+from whycheck.studies.tidy import select
 from whycheck.tables.stored import stored_rows
 
 _MERGED = "model and background"
@@ -51,28 +42,26 @@ _MOST_CASES, _MOST_PATTERNS, _MOST_SHOWN, _LEAST_OTHERS = 3, 8, 7, 2
 _LONGEST_PATTERN, _MANY_PATTERNS = 20, 32
 
 
-def losses_section(run: Run, cells: pd.DataFrame) -> Section:
-    of_rule, short = facts(run.table, "rule_shapley"), short_names(run)
+def losses_section(bench: Benchmark) -> Section:
+    of_rule = analysis.facts(bench.table, "rule_shapley")
     # Each step adds one shortcut to the last. That holds at their default settings only.
     steps, causes = [ExactShapley.name, KernelShap.name], ["definition", _MERGED, "sampling"]
-    if Shapley.name in run.manifest.settings["explainers"]:
+    if Shapley.name in bench.labels:
         steps, causes = [Shapley.name, *steps], [name for name in _CAUSES if name != _MERGED]
-    chosen = cells[cells["explainer"].isin(steps) & cells["dataset"].isin(of_rule.index)]
+    chosen = select(bench.matches, explainer=steps, dataset=list(of_rule.index))
     losses: dict[str, list[Interval]] = {}
     perfect = []
     for (dataset, setup), rows in chosen.groupby(["dataset", "setup"], sort=False):
         by_fold = rows.pivot(index=[*FOLD, "rows"], columns="explainer", values="value")
         by_fold = by_fold.reindex(columns=steps).dropna()
         scores = by_fold.to_numpy().T
-        name, ceiling = (
-            f"{short[str(dataset)]} {setup!s}".strip(),
-            np.array([of_rule[str(dataset)]]),
-        )
+        name = f"{bench.names[str(dataset)]} {setup!s}".strip()
+        ceiling = np.array([of_rule[str(dataset)]])
         if scores.size and min(ceiling.item(), scores.min()) == 1:
             perfect.append(name)
         elif scores.size:
             gaps = [before - after for before, after in pairwise([np.ones(1), ceiling, *scores])]
-            _, explained = stratify(by_fold[KernelShap.name])
+            _, explained = analysis.stratify(by_fold[KernelShap.name])
             losses[name] = [network_interval([gap], explained, least=-1) for gap in gaps]
             losses[name].append(network_interval([1 - scores[-1]], explained))
     title, points = "Why KernelSHAP misses", []
@@ -106,22 +95,19 @@ def _lost(loss: Interval) -> Number:
     return replace(with_margin(loss), value=100 * loss.mean, spec="z.1f")
 
 
-def hardest_patterns(run: Run) -> Iterator[Sheet]:
-    failures, short = failures_by_pattern(run.parts), short_names(run)
-    pooled = failures[failures["explainer"].map(is_contender).astype(bool)]
+def hardest_patterns(bench: Benchmark) -> Iterator[Sheet]:
+    failures = of_contenders(analysis.failures_by_pattern(bench.run.parts))
     body: list[list[Cell]] = []
-    for name, rows in pooled.groupby("dataset", sort=False):
+    for name, rows in failures.groupby("dataset", sort=False):
         totals = rows.groupby("pattern")[["wrong", "explained"]].sum()
         # Most failures beyond its share, since the highest rate is often a rare pattern's luck.
         expected = totals["explained"] * totals["wrong"].sum() / totals["explained"].sum()
         worst = leaders(totals["wrong"] - expected)
         here, elsewhere = totals.loc[worst].sum(), totals.drop(worst).sum()
         if here["wrong"] and elsewhere["explained"]:
-            rates = [
-                Number.percent(each["wrong"] / each["explained"]) for each in (here, elsewhere)
-            ]
+            rates = [Number.percent(n["wrong"] / n["explained"]) for n in (here, elsewhere)]
             others = f" and {len(worst) - 1:,} as bad" if len(worst) > 1 else ""
-            body.append([short[str(name)], worst[0] + others, *rates])
+            body.append([bench.names[str(name)], worst[0] + others, *rates])
     if body:
         yield Sheet(
             "Where explainers fail",
@@ -136,66 +122,55 @@ def hardest_patterns(run: Run) -> Iterator[Sheet]:
 class _Setup(NamedTuple):
     """A data set under one setup."""
 
+    name: str
     dataset: str
-    model: str
-    encoding: str
-    players: str
-    setup: str
+    parts: list[Part]
+    """The data, if it is stored, and then each explainer's."""
 
-    def name(self, run: Run) -> str:
-        return with_setup(short_names(run)[self.dataset], self.setup)
 
-    def parts(self, run: Run) -> list[Part]:
-        """The data, if it is stored, and then each explainer's."""
-        return [
+def hardest_cases(bench: Benchmark) -> list[_Setup]:
+    """Return the data sets from the lowest exact match up, each under its hardest setup."""
+    ranked = of_contenders(select(bench.matches, status="ok"))
+    means = ranked.groupby(["dataset", "setup", *SETUP], sort=False)["value"].mean()
+    cases: dict[str, _Setup] = {}
+    for dataset, setup, *choices in means.sort_values(kind="stable").index:
+        parts = [
             part
-            for part in run.parts
-            if (row := part.rows[0]).dataset == self.dataset
-            and (part.name == DATA_PART or (row.model, row.encoding, row.players) == self[1:4])
+            for part in bench.run.parts
+            if (row := part.rows[0]).dataset == dataset
+            and (part.name == DATA_PART or [row.model, row.encoding, row.players] == choices)
         ]
+        cases.setdefault(dataset, _Setup(bench.place(dataset, setup), dataset, parts))
+    return list(cases.values())
 
 
-def hardest_cases(cells: pd.DataFrame) -> list[_Setup]:
-    """The data sets from the lowest exact match up, each under its hardest setup."""
-    ranked = cells[cells["explainer"].map(is_contender).astype(bool) & cells["status"].eq("ok")]
-    means = ranked.groupby(["dataset", *SETUP, "setup"], sort=False, as_index=False)[
-        ["value"]
-    ].mean()
-    lowest = means.sort_values("value", kind="stable").drop_duplicates("dataset")
-    return [_Setup(*row[:-1]) for row in lowest.itertuples(index=False)]
-
-
-def pattern_section(run: Run, cases: list[_Setup]) -> Section:
-    data = run.data()
+def pattern_section(bench: Benchmark, cases: list[_Setup]) -> Section:
+    data = bench.run.data()
     # Of hundreds of patterns, the worst few only show that everything fails there.
     many = {name for name, arrays in data.items() if len(arrays["pattern_names"]) > _MANY_PATTERNS}
     chosen = sorted(cases, key=lambda case: case.dataset in many)[:_MOST_CASES]
-    sheets = [*hardest_patterns(run), *(each for case in chosen for each in _patterns(run, case))]
     return Section(
         "Where explainers fail",
         "A pattern is a combination of the attributes that the label depends on.",
-        sheets=sheets,
+        sheets=[*hardest_patterns(bench), *(sheet for case in chosen for sheet in _patterns(case))],
     )
 
 
-def _patterns(run: Run, case: _Setup) -> Iterator[Sheet]:
-    failures = failures_by_pattern(case.parts(run))
-    ranked = failures[failures["explainer"].map(is_contender).astype(bool)]
+def _patterns(case: _Setup) -> Iterator[Sheet]:
+    failures = analysis.failures_by_pattern(case.parts)
+    ranked = of_contenders(failures)
     wrong = ranked.groupby("pattern", sort=False)["wrong"].sum()
     if len(wrong) < 2 or not wrong.any():
         return
     shown = wrong.sort_values(ascending=False, kind="stable").index[:_MOST_PATTERNS]
     rates = ranked.pivot_table("failure_rate", "explainer", "pattern", sort=False)[shown]
     counts = failures.groupby("pattern")["explained"].max()[shown]
-    body: list[list[Cell]] = [
-        [label, *(None if np.isnan(rate) else Number.percent(rate) for rate in row)]
-        for label, row in zip(rates.index, rates.to_numpy(), strict=True)
-    ]
+    body = [[label, *map(percent_cell, row)] for label, *row in rates.itertuples()]
     part = f": {len(shown)} of {len(wrong):,} patterns" if len(shown) < len(wrong) else ""
     is_long = max(map(len, shown)) > _LONGEST_PATTERN
     letters = dict(zip(ascii_uppercase, shown, strict=False)) if is_long else {}
     yield Sheet(
-        f"Misses on {case.name(run)}{part}",
+        f"Misses on {case.name}{part}",
         "The percent of explanations that miss the exact match, on the patterns with the most "
         "misses. Darker is worse.",
         ["explainer", *(letters or shown)],
@@ -205,22 +180,21 @@ def _patterns(run: Run, case: _Setup) -> Iterator[Sheet]:
     )
 
 
-def example_section(run: Run, cases: list[_Setup]) -> Section:
+def example_section(bench: Benchmark, cases: list[_Setup]) -> Section:
     return Section(
         "Example rows",
         "For each of the hardest data sets, the row of the first fold on which the explainers are "
         "most evenly split between right and wrong. Each explainer's attributions are divided by "
         "its largest: blue speaks for the row's class, and orange against. An explanation is right "
         "if all relevant attributes (✓) come before all others"
-        + (", by absolute value." if run.manifest.settings["ranking"] == "absolute" else ".")
+        + (", by absolute value." if bench.is_absolute else ".")
         + " It is judged before rounding.",
-        sheets=[sheet for case in cases[:_MOST_CASES] for sheet in _example(run, case)],
+        sheets=[sheet for case in cases[:_MOST_CASES] for sheet in _example(bench, case)],
     )
 
 
-def _example(run: Run, case: _Setup) -> Iterator[Sheet]:
-    parts = case.parts(run)
-    data = run.data().get(case.dataset)
+def _example(bench: Benchmark, case: _Setup) -> Iterator[Sheet]:
+    parts, data = case.parts, bench.run.data().get(case.dataset)
     found = {part.rows[0].explainer: part.arrays for part in parts if "attributions" in part.arrays}
     votes = [arrays["correct"] for label, arrays in found.items() if is_contender(label)]
     if data is None or not votes:
@@ -232,12 +206,11 @@ def _example(run: Run, case: _Setup) -> Iterator[Sheet]:
     largest = np.abs(values).max(axis=1, keepdims=True)
     values, relevant = values / np.where(largest > 0, largest, 1), data["relevant"][row]
     ranked = values[[is_contender(label) for label in found]]
-    by_size = run.manifest.settings["ranking"] == "absolute"
-    columns = _telling(np.abs(ranked) if by_size else ranked, relevant)
+    columns = _telling(np.abs(ranked) if bench.is_absolute else ranked, relevant)
     levels = stored_rows(data, np.array([row])).iloc[0]
     header = [
         f"{'✓ ' if relevant[n] else ''}{shortened(levels.index[n])}"
-        + (f" = {shortened(str(levels.iloc[n]))}" if run.shows_rows else "")
+        + (f" = {shortened(str(levels.iloc[n]))}" if bench.run.shows_rows else "")
         for n in columns
     ]
     body = [
@@ -255,7 +228,7 @@ def _example(run: Run, case: _Setup) -> Iterator[Sheet]:
             "strongest rivals. A miss may be due to another."
         )
     yield Sheet(
-        f"Row {row} of {case.name(run)}",
+        f"Row {row} of {case.name}",
         caption,
         ["explainer", *header, "outcome"],
         [body],

@@ -10,28 +10,12 @@ from whycheck._errors import counted, listed, percent
 from whycheck.report.document import Document, Section, Sheet, Verdict, run_document
 from whycheck.runs.run import Run
 from whycheck.runs.task import DATA_PART
-from whycheck.studies.bench.analysis import annotate, facts, with_setups
-from whycheck.studies.bench.costs import budget_sheets, cost_section, sweep_section
+from whycheck.studies.bench import costs, misses, scores
+from whycheck.studies.bench.analysis import FOLD, Benchmark, facts, with_setups
 from whycheck.studies.bench.metrics import PAIRS_AND_SETS, SHAPLEY_ERROR
-from whycheck.studies.bench.misses import (
-    example_section,
-    hardest_cases,
-    hardest_patterns,
-    losses_section,
-    pattern_section,
-)
-from whycheck.studies.bench.scores import (
-    exact_matches,
-    graded_scores,
-    growth_charts,
-    overall_charts,
-    pair_and_set_scores,
-    setup_sheets,
-    short_names,
-    with_setup,
-)
 from whycheck.studies.planted.gate import LEAST_AGREEMENT
 from whycheck.studies.planted.labels import star_notes
+from whycheck.studies.tidy import describe_notes, select
 
 _SCOPE = (
     "These scores are for models that get every row right, on data whose deciding attributes are "
@@ -41,13 +25,16 @@ _LEAST_RELIANCE = 0.005
 
 
 def bench_document(run: Run, verdict: Verdict) -> Document:
-    settings, exact, graded = (
-        run.manifest.settings,
-        list(exact_matches(run)),
-        list(graded_scores(run)),
-    )
-    short, further = short_names(run), list(pair_and_set_scores(run))
-    sheets = [*exact, *further, *graded, *budget_sheets(run), *hardest_patterns(run)]
+    bench, settings = Benchmark(run), run.manifest.settings
+    exact, further = list(scores.exact_matches(bench)), list(scores.pair_and_set_scores(bench))
+    graded = list(scores.graded_scores(bench))
+    sheets = [
+        *exact,
+        *further,
+        *graded,
+        *costs.budget_sheets(bench),
+        *misses.hardest_patterns(bench),
+    ]
     return run_document(
         run,
         "Which explainers find the attributes that decide the label?",
@@ -56,35 +43,33 @@ def bench_document(run: Run, verdict: Verdict) -> Document:
         f"with {counted(settings['repeats'], 'repeat')} of {settings['folds']} folds.",
         verdict,
         brief=[Section(sheets=sheets)],
-        evidence=lambda: _evidence(run, exact, further, graded),
+        evidence=lambda: _evidence(bench, exact, further, graded),
         scope=_SCOPE,
         notes=[
-            *_about_data(run, short),
-            *star_notes(settings["explainers"]),
-            *_about_training(run, short),
-            *_about_cells(run, scored=True),
+            *_about_data(bench),
+            *star_notes(bench.labels),
+            *_about_training(bench),
+            *_about_cells(bench, scored=True),
         ],
-        setbacks=list(_about_cells(run, scored=False)),
+        setbacks=list(_about_cells(bench, scored=False)),
     )
 
 
 def _evidence(
-    run: Run, exact: list[Sheet], further: list[Sheet], graded: list[Sheet]
+    bench: Benchmark, exact: list[Sheet], further: list[Sheet], graded: list[Sheet]
 ) -> list[Section]:
-    table = annotate(run.table)
-    cells = table[table["metric"] == "exact_match"]
-    hardest = hardest_cases(cells)
+    hardest = misses.hardest_cases(bench)
     caption = (
         "Percent, averaged over data sets, ± the longer side of the 95% interval. Brackets count "
         "the folds of an explainer that lacks some, whose means are then not comparable."
     )
     return [
-        sweep_section(run),
+        costs.sweep_section(bench),
         Section(
             "Exact match",
             "An attribute is relevant in a row if it helps to decide that row's label. An "
             "explanation is an exact match if it ranks all of those first.",
-            list(overall_charts(cells)),
+            list(scores.overall_charts(bench.matches)),
             exact,
         ),
         Section(
@@ -93,17 +78,17 @@ def _evidence(
             "0. A set is judged by what the rule can still do while the set's attributes are held.",
             sheets=further,
         ),
-        Section("By model, encoding and players", sheets=list(setup_sheets(run, cells))),
+        Section("By model, encoding and players", sheets=list(scores.setup_sheets(bench))),
         Section(
             "As rules grow",
             "Exact match against the number of features that the rule uses. The heat map above "
             "gives each point's interval.",
-            list(growth_charts(run, cells)),
+            list(scores.growth_charts(bench)),
         ),
-        cost_section(run.table),
-        losses_section(run, cells),
-        pattern_section(run, hardest),
-        example_section(run, hardest),
+        costs.cost_section(bench),
+        misses.losses_section(bench),
+        misses.pattern_section(bench, hardest),
+        misses.example_section(bench, hardest),
         Section(
             "Graded scores",
             "Exact match gives nothing for a near miss. These scores do, and higher is better.",
@@ -112,11 +97,11 @@ def _evidence(
     ]
 
 
-def _about_data(run: Run, short: dict[str, str]) -> Iterator[str]:
-    table, settings = run.table, run.manifest.settings
-    rows, left_out = facts(table, "rows"), facts(table, "rows_left_out")
+def _about_data(bench: Benchmark) -> Iterator[str]:
+    short, settings = bench.names, bench.settings
+    rows, left_out = facts(bench.table, "rows"), facts(bench.table, "rows_left_out")
     sampled: dict[float, list[str]] = {}
-    for part in (each for each in run.parts if each.name == DATA_PART):
+    for part in (part for part in bench.run.parts if part.name == DATA_PART):
         name, truth = part.rows[0].dataset, part.rows[0].truth
         if short[name] != name:
             yield f"{short[name]} is `{name}`."
@@ -139,17 +124,17 @@ def _about_data(run: Run, short: dict[str, str]) -> Iterator[str]:
         )
 
 
-def _about_training(run: Run, short: dict[str, str]) -> Iterator[str]:
-    table = run.table
+def _about_training(bench: Benchmark) -> Iterator[str]:
+    table = bench.run.table
     folds = with_setups(table[(table["explainer"] == "") & (table["model"] != "")])
     for (dataset, setup), rows in folds.groupby(["dataset", "setup"], sort=False):
-        where = with_setup(short[str(dataset)], setup)
+        where = bench.place(dataset, setup)
         by_fold = rows.pivot(index=["repeat", "fold"], columns="metric", values="value")
         by_fold = by_fold.reindex(columns=["own_rows_agreement", "rows_added", "passed_gate"])
         agreement, added = by_fold["own_rows_agreement"], by_fold["rows_added"]
         misled, sentences = agreement < LEAST_AGREEMENT, []
         if misled.any():
-            proxies = _proxies(run, rows.iloc[0])
+            proxies = _proxies(bench.run, rows.iloc[0])
             lesson = f"a proxy ({listed(proxies, 4)})" if proxies else "only part of the rule"
             sentences.append(
                 f"the table's own rows taught the model {lesson} in {misled.sum()} of "
@@ -170,13 +155,12 @@ def _about_training(run: Run, short: dict[str, str]) -> Iterator[str]:
 
 def _proxies(run: Run, fold: "pd.Series[str]") -> list[str]:
     """The attributes outside the rule that misled models leaned on, strongest first."""
-    own = [part for part in run.parts if part.rows[0].dataset == fold["dataset"]]
-    data = run.data().get(fold["dataset"])
+    data, fit = run.data().get(fold["dataset"]), tuple(fold[["dataset", "model", "encoding"]])
     measured = [
         part.arrays["reliance"]
-        for part in own
+        for part in run.parts
         if "reliance" in part.arrays
-        and (part.rows[0].model, part.rows[0].encoding) == (fold["model"], fold["encoding"])
+        and (part.rows[0].dataset, part.rows[0].model, part.rows[0].encoding) == fit
     ]
     if data is None or not measured:
         return []
@@ -186,27 +170,24 @@ def _proxies(run: Run, fold: "pd.Series[str]") -> list[str]:
     return [str(data["attributes"][n]) for n in order if reliance[n] >= _LEAST_RELIANCE]
 
 
-def _about_cells(run: Run, *, scored: bool) -> Iterator[str]:
-    table, short = with_setups(run.table), short_names(run)
+def _about_cells(bench: Benchmark, *, scored: bool) -> Iterator[str]:
+    table = with_setups(bench.run.table)
     # A cell that has a cost was scored, whichever kind of explanation it gave.
     stopped = table["metric"].eq("exact_match") & table["status"].ne("ok")
-    yield from _notes(run, table[table["metric"].eq("queries") | stopped], short, scored=scored)
+    yield from _notes(bench, table[table["metric"].eq("queries") | stopped], scored=scored)
     for metric in (*PAIRS_AND_SETS, SHAPLEY_ERROR):
-        notes = _notes(run, table[table["metric"] == metric], short, scored=scored)
+        notes = _notes(bench, select(table, metric=metric), scored=scored)
         yield from (f"{metric} of {note}" for note in notes)
 
 
-def _notes(run: Run, cells: pd.DataFrame, short: dict[str, str], *, scored: bool) -> Iterator[str]:
-    chosen = cells[cells["note"].ne("") & (cells["status"].eq("ok") == scored)]
-    for (status, note), noted in chosen.groupby(["status", "note"], sort=False):
+def _notes(bench: Benchmark, cells: pd.DataFrame, *, scored: bool) -> Iterator[str]:
+    def name_cells(noted: pd.DataFrame) -> str:
         labels, setups = noted["explainer"].unique(), noted["setup"].unique()
-        everyone = 1 < len(labels) == len(run.manifest.settings["explainers"])
-        who = "every explainer" if everyone else listed(labels)
-        where = listed(short[name] for name in noted["dataset"].unique())
+        who = "every explainer" if 1 < len(labels) == len(bench.labels) else listed(labels)
+        where = listed(bench.names[name] for name in noted["dataset"].unique())
         if len(setups) < cells["setup"].nunique():
             where += f" with {listed(setups)}"
-        folds = counted(
-            len(noted.drop_duplicates(["dataset", "model", "encoding", "repeat", "fold"])), "fold"
-        )
-        outcome = {"ok": "", "skipped": f" was skipped in {folds}", "failed": f" failed in {folds}"}
-        yield f"{who} on {where}{outcome[str(status)]}: {str(note).rstrip('.')}."
+        return f"{who} on {where}"
+
+    chosen = cells[cells["note"].ne("") & (cells["status"].eq("ok") == scored)]
+    return describe_notes(chosen, name_cells, "fold", [*FOLD, "model", "encoding"])

@@ -8,17 +8,13 @@ import pandas as pd
 
 from whycheck._errors import counted, joined, listed, percent
 from whycheck.report.document import Finding, Verdict
-from whycheck.stats._means import CONFIDENCE, holm, network_interval, network_p_value
+from whycheck.report.scores import Score
+from whycheck.stats._means import network_interval, network_p_value
+from whycheck.stats._pairs import Gap, compare_pairs, find_beaten
 from whycheck.stats._ranks import best_first, leaders
-from whycheck.studies.bench.analysis import (
-    FOLD,
-    annotate,
-    facts,
-    is_contender,
-    paired_scores,
-    pooled,
-    stratify,
-)
+from whycheck.studies.bench import analysis
+from whycheck.studies.bench.analysis import FOLD, pooled, stratify
+from whycheck.studies.tidy import select
 
 _LARGE_GAP = 0.05
 _DECIDING = ("exact_match", "pair_auc", "sufficient", "minimal")
@@ -30,11 +26,11 @@ def bench_verdict(table: pd.DataFrame) -> Verdict:
 
     Names are sorted wherever scores do not order them, so listing them otherwise changes nothing.
     """
-    table, chance, findings = annotate(table), facts(table, "chance"), []
+    table, chance, findings = analysis.annotate(table), analysis.facts(table, "chance"), []
     deciding = table[table["explainer"].ne("") & table["metric"].isin(_DECIDING)]
     for setup, cells in deciding.groupby("setup"):
         paragraphs = list(_of_pairs_and_sets(cells))
-        matches = cells[cells["metric"] == "exact_match"]
+        matches = select(cells, metric="exact_match")
         if matches["value"].count() or not paragraphs:
             paragraphs.insert(0, _of_attributions(matches, chance))
         paragraphs[-1] += _setbacks(cells)
@@ -62,16 +58,14 @@ def _setbacks(cells: pd.DataFrame) -> Iterator[str]:
 def _of_pairs_and_sets(cells: pd.DataFrame) -> Iterator[list[str]]:
     def means(metric: str) -> dict[str, str]:
         """Give each explainer's mean, best first, with the folds it rests on if it lacks some."""
-        shares, asides = {}, {}
-        for label, rows in cells[cells["metric"] == metric].groupby("explainer"):
-            if len(scored := rows[rows["status"] == "ok"]):
-                shares[label] = pooled(scored).mean
-                is_whole = len(scored) == len(rows)
-                asides[str(label)] = "" if is_whole else f" on {len(scored)} of {len(rows)} folds"
-        ranked = best_first(pd.Series(shares, dtype=np.float64))
-        return {
-            str(label): f"{percent(share)}%{asides[str(label)]}" for label, share in ranked.items()
-        }
+        by_label = select(cells, metric=metric).groupby("explainer")
+        scores = {str(label): Score.of(rows, pooled) for label, rows in by_label}
+        ranked = best_first(pd.Series({k: v.mean for k, v in scores.items()}, dtype=np.float64))
+        texts = {}
+        for label, share in ranked.dropna().items():
+            folds = scores[str(label)].coverage()
+            texts[str(label)] = f"{percent(share)}%" + (f" on {folds} folds" if folds else "")
+        return texts
 
     if pairs := means("pair_auc"):
         shares = ", ".join(f"{label} ({share})" for label, share in pairs.items())
@@ -88,9 +82,9 @@ def _of_pairs_and_sets(cells: pd.DataFrame) -> Iterator[list[str]]:
 
 
 def _of_attributions(cells: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
-    if (scores := paired_scores(cells)).index.empty:
+    if (scores := analysis.paired_scores(cells)).index.empty:
         return [_NOTHING]
-    contenders = sorted(filter(is_contender, cells["explainer"].unique()))
+    contenders = sorted(filter(analysis.is_contender, cells["explainer"].unique()))
     complete = [label for label in contenders if label in scores]
     noun = "network" if (cells["model"] == "mlp").all() else "model"
     sentences = list(_ranking(scores[complete], chance, noun)) if complete else []
@@ -153,10 +147,15 @@ def _may_be_chance(scores: "pd.Series[float]", chance: float) -> bool:
 
 def _detectably_worse(scores: pd.DataFrame, best: list[str], others: list[str]) -> list[str]:
     """Name those of the others that are detectably behind every one of the best."""
-    # The leaders were picked by their scores, so every pair counts as a comparison that was made.
-    p_values = np.ones(math.comb(scores.shape[1], 2))
-    p_values[: len(others)] = [
-        max(network_p_value(*stratify(scores[leader] - scores[label])) for leader in best)
+
+    def lead(leader: str, label: str) -> Gap:
+        strata, rows = stratify(scores[leader] - scores[label])
+        return Gap(*network_interval(strata, rows, least=-1), network_p_value(strata, rows))
+
+    # Of leaders that tie, the one with the least certain lead stands for all.
+    gaps = {
+        (best[0], label): max((lead(leader, label) for leader in best), key=lambda gap: gap.p_value)
         for label in others
-    ]
-    return [label for label, p in zip(others, holm(p_values), strict=False) if p < 1 - CONFIDENCE]
+    }
+    beaten = find_beaten(compare_pairs(gaps, tests=math.comb(scores.shape[1], 2)), best)
+    return [label for label in others if label in beaten]

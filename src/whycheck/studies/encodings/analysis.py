@@ -4,18 +4,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Floats
+from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run
 from whycheck.runs.task import Part
+from whycheck.stats import _pairs
 from whycheck.stats._means import (
+    Interval,
     corrected_p_value,
     estimate_over_splits,
-    holm,
     inflation,
     lucky_lead,
 )
@@ -41,13 +43,14 @@ from whycheck.studies.encodings.metrics import (
     direction,
 )
 from whycheck.studies.encodings.sample import TEST_SHARE
-from whycheck.studies.encodings.surrogate import leaves, read_schema
+from whycheck.studies.encodings.surrogate import largest_leaves, read_schema
+from whycheck.studies.tidy import select
 
 ALL = "(all)"
 _CELL = ["dataset", "model", "metric"]
 _SUMMARY_CELL = ["dataset", "model", "encoding", "players", "explainer", "metric"]
 _FIT = ["dataset", "model", "encoding", "repeat"]
-_TEST = ["first", "second", "difference", "low", "high", "p_value"]
+_UNRANKED = (np.nan, np.nan, False)
 BOTH_FIDELITIES = "surrogate_fidelity, local_fidelity"
 
 
@@ -58,6 +61,13 @@ class Scope(NamedTuple):
     model: str
     tables: list[pd.DataFrame]
     """Splits x encodings for each table, averaged over models."""
+
+    def rows_of(self, table: pd.DataFrame) -> pd.DataFrame:
+        return select(table, dataset=self.dataset, model=self.model)
+
+    def gaps(self, first: str, second: str) -> list[Floats]:
+        """Return for each table how far the first encoding is ahead in each split."""
+        return [(table[first] - table[second]).to_numpy() for table in self.tables]
 
     @property
     def means(self) -> "pd.Series[float]":
@@ -79,9 +89,8 @@ class Scores:
         self.datasets: list[str] = arrange(self.settings["datasets"])
         self.models: list[str] = arrange(self.settings["models"])
         self.encodings: list[str] = arrange(self.settings["encodings"])
-        self.decides = DECIDES | {
-            "accuracy": self.settings.get("accuracy_metric", DECIDES["accuracy"])
-        }
+        self.accuracy: str = self.settings.get("accuracy_metric", DECIDES["accuracy"])
+        self.decides = DECIDES | {"accuracy": self.accuracy}
         """The measure on which each question's verdict rests."""
         self.tested = [self.decides[question] for question in VOTERS]
         facts = table[table["model"] == ""]
@@ -105,8 +114,8 @@ class Scores:
         """Each table and model that learnt from only a sample of the training rows."""
 
     def _find_guessing(self, run: Run) -> dict[tuple[str, str], list[str]]:
-        metric, data, guessing = self.decides["accuracy"], run.data(), {}
-        baseline = run.table[run.table["model"].eq(BASELINE) & run.table["metric"].eq(metric)]
+        metric, data, guessing = self.accuracy, run.data(), {}
+        baseline = select(run.table, model=BASELINE, metric=metric)
         bars = baseline.groupby("dataset")["value"].mean().to_dict()
         for dataset, model in product(self.datasets, self.models):
             frame, bar = self.cell(dataset, model, metric), bars.get(dataset, 0)
@@ -115,6 +124,9 @@ class Scores:
                 bar += lucky_lead(metric, class_rows, len(frame), self.overlap)
             guessing[dataset, model] = list(frame.columns[settled(frame.mean() - bar) <= 0])
         return guessing
+
+    def place(self, dataset: str, model: str) -> str:
+        return f"{model} on {dataset}" if len(self.datasets) > 1 else model
 
     def cell(self, dataset: str, model: str, metric: str) -> pd.DataFrame:
         """Return splits x the encodings that have a score on every one."""
@@ -172,19 +184,14 @@ class Scores:
 
 def summarise(run: Run) -> pd.DataFrame:
     """One row for each table, model, encoding and score, with the corrected interval."""
-    table, overlap, records = run.table, Scores(run).overlap, []
-    for cell, rows in table[table["metric"].isin(METRICS)].groupby(_SUMMARY_CELL, sort=False):
-        outcomes = [int((rows["status"] == each).sum()) for each in ("ok", "skipped", "failed")]
-        mean, interval = np.nan, np.full(2, np.nan)
-        if outcomes[0]:
-            estimate = estimate_over_splits([rows["value"].dropna().to_numpy()], overlap)
-            mean = estimate.mean
-            interval = (mean + estimate.margin * np.array([-1, 1])).clip(
-                *METRICS[str(cell[-1])].span
-            )
-        records.append((*cell, mean, *interval, *outcomes))
-    columns = [*_SUMMARY_CELL, "mean", "low", "high", "splits", "skipped", "failed"]
-    return pd.DataFrame(records, columns=columns)
+    overlap = Scores(run).overlap
+
+    def estimate(results: pd.DataFrame) -> Interval:
+        mean = estimate_over_splits([results["value"].dropna().to_numpy()], overlap)
+        return mean.interval(METRICS[results["metric"].iloc[0]].span)
+
+    scores = select(run.table, metric=list(METRICS))
+    return summarise_scores(scores, _SUMMARY_CELL, estimate, "splits")
 
 
 def chosen_settings(run: Run) -> pd.DataFrame:
@@ -206,7 +213,7 @@ def surrogate_rules(run: Run) -> pd.DataFrame:
         (*fit, leaf.rule, str(data[name]["classes"][leaf.predicts]), leaf.training_rows)
         for fit, part in _fits(run, "tree_left")
         if (name := part.rows[0].dataset) in data
-        for leaf in sorted(leaves(schemas[name], part.arrays), key=lambda each: -each.training_rows)
+        for leaf in largest_leaves(schemas[name], part.arrays)
     ]
     return pd.DataFrame(records, columns=[*_FIT, "rule", "predicts", "training_rows"])
 
@@ -222,15 +229,13 @@ def compare_pairs(scores: Scores) -> pd.DataFrame:
 
     Holm's correction spans all of a question's rows, since the verdict may report any of them.
     """
-    records = []
+    gaps = {}
     for question, metric in scores.decides.items():
         for scope in scores.scopes(metric):
-            for first, second in combinations(best_first(scope.means).index, 2):
-                gaps = [(table[first] - table[second]).to_numpy() for table in scope.tables]
-                where = question, metric, scope.dataset, scope.model
-                records.append((*where, first, second, *_tested(gaps, scores.overlap)))
-    found = pd.DataFrame(records, columns=["question", "metric", "dataset", "model", *_TEST])
-    return _with_holm(found, "question")
+            for pair in combinations(best_first(scope.means).index, 2):
+                key = question, metric, scope.dataset, scope.model, *pair
+                gaps[key] = _test(scope.gaps(*pair), scores.overlap)
+    return _pairs.compare_pairs(gaps, ["question", "metric", "dataset", "model"])
 
 
 def compare_models(scores: Scores) -> pd.DataFrame:
@@ -238,7 +243,7 @@ def compare_models(scores: Scores) -> pd.DataFrame:
 
     Wilcoxon's test takes each encoding on each split as a pair.
     """
-    records = []
+    tests, wilcoxon = {}, []
     for metric in ("accuracy", *scores.tested):
         for first, second in combinations(scores.models, 2):
             gaps = {
@@ -249,11 +254,12 @@ def compare_models(scores: Scores) -> pd.DataFrame:
                 if second in scores.peers(name, first)
             }
             for name, names in _table_sets([name for name in gaps if gaps[name].size]):
-                tested = _tested([gaps[each].mean(axis=1) for each in names], scores.overlap)
-                pairs = np.concatenate([gaps[each].ravel() for each in names])
-                records.append((metric, name, first, second, *tested, wilcoxon_p_value(pairs)))
-    found = pd.DataFrame(records, columns=["metric", "dataset", *_TEST, "wilcoxon_p_value"])
-    return _with_holm(found, "metric")
+                by_split = [gaps[table].mean(axis=1) for table in names]
+                tests[metric, name, first, second] = _test(by_split, scores.overlap)
+                wilcoxon.append(wilcoxon_p_value(np.hstack([gaps[t].ravel() for t in names])))
+    table = _pairs.compare_pairs(tests, ["metric", "dataset"])
+    table.insert(table.shape[1] - 1, "wilcoxon_p_value", wilcoxon)
+    return table
 
 
 def group_encodings(scores: Scores) -> pd.DataFrame:
@@ -304,16 +310,10 @@ def _table_sets(names: list[str]) -> Iterator[tuple[str, list[str]]]:
         yield ALL, names
 
 
-def _tested(gaps: list[Floats], overlap: float) -> tuple[float, ...]:
-    gap = estimate_over_splits(gaps, overlap)
-    return gap.mean, gap.mean - gap.margin, gap.mean + gap.margin, corrected_p_value(gaps, overlap)
-
-
-def _with_holm(tests: pd.DataFrame, family: str) -> pd.DataFrame:
-    def adjusted(p_values: "pd.Series[Any]") -> Floats:
-        return np.where(p_values.isna(), np.nan, holm(p_values.fillna(1).to_numpy()))
-
-    return tests.assign(holm_p_value=tests.groupby(family)["p_value"].transform(adjusted))
+def _test(gaps: list[Floats], overlap: float) -> _pairs.Gap:
+    return _pairs.Gap(
+        *estimate_over_splits(gaps, overlap).interval(), corrected_p_value(gaps, overlap)
+    )
 
 
 def rank_models(scores: Scores) -> pd.DataFrame:
@@ -321,15 +321,13 @@ def rank_models(scores: Scores) -> pd.DataFrame:
     records = []
     for question, dataset, encoding in product(VOTERS, scores.datasets, scores.encodings):
         for peers in dict.fromkeys(tuple(scores.peers(dataset, name)) for name in scores.models):
-            votes = pd.DataFrame(
-                {
-                    model: [
-                        scores.votes(dataset, model, metric).get(encoding, np.nan)
-                        for metric in VOTERS[question]
-                    ]
-                    for model in peers
-                }
-            ).dropna(axis=1)
+            ballots = {
+                model: [
+                    scores.votes(dataset, model, m).get(encoding, np.nan) for m in VOTERS[question]
+                ]
+                for model in peers
+            }
+            votes = pd.DataFrame(ballots).dropna(axis=1)
             if votes.shape[1] > 1 and np.isfinite(votes.to_numpy()).any():
                 points = borda_points(votes.to_numpy())
                 ranked = zip(votes, points, places(points), strict=True)
@@ -381,13 +379,11 @@ def trade_off(scores: Scores) -> pd.DataFrame:
         if key in points:
             names, earned = points[key].index, np.asarray(points[key], dtype=np.float64)
             front = unbeaten(-means.loc[names].to_numpy().T)
-            standings = dict(
-                zip(names, zip(earned, places(earned), front, strict=True), strict=True)
-            )
-        records += [
-            (*key, *row, *standings.get(row[0], (np.nan, np.nan, False)))
-            for row in means.itertuples()
-        ]
+            standings = {
+                name: rest for name, *rest in zip(names, earned, places(earned), front, strict=True)
+            }
+        for encoding, *values in means.itertuples():
+            records.append((*key, encoding, *values, *standings.get(encoding, _UNRANKED)))
     columns = ["dataset", "model", "encoding", *ERRORS, BORDA, "place", "unbeaten"]
     return pd.DataFrame(records, columns=columns)
 

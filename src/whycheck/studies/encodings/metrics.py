@@ -118,10 +118,5 @@ def in_words(metric: str) -> str:
     return metric.replace("_", " ").replace("borda", "Borda").replace("auc", "AUC")
 
 
-def as_title(metric: str) -> str:
-    words = in_words(metric)
-    return words[0].upper() + words[1:]
-
-
 BASELINE = "majority"
 """The model that always names the commonest class."""

@@ -6,17 +6,11 @@ import pandas as pd
 
 from whycheck._errors import counted, listed
 from whycheck.runs.run import Run
-from whycheck.studies.encodings.analysis import (
-    ALL,
-    BOTH_FIDELITIES,
-    Scores,
-    compare_models,
-    group_encodings,
-    winners,
-)
+from whycheck.studies.encodings import analysis
+from whycheck.studies.encodings.analysis import ALL, BOTH_FIDELITIES, Scores
 from whycheck.studies.encodings.metrics import VOTERS, in_words
 from whycheck.studies.encodings.split import folds_to_score
-from whycheck.studies.encodings.verdict import place_of
+from whycheck.studies.tidy import describe_notes, select
 
 _BALANCED = {"smoten": "balanced before encoding", "smote": "balanced by plain SMOTE"}
 _SCOPES = {"surrogate_fidelity": "global", "local_fidelity": "local"}
@@ -52,7 +46,7 @@ def statistics(scores: Scores) -> list[str]:
 
 def groupings(scores: Scores) -> Iterator[tuple[str, pd.DataFrame]]:
     """What was grouped, and each treatment's `name`, `mean` and `group` over all tables."""
-    for grouped, every in group_encodings(scores).groupby("grouped", sort=False):
+    for grouped, every in analysis.group_encodings(scores).groupby("grouped", sort=False):
         rows = every[every["dataset"] == every["dataset"].iloc[-1]]
         names, measure = rows["encoding"], in_words(str(grouped))
         if grouped == BOTH_FIDELITIES:
@@ -73,7 +67,7 @@ def _about_groups(scores: Scores) -> Iterator[str]:
 
 
 def _changes(scores: Scores) -> Iterator[str]:
-    found = winners(scores).dropna()
+    found = analysis.winners(scores).dropna()
     rivals = found.groupby(["question", "dataset", "model"]).size()
     if len(found) and rivals.max() > 1:
         by_model = found.drop_duplicates(["question", "dataset", "model"])
@@ -89,7 +83,7 @@ def _changes(scores: Scores) -> Iterator[str]:
 
 
 def _between_models(scores: Scores) -> Iterator[str]:
-    tests = compare_models(scores)
+    tests = analysis.compare_models(scores)
     as_in_paper = scores.settings["preset"] == "paper"
     shown = [
         VOTERS[question][0] if as_in_paper else scores.decides[question] for question in VOTERS
@@ -114,10 +108,8 @@ def _between_models(scores: Scores) -> Iterator[str]:
 
 
 def encodings_notes(run: Run, scores: Scores) -> Iterator[str]:
-    table = run.table
-
     def values(metric: str) -> pd.DataFrame:
-        return table[(table["metric"] == metric) & (table["status"] == "ok")]
+        return select(run.table, metric=metric, status="ok")
 
     fitted, tuned = (set(values(metric)["model"]) for metric in ("accuracy", "tuning_score"))
     untuned = [model for model in scores.models if model in fitted - tuned]
@@ -157,17 +149,15 @@ def encodings_notes(run: Run, scores: Scores) -> Iterator[str]:
 
 
 def encodings_setbacks(run: Run, scores: Scores) -> Iterator[str]:
-    """What was skipped or failed."""
-    unscored = run.table[run.table["status"] != "ok"].drop_duplicates(
-        ["dataset", "model", "encoding", "repeat"]
-    )
-    for key, rows in unscored.groupby(["dataset", "model", "status", "note"], sort=False):
-        dataset, model, status, note = map(str, key)
-        outcome = "was skipped" if status == "skipped" else "failed"
-        yield (
-            f"{place_of(scores, dataset, model)} with {listed(rows['encoding'].unique())} "
-            f"{outcome} in {counted(rows['repeat'].nunique(), 'split')}: {note.rstrip('.')}."
-        )
+    """Say what was skipped or failed."""
+
+    def name_fits(rows: pd.DataFrame) -> str:
+        place = scores.place(rows["dataset"].iloc[0], rows["model"].iloc[0])
+        return f"{place} with {listed(rows['encoding'].unique())}"
+
+    unscored = select(run.table, status=["skipped", "failed"])
+    fits = unscored.drop_duplicates(["dataset", "model", "encoding", "repeat"])
+    return describe_notes(fits, name_fits, "split", ["repeat"], apart=["dataset", "model"])
 
 
 def _p(value: float) -> str:

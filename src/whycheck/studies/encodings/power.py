@@ -31,10 +31,7 @@ def unsettled(
     `tests` is the number that Holm's correction spans.
     """
     metric = scores.decides[question]
-    gaps = [
-        [settled((table[first] - table[second]).to_numpy()) for table in scope.tables]
-        for first, second in permutations(alike, 2)
-    ]
+    gaps = [list(map(settled, scope.gaps(*pair))) for pair in permutations(alike, 2)]
     if not np.concatenate([each for pair in gaps for each in pair]).any():
         yield "They score the same in every split."
         return

@@ -1,36 +1,34 @@
 """The report of an encoding study: its outline, its charts, and one surrogate tree a table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import chain
+from itertools import chain, product
+from typing import Any
 
 import pandas as pd
 
 from whycheck._errors import counted, listed, percent, shortened
-from whycheck.report.document import Chart, Document, Section, Sheet, Verdict, run_document
-from whycheck.report.plots import (
-    Mark,
-    Point,
-    bar_plot,
-    interval_plot,
-    look_of,
-    outline,
-    scatter_plot,
+from whycheck.report import plots
+from whycheck.report.document import (
+    Chart,
+    Document,
+    Section,
+    Sheet,
+    Verdict,
+    capitalised,
+    run_document,
 )
+from whycheck.report.plots import Mark, Point, look_of
+from whycheck.report.scores import Score, read_scores
 from whycheck.runs.run import Run
 from whycheck.stats._ranks import settled
+from whycheck.studies.encodings import notes
 from whycheck.studies.encodings.analysis import ALL, Scores, summarise, trade_off
-from whycheck.studies.encodings.metrics import BASELINE, METRICS, as_title, in_words
-from whycheck.studies.encodings.notes import (
-    design,
-    encodings_notes,
-    encodings_setbacks,
-    groupings,
-    statistics,
-)
+from whycheck.studies.encodings.metrics import BASELINE, METRICS, in_words
 from whycheck.studies.encodings.scores import ERROR_NAMES, score_sheets
-from whycheck.studies.encodings.surrogate import leaves, left_levels, read_schema
-from whycheck.studies.encodings.verdict import TITLES, place_of
+from whycheck.studies.encodings.surrogate import largest_leaves, left_levels, read_schema
+from whycheck.studies.encodings.verdict import TITLES
+from whycheck.studies.tidy import select
 from whycheck.tables.stored import Arrays
 
 _DOTS = "Small dots are splits; the large mark is their mean, and the line its 95% interval."
@@ -43,6 +41,10 @@ _OPENINGS = {
 _TRADE_OFF = (
     "Lower errors are better. In each split, an encoding earns a Borda point for each other one "
     "that it beats on each of the three errors."
+)
+_GROUPS = (
+    "The Scott-Knott test puts encodings in one group unless their means clearly differ. "
+    "Group 1 is the best."
 )
 _ALSO_CHARTED = {"accuracy": ["accuracy"]}
 _SCOPE = (
@@ -57,7 +59,25 @@ _FAR_BELOW = 3
 
 def encodings_document(run: Run, verdict: Verdict) -> Document:
     scores, summary = Scores(run), summarise(run)
-    sheets, tests = score_sheets(scores, summary), statistics(scores)
+    means = read_scores(summary, ["dataset", "model", "encoding", "metric"], "splits")
+    sheets, tests, design = (
+        score_sheets(scores, means),
+        notes.statistics(scores),
+        list(notes.design(scores)),
+    )
+
+    def evidence() -> Iterator[Section]:
+        yield Section("What was run", points=design)
+        for question, opening in _OPENINGS.items():
+            metrics = scores.decides[question], *_ALSO_CHARTED.get(question, ())
+            charts = [
+                _distribution(run, scores, means, *key) for key in product(scores.datasets, metrics)
+            ]
+            yield Section(TITLES[question], opening, list(chain(*charts)), sheets[question])
+        yield Section("Trade-off", _TRADE_OFF, list(_errors(scores)), sheets["tradeoff"])
+        yield Section("Groups and tests", _GROUPS, list(_groups(scores)), points=tests)
+        yield _tree_section(run, scores, summary)
+
     return run_document(
         run,
         "Which encoding keeps the model accurate and explainable?",
@@ -65,97 +85,48 @@ def encodings_document(run: Run, verdict: Verdict) -> Document:
         f"{listed(scores.datasets)}.",
         verdict,
         brief=[
-            Section(text="\n".join(design(scores)), sheets=list(chain(*sheets.values()))),
+            Section(text="\n".join(design), sheets=list(chain(*sheets.values()))),
             Section("Statistics", points=tests),
         ],
-        evidence=lambda: _evidence(run, scores, summary, sheets, tests),
+        evidence=evidence,
         scope=_SCOPE,
-        notes=list(encodings_notes(run, scores)),
-        setbacks=list(encodings_setbacks(run, scores)),
+        notes=list(notes.encodings_notes(run, scores)),
+        setbacks=list(notes.encodings_setbacks(run, scores)),
         if_partial="Comparisons use only the splits that are finished.",
     )
 
 
-def _evidence(
-    run: Run,
-    scores: Scores,
-    summary: pd.DataFrame,
-    sheets: dict[str, list[Sheet]],
-    tests: list[str],
-) -> list[Section]:
-    questions = [
-        Section(
-            TITLES[question],
-            opening,
-            [
-                chart
-                for dataset in scores.datasets
-                for metric in (scores.decides[question], *_ALSO_CHARTED.get(question, ()))
-                for chart in _distribution(run, summary, dataset, metric)
-            ],
-            sheets[question],
-        )
-        for question, opening in _OPENINGS.items()
-    ]
-    return [
-        Section("What was run", points=list(design(scores))),
-        *questions,
-        Section("Trade-off", _TRADE_OFF, list(_errors(scores)), sheets["tradeoff"]),
-        Section(
-            "Groups and tests",
-            "The Scott-Knott test puts encodings in one group unless their means clearly differ. "
-            "Group 1 is the best.",
-            list(_groups(scores)),
-            points=tests,
-        ),
-        _tree_section(run, scores, summary),
-    ]
-
-
-def _distribution(run: Run, summary: pd.DataFrame, dataset: str, metric: str) -> Iterator[Chart]:
-    settings = run.manifest.settings
-    values = run.table[run.table["dataset"].eq(dataset) & run.table["metric"].eq(metric)]
-    own = summary[summary["dataset"].eq(dataset) & summary["metric"].eq(metric)]
-    means = {(row["model"], row["encoding"]): row for row in own.to_dict("records")}
-    marks = [
-        Mark(
-            f"{model}, {encoding}",
-            look_of(encoding),
-            found["mean"],
-            found["low"],
-            found["high"],
-            values=values["value"][
-                values["model"].eq(model) & values["encoding"].eq(encoding)
-            ].tolist(),
-        )
-        for model in settings["models"]
-        for encoding in settings["encodings"]
-        if (found := means.get((model, encoding))) and found["splits"]
-    ]
-    baseline = means.get((BASELINE, ""))
+def _distribution(
+    run: Run, scores: Scores, means: Mapping[Any, Score], dataset: str, metric: str
+) -> Iterator[Chart]:
+    results, marks = select(run.table, dataset=dataset, metric=metric), []
+    for model, encoding in product(scores.models, scores.encodings):
+        score = means[dataset, model, encoding, metric]
+        values = select(results, model=model, encoding=encoding)["value"].tolist()
+        if score.scored:
+            marks.append(Mark(f"{model}, {encoding}", look_of(encoding), *score[:3], values=values))
+    drawn, baseline = (
+        results["value"][results["encoding"].ne("")],
+        means[dataset, BASELINE, "", metric],
+    )
+    span = drawn.max() - drawn.min()
+    # An axis that reached down to the baseline would hide the gaps between encodings.
+    is_far_below = span and drawn.min() - baseline.mean > _FAR_BELOW * span
+    line = (BASELINE, baseline.mean) if baseline.scored and not is_far_below else None
+    title = capitalised(in_words(metric)) + (f" on {dataset}" if len(scores.datasets) > 1 else "")
     if marks:
-        drawn = values["value"][values["encoding"].ne("")]
-        span = drawn.max() - drawn.min()
-        # An axis that reached down to the baseline would hide the gaps between encodings.
-        if baseline and span and drawn.min() - baseline["mean"] > _FAR_BELOW * span:
-            baseline = None
-        measure = in_words(metric)
         yield Chart(
-            as_title(metric) + (f" on {dataset}" if len(settings["datasets"]) > 1 else ""),
-            partial(
-                interval_plot, marks, measure, (BASELINE, baseline["mean"]) if baseline else None
-            ),
-            METRICS[metric].text,
+            title, partial(plots.interval_plot, marks, in_words(metric), line), METRICS[metric].text
         )
 
 
 def _groups(scores: Scores) -> Iterator[Chart]:
-    for measure, rows in groupings(scores):
+    for measure, rows in notes.groupings(scores):
         marks = [
             Mark(row["name"], look_of(row["encoding"]), row["mean"], group=f"group {row['group']}")
             for row in rows.to_dict("records")
         ]
-        yield Chart(f"Groups by {measure}", partial(interval_plot, marks, f"mean {measure}"))
+        yield Chart(f"Groups by {measure}", partial(plots.interval_plot, marks, f"mean {measure}"))
 
 
 def _errors(scores: Scores) -> Iterator[Chart]:
@@ -163,13 +134,13 @@ def _errors(scores: Scores) -> Iterator[Chart]:
     if found.empty:
         return
     dataset, model = found[["dataset", "model"]].iloc[0]
-    rows = found[found["dataset"].eq(dataset) & found["model"].eq(model)].to_dict("records")
+    rows = select(found, dataset=dataset, model=model).to_dict("records")
     where = "Averaged over all models and tables."
     if model != ALL:
-        where = f"For {place_of(scores, dataset, model)}."
+        where = f"For {scores.place(dataset, model)}."
     for metric, name in ERROR_NAMES.items():
         bars = [Mark(row["encoding"], look_of(row["encoding"]), row[metric]) for row in rows]
-        draw = partial(bar_plot, bars, name, 4 if metric == "local_mse" else 3)
+        draw = partial(plots.bar_plot, bars, name, 4 if metric == "local_mse" else 3)
         yield Chart(f"The {name}", draw, f"{METRICS[metric].text} {where}")
     x, y, _ = ERROR_NAMES
     points = [
@@ -178,7 +149,7 @@ def _errors(scores: Scores) -> Iterator[Chart]:
     ]
     yield Chart(
         "The trade-off front",
-        partial(scatter_plot, points, ERROR_NAMES[x], ERROR_NAMES[y]),
+        partial(plots.scatter_plot, points, ERROR_NAMES[x], ERROR_NAMES[y]),
         "A filled mark is on the front: no other encoding beats it on all three mean errors, the "
         "SHAP MSE included. A model that is not shown to beat the baseline is never on it. The "
         "axes are zoomed in, and the gaps may be noise.",
@@ -194,8 +165,7 @@ def _tree_section(run: Run, scores: Scores, summary: pd.DataFrame) -> Section:
         if "tree_left" in part.arrays
     }
     fits = summary.set_index(["dataset", "model", "encoding"]).index.isin(list(trees))
-    metric = scores.decides["accuracy"]
-    known = summary[fits & summary["metric"].eq(metric) & summary["dataset"].isin(data)]
+    known = select(summary[fits], metric=scores.accuracy, dataset=list(data))
     # A mean over only some of the splits is not comparable.
     known = known.assign(mean=settled(known["mean"].to_numpy()))
     best = known.sort_values(
@@ -204,19 +174,19 @@ def _tree_section(run: Run, scores: Scores, summary: pd.DataFrame) -> Section:
     charts, sheets = [], []
     for row in best.drop_duplicates("dataset").sort_index().to_dict("records"):
         dataset, model, encoding = row["dataset"], row["model"], row["encoding"]
-        part, name = trees[dataset, model, encoding], place_of(scores, dataset, model)
+        part, name = trees[dataset, model, encoding], scores.place(dataset, model)
         own = {each.metric: each.value or 0 for each in part.rows}
         caption = f"It and the model differ on {percent(own['surrogate_error'])}% of test rows."
         if own["surrogate_depth"] > _DEPTH:
             caption = f"The first {_DEPTH} levels of {own['surrogate_depth']:.0f}. {caption}"
-        draw = partial(outline, list(_nodes(data[dataset], part.arrays)))
+        draw = partial(plots.outline, list(_nodes(data[dataset], part.arrays)))
         charts.append(Chart(f"The tree for {name} with {encoding}", draw, caption))
         sheets.append(_largest_rules(data[dataset], part.arrays, f"{name} with {encoding}"))
     return Section(
         "The surrogate tree",
         "This is the first split's tree, for a model and encoding that no other passes in mean "
-        f"{in_words(metric)}. Its classes are the model's predictions, not the true ones. Other "
-        "splits give other trees, and `rules.csv` holds them all.",
+        f"{in_words(scores.accuracy)}. Its classes are the model's predictions, not the true ones. "
+        "Other splits give other trees, and `rules.csv` holds them all.",
         charts,
         sheets,
     )
@@ -230,11 +200,8 @@ def _nodes(data: Arrays, tree: Arrays) -> Iterator[tuple[int, str, str]]:
         node, depth, condition = pending.pop()
         predicted = shortened(str(data["classes"][tree["tree_class"][node]]), 40)
         share = "mostly" if node in goes_left else "predicts"
-        yield (
-            depth,
-            condition,
-            f"{counted(int(tree['tree_rows'][node]), 'row')}, {share} {predicted}",
-        )
+        rows = counted(int(tree["tree_rows"][node]), "row")
+        yield depth, condition, f"{rows}, {share} {predicted}"
         if node in goes_left and depth < _DEPTH:
             asked = schema[tree["tree_attribute"][node]]
             for side, levels in (("tree_right", ~goes_left[node]), ("tree_left", goes_left[node])):
@@ -242,7 +209,7 @@ def _nodes(data: Arrays, tree: Arrays) -> Iterator[tuple[int, str, str]]:
 
 
 def _largest_rules(data: Arrays, tree: Arrays, name: str) -> Sheet:
-    found = sorted(leaves(read_schema(data), tree), key=lambda leaf: -leaf.training_rows)
+    found = largest_leaves(read_schema(data), tree)
     body = [
         [f"{leaf.training_rows:,}", str(data["classes"][leaf.predicts]), leaf.rule or "always"]
         for leaf in found[:_MOST_RULES]

@@ -7,38 +7,22 @@ from typing import Any
 import pandas as pd
 
 from whycheck.report.document import Cell, Number, Sheet
+from whycheck.report.scores import Score
 from whycheck.studies.encodings.analysis import ALL, Scores, count_places, rank_models, trade_off
-from whycheck.studies.encodings.metrics import (
-    ACCURACY,
-    BASELINE,
-    ERRORS,
-    LOCAL,
-    METRICS,
-    SURROGATE,
-)
+from whycheck.studies.encodings.metrics import ACCURACY, BASELINE, ERRORS, LOCAL, METRICS, SURROGATE
+from whycheck.studies.encodings.verdict import TITLES
+from whycheck.studies.tidy import select
 
 _CAPTIONS = {
-    "accuracy": (
-        "Accuracy",
-        "How well each model predicts test rows, beside always naming the majority class.",
-    ),
-    "global": (
-        "Global interpretability",
-        "How well a decision tree imitates the model on test rows (1 is perfectly), and how large "
-        "that tree is. Its rules are in the table `rules`.",
-    ),
-    "local": (
-        "Local interpretability",
-        "How well KernelSHAP predicts the model when random attributes are hidden, as a rank "
-        "correlation and as R². The floor is shuffled attributions; the ceiling, the best "
-        "additive fit.",
-    ),
-    "tradeoff": (
-        "Trade-off",
-        "The errors of the model, its tree and its SHAP values. Borda ranks are counted split by "
-        "split; an encoding is on the front if no other beats it on all three means. A model "
-        "that is not shown to beat the baseline has neither.",
-    ),
+    "accuracy": "How well each model predicts test rows, beside always naming the majority class.",
+    "global": "How well a decision tree imitates the model on test rows (1 is perfectly), and how "
+    "large that tree is. Its rules are in the table `rules`.",
+    "local": "How well KernelSHAP predicts the model when random attributes are hidden, as a rank "
+    "correlation and as R². The floor is shuffled attributions; the ceiling, the best "
+    "additive fit.",
+    "tradeoff": "The errors of the model, its tree and its SHAP values. Borda ranks are counted "
+    "split by split; an encoding is on the front if no other beats it on all three means. A model "
+    "that is not shown to beat the baseline has neither.",
 }
 
 _NOT_SHOWN = (*ERRORS, "additivity_error")
@@ -53,25 +37,18 @@ _PAPER_TABLES = {"accuracy": 1, "global": 3, "local": 5, "tradeoff": 7}
 _ORDINALS = {1: "1st", 2: "2nd", 3: "3rd"}
 
 
-def score_sheets(scores: Scores, summary: pd.DataFrame) -> dict[str, list[Sheet]]:
-    """The tables of each question."""
-    means = {
-        (row["dataset"], row["model"], row["encoding"], row["metric"]): row
-        for row in summary.to_dict("records")
-    }
-    borda, counts = rank_models(scores), count_places(scores)
-    sheets = {}
+def score_sheets(scores: Scores, means: Mapping[Any, Score]) -> dict[str, list[Sheet]]:
+    """Return each question's tables. `means` goes by table, model, encoding and metric."""
+    borda, counts, sheets = rank_models(scores), count_places(scores), {}
     for question in _COLUMNS:
-        sheets[question] = [
-            _question(scores, question, means, borda[borda["question"] == question])
-        ]
+        sheets[question] = [_question(scores, question, means, select(borda, question=question))]
         if scores.settings["preset"] == "paper":
-            sheets[question] += _places(counts[counts["question"] == question], question)
+            sheets[question] += _places(select(counts, question=question), question)
     return sheets | {"tradeoff": list(_trade_off(scores))}
 
 
 def _question(
-    scores: Scores, question: str, means: Mapping[Any, Any], borda: pd.DataFrame
+    scores: Scores, question: str, means: Mapping[Any, Score], borda: pd.DataFrame
 ) -> Sheet:
     columns = _COLUMNS[question]
     firsts = borda.loc[borda["place"] == 1, ["dataset", "encoding", "model"]]
@@ -81,10 +58,9 @@ def _question(
     def rows(dataset: str) -> Iterator[list[Cell]]:
         baseline = [(BASELINE, "")] if question == "accuracy" else []
         for model, encoding in [*product(scores.models, scores.encodings), *baseline]:
-            found = [means.get((dataset, model, encoding, metric)) for metric in columns]
             winners = [m for m in scores.peers(dataset, model) if (dataset, encoding, m) in best]
             outcome = "" if model not in winners else "wins" if len(winners) == 1 else "ties"
-            cells = [_score(each, scores.decides[question]) for each in found]
+            cells = [_cell(means[dataset, model, encoding, name], name, scores) for name in columns]
             yield [model, encoding, *cells, *([outcome] if voted else [])]
 
     header = ["model", "encoding", *columns.values()]
@@ -97,17 +73,14 @@ def _question(
     return Sheet(title, caption, header, _sections(scores, scores.datasets, rows), 2, terms)
 
 
-def _score(found: Mapping[str, Any] | None, with_margin: str) -> Cell:
-    if found is None:
-        return "not run"
-    if not found["splits"]:
-        return "failed" if found["failed"] else "skipped"
-    mean, is_count = found["mean"], found["metric"] in ("surrogate_depth", "surrogate_leaves")
-    if found["metric"] != with_margin:
-        return Number(mean, ".1f" if is_count else "z.3f")
-    unscored = found["skipped"] + found["failed"]
-    share = f"{found['splits']} of {found['splits'] + unscored}" if unscored else ""
-    return Number(mean, "z.3f", max(found["high"] - mean, mean - found["low"]), aside=share)
+def _cell(score: Score, metric: str, scores: Scores) -> Cell:
+    if score.absence:
+        return score.absence
+    if metric in scores.tested:
+        return Number(score.mean, "z.3f", score.reach, aside=score.coverage())
+    return Number(
+        score.mean, ".1f" if metric in ("surrogate_depth", "surrogate_leaves") else "z.3f"
+    )
 
 
 def _places(counts: pd.DataFrame, question: str) -> Iterator[Sheet]:
@@ -144,7 +117,7 @@ def _trade_off(scores: Scores) -> Iterator[Sheet]:
 
 
 def _heading(scores: Scores, question: str) -> tuple[str, str]:
-    title, caption = _CAPTIONS[question]
+    title, caption = TITLES[question], _CAPTIONS[question]
     if scores.settings["preset"] == "paper":
         title += f" (as in Table {_PAPER_TABLES[question]})"
     return title, caption

@@ -179,6 +179,10 @@ def leaves(schema: list[StoredAttribute], tree: Arrays) -> Iterator[Leaf]:
             pending.append((int(tree[side][node]), narrowed))
 
 
+def largest_leaves(schema: list[StoredAttribute], tree: Arrays) -> list[Leaf]:
+    return sorted(leaves(schema, tree), key=lambda leaf: -leaf.training_rows)
+
+
 def _kind(attribute: Attribute) -> str:
     if attribute.numeric:
         return "numeric"

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import listed
-from whycheck.report.document import Finding, Verdict
+from whycheck.report.document import Finding, Verdict, capitalised
 from whycheck.runs.run import Run
-from whycheck.stats._means import CONFIDENCE
+from whycheck.stats._pairs import detected, find_beaten
 from whycheck.stats._ranks import best_first, leaders, settled
 from whycheck.studies.encodings.analysis import ALL, Scope, Scores, compare_pairs, trade_off
-from whycheck.studies.encodings.metrics import BASELINE, as_title, in_words
+from whycheck.studies.encodings.metrics import BASELINE, in_words
 from whycheck.studies.encodings.power import decimals, unsettled
+from whycheck.studies.tidy import select
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -37,33 +38,32 @@ def encodings_verdict(run: Run) -> Verdict:
     else:
         pairs = _with_catches(scores, compare_pairs(scores))
         for question, title in TITLES.items():
-            first, *rest = _answer(scores, question, pairs[pairs["question"] == question])
+            first, *rest = _answer(scores, question, select(pairs, question=question))
             findings.append(Finding([f"{title}: {first}", *rest, *_unranked(scores, question)]))
     return Verdict(findings, list(_cautions(run, scores)), is_list=True)
 
 
 def _with_catches(scores: Scores, pairs: pd.DataFrame) -> pd.DataFrame:
     """Add `catch`: what must be said about accuracy in any sentence that reports a pair's lead."""
-    metric = scores.decides["accuracy"]
-    means = {(scope.dataset, scope.model): scope.means for scope in scores.scopes(metric)}
-    losses = pairs[pairs["question"].eq("accuracy") & _is_found(pairs)]
+    means = {(scope.dataset, scope.model): scope.means for scope in scores.scopes(scores.accuracy)}
+    losses = detected(select(pairs, question="accuracy"))
 
     def catch(question: str, dataset: str, model: str, encoding: str) -> str:
         if question == "accuracy":
             guesses = _only_guesses(scores, dataset, model, encoding)
             return ", but is not shown to beat the baseline" if guesses else ""
-        lost = losses[losses["second"] == encoding]
-        here = lost[lost["dataset"].eq(dataset) & lost["model"].eq(model)]
+        lost = select(losses, second=encoding)
+        here = select(lost, dataset=dataset, model=model)
         # A mean over models and tables also answers for each of them.
         lost = lost if model == ALL and here.empty else here
         if lost.empty:
             return ""
         worst = lost.iloc[settled(lost["difference"].to_numpy()).argmax()]
         key = worst["dataset"], worst["model"]
-        where = "" if key == (dataset, model) else f" for {place_of(scores, *key)}"
+        where = "" if key == (dataset, model) else f" for {scores.place(*key)}"
         digits = decimals(worst["difference"])
         return (
-            f", but its {in_words(metric)} is detectably worse{where}: "
+            f", but its {in_words(scores.accuracy)} is detectably worse{where}: "
             f"{means[key][encoding]:.{digits}f} against {means[key][worst['first']]:.{digits}f} "
             f"with {worst['first']}"
         )
@@ -75,8 +75,7 @@ def _with_catches(scores: Scores, pairs: pd.DataFrame) -> pd.DataFrame:
 def _only_guesses(scores: Scores, dataset: str, model: str, encoding: str) -> bool:
     """Tell whether the encoding has no model that is shown to beat the baseline, there."""
     keys = product(scores.datasets, scores.models) if model == ALL else [(dataset, model)]
-    metric = scores.decides["accuracy"]
-    fitted = [key for key in keys if encoding in scores.cell(*key, metric)]
+    fitted = [key for key in keys if encoding in scores.cell(*key, scores.accuracy)]
     return all(encoding in scores.guessing[key] for key in fitted)
 
 
@@ -88,28 +87,28 @@ def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]
     if scopes[0].model == ALL and len(scopes[0].means) == 1 and len(pairs):
         scopes = scopes[1:]
     together = len(scopes) == 1 or scopes[0].model == ALL
-    overall = _tests_in(scopes[0], pairs)
+    overall = scopes[0].rows_of(pairs)
     if together:
         yield from _overall(scores, scopes[0], pairs, question)
         yield from _behind_the_mean(scores, scopes, pairs)
     else:
         yield "no two encodings are ranked everywhere, so there is no overall ranking."
     for scope in scopes[together:]:
-        tests, where = _tests_in(scope, pairs), place_of(scores, scope.dataset, scope.model)
+        tests, where = scope.rows_of(pairs), scores.place(scope.dataset, scope.model)
         if together and tests["p_value"].isna().all():
             continue
         if len(tests) > (len(overall) if together else 0):
             # It ranks an encoding that the others lack, such as `native`.
             yield f"For {where}, {' '.join(_overall(scores, scope, pairs, question))}"
             continue
-        news = tests[_is_found(tests)]
+        news = detected(tests)
         if together:
-            known = overall[_is_found(overall)].set_index(["first", "second"]).index
+            known = detected(overall).set_index(["first", "second"]).index
             news = news[~news.set_index(["first", "second"]).index.isin(known)]
         if len(news):
             yield f"For {where}, {_beats(news)}."
     if question == "tradeoff" and together and len(overall):
-        front = _tests_in(scopes[0], trade_off(scores))
+        front = scopes[0].rows_of(trade_off(scores))
         names = listed(front.loc[front["unbeaten"], "encoding"])
         yield f"Not beaten on all three mean errors by any other: {names}."
     if question == "local":
@@ -117,30 +116,29 @@ def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]
 
 
 def _overall(scores: Scores, scope: Scope, pairs: pd.DataFrame, question: str) -> Iterator[str]:
-    means, tests = best_first(scope.means), _tests_in(scope, pairs)
+    means, tests = best_first(scope.means), scope.rows_of(pairs)
     digits = min(decimals(means.max() - means.min()), 4)
     shown = ", ".join(f"{name} {mean:.{digits}f}" for name, mean in means.items())
-    best, found = leaders(means), tests[_is_found(tests)]
-    beaten = set(found.loc[found["first"].isin(best), "second"])
-    alike = [name for name in means.index if name not in beaten]
+    best, leads = leaders(means), detected(tests)
+    alike = [name for name in means.index if name not in find_beaten(tests, best)]
     if tests.empty:
         yield f"only {best[0]} is ranked, so there is nothing to compare."
     elif tests["p_value"].isna().any():
         alike = []
         yield "no winner can be named from one split."
-    elif found.empty:
+    elif leads.empty:
         yield "no detectable difference."
     elif len(alike) > 1:
-        yield f"{_beats(found)}."
+        yield f"{_beats(leads)}."
         if len(best) > 1:
             yield f"These tie for the highest mean: {listed(best)}."
         if close := alike[len(best) :]:
             yield f"{listed(best)} cannot be told apart from {listed(close)}."
     else:
-        closest = found[found["first"].isin(best) & found["second"].isin(leaders(means.iloc[1:]))]
+        closest = select(leads, first=best, second=leaders(means.iloc[1:]))
         guesses = _only_guesses(scores, scope.dataset, scope.model, best[0])
         yield f"{'no encoding' if guesses else best[0]} wins: {_beats(closest)}."
-    yield f"{as_title(scores.decides[question])}: {shown}."
+    yield f"{capitalised(in_words(scores.decides[question]))}: {shown}."
     if len(alike) > 1:
         yield " ".join(unsettled(scores, scope, alike, question, len(pairs)))
 
@@ -148,29 +146,29 @@ def _overall(scores: Scores, scope: Scope, pairs: pd.DataFrame, question: str) -
 def _behind_the_mean(scores: Scores, scopes: list[Scope], pairs: pd.DataFrame) -> Iterator[str]:
     """What a mean over models and tables hides: encodings that it lacks, and gaps that differ."""
     pooled, *alone = scopes
-    if not alone or (tests := _tests_in(pooled, pairs)).empty:
+    if not alone or (tests := pooled.rows_of(pairs)).empty:
         return
     ranked, somewhere = list(pooled.means.index), {e for each in alone for e in each.means.index}
     if absent := [each for each in scores.encodings if each in somewhere and each not in ranked]:
         yield f"That mean leaves out {listed(absent)}, for lack of a rank everywhere."
     if tests["p_value"].isna().any():
         return
-    if _is_found(tests).any():
-        first, second = tests.loc[_is_found(tests), ["first", "second"]].iloc[0]
+    if len(detected(tests)):
+        first, second = detected(tests)[["first", "second"]].iloc[0]
         gaps = [(each.means[first] - each.means[second], each) for each in alone]
         least, *_, most = (
-            f"{gap:z.3f} for {place_of(scores, each.dataset, each.model)}"
+            f"{gap:z.3f} for {scores.place(each.dataset, each.model)}"
             for gap, each in sorted(gaps, key=lambda each: each[0])
         )
         yield f"The lead of {first} over {second} runs from {least} to {most}."
         return
-    own = pairs[(pairs["model"] != ALL) & pairs[["first", "second"]].isin(ranked).all(axis=1)]
-    place = int(own["difference"].argmax())
-    widest = own.iloc[place]
+    apart = select(pairs[pairs["model"] != ALL], first=ranked, second=ranked)
+    widest = apart.iloc[int(apart["difference"].argmax())]
     # A gap that is detected has a sentence of its own.
-    if widest["difference"] > _WELL_BEYOND * tests["high"].max() and not _is_found(own).iloc[place]:
+    is_told = widest.name in detected(apart).index
+    if widest["difference"] > _WELL_BEYOND * tests["high"].max() and not is_told:
         yield (
-            f"For {place_of(scores, widest['dataset'], widest['model'])} alone, a larger gap is "
+            f"For {scores.place(widest['dataset'], widest['model'])} alone, a larger gap is "
             f"not ruled out: {widest['first']} leads {widest['second']} {_by(widest)}, though with "
             "so many comparisons that could be chance."
         )
@@ -203,7 +201,7 @@ def _about_ceiling(scores: Scores) -> Iterator[str]:
 def _shortfalls(scores: Scores, metric: str) -> list[tuple[float, str]]:
     """Each mean's distance from its ceiling, and whose it is."""
     return [
-        (abs(shortfall), f"{place_of(scores, dataset, model)} with {encoding}")
+        (abs(shortfall), f"{scores.place(dataset, model)} with {encoding}")
         for dataset, model, fidelity in scores.cells(metric)
         for ceiling in [scores.cell(dataset, model, f"{metric}_ceiling")]
         for encoding, shortfall in (ceiling - fidelity).mean().dropna().items()
@@ -226,28 +224,17 @@ def _by(test: "pd.Series[Any]") -> str:
     return f"by {gap} (95% interval {low} to {high})"
 
 
-def _tests_in(scope: Scope, pairs: pd.DataFrame) -> pd.DataFrame:
-    return pairs[(pairs["dataset"] == scope.dataset) & (pairs["model"] == scope.model)]
-
-
-def _is_found(tests: pd.DataFrame) -> "pd.Series[bool]":
-    return tests["holm_p_value"] < 1 - CONFIDENCE
-
-
 def _unranked(scores: Scores, question: str) -> Iterator[str]:
     """Name each encoding that the question does not rank, with the reason."""
-    metric, accuracy = scores.decides[question], scores.decides["accuracy"]
     unscored: dict[str, list[str]] = {}
     guessing: dict[str, list[str]] = {}
     for dataset, model in product(scores.splits.index, scores.models):
-        ranked, fitted = (
-            scores.ranked(dataset, model, metric),
-            scores.cell(dataset, model, accuracy),
-        )
+        ranked = scores.ranked(dataset, model, scores.decides[question])
+        fitted = scores.cell(dataset, model, scores.accuracy)
         # An encoding that was not fitted is named once, unless that leaves the model with none.
         entered = scores.encodings if question == "accuracy" or fitted.empty else list(fitted)
         absent = [str(name) for name in entered if name not in ranked]
-        where = place_of(scores, dataset, model)
+        where = scores.place(dataset, model)
         guessing[where] = [name for name in absent if name in scores.guessing[dataset, model]]
         unscored[where] = [name for name in absent if name not in guessing[where]]
     for reason, by_place in (
@@ -256,10 +243,6 @@ def _unranked(scores: Scores, question: str) -> Iterator[str]:
     ):
         if named := [f"{listed(names)} for {where}" for where, names in by_place.items() if names]:
             yield f"Not ranked, {reason}: {'; '.join(named)}."
-
-
-def place_of(scores: Scores, dataset: str, model: str) -> str:
-    return f"{model} on {dataset}" if len(scores.datasets) > 1 else model
 
 
 def _cautions(run: Run, scores: Scores) -> Iterator[str]:
@@ -281,9 +264,7 @@ def _about_models(scores: Scores, dataset: str, results: pd.DataFrame) -> Iterat
         by_model = {model: sorted(set(encodings_of(model))) for model in scores.models}
         return ", ".join(f"{model} ({listed(names)})" for model, names in by_model.items() if names)
 
-    failed = results[results["status"] == "failed"]
-    guessed = results[results["model"].eq(BASELINE) & results["metric"].eq("accuracy")]
-    majority = guessed.set_index("repeat")["value"]
+    majority = select(results, model=BASELINE, metric="accuracy").set_index("repeat")["value"]
 
     def no_more_accurate(model: str) -> Iterable[str]:
         leads = scores.cell(dataset, model, "accuracy").sub(majority, axis=0).mean()
@@ -294,7 +275,7 @@ def _about_models(scores: Scores, dataset: str, results: pd.DataFrame) -> Iterat
         excess = tuned - scores.cell(dataset, model, scores.settings["tune_for"]).mean()
         return excess.index[excess > LARGE_TUNING_GAP]
 
-    if broken := those(lambda model: failed.loc[failed["model"] == model, "encoding"]):
+    if broken := those(lambda model: select(results, status="failed", model=model)["encoding"]):
         yield f"these failed in some or all splits: {broken}."
     if weak := those(no_more_accurate):
         yield (
@@ -304,7 +285,7 @@ def _about_models(scores: Scores, dataset: str, results: pd.DataFrame) -> Iterat
     if weak := those(lambda model: scores.guessing[dataset, model]):
         yield (
             "these are not shown to beat the majority baseline in "
-            f"{in_words(scores.decides['accuracy'])}, so they win nothing: {weak}."
+            f"{in_words(scores.accuracy)}, so they win nothing: {weak}."
         )
     if hopeful := those(overtuned):
         yield (
