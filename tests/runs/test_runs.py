@@ -276,6 +276,8 @@ def test_an_earlier_releases_audit_keeps_its_tables_without_a_verdict_and_is_not
         stored.details("worst_rows").to_csv(index=False) == (folder / "worst_rows.csv").read_text()
     )
     assert stored.details("verdicts").empty
+    for name in ("agreement", "importance"):
+        pd.testing.assert_frame_equal(stored.details(name), pd.read_csv(folder / f"{name}.csv"))
     assert "Planted rules" in stored._repr_html_()
     with pytest.raises(wc.InputError, match="one for each question"):
         wc.audit("logistic", explainers="occlusion,saliency", max_rows=12, out=folder)

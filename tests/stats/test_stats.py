@@ -11,6 +11,7 @@ from scipy import stats
 
 import whycheck as wc
 from whycheck.stats._means import corrected_p_value, estimate_over_splits
+from whycheck.stats._pairs import Gap, compare_pairs, find_beaten
 from whycheck.stats._ranks import borda_points, places, unbeaten, wilcoxon_p_value, winner_changes
 from whycheck.stats._scott_knott import cuts, fit_anova
 
@@ -106,3 +107,19 @@ def test_places_of_the_papers_table_3_give_its_table_4():
     leaves = [[67, 77, 72], [83, 75, 65], [16, 17, 19], [25, 17, 17]]
     found = places(np.vstack([fidelity, -np.array(depth), -np.array(leaves)]))
     assert [np.bincount(each)[1:].tolist() for each in found.T] == [[4, 3, 5], [6, 4, 2], [4, 5, 3]]
+
+
+def test_pairs_are_corrected_within_their_family_and_an_untested_pair_still_counts():
+    p_values = {("x", "a", "b"): 0.01, ("x", "a", "c"): 0.04, ("x", "b", "c"): np.nan}
+    p_values["y", "a", "b"] = 0.04
+    pairs = compare_pairs({key: Gap(1, 0, 2, p) for key, p in p_values.items()}, ["question"])
+    assert pairs["holm_p_value"].tolist() == pytest.approx([0.03, 0.08, np.nan, 0.04], nan_ok=True)
+    assert find_beaten(pairs, ["a"]) == {"b"}
+    assert find_beaten(pairs, ["b", "c"]) == set()
+
+
+def test_testing_only_the_leaders_pairs_is_corrected_for_all_that_could_have_been_tested():
+    gaps = {("a", "b"): Gap(1, 0, 2, 0.01), ("a", "c"): Gap(1, 0, 2, 0.03)}
+    assert find_beaten(compare_pairs(gaps), ["a"]) == {"b", "c"}
+    assert find_beaten(compare_pairs(gaps, tests=3), ["a"]) == {"b"}
+    assert find_beaten(compare_pairs({}), ["a"]) == set()

@@ -1,6 +1,8 @@
 """Runs an explainer for an audit: batch by batch, and toward each row's own class."""
 
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from whycheck.explainers.shapley import Shapley
 from whycheck.games.case import Case
 from whycheck.metrics.behaviour import cosine
 from whycheck.metrics.ranking import require_finite
-from whycheck.runs.task import rng_for, timed
+from whycheck.runs.task import Part, Row, file_name, guarded, rng_for, timed
 from whycheck.studies.audit.units import Measure, fixed_class, measure_of, outputs_by_unit
 
 _ROWS_PER_CLASS, _ROUGH_DRAWS = 8, 32
@@ -22,6 +24,20 @@ _ROWS_PER_CLASS, _ROUGH_DRAWS = 8, 32
 class Explained(NamedTuple):
     found: Attributions
     cost: dict[str, float]
+
+
+def score_explainers(
+    explainers: list[AttributionMethod],
+    wanted: Collection[str],
+    blank: Row,
+    metrics: Collection[str],
+    score: Callable[[AttributionMethod, Row], Part],
+) -> Iterator[Part]:
+    """Yield the part of each explainer that is wanted. One that fails does not stop the others."""
+    for explainer in explainers:
+        name, cell = file_name(explainer.label), replace(blank, explainer=explainer.label)
+        if name in wanted:
+            yield guarded(name, cell, metrics, partial(score, explainer, cell))
 
 
 def in_batches(

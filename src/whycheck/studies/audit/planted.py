@@ -18,17 +18,8 @@ from whycheck.metrics.ranking import METRICS, scorable, score_rows
 from whycheck.models.model import Model
 from whycheck.parsing.build import parse_model, refitted_model
 from whycheck.plugins.calls import describe_failure
-from whycheck.runs.task import (
-    MODEL_PART,
-    Part,
-    Row,
-    file_name,
-    guarded,
-    measured,
-    rng_for,
-    seed_for,
-)
-from whycheck.studies.audit.explaining import in_batches, measure, toward_targets
+from whycheck.runs.task import MODEL_PART, Part, Row, file_name, measured, rng_for, seed_for
+from whycheck.studies.audit.explaining import in_batches, measure, score_explainers, toward_targets
 from whycheck.studies.planted.dataset import Dataset
 from whycheck.studies.planted.gate import Gate, Gated, Stage
 
@@ -113,18 +104,11 @@ class PlantedTask:
             }
             yield Part(MODEL_PART, measured(self.blank, facts, gated.obstacle), arrays)
         case = learner.given.case(gold.table.codes[positions], gold.labels[positions], self.seed)
-        for explainer in self.explainers:
-            if (name := file_name(explainer.label)) in wanted:
-                blank = replace(self.blank, explainer=explainer.label)
-                yield guarded(
-                    name,
-                    blank,
-                    METRICS,
-                    partial(self._scored, explainer, case, gated, positions, blank),
-                )
+        score = partial(self._scored, case, gated, positions)
+        yield from score_explainers(self.explainers, wanted, self.blank, METRICS, score)
 
     def _scored(
-        self, explainer: AttributionMethod, case: Case, gated: Gated, positions: Indices, blank: Row
+        self, case: Case, gated: Gated, positions: Indices, explainer: AttributionMethod, blank: Row
     ) -> Part:
         if gated.model is None or not len(positions):
             raise NotSupported(gated.obstacle or "the table has too few rows")

@@ -19,7 +19,7 @@ from whycheck.metrics import behaviour
 from whycheck.metrics.metric import ExtraMetric
 from whycheck.runs.task import Part, Row, file_name, guarded, measured, seed_for, unmeasured
 from whycheck.studies.audit.evidence import Evidence
-from whycheck.studies.audit.explaining import in_batches, measure, toward_targets
+from whycheck.studies.audit.explaining import in_batches, measure, score_explainers, toward_targets
 from whycheck.studies.audit.metrics import MEASURES
 from whycheck.studies.audit.units import Measure
 
@@ -57,15 +57,8 @@ class RowsTask:
         evidence = Evidence(self.given.case(rows, predicted, seed_for(self.seed, self.name)), seeds)
         if TRUTH_PART in wanted:
             yield guarded(TRUTH_PART, self.blank, ["rows_explained"], lambda: self._truth(evidence))
-        for each in self.explainers:
-            if file_name(each.label) in wanted:
-                blank = replace(self.blank, explainer=each.label)
-                yield guarded(
-                    file_name(each.label),
-                    blank,
-                    MEASURES,
-                    partial(self._scored, each, evidence, outputs, blank),
-                )
+        score = partial(self._scored, evidence, outputs)
+        yield from score_explainers(self.explainers, wanted, self.blank, MEASURES, score)
 
     def _truth(self, evidence: Evidence) -> Part:
         flips, case = evidence.flips, evidence.case
@@ -93,7 +86,7 @@ class RowsTask:
         return Part(TRUTH_PART, measured(self.blank, facts, flips.caveat), arrays)
 
     def _scored(
-        self, explainer: AttributionMethod, evidence: Evidence, outputs: Floats, blank: Row
+        self, evidence: Evidence, outputs: Floats, explainer: AttributionMethod, blank: Row
     ) -> Part:
         case = evidence.case
         # With nothing remembered, so that no explainer's time is paid by another.

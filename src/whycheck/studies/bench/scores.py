@@ -1,6 +1,6 @@
 """A benchmark's scores as tables and charts: by data set, setup and size of rule."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -57,26 +57,11 @@ def exact_matches(bench: Benchmark) -> Iterator[Sheet]:
     for title, columns in _panels(bench) if bench.attributing else ():
         present = {metric for rows in columns.values() for metric in rows["metric"].unique()}
         references = [
-            _fact_row(name, metric, columns)
+            [name, *map(_mean, _facts(columns, metric))]
             for metric, name in _REFERENCES.items()
             if metric in present or metric != "linear_svm_accuracy"
         ]
-        training = [
-            _fact_row(
-                f"{bench.unit} at 100%",
-                "passed_gate",
-                columns,
-                lambda passed: f"{passed.sum():.0f} of {len(passed)}",
-            ),
-            *(
-                _fact_row(name, metric, columns)
-                for metric, name in _AGREEMENTS.items()
-                if metric in present
-            ),
-            _fact_row(
-                "rows explained", "rows_explained", columns, lambda rows: Number(rows.sum(), ",.0f")
-            ),
-        ]
+        training = _training(bench, columns, present)
         caption = (
             "Percent of test rows in which every relevant attribute outranks all others"
             f"{' by absolute value' if bench.is_absolute else ''}, "
@@ -137,14 +122,20 @@ def _mean(values: "pd.Series[float]") -> Cell:
     return percent_cell(values.mean())
 
 
-def _fact_row(
-    name: str, metric: str, columns: Columns, write: Callable[["pd.Series[float]"], Cell] = _mean
-) -> list[Cell]:
-    """Return a row for a fact that is about no explainer. `write` sums up its stored values."""
-    return [
-        name,
-        *(write(select(rows, metric=metric, explainer="")["value"]) for rows in columns.values()),
+def _facts(columns: Columns, metric: str) -> list["pd.Series[float]"]:
+    """Return for each column the values of a fact that is about no explainer."""
+    return [select(rows, metric=metric, explainer="")["value"] for rows in columns.values()]
+
+
+def _training(bench: Benchmark, columns: Columns, present: set[str]) -> list[list[Cell]]:
+    passed = [f"{gates.sum():.0f} of {len(gates)}" for gates in _facts(columns, "passed_gate")]
+    explained = [Number(rows.sum(), ",.0f") for rows in _facts(columns, "rows_explained")]
+    agreements = [
+        [name, *map(_mean, _facts(columns, metric))]
+        for metric, name in _AGREEMENTS.items()
+        if metric in present
     ]
+    return [[f"{bench.unit} at 100%", *passed], *agreements, ["rows explained", *explained]]
 
 
 def with_margin(score: Score | Interval, aside: str = "") -> Number:
