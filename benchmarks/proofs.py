@@ -71,13 +71,12 @@ def _by_row(model: Any, table: pd.DataFrame, count: int, **settings: Any) -> tup
     return why, np.diff(marks) + (whole - marks[-1] + marks[0]) / count
 
 
-def dice() -> bool:
-    """A smallest change beside DiCE's counterfactual. Each time is that of the whole call."""
+def dice_for(model: Any, table: pd.DataFrame) -> tuple[Any, dict[str, type]]:
+    """Return DiCE with its default method, and the dtypes in which it takes the categories."""
     import dice_ml
 
-    model, table = fitted("LightGBM")
-    rows, numbers = table.sample(ROWS, random_state=0), list(table.select_dtypes("number"))
-    as_text = {name: object for name in table if name not in numbers}
+    numbers = list(table.select_dtypes("number"))
+    as_text: dict[str, type] = {name: object for name in table if name not in numbers}
 
     class OnText:
         """DiCE hands over categories as text."""
@@ -86,10 +85,17 @@ def dice() -> bool:
             return model.predict_proba(frame.astype(table.dtypes))
 
     labelled = table.astype(as_text).assign(label=model.predict(table).astype(int))
+    data = dice_ml.Data(dataframe=labelled, continuous_features=numbers, outcome_name="label")
+    return dice_ml.Dice(data, dice_ml.Model(model=OnText(), backend="sklearn")), as_text
+
+
+def dice() -> bool:
+    """A smallest change beside DiCE's counterfactual. Each time is that of the whole call."""
+    model, table = fitted("LightGBM")
+    rows = table.sample(ROWS, random_state=0)
 
     def counterfactuals() -> Any:
-        data = dice_ml.Data(dataframe=labelled, continuous_features=numbers, outcome_name="label")
-        explainer = dice_ml.Dice(data, dice_ml.Model(model=OnText(), backend="sklearn"))
+        explainer, as_text = dice_for(model, table)
         return explainer.generate_counterfactuals(rows.astype(as_text), 1, random_seed=0)
 
     def changes() -> Any:

@@ -15,6 +15,7 @@ import one_fold
 import own_models
 import proofs
 import scale
+import serving
 import stored_values
 import torch
 import trees
@@ -27,6 +28,9 @@ BENCHMARKS = {
     "models": own_models.main,
     "accuracy": default_method.accuracy,
     "default": default_method.speed,
+    "serving": serving.main,
+    "serving_changes": serving.changes,
+    "first_call": serving.first_call,
     "trees": trees.exact,
     "tree_default": trees.default,
     "tree_growth": trees.growth,

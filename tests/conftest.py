@@ -8,10 +8,13 @@ import pytest
 from hypothesis import settings
 
 from whycheck.cli import main
+from whycheck.report import progress
 
 pytest.register_assert_rewrite("proof_helpers")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# What a test sees must not depend on whether it is the first to need a kernel.
+progress._FirstCompilation.has_come = True
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,8 @@
 """Small models of every family that is read, and tables with gaps and values on thresholds."""
 
+import math
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -185,6 +188,23 @@ FAMILIES = {
     ),
     "linear svm": (lambda: filled(svm.LinearSVC()), (2, 3), margin),
 }
+
+
+def brute_force(function, rows, background, weights=None):
+    """Rows x attributes x outputs, by Shapley's definition over every background row."""
+    width, masks = rows.shape[1], np.array(list(product([0, 1], repeat=rows.shape[1])))
+    both = pd.concat([rows, background], ignore_index=True)
+    own, other = np.indices((len(rows), len(background))).reshape(2, -1)
+    picks = np.where(masks[:, None], own[:, None], len(rows) + other[:, None]).reshape(-1, width)
+    mixes = pd.DataFrame({name: both[name].array[picks[:, n]] for n, name in enumerate(both)})
+    outputs = np.reshape(function(mixes), (len(masks), len(rows), len(background), -1))
+    worth = np.average(outputs.astype(float), axis=2, weights=weights)
+    values = np.zeros((len(rows), width, worth.shape[2]))
+    for position, mask in enumerate(masks):
+        for player in np.flatnonzero(mask == 0):
+            joined = worth[position + 2 ** (width - 1 - player)] - worth[position]
+            values[:, player] += joined / (width * math.comb(width - 1, mask.sum()))
+    return values, worth[0]
 
 
 def without_gaps_in_town(frame):

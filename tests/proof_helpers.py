@@ -14,16 +14,44 @@ def same(values, value):
     return (values.isna() if pd.isna(value) else values.eq(value)).to_numpy()
 
 
-class Everything:
-    """The class of every mix of the background's values and some rows' own."""
+def _holds(column, values):
+    return np.array([same(column, each).any() for each in values])
 
-    def __init__(self, predict, background, rows):
+
+def _numbers_around(column):
+    """Numbers on, between and beyond those of training, where any threshold of a tree lies."""
+    known = np.unique(column.dropna())
+    if column.dtype.kind in "iu":
+        return np.arange(known[0] - 1, known[-1] + 2)
+    return np.r_[known, (known[1:] + known[:-1]) / 2, known[0] - 9, known[-1] + 9]
+
+
+class Everything:
+    """The class of every mix of the background's values, some rows' own, and what proofs claim.
+
+    `claims` is a result's `ranges_over`, and `training` has the values that the model knows.
+    """
+
+    def __init__(self, predict, background, rows, claims=None, training=None, new=None):
         self.names, both = list(background), pd.concat([background, rows], ignore_index=True)
-        self.values = [both[name].drop_duplicates().reset_index(drop=True) for name in both]
-        self.seen = [
-            np.array([same(background[name], each).any() for each in values])
-            for name, values in zip(both, self.values, strict=True)
-        ]
+        self.values, self.seen, self.proven, self.offered, self.is_rounded = [], [], [], [], []
+        for name, column in both.items():
+            claim, more = "" if claims is None else claims[name], list((new or {}).get(name, ()))
+            is_whole, is_number = claim.startswith("any"), column.dtype.kind in "iuf"
+            known = (background if training is None else training)[name]
+            if is_whole:
+                more += list(_numbers_around(known) if is_number else known.dropna().unique())
+                more += [np.nan] * claim.endswith("none")
+            values = pd.concat([column, pd.Series(more).astype(column.dtype)]) if more else column
+            self.values.append(values := values.drop_duplicates().reset_index(drop=True))
+            self.seen.append(seen := _holds(background[name], values))
+            present = values.notna().to_numpy() if is_number else _holds(known.dropna(), values)
+            gap = values.isna().to_numpy() & claim.endswith("none")
+            self.proven.append(seen | ((present | gap) & is_whole))
+            if is_whole and is_number:
+                seen = seen | values.between(background[name].min(), background[name].max())
+            self.offered.append(np.asarray(seen))
+            self.is_rounded.append(is_whole)
         places = np.indices([len(each) for each in self.values])
         mixes = {
             name: each.array[place.ravel()]
@@ -35,9 +63,9 @@ class Everything:
         pairs = zip(self.names, self.values, strict=True)
         return tuple(int(same(values, row[name]).argmax()) for name, values in pairs)
 
-    def allowed(self, place, fixed=(), only=None):
-        masks = []
-        for name, values, seen, own in zip(self.names, self.values, self.seen, place, strict=True):
+    def allowed(self, place, fixed=(), only=None, *, for_changes=False):
+        masks, choices = [], self.offered if for_changes else self.proven
+        for name, values, seen, own in zip(self.names, self.values, choices, place, strict=True):
             mask, limit = seen & (name not in fixed), (only or {}).get(name)
             if isinstance(limit, str):
                 mask &= values > values[own] if limit == "up" else values < values[own]
@@ -59,13 +87,20 @@ class Everything:
         return found
 
 
-def assert_reasons_are_right(why, predict, rows, background, fixed=(), only=None, count=3):
+def assert_reasons_are_right(
+    why, predict, rows, background, fixed=(), only=None, count=3, training=None
+):
     """Gives the largest flip size, so that a caller can see that the case was no trivial one."""
-    world, every = Everything(predict, background, rows), set(range(rows.shape[1]))
+    new = why.changes.groupby("attribute")["new"].agg(list).to_dict()
+    world = Everything(predict, background, rows, why.ranges_over, training, new)
+    every = set(range(rows.shape[1]))
     assert why.proven.all()
     for position, label in enumerate(rows.index):
         place = world.place(rows.astype(object).iloc[position])
-        unlimited, limited = world.allowed(place), world.allowed(place, fixed, only)
+        unlimited, limited = (
+            world.allowed(place),
+            world.allowed(place, fixed, only, for_changes=True),
+        )
         assert why.predicted[label] == world.classes[place]
 
         held = set(np.flatnonzero(why.sufficient.loc[label]))
@@ -97,26 +132,28 @@ def _assert_is_a_nearest_flip(world, place, change, limited):
         assert limited[n][changed[n]]
         if is_numeric_dtype(values) and not pd.isna(old):
             distances[n] = (values - old).abs().fillna(np.inf).to_numpy()
-            within[n] = limited[n] & (distances[n] <= distances[n][changed[n]])
+            within[n] = limited[n] & world.seen[n] & (distances[n] <= distances[n][changed[n]])
+            within[n][changed[n]] = True
     assert world.classes[tuple(changed)] == change["becomes"].iloc[0] != world.classes[place]
     free = set(np.flatnonzero(np.not_equal(changed, place)))
     for n, distance in distances.items():
-        # Values that differ only by rounding are equally near.
-        nearer = [
-            *within[:n],
-            within[n] & (distance < distance[changed[n]] - 1e-12),
-            *within[n + 1 :],
-        ]
+        # A round number may lie a fiftieth of the background's range past the nearest.
+        slack = 1e-12 + 0.02 * np.ptp(world.values[n][world.seen[n]].dropna()) * world.is_rounded[n]
+        nearer = list(within)
+        nearer[n] = within[n] & (distance < distance[changed[n]] - slack)
         nearer[n][place[n]] = True
         assert not world.flips(place, free, nearer)
 
 
-def assert_dependence_is_right(model, predict, table, on, **settings):
+def assert_dependence_is_right(model, predict, table, on, training=None, **settings):
     """Gives the answer, and whether a row of the table showed it."""
-    world, axis = Everything(predict, table, table[:0]), list(table).index(on)
+    test = wc.depends(model, table, background=table, on=on, **settings)
+    world, axis = (
+        Everything(predict, table, table[:0], test.ranges_over, training),
+        list(table).index(on),
+    )
     varies = (world.classes != world.classes.take([0], axis)).any(axis, keepdims=True)
     varies = np.broadcast_to(varies, world.classes.shape)
-    test = wc.depends(model, table, background=table, on=on, **settings)
     assert test.answer == ("yes" if varies.any() else "no")
     assert test.rows.tolist() == [
         varies[world.place(row)] for _, row in table.astype(object).iterrows()

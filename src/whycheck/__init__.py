@@ -12,9 +12,11 @@ import rich.style  # noqa: F401
 if TYPE_CHECKING:
     from whycheck import stats
     from whycheck._errors import InputError, Notice, NotSupported, RunError
-    from whycheck.explaining.attributions.explanation import Explanation, explain
-    from whycheck.explaining.reasons.depends import Dependence, depends
-    from whycheck.explaining.reasons.reasons import Reasons, reasons
+    from whycheck.explaining.attributions.explanation import Explanation
+    from whycheck.explaining.explainer import Explainer
+    from whycheck.explaining.functions import depends, explain, reasons
+    from whycheck.explaining.reasons.depends import Dependence
+    from whycheck.explaining.reasons.reasons import Reasons
     from whycheck.reading.table import read_table
     from whycheck.rules.rule import Rule
     from whycheck.studies.audit.study import audit
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Dependence",
+    "Explainer",
     "Explanation",
     "InputError",
     "NotSupported",
@@ -51,6 +54,7 @@ __all__ = [
 # Imported on first use, so that `whycheck --help` does not wait for the numeric stack.
 _HOMES = {
     "Dependence": "explaining.reasons.depends",
+    "Explainer": "explaining.explainer",
     "Explanation": "explaining.attributions.explanation",
     "InputError": "_errors",
     "NotSupported": "_errors",
@@ -63,11 +67,11 @@ _HOMES = {
     "bench": "studies.bench.study",
     "check_explainer": "studies.conformance",
     "compare_encodings": "studies.encodings.study",
-    "depends": "explaining.reasons.depends",
-    "explain": "explaining.attributions.explanation",
+    "depends": "explaining.functions",
+    "explain": "explaining.functions",
     "load": "studies.result",
     "read_table": "reading.table",
-    "reasons": "explaining.reasons.reasons",
+    "reasons": "explaining.functions",
     "verify": "studies.verify.study",
 }
 

@@ -19,14 +19,24 @@ _Returned = TypeVar("_Returned")
 
 
 def compiled(
-    function: Callable[_Arguments, _Returned], *, reorders: bool = True, inline: bool = False
+    function: Callable[_Arguments, _Returned],
+    *,
+    reorders: bool = True,
+    inline: bool = False,
+    inner: bool = False,
 ) -> Callable[_Arguments, _Returned]:
-    """Compile a hot loop. Sums may be reordered, which lets them use vector instructions."""
-    import numba
+    """Compile a hot loop. Sums may be reordered, which lets them use vector instructions.
+
+    An `inner` loop is compiled only into the kernels that call it, which takes less time.
+    """
+    import numba.extending
 
     jit: Any = numba.njit
     fastmath = {"reassoc", "contract"} if reorders else False
     options = {"fastmath": fastmath, "nogil": True, "inline": "always" if inline else "never"}
+    if inner:
+        return numba.extending.register_jitable(**options)(function)
+    options["no_cfunc_wrapper"] = True
     try:
         kernel = jit(cache=True, **options)(function)
     except RuntimeError:
@@ -60,7 +70,9 @@ def distinct_words(rows: Indices) -> tuple[Indices, Indices]:
     last = 1
     while last < 2 * len(rows):
         last = 2 * last + 1
-    slots, count = np.full(last + 1, -1, dtype=np.int32), 0
+    slots, count = np.empty(last + 1, dtype=np.int64), 0
+    for slot in range(last + 1):
+        slots[slot] = -1
     first, kinds = np.empty(len(rows), dtype=np.int64), np.empty(len(rows), dtype=np.int64)
     for row in range(len(rows)):
         mixed = 0
@@ -79,7 +91,7 @@ def distinct_words(rows: Indices) -> tuple[Indices, Indices]:
         if slots[slot] < 0:
             slots[slot], first[count], count = count, row, count + 1
         kinds[row] = slots[slot]
-    return first[:count].copy(), kinds
+    return first[:count], kinds
 
 
 @compiled

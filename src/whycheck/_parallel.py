@@ -4,10 +4,19 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
+
+import joblib
 
 Step = TypeVar("Step")
 Done = TypeVar("Done")
+
+
+@cache
+def core_count() -> int:
+    """Count the cores that this process may use."""
+    return int(joblib.cpu_count())
 
 
 @dataclass(frozen=True)

@@ -228,7 +228,9 @@ def test_a_sample_gives_each_row_its_share_on_average():
     rng = np.random.default_rng(0)
     table = Table.from_frame(pd.DataFrame(rng.geometric(0.5, (60, 3))).add_prefix("c"))
     scores = np.exp(table.codes.sum(axis=1) / 2.0)
-    sampler = Sampler(table.attributes, table.codes, np.column_stack([1 - scores, scores]))
+    sampler = Sampler(
+        table.attributes, table.codes, lambda _: np.column_stack([1 - scores, scores])
+    )
     totals = [np.bincount(*sampler.draw(16, rng), minlength=60) for _ in range(4000)]
     positions, shares = sampler.whole
     np.testing.assert_allclose(np.mean(totals, axis=0)[positions], shares, rtol=0.12)

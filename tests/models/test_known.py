@@ -24,8 +24,7 @@ from sklearn.utils import all_estimators
 
 import whycheck as wc
 from whycheck.explaining.coded_model import ModelAndRows
-from whycheck.parsing import known
-from whycheck.proofs import provers
+from whycheck.parsing import decision, known
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 GRID = pd.DataFrame(product(range(4), repeat=4), columns=list("abcd"))
@@ -56,7 +55,7 @@ def test_a_cut_that_predict_does_not_follow_is_caught_on_either_side(monkeypatch
     model = FixedThresholdClassifier(linear_model.LogisticRegression(), threshold=0.4)
     model.fit(GRID, LABELS)
     for wrong in (0.3, 0.6, 0.9999):
-        monkeypatch.setattr(provers, "decision_cut", lambda user, wrong=wrong: wrong)
+        monkeypatch.setattr(decision, "decision_cut", lambda user, wrong=wrong: wrong)
         why = wc.reasons(model, GRID[:1], background=GRID, find="changes", fixed=list("bcd"))
         assert why.method not in READ
 
@@ -75,7 +74,9 @@ def test_an_inner_threshold_holds_at_any_depth(wrap):
     model, row = wrap(inner.fit(table, labels)), table[LEVELS - 1 : LEVELS]
     why = wc.reasons(model, row, background=table, fixed=["c"])
     assert why.method in READ
-    assert why.changes[["attribute", "new"]].to_numpy().tolist() == [["b", table["b"].max()]]
+    [[attribute, new]] = why.changes[["attribute", "new"]].to_numpy()
+    assert attribute == "b"
+    assert np.mean(np.unique(table["b"])[-2:]) < new <= table["b"].max()
     assert wc.depends(model, table, on="b").answer == "yes"
 
 

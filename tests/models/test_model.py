@@ -18,7 +18,8 @@ from whycheck.fitting.tuning import fit_model
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.models.model import Model, Outputs
-from whycheck.parsing.build import parse_model, user_model
+from whycheck.parsing.build import user_model
+from whycheck.parsing.structure import parse_model
 from whycheck.tables.encoders import Encoder
 from whycheck.tables.table import Table
 
@@ -34,7 +35,7 @@ def fitted(family):
 
 def brought(*steps):
     source = make_pipeline(*steps).fit(FRAME, LABELS)
-    return parse_model(user_model(source, FRAME), TABLE.codes)
+    return parse_model(user := user_model(source, FRAME)).over(user, TABLE.codes)
 
 
 KINDS = {

@@ -14,6 +14,7 @@ from families import (
     FAMILIES,
     PLANS,
     TOWNS,
+    brute_force,
     cat,
     filled,
     labels_of,
@@ -41,23 +42,6 @@ from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.parsing.trees import ParsedTrees
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def brute_force(function, rows, background, weights=None):
-    """Rows x attributes x outputs, by Shapley's definition over every background row."""
-    width, masks = rows.shape[1], np.array(list(product([0, 1], repeat=rows.shape[1])))
-    both = pd.concat([rows, background], ignore_index=True)
-    own, other = np.indices((len(rows), len(background))).reshape(2, -1)
-    picks = np.where(masks[:, None], own[:, None], len(rows) + other[:, None]).reshape(-1, width)
-    mixes = pd.DataFrame({name: both[name].array[picks[:, n]] for n, name in enumerate(both)})
-    outputs = np.reshape(function(mixes), (len(masks), len(rows), len(background), -1))
-    worth = np.average(outputs.astype(float), axis=2, weights=weights)
-    values = np.zeros((len(rows), width, worth.shape[2]))
-    for position, mask in enumerate(masks):
-        for player in np.flatnonzero(mask == 0):
-            joined = worth[position + 2 ** (width - 1 - player)] - worth[position]
-            values[:, player] += joined / (width * math.comb(width - 1, mask.sum()))
-    return values, worth[0]
 
 
 def assert_equals_brute_force(model, function, others, output=None, weights=None):
@@ -314,7 +298,8 @@ def test_exact_values_that_would_be_slow_are_estimated_unless_asked_for(monkeypa
 
 
 @pytest.mark.parametrize("output", ["logit", "probability"])
-def test_threads_change_no_value(output):
+def test_threads_change_no_value(output, monkeypatch):
+    monkeypatch.setattr("whycheck.shapley.tables._PATTERNS_PER_CHUNK", 500)
     train, score, _ = tables(13)
     train = with_noise(train)
     model, steps = lgbm().fit(train, labels_of(score, 3)), []
@@ -385,12 +370,18 @@ def test_a_wide_pipeline_is_traced_without_a_pass_for_each_attribute(monkeypatch
     assert found.values.to_numpy() == pytest.approx(expected)
 
 
+def forest_of_all_columns():
+    return filled(ensemble.RandomForestClassifier(40, max_depth=6)).set_params(
+        columntransformer__remainder="passthrough"
+    )
+
+
 @pytest.mark.parametrize(
     ("make", "output", "advised"),
     [
         (lgbm, None, "logit"),
         (lambda: filled(linear_model.LogisticRegression()), None, "logit"),
-        (lambda: filled(ensemble.RandomForestClassifier(3, max_depth=4)), "logit", "probability"),
+        (forest_of_all_columns, "logit", "probability"),
         (lambda: lgbm(linear_tree=True), None, None),
         (lambda: lgbm("Regressor", objective="poisson"), None, None),
     ],

@@ -7,7 +7,17 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from families import FAMILIES, PLANS, cat, labels_of, lgbm, tables, without_gaps_in_town, xgb
+from families import (
+    FAMILIES,
+    NUMBERS,
+    PLANS,
+    cat,
+    labels_of,
+    lgbm,
+    tables,
+    without_gaps_in_town,
+    xgb,
+)
 from proof_helpers import assert_dependence_is_right, assert_reasons_are_right
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -58,13 +68,24 @@ def test_numbers_gaps_and_limits(name, classes, seed):
     def predict(frame):
         return model.predict(frame) if classes else 1 * (model.predict(frame) > cut["threshold"])
 
+    known = train
+    if name == "extra trees":
+        # Its thresholds are drawn at random, and so lie anywhere between those of training.
+        trees = [member.tree_ for member in model[-1].estimators_]
+        cuts = [
+            np.concatenate([t.threshold[t.feature == t.n_features - n] for t in trees])
+            for n in (2, 1)
+        ]
+        known = pd.concat(
+            [train, *(pd.DataFrame({n: c}) for n, c in zip(NUMBERS, cuts, strict=True))]
+        )
     limits = limits_for(seed + len(name), background)
     why = wc.reasons(model, rows, background=background, **limits, **cut)
     assert why.method in PROOFS, why.notices
-    assert assert_reasons_are_right(why, predict, rows, background, **limits) > 0
+    assert assert_reasons_are_right(why, predict, rows, background, **limits, training=known) > 0
     varying = rows.columns[rows.nunique() > 1]
     on = varying[(seed + len(name)) % len(varying)]
-    assert_dependence_is_right(model, predict, rows, on, **cut)
+    assert_dependence_is_right(model, predict, rows, on, known, **cut)
 
 
 def wide_table(seed, classes):
@@ -125,7 +146,7 @@ def test_dependence_beyond_the_table():
         for n, on in enumerate(table):
             few = table[10 * n : 10 * n + 2 + n % 3]
             if few[on].nunique() > 1:
-                answers[assert_dependence_is_right(model, model.predict, few, on)] += 1
+                answers[assert_dependence_is_right(model, model.predict, few, on, table)] += 1
     assert min(answers["yes", True], answers["yes", False], answers["no", False]) > 5
 
 
@@ -174,9 +195,11 @@ def test_boosters_and_counts(make):
     booster = model.booster_ if make is lgbm else model.get_booster()
     why = wc.reasons(booster, rows, background=background)
     assert why.method in PROOFS, why.notices
-    assert_reasons_are_right(why, model.predict, rows, background)
+    assert_reasons_are_right(why, model.predict, rows, background, training=train)
     objective = "poisson" if make is lgbm else "count:poisson"
     counts = make("Regressor", objective=objective).fit(train, np.exp(score / 3))
     why = wc.reasons(counts, rows, background=background, threshold=1.5)
     assert why.method in PROOFS, why.notices
-    assert_reasons_are_right(why, lambda each: 1 * (counts.predict(each) > 1.5), rows, background)
+    assert_reasons_are_right(
+        why, lambda each: 1 * (counts.predict(each) > 1.5), rows, background, training=train
+    )

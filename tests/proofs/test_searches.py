@@ -163,15 +163,15 @@ def test_a_black_box_leaves_rows_undecided_that_it_cannot_afford(large):
 
 def test_a_witness_that_the_model_denies_sends_the_search_to_the_model_itself(large, monkeypatch):
     model, table = fitted("boosting")
-    contest = SumModel.contest
+    decision_rule = SumModel.decision_rule
 
     def biased(self, cut):
-        found = contest(self, cut)
+        found = decision_rule(self, cut)
         return found._replace(offsets=found.offsets + np.array([0, 0.3]))
 
-    monkeypatch.setattr(SumModel, "contest", biased)
+    monkeypatch.setattr(SumModel, "decision_rule", biased)
     # The check of the boundary would see this first.
-    monkeypatch.setattr(provers, "require_own_classes", lambda user, contest: None)
+    monkeypatch.setattr(provers, "checked_rule", lambda model, user: model.decision_rule(None))
     rows = table[model.predict_proba(table)[:, 1] < 0.3][:4]
     why = wc.reasons(model, rows, background=table, budget=10**8)
     assert "did not confirm" in why.unread
@@ -236,7 +236,10 @@ def test_minimal_flips_and_the_audit_get_the_proven_sizes(name, large, tmp_path)
     assert found.notices == ()
     np.testing.assert_allclose(found.values, expected[:20])
     why = wc.reasons(model, rows, background=table, alternatives=0)
-    assert found.changes["new"].tolist() == why.changes["new"].tolist()
+    assert found.changes["attribute"].size == why.changes["attribute"].size
+    for label, change in found.changes.groupby(level=0):
+        moved = rows.loc[[label]].assign(**dict(change[["attribute", "new"]].to_numpy()))
+        assert model.predict(moved) != model.predict(rows.loc[[label]])
 
     result = wc.audit(
         model,

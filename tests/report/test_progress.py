@@ -30,7 +30,7 @@ def work(monkeypatch):
     state = SimpleNamespace(now=0, seconds=1, during=lambda: None)
 
     def explain(self, case, rng):
-        for _ in case.pace.tracked(range(10), 10):
+        for _ in case.parallel.tracked(range(10), 10):
             state.now += state.seconds
             state.during()
         return Attributions(np.zeros(case.rows.shape), base=case.model.predict(case.rows)[:, 1])

@@ -260,15 +260,6 @@ def test_a_stored_audit_opens_with_every_table_that_it_wrote(name, tmp_path):
     assert "out of order" in stored.report(tmp_path).read_text("utf-8")
 
 
-def test_a_folder_from_before_trees_were_read_is_refused_by_name(tmp_path):
-    given = SMALL | {"models": "boosting(max_iter=20)", "explainers": "lime(samples=50)"}
-    wc.bench(**given, out=tmp_path)
-    manifest = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(manifest | {"corrections": []}))
-    with pytest.raises(wc.InputError, match="before the correction to trees"):
-        wc.bench(**given, out=tmp_path)
-
-
 def test_an_earlier_releases_audit_keeps_its_tables_without_a_verdict_and_is_not_resumed(tmp_path):
     stored = wc.load(folder := shutil.copytree(STORED / "audit_v1", tmp_path / "run"))
     assert "verdict is no longer computed" in stored.verdict
@@ -279,7 +270,7 @@ def test_an_earlier_releases_audit_keeps_its_tables_without_a_verdict_and_is_not
     for name in ("agreement", "importance"):
         pd.testing.assert_frame_equal(stored.details(name), pd.read_csv(folder / f"{name}.csv"))
     assert "Planted rules" in stored._repr_html_()
-    with pytest.raises(wc.InputError, match="one for each question"):
+    with pytest.raises(wc.InputError, match="made with format version 1"):
         wc.audit("logistic", explainers="occlusion,saliency", max_rows=12, out=folder)
 
 

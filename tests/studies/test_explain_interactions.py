@@ -229,7 +229,9 @@ def test_figures_show_each_pairs_own_number_and_keep_odd_names_as_text():
 
 
 def test_the_command_prints_and_plots_the_librarys_interactions(cli, booster):
-    model, table = booster
+    # Enough thresholds that no two rows share their bins, which would make exact values cheap.
+    table = booster[1]
+    model = GradientBoostingClassifier(n_estimators=60).fit(table, table.sum(axis=1) > 0)
     table.to_csv("rows.csv", index=False)
     joblib.dump(model, "model.joblib")
     command = ["explain", "rows.csv", "--model", "model.joblib", "--interactions", "--rows", "4,2"]

@@ -14,9 +14,6 @@ from sklearn.svm import SVC
 import whycheck as wc
 from whycheck.explainers.base import Attributions
 from whycheck.explainers.shapley import Shapley
-from whycheck.explaining.attributions.settings import ExplainSettings
-from whycheck.explaining.attributions.values import explain_rows
-from whycheck.explaining.coded_model import ModelAndRows
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")
 
@@ -198,23 +195,23 @@ def test_explaining_asks_the_model_about_the_rows_once_beyond_its_checks(monkeyp
         return rows["a"] / 4
 
     sizes = []
-    given = ModelAndRows.of(model, ROWS, ROWS[:5])
+    explainer = wc.Explainer(model, ROWS)
     sizes.clear()
     nothing = Attributions(np.zeros((5, 3)), base=ROWS["a"][:5].to_numpy() / 4)
     monkeypatch.setattr(Shapley, "explain", lambda *_: nothing)
-    explain_rows(given, None, None, ExplainSettings())
-    assert sorted(sizes) == [5, len(ROWS)]
+    explainer.explain(ROWS[:5].to_dict("records"))
+    assert sizes == [5]
 
 
 def test_the_explainer_gets_the_threads_and_reports_to_a_users_function(monkeypatch):
     def explain(self, case, rng):
-        threads.append(case.pace.jobs)
-        list(case.pace.tracked("ab", 2))
+        threads.append(case.parallel.jobs)
+        list(case.parallel.tracked("ab", 2))
         return Attributions(np.zeros(case.rows.shape), base=LINEAR.predict_proba(ROWS)[:, 1])
 
     threads, heard = [], []
     monkeypatch.setattr(Shapley, "explain", explain)
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 7)
+    monkeypatch.setattr("whycheck.explaining.attributions.values.core_count", lambda: 7)
     for jobs in (None, -1, 3):
         wc.explain(
             LINEAR, ROWS, background=ROWS, jobs=jobs, progress=lambda *steps: heard.append(steps)

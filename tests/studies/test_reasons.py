@@ -53,8 +53,8 @@ def words(found):
 def test_an_applicant_is_told_the_nearest_changes_in_her_own_terms():
     why = wc.reasons(MODEL, APPLICANT, background=LOANS)
     assert steps(why) == [
-        [0, "months", 48, 14],
-        [1, "age", 20, 75],
+        [0, "months", 48, 15],
+        [1, "age", 20, 73],
         [2, "savings", "none", "some"],
         [2, "job", "cook", "chief"],
     ]
@@ -64,7 +64,7 @@ def test_an_applicant_is_told_the_nearest_changes_in_her_own_terms():
     assert why.sufficient.loc["ann"].sum() == 3
     for sentence in (
         "Row ann: predicted declined",
-        "A smallest change: lower months from 48 to 14. The prediction becomes granted.",
+        "A smallest change: lower months from 48 to 15. The prediction becomes granted.",
         "Or: raise savings from none to some and change job from cook to chief.",
         "Flip sizes: 1 for age, months; 2 for savings, job; none for sex.",
         "All this is proven by a search of the model's trees",
@@ -87,14 +87,14 @@ def test_the_order_of_the_columns_and_the_other_rows_have_no_say():
 @pytest.mark.parametrize(
     ("limits", "expected"),
     [
-        ({"fixed": "age,job"}, [[0, "months", 48, 14]]),
+        ({"fixed": "age,job"}, [[0, "months", 48, 15]]),
         ({"fixed": {"age", "job"}, "only": {"months": [6, 24]}}, [[0, "months", 48, 6]]),
         (
             {"fixed": {"age": 0, "job": 0}.keys(), "only": {"months": "..13.5"}},
-            [[0, "months", 48, 12]],
+            [[0, "months", 48, 13]],
         ),
         ({"fixed": ["age", "months"], "only": {"savings": "none..none"}}, []),
-        ({"fixed": ["job"], "only": {"months": "UP"}}, [[0, "age", 20, 75]]),
+        ({"fixed": ["job"], "only": {"months": "UP"}}, [[0, "age", 20, 73]]),
         (
             {"fixed": ["age", "months"], "only": {"savings": "much"}},
             [[0, "savings", "none", "much"], [0, "job", "cook", "chief"]],
@@ -107,7 +107,7 @@ def test_limits_bind_the_changes_alone(limits, expected):
     assert steps(why) == expected
     assert why.flip_size.loc["ann"].tolist() == [1, 0, 1, 2, 2]
     assert (why.can_change["ann"], why.proven["ann"]) == (bool(expected), True)
-    assert ("No change within the limits can alter" in words(why)) == (not expected)
+    assert ("No change within the limits" in words(why)) == (not expected)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_limits_bind_the_changes_alone(limits, expected):
         ({"only": {"job": ["cheif"]}}, "never is in the background. Did you mean `chief`"),
         ({"only": {"months": "higher"}}, "Give `up` or `down` alone, a range"),
         ({"only": {"months": (6, 24)}}, 'ambiguous. Write "6..24" for the range'),
-        ({"only": {"months": "60..90"}}, "holds none of its values"),
+        ({"only": {"months": "6.2..6.8"}}, "holds no number that it can take"),
         ({"only": {"job": []}}, "allows `job` no level"),
         ({"fixed": ["age"], "only": {"age": "up"}}, "in both `fixed` and `only`"),
         ({"fixed": list(LOANS)}, "leaves nothing to change"),
@@ -156,6 +156,7 @@ def test_only_the_answers_that_are_asked_for_are_found():
         "attribute",
         "value",
         "sufficient",
+        "ranges_over",
     ]
 
 
@@ -168,7 +169,7 @@ def test_users_text_stays_text_and_a_gap_is_named(tmp_path):
 
     why, test = wc.reasons(model, table[:1], background=table), wc.depends(model, table, on=name)
     why.to_csv(tmp_path / "why.csv")
-    assert "'=1+1\x1b[2J,True,1,(missing),1\n" in (tmp_path / "why.csv").read_text()
+    assert "'=1+1\x1b[2J,True,1,(missing),1," in (tmp_path / "why.csv").read_text()
     for each in (why, test):
         assert f"change {name} from =1+1\\x1b[2J to (missing)" in words(each)
         assert "<b>[red]" not in each._repr_html_()
@@ -198,7 +199,7 @@ def test_the_commands_give_the_same_answers(cli):
     done = cli(
         "reasons", *given, "--rows", row, "--fixed", "sex,job", "--only", "age=down,months=down"
     )
-    assert "within the limits: lower months from 48 to 14" in words(done.out)
+    assert "within the limits: lower months from 48 to 15" in words(done.out)
     assert "Or:" not in done.out
     assert "Limits on changes: sex and job fixed; age only down; months only down." in words(
         done.out
@@ -246,15 +247,20 @@ def test_dates_and_decimals_move_no_further_than_they_must(values):
 
 
 def test_a_table_with_too_few_values_gives_no_empty_proof():
-    cooks = LOANS[LOANS["job"] == "cook"]
+    cooks, black_box = LOANS[LOANS["job"] == "cook"], lambda rows: MODEL.predict_proba(rows)
     with pytest.raises(wc.InputError, match="`job` has only one value in the table"):
-        wc.depends(MODEL, cooks, on="job")
-    test = wc.depends(MODEL, cooks, on="job", background=LOANS)
-    assert test.rows.equals(wc.depends(MODEL, LOANS, on="job").rows[cooks.index])
+        wc.depends(black_box, cooks, on="job")
+    everywhere = wc.depends(MODEL, LOANS, on="job").rows
+    for test in (
+        wc.depends(black_box, cooks, on="job", background=LOANS),
+        wc.depends(MODEL, cooks, on="job"),
+    ):
+        assert test.rows.equals(everywhere[cooks.index])
     declined = LOANS[(LOANS["months"] > 14) & (LOANS["age"] < 75) & (LOANS["savings"] == "none")]
     with pytest.raises(wc.InputError, match="training rows as `background`"):
-        wc.depends(MODEL, declined, on="job")
-    assert wc.depends(MODEL, declined, on="job", background=LOANS).answer == "yes"
+        wc.depends(black_box, declined, on="job")
+    assert wc.depends(black_box, declined, on="job", background=LOANS).answer == "yes"
+    assert wc.depends(MODEL, declined, on="job").answer == "yes"
 
 
 def test_one_hot_columns_are_refused_until_they_are_grouped_or_declared_separate():

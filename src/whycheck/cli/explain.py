@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -87,7 +86,6 @@ def explain(
     quiet: Quiet = False,
 ) -> None:
     """Explain a model's predictions, attribute by attribute."""
-    import pandas as pd
 
     from whycheck.explaining.attributions.explanation import Explanation
     from whycheck.explaining.attributions.figures import (
@@ -110,7 +108,7 @@ def explain(
         loaded = load_rows_and_background(
             model, file, background, options, settings, seed=settings.seed, weights_column=weights
         )
-        count, user = len(loaded.given.rows), loaded.given.user
+        count, user = len(loaded.rows), loaded.prepared.checked.user
         if rows or csv:
             positions = row_positions(rows or "all", count)
             shown = len(positions)
@@ -121,20 +119,22 @@ def explain(
             # Now, since the rows may take minutes to explain.
             checked_request(user.table.names, len(positions), kind, attribute)
             _check_one_class(user.outputs.classes, toward, kind, attribute)
-        chosen = replace(loaded.given, rows=loaded.given.rows[positions])
+        chosen = loaded.rows.iloc[positions]
         try:
-            found = explain_rows(chosen, method, toward, settings, progress)
+            found = explain_rows(
+                loaded.prepared, chosen, method, toward, settings, progress, is_typed=False
+            )
         except NotSupported as reason:
             advice = "" if settings.interactions else " Choose another --method."
             raise InputError(f"{reason}{advice}") from None
     for notice in (*loaded.notices, *found.notices):
         say(f"Notice: {notice}")
-    index = pd.Index(positions, name="row")
+    index = chosen.index
     if plot:
         if not (rows or kind or attribute) and count > 1 and signs_agree(found):
             kind = "beeswarm"
         _save(lambda: explanation_figure(found, index, None, kind, attribute), plot)
-    explanation = Explanation(found.first(shown), index[:shown], pd.Index(user.labels))
+    explanation = Explanation(found.first(shown), index[:shown], chosen.columns)
     if csv:
         _print_csv(explanation, errors, of_pairs=settings.interactions)
     else:

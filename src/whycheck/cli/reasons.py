@@ -1,8 +1,7 @@
 """The `reasons` and `depends` commands. They import the numeric stack only when they run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,10 +16,8 @@ from whycheck.reading.options import ReadOptions
 from whycheck.studies.settings import MODEL
 
 if TYPE_CHECKING:
-    from whycheck.explaining.coded_model import ModelAndRows
-    from whycheck.explaining.labels import Labels
-    from whycheck.parsing.user_model import UserModel
     from whycheck.report.progress import Report
+    from whycheck.studies.row_files import Files
 
 _FIRST_ROWS = 5
 _File = Annotated[Path, Argument(metavar="FILE", help="The table of rows to ask about.")]
@@ -52,14 +49,14 @@ def reasons(
     from whycheck.report.terminal import show
 
     options, settings = ReadOptions.of(flags.pop("read")), ReasonsSettings.of(flags)
-    with _loaded(model, file, background, options, settings, quiet) as (given, progress):
-        count = len(given.rows)
+    with _loaded(model, file, background, options, settings, quiet) as (loaded, progress):
+        count = len(loaded.rows)
         positions = row_positions(
             rows or ("all" if csv else f"0-{min(_FIRST_ROWS, count) - 1}"), count
         )
-        found = search_reasons(replace(given, rows=given.rows[positions]), settings, progress)
-        labels = _labels(found.user, positions)
-        why = Reasons(found, labels, settings, most_shown=len(positions))
+        chosen = loaded.rows.iloc[positions]
+        found = search_reasons(loaded.prepared, chosen, settings, progress, is_typed=False)
+        why = Reasons(found, chosen.index, chosen.columns, settings, most_shown=len(positions))
     for notice in why.notices:
         say(f"Notice: {notice}")
     if csv:
@@ -82,30 +79,26 @@ def depends(
     quiet: Quiet = False,
 ) -> None:
     """Prove whether one attribute alone can change a prediction."""
-    from whycheck.explaining.reasons.depends import Dependence
+    from whycheck.explaining.reasons.depends import Dependence, require_both_classes
     from whycheck.explaining.reasons.searches import search_dependence
     from whycheck.report.terminal import show
 
     if len(on) > 1:
         raise InputError("give --on once. To test several columns together, use --group.")
     options, settings = ReadOptions.of(flags.pop("read")), DependsSettings.of(flags)
-    with _loaded(model, file, background or file, options, settings, quiet) as (given, progress):
-        found = search_dependence(given, on[0], settings, progress, has_background=bool(background))
-        test = Dependence(found, _labels(found.user, range(len(given.rows))), on[0])
+    with _loaded(model, file, background or file, options, settings, quiet) as (loaded, progress):
+        found = search_dependence(
+            loaded.prepared, loaded.rows, on[0], settings, progress, is_typed=False
+        )
+        test = Dependence(found, loaded.rows.index, loaded.rows.columns, on[0])
+    if background is None:
+        require_both_classes(test)
     for notice in test.notices:
         say(f"Notice: {notice}")
     if csv:
-        print_csv(test.rows.reset_index())
+        print_csv(test.rows.reset_index().assign(ranges_over=test.ranges_over[on[0]]))
     else:
         show([test])
-
-
-def _labels(user: "UserModel", positions: Sequence[int]) -> "Labels":
-    import pandas as pd
-
-    from whycheck.explaining.labels import Labels
-
-    return Labels(user.table, user.outputs, pd.Index(positions, name="row"), pd.Index(user.labels))
 
 
 @contextmanager
@@ -116,7 +109,7 @@ def _loaded(
     options: ReadOptions,
     settings: DependsSettings,
     quiet: bool,
-) -> Iterator[tuple["ModelAndRows", "Report | None"]]:
+) -> Iterator[tuple["Files", "Report | None"]]:
     """Give the model with all the file's rows, and what to tell of progress."""
     from whycheck.report.progress import call_progress
     from whycheck.studies.row_files import load_rows_and_background
@@ -125,4 +118,4 @@ def _loaded(
         loaded = load_rows_and_background(model, file, background, options, settings)
         for notice in loaded.notices:
             say(f"Notice: {notice}")
-        yield loaded.given, progress
+        yield loaded, progress

@@ -12,12 +12,12 @@ from pydantic import BaseModel, ConfigDict
 from whycheck._arrays import Floats, Mask
 from whycheck._errors import NotSupported, listed
 from whycheck._settings import Players
-from whycheck.explainers.pairs import sum_by_attribute_pair
 from whycheck.games.background import Background
-from whycheck.games.case import Case, column_case, of_background
+from whycheck.games.case import Case, column_case, of_outputs
 from whycheck.games.game import differing
 from whycheck.models.model import Output
 from whycheck.plugins.specs import labelled
+from whycheck.shapley.pairs import sum_by_attribute_pair
 from whycheck.tables.table import Table
 
 _FAIR_SHARE = 0.02
@@ -62,8 +62,6 @@ class Traits:
     """Whether a row's base value and attributions should add up to its output."""
     from_zero: bool = False
     """Whether it measures inputs against a baseline of zeros."""
-    uses_background: bool = False
-    """Whether whycheck chooses the rows or centres that it compares with."""
     output: Output | None = None
     """What its attributions are measured in, where that is known beforehand."""
     stated_output: Output | None = None
@@ -121,7 +119,6 @@ class Method(BaseModel):
             perturbs=self.perturbs,
             additive=self.additive,
             from_zero=from_zero,
-            uses_background=hasattr(self, "background") and not from_zero,
             output=getattr(self, "output", usual),
             finds_flips=self.finds_flips,
         )
@@ -150,7 +147,7 @@ def estimated(
     Only a user's model has been asked about the whole background, which both steps here need.
     Cluster centres are no sample of it, so nothing can be said of their error.
     """
-    if case.sampler.outputs is None or background.kind == "centres":
+    if not case.sampler.predict or background.kind == "centres":
         return Attributions(values, background=background)
     own, in_play = case.queries.at(case.rows, output), differing(case, case.whole)
     rises = _rises(case, own, output)
@@ -167,7 +164,7 @@ def pair_errors(
     case: Case, background: Background, output: Output, variances: Floats
 ) -> Floats | None:
     """The standard errors of estimates for pairs, where `estimated` has them for attributes."""
-    if case.sampler.outputs is None or background.kind == "centres":
+    if not case.sampler.predict or background.kind == "centres":
         return None
     own, in_play = case.queries.at(case.rows, output), differing(case, case.whole)
     first, second = np.triu_indices(case.rows.shape[1], 1)
@@ -203,7 +200,7 @@ def _standard_errors(
     return np.asarray(np.maximum(errors, least))
 
 
-@of_background
+@of_outputs
 def _ranges(case: Case, output: Output) -> tuple[Floats, Floats, Floats]:
     """The least and the most of each class's output in the background, and its variance."""
     outputs = case.training_outputs(output)

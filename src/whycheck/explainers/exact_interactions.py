@@ -15,12 +15,12 @@ from whycheck.explainers.exact_shapley import (
     joining_weights,
     shapley_of_game,
 )
-from whycheck.explainers.from_structure import from_structure
-from whycheck.explainers.pairs import pair_count, pair_place, require_room
+from whycheck.explainers.interventional import interventional_shap
 from whycheck.games.background import Background, Summary, mix_counts
 from whycheck.games.case import Case
 from whycheck.games.game import VALUES_PER_BATCH, differing, worth_of
 from whycheck.models.model import Output
+from whycheck.shapley.pairs import pair_count, pair_place, require_room
 
 
 class ExactInteractions(ExactShapley):
@@ -33,7 +33,7 @@ class ExactInteractions(ExactShapley):
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
         require_room(*case.rows.shape)
         if self._uses_structure(case):
-            return from_structure(case, self.output, with_pairs=True)
+            return interventional_shap(case, self.output, with_pairs=True)
         return exact_interactions(case, self._affordable_background(case), self.output)
 
 

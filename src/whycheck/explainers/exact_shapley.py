@@ -11,7 +11,7 @@ from scipy.special import comb
 from whycheck._arrays import Codes, Floats, Indices, all_subsets, batches, compiled
 from whycheck._errors import NotSupported
 from whycheck.explainers.base import Attributions, Method, estimated
-from whycheck.explainers.from_structure import from_structure, steps_of_sum
+from whycheck.explainers.interventional import exact_steps, interventional_shap
 from whycheck.games.background import Background, BackgroundSize, Summary, mix_counts
 from whycheck.games.case import CENTRES, MAX_DIFFERING, MOST_CALLS, SAMPLED_ROWS, Case
 from whycheck.games.game import VALUES_PER_BATCH, Design, differing, play_against_background
@@ -36,7 +36,7 @@ class ExactShapley(Method):
 
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
         if self._uses_structure(case):
-            return from_structure(case, self.output)
+            return interventional_shap(case, self.output)
         background = self._affordable_background(case)
         values, variances = exact_values(case, background, self.output)
         if background.kind == "whole":
@@ -44,8 +44,7 @@ class ExactShapley(Method):
         return estimated(case, background, self.output, values, variances, adds_up=True)
 
     def _uses_structure(self, case: Case) -> bool:
-        parts = case.model.as_sum(self.output)
-        return bool(parts and self._uses_whole(case) and math.isfinite(steps_of_sum(parts, 1, 1)))
+        return self._uses_whole(case) and math.isfinite(exact_steps(case, self.output))
 
     def _affordable_background(self, case: Case) -> Background:
         usual = int(np.clip(MOST_CALLS / case.typical_mixes, CENTRES, SAMPLED_ROWS))

@@ -11,7 +11,7 @@ import pandas as pd
 from whycheck._arrays import Floats, Indices, Mask
 from whycheck._errors import listed, shortened
 from whycheck.explainers.base import Attributions
-from whycheck.explainers.pairs import sum_by_attribute_pair
+from whycheck.shapley.pairs import sum_by_attribute_pair
 from whycheck.tables.table import sum_by_attribute
 
 _PAIR_COLUMNS = {"row", "first", "second", "value"}

@@ -12,7 +12,7 @@ from scipy.special import expit
 from whycheck._arrays import Codes, Floats, Indices, Mask, batches, compiled
 from whycheck.explainers.base import AttributionMethod, Attributions, Method, estimated
 from whycheck.explainers.exact_shapley import exact_values
-from whycheck.explainers.from_structure import from_structure, steps_of_sum
+from whycheck.explainers.interventional import exact_steps, interventional_shap
 from whycheck.games.background import Background, BackgroundSize
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
@@ -34,7 +34,7 @@ class Shapley(Method):
 
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
         if self._uses_structure(case):
-            return from_structure(case, self.output)
+            return interventional_shap(case, self.output)
         whole, exact = case.whole, self._exact_rows(case)
         values, errors = np.zeros((2, *case.rows.shape))
         if exact.any():
@@ -75,12 +75,12 @@ def affords_structure(case: Case, output: Output) -> bool:
     if not (parts := case.model.as_sum(output)):
         return False
     estimates = case.rows.size * DRAWS * parts.steps_per_row
-    return steps_of_sum(parts, len(case.rows), len(case.whole.rows)) <= max(_FEW_SECONDS, estimates)
+    return exact_steps(case, output) <= max(_FEW_SECONDS, estimates)
 
 
 def _why_estimated(case: Case, output: Output) -> str:
     parts = case.model.as_sum(output)
-    if parts and math.isfinite(steps_of_sum(parts, 1, 1)):
+    if math.isfinite(exact_steps(case, output)):
         return (
             "the trees are so large that exact values would be slow, so these are estimates; "
             "`exact_shapley` takes the time"
@@ -154,10 +154,15 @@ def _steps(row: Codes, others: Codes, turns: Indices) -> Codes:
     """
     width = len(row)
     mixes, count = np.empty((1 + turns.size + len(others), width), dtype=np.int32), 1
-    mixes[0] = row
+    for cell in range(width):
+        mixes[0, cell] = row[cell]
     for other in range(len(others)):
-        start, differing = count, (others[other] != row).sum()
-        mixes[start], count = others[other], count + 1
+        start, count, differing = count, count + 1, 0
+        for cell in range(width):
+            mixes[start, cell], differing = (
+                others[other, cell],
+                differing + (others[other, cell] != row[cell]),
+            )
         for order in turns[other]:
             before, left = start, differing
             for attribute in order:
@@ -174,15 +179,15 @@ def _gains(row: Codes, others: Codes, turns: Indices, outputs: Floats) -> Floats
     """Others x attributes: the mean step in the output, from the outputs at `_steps`."""
     gains, count = np.zeros(others.shape), 1
     for other in range(len(others)):
-        start, differing = count, (others[other] != row).sum()
-        count += 1
+        start, count, differing = count, count + 1, 0
+        for cell in range(len(row)):
+            differing += others[other, cell] != row[cell]
         for order in turns[other]:
             before, left = outputs[start], differing
             for attribute in order:
                 if others[other, attribute] != row[attribute]:
                     left -= 1
                     after = outputs[count if left else 0]
-                    gains[other, attribute] += after - before
+                    gains[other, attribute] += (after - before) / turns.shape[1]
                     before, count = after, count + (left > 0)
-    gains /= turns.shape[1]
     return gains

@@ -10,13 +10,13 @@ from whycheck._arrays import Codes, Floats, Mask, batches, compiled
 from whycheck._errors import NotSupported
 from whycheck.explainers.base import Attributions, pair_errors
 from whycheck.explainers.exact_interactions import exact_interactions
-from whycheck.explainers.from_structure import from_structure
-from whycheck.explainers.pairs import pair_count, pair_place, require_room
+from whycheck.explainers.interventional import interventional_shap
 from whycheck.explainers.shapley import CELLS_PER_REQUEST, DRAWS, Shapley, exact_output
 from whycheck.games.background import Background
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.models.model import Output
+from whycheck.shapley.pairs import pair_count, pair_place, require_room
 
 MAX_ESTIMATED_ATTRIBUTES = 64
 _CALLS_PER_ROW = 2**19
@@ -29,7 +29,7 @@ class ShapleyWithPairs(Shapley):
         rows, width = case.rows.shape
         require_room(rows, width)
         if self._uses_structure(case):
-            return from_structure(case, self.output, with_pairs=True)
+            return interventional_shap(case, self.output, with_pairs=True)
         exact = self._exact_rows(case)
         if exact.all():
             return exact_interactions(case, case.whole, self.output)

@@ -11,23 +11,21 @@ import pandas as pd
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._settings import Players
 from whycheck.explainers.base import AttributionMethod, Attributions, output_of
-from whycheck.games.background import Sampler, neutral_encoding
+from whycheck.games.background import Sampler
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.metrics.behaviour import additivity_error
-from whycheck.models.model import Model, Outputs
+from whycheck.models.model import Model
 from whycheck.parsing.booster_columns import as_fitted
-from whycheck.parsing.build import asking_the_model, parse_model, user_model
+from whycheck.parsing.build import asking_the_model, user_model
 from whycheck.parsing.containers import with_container_for
-from whycheck.parsing.guard import model_notices
+from whycheck.parsing.notices import Notices
+from whycheck.parsing.structure import parse_model
 from whycheck.parsing.unwrapping import unwrap
 from whycheck.parsing.user_model import UserModel
 from whycheck.runs.task import seed_for
-from whycheck.tables.encoding import Encoding
 
 _ADDITIVITY_TOLERANCE = 1e-3
-# Beyond this, a probability in single precision is too near 1 to give its log-odds back.
-_LARGEST_LOG_ODDS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +42,22 @@ class ModelAndRows:
 
     @classmethod
     def of(
-        cls, source: Any, background: pd.DataFrame, rows: pd.DataFrame | None = None, **details: Any
+        cls,
+        source: Any,
+        background: pd.DataFrame,
+        rows: pd.DataFrame | None = None,
+        *,
+        parses: bool = True,
+        **details: Any,
     ) -> Self:
-        """Checks the model and codes the frames. `details` go to `user_model`."""
+        """Check the model, code the frames, and parse it. `details` go to `user_model`."""
         with asking_the_model():
             background = as_fitted(source, with_container_for(rows, background))
         user = user_model(source, background, rows, **details)
         training, explained = np.split(user.table.codes, [len(background)])
-        return cls(user, parse_model(user, explained), training, explained)
+        return cls(
+            user, parse_model(user).over(user, explained) if parses else user, training, explained
+        )
 
     def case(self, rows: Codes, targets: Indices, seed: int) -> Case:
         """A case of these rows, with an empty cache."""
@@ -63,7 +69,6 @@ class ModelAndRows:
             self.training,
             seed_for(seed, "background"),
             summary="rows",
-            geometry=self._geometry,
             own_sampler=self._sampler,
             user=self.user,
         )
@@ -74,52 +79,21 @@ class ModelAndRows:
             outputs = self.user.predict(rows)
             return outputs, self.user.own_classes(rows, outputs)
 
-    def notices(self, rows: Codes, outputs: Floats | None = None) -> Iterator[str]:
-        """What to know about the model. The rows' `outputs`, if they are at hand, spare a call."""
-
-        def of_both() -> Floats:
-            own = self.user.predict(rows) if outputs is None else outputs
-            return np.vstack([self._training_outputs, own])
-
-        return model_notices(self.user, self.training, rows, of_both)
-
-    @cached_property
-    def _training_outputs(self) -> Floats:
+    def predict_quickly(self, rows: Codes) -> Floats:
+        """Return the outputs, from whycheck's own code if that has the model."""
         is_compiled = self.model.steps_per_row is not None
         with asking_the_model():
-            return (self.model if is_compiled else self.user).predict(self.training)
+            return (self.model if is_compiled else self.user).predict(rows)
+
+    def notices(self, rows: Codes) -> Iterator[str]:
+        """Say what to know about the model before trusting any explanation of these rows."""
+        return Notices(self.user, self.training, self.predict_quickly).about(rows)
 
     @cached_property
     def _sampler(self) -> Sampler:
-        attributes = self.user.table.attributes
-        return Sampler(attributes, self.training, self._training_outputs, self.weights)
-
-    @cached_property
-    def _geometry(self) -> Encoding:
-        return neutral_encoding(self.user.table, self.training)
-
-
-def output_name(user: UserModel) -> str:
-    """What people call the model's own output. A function's score need not be a probability."""
-    if not user.outputs.has_classes:
-        return "prediction"
-    is_probability = user.call.is_classifier and user.outputs.score_is_probability
-    return "probability" if is_probability else user.outputs.kind
-
-
-def are_log_odds(logits: Floats, outputs: Outputs, real: Floats) -> bool:
-    """Whether these are the log-odds of the real outputs, as those before a softmax are not."""
-    both = np.array([logits, outputs.rescaled(real, "logit")])
-    found, expected = both.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
-    return bool(np.allclose(found, expected, atol=0.01))
-
-
-def class_name(user: UserModel, position: int) -> str:
-    """A class as people are told it. One that is a side of a threshold says which."""
-    name, outputs = str(user.outputs.classes[position]), user.outputs
-    if outputs.kind != "score":
-        return name
-    return f"{name} ({output_name(user)} {'above' if position else 'at most'} {outputs.cut:.15g})"
+        return Sampler(
+            self.user.table.attributes, self.training, self.predict_quickly, self.weights
+        )
 
 
 def model_label(model: Any) -> str:
@@ -156,22 +130,24 @@ def additivity_miss(
     """Return how far values that should add up miss the output, or 0 if within the tolerance."""
     if not explainer.traits.additive or found.base is None:
         return 0
-    outputs = _outputs(explainer, found, case, real)
+    outputs = target_outputs(explainer, found, case, real)
     gap = float(additivity_error(found.values, found.base, outputs).max())
     # A quantity may be a rate of one in a million, where any gap is small beside 1.
     least = 1 if case.model.outputs.has_classes else np.abs(found.base).max()
     return gap if gap > _ADDITIVITY_TOLERANCE * max(least, np.abs(outputs).max()) else 0
 
 
-def _outputs(explainer: AttributionMethod, found: Attributions, case: Case, real: Floats) -> Floats:
+def target_outputs(
+    explainer: AttributionMethod, found: Attributions, case: Case, real: Floats
+) -> Floats:
     """The output for each row's target, in the unit of the attributions."""
     # A library's logits may have an offset or scale of their own, and its adapter has checked them.
     if found.output == "logit" and found.base is not None:
         return np.asarray(found.base + found.values.sum(axis=1))
     if output_of(explainer, found) == "logit":
-        real = case.shared(_logits)
+        real = case.shared(row_logits)
     return real[np.arange(len(real)), case.targets]
 
 
-def _logits(case: Case) -> Floats:
+def row_logits(case: Case) -> Floats:
     return case.model.predict(case.rows, "logit")

@@ -1,5 +1,6 @@
 """Puts answers in the user's own terms, and keeps the model and the background out of them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,22 +18,32 @@ class Labels:
     def __init__(self, table: Table, outputs: Outputs, index: pd.Index, columns: pd.Index) -> None:
         self.table, self.index = table, _without_unused_labels(index)
         self._classes = outputs.classes if outputs.has_classes else (None, None)
-        places = {str(label): position for position, label in enumerate(columns)}
+        labels = columns.tolist()
+        places = {str(label): position for position, label in enumerate(labels)}
         first = [places[attribute.columns[0]] for attribute in table.attributes]
         self.order = np.argsort(first)
         # A lone column keeps its label, which need not be text.
         names = [
-            columns[place] if attribute.columns == [attribute.name] else attribute.name
-            for attribute, place in zip(table.attributes, first, strict=True)
+            labels[first[n]] if attribute.columns == [attribute.name] else attribute.name
+            for n, attribute in ((n, table.attributes[n]) for n in self.order.tolist())
         ]
-        self.names = pd.Index([names[n] for n in self.order])
+        self.names = (
+            columns.view().rename(None)
+            if names == labels and columns.nlevels == 1
+            else pd.Index(names)
+        )
 
     def frame(self, by_attribute: NDArray[Any]) -> pd.DataFrame:
         return pd.DataFrame(by_attribute[:, self.order], self.index, self.names, copy=False)
 
+    def by_attribute(self, values: Sequence[Any], name: str) -> "pd.Series[Any]":
+        return pd.Series([values[position] for position in self.order], self.names, name=name)
+
     def classes(self, positions: Indices, name: str) -> "pd.Series[Any]":
         """Give the classes at these positions, or None for a model without classes."""
-        return pd.Series(list(self._classes), name=name).take(positions).reset_index(drop=True)
+        return pd.Series(
+            pd.Index(list(self._classes), tupleize_cols=False).array.take(positions), name=name
+        )
 
     def values(self, rows: Codes) -> NDArray[np.object_]:
         """Give rows x attributes, in order: each level as the frame held it, or a group's name."""
@@ -40,7 +51,7 @@ class Labels:
         for place, position in enumerate(self.order):
             attribute, codes = self.table.attributes[position], rows[:, position]
             if len(attribute.columns) == 1:
-                values[:, place] = attribute.levels.iloc[:, 0].take(codes).astype(object)
+                values[:, place] = attribute.objects[codes]
             else:
                 values[:, place] = exact_names(attribute, codes)
         return values

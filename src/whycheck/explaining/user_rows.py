@@ -1,4 +1,4 @@
-"""Takes a user's model, rows and background from Python, and refuses a background that is unfit."""
+"""Checks a user's model against its background, and refuses a background that is unfit."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,31 +8,58 @@ import pandas as pd
 
 from whycheck._errors import InputError, counted
 from whycheck._settings import MODEL_DETAILS, Settings
-from whycheck.explaining.coded_model import ModelAndRows, class_name
+from whycheck.explaining.coded_model import ModelAndRows
+from whycheck.explaining.units import class_name
 from whycheck.explaining.weights import checked_weights, weights_column
 from whycheck.parsing.frames import as_frame, without_target
 
 LEAST_OWN_BACKGROUND = 100
 
 
-def explained_against(
-    model: Any, rows: Any, background: Any, settings: Settings, weights: Any = None
+def checked_background(
+    model: Any, background: pd.DataFrame, settings: Settings, weights: Any, *, as_array: bool
+) -> tuple[ModelAndRows, list[list[Any]]]:
+    """Return the model as a checked black box, and the columns that an array of rows may have."""
+    layouts = [list(background.columns)]
+    if (name := weights_column(weights, background, model)) is not None:
+        weights, background = background[name], background.drop(columns=[name])
+        layouts.append(list(background.columns))
+    if weights is not None:
+        weights = checked_weights(weights, background.index)
+        background, weights = background[weights > 0], weights[weights > 0]
+    details = settings.pick(*MODEL_DETAILS)
+    checked = ModelAndRows.of(
+        model, without_target(model, background), parses=False, as_array=as_array, **details
+    )
+    layouts.append([label for label in background.columns if label in checked.user.labels])
+    return replace(checked, weights=weights), layouts
+
+
+def model_and_rows(
+    model: Any, rows: Any, background: Any, settings: Settings
 ) -> tuple[ModelAndRows, pd.DataFrame]:
-    """Call `model_and_rows`, but refuse rows that are unfit to be their own background."""
-    remedy = "Pass the training rows as `background`."
+    """Return the parsed model over the background and the rows, and the rows as a frame."""
+    frame = as_frame(rows, "the rows")
+    reference = frame if background is None else as_frame(background, "the background")
     if background is None:
-        # Before the model is tried on them, since a few rows may not even show what it gives.
-        _require_enough_rows(len(as_frame(rows, "the rows")), remedy)
-    given, frame = model_and_rows(model, rows, background, settings, weights)
-    if background is None:
-        require_fit_background(given, remedy)
+        require_varied_rows(frame)
+    if isinstance(rows, np.ndarray) and frame.shape[1] == reference.shape[1]:
+        frame = frame.set_axis(reference.columns, axis=1)
+    given = ModelAndRows.of(
+        model,
+        without_target(model, reference),
+        frame,
+        as_array=isinstance(rows if background is None else background, np.ndarray),
+        typed=isinstance(rows, pd.DataFrame),
+        **settings.pick(*MODEL_DETAILS),
+    )
     return given, frame
 
 
 def require_fit_background(given: ModelAndRows, remedy: str) -> None:
     """Refuse a background that nobody chose, if its rows are few or all get one class."""
     user, rows = given.user, given.training
-    _require_enough_rows(len(rows), remedy)
+    require_enough_rows(len(rows), remedy)
     # The first rows nearly always settle it, which spares a call on the whole table.
     parts = (rows[:LEAST_OWN_BACKGROUND], rows)
     if user.outputs.has_classes and not any(np.ptp(given.predict(part)[1]) for part in parts):
@@ -43,7 +70,7 @@ def require_fit_background(given: ModelAndRows, remedy: str) -> None:
         )
 
 
-def _require_enough_rows(count: int, remedy: str) -> None:
+def require_enough_rows(count: int, remedy: str) -> None:
     if count < LEAST_OWN_BACKGROUND:
         raise InputError(
             f"there is no background, and with {counted(count, 'row')} the table is too small to "
@@ -51,34 +78,10 @@ def _require_enough_rows(count: int, remedy: str) -> None:
         )
 
 
-def model_and_rows(
-    model: Any, rows: Any, background: Any, settings: Settings, weights: Any = None
-) -> tuple[ModelAndRows, pd.DataFrame]:
-    """The checked model with its background, and the rows as a frame."""
-    frame = as_frame(rows, "the rows")
-    reference = frame if background is None else as_frame(background, "the background")
-    columns = reference.columns
-    if (name := weights_column(weights, reference, model)) is not None:
-        weights, reference = reference[name], reference.drop(columns=[name])
+def require_varied_rows(rows: pd.DataFrame) -> None:
+    """Refuse rows that are to be their own background, if they are all the same."""
     # Few tables start with a hundred equal rows, and a large one is slow to compare in full.
-    if background is None and all(
-        each.duplicated()[1:].all() for each in (reference[:100], reference)
-    ):
+    if all(part.duplicated()[1:].all() for part in (rows[:100], rows)):
         raise InputError(
             "one row has nothing to be compared with. Pass `background=training_rows`."
         )
-    for labels in (columns, reference.columns):
-        if isinstance(rows, np.ndarray) and frame.shape[1] == len(labels):
-            frame = frame.set_axis(labels, axis=1)
-    if weights is not None:
-        weights = checked_weights(weights, reference.index)
-        reference, weights = reference[weights > 0], weights[weights > 0]
-    given = ModelAndRows.of(
-        model,
-        without_target(model, reference),
-        frame,
-        as_array=isinstance(rows if background is None else background, np.ndarray),
-        typed=isinstance(rows, pd.DataFrame),
-        **settings.pick(*MODEL_DETAILS),
-    )
-    return replace(given, weights=weights), frame

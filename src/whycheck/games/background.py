@@ -1,5 +1,6 @@
 """The rows that stand in for absent attributes: all of them, a sample, or cluster centres."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -97,10 +98,16 @@ class Sampler:
 
     attributes: tuple[Attribute, ...]
     training: Codes
-    outputs: Floats | None = None
-    """Training rows x classes. Without them, every model gets the same samples."""
+    predict: Callable[[Codes], Floats] | None = None
+    """Gives the model's outputs. Without it, every model gets the same samples."""
     weights: Floats | None = None
     """A positive weight for each training row, unless all count alike."""
+
+    @cached_property
+    def outputs(self) -> Floats:
+        """Training rows x classes."""
+        assert self.predict is not None
+        return self.predict(self.training)
 
     @cached_property
     def whole(self) -> tuple[Indices, Floats]:
@@ -125,16 +132,20 @@ class Sampler:
             step = 2 if 2 * len(positions) <= size else 1
             repeats = step * np.maximum(1, np.rint(shares * size / step)).astype(np.int64)
             return np.repeat(positions, repeats), np.repeat(shares / repeats, repeats)
-        order, ends, rarity = self._line
+        (order, ends, rarity), (levels, kinds) = self._line, self._levels
         # A large sample gains little from more, which would cost as much as a compiled model does.
         halvings = _HALVINGS if size < _LARGE_SAMPLE else _HALVINGS_OF_LARGE
         count = size << halvings
         drawn = order[np.searchsorted(ends, (np.arange(count) + rng.random(count)) / count)]
         for _ in range(halvings):
             pairs = len(drawn) // 2
-            drawn = _balanced_half(
-                drawn, rarity, *self._levels, rng.permutation(pairs), rng.random(pairs) < 0.5
-            )
+            visits = rng.permutation(pairs)
+            keeps_second = (rng.random(pairs) < 0.5)[visits]
+            # Fetched beforehand, since each choice must wait for the last.
+            rows = drawn.reshape(-1, 2).take(visits, axis=0).ravel()
+            _choose_balanced(levels.take(rows, axis=0), rarity[rows], np.zeros(kinds), keeps_second)
+            drawn = np.empty(pairs, np.int64)
+            drawn[visits] = np.where(keeps_second, rows[1::2], rows[::2])
         return positions[drawn], rarity[drawn] / rarity[drawn].sum()
 
     @cached_property
@@ -142,7 +153,7 @@ class Sampler:
         """The distinct rows by output, where each one's part of [0, 1] ends, and their weights."""
         positions, shares = self.whole
         order, boost = np.arange(len(positions)), np.ones(len(positions))
-        if self.outputs is not None:
+        if self.predict:
             # Single precision, or a model's last bits would reorder rows with equal outputs.
             outputs = self.outputs[positions].astype(np.float32)
             order = np.lexsort((outputs.max(axis=1), outputs.argmax(axis=1)))
@@ -170,18 +181,13 @@ class Sampler:
 
 
 @compiled
-def _balanced_half(
-    drawn: Indices, weights: Floats, levels: NDArray[Any], count: int, visits: Indices, coins: Mask
-) -> Indices:
-    """Keeps one row of each pair: that whose levels have so far been dropped more than kept.
+def _choose_balanced(levels: NDArray[Any], weights: Floats, surplus: Floats, coins: Mask) -> None:
+    """Turn each pair's coin into whether its second row is kept, and not its first.
 
-    Reversing every coin reverses every choice, so each row is kept with probability one half.
+    That row is kept whose levels have so far been dropped more than kept. Reversing every coin
+    reverses every choice, so each row is kept with probability one half.
     """
-    surplus, half = np.zeros(count), np.empty(len(visits), dtype=np.int64)
-    # Fetched beforehand, since each choice must wait for the last.
-    rows = np.column_stack((drawn[2 * visits], drawn[2 * visits + 1])).ravel()
-    levels, weights = levels[rows], weights[rows]
-    for visit, pair in enumerate(visits):
+    for visit in range(len(coins)):
         first, second = np.uint64(2 * visit), np.uint64(2 * visit + 1)
         of_first = of_second = 0.0
         for attribute in range(levels.shape[1]):
@@ -189,30 +195,45 @@ def _balanced_half(
             of_second += surplus[levels[second, attribute]]
         lean = weights[first] * of_first - weights[second] * of_second
         # A lean that is only rounding must not stand in for the coin.
-        keeps_second = (lean > 1e-9) | ((lean > -1e-9) & coins[pair])
-        half[pair], sign = drawn[2 * pair + keeps_second], 1 - 2 * keeps_second
+        keeps_second = (lean > 1e-9) | ((lean > -1e-9) & coins[visit])
+        coins[visit], sign = keeps_second, 1 - 2 * keeps_second
         gain, loss = sign * weights[first], sign * weights[second]
         for attribute in range(levels.shape[1]):
             surplus[levels[first, attribute]] += gain
             surplus[levels[second, attribute]] -= loss
-    return half
 
 
-@compiled
 def mix_counts(rows: Codes, others: Codes) -> tuple[Floats, Indices]:
     """For each row, `(2.0 ** (row != others).sum(axis=1)).sum()`, and the largest exponent."""
     counts, most = np.zeros(len(rows)), np.zeros(len(rows), dtype=np.int64)
-    by_attribute, differing = np.ascontiguousarray(others.T), np.empty(len(others), dtype=np.int32)
     # Capped, since past this the count only needs to be too large.
     powers = 2.0 ** np.minimum(np.arange(rows.shape[1] + 1), 100)
+    _count_mixes(
+        np.ascontiguousarray(rows),
+        others.T.copy(),
+        powers,
+        np.zeros(len(others), np.int32),
+        counts,
+        most,
+    )
+    return counts, most
+
+
+@compiled
+def _count_mixes(
+    rows: Codes,
+    by_attribute: Codes,
+    powers: Floats,
+    differing: Codes,
+    counts: Floats,
+    most: Indices,
+) -> None:
     for row in range(len(rows)):
-        differing[:] = 0
         for attribute in range(rows.shape[1]):
-            for other in range(len(others)):
+            for other in range(len(differing)):
                 differing[other] += by_attribute[attribute, other] != rows[row, attribute]
         total, largest = 0.0, 0
-        for other in range(len(others)):
+        for other in range(len(differing)):
             total += powers[np.uint32(differing[other])]
-            largest = max(largest, differing[other])
+            largest, differing[other] = max(largest, differing[other]), 0
         counts[row], most[row] = total, largest
-    return counts, most

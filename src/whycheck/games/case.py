@@ -4,14 +4,21 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
-from typing import Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, batches
 from whycheck._parallel import ParallelConfig
-from whycheck.games.background import Background, Sampler, Summary, cluster_centres, mix_counts
+from whycheck.games.background import (
+    Background,
+    Sampler,
+    Summary,
+    cluster_centres,
+    mix_counts,
+    neutral_encoding,
+)
 from whycheck.games.queries import FILLED_AT_ONCE, Queries
 from whycheck.models.model import Model, Output
 from whycheck.parsing.user_model import UserModel
@@ -20,6 +27,7 @@ from whycheck.tables.table import Attribute, sum_by_attribute
 
 Made = TypeVar("Made")
 Arguments = ParamSpec("Arguments")
+_Fact = Callable[Concatenate["Case", Arguments], Made]
 CENTRES, SAMPLED_ROWS = 20, 128
 MOST_CALLS = 2**17
 """The model calls that exact values for one row are worth."""
@@ -30,18 +38,28 @@ _TYPICAL_ROWS = 32
 _ROWS_PER_THREAD = 4
 
 
-def of_background(
-    make: Callable[Concatenate["Case", Arguments], Made],
-) -> Callable[Concatenate["Case", Arguments], Made]:
-    """Keeps a fact that the explained rows have no say in, for a case and all made from it."""
+def _kept_in(store: str) -> Callable[[_Fact[Arguments, Made]], _Fact[Arguments, Made]]:
+    def keep(make: _Fact[Arguments, Made]) -> _Fact[Arguments, Made]:
+        @wraps(make)
+        def kept(case: "Case", /, *given: Arguments.args, **named: Arguments.kwargs) -> Made:
+            facts, key = getattr(case, store), (make.__qualname__, *given, *named.items())
+            if key not in facts:
+                facts[key] = make(case, *given, **named)
+            return cast("Made", facts[key])
 
-    @wraps(make)
-    def kept(case: "Case", /, *given: Arguments.args, **named: Arguments.kwargs) -> Made:
-        if (key := (make.__qualname__, *given, *named.items())) not in case._facts:
-            case._facts[key] = make(case, *given, **named)
-        return cast("Made", case._facts[key])
+        return kept
 
-    return kept
+    return keep
+
+
+def of_background(make: _Fact[Arguments, Made]) -> _Fact[Arguments, Made]:
+    """Keep a fact that the explained rows have no say in, for a case and all made from it."""
+    return _kept_in("_facts")(make)
+
+
+def of_outputs(make: _Fact[Arguments, Made]) -> _Fact[Arguments, Made]:
+    """Do as `of_background`, for a fact that also holds when the table gains levels."""
+    return _kept_in("_summaries")(make)
 
 
 @dataclass(eq=False)
@@ -58,8 +76,6 @@ class Case:
     seed: int
     summary: Summary = "kmeans"
     """Centres are the protocol of Tritscher et al., for uniform flags. They bias other tables."""
-    geometry: Encoding | None = None
-    """What the background is clustered in, if not the model's encoding."""
     own_sampler: Sampler | None = None
     """One that knows the model's outputs, or that another case of the same rows has."""
     user: UserModel | None = None
@@ -67,6 +83,7 @@ class Case:
     parallel: ParallelConfig = field(default_factory=ParallelConfig)
     _backgrounds: dict[tuple[int, Summary], Background] = field(default_factory=dict)
     _facts: dict[object, object] = field(default_factory=dict)
+    _summaries: dict[object, object] = field(default_factory=dict)
     _shared: dict[object, object] = field(default_factory=dict)
 
     @property
@@ -133,13 +150,21 @@ class Case:
         if len(self.whole.rows) <= size:
             return self.whole
         if (size, summary) not in self._backgrounds:
-            encoding = self.geometry or self.queries.encoding
+            encoding = self._geometry
             self._backgrounds[size, summary] = (
                 cluster_centres(self.unweighted, encoding, size, self.seed)
                 if summary == "kmeans"
                 else self.sample(size, np.random.default_rng(self.seed))
             )
         return self._backgrounds[size, summary]
+
+    @property
+    @of_background
+    def _geometry(self) -> Encoding:
+        """What the background is clustered in. A user's own encoding has no say."""
+        return (
+            neutral_encoding(self.user.table, self.training) if self.user else self.queries.encoding
+        )
 
     def affordable(self, rows: Codes) -> Mask:
         """The rows for which every mix with every background row can be asked about."""
@@ -154,7 +179,7 @@ class Case:
         return self.typical_mixes * len(self.whole.rows) <= self._most_mixes
 
     @property
-    @of_background
+    @of_outputs
     def typical_mixes(self) -> float:
         """The mean number of different mixes of two background rows."""
         rows = self.whole.rows
@@ -168,14 +193,14 @@ class Case:
         is_small = math.prod(map(len, self.seen)) <= FILLED_AT_ONCE
         return _MOST_LOOK_UPS if is_small else MOST_CALLS
 
-    @of_background
+    @of_outputs
     def training_outputs(self, output: Output) -> Floats:
         """Training rows x classes. They serve every explainer, so they count as nobody's cost."""
-        if output == "probability" and self.sampler.outputs is not None:
+        if output == "probability" and self.sampler.predict:
             return self.sampler.outputs
         return self.model.predict(self.training, output)
 
-    @of_background
+    @of_outputs
     def mean_output(self, output: Output) -> Floats:
         """The background's mean output for each class."""
         return np.average(self.training_outputs(output), axis=0, weights=self.sampler.weights)
@@ -183,6 +208,15 @@ class Case:
     def of_rows(self, rows: Codes, targets: Indices) -> "Case":
         """Other rows of the same model, with the same background."""
         return replace(self, rows=rows, targets=targets, own_sampler=self.sampler, _shared={})
+
+    def anew(self, rows: Codes, targets: Indices, seed: int, parallel: ParallelConfig) -> "Case":
+        """Make a case that shares only the facts of the background, so that threads can."""
+        fresh: dict[str, Any] = {"queries": Queries(self.model), "_backgrounds": {}, "_shared": {}}
+        return replace(self, rows=rows, targets=targets, seed=seed, parallel=parallel, **fresh)
+
+    def summarised_as(self, other: "Case") -> "Case":
+        """Take over what another case knows of the same model and background in other codes."""
+        return replace(self, own_sampler=other.sampler, _summaries=other._summaries)
 
     def among(self, chosen: Mask | Indices | slice) -> "Case":
         return self.of_rows(self.rows[chosen], self.targets[chosen])

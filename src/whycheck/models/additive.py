@@ -32,6 +32,8 @@ class Additive:
         """Rows x outputs."""
         return _summed(np.ascontiguousarray(rows), self.starts, self.values)
 
+    walk = at
+
     def difference(self) -> "Additive":
         """Return the second of two outputs less the first."""
         return Additive(self.starts, np.diff(self.values, axis=1))

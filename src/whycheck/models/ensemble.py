@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ _SLOTS = _WORD + 1
 _DE_BRUIJN = 0x077CB531
 _MOST_WORDS = 2**24
 _CELLS_PER_WALK = 2**15
-_REMEMBERED = 512
+_REMEMBERED, _FEW_ROWS = 512, 128
 
 
 class _LeafSets(NamedTuple):
@@ -73,16 +74,32 @@ class TreeEnsemble:
         return np.add.reduceat(self.nodes["left"] < 0, self.roots[:-1], dtype=np.int64)
 
     def binned(self, rows: Codes) -> Codes:
-        return _binned(np.ascontiguousarray(rows), *self._flat_bins)
+        starts, bins = self._flat_bins
+        return bins.take(starts + rows)
 
     def at(self, rows: Codes) -> Floats:
         """Rows x outputs: the sums of the leaves that each row reaches."""
-        if self._leaf_sets:
+        if len(rows) > _FEW_ROWS and self._has_leaf_sets:
             return _by_leaf_sets(np.ascontiguousarray(rows), *self._leaf_sets)
-        sums, trees = np.empty((len(rows), self.outputs)), (self.roots, self.groups)
+        return self.walk(rows)
+
+    def walk(self, rows: Codes) -> Floats:
+        """Compute `at` node by node, which for a few rows spares building and compiling more."""
+        sums = np.zeros((len(rows), self.outputs))
         for batch in batches(len(rows), rows.shape[1], _CELLS_PER_WALK):
             bins = self.binned(rows[batch])
-            sums[batch] = _by_walking(bins, self.nodes, self.keys, self.values, *trees)
+            at, walking = np.empty((2, len(bins)), np.uint32)
+            _by_walking(
+                bins,
+                self.nodes,
+                self.keys,
+                self.values,
+                self.roots,
+                self.groups,
+                sums[batch],
+                at,
+                walking,
+            )
         return sums
 
     def difference(self) -> "TreeEnsemble":
@@ -96,7 +113,7 @@ class TreeEnsemble:
     @cached_property
     def steps_per_row(self) -> float:
         """About what `at` costs, in steps of a nanosecond or so."""
-        return self._costs[0 if self._leaf_sets else 1]
+        return self._costs[0 if self._has_leaf_sets else 1]
 
     def probes(self, rows: Codes, rng: np.random.Generator) -> Codes:
         """Rows that would show a wrong reading.
@@ -106,9 +123,7 @@ class TreeEnsemble:
         and then through all the levels.
         """
         trees = rng.integers(len(self.roots) - 1, size=len(rows))
-        met = _split_met(
-            self.binned(rows), self.roots[trees], rng.random(len(rows)), self.nodes, self.keys
-        )
+        met = self._splits_met(rows, self.roots[trees], rng)
         changes = [np.flatnonzero(np.diff(each)) for each in self.bins]
         moved = np.repeat(rows[:, None], 3, axis=1)
         for position in np.flatnonzero(met >= 0):
@@ -126,6 +141,21 @@ class TreeEnsemble:
         spread = np.column_stack([np.resize(each, len(rows)) for each in levels])
         return np.vstack([*moved, spread]).astype(np.int32)
 
+    def _splits_met(self, rows: Codes, at: Indices, rng: np.random.Generator) -> Indices:
+        """Draw for each row one of the splits on its way down from that node, or -1."""
+        bins, met, walking = self.binned(rows), np.full(len(rows), -1), np.arange(len(rows))
+        for depth in count(1):
+            if not len(walking := walking[self.nodes["left"][at[walking]] >= 0]):
+                break
+            # Reservoir sampling: the last of n splits replaces the one drawn with chance 1 / n.
+            met[walking] = np.where(rng.random(len(walking)) * depth < 1, at[walking], met[walking])
+            nodes = self.nodes[at[walking]]
+            keys = self.keys[nodes["keys"] + bins[walking, nodes["attribute"]]]
+            at[walking] = np.where(
+                (nodes["low"] <= keys) & (keys < nodes["high"]), nodes["left"], nodes["right"]
+            )
+        return met
+
     @cached_property
     def _flat_bins(self) -> tuple[Indices, Codes]:
         return np.cumsum([0, *map(len, self.bins[:-1])]), np.concatenate(self.bins)
@@ -141,12 +171,18 @@ class TreeEnsemble:
         return float(per_word * self._word_starts[-1]), float(6 * np.log2(self.leaf_counts).sum())
 
     @cached_property
-    def _leaf_sets(self) -> _LeafSets | None:
+    def _has_leaf_sets(self) -> bool:
+        words = self.bin_counts[self.bin_counts > 1].sum() * self._word_starts[-1]
+        return bool(self._costs[0] <= self._costs[1] and words <= _MOST_WORDS)
+
+    @cached_property
+    def _leaf_sets(self) -> _LeafSets:
         counts = np.where(self.bin_counts > 1, self.bin_counts, 0)
-        if self._costs[0] > self._costs[1] or counts.sum() * self._word_starts[-1] > _MOST_WORDS:
-            return None
         starts = np.where(counts, 1 + np.cumsum(counts) - counts, 0)
-        allowed, values = _leaf_sets(
+        words = self._word_starts[-1]
+        allowed = np.full((words, (starts + self.bin_counts).max()), 2**_WORD - 1, dtype=np.uint32)
+        allowed[:, 0], values = 0, np.zeros((self.values.shape[1], words * _SLOTS))
+        _fill_leaf_sets(
             self.nodes,
             self.keys,
             self.values,
@@ -154,7 +190,10 @@ class TreeEnsemble:
             self._word_starts,
             starts,
             self.bin_counts,
+            allowed,
+            values,
         )
+        allowed = np.ascontiguousarray((allowed & allowed[:, :1]).T)
         varying, groups = np.flatnonzero(counts), self._word_starts[self.groups]
         rows = np.concatenate([start + each for start, each in zip(starts, self.bins, strict=True)])
         level_starts = self._flat_bins[0][varying]
@@ -163,7 +202,7 @@ class TreeEnsemble:
         return _LeafSets(allowed, varying, level_starts, by_level, values, groups, factors)
 
 
-@compiled
+@partial(compiled, inner=True)
 def goes_left(node: Any, keys: Keys, own_bin: int) -> bool:
     # Unsigned, which spares the check for a negative index, and makes two comparisons one.
     key = keys[np.uint32(node.keys + own_bin)]
@@ -171,27 +210,24 @@ def goes_left(node: Any, keys: Keys, own_bin: int) -> bool:
 
 
 @compiled
-def _binned(rows: Codes, starts: Indices, bins: Codes) -> Codes:
-    """`bins[starts + rows]`"""
-    found = np.empty_like(rows)
-    for row in range(len(rows)):
-        for attribute in range(rows.shape[1]):
-            found[row, attribute] = bins[np.uint64(starts[attribute] + rows[row, attribute])]
-    return found
-
-
-@compiled
 def _by_walking(
-    bins: Codes, nodes: Nodes, keys: Keys, values: Floats, roots: Indices, groups: Indices
-) -> Floats:
+    bins: Codes,
+    nodes: Nodes,
+    keys: Keys,
+    values: Floats,
+    roots: Indices,
+    groups: Indices,
+    sums: Floats,
+    at: Words,
+    walking: Words,
+) -> None:
+    """Add each row's leaves to `sums`. `at` and `walking` are room for a number a row."""
     width = values.shape[1]
-    sums = np.zeros((len(bins), (len(groups) - 1) * width))
-    at, walking = np.empty(len(bins), dtype=np.uint32), np.empty(len(bins), dtype=np.uint32)
     for group in range(len(groups) - 1):
-        for root in roots[groups[group] : groups[group + 1]]:
-            at[:], count = root, len(bins) if nodes[root].left >= 0 else 0
-            for each in range(count):
-                walking[each] = each
+        for tree in range(groups[group], groups[group + 1]):
+            count = len(bins) if nodes[roots[tree]].left >= 0 else 0
+            for row in range(len(bins)):
+                at[row], walking[row] = roots[tree], row
             # All rows take a step in turn, so that the processor need not wait for any one's node.
             while count:
                 left = 0
@@ -205,21 +241,6 @@ def _by_walking(
             for each in range(len(bins)):
                 for output in range(width):
                     sums[each, group * width + output] += values[at[each], output]
-    return sums
-
-
-@compiled
-def _split_met(bins: Codes, roots: Indices, shares: Floats, nodes: Nodes, keys: Keys) -> Indices:
-    """For each row, the split that lies that share of the way down its tree, or -1."""
-    met, path = np.full(len(bins), -1), np.empty(len(nodes), dtype=np.int64)
-    for row in range(len(bins)):
-        at, depth = roots[row], 0
-        while nodes[at].left >= 0:
-            node, path[depth], depth = nodes[at], at, depth + 1
-            at = node.left if goes_left(node, keys, bins[row, node.attribute]) else node.right
-        if depth:
-            met[row] = path[int(shares[row] * depth)]
-    return met
 
 
 @partial(compiled, inline=True)
@@ -230,7 +251,7 @@ def _slot(word: int) -> np.uint32:
 
 
 @compiled
-def _leaf_sets(
+def _fill_leaf_sets(
     nodes: Nodes,
     keys: Keys,
     values: Floats,
@@ -238,12 +259,13 @@ def _leaf_sets(
     word_starts: Indices,
     starts: Indices,
     counts: Indices,
-) -> tuple[Words, Floats]:
-    allowed = np.full((word_starts[-1], (starts + counts).max()), 2**_WORD - 1, dtype=np.uint32)
-    allowed[:, 0] = 0
-    by_slot = np.zeros((values.shape[1], word_starts[-1] * _SLOTS))
-    parents, waiting = np.full(len(nodes), -1), np.empty(len(nodes), dtype=np.int64)
+    allowed: Words,
+    by_slot: Floats,
+) -> None:
+    """Fill in words x bins of `allowed`, and the leaves' values by their slots."""
+    parents, waiting = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
     for tree in range(len(roots) - 1):
+        parents[roots[tree]] = -1
         waiting[0], top, leaf = roots[tree], 1, word_starts[tree] * _WORD
         while top:
             top -= 1
@@ -262,7 +284,6 @@ def _leaf_sets(
                     if goes_left(node, keys, each) != (node.left == at):
                         allowed[word, starts[node.attribute] + each] &= ~bit
                 at = parents[at]
-    return np.ascontiguousarray((allowed & allowed[:, :1]).T), by_slot
 
 
 # Free to reorder, the compiler gathers leaves' values with vector instructions, which is slower.
@@ -283,10 +304,18 @@ def _by_leaf_sets(
     # in one, so what each eight allow is kept. Those left over join the pass that finds the slots.
     eights = max(1, len(varying) // 8)
     kept, places = np.empty((eights, words), dtype=np.uint32), np.zeros(8 * eights + 8, np.uint32)
-    kept[:], before = allowed[0], places.copy()
-    by_all = kept[0] if eights == 1 else allowed[0].copy()
+    # Copied cell by cell, since Numba takes seconds to compile the assignment of an array.
+    before, by_all = (
+        np.zeros(len(places), np.uint32),
+        kept[0] if eights == 1 else np.empty(words, np.uint32),
+    )
+    for word in range(words):
+        for eight in range(eights):
+            kept[eight, word] = by_all[word] = allowed[0, word]
     # Mixes of two rows repeat where their levels share a bin, so recent rows are remembered.
-    hashes, seen_in = np.zeros(_REMEMBERED, np.uint64), np.full(_REMEMBERED, -1)
+    hashes, seen_in = np.empty(_REMEMBERED, np.uint64), np.empty(_REMEMBERED, np.int64)
+    for slot in range(_REMEMBERED):
+        seen_in[slot] = -1
     for row in range(len(rows)):
         hashed = np.uint64(0)
         for each in range(len(varying)):

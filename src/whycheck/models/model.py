@@ -103,6 +103,11 @@ class DecisionRule(NamedTuple):
         mix = np.column_stack([np.zeros(len(weights)), weights])
         return cls(parts, mix, np.array([0, -least]), slack)
 
+    def decide(self, rows: Codes) -> tuple[Indices, Floats]:
+        """Return each row's class, and its lead over the next."""
+        scores = self.parts.at(rows) @ self.mix + self.offsets
+        return scores.argmax(axis=1), np.diff(np.sort(scores, axis=1)[:, -2:], axis=1)[:, 0]
+
 
 class EstimatorInputs(NamedTuple):
     """A library's own estimator, and some rows in the form that it takes."""
@@ -180,7 +185,7 @@ class Model(ABC):
         return None
 
     def decision_rule(self, cut: float | None) -> DecisionRule | None:
-        """Its class as a contest of sums, if it is one. `cut` is as in `Outputs`."""
+        """Its class as a rule on its sums, if it has any. `cut` is as in `Outputs`."""
         return None
 
     @property

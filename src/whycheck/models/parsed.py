@@ -22,9 +22,13 @@ class ParsedModel(Model):
     by_predict: bool = False
     """Whether that model's `predict` may part from its outputs by more than rounding."""
 
+    def predict_once(self, rows: Codes) -> Floats:
+        """Predict without setting up what pays only over many calls."""
+        return self.predict(rows)
+
     def confirmed(self, rows: Codes, outputs: Floats) -> Model:
         # Rounding grows with the output, and these rows may lie beyond all that were tried.
-        is_right = np.allclose(self.predict(rows), outputs, 1e-5, 2 * self.tolerance)
+        is_right = np.allclose(self.predict_once(rows), outputs, 1e-5, 2 * self.tolerance)
         return self if is_right else replace(self.read, unread=MISREAD)
 
     @property

@@ -32,7 +32,7 @@ _LINKS: dict[Link, Callable[[Floats], Floats]] = {
     "softmax": softmax,
     "exponential": np.exp,
 }
-_PROBES = 500
+_PROBES, _MANY = 500, 5_000
 DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-9, float(np.finfo(np.float32).eps)
 
 
@@ -123,7 +123,17 @@ class SumModel(ParsedModel):
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
         if self.by_column:
             return super().predict(rows, output)
-        sums = self.parts.at(rows) + self.offsets
+        return self._from_sums(self.parts.at(rows), output)
+
+    def predict_once(self, rows: Codes) -> Floats:
+        return (
+            self._from_sums(self.parts.walk(rows), "probability")
+            if len(rows) < _MANY
+            else self.predict(rows)
+        )
+
+    def _from_sums(self, sums: Floats, output: Output) -> Floats:
+        sums = sums + self.offsets
         if self._sums_logits and self.outputs.unit(output) == "logit":
             return by_class(sums, "margin")
         values = by_class(_LINKS[self.link](sums), self.outputs.kind)
@@ -168,7 +178,7 @@ class SumModel(ParsedModel):
         probes = np.vstack([some, independent_rows(rows, _PROBES, rng), parts.probes(some, rng)])
         pieces = batches(len(probes), np.shape(inputs(probes[:1]))[1], CELLS_PER_CALL)
         margins = np.concatenate([parsed.margins(inputs(probes[piece])) for piece in pieces])
-        margins, sums = margins.reshape(len(probes), -1), parts.at(probes)
+        margins, sums = margins.reshape(len(probes), -1), parts.walk(probes)
         if margins.shape != sums.shape:
             raise NotSupported("it has another number of outputs than was read")
         offsets, slack = np.median(margins - sums, axis=0), parsed.rounding * abs(margins).max()

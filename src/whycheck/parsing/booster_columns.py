@@ -14,6 +14,7 @@ from whycheck.models.columns import as_numbers
 from whycheck.parsing.frames import model_columns
 from whycheck.parsing.known import as_native
 from whycheck.parsing.libraries import Categories
+from whycheck.parsing.trees import Tree, member_codes
 
 
 def as_fitted(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
@@ -40,10 +41,20 @@ def require_known_codes(model: Any, frame: pd.DataFrame) -> None:
             raise _unknown_codes(column)
 
 
-def recorded_categories(booster: Any, inputs: Any) -> dict[int, list[Any]]:
-    """List the levels that a Booster matches these inputs' columns with, by position."""
-    fitted = as_native(booster).categories(inputs) if isinstance(inputs, pd.DataFrame) else {}
-    return {position: levels.tolist() for position, levels in fitted.items()}
+def recorded_categories(booster: Any, trees: list[Tree], inputs: Any) -> dict[int, list[Any]]:
+    """List the levels of the columns that a Booster takes as categories, by position."""
+    levels: dict[int, list[Any]] = {}
+    if isinstance(inputs, pd.DataFrame):
+        typed = {
+            n: dtype.categories
+            for n, dtype in enumerate(inputs.dtypes)
+            if isinstance(dtype, pd.CategoricalDtype)
+        }
+        levels = {
+            n: known.tolist()
+            for n, known in (typed | dict(as_native(booster).categories(inputs))).items()
+        }
+    return member_codes(trees, skipped=levels) | levels
 
 
 def with_categories(
@@ -70,8 +81,11 @@ def as_codes(frame: pd.DataFrame, categories: Mapping[int, Any], dtype: type) ->
     columns = []
     for position, (_, column) in enumerate(frame.items()):
         if position in categories or isinstance(column.dtype, pd.CategoricalDtype):
-            coded = pd.Categorical(column)
-            codes = coded.set_categories(categories.get(position, coded.categories)).codes
+            coded: Any = column.array if column.dtype == "category" else pd.Categorical(column)
+            codes, levels = coded.codes, categories.get(position)
+            # Recoding takes far longer than finding that it would change nothing.
+            if levels is not None and list(levels) != coded.categories.tolist():
+                codes = coded.set_categories(levels).codes
             columns.append(np.where(codes < 0, np.nan, codes))
         else:
             columns.append(as_numbers(column, dtype))

@@ -91,7 +91,10 @@ def with_container_for(rows: pd.DataFrame | None, background: pd.DataFrame) -> p
     """The background, with a container that also knows the rows' kinds of gap."""
     if rows is None or (theirs := container_of(rows)) is None:
         return background
-    own, background = container_of(background) or theirs, background.copy(deep=False)
+    own = container_of(background)
+    if own and theirs.with_nan <= own.with_nan and theirs.with_null <= own.with_null:
+        return background
+    own, background = own or theirs, background.copy(deep=False)
     background.attrs[_ORIGIN] = replace(
         own, with_nan=own.with_nan | theirs.with_nan, with_null=own.with_null | theirs.with_null
     )

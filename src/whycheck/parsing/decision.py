@@ -4,7 +4,7 @@ import numpy as np
 
 from whycheck._arrays import Codes, independent_rows
 from whycheck._errors import NotSupported
-from whycheck.models.model import DecisionRule
+from whycheck.models.model import DecisionRule, Model
 from whycheck.parsing.known import look_up
 from whycheck.parsing.user_model import UserModel
 
@@ -31,19 +31,23 @@ def follows_largest_output(user: UserModel) -> bool:
         return False
 
 
-def require_own_classes(user: UserModel, rule: DecisionRule) -> None:
-    """Refuse a contest unless `predict` agrees with it on both sides of its boundary.
+def checked_rule(model: Model, user: UserModel | None) -> DecisionRule | None:
+    """Return the rule by which a parsed model's sums name a class, or None if it has no sums.
 
-    Of many rows, the model is asked about those of each class that lie nearest to another.
+    It raises `NotSupported` unless the user's `predict` agrees with it on both sides of its
+    boundary. Of many rows, that is asked about those of each class that lie nearest to another.
     """
+    rule = model.decision_rule(model.outputs.cut)
+    if rule is None or user is None or (rule := model.decision_rule(decision_cut(user))) is None:
+        return rule
     rng, codes = np.random.default_rng(0), user.table.codes
     mixes = independent_rows(codes, _MIXES, rng)
     rows: Codes = np.vstack([mixes, rule.parts.probes(mixes[:_ROWS_ASKED], rng)])
-    scores = rule.parts.at(rows) @ rule.mix + rule.offsets
-    classes, leads = scores.argmax(axis=1), np.diff(np.sort(scores, axis=1)[:, -2:], axis=1)[:, 0]
+    classes, leads = rule.decide(rows)
     clear = np.flatnonzero(leads > rule.slack)
     by_lead = clear[np.argsort(leads[clear], kind="stable")]
     sides = [by_lead[classes[by_lead] == side][:_ROWS_ASKED] for side in np.unique(classes)]
-    asked = np.concatenate(sides)
+    asked = np.concatenate([np.zeros(0, np.int64), *sides])
     if len(asked) and (user.own_classes(rows[asked]) != classes[asked]).any():
         raise NotSupported("its `predict` does not follow the boundary that was read from it")
+    return rule

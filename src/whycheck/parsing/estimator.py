@@ -1,7 +1,7 @@
 """A fitted scikit-learn-style classifier of encoded rows, as a model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from whycheck._arrays import Codes, Floats
 from whycheck.models.model import EstimatorInputs, Model, Output, Outputs
 from whycheck.models.network import Network, NetworkModel
+from whycheck.models.sums import SumModel
 from whycheck.parsing.known import look_up
-from whycheck.parsing.readers import read_sum
+from whycheck.parsing.readers import parse_sum, why_failed
 from whycheck.parsing.svm import accelerated
 from whycheck.tables.encoding import Encoding
 
@@ -54,7 +55,12 @@ def as_model(
     if not read:
         return model
     rows = np.random.default_rng(0).integers(model.sizes, size=(_PROBES, len(model.sizes)))
-    return read_sum(model, estimator, model.inputs_of, rows.astype(np.int32))
+    try:
+        return SumModel.checked(
+            model, *parse_sum(estimator), model.inputs_of, rows.astype(np.int32)
+        )
+    except Exception as error:
+        return replace(model, unread=why_failed(error))
 
 
 def as_network(estimator: Any) -> Network | None:

@@ -1,28 +1,40 @@
 """Lines a user's rows and background up with each other, and with the columns of their model."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from whycheck._arrays import Codes
 from whycheck._errors import InputError, listed, suggestion
 from whycheck.parsing.containers import converted
 from whycheck.parsing.known import as_native
 from whycheck.parsing.unwrapping import owner_of
 from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.sources import SCHEMA, frame_library
-from whycheck.tables.table import MAX_COLUMNS
+from whycheck.tables.schema import require_columns
+from whycheck.tables.table import MAX_COLUMNS, Table, code_levels
 
 
 def as_frame(rows: Any, what: str) -> pd.DataFrame:
-    """Any table as a pandas DataFrame; a Series, a dict or a flat array as one row."""
+    """Any table as a pandas DataFrame; a Series, a dict or a flat array is one row."""
     if isinstance(rows, pd.Series):
         frame = pd.DataFrame([rows.to_dict()], index=[0 if rows.name is None else rows.name])
     elif isinstance(rows, Mapping) and all(np.ndim(value) == 0 for value in rows.values()):
         frame = pd.DataFrame([dict(rows)])
+    elif isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
+        frame = pd.DataFrame([dict(row) for row in rows])
+        # pandas would take a key that one row lacks for a missing value.
+        for position, row in enumerate(rows):
+            if absent := [label for label in frame.columns if label not in row]:
+                raise InputError(
+                    f"row {position:,} of {what} lacks {listed(absent, 5)}, which others have."
+                )
     elif isinstance(rows, np.ndarray) and rows.ndim in (1, 2):
         frame = pd.DataFrame(np.atleast_2d(rows))
     elif isinstance(rows, pd.DataFrame):
@@ -31,15 +43,16 @@ def as_frame(rows: Any, what: str) -> pd.DataFrame:
         frame = converted(rows)
     else:
         raise InputError(
-            f"{what} must be a pandas DataFrame, a polars one or an Arrow table, "
-            f"not {type(rows).__name__}."
+            f"{what} must be a pandas DataFrame, a polars one, an Arrow table, an array or a "
+            f"list of dicts, not {type(rows).__name__}."
         )
     if frame.empty:
         raise InputError(f"there are no {'columns' if len(frame) else 'rows'} in {what}.")
     if frame.shape[1] > MAX_COLUMNS:
         raise InputError(f"{what} has {frame.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
-    names = frame.columns.map(str)
-    if len(twins := names[names.duplicated()]):
+    if twins := [
+        name for name, count in Counter(map(str, frame.columns.tolist())).items() if count > 1
+    ]:
         raise InputError(f"there is more than one column named `{twins[0]}` in {what}.")
     return frame
 
@@ -83,13 +96,30 @@ def without_target(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop(columns=target) if is_spare else frame
 
 
+def with_levels_of(
+    table: Table, rows: pd.DataFrame, known: Mapping[int, Codes]
+) -> tuple[Table, list[Codes]]:
+    """Code more rows, whose columns are named as the table's are.
+
+    Return them as a table that has the levels of both, and each attribute's old codes' new ones.
+    `known` has the rows' codes for any attributes that need no new level.
+    """
+    attributes, codes, recoded = [], [], []
+    for position, attribute in enumerate(table.attributes):
+        if position in known:
+            places = np.append(np.arange(len(attribute.levels)), known[position])
+            attributes.append(attribute)
+        else:
+            levels, places = code_levels(stacked(attribute.levels, rows[attribute.columns]))
+            attributes.append(replace(attribute, levels=levels))
+        codes.append(places[len(attribute.levels) :])
+        recoded.append(places[: len(attribute.levels)].astype(np.int32))
+    return Table(tuple(attributes), np.column_stack(codes).astype(np.int32)), recoded
+
+
 def stacked(background: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     """The background and then the rows, matched by name. No value is altered."""
-    if absent := [name for name in background.columns if name not in rows.columns]:
-        raise InputError(
-            f"the rows lack {listed(absent, 5)}, which the background has. "
-            f"They have: {listed(rows.columns)}."
-        )
+    require_columns(background.columns, rows.columns)
     # Most tables need no column looked at, and a wide one would pay for each.
     rows = rows[background.columns]
     if background.dtypes.equals(rows.dtypes) and all(map(is_numeric_dtype, rows.dtypes)):

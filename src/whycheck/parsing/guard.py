@@ -1,6 +1,5 @@
 """Checks that the outputs and classes that whycheck works with are the model's own."""
 
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,13 +8,10 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Mask
 from whycheck._errors import InputError, counted, listed
-from whycheck.parsing.decision import follows_largest_output
-from whycheck.parsing.known import as_native
-from whycheck.parsing.levels import recorded_levels
 from whycheck.parsing.readers import has_reader
 from whycheck.parsing.torch_module import TorchModel
 from whycheck.parsing.user_model import UserModel
-from whycheck.tables.encoders import unseen_levels
+from whycheck.tables.schema import is_same_dtype
 
 _OF_RANGE, _OF_SIZE = 1e-5, 2e-6
 _ROWS_ALONE, _MOST_CLASSES = 8, 20
@@ -67,7 +63,9 @@ def require_own_outputs(
     if not (wrong := _differ(ours, own, tolerance)).any():
         return
     dtypes = user.frame(user.table.codes[:1]).dtypes
-    if retyped := [name for name, dtype in dtypes.items() if not _same(frame[name].dtype, dtype)]:
+    if retyped := [
+        name for name, dtype in dtypes.items() if not is_same_dtype(frame[name].dtype, dtype)
+    ]:
         cause = (
             f"The rows and the background differ in the dtype of {listed(retyped, 5)}, and that "
             "matters to the model. Give both the dtypes that it was fitted on."
@@ -107,71 +105,5 @@ def with_own_classes(user: UserModel, values: Floats) -> UserModel:
     return replace(user, outputs=replace(user.outputs, has_classes=bool(has_classes)))
 
 
-def model_notices(
-    user: UserModel, training: Codes, rows: Codes, of_both: Callable[[], Floats]
-) -> Iterator[str]:
-    """What to know about the model before trusting any explanation of these rows."""
-    yield from _about_levels(user, training, rows)
-    yield from as_native(user.source).notices()
-    outputs, has_own_rule = user.outputs, not has_reader(user.steps.estimator)
-    if has_own_rule and user.deciding is not user and follows_largest_output(user):
-        largest = outputs.decide(user.predict(rows))
-        if count := int((user.own_classes(rows) != largest).sum()):
-            yield (
-                f"In {counted(count, 'row')}, `predict` gives another class than the one with the "
-                f"highest {outputs.kind}. The class of `predict` is the one used here."
-            )
-    is_declared = (
-        user.call.labelling or user.call.is_classifier or hasattr(user.source, "decision_function")
-    )
-    if outputs.kind == "margin" and not is_declared:
-        yield (
-            f"The model gives {len(outputs.classes)} numbers a row that are no class "
-            "probabilities. Each is explained in its own units, and the highest names the class."
-        )
-    if outputs.cut is not None and not (user.call.is_regressor and not outputs.has_classes):
-        yield from _about_scores(user, of_both()[:, 1])
-
-
-def _about_levels(user: UserModel, training: Codes, rows: Codes) -> Iterator[str]:
-    """Name the rows' unseen levels. Those of the background are only counted, as it is private."""
-    frame = user.frame(np.vstack([rows, training]))
-    named, private = [], []
-    for name, levels in recorded_levels(user.source, frame).items():
-        unknown = [str(level) for level, is_known in levels if not is_known]
-        in_rows = set(map(str, frame[name][: len(rows)].unique())) if name in frame else set()
-        named += [f"{name}={level}" for level in unknown if level in in_rows]
-        if count := len(set(unknown) - in_rows):
-            private.append(f"{counted(count, 'level')} of {name} in the background")
-    if not (named or private):
-        if unseen := unseen_levels(user.table, training, rows):
-            yield f"The background has no row with {unseen}."
-        return
-    treatment = as_native(user.source).unseen_levels
-    yield f"The model was not fitted on {listed(named + private)}. {treatment}"
-
-
-def _about_scores(user: UserModel, scores: Floats) -> Iterator[str]:
-    kind, cut = user.outputs.kind, user.outputs.cut
-    span = f"from {scores.min():,.6g} to {scores.max():,.6g}"
-    if not user.outputs.has_classes:
-        yield (
-            f"The model gives a number ({span}), not a class, and is explained in those units. "
-            "If a decision rests on it, give its `threshold`, or return a column for each class."
-        )
-    elif not scores.min() <= cut < scores.max():
-        yield (
-            f"The model's {kind} runs {span}, always on one side of the threshold {cut:g}, "
-            "so every row is in one class. If that is not your cut, change `threshold`."
-        )
-
-
 def _differ(found: Floats, expected: Floats, tolerance: float) -> Mask:
     return np.asarray((np.abs(found - expected) > tolerance).any(axis=1))
-
-
-def _same(first: object, second: object) -> bool:
-    """Whether two dtypes are equal, down to the order of categories, which decides the codes."""
-    if isinstance(first, pd.CategoricalDtype) and isinstance(second, pd.CategoricalDtype):
-        return first.categories.equals(second.categories)
-    return first == second

@@ -1,5 +1,6 @@
 """A fitted scikit-learn Pipeline, read as an encoding and a last step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -51,6 +52,20 @@ class PipelineModel(Model):
         return EstimatorInputs(
             self.estimator, self._own_inputs(self.encoding.transform(rows)), owners
         )
+
+    def with_levels_of(self, user: UserModel, rows: Codes, recoded: Sequence[Codes]) -> Self:
+        """Return the same over the user's table, whose new levels are all in these rows."""
+        inputs, is_placed = as_dense(user.estimator_inputs(rows)), self.places >= 0
+        is_constant = ~np.isin(range(len(self.constants)), self.places)
+        if (inputs != self.constants)[:, is_constant].any() or not np.isfinite(inputs).all():
+            raise NotSupported("the rows move a column that no level had moved")
+        columns, blocks = np.where(is_placed, inputs[:, self.places], 0), []
+        for position, old in enumerate(self.encoding.blocks):
+            block = np.empty((user.sizes[position], old.shape[1]))
+            block[rows[:, position]] = columns[:, self.encoding.owners == position]
+            block[recoded[position]] = old
+            blocks.append(block)
+        return replace(self, encoding=replace(self.encoding, blocks=tuple(blocks)))
 
     def _own_inputs(self, inputs: Floats) -> Any:
         """The inputs in the order and the container that the step was fitted on."""

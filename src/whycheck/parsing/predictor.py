@@ -211,7 +211,9 @@ def _classes_of(model: Any) -> tuple[Any, ...] | None:
     if classes is None and (kind := _estimator_type(model)) == "outlier_detector":
         return -1, 1
     if classes is None and kind == "clusterer":
-        classes = getattr(unwrap(model).estimator, "labels_", None)
+        # Any search or Pipeline will do, known or not, since this only names the classes.
+        model = getattr(model, "best_estimator_", model)
+        classes = getattr(model[-1] if hasattr(model, "steps") else model, "labels_", None)
         classes = None if classes is None else np.unique(classes)
     # CatBoost's regressors have an empty list.
     if classes is None or not len(classes):

@@ -1,8 +1,9 @@
 """Trees as their library holds them, over columns, and how they are folded onto attributes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,20 @@ class ParsedTrees:
     """The ends of any ranges that `numbers` turns into NaN. It keeps all others in order."""
     complete_columns: frozenset[int] = frozenset()
     """The columns of `numbers` that are known to have had no missing value in training."""
-    own_steps: tuple[Any, ...] = ()
-    """The scikit-learn transformers that `numbers` applies."""
     categories: Callable[[Any], Mapping[int, Sequence[Any] | None]] = lambda inputs: {}
     """The inputs' columns that it takes as categories, by position, with any levels it records."""
+
+    @cached_property
+    def thresholds(self) -> dict[int, Floats]:
+        """For each column that the trees read, its thresholds in order."""
+        splits = [
+            (tree.column[tree.left >= 0], tree.threshold[tree.left >= 0]) for tree in self.trees
+        ]
+        columns, thresholds = map(np.concatenate, zip(*splits, strict=True))
+        order = np.argsort(columns, kind="stable")
+        used, firsts = np.unique(columns[order].astype(np.int64), return_index=True)
+        by_column = zip(used.tolist(), np.split(thresholds[order], firsts)[1:], strict=True)
+        return {column: np.unique(values[~np.isnan(values)]) for column, values in by_column}
 
     def over(self, columns: Columns) -> TreeEnsemble:
         trees = sorted(self.trees, key=lambda tree: tree.group)
@@ -136,6 +147,20 @@ def _by_category(tree: Tree, splits: Indices, values: Floats) -> _Keyed:
     keys = np.tile(np.where(np.isnan(categories), 0, 2).astype(np.int32), (len(splits), 1))
     keys[np.searchsorted(splits, nodes[occurs]), np.searchsorted(categories, codes[occurs])] = 1
     return keys[:, levels], np.arange(len(splits)), 2
+
+
+def member_codes(trees: list[Tree], skipped: Collection[int]) -> dict[int, list[int]]:
+    """List, by column, the codes that some split singles out, and one to stand for all others."""
+    pairs = np.vstack(
+        [np.column_stack([tree.column[tree.members[:, 0]], tree.members[:, 1]]) for tree in trees]
+    )
+    codes: defaultdict[int, set[int]] = defaultdict(set)
+    for column, code in pairs[~np.isin(pairs[:, 0], list(skipped))].tolist():
+        codes[column].add(code)
+    return {
+        column: [*members, min(set(range(len(members) + 1)) - members)]
+        for column, members in codes.items()
+    }
 
 
 def set_bits(words: Any) -> Indices:

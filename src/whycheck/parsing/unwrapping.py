@@ -1,7 +1,11 @@
 """Finds the estimator inside Pipelines, searches and other wrappers."""
 
+import contextvars
+import os
+import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +13,11 @@ from typing import Any
 import numpy as np
 
 from whycheck.parsing.known import look_up, why_unknown
+
+_forked: set[int] = set()
+"""The thread that this process was left with, if it is a fork."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forked.add(threading.get_ident()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +118,11 @@ def _unknown_steps(step: Any, has_one_column: bool) -> Iterator[tuple[Any, bool]
 
 
 def quietly(function: Callable[[Any], Any], rows: Any) -> Any:
-    """Call the function without the warnings that scikit-learn would give on every call."""
+    """Call the model's code, without the warnings that scikit-learn would give on every call."""
+    if threading.get_ident() in _forked:
+        # OpenMP would wait for ever for this thread's helpers, which stayed in the parent.
+        with ThreadPoolExecutor(1) as fresh:
+            return fresh.submit(contextvars.copy_context().run, quietly, function, rows).result()
     with warnings.catch_warnings():
         # Unseen levels get their own notice.
         warnings.filterwarnings("ignore", "X (has|does not have valid) feature names")

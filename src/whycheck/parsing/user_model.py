@@ -36,6 +36,8 @@ class UserModel(Model):
     table: Table
     labels: list[Hashable]
     """The model's columns, in its order. The table knows them as text."""
+    tolerance: float = 0
+    """How far two of its outputs for the background may lie apart, and still be the same."""
 
     @classmethod
     def of(
@@ -61,6 +63,16 @@ class UserModel(Model):
             encoding=_as_its_own_encoding(table),
             **more,
         )
+
+    def over(self, table: Table) -> Self:
+        """Return the model over other levels of the same attributes, known only by their codes."""
+        model = replace(self, table=table, encoding=None)
+        vars(model).update(steps=self.steps, order=self.order)
+        return model
+
+    def with_encoding(self) -> Self:
+        """Return the model with its columns as its encoding, if they are all numbers."""
+        return replace(self, encoding=_as_its_own_encoding(self.table))
 
     @property
     def sizes(self) -> Indices:

@@ -22,7 +22,8 @@ def describe_failure(error: BaseException) -> str:
         file = frames[0].filename
         line = [frame.lineno for frame in frames if frame.filename == file][-1]
         place = f" at {Path(file).name}, line {line}"
-    return f"{type(error).__name__}{place}: {error}".removesuffix(": ")
+    message = str(error).partition("\nStack trace:")[0]
+    return f"{type(error).__name__}{place}: {message}".removesuffix(": ")
 
 
 def fitted_quietly(estimator: Estimator, inputs: Any, labels: Any, seed: int) -> Estimator:

@@ -1,6 +1,7 @@
 """The smallest changes that give a row another class, each moved no further than it must."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ _DIGITS = 9
 class Changes(NamedTuple):
     rows: list[Codes]
     """The row after each change: those of fewest attributes first, and then the nearest."""
+    numbers: list[Floats]
+    """For each of those, as in `Rows`."""
     is_smallest: bool
     """Whether it is proven that the first is a smallest; or, with none, that there is none."""
     is_complete: bool
@@ -49,13 +52,26 @@ def smallest_changes(case: Case, scores: Floats) -> Codes:
     return proved(case, work, budget=2 * BUDGET)[0]
 
 
-def find_changes(oracle: Oracle, ladders: Ladders, count: int, fixed: Collection[int]) -> Changes:
-    """Up to that many, each of a minimal flip set of its own."""
+def find_changes(
+    oracle: Oracle,
+    ladders: Ladders,
+    count: int,
+    fixed: Collection[int],
+    numbers: Floats | None = None,
+) -> Changes:
+    """Find up to that many, each of a minimal flip set of its own. `numbers` is as in `Rows`."""
     oracle.renew()
+    numbers = np.full(len(oracle.row), np.nan) if numbers is None else numbers
+    candidates = cache(lambda n: ladders.of(n, int(oracle.row[n]), float(numbers[n])))
     is_open = oracle.is_open.copy()
-    for each in {*ladders.limits.directions, *ladders.limits.levels}:
-        _leave_open(oracle, is_open, each, ladders.of(each, oracle.row[each]).bins)
-    free = [each for each in oracle.movable if each not in fixed]
+    limited = [attribute for attribute in ladders.limited if attribute not in fixed]
+    for attribute in limited:
+        _leave_open(oracle, is_open, attribute, candidates(attribute).bins)
+    # A user's range may give an attribute more to take than the background does.
+    choices = np.add.reduceat(is_open, oracle.prover.starts[:-1], dtype=np.int64)
+    free = [
+        n for n in dict.fromkeys([*oracle.movable, *limited]) if choices[n] > 1 and n not in fixed
+    ]
     sets, size, is_smallest = flip_sets(oracle, free, is_open), 0, True
     witnesses: list[Indices] = []
     while sets.has_larger and len(witnesses) < count and oracle.left > 0:
@@ -67,30 +83,38 @@ def find_changes(oracle: Oracle, ladders: Ladders, count: int, fixed: Collection
     oracle.renew()
     if not (witnesses or is_complete) and (witness := sets.of_all().witness) is not None:
         witnesses.append(sets.shrunk(witness, max(oracle.left // (2 * len(free)), CALL)))
-    rows, are_nearest = _nearest_of(oracle, ladders, witnesses, count)
-    for row in rows:
-        oracle.claim(row)
-    return Changes(rows, is_smallest, is_complete and are_nearest)
+    best, are_nearest = _nearest_of(oracle, candidates, ladders, witnesses, count)
+    rows, moved = (
+        [row for row, _ in best],
+        [np.where(row == oracle.row, numbers, new) for row, new in best],
+    )
+    for row, new in zip(rows, moved, strict=True):
+        oracle.claim(row, new)
+    return Changes(rows, moved, is_smallest, is_complete and are_nearest)
 
 
 def _nearest_of(
-    oracle: Oracle, ladders: Ladders, witnesses: list[Indices], count: int
-) -> tuple[list[Codes], bool]:
-    """The best changes once each is shortened, and whether no search ran out of budget."""
+    oracle: Oracle,
+    candidates: Callable[[int], CandidateValues],
+    ladders: Ladders,
+    witnesses: list[Indices],
+    count: int,
+) -> tuple[list[tuple[Codes, Floats]], bool]:
+    """Return the best changes once each is shortened, and whether no search ran out of budget."""
     names, is_proven = [each.name for each in oracle.prover.case.attributes], True
-    ranked: dict[tuple[int, float, tuple[str, ...]], Codes] = {}
+    ranked: dict[tuple[int, float, tuple[str, ...]], tuple[Codes, Floats]] = {}
     for done, witness in enumerate(witnesses):
         members = sorted(np.flatnonzero(witness != oracle.at).tolist(), key=names.__getitem__)
-        own = {each: ladders.of(each, oracle.row[each]) for each in members}
+        own = {each: candidates(each) for each in members}
         change = _Change(oracle, own, witness, oracle.left // min(len(witnesses) - done, count + 1))
         if len(ranked) >= count:
             size, distance, _ = sorted(ranked)[count - 1]
             if len(members) >= size and change.is_beyond(distance + 10**-_DIGITS):
                 continue
         change.shorten([each for each in members if ladders.scales[each] is not None])
-        row, distance = change.outcome()
+        row, numbers, distance = change.outcome()
         changed = tuple(names[each] for each in members if row[each] != oracle.row[each])
-        ranked[len(changed), round(distance, _DIGITS), changed] = row
+        ranked[len(changed), round(distance, _DIGITS), changed] = row, numbers
         is_proven = is_proven and change.is_proven
     return [ranked[key] for key in sorted(ranked)[:count]], is_proven
 
@@ -125,13 +149,15 @@ class _Change:
             nearest = distances[self._rung(each)] if each in ordered else 0
             self._bisect({each: np.arange(len(distances))}, np.searchsorted(distances, nearest))
 
-    def outcome(self) -> tuple[Codes, float]:
-        """The changed row, and its distance."""
+    def outcome(self) -> tuple[Codes, Floats, float]:
+        """Return the changed row, its new numbers, and its distance."""
         row, distance = self._oracle.row.copy(), 0.0
-        for each, ladder in self._ladders.items():
-            row[each] = ladder.levels[self._rung(each)]
-            distance += ladder.distances[self._rung(each)]
-        return row, distance
+        numbers = np.full(len(row), np.nan)
+        for attribute, ladder in self._ladders.items():
+            rung = self._rung(attribute)
+            row[attribute], numbers[attribute] = ladder.levels[rung], ladder.numbers[rung]
+            distance += ladder.distances[rung]
+        return row, numbers, distance
 
     def _bisect(self, costs: Mapping[int, NDArray[Any]], start: Any) -> None:
         """Finds the least cost of a rung, from the `start`th up, within which it still flips."""

@@ -16,7 +16,7 @@ from whycheck._arrays import (
 )
 from whycheck._parallel import ParallelConfig
 from whycheck._settings import BUDGET
-from whycheck.proofs.oracle import CALL, Prover, Ranges, SumProver
+from whycheck.proofs.oracle import CALL, Claim, Prover, Ranges, SumProver
 
 _MOST_QUERIES, _CELLS_PER_CALL = 2**22, 2**21
 _STEPS_PER_ORACLE = 300_000
@@ -45,10 +45,10 @@ def dependence(prover: Prover, attribute: int) -> Dependent:
     if pair is None:
         pair, is_proven = _any_pair(prover, attribute)
     if pair is not None:
-        prover.claims.append((pair[1], int(prover.real_classes(pair[:1])[0])))
+        prover.claims.append(Claim(pair[1], int(prover.real_classes(pair[:1])[0])))
     flipped = case.rows[first][levels >= 0]
     flipped[:, attribute] = levels[levels >= 0]
-    prover.claims += zip(flipped, case.targets[first][levels >= 0], strict=True)
+    prover.claims += map(Claim, flipped, case.targets[first][levels >= 0])
     return Dependent(flips, is_known, pair, is_proven)
 
 
@@ -57,7 +57,7 @@ def _other_levels(
 ) -> tuple[Codes, Mask]:
     """For each row, a level that gives it another class, or -1; and whether that is settled."""
     own = slice(prover.starts[attribute], prover.starts[attribute + 1])
-    levels = np.sort(prover.examples[own][prover.examples[own] >= 0])
+    levels = np.sort(prover.examples[own][prover.is_open[own]])
     found, is_known = np.full(len(rows), -1, dtype=np.int32), np.ones(len(rows), dtype=bool)
     parallel = prover.case.parallel if is_tracked else ParallelConfig()
     if isinstance(prover, SumProver):
@@ -97,7 +97,7 @@ def _pair_among(rows: Codes, attribute: int, levels: Codes) -> Codes | None:
 def _any_pair(prover: Prover, attribute: int) -> tuple[Codes | None, bool]:
     """A pair among all possible rows, and whether the search for one was finished."""
     own = slice(prover.starts[attribute], prover.starts[attribute + 1])
-    if (prover.examples[own] >= 0).sum() < 2:
+    if prover.is_open[own].sum() < 2:
         return None, True
     if prover.is_small:
         choices = [each[:1] if n == attribute else each for n, each in enumerate(prover.levels)]
@@ -130,7 +130,7 @@ def _searched_pair(prover: SumProver, attribute: int) -> tuple[Codes | None, boo
         return [(promise, max(found, key=lambda each: each.spread), domains)]
 
     for own, rival in combinations(range(classes), 2):
-        waiting = bounded(own, rival, np.stack([prover.examples >= 0] * 2))
+        waiting = bounded(own, rival, np.stack([prover.is_open] * 2))
         while waiting:
             if left <= 0:
                 return None, False

@@ -3,9 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._settings import BUDGET
 from whycheck.games.case import Case
 from whycheck.models.model import DecisionRule
+from whycheck.tables.discretizer import Rows
 
 MAX_ENUMERATED = 2**20
 """Up to this many possible rows, all can be tried."""
@@ -52,6 +54,15 @@ class Ranges(NamedTuple):
     """What working this out counts as."""
 
 
+class Claim(NamedTuple):
+    """A row that is said not to have some class."""
+
+    row: Codes
+    excluded: int
+    numbers: Floats | None = None
+    """As in `Rows`."""
+
+
 @dataclass(eq=False, kw_only=True)
 class Prover(ABC):
     """Searches one model. Levels that it is known to treat alike form a bin.
@@ -62,17 +73,32 @@ class Prover(ABC):
     case: Case
     budget: int = BUDGET
     max_states: int = MAX_ENUMERATED
-    claims: list[tuple[Codes, int]] = field(default_factory=list)
-    """The witnesses that answers rest on, each with the class that it is said not to have."""
+    domain: list[Codes] | None = None
+    """For each attribute, the levels that proofs range over, if they are more than `seen`."""
+    claims: list[Claim] = field(default_factory=list)
+    """The witnesses that answers rest on."""
 
     @property
     @abstractmethod
     def method(self) -> str:
         """How it works, for people."""
 
-    @cached_property
+    def for_case(self, case: Case, budget: int) -> Self:
+        """Return a prover of other rows, which shares only this one's unchanging tables."""
+        # Asked for here, so that they are worked out once for all the copies.
+        _ = self.examples, self.is_open, self.is_small, self.single_changes
+        prover = copy(self)
+        prover.case, prover.budget, prover.claims = case, budget, []
+        return prover
+
+    @property
     def levels(self) -> list[Codes]:
-        """For each attribute, the codes that a row may be changed to."""
+        """For each attribute, the codes that proofs range over."""
+        return self.domain or self.seen
+
+    @cached_property
+    def seen(self) -> list[Codes]:
+        """For each attribute, the codes that the background offers."""
         if self.case.user:
             # Levels that only the other explained rows bring must not change this row's answer.
             return self.case.seen
@@ -92,11 +118,20 @@ class Prover(ABC):
 
     @cached_property
     def examples(self) -> Codes:
-        """For each bin, a level in it that a row may be changed to, or -1."""
-        examples = np.full(self.starts[-1], -1, dtype=np.int32)
-        for start, bins, levels in zip(self.starts, self.bins, self.levels, strict=False):
-            examples[start + bins[levels]] = levels
+        """For each bin, a level in it: if possible the background's, or else one of `levels`."""
+        examples = np.empty(self.starts[-1], dtype=np.int32)
+        for n, bins in enumerate(self.bins):
+            for levels in (np.arange(len(bins)), self.levels[n], self.seen[n]):
+                examples[self.starts[n] + bins[levels[::-1]]] = levels[::-1]
         return examples
+
+    @cached_property
+    def is_open(self) -> Mask:
+        """The bins that proofs range over."""
+        is_open = np.zeros(self.starts[-1], dtype=bool)
+        for start, bins, levels in zip(self.starts, self.bins, self.levels, strict=False):
+            is_open[start + bins[levels]] = True
+        return is_open
 
     @cached_property
     def grid(self) -> list[Codes]:
@@ -135,8 +170,14 @@ class Prover(ABC):
         """Whether the real model agrees with all the `claims`."""
         if not self.claims:
             return True
-        rows, classes = map(np.array, zip(*self.claims, strict=True))
-        return bool((self.real_classes(rows) != classes).all())
+        rows, excluded, numbers = zip(*self.claims, strict=True)
+        codes, blank, user = np.array(rows), np.full(len(rows[0]), np.nan), self.case.user
+        if user is None:
+            return bool((self.real_classes(codes) != excluded).all())
+        exact = Rows(
+            user.table.attributes, codes, np.array([blank if n is None else n for n in numbers])
+        ).exact
+        return bool((user.over(exact).own_classes(exact.codes) != excluded).all())
 
     @abstractmethod
     def oracle(self, row: Codes, own: int) -> "Oracle":
@@ -145,7 +186,7 @@ class Prover(ABC):
 
 @dataclass(eq=False, kw_only=True)
 class SumProver(Prover):
-    """Searches a model whose class is a contest of sums."""
+    """Searches a model whose class follows from sums."""
 
     rule: DecisionRule
 
@@ -192,8 +233,8 @@ class Oracle(ABC):
 
     @cached_property
     def is_open(self) -> Mask:
-        """The bins that the row may take: its own, and those that occur in the background."""
-        is_open = self.prover.examples >= 0
+        """The bins that the row may take: its own, and those that proofs range over."""
+        is_open = self.prover.is_open.copy()
         is_open[self.at] = True
         return is_open
 
@@ -216,16 +257,16 @@ class Oracle(ABC):
         return -np.minimum.reduceat(outputs, np.flatnonzero(np.diff(owners, prepend=-1)))
 
     def seeds(self, attribute: int) -> list[set[int]]:
-        """Sets with the attribute, of which any minimal flip set with it must hold one."""
+        """Return starting sets. Every minimal flip set with the attribute contains one."""
         return [{attribute}]
 
     def codes(self, bins: Indices) -> Codes:
         """Rows of bins as rows that differ from this one only where their bins do."""
         return np.where(bins == self.at, self.row, self.prover.examples[bins])
 
-    def claim(self, row: Codes) -> None:
-        """Notes a witness, for the real model to confirm."""
-        self.prover.claims.append((row, self.own))
+    def claim(self, row: Codes, numbers: Floats | None = None) -> None:
+        """Note a witness, for the real model to confirm."""
+        self.prover.claims.append(Claim(row, self.own, numbers))
 
     def judged(self, doubts: Indices) -> Iterator[Indices]:
         """Those of these rows of bins to which the real model gives another class."""

@@ -8,26 +8,19 @@ from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.models.additive import Additive
-from whycheck.parsing.decision import decision_cut, require_own_classes
+from whycheck.parsing.decision import checked_rule
 from whycheck.proofs.black_box import BlackBoxProver
 from whycheck.proofs.linear import LinearProver
 from whycheck.proofs.oracle import Prover
 from whycheck.proofs.trees import TreeProver
 
 Found = TypeVar("Found")
+UNCONFIRMED = "it did not confirm a change that was found in its structure"
 
 
-def proved(
-    case: Case, work: Callable[[Prover], Found], *, is_strict: bool = False, **limits: Any
-) -> tuple[Found, Prover]:
-    """What `work` finds with the best prover whose witnesses the real model confirms.
-
-    A proven no has no witness. So if `is_strict`, a black box itself is asked about every row,
-    and not the last step of its Pipeline.
-    """
-    if not case.model.outputs.has_classes:
-        raise NotSupported("the model gives a number, not a class; `threshold` makes it a decision")
-    prover = _best_prover(case, is_strict, limits)
+def proved(case: Case, work: Callable[[Prover], Found], **limits: Any) -> tuple[Found, Prover]:
+    """Return what `work` finds with the best prover whose witnesses the real model confirms."""
+    prover = choose_prover(case, **limits)
     found = work(prover)
     if prover.confirms_claims():
         return found, prover
@@ -39,18 +32,23 @@ def unread(prover: Prover) -> Prover:
     """The prover to fall back on, where the real model has refuted one of this one's witnesses."""
     return BlackBoxProver(
         case=_asking_predict(prover.case),
-        obstacle="it did not confirm a change that was found in its structure",
+        obstacle=UNCONFIRMED,
         budget=prover.budget,
         max_states=prover.max_states,
     )
 
 
-def _best_prover(case: Case, is_strict: bool, limits: dict[str, Any]) -> Prover:
+def choose_prover(case: Case, *, is_strict: bool = False, **limits: Any) -> Prover:
+    """Return the best prover for the case's model.
+
+    A proven no has no witness. So if `is_strict`, a black box itself is asked about every row,
+    and not the last step of its Pipeline.
+    """
     model, obstacle = case.model, case.model.unread
+    if not model.outputs.has_classes:
+        raise NotSupported("the model gives a number, not a class; `threshold` makes it a decision")
     try:
-        rule = model.decision_rule(model.outputs.cut)
-        if rule and case.user and (rule := model.decision_rule(decision_cut(case.user))):
-            require_own_classes(case.user, rule)
+        rule = checked_rule(model, case.user)
         if rule and isinstance(rule.parts, Additive):
             return LinearProver(case=case, rule=rule, terms=rule.parts, **limits)
         if rule and not isinstance(rule.parts, Additive):

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from typing import Self
 
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import NotSupported
+from whycheck.games.case import Case
 from whycheck.models.ensemble import TreeEnsemble
 from whycheck.proofs.branch_and_bound import EXHAUSTED, FOUND, PAUSED, STEPS_PER_NODE, Stack, search
 from whycheck.proofs.leaves import WORD, Leaves, Runs, Words, allowed_by, as_flags
@@ -41,7 +43,12 @@ class TreeProver(SumProver):
         self.leaves: Callable[[int, int], Leaves] = lru_cache(kept)(
             lambda own, rival: runs.leaves(leads(own, rival))
         )
-        self.stack = Stack.of(runs)
+        self._runs, self.stack = runs, Stack.of(runs)
+
+    def for_case(self, case: Case, budget: int) -> Self:
+        prover = super().for_case(case, budget)
+        prover.stack = Stack.of(self._runs)
+        return prover
 
     @cached_property
     def order(self) -> Codes:

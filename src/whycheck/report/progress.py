@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from numba.core.event import Event, Listener, install_listener
 from rich.console import Console
 from rich.progress import BarColumn, Progress
 
@@ -19,6 +20,7 @@ _Draw = Callable[[float, str], None]
 
 _QUIET_SECONDS = 1.5
 _SECONDS_BETWEEN_DRAWINGS, _SECONDS_BETWEEN_LINES = 0.2, 10
+_COMPILING = "compiling, which takes some seconds once for each installation"
 _one_bar = threading.Lock()
 """Calls on several threads would draw over each other, so one at a time has the bar."""
 
@@ -48,8 +50,15 @@ def _progress(
     marks: list[tuple[float, int]] = []
     draw: _Draw | None = None
 
+    def open_bar() -> _Draw | None:
+        nonlocal draw
+        if display and draw is None and _one_bar.acquire(blocking=False):
+            opened.callback(_one_bar.release)
+            draw = opened.enter_context(display())
+        return draw
+
     def report(done: int, total: int) -> None:
-        nonlocal draw, last_line
+        nonlocal last_line
         now = time.monotonic()
         if not done:
             marks.clear()
@@ -60,17 +69,38 @@ def _progress(
             return
         share = done / total if total else 1
         text = f"{amount.format(done=done, total=total, share=share)}, {time_left(marks, total)}"
-        if display and draw is None and _one_bar.acquire(blocking=False):
-            opened.callback(_one_bar.release)
-            draw = opened.enter_context(display())
-        if draw:
-            draw(share, text)
+        if bar := open_bar():
+            bar(share, text)
         elif log and now - last_line >= _SECONDS_BETWEEN_LINES:
             log(f"{title} {text}")
             last_line = now
 
-    with ExitStack() as opened:
+    def announce() -> None:
+        if bar := open_bar():
+            bar(0, _COMPILING)
+        elif log:
+            log(f"{title}: {_COMPILING}")
+
+    with ExitStack() as opened, install_listener("numba:compile", _FirstCompilation(announce)):
         yield report
+
+
+class _FirstCompilation(Listener):
+    """Calls back when Numba first finds one of whycheck's kernels missing from its cache."""
+
+    has_come = False
+
+    def __init__(self, announce: Callable[[], None]) -> None:
+        self._announce = announce
+
+    def on_start(self, event: Event) -> None:
+        is_ours = event.data["dispatcher"].py_func.__module__.startswith("whycheck.")
+        if is_ours and not _FirstCompilation.has_come:
+            _FirstCompilation.has_come = True
+            self._announce()
+
+    def on_end(self, event: Event) -> None:
+        """Do nothing. The next report replaces the words."""
 
 
 def time_left(marks: Sequence[tuple[float, int]], total: int) -> str:

@@ -13,7 +13,6 @@ import pandas as pd
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, NotSupported
 from whycheck.explainers.base import AttributionMethod, Attributions
-from whycheck.explainers.pairs import pair_place
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
@@ -21,6 +20,7 @@ from whycheck.metrics.ranking import require_finite
 from whycheck.models.network import Network, NetworkModel
 from whycheck.plugins.calls import describe_failure
 from whycheck.plugins.host import preserve_global_state
+from whycheck.shapley.pairs import pair_place
 from whycheck.tables.encoding import signed_encoding
 from whycheck.tables.table import Table
 

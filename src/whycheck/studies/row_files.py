@@ -2,15 +2,27 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from whycheck._errors import InputError
 from whycheck._settings import MODEL_DETAILS, Settings
-from whycheck.explaining.user_rows import model_and_rows, require_fit_background
+from whycheck.explaining.prepared import PreparedModel
+from whycheck.explaining.user_rows import require_fit_background
 from whycheck.explaining.weights import weights_in_file
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
 from whycheck.studies.model_loading import names_family
-from whycheck.studies.user_files import Loaded, load_model_and_rows
+from whycheck.studies.user_files import load_model_and_rows
+
+
+class Files(NamedTuple):
+    """A prepared model, the rows to ask about, and what loading them had to say."""
+
+    prepared: PreparedModel
+    rows: pd.DataFrame
+    notices: tuple[str, ...]
 
 
 def load_rows_and_background(
@@ -22,9 +34,10 @@ def load_rows_and_background(
     *,
     seed: int = 0,
     weights_column: str | None = None,
-) -> Loaded:
+) -> Files:
     """Load the model with all the file's rows. Without a `background`, they are their own."""
-    training, details, weights = background or file, settings.pick(*MODEL_DETAILS), None
+    training, weights = background or file, None
+    details: dict[str, Any] = settings.pick(*MODEL_DETAILS) | {"parses": False}
     if weights_column is not None:
         weights = weights_in_file(training, weights_column, options)
         options = options.replace(drop=(*options.drop, weights_column))
@@ -35,13 +48,14 @@ def load_rows_and_background(
             raise
         aside = f"--weights withholds `{weights_column}` from the model."
         raise InputError(f"{error} ({aside})") from error
-    given, notices = replace(loaded.given, rows=loaded.given.training), loaded.notices
+    given, notices = loaded.given, loaded.notices
+    rows = given.user.frame(given.training)
     if training != file:
-        fitted, like = given.user.source, given.user.frame(given.training)
         own_options = _that_apply(options, file)
-        scored = load_model_and_rows(fitted, file, own_options, seed, like=like, **details)
+        scored = load_model_and_rows(
+            given.user.source, file, own_options, seed, like=rows, **details
+        )
         rows = scored.given.user.frame(scored.given.training)
-        given = model_and_rows(fitted, rows, like, settings)[0]
         notices = tuple(dict.fromkeys(notices + scored.notices))
     if weights is not None:
         given = replace(given, training=given.training[weights > 0], weights=weights[weights > 0])
@@ -49,7 +63,7 @@ def load_rows_and_background(
     if background is None and not names_family(model):
         remedy = "Name the training rows with --background, even if they are this file."
         require_fit_background(given, remedy)
-    return loaded._replace(given=given, notices=notices)
+    return Files(PreparedModel.of(given), rows.rename_axis("row"), notices)
 
 
 def _that_apply(options: ReadOptions, file: Path) -> ReadOptions:

@@ -36,6 +36,19 @@ class Attribute:
     def columns(self) -> list[str]:
         return list(self.levels.columns)
 
+    @cached_property
+    def arrays(self) -> list[Any]:
+        """Each column's levels, without a frame's overhead."""
+        columns = (column for _, column in self.levels.items())
+        return [
+            each.to_numpy() if isinstance(each.dtype, np.dtype) else each.array for each in columns
+        ]
+
+    @cached_property
+    def objects(self) -> NDArray[np.object_]:
+        """The first column's levels as Python's own objects."""
+        return self.levels.iloc[:, 0].to_numpy(object)
+
     @property
     def ordered(self) -> bool:
         return self.numeric or all(getattr(each, "ordered", False) for each in self.levels.dtypes)
@@ -53,6 +66,9 @@ class Attribute:
 
     @cached_property
     def _numbers(self) -> Floats:
+        [first, *others] = self.arrays
+        if isinstance(first, np.ndarray) and first.dtype.kind in "iuf" and not others:
+            return first.astype(np.float64)[:, None] + 0.0
         return _as_numbers(self.levels)
 
     def level_names(self) -> list[str]:
@@ -99,15 +115,7 @@ class Table:
         attributes, codes = [], []
         for name, columns in attribute_columns(list(frame.columns), groups or {}).items():
             own = frame[columns] if len(columns) > 1 else frame[columns[0]].to_frame()
-            ranks = np.stack([_ranks(column) for _, column in own.items()], axis=1)
-            # Comparing whole rows is ten times slower, and only a group needs it.
-            if len(columns) > 1:
-                ranks = np.unique(ranks, axis=0, return_inverse=True)[1]
-            positions, kinds = pd.factorize(ranks.ravel(), sort=True)
-            first = np.full(len(kinds), len(positions))
-            np.minimum.at(first, positions, np.arange(len(positions)))
-            levels = own.take(first)
-            levels.index = pd.RangeIndex(len(first))
+            levels, positions = code_levels(own)
             measured = all(map(_is_number_like, levels.dtypes)) and any(
                 _is_measurement(levels[column]) if numeric is None else column in numeric
                 for column in columns
@@ -133,7 +141,7 @@ class Table:
         """The number of possible rows."""
         return math.prod(len(attribute.levels) for attribute in self.attributes)
 
-    @property
+    @cached_property
     def owners(self) -> Indices:
         """For each column, the position of its attribute."""
         widths = [len(attribute.columns) for attribute in self.attributes]
@@ -163,9 +171,9 @@ class Table:
     def _columns(self) -> list[tuple[str, Any]]:
         """Each column's name and levels, without a frame's overhead for each column."""
         return [
-            (str(name), each.to_numpy() if isinstance(each.dtype, np.dtype) else each.array)
+            (str(name), levels)
             for attribute in self.attributes
-            for name, each in attribute.levels.items()
+            for name, levels in zip(attribute.columns, attribute.arrays, strict=True)
         ]
 
     @cached_property
@@ -200,6 +208,20 @@ class LabelledTable:
     classes: tuple[str, ...]
     notices: tuple[str, ...] = field(default=(), kw_only=True)
     """What to know about how the rows were come by."""
+
+
+def code_levels(columns: pd.DataFrame) -> tuple[pd.DataFrame, Indices]:
+    """Return the distinct rows of an attribute's columns, in order, and each row's place there."""
+    ranks = np.stack([_ranks(column) for _, column in columns.items()], axis=1)
+    # Comparing whole rows is ten times slower, and only a group needs it.
+    if columns.shape[1] > 1:
+        ranks = np.unique(ranks, axis=0, return_inverse=True)[1]
+    positions, kinds = pd.factorize(ranks.ravel(), sort=True)
+    first = np.full(len(kinds), len(positions))
+    np.minimum.at(first, positions, np.arange(len(positions)))
+    levels = columns.take(first)
+    levels.index = pd.RangeIndex(len(first))
+    return levels, positions
 
 
 def _ranks(column: "pd.Series[Any]") -> Indices:

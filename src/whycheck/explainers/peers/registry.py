@@ -19,7 +19,7 @@ DESCRIPTIONS = {
 
 
 def _traits(package: str, output: Output = "probability", **others: Any) -> Traits:
-    return Traits(package=package, output=output, uses_background=True, **others)
+    return Traits(package=package, output=output, **others)
 
 
 PEERS: dict[str, tuple[LibraryCall, Traits]] = {

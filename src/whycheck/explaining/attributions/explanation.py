@@ -1,31 +1,30 @@
-"""The public `explain`, and what it gives back."""
+"""What `explain` gives back."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._arrays import Floats
-from whycheck._errors import InputError, notify, require_package
-from whycheck.explainers.pairs import pair_places
+from whycheck._errors import InputError, require_package
 from whycheck.explaining.attributions.figures import (
     explanation_figure,
     require_one_class,
     with_fonts,
 )
 from whycheck.explaining.attributions.report import explanation_blocks, explanation_html
-from whycheck.explaining.attributions.settings import ExplainSettings, PlotKind
-from whycheck.explaining.attributions.values import Explained, explain_rows
+from whycheck.explaining.attributions.settings import PlotKind
+from whycheck.explaining.attributions.values import Explained
 from whycheck.explaining.labels import ExactFrame, Labels
-from whycheck.explaining.user_rows import explained_against
 from whycheck.plugins.host import preserve_global_state
-from whycheck.report.progress import call_progress
 from whycheck.report.terminal import as_text
+from whycheck.shapley.pairs import pair_places
+from whycheck.tables.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,32 +33,52 @@ if TYPE_CHECKING:
 class Explanation:
     """One attribution for each attribute of each row. Everything has the rows' own index.
 
-    It holds those rows, but not the model or the background, so it is small when pickled.
+    A pickle holds those rows, but not the model or the background, so it is small.
     """
 
     def __init__(self, found: Explained, index: pd.Index, columns: pd.Index) -> None:
-        self._found, self._labels = found, Labels(found.table, found.model_outputs, index, columns)
-        self._index = index = self._labels.index
+        attributes = Table(found.source.attributes, found.source.codes)
+        self._found, self._labels = found, Labels(attributes, found.model_outputs, index, columns)
+        self._index = self._labels.index
         self.method = found.method
         self.unit = found.unit
         """`probability`, `logit`, `score` or `margin`; empty for a method that only ranks."""
         self.values = self._labels.frame(found.values)
-        self.errors = None if found.errors is None else self._labels.frame(found.errors)
-        """Standard errors against the method's values for the whole background, where known."""
         self.exact = found.exact
         """Whether the Shapley values, and any interactions, are exact for the whole background."""
         self.unread = found.unread
         """Why the model is a black box, whose values may have to be estimated; or empty."""
-        self.base = pd.Series(found.base, index, name="base")
-        self.output = pd.Series(found.outputs, index, name="output")
-        """The model's own output for `target`."""
-        self.target = self._labels.classes(found.targets, "target").set_axis(index)
-        """The class that the values speak for; None for a model that has no classes."""
-        self.predicted = self._labels.classes(found.predicted, "predicted").set_axis(index)
-        self.changes = self._changes()
-        """With `minimal_flips`: for each row, a smallest change that alters the prediction."""
         self.impossible_share = found.impossible_share
         self.notices = found.notices
+
+    @cached_property
+    def errors(self) -> pd.DataFrame | None:
+        """Standard errors against the method's values for the whole background, where known."""
+        return None if self._found.errors is None else self._labels.frame(self._found.errors)
+
+    @cached_property
+    def base(self) -> "pd.Series[float]":
+        return pd.Series(self._found.base, self._index, name="base")
+
+    @cached_property
+    def output(self) -> "pd.Series[float]":
+        """The model's own output for `target`."""
+        return pd.Series(self._found.outputs, self._index, name="output")
+
+    @cached_property
+    def target(self) -> "pd.Series[Any]":
+        """The class that the values speak for; None for a model that has no classes."""
+        return self._labels.classes(self._found.targets, "target").set_axis(self._index)
+
+    @cached_property
+    def predicted(self) -> "pd.Series[Any]":
+        return self._labels.classes(self._found.predicted, "predicted").set_axis(self._index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The table of levels that it came from also has the background's.
+        found, labels = self._found.without_background(), copy(self._labels)
+        labels.table = found.table
+        return vars(self) | {"_found": found, "_labels": labels}
 
     @property
     def additivity_error(self) -> "pd.Series[float]":
@@ -136,10 +155,13 @@ class Explanation:
         order = self._labels.order
         return by_pair.take(pair_places(order, len(order)), axis=1).ravel()
 
-    def _changes(self) -> pd.DataFrame | None:
-        labels, rows, changed = self._labels, self._found.rows, self._found.changed
-        if changed is None or self._found.becomes is None:
+    @cached_property
+    def changes(self) -> pd.DataFrame | None:
+        """With `minimal_flips`: for each row, a smallest change that alters the prediction."""
+        if self._found.becomes is None or (changed := self._found.changed) is None:
             return None
+        labels, rows = copy(self._labels), self._found.rows
+        labels.table = self._found.table
         becomes = labels.classes(self._found.becomes, "becomes")
         cells = row, place = np.nonzero((changed != rows)[:, labels.order])
         columns = {
@@ -160,63 +182,3 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return explanation_html(self._found, self._index)
-
-
-@ExplainSettings.documents()
-@preserve_global_state
-def explain(
-    model: Any,
-    rows: Any,
-    *,
-    background: Any = None,
-    method: str | Callable[..., Any] | None = None,
-    target: Any = None,
-    output: Literal["probability", "logit"] | None = None,
-    interactions: bool = False,
-    weights: Any = None,
-    groups: Mapping[str, Sequence[Any]] | None = None,
-    numeric: Sequence[str] | None = None,
-    threshold: float | None = None,
-    players: Literal["attribute", "column"] | None = None,
-    seed: int | None = None,
-    jobs: int | None = None,
-    progress: bool | Callable[[int, int], None] = True,
-) -> Explanation:
-    """Give each attribute of each row its share in the model's prediction.
-
-    Args:
-        model: A fitted classifier or Pipeline, a torch module, or a function from a DataFrame to
-            class probabilities or to one score a row.
-        rows: A DataFrame of the rows to explain, as the model takes them; or one row.
-        background: The rows to compare with, usually the training rows. Without it, `rows`
-            are their own background, and must be 100 or more, and not all of one class.
-        method: An explainer, such as `"lime(samples=500)"`. By default `shapley`: Shapley
-            values against the whole background, exact where that is affordable, and otherwise
-            estimated from real rows, with standard errors.
-        target: The class to explain. With two classes, by default the second, for all rows.
-            `"predicted"` takes each row's own, which is the default with more classes.
-        output: What to explain: by default the `probability`, or with `logit` its log-odds. With
-            several classes, a model whose structure is read gives the class's raw score for that.
-        interactions: Whether to give the Shapley interaction index of each pair of attributes
-            too. It is exact wherever the values are, and otherwise estimated.
-        weights: How much each row of the background counts: an array, a Series that is aligned
-            by index, or the name of a column of the background, which then is no attribute.
-        groups: Columns that form one attribute, such as a one-hot block, by its name.
-        numeric: The columns that hold quantities. By default, those with over 10 numbers.
-        threshold: The score or probability above which the second class is predicted. By default
-            the model's `predict` decides, and a function's score is cut at 0.5.
-        players: `column` perturbs encoded columns one by one, as most other tools do.
-        seed: {seed} by default.
-        jobs: Threads for whycheck's own work. By default, one for each core.
-        progress: Whether a slow call shows a bar, in a terminal or a notebook. Or a function,
-            which gets the steps done and their total, from 0 again for each stage.
-    """
-    details = {"groups": groups, "numeric": numeric, "threshold": threshold, "players": players}
-    wanted = {"output": output, "interactions": interactions}
-    settings = ExplainSettings.of({**details, **wanted, "seed": seed, "jobs": jobs})
-    with call_progress("Explaining") if progress is True else nullcontext(progress) as report:
-        given, frame = explained_against(model, rows, background, settings, weights)
-        found = explain_rows(given, method, target, settings, report or None)
-    for notice in found.notices:
-        notify(notice)
-    return Explanation(found, frame.index, frame.columns)

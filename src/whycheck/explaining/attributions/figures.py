@@ -11,7 +11,6 @@ from scipy.spatial.distance import squareform
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, counted, listed, shortened, suggestion
-from whycheck.explainers.pairs import pair_count
 from whycheck.explaining.attributions.settings import PlotKind
 from whycheck.explaining.attributions.values import Explained
 from whycheck.explaining.attributions.wording import (
@@ -28,6 +27,7 @@ from whycheck.explaining.attributions.wording import (
 )
 from whycheck.report import drawing
 from whycheck.report.drawing import BLACK, BLUE, GREY, PALE, VERMILION, wrapped
+from whycheck.shapley.pairs import pair_count
 from whycheck.tables.table import MISSING, Attribute, Table
 
 if TYPE_CHECKING:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
-import joblib
 import numpy as np
+import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Indices
-from whycheck._errors import InputError, NotSupported, suggestion
-from whycheck._parallel import ParallelConfig
+from whycheck._errors import InputError, NotSupported, notify
+from whycheck._parallel import ParallelConfig, core_count
 from whycheck.explainers.base import (
     AttributionMethod,
     Attributions,
@@ -19,43 +20,45 @@ from whycheck.explainers.base import (
 )
 from whycheck.explainers.exact_interactions import ExactInteractions
 from whycheck.explainers.exact_shapley import ExactShapley
+from whycheck.explainers.interventional import InterventionalShap, prepare_exact
 from whycheck.explainers.registry import resolve_explainers
-from whycheck.explainers.shapley import Shapley, exact_output
+from whycheck.explainers.shapley import Shapley, affords_structure, exact_output
 from whycheck.explainers.shapley_interactions import ShapleyWithPairs
 from whycheck.explaining.attributions.settings import ExplainSettings
-from whycheck.explaining.coded_model import (
-    ModelAndRows,
-    _outputs,
-    additivity_miss,
-    are_log_odds,
-    cautions,
-    class_name,
-    output_name,
-)
+from whycheck.explaining.coded_model import additivity_miss, cautions, row_logits, target_outputs
 from whycheck.explaining.labels import table_of
-from whycheck.games.case import Case
+from whycheck.explaining.prepared import Coding, PreparedModel
+from whycheck.explaining.units import (
+    LOG_ODDS,
+    RAW_SCORE,
+    are_mirrored,
+    class_name,
+    find_class,
+    output_name,
+    score_name,
+)
+from whycheck.games.case import Case, of_outputs
 from whycheck.metrics.ranking import require_finite
 from whycheck.models.model import LARGEST_LOG_ODDS, Output, Outputs
-from whycheck.parsing.user_model import UserModel
 from whycheck.plugins.calls import describe_failure
 from whycheck.proofs.changes import smallest_changes
-from whycheck.runs.task import rng_for
+from whycheck.runs.task import rng_for, seed_for
+from whycheck.tables.discretizer import Rows
+from whycheck.tables.schema import ByColumn
 from whycheck.tables.table import Table
 
 _ROWS_COMPARED, _ROWS_FOR_CAP = 100, 1_000
-PREDICTED = "predicted"
 
 
 @dataclass(frozen=True, eq=False)
 class Explained:
     """Attributions, with what it takes to show them. It holds no model and no background."""
 
-    table: Table
-    """Only the levels of `rows` and `changed`."""
+    source: Rows
+    """The rows, followed by any changed ones."""
     model_outputs: Outputs
     class_names: tuple[str, ...]
     """The classes as people are told them."""
-    rows: Codes
     method: str
     unit: str
     """What the values are measured in, or empty."""
@@ -83,60 +86,113 @@ class Explained:
     targets: Indices
     is_target_named: bool
     predicted: Indices
-    changed: Codes | None
-    """Each row after a smallest change that alters its class."""
     becomes: Indices | None
-    """The real model's class for each of those."""
+    """The real model's class for each of `changed`."""
     are_smallest: bool
     """Whether the search for those changes was complete."""
     impossible_share: float | None
     notices: tuple[str, ...]
 
+    @cached_property
+    def table(self) -> Table:
+        """Only the levels of `rows` and `changed`."""
+        return table_of(self.source.exact, self.source.exact.codes)
+
+    @property
+    def rows(self) -> Codes:
+        return self.table.codes[: len(self.values)]
+
+    @property
+    def changed(self) -> Codes | None:
+        """Each row after a smallest change that alters its class."""
+        return None if self.becomes is None else self.table.codes[len(self.values) :]
+
+    def without_background(self) -> Self:
+        return replace(self, source=Rows.of(self.table, self.table.codes))
+
     def first(self, count: int) -> Self:
-        """The same for only the first rows."""
+        """Return the same for only the first rows."""
         by_row = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         fewer: dict[str, Any] = {name: each[:count] for name, each in by_row.items()}
-        return replace(self, **fewer)
+        return replace(
+            self,
+            source=self.source[np.arange(len(self.source)) % len(self.values) < count],
+            **fewer,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ExactValues:
+    """The steps of `explain_rows` that give the values alone, where they come from trees."""
+
+    coding: Coding
+    solver: InterventionalShap
+    target: int | None
+    """None for each row's own class."""
+
+    @classmethod
+    def prepare(
+        cls, prepared: PreparedModel, target: Any, settings: ExplainSettings
+    ) -> Self | None:
+        """Work out the leaf tables, if the default method reads them even for a single row."""
+        method, coding = (
+            _method(None, prepared.checked.user.outputs, settings),
+            prepared.by_threshold,
+        )
+        if coding is None:
+            return None
+        case, output = coding.case(with_log_odds=_has_output(method)), method.traits.output
+        assert output is not None
+        if not affords_structure(case.of_rows(case.training[:1], np.zeros(1, np.int64)), output):
+            return None
+        return cls(coding, prepare_exact(case, output), _target(coding.given.user.outputs, target))
+
+    def of(self, columns: ByColumn) -> Floats | None:
+        """Return the rows' values, or None if one of them has a value that has no code."""
+        if (rows := self.coding.discretizer.encode(columns)) is None:
+            return None
+        codes = rows.codes
+        for notice in self.coding.notices.about_rows(codes):
+            notify(notice)
+        targets = (
+            self.coding.classes(codes) if self.target is None else np.full(len(codes), self.target)
+        )
+        return self.solver.solve(codes, targets, ParallelConfig(core_count()))[0]
 
 
 def explain_rows(
-    given: ModelAndRows,
+    prepared: PreparedModel,
+    frame: pd.DataFrame,
     method: Any,
     target: Any,
     settings: ExplainSettings,
     progress: Callable[[int, int], None] | None = None,
+    *,
+    is_typed: bool = True,
 ) -> Explained:
-    user, rows, players, seed = given.user, given.rows, settings.players, settings.seed
-    explainer = _explainer(method)
-    if settings.interactions:
-        explainer = _with_pairs(explainer)
-    if settings.output:
-        _require_unit(user.outputs, settings.output)
-        explainer = _measuring_in(settings.output, explainer)
-    real, predicted = given.predict(rows)
-    model = given.model.confirmed(rows, real)
-    # Methods that measure in logits by default keep each class's own, as their papers do.
-    is_asked = "output" in getattr(explainer, "model_fields_set", ())
-    given = replace(given, model=model.with_log_odds() if is_asked else model)
-    targets = _targets(user, predicted, target)
-    if explainer.traits.finds_flips:
-        targets = predicted
-    parallel = ParallelConfig(settings.jobs or joblib.cpu_count(), progress)
-    case, label = replace(given.case(rows, targets, seed), parallel=parallel), explainer.label
-    notices = list(given.notices(rows, real))
-    try:
-        found, cost = apply_explainer(explainer, case, players, rng_for(seed, explainer.name))
-        require_finite(found.values)
-        if found.pairs is not None:
-            require_finite(found.pairs)
-        elif settings.interactions:
-            raise NotSupported("it returned no values for pairs")
-    except NotSupported as reason:
-        if settings.interactions:
-            raise InputError(f"`{label}` cannot give interactions here: {reason}.") from None
-        raise NotSupported(f"`{label}` does not apply here: {reason}.") from None
-    except Exception as error:
-        raise InputError(f"`{label}` failed: {describe_failure(error)}") from error
+    """Explain the frame's rows with a method, which is by default `shapley`."""
+    user, players, seed = prepared.checked.user, settings.players, settings.seed
+    explainer, position = _method(method, user.outputs, settings), _target(user.outputs, target)
+    by_threshold = players == "attribute" and _needs_no_values(explainer)
+    coding, rows, real, predicted = prepared.request(
+        frame, by_threshold=by_threshold, is_typed=is_typed
+    )
+    if (
+        explainer.traits.output == "logit"
+        and user.outputs.score_is_probability
+        and not 0 <= real.min() <= real.max() <= 1
+    ):
+        _require_unit(replace(user.outputs, score_is_probability=False), "logit")
+    is_own = position is None or explainer.traits.finds_flips
+    targets = predicted if is_own else np.full(len(rows), position)
+    parallel = ParallelConfig(settings.jobs or core_count(), progress)
+    case = coding.case(with_log_odds=_has_output(explainer))
+    case, label = (
+        case.anew(rows.codes, targets, seed_for(seed, "background"), parallel),
+        explainer.label,
+    )
+    notices = list(coding.notices.about(rows.codes))
+    found, cost = _apply(explainer, case, settings)
     if found.exact or isinstance(explainer, Shapley):
         _require_additive(explainer, found, case, real)
     notices += [
@@ -144,43 +200,78 @@ def explain_rows(
     ]
     output = output_of(explainer, found)
     unit = "" if output is None else user.outputs.unit(output)
-    outputs = _outputs(explainer, found, case, real)
-    if unit == "logit":
-        measure = _logits_called(given, real, outputs, targets)
-    else:
-        measure = unit and output_name(user)
-    changed = smallest_changes(case, found.values) if explainer.traits.finds_flips else None
-    table = table_of(user.table, rows if changed is None else np.vstack([rows, changed]))
+    outputs = target_outputs(explainer, found, case, real)
+    measure = _logits_called(case, real, outputs) if unit == "logit" else unit and output_name(user)
+    becomes = None
+    if explainer.traits.finds_flips:
+        changed = Rows.of(coding.given.user.table, smallest_changes(case, found.values))
+        rows, becomes = (
+            rows.followed_by([changed.codes], [changed.numbers]),
+            coding.given.predict(changed.codes)[1],
+        )
     return Explained(
-        table,
+        rows,
         user.outputs,
         class_names=tuple(class_name(user, n) for n in range(len(user.outputs.classes))),
-        rows=table.codes[: len(rows)],
         method=label,
         unit=unit,
         measure=measure,
-        is_mirrored=measure not in ("", "raw score") and _are_mirrored(real),
+        is_mirrored=measure not in ("", RAW_SCORE) and are_mirrored(real),
         values=found.values,
         pairs=found.pairs,
         errors=found.errors,
         pair_errors=found.pair_errors,
         exact=found.exact,
         exact_output=None if found.exact or players == "column" else exact_output(explainer, case),
-        unread=given.model.unread,
+        unread=case.model.unread,
         summary=(found.background.kind, len(found.background.rows)) if found.background else None,
-        background_rows=len(given.training),
-        is_weighted=given.weights is not None,
-        base=np.full(len(rows), np.nan) if found.base is None else found.base,
+        background_rows=len(case.training),
+        is_weighted=coding.given.weights is not None,
+        base=np.full(len(targets), np.nan) if found.base is None else found.base,
         outputs=outputs,
         targets=targets,
         is_target_named=target is not None,
         predicted=predicted,
-        changed=None if changed is None else table.codes[len(rows) :],
-        becomes=None if changed is None else given.predict(changed)[1],
+        becomes=becomes,
         are_smallest=not found.note,
         impossible_share=cost.get("impossible_share"),
         notices=tuple(notices),
     )
+
+
+def _apply(
+    explainer: AttributionMethod, case: Case, settings: ExplainSettings
+) -> tuple[Attributions, dict[str, float]]:
+    """Run the method, and turn whatever goes wrong into an error that names it."""
+    try:
+        found, cost = apply_explainer(
+            explainer, case, settings.players, rng_for(settings.seed, explainer.name)
+        )
+        require_finite(found.values)
+        if found.pairs is not None:
+            require_finite(found.pairs)
+        elif settings.interactions:
+            raise NotSupported("it returned no values for pairs")
+    except NotSupported as reason:
+        if settings.interactions:
+            raise InputError(
+                f"`{explainer.label}` cannot give interactions here: {reason}."
+            ) from None
+        raise NotSupported(f"`{explainer.label}` does not apply here: {reason}.") from None
+    except Exception as error:
+        raise InputError(f"`{explainer.label}` failed: {describe_failure(error)}") from error
+    return found, cost
+
+
+def _needs_no_values(explainer: AttributionMethod) -> bool:
+    """Tell whether the method only mixes real rows, so that bins are as good as values."""
+    is_exact = isinstance(explainer, ExactShapley) and explainer.summary != "kmeans"
+    return is_exact or isinstance(explainer, Shapley)
+
+
+def _has_output(explainer: AttributionMethod) -> bool:
+    """Tell whether an output was asked for. By default, each class has its own logit."""
+    return "output" in getattr(explainer, "model_fields_set", ())
 
 
 def _require_additive(
@@ -194,50 +285,50 @@ def _require_additive(
         )
 
 
-def _logits_called(given: ModelAndRows, real: Floats, outputs: Floats, targets: Indices) -> str:
-    """`log-odds`, unless the logits are other numbers, such as those that go into a softmax."""
+def _logits_called(case: Case, real: Floats, outputs: Floats) -> str:
+    """Name the logits: log-odds, unless they are other numbers, such as those before a softmax."""
     some = slice(_ROWS_COMPARED)
-    logits = given.model.predict(given.rows[some], "logit").copy()
+    logits = case.shared(row_logits)[some].copy()
     # A library's explainer may have read other logits than the model gives.
-    logits[np.arange(len(logits)), targets[some]] = outputs[some]
-    if not are_log_odds(logits, given.user.outputs, real[some]):
-        return "raw score"
-    of_background = given.model.predict(
-        given.training[:: len(given.training) // _ROWS_FOR_CAP + 1], "logit"
+    logits[np.arange(len(logits)), case.targets[some]] = outputs[some]
+    name = score_name(logits, case.model.outputs, real[some])
+    if (
+        name == LOG_ODDS
+        and not case.model.as_sum("logit")
+        and (_is_capped(outputs) or _has_capped_rows(case))
+    ):
+        return f"{LOG_ODDS} (capped at ±{LARGEST_LOG_ODDS:.1f})"
+    return name
+
+
+@of_outputs
+def _has_capped_rows(case: Case) -> bool:
+    return _is_capped(
+        case.model.predict(case.training[:: len(case.training) // _ROWS_FOR_CAP + 1], "logit")
     )
-    sizes = np.abs(np.append(outputs, of_background))
-    is_capped = np.isclose(sizes, LARGEST_LOG_ODDS, rtol=1e-9).any()
-    return f"log-odds (capped at ±{LARGEST_LOG_ODDS:.1f})" if is_capped else "log-odds"
 
 
-def _are_mirrored(real: Floats) -> bool:
-    """Whether there are two outputs, and one falls as much as the other rises."""
-    return real.shape[1] == 2 and bool(np.ptp(real.sum(axis=1)) <= 1e-3 * np.abs(real).max())
+def _is_capped(logits: Floats) -> bool:
+    return bool(np.isclose(abs(logits), LARGEST_LOG_ODDS, rtol=1e-9).any())
 
 
-def _targets(user: UserModel, predicted: Indices, target: Any) -> Indices:
-    if not user.outputs.has_classes and str(target) not in ("None", "1"):
-        raise InputError(
-            f"the model gives a number, so there is no class `{target}`. "
-            "Leave the target out, or give a `threshold`."
-        )
-    if target is None:
-        return np.ones_like(predicted) if len(user.outputs.classes) == 2 else predicted
-    for position, name in enumerate(user.outputs.classes):
-        if name == target or str(name) == str(target):
-            return np.full_like(predicted, position)
-    # After the classes, since one that has this name could not be asked for in any other way.
-    if str(target) == PREDICTED:
-        return predicted
-    choices = (*user.outputs.classes, PREDICTED)
-    raise InputError(f"`{target}` is not a class. {suggestion(str(target), choices)}")
+def _target(outputs: Outputs, target: Any) -> int | None:
+    """Return the position of the class to explain, or None for each row's own."""
+    if target is None or (not outputs.has_classes and str(target) == "1"):
+        return 1 if len(outputs.classes) == 2 else None
+    position = find_class(outputs, target, "the target")
+    return position if isinstance(position, int) else None
 
 
-def _explainer(method: Any) -> AttributionMethod:
-    explainers = resolve_explainers([Shapley.name if method is None else method], own_model=True)
+def _method(method: Any, outputs: Outputs, settings: ExplainSettings) -> AttributionMethod:
+    explainers = [Shapley()] if method is None else resolve_explainers([method], own_model=True)
     if len(explainers) > 1:
         raise InputError(f"name one method, not {len(explainers)}. `audit` compares several.")
-    return explainers[0]
+    explainer = _with_pairs(explainers[0]) if settings.interactions else explainers[0]
+    if settings.output:
+        _require_unit(outputs, settings.output)
+        return _measuring_in(settings.output, explainer)
+    return explainer
 
 
 def _with_pairs(explainer: AttributionMethod) -> AttributionMethod:

@@ -1,7 +1,6 @@
-"""The public `depends`, and what it gives back."""
+"""What `depends` gives back."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -9,19 +8,14 @@ import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._arrays import Indices
-from whycheck._errors import counted, notify, percent, shortened
-from whycheck.explaining.coded_model import class_name
+from whycheck._errors import InputError, counted, percent, shortened
 from whycheck.explaining.labels import Labels, has_dictionary, why_unread
-from whycheck.explaining.reasons.searches import Searched, search_dependence
-from whycheck.explaining.reasons.settings import DependsSettings
-from whycheck.explaining.reasons.wording import facts, move
-from whycheck.explaining.user_rows import model_and_rows
-from whycheck.plugins.host import preserve_global_state
-from whycheck.proofs.dependence import Dependent
+from whycheck.explaining.reasons.extents import VALUES
+from whycheck.explaining.reasons.searches import DependenceFound, Searched
+from whycheck.explaining.reasons.wording import extent_of_all, facts, move
 from whycheck.proofs.ladders import scale_of
 from whycheck.report.document import Cell
 from whycheck.report.notebook import notebook_html
-from whycheck.report.progress import call_progress
 from whycheck.report.terminal import as_text, bullets, plain, tables
 from whycheck.tables.table import Attribute
 
@@ -31,8 +25,11 @@ _RANGES, _MOST_LEVELS = 10, 20
 class Dependence:
     """Whether one attribute alone can change a model's class. It holds no model and no table."""
 
-    def __init__(self, found: Searched[Dependent], labels: Labels, on: str) -> None:
-        flips, is_known, pair, is_proven = found.answers
+    def __init__(
+        self, found: Searched[DependenceFound], index: pd.Index, columns: pd.Index, on: str
+    ) -> None:
+        (flips, is_known, pair, is_proven), example = found.answers
+        labels = Labels(found.table, found.outputs, index, columns)
         position = labels.table.names.index(on)
         self.method, self.notices = found.method, found.notices
         self.unread = found.unread
@@ -44,8 +41,15 @@ class Dependence:
         rows = pd.Series(flips, labels.index, name="depends")
         self.rows = rows if is_known.all() else rows.astype("boolean").where(is_known)
         """Whether it can, for each row of the table; <NA> where that is undecided."""
-        self.example = None if pair is None else found.user.frame(pair)
+        self.example = example
         """Two rows, as the model takes them, that differ only there and have different classes."""
+        self.ranges_over = labels.by_attribute(found.extents, "ranges_over")
+        """For each attribute, the values that a possible row may have."""
+        self._extent, self._has_one_class = (
+            extent_of_all(labels, found.extents),
+            not np.ptp(found.predicted),
+        )
+        self._is_whole = VALUES not in found.extents
         self._example_in_words = _example(found, labels, position)
         names, groups = _grouped(labels.table.attributes[position], found.rows[:, position])
         counts = {
@@ -70,9 +74,10 @@ class Dependence:
 
     def _paragraph(self) -> tuple[str, list[str]]:
         name = shortened(str(self.by_level.index.name))
+        rows = "any possible row" if self._is_whole else "any mix of the values given"
         title = {
             "yes": f"Yes: {name} alone can change the prediction",
-            "no": f"No: {name} alone cannot change the prediction of any possible row",
+            "no": f"No: {name} alone cannot change the prediction of {rows}",
             "unknown": f"Unknown: no row was found whose prediction {name} alone can change",
         }[self.answer]
         total, count, undecided = self.by_level[["rows", "depends", "undecided"]].sum()
@@ -109,8 +114,9 @@ class Dependence:
         text = f"This is proven by {self.method}."
         if not is_proven:
             text = f"This comes from {self.method}.{why_unread(self.unread)}"
+        table = "" if self._is_whole else " The table counts as background."
         text += (
-            " A possible row is any mix of the values given. Proxies are not covered: other "
+            f" The search ranges over {self._extent}.{table} Proxies are not covered: other "
             "attributes may carry the same information, so no answer here shows that a model is "
             "fair."
         )
@@ -134,11 +140,21 @@ class Dependence:
         return notebook_html([self._paragraph()], [self._closing(), *self.notices], self._table())
 
 
-def _example(found: Searched[Dependent], labels: Labels, position: int) -> list[str]:
-    pair, flips = found.answers.pair, found.answers.flips
+def require_both_classes(test: Dependence) -> None:
+    """Refuse a no that rests on the values of a table whose rows all get one class."""
+    if test.answer == "no" and test._has_one_class and not test._is_whole:
+        raise InputError(
+            "every row of the table gets one class, so it may lack the values at which "
+            f"`{test.by_level.index.name}` matters. Pass the training rows as `background` "
+            "(--background)."
+        )
+
+
+def _example(found: Searched[DependenceFound], labels: Labels, position: int) -> list[str]:
+    flips, _, pair, _ = found.answers.dependent
     if pair is None:
         return []
-    before, after = (class_name(found.user, n) for n in found.user.own_classes(pair))
+    before, after = (found.class_names[n] for n in found.becomes)
     change = f"{move(labels, position, *pair)}, and the prediction goes from {before} to {after}"
     if flips.any():
         return [f"For example, in row {labels.index[flips][0]}, {change}."]
@@ -160,45 +176,3 @@ def _grouped(attribute: Attribute, codes: Any) -> tuple[list[str], Indices]:
     ends = pd.Series(codes).groupby(keys).agg(["min", "max"]).to_numpy()
     spans = [names[low] if low == high else f"{names[low]} to {names[high]}" for low, high in ends]
     return spans, np.unique(keys, return_inverse=True)[1]
-
-
-@DependsSettings.documents()
-@preserve_global_state
-def depends(
-    model: Any,
-    table: Any,
-    *,
-    on: Any,
-    background: Any = None,
-    threshold: float | None = None,
-    groups: Mapping[str, Sequence[Any]] | None = None,
-    numeric: Sequence[str] | None = None,
-    budget: int | None = None,
-    progress: bool | Callable[[int, int], None] = True,
-) -> Dependence:
-    """Prove whether one attribute alone can change the class, in the table or in any possible row.
-
-    Other attributes that stand in for this one, its proxies, are not covered.
-
-    Args:
-        model: Any model that `explain` takes. A regressor needs a `threshold`.
-        table: A DataFrame, as the model takes it. A possible row is any mix of its values.
-        on: The attribute. To test several columns at once, make them one with `groups`.
-        background: More rows whose values an attribute may take, as when `table` is one group.
-        threshold: The score or probability above which the second class is predicted.
-        groups: Columns that form one attribute, such as a one-hot block, by its name.
-        numeric: The columns that hold quantities. By default, those with over 10 numbers.
-        budget: The nodes that the search of all possible rows may spend; {budget} by default.
-        progress: Whether a slow call shows a bar. Or a function, of the steps done and their total.
-    """
-    details = {"groups": groups, "numeric": numeric, "threshold": threshold, "budget": budget}
-    settings = DependsSettings.of(details)
-    with call_progress("Searching") if progress is True else nullcontext(progress) as report:
-        given, frame = model_and_rows(model, table, background, settings)
-        found = search_dependence(
-            given, str(on), settings, report or None, has_background=background is not None
-        )
-    for notice in found.notices:
-        notify(notice)
-    labels = Labels(found.user.table, found.user.outputs, frame.index, frame.columns)
-    return Dependence(found, labels, str(on))

@@ -1,7 +1,7 @@
-"""The public `reasons`, and what it gives back."""
+"""What `reasons` gives back."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,18 +11,15 @@ import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._arrays import Codes, Indices
-from whycheck._errors import InputError, counted, notify
-from whycheck.explaining.coded_model import class_name
+from whycheck._errors import InputError, counted
 from whycheck.explaining.labels import ExactFrame, Labels
-from whycheck.explaining.reasons.searches import RowReasons, Searched, search_reasons
-from whycheck.explaining.reasons.settings import Question, ReasonsSettings
+from whycheck.explaining.reasons.searches import RowReasons, Searched
+from whycheck.explaining.reasons.settings import ReasonsSettings
 from whycheck.explaining.reasons.wording import limits, provenance, sentences
-from whycheck.explaining.user_rows import explained_against
 from whycheck.plugins.host import preserve_global_state
 from whycheck.proofs.changes import Changes
 from whycheck.proofs.flips import UNDECIDED
 from whycheck.report.notebook import notebook_html
-from whycheck.report.progress import call_progress
 from whycheck.report.terminal import as_text, bullets, plain
 from whycheck.tables.export import csv_bytes, write_atomically
 
@@ -32,48 +29,78 @@ MOST_SHOWN = 10
 class Reasons:
     """What suffices for each row's class, and what would change it.
 
-    Everything has the rows' own index. An answer that `find` left out is None. It holds those
-    rows and their changes, but not the model or the background, so it is small when pickled.
+    Everything has the rows' own index. An answer that `find` left out is None. A pickle holds those
+    rows and their changes, but not the model or the background.
     """
 
     def __init__(
         self,
         found: Searched[list[RowReasons]],
-        labels: Labels,
+        index: pd.Index,
+        columns: pd.Index,
         settings: ReasonsSettings,
         most_shown: int = MOST_SHOWN,
     ) -> None:
-        index, answers = labels.index, found.answers
+        self._found, self._labels = found, Labels(found.table, found.outputs, index, columns)
+        self._limits, self._most_shown = limits(settings.fixed, settings.only), most_shown
+        self._searches = [answer.changes for answer in found.answers if answer.changes]
+        self._options = _Options.of(found, self._searches)
         self.method, self.notices = found.method, found.notices
         self.unread = found.unread
         """Why the model is a black box, whose answers may be undecided; or empty."""
-        self.predicted = labels.classes(found.predicted, "predicted").set_axis(index)
-        self.proven = pd.Series([answer.is_proven for answer in answers], index, name="proven")
+
+    @cached_property
+    def predicted(self) -> "pd.Series[Any]":
+        return self._labels.classes(self._found.predicted, "predicted").set_axis(self._labels.index)
+
+    @cached_property
+    def proven(self) -> "pd.Series[bool]":
         """Whether no search for the row ran out of budget."""
+        return pd.Series(
+            [answer.is_proven for answer in self._found.answers], self._labels.index, name="proven"
+        )
 
-        held = [answer.sufficient.held for answer in answers if answer.sufficient]
-        self.sufficient = labels.frame(np.array(held)) if held else None
+    @cached_property
+    def sufficient(self) -> pd.DataFrame | None:
         """Rows x attributes: while these keep their values, the class cannot change."""
-        sizes = [answer.sizes for answer in answers if answer.sizes is not None]
-        whole = labels.frame(np.array(sizes)).astype("Int64") if sizes else None
-        self.flip_size = None if whole is None else whole.mask(whole == UNDECIDED)
+        held = [answer.sufficient.held for answer in self._found.answers if answer.sufficient]
+        return self._labels.frame(np.array(held)) if held else None
+
+    @cached_property
+    def flip_size(self) -> pd.DataFrame | None:
         """The size of the smallest minimal flip set with the attribute; 0 none; <NA> undecided."""
+        if not (
+            sizes := [answer.sizes for answer in self._found.answers if answer.sizes is not None]
+        ):
+            return None
+        whole = self._labels.frame(np.array(sizes)).astype("Int64")
+        return whole.mask(whole == UNDECIDED)
 
-        searches = [answer.changes for answer in answers if answer.changes]
-        options = _Options.of(found, searches)
-        self.changes = options.by_change(labels) if searches else None
+    @cached_property
+    def ranges_over(self) -> "pd.Series[str]":
+        """For each attribute, the values for which `sufficient` and `flip_size` hold."""
+        return self._labels.by_attribute(self._found.extents, "ranges_over")
+
+    @cached_property
+    def changes(self) -> pd.DataFrame | None:
         """A line for each attribute of each change. Option 0 is a smallest change."""
-        known = [bool(one.rows) if one.rows or one.is_smallest else None for one in searches]
-        self.can_change = pd.Series(known, index, "boolean", "can_change") if searches else None
-        """Whether any change within the limits alters the class; <NA> if that is undecided."""
+        return self._options.by_change(self._labels) if self._searches else None
 
-        self._frame = ExactFrame(self._by_cell(found.rows, labels) | options.by_cell(labels))
-        stated_limits = limits(settings.fixed, settings.only)
-        self._paragraphs = [
-            _paragraph(found, labels, position, options, bool(stated_limits))
-            for position in range(min(most_shown, len(index)))
-        ]
-        self._closing = self._closing_text(found, stated_limits)
+    @cached_property
+    def can_change(self) -> "pd.Series[Any] | None":
+        """Whether any change within the limits alters the class; <NA> if that is undecided."""
+        known = [bool(one.rows) if one.rows or one.is_smallest else None for one in self._searches]
+        return pd.Series(known, self._labels.index, "boolean", "can_change") if known else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # All is worked out now, since the table that it comes from has the background's levels.
+        members = vars(type(self)).items()
+        state = {
+            name: getattr(self, name)
+            for name, member in members
+            if isinstance(member, cached_property)
+        }
+        return state | {name: getattr(self, name) for name in ("method", "notices", "unread")}
 
     @preserve_global_state
     def to_csv(self, path: str | PathLike[str]) -> None:
@@ -87,7 +114,9 @@ class Reasons:
         """Give all the answers, with a line for each attribute of each row."""
         return self._frame.copy()
 
-    def _by_cell(self, rows: Codes, labels: Labels) -> dict[str, Any]:
+    @cached_property
+    def _frame(self) -> pd.DataFrame:
+        labels, rows = self._labels, self._found.rows
         row, place = np.indices(rows.shape).reshape(2, -1)
         columns: dict[str, Any] = {"row": labels.index.to_flat_index()[row]}
         for by_row in (self.predicted, self.proven, self.can_change):
@@ -96,10 +125,25 @@ class Reasons:
         for name, frame in (("sufficient", self.sufficient), ("flip_size", self.flip_size)):
             if frame is not None:
                 columns[name] = pd.array(frame.to_numpy().ravel(), frame.dtypes.iloc[0])
-        return columns
+        extents = {"ranges_over": self.ranges_over.to_numpy()[place]}
+        return ExactFrame(columns | self._options.by_cell(labels) | extents)
 
-    def _closing_text(self, found: Searched[Any], stated_limits: str) -> str:
-        text, shown = provenance(found, int((~self.proven).sum())), len(self._paragraphs)
+    @cached_property
+    def _paragraphs(self) -> list[tuple[str, list[str]]]:
+        found, options, paragraphs = self._found, self._options, []
+        for position, label in enumerate(self._labels.index[: self._most_shown]):
+            classes = [found.predicted[position], *options.becomes[options.owners == position]]
+            predicted, *becomes = (found.class_names[n] for n in classes)
+            points = sentences(
+                self._labels, found, position, becomes, has_limits=bool(self._limits)
+            )
+            paragraphs.append((f"Row {label}: predicted {predicted}", list(points)))
+        return paragraphs
+
+    @cached_property
+    def _closing(self) -> str:
+        found, stated_limits = self._found, self._limits
+        text, shown = provenance(self._labels, found), len(self._paragraphs)
         if self.changes is not None:
             text += stated_limits
         if self.flip_size is not None:
@@ -146,8 +190,7 @@ class _Options(NamedTuple):
         owners, numbers = np.array(places, dtype=np.int64).reshape(-1, 2).T
         rows = [row for search in searches for row in search.rows]
         changed = np.array(rows, dtype=np.int32).reshape(-1, found.rows.shape[1])
-        becomes = found.user.own_classes(changed) if rows else owners
-        return cls(found.rows, owners, numbers, changed, becomes)
+        return cls(found.rows, owners, numbers, changed, found.becomes)
 
     def by_change(self, labels: Labels) -> pd.DataFrame:
         """Make a line for each attribute of each change."""
@@ -182,66 +225,3 @@ class _Options(NamedTuple):
                 column[self.owners[change[chosen]], moved[chosen]] = cells[chosen]
                 columns[f"{name}_{number}"] = pd.Series(column.ravel(), dtype=object)
         return columns
-
-
-def _paragraph(
-    found: Searched[list[RowReasons]],
-    labels: Labels,
-    position: int,
-    options: _Options,
-    has_limits: bool,
-) -> tuple[str, list[str]]:
-    classes = [found.predicted[position], *options.becomes[options.owners == position]]
-    predicted, *becomes = (class_name(found.user, n) for n in classes)
-    row, answer = found.rows[position], found.answers[position]
-    points = sentences(labels, row, answer, becomes, has_limits=has_limits)
-    return f"Row {labels.index[position]}: predicted {predicted}", list(points)
-
-
-@ReasonsSettings.documents()
-@preserve_global_state
-def reasons(
-    model: Any,
-    rows: Any,
-    *,
-    background: Any = None,
-    fixed: Sequence[Any] | None = None,
-    only: Mapping[Any, Any] | None = None,
-    alternatives: int | None = None,
-    find: Question | Sequence[Question] | None = None,
-    threshold: float | None = None,
-    groups: Mapping[str, Sequence[Any]] | None = None,
-    numeric: Sequence[str] | None = None,
-    budget: int | None = None,
-    progress: bool | Callable[[int, int], None] = True,
-) -> Reasons:
-    """Prove what suffices for each row's predicted class, and find what would change it.
-
-    Args:
-        model: Any model that `explain` takes. A regressor needs a `threshold`.
-        rows: A DataFrame of the rows, as the model takes them; or one row.
-        background: The rows whose values an attribute may take, usually the training rows.
-            Without it, `rows` are used, and must be 100 or more, and not all of one class.
-        fixed: Attributes that no change may touch.
-        only: For an attribute, `"up"`, `"down"`, a range such as `"12..36"`, or a list of the
-            levels that it may change to. Like `fixed`, it binds `changes` alone.
-        alternatives: Other changes to find, beside a smallest; {alternatives} by default.
-        find: Which of `sufficient`, `changes` and `flip_size` to work out; by default, all.
-        threshold: The score or probability above which the second class is predicted.
-        groups: Columns that form one attribute, such as a one-hot block, by its name.
-        numeric: The columns that hold quantities. By default, those with over 10 numbers.
-        budget: The nodes that a search may spend on each answer for a row; {budget} by default.
-        progress: Whether a slow call shows a bar. Or a function, of the rows done and their total.
-    """
-    details = {"groups": groups, "numeric": numeric, "threshold": threshold, "budget": budget}
-    wanted = {"fixed": fixed, "only": only, "alternatives": alternatives, "find": find}
-    settings = ReasonsSettings.of(details | wanted)
-    with call_progress("Searching") if progress is True else nullcontext(progress) as report:
-        given, frame = explained_against(model, rows, background, settings)
-        found = search_reasons(given, settings, report or None)
-    why = Reasons(
-        found, Labels(found.user.table, found.user.outputs, frame.index, frame.columns), settings
-    )
-    for notice in why.notices:
-        notify(notice)
-    return why

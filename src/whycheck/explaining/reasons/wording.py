@@ -9,6 +9,7 @@ import pandas as pd
 from whycheck._arrays import Codes, Indices, Mask
 from whycheck._errors import counted, joined, listed, shortened
 from whycheck.explaining.labels import Labels, exact_names, why_unread
+from whycheck.explaining.reasons.extents import ANY_OR_MISSING, ANY_VALUE, RANGE, VALUES, Extent
 from whycheck.explaining.reasons.searches import RowReasons, Searched
 from whycheck.proofs.changes import Changes
 from whycheck.proofs.flips import UNDECIDED
@@ -26,15 +27,24 @@ def _some_joined(texts: Sequence[str], word: str = "and") -> str:
 
 
 def sentences(
-    labels: Labels, row: Codes, found: RowReasons, becomes: Sequence[str], *, has_limits: bool
+    labels: Labels,
+    found: Searched[list[RowReasons]],
+    position: int,
+    becomes: Sequence[str],
+    *,
+    has_limits: bool,
 ) -> Iterator[str]:
-    """`becomes` is the class after each change."""
-    if found.sufficient:
-        yield _sufficient(labels, row, found.sufficient)
-    if found.changes:
-        yield from _changes(labels, row, found.changes, becomes, has_limits)
-    if found.sizes is not None:
-        yield _sizes(labels, found.sizes, found.searched)
+    """Say one row's answers. `becomes` is the class after each change."""
+    row, answer = found.rows[position], found.answers[position]
+    if answer.sufficient:
+        yield _sufficient(labels, row, answer.sufficient, found.extents)
+    if answer.changes:
+        within = " within the limits" if has_limits else ""
+        yield from _changes(
+            labels, row, answer.changes, becomes, within, _changes_extent(found.extents)
+        )
+    if answer.sizes is not None:
+        yield _sizes(labels, answer.sizes, answer.searched)
 
 
 def facts(labels: Labels, row: Codes, chosen: Mask) -> str:
@@ -68,26 +78,60 @@ def _levels(labels: Labels, attribute: int, codes: Codes) -> list[str]:
     return [text if text and text == text.strip() else f'"{text}"' for text in texts]
 
 
-def _sufficient(labels: Labels, row: Codes, found: Sufficient) -> str:
-    others = int((~found.held).sum())
-    if others == len(row):
-        return "Every mix of the background's values gets this prediction."
-    if not others and found.is_minimal:
+def _sufficient(labels: Labels, row: Codes, found: Sufficient, extents: list[Extent]) -> str:
+    free = {n: extents[n] for n in labels.order if not found.held[n]}
+    if len(free) == len(row):
+        return f"Every row gets this prediction, {scope(labels, free, 'the attributes')}."
+    if not free and found.is_minimal:
         return "It takes the values of all the attributes to be sure of this prediction."
-    if not others:
+    if not free:
         return "It is undecided whether fewer than all the attributes are enough."
-    rest = "the other attribute is" if others == 1 else "the other attributes are"
+    others = scope(labels, free, f"the other attribute{'s' * (len(free) > 1)}")
     doubt = "" if found.is_minimal else " It is undecided whether fewer would do."
-    return f"It is enough that {facts(labels, row, found.held)}, whatever {rest}.{doubt}"
+    return f"It is enough that {facts(labels, row, found.held)}, {others}.{doubt}"
+
+
+def scope(labels: Labels, extents: Mapping[int, Extent], whose: str) -> str:
+    """Say what these attributes, which go by the name `whose`, range over."""
+    kinds, attributes = set(extents.values()), labels.table.attributes
+    if kinds == {VALUES}:
+        return f"for any of {VALUES} of {whose}"
+    limited = [n for n, extent in extents.items() if extent == VALUES]
+    text = f"whatever {whose} {'are' if whose.endswith('s') else 'is'}"
+    if RANGE in kinds:
+        # A category's range is its levels.
+        text, limited = (
+            f"for {whose} anywhere in {RANGE}",
+            [n for n in limited if attributes[n].holds_numbers],
+        )
+    names = _some_joined([_name(labels, n) for n in limited])
+    return f"{text}, with {names} at {VALUES}" if limited else text
+
+
+def extent_of_all(labels: Labels, extents: list[Extent]) -> str:
+    """Name what most attributes range over, and any that keep to the background's values."""
+    if set(extents) == {VALUES}:
+        return VALUES
+    text = (
+        RANGE
+        if RANGE in extents
+        else f"{ANY_VALUE}{', or a missing one' * (ANY_OR_MISSING in extents)}"
+    )
+    limited = [_name(labels, n) for n in labels.order if extents[n] == VALUES]
+    return f"{text}, but only {VALUES} of {_some_joined(limited)}" if limited else text
+
+
+def _changes_extent(extents: list[Extent]) -> str:
+    return VALUES if set(extents) == {VALUES} else RANGE
 
 
 def _changes(
-    labels: Labels, row: Codes, found: Changes, becomes: Sequence[str], has_limits: bool
+    labels: Labels, row: Codes, found: Changes, becomes: Sequence[str], within: str, extent: str
 ) -> Iterator[str]:
-    within = " within the limits" if has_limits else ""
     if not found.rows:
+        where = f"{within} and {extent}" if within else f" within {extent}"
         yield (
-            f"No change{within} can alter the prediction."
+            f"No change{where} can alter the prediction."
             if found.is_smallest
             else f"No change was found{within}. It is undecided whether there is one."
         )
@@ -111,7 +155,7 @@ def move(labels: Labels, position: int, row: Codes, changed: Codes) -> str:
     if (scale := scale_of(attribute)) is not None:
         before, after = scale[codes]
         # A flag or a date is neither raised nor lowered.
-        if attribute.ordered or (attribute.holds_numbers and len(scale) > 2):
+        if attribute.ordered or (attribute.holds_numbers and not np.isin(scale, [0, 1]).all()):
             verb = "raise" if after > before else "lower" if after < before else verb
     old, new = _levels(labels, position, codes)
     return f"{verb} {_name(labels, position)} from {old} to {new}"
@@ -130,13 +174,20 @@ def _sizes(labels: Labels, sizes: Indices, searched: int) -> str:
     return f"Flip sizes: {'; '.join(parts)}."
 
 
-def provenance(found: Searched[Any], undecided: int) -> str:
-    values = f"over the values in the background of {counted(found.background_rows, 'row')}"
-    if not undecided:
-        return f"All this is proven by {found.method}, {values}."
-    rows = len(found.rows)
-    which = "" if rows == 1 else f" in {undecided:,} of {counted(rows, 'row')}"
-    return (
-        f"This comes from {found.method}, {values}.{why_unread(found.unread)} Some answers are "
-        f"undecided{which}; the others are proven. A larger `budget` (--budget) may settle more."
-    )
+def provenance(labels: Labels, found: Searched[list[RowReasons]]) -> str:
+    """Say how the answers were found, and what they range over."""
+    answer, rows = found.answers[0], len(found.rows)
+    text = f"All this is proven by {found.method}."
+    if undecided := sum(not answer.is_proven for answer in found.answers):
+        which = "" if rows == 1 else f" in {undecided:,} of {counted(rows, 'row')}"
+        text = (
+            f"This comes from {found.method}.{why_unread(found.unread)} Some answers are undecided"
+            f"{which}; the others are proven. A larger `budget` (--budget) may settle more."
+        )
+    if answer.sizes is not None:
+        text += f" Flip sizes range over {extent_of_all(labels, found.extents)}."
+    if answer.changes:
+        text += (
+            f" Changes stay within {_changes_extent(found.extents)}, unless a limit gives others."
+        )
+    return f"{text} The background has {counted(found.background_rows, 'row')}."

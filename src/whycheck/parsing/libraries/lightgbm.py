@@ -73,12 +73,14 @@ def parse_lightgbm(estimator: Any) -> ParsedTrees:
 
     def numbers(inputs: Any) -> Floats:
         found = _as_lightgbm_sees(inputs, booster.pandas_categorical)
-        return np.where(abs(found) <= _ZERO, np.where(zero_is_missing, np.nan, 0), found)
+        # It drops what is all but 0 from dense rows, and takes sparse ones as they are.
+        zeros = found if hasattr(inputs, "toarray") else 0
+        return np.where(abs(found) <= _ZERO, np.where(zero_is_missing, np.nan, zeros), found)
 
     def margins(inputs: Any) -> Floats:
         return np.asarray(scale * booster.predict(inputs, raw_score=True))
 
-    had_gaps = columns[kinds & (_ON_A_SET | _ZERO_IS_MISSING | _NAN_IS_MISSING) > 0]
+    had_gaps = columns[kinds & (_ZERO_IS_MISSING | _NAN_IS_MISSING) > 0]
     return ParsedTrees(
         trees,
         numbers,
@@ -87,7 +89,7 @@ def parse_lightgbm(estimator: Any) -> ParsedTrees:
         scale,
         missing_numbers=(-_ZERO, _ZERO) if zero_is_missing.any() else (),
         complete_columns=frozenset(np.setdiff1d(columns, had_gaps).tolist()),
-        categories=partial(recorded_categories, booster),
+        categories=partial(recorded_categories, booster, trees),
     )
 
 

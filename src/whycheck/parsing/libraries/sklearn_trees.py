@@ -100,8 +100,21 @@ def parse_histograms(estimator: Any) -> ParsedTrees:
             )
             trees.append(tree)
     numbers = partial(estimator._preprocess_X, reset=False)
-    steps = () if estimator._preprocessor is None else (estimator._preprocessor,)
-    return ParsedTrees(trees, numbers, estimator._raw_predict, _link(estimator), own_steps=steps)
+    return ParsedTrees(
+        trees,
+        numbers,
+        estimator._raw_predict,
+        _link(estimator),
+        categories=partial(_histogram_categories, estimator),
+    )
+
+
+def _histogram_categories(estimator: Any, inputs: Any) -> dict[int, list[Any]]:
+    if estimator._preprocessor is None:
+        return {}
+    recorded = estimator._preprocessor.named_transformers_["encoder"].categories_
+    positions = np.flatnonzero(estimator.is_categorical_).tolist()
+    return dict(zip(positions, map(list, recorded), strict=True))
 
 
 _TREE_SETTINGS = """ccp_alpha criterion max_depth max_features max_leaf_nodes min_impurity_decrease

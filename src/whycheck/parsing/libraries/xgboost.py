@@ -104,7 +104,7 @@ def parse_xgboost(estimator: Any) -> ParsedTrees:
         rounding=rounding,
         is_single=True,
         missing_numbers=() if np.isnan(missing) else (float(missing),),
-        categories=partial(recorded_categories, booster),
+        categories=partial(recorded_categories, booster, trees),
     )
 
 

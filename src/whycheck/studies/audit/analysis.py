@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import listed
-from whycheck.explainers.constant import Constant
+from whycheck.explainers.controls import Constant
 from whycheck.metrics.behaviour import rank_correlation
 from whycheck.report.scores import score_columns
 from whycheck.runs.run import Run

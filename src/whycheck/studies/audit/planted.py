@@ -16,7 +16,8 @@ from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.games.case import Case
 from whycheck.metrics.ranking import METRICS, scorable, score_rows
 from whycheck.models.model import Model
-from whycheck.parsing.build import parse_model, refitted_model
+from whycheck.parsing.build import refitted_model
+from whycheck.parsing.structure import parse_model
 from whycheck.plugins.calls import describe_failure
 from whycheck.runs.task import MODEL_PART, Part, Row, file_name, measured, rng_for, seed_for
 from whycheck.studies.audit.explaining import in_batches, measure, score_explainers, toward_targets
@@ -55,7 +56,9 @@ class _Refitting:
             # A clone is explained as the model is. Columns that are too many to hold may just fit
             # for a sample of the rows, at a cost that follows their levels.
             has_columns = self.given.model.encoding is not None
-            if not passes(model := parse_model(user, rows[:0], with_columns=has_columns)):
+            if not passes(
+                model := parse_model(user).over(user, rows[:0], with_columns=has_columns)
+            ):
                 return None
         except Exception as error:
             raise NotSupported(

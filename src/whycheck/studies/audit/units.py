@@ -49,8 +49,10 @@ def in_unit(case: Case, unit: Unit) -> tuple[Case, Output]:
         return replace(case, queries=Queries(case.model)), unit
     raw = case.model.before_link
     assert raw is not None
-    sampler = replace(case.sampler, outputs=raw.predict(case.training))
-    return replace(case, queries=Queries(raw), own_sampler=sampler, _facts={}), "probability"
+    sampler = replace(case.sampler, predict=raw.predict)
+    return replace(
+        case, queries=Queries(raw), own_sampler=sampler, _facts={}, _summaries={}
+    ), "probability"
 
 
 def measure_of(sums: Floats, targets: Indices, outputs: Mapping[Unit, Floats]) -> Measure | None:

@@ -11,13 +11,13 @@ from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import NotSupported
 from whycheck.explainers.base import AttributionMethod, Attributions, output_of
 from whycheck.explainers.function import FunctionExplainer
-from whycheck.explainers.pairs import pair_count, pair_places
 from whycheck.explainers.shapley import Shapley, affords_structure
 from whycheck.games.case import Case
 from whycheck.metrics.ranking import pair_auc, scorable, shapley_error
 from whycheck.models.model import Output
 from whycheck.rules.truth_table import MAX_TRUTH_TABLE, interacting_pairs, judge_sets
 from whycheck.runs.task import Row, measured, unmeasured
+from whycheck.shapley.pairs import pair_count, pair_places
 from whycheck.studies.bench.metrics import SHAPLEY_ERROR
 from whycheck.studies.planted.dataset import Dataset
 

@@ -99,7 +99,7 @@ def plan_verify(settings: VerifySettings) -> Plan:
             *rows.notices,
             *stored.notices,
             *about_columns,
-            *rows.given.notices(rows.given.rows, reference.real),
+            *rows.given.notices(rows.given.rows),
         ],
     )
 

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from whycheck._arrays import Codes, Floats, Indices, digest, distinct_rows
 from whycheck._parallel import ParallelConfig
-from whycheck.explainers.from_structure import from_structure
+from whycheck.explainers.interventional import interventional_shap
 from whycheck.explainers.shapley import affords_structure, permutation_shapley
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.explaining.units import (
@@ -109,7 +109,7 @@ class Unit:
         elif self.is_rescaled:
             values = _rescaled(case)
         else:
-            values = from_structure(case, self.output).values
+            values = interventional_shap(case, self.output).values
         return values, np.zeros_like(values)
 
     def _sample(self, case: Case, effort: Effort) -> tuple[Floats, Floats]:
@@ -127,7 +127,7 @@ def _rescaled(case: Case) -> Floats:
     mean = np.zeros(case.rows.shape)
     for other, weight in zip(case.whole.rows, case.whole.weights, strict=True):
         pair = Case(case.queries, case.attributes, case.rows, case.targets, other[None], case.seed)
-        values = from_structure(pair, "logit").values
+        values = interventional_shap(pair, "logit").values
         rises = values.sum(axis=1)
         # Where the two outputs are equal, shap leaves the values as they are.
         slopes, rise = np.ones(len(rises)), np.abs(rises) > _NO_RISE

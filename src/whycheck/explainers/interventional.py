@@ -1,0 +1,85 @@
+"""Exact Shapley values against the whole background, for an output that is a sum."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from whycheck._arrays import Codes, Floats, Indices
+from whycheck._parallel import ParallelConfig
+from whycheck.explainers.base import Attributions
+from whycheck.games.case import Case, of_background
+from whycheck.models.additive import Additive
+from whycheck.models.model import Output
+from whycheck.shapley.pairs import pair_count
+from whycheck.shapley.tables import LeafTables, TermMeans
+
+
+@dataclass(frozen=True, eq=False)
+class InterventionalShap:
+    """Gives any rows their values and base values toward any class."""
+
+    tables: LeafTables | TermMeans
+    offsets: Floats
+    """For each class, its output less its sum."""
+    is_mirrored: bool
+    """Whether there is a single sum, for the second class, whose negative is the first's."""
+
+    def solve(
+        self, rows: Codes, targets: Indices, parallel: ParallelConfig, *, with_pairs: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Return rows x attributes of values, followed by any pairs; and each row's base value."""
+        width = rows.shape[1] + with_pairs * pair_count(rows.shape[1])
+        classes, means = set(targets.tolist()), np.zeros(len(self.offsets))
+        if self.is_mirrored:
+            values, means[1] = self.tables.solve(rows, 0, width, parallel)
+            if 0 in classes:
+                means[0], values = -means[1], np.where(targets[:, None], values, 0 - values)
+        else:
+            values = np.empty((len(rows), width))
+            for target in classes:
+                chosen = targets == target
+                values[chosen], means[target] = self.tables.solve(
+                    rows[chosen], target, width, parallel
+                )
+        return values, (means + self.offsets)[targets]
+
+
+@of_background
+def exact_solver(case: Case, output: Output) -> InterventionalShap | None:
+    """Set up exact values for the case's background, or return None if the output is no sum."""
+    if not (parts := case.model.as_sum(output)):
+        return None
+    rows, weights = case.whole.rows, case.whole.weights
+    tables = (
+        TermMeans(parts, rows, weights)
+        if isinstance(parts, Additive)
+        else LeafTables.of(parts, rows, weights)
+    )
+    sums = parts.at(rows[:1])[0]
+    offsets = case.model.predict(rows[:1], output)[0] - (sums if len(sums) > 1 else sums * [-1, 1])
+    return InterventionalShap(tables, offsets, len(sums) == 1)
+
+
+def prepare_exact(case: Case, output: Output) -> InterventionalShap:
+    """Work out the tables that make each row quick, for this case and all that are made from it."""
+    solver = exact_solver(case, output)
+    assert solver is not None
+    solver.tables.prepare()
+    return solver
+
+
+def exact_steps(case: Case, output: Output) -> float:
+    """Estimate what `interventional_shap` costs for these rows. Infinity means that it cannot."""
+    solver = exact_solver(case, output)
+    return solver.tables.steps(len(case.rows)) if solver else np.inf
+
+
+def interventional_shap(case: Case, output: Output, *, with_pairs: bool = False) -> Attributions:
+    """Give the case's rows their exact values, and if asked their pairs' interaction indices."""
+    solver, width = exact_solver(case, output), case.rows.shape[1]
+    assert solver is not None
+    scores, base = solver.solve(case.rows, case.targets, case.parallel, with_pairs=with_pairs)
+    values, pairs = scores[:, :width], scores[:, width:]
+    exact = Attributions(values, errors=np.zeros(values.shape), background=case.whole, exact=True)
+    exact = replace(exact, base=base) if case.user else exact
+    return replace(exact, pairs=pairs, pair_errors=np.zeros(pairs.shape)) if with_pairs else exact

@@ -1,0 +1,229 @@
+"""Holds all that is worked out once for a model and its background, and codes new rows."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from whycheck._arrays import Codes, Floats, Indices
+from whycheck._errors import NotSupported
+from whycheck.explaining.coded_model import ModelAndRows
+from whycheck.games.case import Case
+from whycheck.models.model import DecisionRule, Model
+from whycheck.models.parsed import MISREAD
+from whycheck.models.sums import SumModel
+from whycheck.parsing.build import asking_the_model, one_value_a_cell
+from whycheck.parsing.decision import checked_rule
+from whycheck.parsing.frames import with_levels_of
+from whycheck.parsing.guard import require_own_outputs, tolerance_of
+from whycheck.parsing.notices import Notices
+from whycheck.parsing.routes import Route
+from whycheck.parsing.structure import Earlier, Structure, parse_model
+from whycheck.parsing.thresholds import Binned, discretize, find_routes
+from whycheck.parsing.trees import ParsedTrees
+from whycheck.parsing.unwrapping import quietly
+from whycheck.proofs.ladders import Ladders
+from whycheck.proofs.oracle import Prover
+from whycheck.proofs.provers import choose_prover
+from whycheck.tables.discretizer import Discretizer, Rows
+from whycheck.tables.schema import Schema
+from whycheck.tables.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """The model and its background over one table of levels, with what is learned about them."""
+
+    given: ModelAndRows
+    discretizer: Discretizer
+    binned: Binned | None = None
+    """What the levels stand for, if they come from the model's own thresholds."""
+    before: "Coding | None" = None
+    """The same with fewer levels, whose summaries of the background still hold."""
+    _cases: dict[bool, Case] = field(default_factory=dict)
+
+    def case(self, *, with_log_odds: bool = False) -> Case:
+        """Return a case of no rows. Every case that is made of it shares its summaries."""
+        if with_log_odds not in self._cases:
+            model = self.given.model.with_log_odds() if with_log_odds else self.given.model
+            case = replace(self.given, model=model).case(self.given.rows, np.zeros(0, np.int64), 0)
+            if self.before and type(self.before.given.model) is type(self.given.model):
+                case = case.summarised_as(self.before.case(with_log_odds=with_log_odds))
+            self._cases[with_log_odds] = case
+        return self._cases[with_log_odds]
+
+    @cached_property
+    def notices(self) -> Notices:
+        given = self.given
+        return Notices(
+            given.user, given.training, given.predict_quickly, self.discretizer.intervals
+        )
+
+    @cached_property
+    def prover(self) -> Prover:
+        """The prover of no rows, over every level that the model tells apart."""
+        case = self.case()
+        domain = (
+            None if self.binned is None else list(map(np.union1d, case.seen, self.binned.added))
+        )
+        return choose_prover(case, is_strict=True, domain=domain)
+
+    @cached_property
+    def ladders(self) -> Ladders:
+        return Ladders(self.prover, self.discretizer.intervals)
+
+    def classes(self, codes: Codes) -> Indices:
+        """Return the class of each row, asking the model only where its trees leave doubt."""
+        if self.binned is None:
+            return self.given.user.own_classes(codes)
+        if self._rule is None:
+            return self.given.model.decide(codes)
+        classes, leads = self._rule.decide(codes)
+        if (is_close := leads <= self._rule.slack).any():
+            classes[is_close] = self.given.user.own_classes(codes[is_close])
+        return classes
+
+    @cached_property
+    def _rule(self) -> DecisionRule | None:
+        """Where `predict` changes class, if the largest output does not say."""
+        model = self.given.model
+        with suppress(NotSupported):
+            return (
+                checked_rule(model, self.given.user)
+                if getattr(model, "by_predict", False)
+                else None
+            )
+        return None
+
+
+class Request(NamedTuple):
+    """Some rows, coded, with what the model makes of them."""
+
+    coding: Coding
+    rows: Rows
+    outputs: Floats
+    predicted: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedModel:
+    """A checked and parsed model with its background. It changes only by filling its caches."""
+
+    checked: ModelAndRows
+    """The model as a black box, over the background's own values."""
+    structure: Structure
+    schema: Schema
+    asks_model: bool = True
+    """Whether a model whose trees were read is also asked about each row, as a further guard."""
+    before: "PreparedModel | None" = None
+    """That to which this one adds some rows' levels."""
+    recoded: Sequence[Codes] = ()
+    """For each attribute, the codes here of the levels there."""
+
+    @classmethod
+    def of(cls, checked: ModelAndRows, *, asks_model: bool = True) -> "PreparedModel":
+        user = checked.user
+        return cls(
+            checked, parse_model(user), Schema.of(user.frame(user.table.codes[:0])), asks_model
+        )
+
+    @cached_property
+    def by_threshold(self) -> Coding | None:
+        """The coding by the model's own thresholds, if it is made of trees that pass the checks."""
+        trees, checked = self.structure.sums and self.structure.sums[0], self.checked
+        if not isinstance(trees, ParsedTrees):
+            return None
+        # Whatever goes wrong here, the coding by value remains right, and its answers say so.
+        with suppress(Exception):
+            binned: Binned = quietly(
+                lambda codes: discretize(checked.user, trees, codes), checked.training
+            )
+            user = checked.user.over(binned.discretizer.table)
+            model = self.structure.over(user, checked.rows, with_columns=False)
+            given = replace(
+                checked, user=user, model=model, training=binned.recode(checked.training)
+            )
+            if isinstance(model, SumModel) and _confirms(
+                given, binned.edges(given.training), model
+            ):
+                return Coding(given, binned.discretizer, binned)
+        return None
+
+    @cached_property
+    def by_value(self) -> Coding:
+        """The coding in which each value is a level, as black boxes and most methods need."""
+        # A coding that nobody has needed yet would cost more to make than it saves.
+        before = vars(self.before).get("by_value") if self.before else None
+        earlier = Earlier(before.given.model, self.recoded) if before else None
+        model = self.structure.over(self.checked.user, self.checked.rows, earlier=earlier)
+        return Coding(replace(self.checked, model=model), self._by_value, before=before)
+
+    @cached_property
+    def _by_value(self) -> Discretizer:
+        return Discretizer(self.checked.user.table)
+
+    @cached_property
+    def routes(self) -> dict[int, Route]:
+        """What is known of the steps that each attribute of one column goes through."""
+        with suppress(Exception):
+            return find_routes(self.checked.user) if self.structure.sums else {}
+        return {}
+
+    def with_levels_of(self, frame: pd.DataFrame) -> "PreparedModel":
+        """Return the same over a table that also has the frame's values, and its rows as `rows`."""
+        checked, user = self.checked, self.checked.user
+        known = self._by_value.known_codes(self.schema.columns_of(frame))
+        with one_value_a_cell():
+            added, recoded = with_levels_of(user.table, self.schema.named(frame), known)
+        training = np.column_stack(
+            [new[old] for new, old in zip(recoded, checked.training.T, strict=True)]
+        )
+        user = user.over(
+            Table(added.attributes, np.vstack([training, added.codes]))
+        ).with_encoding()
+        checked = replace(checked, user=user, model=user, training=training, rows=added.codes)
+        return replace(self, checked=checked, asks_model=True, before=self, recoded=recoded)
+
+    def request(self, frame: pd.DataFrame, *, by_threshold: bool, is_typed: bool = True) -> Request:
+        """Code the rows, and check them against the model wherever that is called for.
+
+        Rows that are not typed, such as a dict's, have no dtypes of their own to be tried in.
+        """
+        columns, prepared = self.schema.columns_of(frame), self
+        binned = self.by_threshold if by_threshold else None
+        rows = (binned.discretizer if binned else self._by_value).encode(columns)
+        if rows is None:
+            prepared = self.with_levels_of(frame)
+            rows = Rows.of(prepared.checked.user.table, prepared.checked.rows)
+        coding = (binned and prepared.by_threshold) or prepared.by_value
+        if coding.binned and prepared is not self:
+            rows = coding.binned.recode_rows(rows)
+
+        is_retyped = is_typed and not self.schema.has_dtypes_of(columns)
+        if coding.binned and not (prepared.asks_model or is_retyped):
+            return Request(
+                coding, rows, coding.given.model.predict(rows.codes), coding.classes(rows.codes)
+            )
+        user = coding.given.user.over(rows.exact)
+        with asking_the_model():
+            outputs = user.predict(rows.exact.codes)
+            predicted = user.own_classes(rows.exact.codes, outputs)
+            if is_retyped or (is_typed and not isinstance(coding.given.model, SumModel)):
+                tolerance = max(user.tolerance, tolerance_of(outputs))
+                require_own_outputs(user, frame, outputs, tolerance, "those to explain")
+        if coding.given.model.confirmed(rows.codes, outputs) is coding.given.model:
+            return Request(coding, rows, outputs, predicted)
+        return self.as_black_box(MISREAD).request(frame, by_threshold=False, is_typed=is_typed)
+
+    def as_black_box(self, reason: str) -> "PreparedModel":
+        """Return the same without its structure, which the model itself has just refuted."""
+        return replace(self, structure=Structure(unread=reason), before=None)
+
+
+def _confirms(given: ModelAndRows, rows: Rows, model: Model) -> bool:
+    outputs = given.user.over(rows.exact).predict(rows.exact.codes)
+    return model.confirmed(rows.codes, outputs) is model

@@ -1,0 +1,94 @@
+"""Says which values of each attribute a proof ranges over, and adds those of a user's range."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, Final, Literal
+
+import numpy as np
+
+from whycheck.explaining.prepared import Coding, PreparedModel
+from whycheck.explaining.reasons.limits import range_of
+from whycheck.proofs.linear import LinearProver
+from whycheck.proofs.oracle import Prover
+from whycheck.proofs.trees import TreeProver
+from whycheck.tables.intervals import number_dtype, number_limits
+
+Extent = Literal[
+    "any value or none", "any value", "the background's range", "the background's values"
+]
+ANY_VALUE: Final = "any value"
+ANY_OR_MISSING: Final = "any value or none"
+RANGE: Final = "the background's range"
+VALUES: Final = "the background's values"
+
+_STEPS = 200
+"""A linear model tries about so many round numbers in a user's range, beside its ends."""
+
+
+def extents_of(
+    prepared: PreparedModel, coding: Coding, prover: Prover, *, of_pairs: bool = False
+) -> list[Extent]:
+    """Return each attribute's extent.
+
+    A linear term that keeps its order is at its least and most at the ends of a range. That settles
+    whether a class can change, but not whether two rows that nearly agree can differ in theirs.
+    """
+    count = len(prover.levels)
+    if isinstance(prover, TreeProver) and coding.binned:
+        by_attribute = zip(
+            coding.binned.is_whole, coding.ladders.is_missing, prover.levels, strict=True
+        )
+        return [
+            (ANY_OR_MISSING if is_missing[levels].any() else ANY_VALUE) if is_whole else VALUES
+            for is_whole, is_missing, levels in by_attribute
+        ]
+    if not isinstance(prover, LinearProver) or of_pairs:
+        return [VALUES] * count
+    return [RANGE if _keeps_order(prepared, position) else VALUES for position in range(count)]
+
+
+def _keeps_order(prepared: PreparedModel, position: int) -> bool:
+    route, attribute = (
+        prepared.routes.get(position),
+        prepared.checked.user.table.attributes[position],
+    )
+    if route is None or number_dtype(attribute.arrays[0].dtype) is None:
+        return False
+    is_defined = np.nanmin(attribute.numbers(), initial=np.inf) >= route.bound[0]
+    is_plain = route.levels is None and route.numbers <= 1 and not route.missing_values
+    return bool(route.is_monotone and is_plain and is_defined)
+
+
+def range_values(prepared: PreparedModel, only: Mapping[str, Any]) -> dict[Hashable, Any]:
+    """List, by column, the numbers that must be levels for the ranges in `only` to be searched.
+
+    An attribute whose levels stand for intervals needs none, and an encoder would not know them.
+    """
+    table, by_threshold, values = prepared.checked.user.table, prepared.by_threshold, {}
+    for position, attribute in enumerate(table.attributes if only else ()):
+        dtype, route = number_dtype(attribute.arrays[0].dtype), prepared.routes.get(position)
+        if dtype is None or len(attribute.columns) > 1 or (route and route.levels is not None):
+            continue
+        if (
+            by_threshold
+            and position in by_threshold.discretizer.intervals
+            and isinstance(by_threshold.prover, TreeProver)
+        ):
+            continue
+        if (ends := range_of(attribute.name, only.get(attribute.name))) is None or not ends[
+            0
+        ] <= ends[1]:
+            continue
+        numbers = np.array([end for end in ends if np.isfinite(end)], dtype=np.float64)
+        if len(numbers) == 2 and np.ptp(numbers) and prepared.structure.sums:
+            digits = -int(np.floor(np.log10(np.ptp(numbers) / _STEPS)))
+            numbers = np.append(
+                numbers, np.linspace(numbers[0], numbers[1], _STEPS).round(digits - 1)
+            )
+        if dtype.kind != "f":
+            numbers = np.append(np.floor(numbers), np.ceil(numbers))
+        least, most = number_limits(dtype)
+        numbers = numbers[(max(ends[0], least) <= numbers) & (numbers <= min(ends[1], most))]
+        if len(numbers):
+            label = prepared.schema.labels[prepared.schema.names.index(attribute.columns[0])]
+            values[label] = np.unique(numbers.astype(dtype))
+    return values

@@ -1,0 +1,167 @@
+"""Follows each column of a table through a Pipeline's steps, to learn what they do to it."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from whycheck.parsing.known import role_of
+from whycheck.parsing.levels import encoder_levels
+from whycheck.parsing.unwrapping import branches
+
+_MONOTONE_STEPS = """Binarizer MaxAbsScaler MinMaxScaler PowerTransformer QuantileTransformer
+    RobustScaler StandardScaler"""
+_MONOTONE_UFUNCS = "arcsinh arctan cbrt ceil exp exp2 expm1 floor rint sign tanh trunc"
+_LOWER_BOUNDS = {"sqrt": (0, True), "log1p": (-1, False)} | dict.fromkeys(
+    ("log", "log2", "log10"), (0, False)
+)
+"""The ufuncs that rise from a bound on, each with whether it is defined at the bound itself."""
+
+
+@dataclass
+class Route:
+    """What is known of all that happens to one column on its way to the estimator."""
+
+    steps: list[int] = field(default_factory=list)
+    """The ids of the steps that it goes through."""
+    is_monotone: bool = True
+    """Whether every number that is made of it keeps its order, apart from `missing_values`."""
+    bound: tuple[float, bool] = (-np.inf, False)
+    """The steps are defined above this number, and if the flag says so, at it."""
+    missing_values: list[Any] = field(default_factory=list)
+    """The values that some step takes for missing."""
+    is_imputed: bool = False
+    levels: list[Any] | None = None
+    """Those that are known to the encoders that get it, if any do."""
+    is_encoded: bool = False
+    """Whether one of those encoders is a step, and not the estimator itself."""
+    numbers: int = 0
+    """How many of the estimator's inputs may be made of it, other than by those encoders."""
+
+
+class Flow(NamedTuple):
+    """A column of the table that some column between two steps may be made of."""
+
+    source: int
+    is_raw: bool
+    """Whether it is known to be that very column, with at most its gaps filled."""
+
+
+Flows = list[frozenset[Flow]]
+"""For each column between two steps. If there are too few or too many, any may be any."""
+
+
+def follow_steps(steps: tuple[Any, ...], width: int) -> tuple[list[Route], Flows]:
+    """Return each column's route through these steps, and what comes out of the last."""
+    routes = [Route() for _ in range(width)]
+    flows = [frozenset([Flow(source, True)]) for source in range(width)]
+    for step in steps:
+        flows = _through(step, flows, routes)
+    return routes, flows
+
+
+def aligned(flows: Flows, width: int) -> Flows:
+    """Return the flows of so many columns."""
+    return flows if len(flows) == width else _altered([frozenset().union(*flows)]) * width
+
+
+def encode(
+    flows: frozenset[Flow], levels: Any, routes: list[Route], *, is_step: bool = True
+) -> None:
+    """Note that a column is looked up among these levels, which are None if they are not known."""
+    for source, is_raw in flows:
+        route = routes[source]
+        if is_raw and levels is not None:
+            route.levels = [*(route.levels or ()), *levels]
+            route.is_encoded |= is_step
+        else:
+            route.is_monotone = False
+
+
+def take_for_missing(flows: frozenset[Flow], value: Any, routes: list[Route]) -> None:
+    """Note that one value of a column is set apart from its neighbours."""
+    for source, is_raw in flows:
+        routes[source].missing_values.append(value)
+        routes[source].is_monotone &= is_raw
+
+
+def _through(step: Any, flows: Flows, routes: list[Route]) -> Flows:
+    if step is None or isinstance(step, str):
+        return [] if step == "drop" else flows
+    role, flows = role_of(step), aligned(flows, getattr(step, "n_features_in_", len(flows)))
+    if role in ("pipeline", "frozen"):
+        for inner, _ in branches(step):
+            flows = _through(inner, flows, routes)
+        return flows
+    if role == "union":
+        made = [_through(inner, flows, routes) for inner, _ in branches(step)]
+        return _altered([frozenset().union(*(flow for columns in made for flow in columns))])
+    if role == "column transformer":
+        return _through_branches(step, flows, routes)
+    for source, _ in frozenset().union(*flows):
+        routes[source].steps.append(id(step))
+    if role == "category encoder":
+        levels, names = encoder_levels(step), list(step.feature_names_in_)
+        for name in step.cols:
+            encode(flows[names.index(name)], levels.get(name), routes)
+        passed = (flow for name, flow in zip(names, flows, strict=True) if name not in step.cols)
+        return _altered([frozenset().union(*passed)])
+    if role == "columnwise" and hasattr(step, "categories_"):
+        for flow, known in zip(flows, step.categories_, strict=True):
+            encode(flow, known, routes)
+        return []
+    if role == "columnwise" and hasattr(step, "get_support"):
+        return [flows[position] for position in step.get_support(indices=True)]
+    if role == "columnwise" and hasattr(step, "missing_values"):
+        return _through_imputer(step, flows, routes)
+    if role == "function transformer" and step.func is None:
+        return flows
+    return _through_function(step, flows, routes)
+
+
+def _through_branches(step: Any, flows: Flows, routes: list[Route]) -> Flows:
+    made: Flows = []
+    for name, inner, _ in step.transformers_:
+        # Only this private attribute has every kind of choice of columns as positions.
+        if chosen := [flows[position] for position in step._transformer_to_input_indices[name]]:
+            columns = step.output_indices_[name]
+            made += aligned(_through(inner, chosen, routes), columns.stop - columns.start)
+    return _altered(made) if step.transformer_weights else made
+
+
+def _through_imputer(step: Any, flows: Flows, routes: list[Route]) -> Flows:
+    for flow in flows:
+        for source, _ in flow:
+            routes[source].is_imputed = True
+        if not pd.isna(step.missing_values):
+            take_for_missing(flow, step.missing_values, routes)
+    if not hasattr(step, "statistics_"):
+        return []
+    # It drops a column that had only gaps. A flag for gaps is the same for every other value.
+    is_kept = step.keep_empty_features | ~pd.isna(step.statistics_)
+    flags = len(step.indicator_.features_) if step.add_indicator else 0
+    return [flows[position] for position in np.flatnonzero(is_kept)] + [frozenset()] * flags
+
+
+def _through_function(step: Any, flows: Flows, routes: list[Route]) -> Flows:
+    role, name = role_of(step), type(step).__name__
+    if role == "function transformer" and not step.kw_args:
+        name = getattr(step.func, "__name__", "")
+        name = name if step.func is getattr(np, name, None) else ""
+    elif role != "columnwise":
+        name = ""
+    bound = (0, False) if getattr(step, "method", "") == "box-cox" else _LOWER_BOUNDS.get(name)
+    rises = name in f"{_MONOTONE_STEPS} {_MONOTONE_UFUNCS}".split() or (
+        name == "KBinsDiscretizer" and step.encode == "ordinal"
+    )
+    for source, is_raw in frozenset().union(*flows):
+        route = routes[source]
+        # Once a column has been rescaled, where its bound lies is no longer known.
+        route.is_monotone &= is_raw if bound else rises
+        route.bound = max(route.bound, bound or route.bound, key=lambda end: (end[0], not end[1]))
+    return _altered(flows if rises or bound else [frozenset().union(*flows)])
+
+
+def _altered(flows: Flows) -> Flows:
+    return [frozenset(Flow(source, False) for source, _ in flow) for flow in flows]

@@ -1,0 +1,335 @@
+"""Makes a table whose levels are what a model's trees tell apart, and not what some rows hold.
+
+A threshold is carried back to the user's own units by bisection through the model's own steps.
+That finds every one of them only if the steps keep numbers in order, which `routes` establishes.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from whycheck._arrays import Codes, Floats, Indices, Mask
+from whycheck._errors import InputError
+from whycheck.models.columns import Columns
+from whycheck.parsing.frames import with_levels_of
+from whycheck.parsing.routes import Route, aligned, encode, follow_steps, take_for_missing
+from whycheck.parsing.trees import ParsedTrees
+from whycheck.parsing.user_model import UserModel
+from whycheck.tables.discretizer import Discretizer, Rows, with_numbers
+from whycheck.tables.intervals import LARGEST, LARGEST_WHOLE, Intervals, number_dtype, number_limits
+from whycheck.tables.table import Attribute, Table
+
+_POINTS_PER_ROUND, _MOST_EDGES = 2_048, 1_000
+
+
+class Binned(NamedTuple):
+    """A table recoded by its model's thresholds and known levels."""
+
+    discretizer: Discretizer
+    is_whole: Mask
+    """For each attribute, whether its levels stand for every value that it could take."""
+    added: list[Codes]
+    """For each attribute, the levels that proofs range over even if no row has them."""
+    recoded: list[Codes]
+    """For each attribute, the new code of each of the levels that it had."""
+
+    def recode(self, codes: Codes) -> Codes:
+        """Return rows of the old codes in the new ones."""
+        return _recode(self.recoded, codes)
+
+    def recode_rows(self, rows: Rows) -> Rows:
+        """Do as `recode`, and keep the numbers that the new codes stand for."""
+        recoded = Rows.of(self.discretizer.table, self.recode(rows.codes))
+        for position in self.discretizer.intervals:
+            recoded.numbers[:, position] = rows.attributes[position].numbers()[
+                rows.codes[:, position], 0
+            ]
+        return recoded
+
+    def edges(self, training: Codes) -> Rows:
+        """Make rows in which the numbers lie on either side of the cuts, for a check."""
+        rng, intervals = np.random.default_rng(0), self.discretizer.intervals
+        count = min(max([2, *(2 * len(found.lows) for found in intervals.values())]), _MOST_EDGES)
+        rows = Rows.of(self.discretizer.table, training[rng.integers(len(training), size=count)])
+        for position, found in intervals.items():
+            if len(ends := rng.permutation(np.append(found.lows[1:], found.highs[:-1]))):
+                # The limits of a dtype are no numbers that a model must take.
+                ends = np.where(abs(ends) < LARGEST, ends, found.examples()[found.locate(ends)])
+                rows.numbers[:, position] = ends = np.resize(ends, count)
+                rows.codes[:, position] = found.locate(ends)
+        return rows
+
+
+def _recode(recoded: list[Codes], codes: Codes) -> Codes:
+    return np.column_stack([new[old] for new, old in zip(recoded, codes.T, strict=True)])
+
+
+def discretize(user: UserModel, trees: ParsedTrees, training: Codes) -> Binned:
+    """Recode the user's table, of which `training` is the background."""
+    table, routes = user.table, find_routes(user, trees)
+    grids = {
+        position: grid
+        for position, route in routes.items()
+        if (grid := _first_grid(table.attributes[position], route)) is not None
+    }
+    taken = _accepted(
+        grids, routes, lambda some: _numbers_at(user, trees, {n: grids[n] for n in some})
+    )
+    grids = {position: grids[position] for position in taken}
+
+    attributes, recoded = (
+        list(table.attributes),
+        [np.arange(size, dtype=np.int32) for size in table.sizes],
+    )
+    is_whole = np.isin(range(len(attributes)), taken)
+    for position, route in routes.items():
+        if route.is_monotone and position not in grids:
+            with suppress(InputError, TypeError, ValueError):
+                attributes[position], recoded[position] = _with_known_levels(
+                    attributes[position], route
+                )
+                is_whole[position] = True
+
+    owners = _find_owners(user, trees, attributes, grids)
+    intervals = {}
+    for position, ends in _bisect(user, trees, grids, owners).items():
+        numbers = attributes[position].numbers()[:, 0]
+        intervals[position] = found = _as_intervals(
+            ends, attributes[position], training[:, position]
+        )
+        has_gap = bool(np.isnan(numbers[-1]))
+        attributes[position] = with_numbers(
+            attributes[position], np.append(found.examples(), [np.nan] * has_gap)
+        )
+        recoded[position] = np.where(
+            np.isnan(numbers), len(found.lows), found.locate(numbers)
+        ).astype(np.int32)
+
+    added = [
+        np.arange(len(attribute.levels) * whole, dtype=np.int32)
+        for attribute, whole in zip(attributes, is_whole, strict=True)
+    ]
+    for position, attribute in _with_gaps(user, routes, is_whole, attributes).items():
+        read = {column for column, owner in owners.items() if owner == position}
+        if routes[position].is_imputed or not read <= trees.complete_columns:
+            added[position] = np.arange(len(attribute.levels), dtype=np.int32)
+        attributes[position] = attribute
+    if len(owners) == len(trees.thresholds):
+        # Every column that the trees read comes from another attribute, so these have no say.
+        is_whole |= ~np.isin(range(len(attributes)), list(owners.values()))
+    is_single = trees.is_single and not user.steps.transformers
+    binned = Table(tuple(attributes), _recode(recoded, table.codes))
+    return Binned(Discretizer(binned, intervals, is_single), is_whole, added, recoded)
+
+
+def find_routes(user: UserModel, trees: ParsedTrees | None = None) -> dict[int, Route]:
+    """Return the route of each attribute that is a single column, by its position."""
+    routes, flows = follow_steps(user.steps.transformers, len(user.labels))
+    inputs = user.estimator_inputs(user.table.codes[:1])
+    categories = trees.categories(inputs) if trees else {}
+    for position, flow in enumerate(aligned(flows, np.shape(inputs)[1])):
+        if position in categories:
+            encode(flow, categories[position], routes, is_step=False)
+            continue
+        for source, _ in flow:
+            routes[source].numbers += 1
+        for number in trees.missing_numbers if trees else ():
+            take_for_missing(flow, number, routes)
+    is_alone = np.bincount(user.table.owners)[user.table.owners] == 1
+    by_column = zip(user.table.owners[is_alone].tolist(), user.order[is_alone], strict=True)
+    return {position: routes[place] for position, place in by_column}
+
+
+def _first_grid(attribute: Attribute, route: Route) -> Any:
+    """List numbers between each two of which the route is monotone, or None if it is not that."""
+    dtype = number_dtype(attribute.arrays[0].dtype)
+    if dtype is None or not route.is_monotone or route.levels is not None:
+        return None
+    numbers, (least, most) = attribute.numbers()[:, 0], number_limits(dtype)
+    if dtype.kind != "f" and np.nanmax(abs(numbers), initial=0) > LARGEST_WHOLE:
+        return None
+    bound, is_closed = route.bound
+    if bound >= least:
+        least = _from_ranks(_ranks(np.array([bound], dtype)) + (not is_closed), dtype)[0]
+    apart = np.array(
+        [0, *(value for value in route.missing_values if not isinstance(value, str))], float
+    )
+    apart = _ranks(apart[(least <= apart) & (apart <= most)].astype(dtype))
+    inside = numbers[(least <= numbers) & (numbers <= most)]
+    ends = _ranks(np.array([least, most, *inside[:1], *inside[-1:]], dtype))
+    return _from_ranks(np.unique(np.r_[ends, apart - 1, apart, apart + 1].clip(*ends[:2])), dtype)
+
+
+def _ranks(numbers: Any) -> Indices:
+    """Number a dtype's numbers in order, so that neighbours differ by 1."""
+    if numbers.dtype.kind != "f":
+        return np.asarray(numbers, np.int64)
+    sizes: Indices = abs(numbers).view(f"i{numbers.itemsize}").astype(np.int64)
+    return np.where(numbers < 0, -sizes, sizes)
+
+
+def _from_ranks(ranks: Indices, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind != "f":
+        return ranks.astype(dtype)
+    sizes = abs(ranks).astype(f"i{dtype.itemsize}").view(dtype)
+    return np.where(ranks < 0, -sizes, sizes)
+
+
+def _numbers_at(user: UserModel, trees: ParsedTrees, points: dict[int, Any]) -> Floats:
+    """Return the trees' columns where these attributes go through their points together."""
+    attributes = list(user.table.attributes)
+    rows = np.tile(user.table.codes[0], (max(map(len, points.values())), 1))
+    for position, numbers in points.items():
+        attributes[position] = with_numbers(attributes[position], numbers.astype(np.float64))
+        rows[:, position] = np.arange(len(rows)) % len(numbers)
+    with np.errstate(all="ignore"):
+        return trees.numbers(user.over(Table(tuple(attributes), rows)).estimator_inputs(rows))
+
+
+def _accepted(
+    positions: Iterable[int], routes: dict[int, Route], attempt: Callable[[list[int]], object]
+) -> list[int]:
+    """Keep the attributes for which the attempt raises nothing. Those of one route go together."""
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for position in positions:
+        groups.setdefault(tuple(routes[position].steps), []).append(position)
+    accepted = []
+    for group in groups.values():
+        with suppress(Exception):
+            attempt(group)
+            accepted += group
+    return sorted(accepted)
+
+
+def _with_known_levels(attribute: Attribute, route: Route) -> tuple[Attribute, Codes]:
+    """Add all the levels that the model knows, and give the old levels' new codes."""
+    dtype = attribute.arrays[0].dtype
+    levels = [] if route.levels is None else [*route.levels, *route.missing_values]
+    if route.numbers or route.levels is None:
+        if not (isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b"):
+            raise ValueError("it may take values that nothing lists")
+        levels += list(getattr(dtype, "categories", (False, True)))
+    if set(levels) <= set(attribute.objects):
+        return attribute, np.arange(len(attribute.levels), dtype=np.int32)
+    new = pd.DataFrame({attribute.columns[0]: pd.Series(levels, dtype=object)})
+    table, [recoded] = with_levels_of(Table((attribute,), np.zeros((0, 1), np.int32)), new, {})
+    if table.attributes[0].arrays[0].dtype.name != dtype.name:
+        raise ValueError("the column's dtype cannot hold the model's levels")
+    return table.attributes[0], recoded
+
+
+def _find_owners(
+    user: UserModel, trees: ParsedTrees, attributes: list[Attribute], grids: dict[int, Any]
+) -> dict[int, int]:
+    """Map each column that the trees read to its attribute, if it is seen to move with one."""
+    moving = tuple(
+        with_numbers(attribute, np.append(grids[n], attribute.numbers()[-1]))
+        if n in grids
+        else attribute
+        for n, attribute in enumerate(attributes)
+    )
+    model = user.over(Table(moving, user.table.codes[:0]))
+    columns = Columns(lambda rows: trees.numbers(model.estimator_inputs(rows)), model.sizes)
+    with np.errstate(all="ignore"):
+        traced = columns.traced(np.array(list(trees.thresholds), dtype=np.int64))
+        return {column: owner for column, owner, values in traced if len(np.unique(values)) > 1}
+
+
+def _bisect(
+    user: UserModel, trees: ParsedTrees, grids: dict[int, Any], owners: dict[int, int]
+) -> dict[int, tuple[Any, Any]]:
+    """Return each attribute's intervals, as their lowest numbers and their highest."""
+    columns: dict[int, list[int]] = {position: [] for position in grids}
+    for column, owner in owners.items():
+        columns.get(owner, []).append(column)
+    ranks = {position: np.zeros(0, np.int64) for position in grids}
+    keys = {position: np.zeros((0, len(columns[position])), np.int64) for position in grids}
+    wanted = {
+        n: _with_guesses(grid, [trees.thresholds[column] for column in columns[n]])
+        for n, grid in grids.items()
+    }
+    cuts = {}
+    while wanted:
+        numbers = _numbers_at(
+            user, trees, {n: _from_ranks(new, grids[n].dtype) for n, new in wanted.items()}
+        )
+        for position, new in list(wanted.items()):
+            found = np.zeros((len(new), len(columns[position])), np.int64)
+            for place, column in enumerate(columns[position]):
+                values = numbers[: len(new), column]
+                found[:, place] = np.where(
+                    np.isnan(values), -1, np.searchsorted(trees.thresholds[column], values)
+                )
+            ranks[position], first = np.unique(np.append(ranks[position], new), return_index=True)
+            keys[position] = np.vstack([keys[position], found])[first]
+            cuts[position] = np.flatnonzero(np.diff(keys[position], axis=0).any(axis=1))
+            wanted[position] = _between(
+                ranks[position][cuts[position]], ranks[position][cuts[position] + 1]
+            )
+            if not len(wanted[position]):
+                del wanted[position]
+    return {
+        n: (
+            _from_ranks(ranks[n][np.append(0, cut + 1)], grids[n].dtype),
+            _from_ranks(ranks[n][np.append(cut, -1)], grids[n].dtype),
+        )
+        for n, cut in cuts.items()
+    }
+
+
+def _with_guesses(grid: Any, thresholds: list[Floats]) -> Indices:
+    """Add to a grid the places where the cuts lie if no step moves them, as ranks."""
+    places = np.concatenate([[], *thresholds])
+    places = places[(grid[0] <= places) & (places <= grid[-1])]
+    # A library that rounds to single precision cuts halfway between two such numbers.
+    single = _ranks(places.astype(np.float32))
+    near = [_from_ranks(single + step, np.dtype("f4")).astype(np.float64) for step in (-1, 0, 1)]
+    guesses = np.r_[places, (near[0] + near[1]) / 2, (near[1] + near[2]) / 2]
+    ranks, ends = _ranks(guesses.clip(grid[0], grid[-1]).astype(grid.dtype)), _ranks(grid)
+    return np.unique(np.r_[ends, ranks - 1, ranks, ranks + 1].clip(ends[0], ends[-1]))
+
+
+def _between(lows: Indices, highs: Indices) -> Indices:
+    """Spread ranks evenly between each low and its high."""
+    lows, highs = lows[highs - lows > 1, None], highs[highs - lows > 1, None]
+    parts = max(_POINTS_PER_ROUND // max(len(lows), 1), 4)
+    ranks = lows + np.maximum((highs - lows) // parts, 1) * np.arange(1, parts)
+    return np.asarray(ranks[ranks < highs])
+
+
+def _as_intervals(ends: tuple[Any, Any], attribute: Attribute, training: Codes) -> Intervals:
+    """Join the intervals that were found with one for each of the table's numbers beyond them."""
+    (lows, highs), numbers = (end.astype(np.float64) for end in ends), attribute.numbers()[:, 0]
+    below, above = numbers[numbers < lows[0]], numbers[numbers > highs[-1]]
+    seen = numbers[np.flatnonzero(np.bincount(training))]
+    lows, highs = np.r_[below, lows, above], np.r_[below, highs, above]
+    return Intervals(lows, highs, ends[0].dtype, seen[~np.isnan(seen)], not attribute.numeric)
+
+
+def _with_gaps(
+    user: UserModel, routes: dict[int, Route], is_whole: Mask, attributes: list[Attribute]
+) -> dict[int, Attribute]:
+    """Give a missing level to the attributes that lack one, where dtype and model both take it."""
+    gapped = {}
+    for position in np.flatnonzero(is_whole).tolist():
+        attribute, route = attributes[position], routes[position]
+        [levels] = attribute.arrays
+        # An encoder lists a gap among its levels, if it was fitted on any.
+        is_listed = route.is_encoded and not route.is_imputed
+        is_whole_number = isinstance(levels, np.ndarray) and levels.dtype.kind in "biu"
+        if not (is_listed or is_whole_number or pd.isna(levels).any()):
+            gapped[position] = replace(
+                attribute, levels=attribute.levels.reindex(range(len(levels) + 1))
+            )
+
+    def predict(group: list[int]) -> None:
+        row, some = np.zeros((2, len(attributes)), np.int32), list(attributes)
+        for position in group:
+            some[position], row[:, position] = gapped[position], len(attributes[position].levels)
+        user.over(Table(tuple(some), row)).predict(row)
+
+    return {position: gapped[position] for position in _accepted(gapped, routes, predict)}

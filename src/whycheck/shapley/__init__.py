@@ -1,0 +1,1 @@
+"""Exact Shapley values of sums, from tables that summarise the background once."""

@@ -1,0 +1,127 @@
+"""The stretches of a number that a model does not tell apart, and round numbers inside them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from whycheck._arrays import Floats, Indices
+
+LARGEST_WHOLE = 2**53 - 1
+"""Past this, a float cannot tell whole numbers apart."""
+LARGEST = float(np.finfo(np.float32).max)
+"""Most libraries refuse a larger number."""
+
+_DIGITS, _FINEST_GRAIN = 17, 6
+# A new number goes no further into its interval than these shares of it, of its own size, and of
+# the background's range.
+_OF_INTERVAL, _OF_SIZE, _OF_RANGE = 0.25, 0.05, 0.02
+
+
+def number_dtype(dtype: Any) -> np.dtype[Any] | None:
+    """Return the NumPy dtype in which a column holds numbers, or None if it holds anything else."""
+    plain = getattr(dtype, "numpy_dtype", dtype)
+    return (
+        plain
+        if isinstance(plain, np.dtype) and (plain.kind in "iu" or plain.char in "fd")
+        else None
+    )
+
+
+def number_limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """Return the least and the largest number of a dtype that proofs range over."""
+    if dtype.kind == "f":
+        return -LARGEST, LARGEST
+    return max(np.iinfo(dtype).min, -LARGEST_WHOLE), min(np.iinfo(dtype).max, LARGEST_WHOLE)
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """Sorted, closed intervals whose ends are numbers of the column's dtype."""
+
+    lows: Floats
+    highs: Floats
+    dtype: np.dtype[Any]
+    seen: Floats
+    """The background's distinct numbers, in order."""
+    are_codes: bool
+    """Whether the background has so few numbers that a change should keep to them if it can."""
+
+    def locate(self, numbers: Floats) -> Indices:
+        """Return each number's interval, or -1."""
+        places = np.searchsorted(self.lows, numbers, side="right") - 1
+        return np.where(numbers <= self.highs[places], places, -1)
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The background's least and largest finite number."""
+        finite = self.seen[np.isfinite(self.seen)]
+        return (finite[0], finite[-1]) if len(finite) else (0, 0)
+
+    def examples(self) -> Floats:
+        """Return a number from each interval: one of the background's, if it has any there."""
+        first = np.searchsorted(self.seen, self.lows)
+        end = np.searchsorted(self.seen, self.highs, side="right")
+        middles = np.append(self.seen, 0)[(first + end) // 2]
+        from_below, from_above = self._entries(self.lows, self.highs)
+        unseen = np.where(self.highs < self.span[0], from_above, from_below)
+        return np.where(first < end, middles, np.where(self.lows < self.highs, unseen, self.lows))
+
+    def destinations(self, low: float, high: float) -> Floats:
+        """List the numbers in a range that a change may take: one near each interval's ends."""
+        lows = np.maximum(self.lows, self._at_least(low))
+        highs = np.minimum(self.highs, -self._at_least(-high))
+        numbers = np.concatenate(self._entries(lows[lows <= highs], highs[lows <= highs]))
+        if self.are_codes:
+            seen = self.seen[(lows[0] <= self.seen) & (self.seen <= highs[-1])]
+            numbers = np.append(seen, numbers[~np.isin(self.locate(numbers), self.locate(seen))])
+        return np.unique(numbers)
+
+    def _entries(self, lows: Floats, highs: Floats) -> tuple[Floats, Floats]:
+        """Return a round number near the low end of each interval, and one near its high end."""
+        with np.errstate(all="ignore"):
+            return self._round_above(lows, highs), 0 - self._round_above(-highs, -lows)
+
+    def _round_above(self, lows: Floats, highs: Floats) -> Floats:
+        width = self.span[1] - self.span[0]
+        reach = np.minimum(np.maximum(_OF_SIZE * abs(lows), 1e-4 * width), _OF_RANGE * width)
+        ends = lows + np.minimum(reach, _OF_INTERVAL * (highs - lows))
+        if self._grain is not None:
+            # Where the background has only whole numbers, say, so has the change, if one fits.
+            grained = np.ceil(lows * self._grain - 1e-6) / self._grain
+            grained += (self._cast(grained) < lows) / self._grain
+            ends = np.where(self._cast(grained) <= highs, np.maximum(ends, grained), ends)
+        size = np.maximum(np.maximum(abs(lows), abs(ends)), 1e-300)
+        powers = np.floor(np.log10(size))[:, None] + 1 - np.arange(_DIGITS)
+        # Dividing by a power of ten gives the number that its digits say. Multiplying may not.
+        up, down = 10 ** np.maximum(powers, 0), 10 ** np.maximum(-powers, 0)
+        counts = np.floor(lows[:, None] * down / up)
+        counts += self._cast(counts * up / down) < lows[:, None]
+        rounded = counts * up / down
+        numbers, single = self._cast(rounded), rounded.astype(np.float32)
+        fits = (rounded <= ends[:, None]) & (lows[:, None] <= numbers) & (numbers <= highs[:, None])
+        # A number that is safely inside stays there when it is stored in single precision.
+        is_safe = (lows[:, None] <= single) & (single <= highs[:, None])
+        ranks = fits * (2 if self.dtype.kind != "f" else 1 + is_safe)
+        best = numbers[np.arange(len(lows)), ranks.argmax(axis=1)]
+        return np.asarray(np.where(ranks.any(axis=1), best, lows) + 0.0)
+
+    @cached_property
+    def _grain(self) -> float | None:
+        """The least power of ten that makes the background's numbers whole, if a small one does."""
+        for factor in 10.0 ** np.arange(_FINEST_GRAIN):
+            if np.array_equal(self._cast(np.round(self.seen * factor) / factor), self.seen):
+                return float(factor)
+        return None
+
+    def _cast(self, numbers: Floats) -> Floats:
+        return (
+            numbers.astype(self.dtype).astype(np.float64)
+            if self.dtype.kind == "f"
+            else np.ceil(numbers)
+        )
+
+    def _at_least(self, bound: float) -> float:
+        """Return the first number of the dtype from a bound up. As a float32, 0.1 counts as 0.1."""
+        return float(self._cast(np.array(bound))) if abs(bound) <= LARGEST else bound
