@@ -177,6 +177,16 @@ def test_a_range_that_the_user_gives_is_searched_whole():
         assert not wc.reasons(model, row, background=LOANS).can_change.item()
 
 
+def test_an_end_that_the_model_refuses_hides_no_other_value_of_a_range():
+    richer = LOANS.assign(income=3 * LOANS["income"] + 1)
+    model = make_pipeline(FunctionTransformer(np.log), LogisticRegression(C=1e4))
+    model.fit(richer, richer["income"] > 140)
+    limits = {"fixed": ["term"], "only": {"income": "-50..300"}}
+    for given in (model, lambda rows: model.predict_proba(rows)):
+        why = wc.reasons(given, richer[:1], background=richer[:6], **limits)
+        assert 130 < why.changes["new"].item() <= 300
+
+
 def test_a_new_number_is_round_and_near():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(

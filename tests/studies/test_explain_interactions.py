@@ -76,7 +76,7 @@ def test_interactions_from_a_models_structure_equal_the_definition(name, classes
     model = make().fit(train, labels_of(score, classes) if classes else score)
     rows, background = others[:4], others[4:]
     weights, output = np.linspace(1, 3, len(background)), "logit" if function is raw else None
-    assert ModelAndRows.of(model, background, rows).model.as_sum(output or "probability")
+    assert ModelAndRows.of(model, background).model.as_sum(output or "probability")
     found = wc.explain(
         model, rows, background=background, output=output, weights=weights, interactions=True
     )

@@ -94,6 +94,7 @@ def explain(
         signs_agree,
     )
     from whycheck.explaining.attributions.values import explain_rows
+    from whycheck.explaining.prepared import Request
     from whycheck.report.progress import call_progress
     from whycheck.report.terminal import show
     from whycheck.studies.row_files import load_rows_and_background
@@ -122,7 +123,7 @@ def explain(
         chosen = loaded.rows.iloc[positions]
         try:
             found = explain_rows(
-                loaded.prepared, chosen, method, toward, settings, progress, is_typed=False
+                Request(loaded.prepared, chosen), method, toward, settings, progress
             )
         except NotSupported as reason:
             advice = "" if settings.interactions else " Choose another --method."

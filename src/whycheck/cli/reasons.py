@@ -44,6 +44,7 @@ def reasons(
     quiet: Quiet = False,
 ) -> None:
     """Prove what suffices for a prediction, and what would change it."""
+    from whycheck.explaining.prepared import Request
     from whycheck.explaining.reasons.reasons import Reasons
     from whycheck.explaining.reasons.searches import search_reasons
     from whycheck.report.terminal import show
@@ -54,9 +55,8 @@ def reasons(
         positions = row_positions(
             rows or ("all" if csv else f"0-{min(_FIRST_ROWS, count) - 1}"), count
         )
-        chosen = loaded.rows.iloc[positions]
-        found = search_reasons(loaded.prepared, chosen, settings, progress, is_typed=False)
-        why = Reasons(found, chosen.index, chosen.columns, settings, most_shown=len(positions))
+        request = Request(loaded.prepared, loaded.rows.iloc[positions])
+        why = Reasons(search_reasons(request, settings, progress), settings, len(positions))
     for notice in why.notices:
         say(f"Notice: {notice}")
     if csv:
@@ -79,6 +79,7 @@ def depends(
     quiet: Quiet = False,
 ) -> None:
     """Prove whether one attribute alone can change a prediction."""
+    from whycheck.explaining.prepared import Request
     from whycheck.explaining.reasons.depends import Dependence, require_both_classes
     from whycheck.explaining.reasons.searches import search_dependence
     from whycheck.report.terminal import show
@@ -87,10 +88,8 @@ def depends(
         raise InputError("give --on once. To test several columns together, use --group.")
     options, settings = ReadOptions.of(flags.pop("read")), DependsSettings.of(flags)
     with _loaded(model, file, background or file, options, settings, quiet) as (loaded, progress):
-        found = search_dependence(
-            loaded.prepared, loaded.rows, on[0], settings, progress, is_typed=False
-        )
-        test = Dependence(found, loaded.rows.index, loaded.rows.columns, on[0])
+        request = Request(loaded.prepared, loaded.rows)
+        test = Dependence(search_dependence(request, on[0], settings, progress), on[0])
     if background is None:
         require_both_classes(test)
     for notice in test.notices:

@@ -18,7 +18,6 @@ from whycheck.metrics.behaviour import additivity_error
 from whycheck.models.model import Model
 from whycheck.parsing.booster_columns import as_fitted
 from whycheck.parsing.build import asking_the_model, user_model
-from whycheck.parsing.containers import with_container_for
 from whycheck.parsing.notices import Notices
 from whycheck.parsing.structure import parse_model
 from whycheck.parsing.unwrapping import unwrap
@@ -42,22 +41,14 @@ class ModelAndRows:
 
     @classmethod
     def of(
-        cls,
-        source: Any,
-        background: pd.DataFrame,
-        rows: pd.DataFrame | None = None,
-        *,
-        parses: bool = True,
-        **details: Any,
+        cls, source: Any, background: pd.DataFrame, *, parses: bool = True, **details: Any
     ) -> Self:
-        """Check the model, code the frames, and parse it. `details` go to `user_model`."""
+        """Check the model, code its background, and parse it. `details` go to `user_model`."""
         with asking_the_model():
-            background = as_fitted(source, with_container_for(rows, background))
-        user = user_model(source, background, rows, **details)
-        training, explained = np.split(user.table.codes, [len(background)])
-        return cls(
-            user, parse_model(user).over(user, explained) if parses else user, training, explained
-        )
+            background = as_fitted(source, background)
+        user = user_model(source, background, **details)
+        training, rows = user.table.codes, user.table.codes[:0]
+        return cls(user, parse_model(user).over(user, rows) if parses else user, training, rows)
 
     def case(self, rows: Codes, targets: Indices, seed: int) -> Case:
         """A case of these rows, with an empty cache."""

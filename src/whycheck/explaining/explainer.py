@@ -15,13 +15,13 @@ from whycheck.explaining.attributions.explanation import Explanation
 from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.explaining.attributions.values import ExactValues, explain_rows
 from whycheck.explaining.labels import Labels
-from whycheck.explaining.prepared import PreparedModel
+from whycheck.explaining.prepared import PreparedModel, Request
 from whycheck.explaining.reasons.depends import Dependence
 from whycheck.explaining.reasons.reasons import Reasons
 from whycheck.explaining.reasons.searches import search_dependence, search_reasons
 from whycheck.explaining.reasons.settings import DependsSettings, Question, ReasonsSettings
 from whycheck.explaining.user_rows import checked_background
-from whycheck.parsing.containers import with_container_for
+from whycheck.parsing.containers import container_of, with_container_for
 from whycheck.parsing.frames import as_frame
 from whycheck.plugins.host import preserve_global_state
 from whycheck.report.progress import Report, call_progress
@@ -80,17 +80,16 @@ class Explainer:
         threshold: float | None = None,
         prepare: bool = True,
     ) -> None:
-        details = {"groups": groups, "numeric": numeric, "threshold": threshold}
+        details: dict[str, Any] = {"groups": groups, "numeric": numeric, "threshold": threshold}
         self._settings, self._target = ExplainSettings.of({**details, "output": output}), target
         self._model, self._is_array = model, isinstance(background, np.ndarray)
         # Copied, so that a later pickle holds the background as it is now.
         self._background = as_frame(background, "the background").copy(deep=prepare)
-        self._options = {
+        self._options: dict[str, Any] = details | {
             "output": output,
             "target": target,
             "weights": weights,
             "prepare": prepare,
-            **details,
         }
         checked, self._layouts = checked_background(
             model, self._background, self._settings, weights, as_array=self._is_array
@@ -166,18 +165,10 @@ class Explainer:
         asked = {"interactions": interactions, "players": players, "seed": seed, "jobs": jobs}
         settings = self._settings.replace(**vars(ExplainSettings.of(asked)))
         with _progress("Explaining", progress) as report:
-            prepared, frame = self._with_rows(rows)
-            found = explain_rows(
-                prepared,
-                frame,
-                method,
-                self._target,
-                settings,
-                report or None,
-                is_typed=isinstance(rows, pd.DataFrame),
-            )
+            request = self._request(rows)
+            found = explain_rows(request, method, self._target, settings, report or None)
         _notify_all(found.notices)
-        return Explanation(found, frame.index, frame.columns)
+        return Explanation(found, request.frame.index, request.frame.columns)
 
     @ReasonsSettings.documents()
     @preserve_global_state
@@ -212,12 +203,9 @@ class Explainer:
             groups=self._settings.groups
         )
         with _progress("Searching", progress) as report:
-            prepared, frame = self._with_rows(rows)
-            found = search_reasons(
-                prepared, frame, settings, report or None, is_typed=isinstance(rows, pd.DataFrame)
-            )
+            found = search_reasons(self._request(rows), settings, report or None)
         _notify_all(found.notices)
-        return Reasons(found, frame.index, frame.columns, settings)
+        return Reasons(found, settings)
 
     @DependsSettings.documents()
     @preserve_global_state
@@ -239,34 +227,21 @@ class Explainer:
         """
         settings = DependsSettings.of({"budget": budget}).replace(groups=self._settings.groups)
         with _progress("Searching", progress) as report:
-            prepared, frame = self._with_rows(table)
-            found = search_dependence(
-                prepared,
-                frame,
-                str(on),
-                settings,
-                report or None,
-                is_typed=isinstance(table, pd.DataFrame),
-            )
+            found = search_dependence(self._request(table), str(on), settings, report or None)
         _notify_all(found.notices)
-        return Dependence(found, frame.index, frame.columns, str(on))
+        return Dependence(found, str(on))
 
-    def _with_rows(self, rows: Any) -> tuple[PreparedModel, pd.DataFrame]:
-        """Return the prepared model that is to get these rows, and the rows as a frame."""
-        frame = as_frame(rows, "the rows")
+    def _request(self, rows: Any) -> Request:
+        frame, prepared = as_frame(rows, "the rows"), self._prepared
         if isinstance(rows, np.ndarray):
             frame = frame.set_axis(self._columns_of_array(frame.shape[1]), axis=1)
-        if (background := with_container_for(frame, self._background)) is self._background:
-            return self._prepared, frame
-        # A model of polars frames must be told apart from NaN and null as these rows have them.
-        checked, _ = checked_background(
-            self._model,
-            background,
-            self._settings,
-            self._options["weights"],
-            as_array=self._is_array,
-        )
-        return PreparedModel.of(checked), frame
+        background = with_container_for(frame, self._background)
+        if container_of(self._background) and background is not self._background:
+            # A model of polars frames must get NaN and null as these rows have them.
+            prepared = Explainer(
+                self._model, background, **self._options | {"prepare": False}
+            )._prepared
+        return Request(prepared, frame, isinstance(rows, pd.DataFrame))
 
     def _columns_of_array(self, width: int) -> list[Any]:
         for labels in self._layouts:

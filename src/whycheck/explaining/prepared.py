@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import NotSupported
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.games.case import Case
-from whycheck.models.model import DecisionRule, Model
+from whycheck.models.model import DecisionRule
 from whycheck.models.parsed import MISREAD
 from whycheck.models.sums import SumModel
 from whycheck.parsing.build import asking_the_model, one_value_a_cell
@@ -31,7 +31,7 @@ from whycheck.proofs.oracle import Prover
 from whycheck.proofs.provers import choose_prover
 from whycheck.tables.discretizer import Discretizer, Rows
 from whycheck.tables.schema import Schema
-from whycheck.tables.table import Table
+from whycheck.tables.table import Table, recode
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,18 +90,14 @@ class Coding:
     @cached_property
     def _rule(self) -> DecisionRule | None:
         """Where `predict` changes class, if the largest output does not say."""
-        model = self.given.model
-        with suppress(NotSupported):
-            return (
-                checked_rule(model, self.given.user)
-                if getattr(model, "by_predict", False)
-                else None
-            )
+        if getattr(self.given.model, "by_predict", False):
+            with suppress(NotSupported):
+                return checked_rule(self.given.model, self.given.user)
         return None
 
 
-class Request(NamedTuple):
-    """Some rows, coded, with what the model makes of them."""
+class CodedRows(NamedTuple):
+    """Some rows in a coding, with what the model makes of them."""
 
     coding: Coding
     rows: Rows
@@ -126,10 +122,8 @@ class PreparedModel:
 
     @classmethod
     def of(cls, checked: ModelAndRows, *, asks_model: bool = True) -> "PreparedModel":
-        user = checked.user
-        return cls(
-            checked, parse_model(user), Schema.of(user.frame(user.table.codes[:0])), asks_model
-        )
+        schema = Schema.of(checked.user.frame(checked.training[:0]))
+        return cls(checked, parse_model(checked.user), schema, asks_model)
 
     @cached_property
     def by_threshold(self) -> Coding | None:
@@ -139,17 +133,18 @@ class PreparedModel:
             return None
         # Whatever goes wrong here, the coding by value remains right, and its answers say so.
         with suppress(Exception):
-            binned: Binned = quietly(
-                lambda codes: discretize(checked.user, trees, codes), checked.training
+            binned: Binned = quietly(partial(discretize, checked.user, trees), checked.training)
+            user, training = (
+                checked.user.over(binned.discretizer.table),
+                recode(checked.training, binned.recoded),
             )
-            user = checked.user.over(binned.discretizer.table)
-            model = self.structure.over(user, checked.rows, with_columns=False)
-            given = replace(
-                checked, user=user, model=model, training=binned.recode(checked.training)
+            model, edges = (
+                self.structure.over(user, checked.rows, with_columns=False),
+                binned.edges(training),
             )
-            if isinstance(model, SumModel) and _confirms(
-                given, binned.edges(given.training), model
-            ):
+            outputs = user.over(edges.exact).predict(edges.exact.codes)
+            if isinstance(model.confirmed(edges.codes, outputs), SumModel):
+                given = replace(checked, user=user, model=model, training=training)
                 return Coding(given, binned.discretizer, binned)
         return None
 
@@ -160,10 +155,11 @@ class PreparedModel:
         before = vars(self.before).get("by_value") if self.before else None
         earlier = Earlier(before.given.model, self.recoded) if before else None
         model = self.structure.over(self.checked.user, self.checked.rows, earlier=earlier)
-        return Coding(replace(self.checked, model=model), self._by_value, before=before)
+        return Coding(replace(self.checked, model=model), self.values, before=before)
 
     @cached_property
-    def _by_value(self) -> Discretizer:
+    def values(self) -> Discretizer:
+        """Codes the background's own values, and no others."""
         return Discretizer(self.checked.user.table)
 
     @cached_property
@@ -176,54 +172,58 @@ class PreparedModel:
     def with_levels_of(self, frame: pd.DataFrame) -> "PreparedModel":
         """Return the same over a table that also has the frame's values, and its rows as `rows`."""
         checked, user = self.checked, self.checked.user
-        known = self._by_value.known_codes(self.schema.columns_of(frame))
+        known = self.values.known_codes(self.schema.columns_of(frame))
         with one_value_a_cell():
             added, recoded = with_levels_of(user.table, self.schema.named(frame), known)
-        training = np.column_stack(
-            [new[old] for new, old in zip(recoded, checked.training.T, strict=True)]
-        )
-        user = user.over(
-            Table(added.attributes, np.vstack([training, added.codes]))
-        ).with_encoding()
+        training = recode(checked.training, recoded)
+        table = Table(added.attributes, np.vstack([training, added.codes]))
+        user = user.over(table).with_encoding()
         checked = replace(checked, user=user, model=user, training=training, rows=added.codes)
         return replace(self, checked=checked, asks_model=True, before=self, recoded=recoded)
 
-    def request(self, frame: pd.DataFrame, *, by_threshold: bool, is_typed: bool = True) -> Request:
-        """Code the rows, and check them against the model wherever that is called for.
 
-        Rows that are not typed, such as a dict's, have no dtypes of their own to be tried in.
-        """
-        columns, prepared = self.schema.columns_of(frame), self
-        binned = self.by_threshold if by_threshold else None
-        rows = (binned.discretizer if binned else self._by_value).encode(columns)
-        if rows is None:
-            prepared = self.with_levels_of(frame)
+class Request(NamedTuple):
+    """Some rows, and the model that they are put to."""
+
+    prepared: PreparedModel
+    frame: pd.DataFrame
+    is_typed: bool = False
+    """Whether the frame has the user's own dtypes, as a dict's or a file's does not."""
+
+    def code(self, *, by_threshold: bool) -> CodedRows:
+        """Code the rows, and check them against the model wherever that is called for."""
+        prepared, frame, is_typed = self
+        columns, binned = (
+            prepared.schema.columns_of(frame),
+            prepared.by_threshold if by_threshold else None,
+        )
+        if rows := (binned.discretizer if binned else prepared.values).encode(columns):
+            coding = binned or prepared.by_value
+        else:
+            prepared = prepared.with_levels_of(frame)
+            coding = (binned and prepared.by_threshold) or prepared.by_value
             rows = Rows.of(prepared.checked.user.table, prepared.checked.rows)
-        coding = (binned and prepared.by_threshold) or prepared.by_value
-        if coding.binned and prepared is not self:
-            rows = coding.binned.recode_rows(rows)
+            rows = coding.binned.recode_rows(rows) if coding.binned else rows
 
-        is_retyped = is_typed and not self.schema.has_dtypes_of(columns)
+        model, is_retyped = (
+            coding.given.model,
+            is_typed and not prepared.schema.has_dtypes_of(columns),
+        )
         if coding.binned and not (prepared.asks_model or is_retyped):
-            return Request(
-                coding, rows, coding.given.model.predict(rows.codes), coding.classes(rows.codes)
-            )
+            return CodedRows(coding, rows, model.predict(rows.codes), coding.classes(rows.codes))
         user = coding.given.user.over(rows.exact)
         with asking_the_model():
             outputs = user.predict(rows.exact.codes)
             predicted = user.own_classes(rows.exact.codes, outputs)
-            if is_retyped or (is_typed and not isinstance(coding.given.model, SumModel)):
+            if is_retyped or (is_typed and not isinstance(model, SumModel)):
                 tolerance = max(user.tolerance, tolerance_of(outputs))
                 require_own_outputs(user, frame, outputs, tolerance, "those to explain")
-        if coding.given.model.confirmed(rows.codes, outputs) is coding.given.model:
-            return Request(coding, rows, outputs, predicted)
-        return self.as_black_box(MISREAD).request(frame, by_threshold=False, is_typed=is_typed)
+        if model.confirmed(rows.codes, outputs) is model:
+            return CodedRows(coding, rows, outputs, predicted)
+        return self.unread(MISREAD).code(by_threshold=False)
 
-    def as_black_box(self, reason: str) -> "PreparedModel":
-        """Return the same without its structure, which the model itself has just refuted."""
-        return replace(self, structure=Structure(unread=reason), before=None)
-
-
-def _confirms(given: ModelAndRows, rows: Rows, model: Model) -> bool:
-    outputs = given.user.over(rows.exact).predict(rows.exact.codes)
-    return model.confirmed(rows.codes, outputs) is model
+    def unread(self, reason: str) -> "Request":
+        """Put the rows to the model as a black box, since it has just refuted its structure."""
+        return self._replace(
+            prepared=replace(self.prepared, structure=Structure(unread=reason), before=None)
+        )

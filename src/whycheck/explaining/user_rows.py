@@ -9,8 +9,10 @@ import pandas as pd
 from whycheck._errors import InputError, counted
 from whycheck._settings import MODEL_DETAILS, Settings
 from whycheck.explaining.coded_model import ModelAndRows
+from whycheck.explaining.prepared import PreparedModel, Request
 from whycheck.explaining.units import class_name
 from whycheck.explaining.weights import checked_weights, weights_column
+from whycheck.parsing.containers import with_container_for
 from whycheck.parsing.frames import as_frame, without_target
 
 LEAST_OWN_BACKGROUND = 100
@@ -45,15 +47,13 @@ def model_and_rows(
         require_varied_rows(frame)
     if isinstance(rows, np.ndarray) and frame.shape[1] == reference.shape[1]:
         frame = frame.set_axis(reference.columns, axis=1)
-    given = ModelAndRows.of(
-        model,
-        without_target(model, reference),
-        frame,
-        as_array=isinstance(rows if background is None else background, np.ndarray),
-        typed=isinstance(rows, pd.DataFrame),
-        **settings.pick(*MODEL_DETAILS),
+    as_array = isinstance(rows if background is None else background, np.ndarray)
+    checked, _ = checked_background(
+        model, with_container_for(frame, reference), settings, None, as_array=as_array
     )
-    return given, frame
+    request = Request(PreparedModel.of(checked), frame, isinstance(rows, pd.DataFrame))
+    coding, coded, _, _ = request.code(by_threshold=False)
+    return replace(coding.given, rows=coded.codes), frame
 
 
 def require_fit_background(given: ModelAndRows, remedy: str) -> None:

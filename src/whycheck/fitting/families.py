@@ -33,7 +33,7 @@ from whycheck.fitting.boosters import (
 from whycheck.fitting.categories import category_frame, category_settings
 from whycheck.models.model import Model
 from whycheck.parsing.estimator import as_model
-from whycheck.parsing.readers import has_reader
+from whycheck.parsing.known import has_reader
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.specs import (

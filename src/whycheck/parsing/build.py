@@ -10,7 +10,7 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Indices
 from whycheck._errors import InputError
-from whycheck.parsing.frames import fitted_names, model_columns, numeric_columns, stacked
+from whycheck.parsing.frames import fitted_names, model_columns, numeric_columns
 from whycheck.parsing.guard import (
     require_own_outputs,
     require_steady,
@@ -31,23 +31,16 @@ _ROWS_TRIED = 2_000
 def user_model(
     source: Any,
     background: pd.DataFrame,
-    rows: pd.DataFrame | None = None,
     *,
     groups: Mapping[str, Sequence[str]] | None = None,
     numeric: list[str] | None = None,
     threshold: float | None = None,
     as_array: bool = False,
-    typed: bool = True,
 ) -> UserModel:
-    """The model over a table of the background and then the rows.
-
-    It is refused unless it gives its own outputs for the coded rows. Rows that are not `typed`,
-    such as a dict's, have no dtypes of their own to be tried in.
-    """
+    """Return the model over its background's values, if it gives its own outputs for those."""
     labels = model_columns(source, background)
     background = background[labels]
-    frame = background.reset_index(drop=True) if rows is None else stacked(background, rows)
-    named = frame.set_axis([str(label) for label in labels], axis=1)
+    named = background.reset_index(drop=True).set_axis([str(label) for label in labels], axis=1)
     if fitted_names(source) is None and not (
         as_array or is_module(source) or hasattr(source, "fit")
     ):
@@ -55,15 +48,14 @@ def user_model(
         named = named[sorted(named.columns)]
     with one_value_a_cell():
         table = Table.from_frame(named, groups, numeric_columns(background, numeric))
-    training, explained = np.split(table.codes, [len(background)])
     # An estimator says what its outputs are. Of a function, only many rows can show that.
     count = _ROWS_TRIED // 4 if hasattr(source, "fit") or as_native(source).library else _ROWS_TRIED
-    tried = np.sort(np.random.default_rng(0).permutation(len(training))[:count])
-    probes = np.vstack([training[tried], explained])
+    tried = np.sort(np.random.default_rng(0).permutation(len(named))[:count])
+    probes, sample = table.codes[tried], background.iloc[tried]
     with asking_the_model():
-        some = pd.concat([frame.iloc[tried], frame.iloc[len(training) :]], ignore_index=True)
-        some.attrs = background.attrs
-        user = _of_its_kind(source, some, table, labels, threshold, as_array)
+        user = _of_its_kind(
+            source, sample.reset_index(drop=True), table, labels, threshold, as_array
+        )
         if threshold is not None and (
             len(user.outputs.classes) != 2 or user.outputs.kind == "margin"
         ):
@@ -71,15 +63,9 @@ def user_model(
         values = user.predict(probes)
         if threshold is None:
             user = with_own_classes(user, values)
-        of_sample, of_rows = np.split(values, [len(tried)])
-        if len(probes) > 2 * _ROWS_TRIED:
-            values = user.predict(probes := probes[: 2 * _ROWS_TRIED])
         require_steady(user, probes, values)
-        tolerance, sample = tolerance_of(values), background.iloc[tried]
-        require_own_outputs(user, sample, of_sample, tolerance, "the background")
-        if rows is not None and typed:
-            require_own_outputs(user, rows, of_rows, tolerance, "those to explain")
-    return replace(user, tolerance=tolerance)
+        require_own_outputs(user, sample, values, tolerance_of(values), "the background")
+    return replace(user, tolerance=tolerance_of(values))
 
 
 def refitted_model(user: UserModel, rows: Codes, labels: Indices, seed: int) -> UserModel:

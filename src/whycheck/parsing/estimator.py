@@ -10,8 +10,7 @@ from whycheck._arrays import Codes, Floats
 from whycheck.models.model import EstimatorInputs, Model, Output, Outputs
 from whycheck.models.network import Network, NetworkModel
 from whycheck.models.sums import SumModel
-from whycheck.parsing.known import look_up
-from whycheck.parsing.readers import parse_sum, why_failed
+from whycheck.parsing.known import look_up, parse_sum, why_failed
 from whycheck.parsing.svm import accelerated
 from whycheck.tables.encoding import Encoding
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Mask
 from whycheck._errors import InputError, counted, listed
-from whycheck.parsing.readers import has_reader
+from whycheck.parsing.known import has_reader
 from whycheck.parsing.torch_module import TorchModel
 from whycheck.parsing.user_model import UserModel
 from whycheck.tables.schema import is_same_dtype

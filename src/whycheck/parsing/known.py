@@ -6,8 +6,11 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
 
+from whycheck._errors import NotSupported
+from whycheck.models.sums import Link, ParsedSum
 from whycheck.parsing import libraries
 from whycheck.parsing.libraries import Known, NativeModel
+from whycheck.plugins.calls import describe_failure
 
 _UNKNOWN = Known(None, "", "", None, takes_dense=False)
 
@@ -24,6 +27,38 @@ def look_up(part: Any) -> Known:
     """Return what is known of a model or a step. If anything about it is not, nothing is."""
     known = known_classes().get(_class_name(type(part)))
     return _UNKNOWN if known is None or why_unknown(part) else known
+
+
+def has_reader(estimator: Any) -> bool:
+    """Tell whether it is a library's own trees or linear model, which takes each row by itself."""
+    return look_up(estimator).parse is not None
+
+
+def parse_sum(estimator: Any, *, is_raw: bool = False) -> tuple[ParsedSum, Link]:
+    """Parse an estimator, with what turns its sums into its outputs; or raise `NotSupported`.
+
+    `is_raw` says that those outputs are the estimator's `decision_function`.
+    """
+    if (parse := look_up(estimator).parse) is None:
+        reason = f"`{type(estimator).__name__}` is no sum over trees or terms"
+        raise NotSupported(why_unknown(estimator) or reason)
+    parsed = parse(estimator)
+    link: Link | None = ("identity" if parsed.scale == 1 else None) if is_raw else parsed.link
+    if link is None:
+        raise NotSupported("its outputs are no known function of its sums")
+    return parsed, link
+
+
+def why_failed(error: Exception) -> str:
+    """Say why a model stays a black box, as which it is still right.
+
+    Any error will do, since a library may change how it keeps its models.
+    """
+    return (
+        str(error)
+        if isinstance(error, NotSupported)
+        else f"reading it failed with {describe_failure(error)}"
+    )
 
 
 def role_of(part: Any) -> str | None:

@@ -9,9 +9,8 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import counted, listed
 from whycheck.parsing.decision import follows_largest_output
-from whycheck.parsing.known import as_native
+from whycheck.parsing.known import as_native, has_reader
 from whycheck.parsing.levels import recorded_levels
-from whycheck.parsing.readers import has_reader
 from whycheck.parsing.user_model import UserModel
 
 _FIRST_ROWS = 100

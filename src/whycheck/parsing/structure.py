@@ -17,9 +17,8 @@ from whycheck.models.sums import Link, ParsedSum, SumModel
 from whycheck.parsing.decision import follows_largest_output
 from whycheck.parsing.estimator import as_network
 from whycheck.parsing.guard import tolerance_of
-from whycheck.parsing.known import as_native
+from whycheck.parsing.known import as_native, parse_sum, why_failed
 from whycheck.parsing.pipeline import WIDEST, PipelineModel, parse_pipeline
-from whycheck.parsing.readers import parse_sum, why_failed
 from whycheck.parsing.unwrapping import quietly
 from whycheck.parsing.user_model import UserModel
 

@@ -21,7 +21,7 @@ from whycheck.parsing.trees import ParsedTrees
 from whycheck.parsing.user_model import UserModel
 from whycheck.tables.discretizer import Discretizer, Rows, with_numbers
 from whycheck.tables.intervals import LARGEST, LARGEST_WHOLE, Intervals, number_dtype, number_limits
-from whycheck.tables.table import Attribute, Table
+from whycheck.tables.table import Attribute, Table, recode
 
 _POINTS_PER_ROUND, _MOST_EDGES = 2_048, 1_000
 
@@ -37,13 +37,9 @@ class Binned(NamedTuple):
     recoded: list[Codes]
     """For each attribute, the new code of each of the levels that it had."""
 
-    def recode(self, codes: Codes) -> Codes:
-        """Return rows of the old codes in the new ones."""
-        return _recode(self.recoded, codes)
-
     def recode_rows(self, rows: Rows) -> Rows:
-        """Do as `recode`, and keep the numbers that the new codes stand for."""
-        recoded = Rows.of(self.discretizer.table, self.recode(rows.codes))
+        """Translate rows of the old codes, and keep the numbers that the new codes stand for."""
+        recoded = Rows.of(self.discretizer.table, recode(rows.codes, self.recoded))
         for position in self.discretizer.intervals:
             recoded.numbers[:, position] = rows.attributes[position].numbers()[
                 rows.codes[:, position], 0
@@ -62,10 +58,6 @@ class Binned(NamedTuple):
                 rows.numbers[:, position] = ends = np.resize(ends, count)
                 rows.codes[:, position] = found.locate(ends)
         return rows
-
-
-def _recode(recoded: list[Codes], codes: Codes) -> Codes:
-    return np.column_stack([new[old] for new, old in zip(recoded, codes.T, strict=True)])
 
 
 def discretize(user: UserModel, trees: ParsedTrees, training: Codes) -> Binned:
@@ -122,7 +114,7 @@ def discretize(user: UserModel, trees: ParsedTrees, training: Codes) -> Binned:
         # Every column that the trees read comes from another attribute, so these have no say.
         is_whole |= ~np.isin(range(len(attributes)), list(owners.values()))
     is_single = trees.is_single and not user.steps.transformers
-    binned = Table(tuple(attributes), _recode(recoded, table.codes))
+    binned = Table(tuple(attributes), recode(table.codes, recoded))
     return Binned(Discretizer(binned, intervals, is_single), is_whole, added, recoded)
 
 

@@ -1,4 +1,4 @@
-"""A row's minimal flip sets, from an oracle's answers.
+"""A row's minimal flip sets and sufficient reason, from an oracle's answers.
 
 A set of attributes is an integer with a bit for each, and the strongest attribute is the lowest.
 """
@@ -6,6 +6,7 @@ A set of attributes is an integer with a bit for each, and the strongest attribu
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from whycheck.proofs.oracle import NO, Answer, Oracle
 
 _TO_GROW, _TO_SHRINK = 3, 100
 """The nodes that it is worth to learn that a larger set still fails, or a smaller still flips."""
+_SHARES = 4
+"""The questions get harder, so each may take this share of what is left, and the last few more."""
 _SEEDED = 4
 """From this size, sets are many enough that seeds repay the work of finding them."""
 
@@ -215,3 +218,26 @@ class FlipSets:
 def flip_sets(oracle: Oracle, attributes: Sequence[int], is_open: Mask) -> FlipSets:
     """The search among these attributes that suits the kind of oracle."""
     return FlipSets(oracle, attributes, is_open)
+
+
+class Sufficient(NamedTuple):
+    held: Mask
+    is_minimal: bool
+    """Whether each of them is proven to be needed. They suffice either way."""
+
+
+def sufficient_reason(oracle: Oracle) -> Sufficient:
+    """Frees the attributes from the weakest up, and holds those that would then allow a flip."""
+    held, is_minimal = np.zeros(len(oracle.row), dtype=bool), True
+    free: list[int] = []
+    oracle.renew()
+    for done, attribute in enumerate(reversed(oracle.movable)):
+        share = oracle.left // min(len(oracle.movable) - done, _SHARES)
+        witness, is_known = oracle.ask([*free, attribute], oracle.is_open, share)
+        if witness is not None:
+            oracle.claim(oracle.codes(witness))
+        if witness is None and is_known:
+            free.append(attribute)
+        else:
+            held[attribute], is_minimal = True, is_minimal and is_known
+    return Sufficient(held, is_minimal)

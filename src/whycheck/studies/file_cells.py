@@ -17,10 +17,10 @@ from whycheck._errors import InputError, counted, listed
 from whycheck.parsing.build import asking_the_model
 from whycheck.parsing.frames import model_columns, stacked
 from whycheck.parsing.guard import tolerance_of
+from whycheck.parsing.known import has_reader
 from whycheck.parsing.levels import recorded_levels, with_recorded_categories
 from whycheck.parsing.libraries import Recorded
 from whycheck.parsing.predictor import Predictor, predictor_of
-from whycheck.parsing.readers import has_reader
 from whycheck.studies.file_spellings import WITHOUT_GAPS, Spellings, is_same
 
 _ROWS_COMPARED = 1_000

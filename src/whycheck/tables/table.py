@@ -210,6 +210,11 @@ class LabelledTable:
     """What to know about how the rows were come by."""
 
 
+def recode(rows: Codes, recoded: Sequence[Codes]) -> Codes:
+    """Translate rows, given each attribute's new code for each old one."""
+    return np.column_stack([new[old] for new, old in zip(recoded, rows.T, strict=True)])
+
+
 def code_levels(columns: pd.DataFrame) -> tuple[pd.DataFrame, Indices]:
     """Return the distinct rows of an attribute's columns, in order, and each row's place there."""
     ranks = np.stack([_ranks(column) for _, column in columns.items()], axis=1)

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, NotSupported, notify
@@ -27,7 +26,7 @@ from whycheck.explainers.shapley_interactions import ShapleyWithPairs
 from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.explaining.coded_model import additivity_miss, cautions, row_logits, target_outputs
 from whycheck.explaining.labels import table_of
-from whycheck.explaining.prepared import Coding, PreparedModel
+from whycheck.explaining.prepared import Coding, PreparedModel, Request
 from whycheck.explaining.units import (
     LOG_ODDS,
     RAW_SCORE,
@@ -161,22 +160,17 @@ class ExactValues:
 
 
 def explain_rows(
-    prepared: PreparedModel,
-    frame: pd.DataFrame,
+    request: Request,
     method: Any,
     target: Any,
     settings: ExplainSettings,
     progress: Callable[[int, int], None] | None = None,
-    *,
-    is_typed: bool = True,
 ) -> Explained:
-    """Explain the frame's rows with a method, which is by default `shapley`."""
-    user, players, seed = prepared.checked.user, settings.players, settings.seed
+    """Explain the rows with a method, which is by default `shapley`."""
+    user, players, seed = request.prepared.checked.user, settings.players, settings.seed
     explainer, position = _method(method, user.outputs, settings), _target(user.outputs, target)
     by_threshold = players == "attribute" and _needs_no_values(explainer)
-    coding, rows, real, predicted = prepared.request(
-        frame, by_threshold=by_threshold, is_typed=is_typed
-    )
+    coding, rows, real, predicted = request.code(by_threshold=by_threshold)
     if (
         explainer.traits.output == "logit"
         and user.outputs.score_is_probability

@@ -25,11 +25,8 @@ _RANGES, _MOST_LEVELS = 10, 20
 class Dependence:
     """Whether one attribute alone can change a model's class. It holds no model and no table."""
 
-    def __init__(
-        self, found: Searched[DependenceFound], index: pd.Index, columns: pd.Index, on: str
-    ) -> None:
-        (flips, is_known, pair, is_proven), example = found.answers
-        labels = Labels(found.table, found.outputs, index, columns)
+    def __init__(self, found: Searched[DependenceFound], on: str) -> None:
+        ((flips, is_known, pair, is_proven), example), labels = found.answers, found.labels
         position = labels.table.names.index(on)
         self.method, self.notices = found.method, found.notices
         self.unread = found.unread

@@ -1,12 +1,15 @@
 """Says which values of each attribute a proof ranges over, and adds those of a user's range."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Final, Literal
 
 import numpy as np
+import pandas as pd
 
 from whycheck.explaining.prepared import Coding, PreparedModel
 from whycheck.explaining.reasons.limits import range_of
+from whycheck.parsing.user_model import UserModel
 from whycheck.proofs.linear import LinearProver
 from whycheck.proofs.oracle import Prover
 from whycheck.proofs.trees import TreeProver
@@ -58,20 +61,20 @@ def _keeps_order(prepared: PreparedModel, position: int) -> bool:
     return bool(route.is_monotone and is_plain and is_defined)
 
 
-def range_values(prepared: PreparedModel, only: Mapping[str, Any]) -> dict[Hashable, Any]:
-    """List, by column, the numbers that must be levels for the ranges in `only` to be searched.
+def range_rows(prepared: PreparedModel, only: Mapping[str, Any]) -> pd.DataFrame | None:
+    """Make rows with the numbers that must be levels for the ranges in `only` to be searched.
 
     An attribute whose levels stand for intervals needs none, and an encoder would not know them.
     """
-    table, by_threshold, values = prepared.checked.user.table, prepared.by_threshold, {}
-    for position, attribute in enumerate(table.attributes if only else ()):
+    user, by_threshold, rows = prepared.checked.user, prepared.by_threshold, []
+    for position, attribute in enumerate(user.table.attributes if only else ()):
         dtype, route = number_dtype(attribute.arrays[0].dtype), prepared.routes.get(position)
         if dtype is None or len(attribute.columns) > 1 or (route and route.levels is not None):
             continue
         if (
             by_threshold
-            and position in by_threshold.discretizer.intervals
             and isinstance(by_threshold.prover, TreeProver)
+            and position in by_threshold.discretizer.intervals
         ):
             continue
         if (ends := range_of(attribute.name, only.get(attribute.name))) is None or not ends[
@@ -88,7 +91,20 @@ def range_values(prepared: PreparedModel, only: Mapping[str, Any]) -> dict[Hasha
             numbers = np.append(np.floor(numbers), np.ceil(numbers))
         least, most = number_limits(dtype)
         numbers = numbers[(max(ends[0], least) <= numbers) & (numbers <= min(ends[1], most))]
-        if len(numbers):
-            label = prepared.schema.labels[prepared.schema.names.index(attribute.columns[0])]
-            values[label] = np.unique(numbers.astype(dtype))
-    return values
+        numbers, label = (
+            np.unique(numbers.astype(dtype)),
+            user.labels[user.order[user.table.owners == position][0]],
+        )
+        frame = user.frame(prepared.checked.training[[0] * len(numbers)])
+        frame[label] = pd.array(numbers, frame[label].dtype)
+        rows += _taken(user, frame)
+    return pd.concat(rows, ignore_index=True) if rows else None
+
+
+def _taken(user: UserModel, frame: pd.DataFrame) -> list[pd.DataFrame]:
+    """Keep the parts of the frame that the model takes. A number that it refuses is no change."""
+    with suppress(Exception):
+        user.call(frame)
+        return [frame]
+    half = len(frame) // 2
+    return [*_taken(user, frame[:half]), *_taken(user, frame[half:])] if half else []

@@ -36,12 +36,10 @@ class Reasons:
     def __init__(
         self,
         found: Searched[list[RowReasons]],
-        index: pd.Index,
-        columns: pd.Index,
         settings: ReasonsSettings,
         most_shown: int = MOST_SHOWN,
     ) -> None:
-        self._found, self._labels = found, Labels(found.table, found.outputs, index, columns)
+        self._found, self._labels = found, found.labels
         self._limits, self._most_shown = limits(settings.fixed, settings.only), most_shown
         self._searches = [answer.changes for answer in found.answers if answer.changes]
         self._options = _Options.of(found, self._searches)
@@ -134,16 +132,14 @@ class Reasons:
         for position, label in enumerate(self._labels.index[: self._most_shown]):
             classes = [found.predicted[position], *options.becomes[options.owners == position]]
             predicted, *becomes = (found.class_names[n] for n in classes)
-            points = sentences(
-                self._labels, found, position, becomes, has_limits=bool(self._limits)
-            )
+            points = sentences(found, position, becomes, has_limits=bool(self._limits))
             paragraphs.append((f"Row {label}: predicted {predicted}", list(points)))
         return paragraphs
 
     @cached_property
     def _closing(self) -> str:
         found, stated_limits = self._found, self._limits
-        text, shown = provenance(self._labels, found), len(self._paragraphs)
+        text, shown = provenance(found), len(self._paragraphs)
         if self.changes is not None:
             text += stated_limits
         if self.flip_size is not None:

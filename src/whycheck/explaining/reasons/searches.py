@@ -1,7 +1,6 @@
 """Runs the searches on a user's model, and says what kind of proof they gave."""
 
 from collections.abc import Container
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar
 
@@ -11,12 +10,12 @@ import pandas as pd
 from whycheck._arrays import Codes, Indices, distinct_rows
 from whycheck._errors import InputError, listed
 from whycheck._parallel import ParallelConfig
-from whycheck.explaining.prepared import Coding, PreparedModel, Request
-from whycheck.explaining.reasons.extents import VALUES, Extent, extents_of, range_values
+from whycheck.explaining.labels import Labels
+from whycheck.explaining.prepared import CodedRows, Coding, Request
+from whycheck.explaining.reasons.extents import VALUES, Extent, extents_of, range_rows
 from whycheck.explaining.reasons.limits import checked_limits, position_of
 from whycheck.explaining.reasons.settings import DependsSettings, ReasonsSettings
 from whycheck.explaining.units import class_name
-from whycheck.models.model import Outputs
 from whycheck.parsing.build import asking_the_model
 from whycheck.proofs.black_box import BlackBoxProver
 from whycheck.proofs.changes import Changes, find_changes
@@ -25,7 +24,7 @@ from whycheck.proofs.flips import UNDECIDED, enumerated_sizes, flip_sizes
 from whycheck.proofs.ladders import Ladders
 from whycheck.proofs.oracle import Prover, SumProver
 from whycheck.proofs.provers import UNCONFIRMED
-from whycheck.proofs.sufficient import Sufficient, sufficient_reason
+from whycheck.proofs.sets import Sufficient, sufficient_reason
 from whycheck.report.progress import Report
 from whycheck.tables.discretizer import Rows
 from whycheck.tables.table import Table
@@ -38,8 +37,7 @@ class Searched(Generic[Answers]):
     """What a search found, in the codes of a table that has the very values of its rows."""
 
     answers: Answers
-    table: Table
-    outputs: Outputs
+    labels: Labels
     class_names: tuple[str, ...]
     rows: Codes
     predicted: Indices
@@ -79,56 +77,32 @@ class DependenceFound(NamedTuple):
 
 
 def search_reasons(
-    prepared: PreparedModel,
-    frame: pd.DataFrame,
-    settings: ReasonsSettings,
-    progress: Report | None,
-    *,
-    is_typed: bool = True,
+    request: Request, settings: ReasonsSettings, progress: Report | None
 ) -> Searched[list[RowReasons]]:
-    """Find what `settings` asks for, for each row of the frame."""
-    request, offered = _with_range_ends(prepared, frame, settings, is_typed)
-    coding, rows = request.coding, request.rows
+    """Find what `settings` asks for, for each row."""
+    prepared, ends = request.prepared, range_rows(request.prepared, settings.only)
+    widened = request if ends is None else request._replace(prepared=prepared.with_levels_of(ends))
+    coded = coding, rows, _, _ = _code(widened, settings)
+    offered = None if ends is None else coding.discretizer.encode(prepared.schema.columns_of(ends))
     with asking_the_model():
-        prover = _for_rows(coding.prover, request, settings, progress)
-        fixed, limits = checked_limits(coding, offered, settings.fixed, settings.only)
+        prover = _prover_for(coded, settings, progress)
+        fixed, limits = checked_limits(
+            coding, (offered or rows[:0]).codes, settings.fixed, settings.only
+        )
         answers = _reasons(prover, rows, fixed, coding.ladders.within(limits), settings)
-        if not prover.confirms_claims() and not isinstance(prover, BlackBoxProver):
-            unread = prepared.as_black_box(UNCONFIRMED)
-            return search_reasons(unread, frame, settings, progress, is_typed=is_typed)
+        if _is_refuted(prover):
+            return search_reasons(request.unread(UNCONFIRMED), settings, progress)
         searches = [answer.changes for answer in answers if answer.changes]
         moved = rows.followed_by(
             [row for search in searches for row in search.rows],
             [numbers for search in searches for numbers in search.numbers],
         )
-        found = _found(answers, request, moved, prover, extents_of(prepared, coding, prover))
-    exact = iter(moved.exact.codes[len(rows) :])
-    for position, answer in enumerate(answers):
-        if answer.changes:
-            changes = answer.changes._replace(rows=[next(exact) for _ in answer.changes.rows])
-            answers[position] = answer._replace(changes=changes)
-    return found
-
-
-def _with_range_ends(
-    prepared: PreparedModel, frame: pd.DataFrame, settings: ReasonsSettings, is_typed: bool
-) -> tuple[Request, Codes]:
-    """Code the rows, and further rows that bring the values which the user's ranges call for."""
-    count = len(frame)
-    if extra := range_values(prepared, settings.only):
-        more = frame.iloc[[0] * max(map(len, extra.values()))].copy()
-        for label, numbers in extra.items():
-            more[label] = np.resize(numbers, len(more))
-        # A model that refuses those values, as an encoder may, is searched without them.
-        with suppress(InputError):
-            coding, rows, outputs, predicted = _request(
-                prepared, pd.concat([frame, more]), settings, False
-            )
-            return Request(coding, rows[:count], outputs[:count], predicted[:count]), rows.codes[
-                count:
-            ]
-    request = _request(prepared, frame, settings, is_typed)
-    return request, request.rows.codes[:0]
+        exact = iter(moved.exact.codes[len(rows) :])
+        for position, answer in enumerate(answers):
+            if answer.changes:
+                changes = answer.changes._replace(rows=[next(exact) for _ in answer.changes.rows])
+                answers[position] = answer._replace(changes=changes)
+        return _found(answers, request, coded, moved, prover, extents_of(prepared, coding, prover))
 
 
 def _reasons(
@@ -138,14 +112,10 @@ def _reasons(
     first, kinds = distinct_rows(np.hstack([rows.codes, rows.numbers.view(np.int64)]))
     found: list[RowReasons] = []
     for position in case.parallel.tracked(first, len(first)):
-        oracle, numbers = (
-            prover.oracle(case.rows[position], case.targets[position]),
-            rows.numbers[position],
-        )
-        sufficient = sufficient_reason(oracle) if "sufficient" in find else None
-        changes = (
-            find_changes(oracle, ladders, count, fixed, numbers) if "changes" in find else None
-        )
+        oracle = prover.oracle(case.rows[position], case.targets[position])
+        sufficient, changes = sufficient_reason(oracle) if "sufficient" in find else None, None
+        if "changes" in find:
+            changes = find_changes(oracle, ladders, count, fixed, rows.numbers[position])
         if "flip_size" not in find:
             found.append(RowReasons(sufficient, changes, None, 0))
         elif prover.is_small and isinstance(prover, BlackBoxProver):
@@ -161,58 +131,39 @@ def _reasons(
 
 
 def search_dependence(
-    prepared: PreparedModel,
-    frame: pd.DataFrame,
-    on: str,
-    settings: DependsSettings,
-    progress: Report | None,
-    *,
-    is_typed: bool = True,
+    request: Request, on: str, settings: DependsSettings, progress: Report | None
 ) -> Searched[DependenceFound]:
-    """Find whether one attribute can change the class. The frame counts as background too."""
-    attribute = position_of(prepared.checked.user.table, on, "on")
-    request = _request(prepared, frame, settings, is_typed)
-    coding, rows = request.coding, request.rows
-    if any(
-        np.setdiff1d(codes, levels).size
-        for codes, levels in zip(rows.codes.T, coding.prover.seen, strict=True)
-    ):
-        both = replace(
-            coding.given, training=np.vstack([coding.given.training, rows.codes]), weights=None
+    """Find whether one attribute can change the class. The rows count as background too."""
+    attribute = position_of(request.prepared.checked.user.table, on, "on")
+    coded = coding, rows, _, _ = _code(request, settings)
+    if not all(np.isin(*pair).all() for pair in zip(rows.codes.T, coding.prover.seen, strict=True)):
+        both = np.vstack([coding.given.training, rows.codes])
+        coding = Coding(
+            replace(coding.given, training=both, weights=None), coding.discretizer, coding.binned
         )
-        coding = Coding(both, coding.discretizer, coding.binned)
     with asking_the_model():
-        prover = _for_rows(coding.prover, request, settings, progress)
-        extents = extents_of(prepared, coding, prover, of_pairs=True)
+        prover = _prover_for(coded._replace(coding=coding), settings, progress)
+        extents = extents_of(request.prepared, coding, prover, of_pairs=True)
         if len(prover.levels[attribute]) < 2 and extents[attribute] == VALUES:
             raise InputError(
                 f"`{on}` has only one value in the table, so there is nothing to change it to. "
                 "Pass the whole table as `background` (--background)."
             )
-        dependent = dependence(prover, attribute)
-        if not prover.confirms_claims() and not isinstance(prover, BlackBoxProver):
-            unread = prepared.as_black_box(UNCONFIRMED)
-            return search_dependence(unread, frame, on, settings, progress, is_typed=is_typed)
-        if dependent.pair is None:
-            return _found(DependenceFound(dependent, None), request, rows, prover, extents)
-        numbers = np.full(dependent.pair.shape, np.nan)
-        if dependent.flips.any():
-            numbers[:], numbers[1, attribute] = rows.numbers[dependent.flips.argmax()], np.nan
-        with_pair = rows.followed_by([dependent.pair], [numbers])
-        pair = with_pair.exact.codes[-2:]
-        example = coding.given.user.over(with_pair.exact).frame(pair)
-        return _found(
-            DependenceFound(dependent._replace(pair=pair), example),
-            request,
-            with_pair,
-            prover,
-            extents,
-        )
+        dependent, example = dependence(prover, attribute), None
+        if _is_refuted(prover):
+            return search_dependence(request.unread(UNCONFIRMED), on, settings, progress)
+        if dependent.pair is not None:
+            numbers = np.full(dependent.pair.shape, np.nan)
+            if dependent.flips.any():
+                numbers[:], numbers[1, attribute] = rows.numbers[dependent.flips.argmax()], np.nan
+            rows = rows.followed_by([dependent.pair], [numbers])
+            dependent = dependent._replace(pair=rows.exact.codes[-2:])
+            example = coding.given.user.over(rows.exact).frame(rows.exact.codes[-2:])
+        return _found(DependenceFound(dependent, example), request, coded, rows, prover, extents)
 
 
-def _request(
-    prepared: PreparedModel, frame: pd.DataFrame, settings: DependsSettings, is_typed: bool
-) -> Request:
+def _code(request: Request, settings: DependsSettings) -> CodedRows:
+    prepared = request.prepared
     user = prepared.checked.user
     if not user.outputs.has_classes:
         raise InputError(
@@ -223,37 +174,42 @@ def _request(
     with asking_the_model():
         # Trees that cannot be searched are a black box, which only its values say anything about.
         is_searched = prepared.by_threshold and isinstance(prepared.by_threshold.prover, SumProver)
-    return prepared.request(frame, by_threshold=bool(is_searched), is_typed=is_typed)
+    return request.code(by_threshold=bool(is_searched))
 
 
-def _for_rows(
-    prover: Prover, request: Request, settings: DependsSettings, progress: Report | None
-) -> Prover:
-    case = prover.case.anew(
-        request.rows.codes, request.predicted, prover.case.seed, ParallelConfig(progress=progress)
-    )
+def _prover_for(coded: CodedRows, settings: DependsSettings, progress: Report | None) -> Prover:
+    prover, parallel = coded.coding.prover, ParallelConfig(progress=progress)
+    case = prover.case.anew(coded.rows.codes, coded.predicted, prover.case.seed, parallel)
     return prover.for_case(case, settings.budget)
 
 
+def _is_refuted(prover: Prover) -> bool:
+    return not (isinstance(prover, BlackBoxProver) or prover.confirms_claims())
+
+
 def _found(
-    answers: Answers, request: Request, rows: Rows, prover: Prover, extents: list[Extent]
+    answers: Answers,
+    request: Request,
+    coded: CodedRows,
+    rows: Rows,
+    prover: Prover,
+    extents: list[Extent],
 ) -> Searched[Answers]:
     """Put the answers with all that shows them. `rows` is the request's, and then the answers'."""
-    coding, count = request.coding, len(request.rows)
+    coding, count = coded.coding, len(coded.rows)
     user, others = coding.given.user, rows.codes[count:]
     return Searched(
         answers,
-        rows.exact,
-        user.outputs,
+        Labels(rows.exact, user.outputs, request.frame.index, request.frame.columns),
         class_names=tuple(class_name(user, n) for n in range(len(user.outputs.classes))),
         rows=rows.exact.codes[:count],
-        predicted=request.predicted,
-        becomes=coding.classes(others) if len(others) else request.predicted[:0],
+        predicted=coded.predicted,
+        becomes=coding.classes(others) if len(others) else coded.predicted[:0],
         extents=extents,
         background_rows=len(prover.case.training),
         method=prover.method,
         unread=prover.obstacle if isinstance(prover, BlackBoxProver) else "",
-        notices=tuple(coding.notices.about(request.rows.codes)),
+        notices=tuple(coding.notices.about(coded.rows.codes)),
     )
 
 

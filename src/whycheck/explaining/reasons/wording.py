@@ -14,7 +14,7 @@ from whycheck.explaining.reasons.searches import RowReasons, Searched
 from whycheck.proofs.changes import Changes
 from whycheck.proofs.flips import UNDECIDED
 from whycheck.proofs.ladders import scale_of
-from whycheck.proofs.sufficient import Sufficient
+from whycheck.proofs.sets import Sufficient
 
 _MOST_NAMED = 20
 
@@ -27,7 +27,6 @@ def _some_joined(texts: Sequence[str], word: str = "and") -> str:
 
 
 def sentences(
-    labels: Labels,
     found: Searched[list[RowReasons]],
     position: int,
     becomes: Sequence[str],
@@ -35,7 +34,7 @@ def sentences(
     has_limits: bool,
 ) -> Iterator[str]:
     """Say one row's answers. `becomes` is the class after each change."""
-    row, answer = found.rows[position], found.answers[position]
+    labels, row, answer = found.labels, found.rows[position], found.answers[position]
     if answer.sufficient:
         yield _sufficient(labels, row, answer.sufficient, found.extents)
     if answer.changes:
@@ -174,7 +173,7 @@ def _sizes(labels: Labels, sizes: Indices, searched: int) -> str:
     return f"Flip sizes: {'; '.join(parts)}."
 
 
-def provenance(labels: Labels, found: Searched[list[RowReasons]]) -> str:
+def provenance(found: Searched[list[RowReasons]]) -> str:
     """Say how the answers were found, and what they range over."""
     answer, rows = found.answers[0], len(found.rows)
     text = f"All this is proven by {found.method}."
@@ -185,7 +184,7 @@ def provenance(labels: Labels, found: Searched[list[RowReasons]]) -> str:
             f"{which}; the others are proven. A larger `budget` (--budget) may settle more."
         )
     if answer.sizes is not None:
-        text += f" Flip sizes range over {extent_of_all(labels, found.extents)}."
+        text += f" Flip sizes range over {extent_of_all(found.labels, found.extents)}."
     if answer.changes:
         text += (
             f" Changes stay within {_changes_extent(found.extents)}, unless a limit gives others."
