@@ -1,5 +1,6 @@
 """An `Explainer` as a server uses it: many requests, threads, forks, pickles and bad input."""
 
+import doctest
 import gc
 import json
 import os
@@ -73,6 +74,7 @@ def test_every_form_of_row_gets_the_answers_of_a_single_call(name, output, monke
         ({name: ROW[name] for name in ("town", "age", "plan")}, "lack amount"),
         ([ROW, {"town": "t01"}], "lack amount"),
         (ROW | {"age": "old"}, "`age` holds numbers"),
+        (ROW | {"age": 10**400}, "too large"),
         (ROW | {"age": [1, 2]}, "must be"),
         (ROW | {"town": {"a": 1}}, "one value"),
         (np.zeros(3), "array of 3 columns"),
@@ -138,6 +140,7 @@ def test_a_forked_process_can_ask_a_model_that_used_openmp():
 def test_a_pickle_serves_the_same_version_alone(monkeypatch):
     weights = np.arange(len(TRAIN)) + 1
     original = wc.Explainer(lambda rows: rows["age"].fillna(0) ** 2, TRAIN, weights=weights)
+    weights[:100] = 0
     content = pickle.dumps(original)
     assert (pickle.loads(content).values(ROW) == original.values(ROW)).all()
     monkeypatch.setattr(module, "version", lambda name: "9.9")
@@ -210,6 +213,10 @@ def test_partitions_on_a_cluster_get_the_values_of_one_call(capsys):
     code = re.search(r"```python\n(import dask.*?)```", page, re.S)[1]
     exec(code.replace("print(", "found = ("), names := {"__name__": "example"})
     assert (names["found"].to_numpy() == names["explainer"].values(names["train"])).all()
+
+
+def test_the_example_in_the_docstring_runs():
+    assert doctest.testmod(module) == (0, 7)
 
 
 def test_the_first_compilation_is_announced(tmp_path):

@@ -25,9 +25,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
     KBinsDiscretizer,
+    MinMaxScaler,
     OneHotEncoder,
     PowerTransformer,
     QuantileTransformer,
+    RobustScaler,
     SplineTransformer,
     StandardScaler,
 )
@@ -177,6 +179,58 @@ def test_a_range_that_the_user_gives_is_searched_whole():
         assert not wc.reasons(model, row, background=LOANS).can_change.item()
 
 
+@pytest.mark.parametrize("scaler", [RobustScaler, MinMaxScaler])
+def test_a_number_that_a_sparse_matrix_leaves_out_is_an_interval_of_its_own(scaler):
+    rng = np.random.default_rng(0)
+    train = pd.DataFrame(
+        {"age": rng.integers(18, 70, 901) * 1.0, "city": rng.integers(20, size=901).astype(str)}
+    )
+    train.loc[rng.random(901) < 0.1, "age"] = np.nan
+    steps = make_column_transformer(
+        (scaler(), ["age"]), (OneHotEncoder(), ["city"]), sparse_threshold=1
+    )
+    model = make_pipeline(steps, xgb()).fit(train, ~(train["age"] <= 55))
+    rows, background = pd.DataFrame({"age": np.arange(17.0, 71), "city": "3"}), train[:5]
+    expected = brute_force(lambda mixes: raw(model, mixes), rows, background)[0][..., 0]
+    explainer = wc.Explainer(model, background, output="logit")
+    np.testing.assert_allclose(explainer.values(rows), expected, atol=1e-5)
+    why = explainer.reasons(rows[13:14], fixed=["city"], only={"age": "18..50"})
+    assert model.predict(rows[13:14].assign(age=why.changes["new"].item()))
+
+
+def test_a_fraction_in_a_column_of_whole_numbers_is_the_number_that_it_is():
+    train = pd.DataFrame(
+        {"a": np.tile([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3], 40), "b": np.arange(320) % 3}
+    )
+    labels, whole = (train["a"] == 0) | (train["a"] > 0.6), train[train["a"] % 1 == 0].astype(int)
+    for model in (make_pipeline(SimpleImputer(missing_values=0), xgb()), xgb(missing=0), xgb()):
+        explainer = wc.Explainer(model.fit(train, labels), whole[:20], output="logit")
+        expected = brute_force(lambda mixes, m=model: raw(m, mixes), train[:8], whole[:20])[0][
+            ..., 0
+        ]
+        found = [explainer.values(row)[0] for row in train[:8].to_dict("records")]
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+        assert explainer.reasons({"a": 1, "b": 0}).ranges_over["a"] == "any whole number"
+        assert explainer.reasons({"a": 1.5, "b": 0}).can_change.item()
+
+
+def test_no_answer_speaks_of_numbers_that_were_not_searched():
+    train = pd.DataFrame({"a": np.arange(100), "b": np.arange(100) % 2 * 1.0})
+    bins = make_column_transformer(
+        (KBinsDiscretizer(encode="onehot-dense"), ["a"]), remainder="passthrough"
+    )
+    model = make_pipeline(bins, DecisionTreeClassifier()).fit(train, train["a"].between(40, 59))
+    why = wc.reasons(model, train[:1], background=train.iloc[[5, 20, 81, 95]])
+    assert "No change within the background's range (for a, only its values)" in " ".join(
+        str(why).split()
+    )
+
+    tree = DecisionTreeClassifier().fit(train, train["a"] > 90)
+    few = train[:5].astype({"a": "category"})
+    test = wc.depends(tree, few, on="a", background=few)
+    assert (test.answer, test.ranges_over["a"]) == ("no", VALUES)
+
+
 def test_an_end_that_the_model_refuses_hides_no_other_value_of_a_range():
     richer = LOANS.assign(income=3 * LOANS["income"] + 1)
     model = make_pipeline(FunctionTransformer(np.log), LogisticRegression(C=1e4))
@@ -207,11 +261,11 @@ def test_each_answer_says_what_it_ranges_over():
         make_column_transformer((OneHotEncoder(), ["town", "plan"]), remainder=SimpleImputer()),
         LogisticRegression(),
     )
-    whole, gaps, within = "any value", "any value or none", "the background's range"
+    whole, gaps, within = "any whole number", "any value or none", "the background's range"
     trees = lgbm().fit(train, labels)
     cases = [
         # LightGBM records that `age` had no gaps. XGBoost does not.
-        (trees, [gaps, gaps, whole, whole]),
+        (trees, [gaps, gaps, "any value", whole]),
         (xgb().fit(train, labels), [gaps, gaps, gaps, whole]),
         (linear.fit(train, labels), [within, VALUES, within, within]),
         (lambda rows: trees.predict_proba(rows), [VALUES] * 4),

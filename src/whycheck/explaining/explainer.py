@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -83,7 +84,7 @@ class Explainer:
         details: dict[str, Any] = {"groups": groups, "numeric": numeric, "threshold": threshold}
         self._settings, self._target = ExplainSettings.of({**details, "output": output}), target
         self._model, self._is_array = model, isinstance(background, np.ndarray)
-        # Copied, so that a later pickle holds the background as it is now.
+        # Copied, so that a later pickle holds the background and the weights as they are now.
         self._background = as_frame(background, "the background").copy(deep=prepare)
         self._options: dict[str, Any] = details | {
             "output": output,
@@ -91,6 +92,7 @@ class Explainer:
             "weights": weights,
             "prepare": prepare,
         }
+        self._options = deepcopy(self._options) if prepare else self._options
         checked, self._layouts = checked_background(
             model, self._background, self._settings, weights, as_array=self._is_array
         )
@@ -238,9 +240,8 @@ class Explainer:
         background = with_container_for(frame, self._background)
         if container_of(self._background) and background is not self._background:
             # A model of polars frames must get NaN and null as these rows have them.
-            prepared = Explainer(
-                self._model, background, **self._options | {"prepare": False}
-            )._prepared
+            options: dict[str, Any] = {**self._options, "prepare": False}
+            prepared = Explainer(self._model, background, **options)._prepared
         return Request(prepared, frame, isinstance(rows, pd.DataFrame))
 
     def _columns_of_array(self, width: int) -> list[Any]:

@@ -42,9 +42,10 @@ def as_frame(rows: Any, what: str) -> pd.DataFrame:
     elif frame_library(rows):
         frame = converted(rows)
     else:
+        kind = "a list of other things" if isinstance(rows, list) else type(rows).__name__
         raise InputError(
             f"{what} must be a pandas DataFrame, a polars one, an Arrow table, an array or a "
-            f"list of dicts, not {type(rows).__name__}."
+            f"list of dicts, not {kind}."
         )
     if frame.empty:
         raise InputError(f"there are no {'columns' if len(frame) else 'rows'} in {what}.")
@@ -154,6 +155,10 @@ def _like(new: "pd.Series[Any]", known: "pd.Series[Any]", name: Hashable) -> "pd
         except (TypeError, ValueError):
             raise InputError(
                 f"`{name}` holds numbers in the background, but text in the rows."
+            ) from None
+        except OverflowError:
+            raise InputError(
+                f"`{name}` holds a number that is too large to compute with."
             ) from None
         values = new.astype(object)
     with suppress(TypeError, ValueError, OverflowError), np.errstate(over="ignore"):

@@ -39,6 +39,10 @@ class Route:
     numbers: int = 0
     """How many of the estimator's inputs may be made of it, other than by those encoders."""
 
+    @property
+    def missing_numbers(self) -> list[float]:
+        return [float(value) for value in self.missing_values if not isinstance(value, str)]
+
 
 class Flow(NamedTuple):
     """A column of the table that some column between two steps may be made of."""
@@ -105,8 +109,10 @@ def _through(step: Any, flows: Flows, routes: list[Route]) -> Flows:
         levels, names = encoder_levels(step), list(step.feature_names_in_)
         for name in step.cols:
             encode(flows[names.index(name)], levels.get(name), routes)
-        passed = (flow for name, flow in zip(names, flows, strict=True) if name not in step.cols)
-        return _altered([frozenset().union(*passed)])
+        passed = {
+            name: flow for name, flow in zip(names, flows, strict=True) if name not in step.cols
+        }
+        return [passed.get(name, frozenset()) for name in step.feature_names_out_]
     if role == "columnwise" and hasattr(step, "categories_"):
         for flow, known in zip(flows, step.categories_, strict=True):
             encode(flow, known, routes)

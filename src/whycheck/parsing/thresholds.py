@@ -47,12 +47,15 @@ class Binned(NamedTuple):
         return recoded
 
     def edges(self, training: Codes) -> Rows:
-        """Make rows in which the numbers lie on either side of the cuts, for a check."""
+        """Make rows for a check, of numbers on either side of the cuts, and of the background's."""
         rng, intervals = np.random.default_rng(0), self.discretizer.intervals
-        count = min(max([2, *(2 * len(found.lows) for found in intervals.values())]), _MOST_EDGES)
+        count = min(max([2, *(3 * len(found.lows) for found in intervals.values())]), _MOST_EDGES)
         rows = Rows.of(self.discretizer.table, training[rng.integers(len(training), size=count)])
         for position, found in intervals.items():
-            if len(ends := rng.permutation(np.append(found.lows[1:], found.highs[:-1]))):
+            seen = rng.choice(found.seen, min(len(found.seen), count // 3), replace=False)
+            ends: Floats = np.r_[found.lows[1:], found.highs[:-1], seen]
+            rng.shuffle(ends)
+            if len(ends):
                 # The limits of a dtype are no numbers that a model must take.
                 ends = np.where(abs(ends) < LARGEST, ends, found.examples()[found.locate(ends)])
                 rows.numbers[:, position] = ends = np.resize(ends, count)
@@ -88,7 +91,7 @@ def discretize(user: UserModel, trees: ParsedTrees, training: Codes) -> Binned:
 
     owners = _find_owners(user, trees, attributes, grids)
     intervals = {}
-    for position, ends in _bisect(user, trees, grids, owners).items():
+    for position, ends in _bisect(user, trees, grids, owners, routes).items():
         numbers = attributes[position].numbers()[:, 0]
         intervals[position] = found = _as_intervals(
             ends, attributes[position], training[:, position]
@@ -147,9 +150,7 @@ def _first_grid(attribute: Attribute, route: Route) -> Any:
     bound, is_closed = route.bound
     if bound >= least:
         least = _from_ranks(_ranks(np.array([bound], dtype)) + (not is_closed), dtype)[0]
-    apart = np.array(
-        [0, *(value for value in route.missing_values if not isinstance(value, str))], float
-    )
+    apart = np.array([0, *route.missing_numbers])
     apart = _ranks(apart[(least <= apart) & (apart <= most)].astype(dtype))
     inside = numbers[(least <= numbers) & (numbers <= most)]
     ends = _ranks(np.array([least, most, *inside[:1], *inside[-1:]], dtype))
@@ -171,15 +172,20 @@ def _from_ranks(ranks: Indices, dtype: np.dtype[Any]) -> Any:
     return np.where(ranks < 0, -sizes, sizes)
 
 
-def _numbers_at(user: UserModel, trees: ParsedTrees, points: dict[int, Any]) -> Floats:
-    """Return the trees' columns where these attributes go through their points together."""
+def _numbers_at(user: UserModel, trees: ParsedTrees, points: dict[int, Any]) -> list[Floats]:
+    """Return the trees' columns where these attributes go through their points together.
+
+    The signs of a sparse matrix follow, since a library may take what that leaves out for missing.
+    """
     attributes = list(user.table.attributes)
     rows = np.tile(user.table.codes[0], (max(map(len, points.values())), 1))
     for position, numbers in points.items():
         attributes[position] = with_numbers(attributes[position], numbers.astype(np.float64))
         rows[:, position] = np.arange(len(rows)) % len(numbers)
     with np.errstate(all="ignore"):
-        return trees.numbers(user.over(Table(tuple(attributes), rows)).estimator_inputs(rows))
+        inputs = user.over(Table(tuple(attributes), rows)).estimator_inputs(rows)
+        signs = [np.sign(np.nan_to_num(inputs.toarray()))] if hasattr(inputs, "toarray") else []
+        return [trees.numbers(inputs), *signs]
 
 
 def _accepted(
@@ -202,9 +208,10 @@ def _with_known_levels(attribute: Attribute, route: Route) -> tuple[Attribute, C
     dtype = attribute.arrays[0].dtype
     levels = [] if route.levels is None else [*route.levels, *route.missing_values]
     if route.numbers or route.levels is None:
-        if not (isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b"):
+        # Even a `category` lists only the levels that these rows happened to have.
+        if dtype.kind != "b":
             raise ValueError("it may take values that nothing lists")
-        levels += list(getattr(dtype, "categories", (False, True)))
+        levels += [False, True]
     if set(levels) <= set(attribute.objects):
         return attribute, np.arange(len(attribute.levels), dtype=np.int32)
     new = pd.DataFrame({attribute.columns[0]: pd.Series(levels, dtype=object)})
@@ -232,33 +239,49 @@ def _find_owners(
 
 
 def _bisect(
-    user: UserModel, trees: ParsedTrees, grids: dict[int, Any], owners: dict[int, int]
+    user: UserModel,
+    trees: ParsedTrees,
+    grids: dict[int, Any],
+    owners: dict[int, int],
+    routes: dict[int, Route],
 ) -> dict[int, tuple[Any, Any]]:
-    """Return each attribute's intervals, as their lowest numbers and their highest."""
+    """Return each attribute's intervals, as their lowest numbers and their highest.
+
+    A number's keys say on which side it lies of each threshold, and of each value that is set
+    apart. Every key is monotone, so two numbers with the same keys share them with all between.
+    """
     columns: dict[int, list[int]] = {position: [] for position in grids}
     for column, owner in owners.items():
         columns.get(owner, []).append(column)
     ranks = {position: np.zeros(0, np.int64) for position in grids}
-    keys = {position: np.zeros((0, len(columns[position])), np.int64) for position in grids}
+    keys: dict[int, list[Floats]] = {position: [] for position in grids}
     wanted = {
         n: _with_guesses(grid, [trees.thresholds[column] for column in columns[n]])
         for n, grid in grids.items()
     }
     cuts = {}
     while wanted:
-        numbers = _numbers_at(
-            user, trees, {n: _from_ranks(new, grids[n].dtype) for n, new in wanted.items()}
-        )
+        points = {n: _from_ranks(new, grids[n].dtype) for n, new in wanted.items()}
+        numbers, *signs = _numbers_at(user, trees, points)
         for position, new in list(wanted.items()):
-            found = np.zeros((len(new), len(columns[position])), np.int64)
-            for place, column in enumerate(columns[position]):
+            sides = [
+                np.zeros(len(new)),
+                *(
+                    np.sign(points[position].astype(np.float64) - value)
+                    for value in routes[position].missing_numbers
+                ),
+            ]
+            for column in columns[position]:
                 values = numbers[: len(new), column]
-                found[:, place] = np.where(
-                    np.isnan(values), -1, np.searchsorted(trees.thresholds[column], values)
-                )
+                sides += [
+                    np.where(
+                        np.isnan(values), -1, np.searchsorted(trees.thresholds[column], values)
+                    )
+                ]
+                sides += [sign[: len(new), column] for sign in signs]
             ranks[position], first = np.unique(np.append(ranks[position], new), return_index=True)
-            keys[position] = np.vstack([keys[position], found])[first]
-            cuts[position] = np.flatnonzero(np.diff(keys[position], axis=0).any(axis=1))
+            keys[position] = [np.vstack([*keys[position], np.transpose(sides)])[first]]
+            cuts[position] = np.flatnonzero(np.diff(keys[position][0], axis=0).any(axis=1))
             wanted[position] = _between(
                 ranks[position][cuts[position]], ranks[position][cuts[position] + 1]
             )

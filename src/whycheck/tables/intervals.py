@@ -85,7 +85,8 @@ class Intervals:
 
     def _round_above(self, lows: Floats, highs: Floats) -> Floats:
         width = self.span[1] - self.span[0]
-        reach = np.minimum(np.maximum(_OF_SIZE * abs(lows), 1e-4 * width), _OF_RANGE * width)
+        reach = np.maximum(_OF_SIZE * abs(lows), 1e-4 * (width or 1))
+        reach = np.minimum(reach, _OF_RANGE * width or np.inf)
         ends = lows + np.minimum(reach, _OF_INTERVAL * (highs - lows))
         if self._grain is not None:
             # Where the background has only whole numbers, say, so has the change, if one fits.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Final, Literal
+from typing import Any, Final
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,11 @@ from whycheck.proofs.oracle import Prover
 from whycheck.proofs.trees import TreeProver
 from whycheck.tables.intervals import number_dtype, number_limits
 
-Extent = Literal[
-    "any value or none", "any value", "the background's range", "the background's values"
-]
-ANY_VALUE: Final = "any value"
-ANY_OR_MISSING: Final = "any value or none"
 RANGE: Final = "the background's range"
 VALUES: Final = "the background's values"
+
+Extent = str
+"""One of those two; or `any value` or `any whole number`, with ` or none` for a missing one."""
 
 _STEPS = 200
 """A linear model tries about so many round numbers in a user's range, beside its ends."""
@@ -37,16 +35,35 @@ def extents_of(
     """
     count = len(prover.levels)
     if isinstance(prover, TreeProver) and coding.binned:
-        by_attribute = zip(
-            coding.binned.is_whole, coding.ladders.is_missing, prover.levels, strict=True
-        )
         return [
-            (ANY_OR_MISSING if is_missing[levels].any() else ANY_VALUE) if is_whole else VALUES
-            for is_whole, is_missing, levels in by_attribute
+            _whole_extent(coding, prover, n) if is_whole else VALUES
+            for n, is_whole in enumerate(coding.binned.is_whole)
         ]
     if not isinstance(prover, LinearProver) or of_pairs:
         return [VALUES] * count
     return [RANGE if _keeps_order(prepared, position) else VALUES for position in range(count)]
+
+
+def _whole_extent(coding: Coding, prover: Prover, position: int) -> Extent:
+    intervals = coding.discretizer.intervals.get(position)
+    extent = "any whole number" if intervals and intervals.dtype.kind != "f" else "any value"
+    return extent + " or none" * bool(
+        coding.ladders.is_missing[position][prover.levels[position]].any()
+    )
+
+
+def change_extents(coding: Coding, extents: list[Extent]) -> list[Extent]:
+    """Return what a change may take each attribute to, without limits.
+
+    A category's range is its levels, but a number has others between the background's.
+    """
+    has_ranges = bool(coding.discretizer.intervals) or RANGE in extents
+    ranged = []
+    for position, attribute in enumerate(coding.given.user.table.attributes):
+        is_category = all(levels.dtype.kind in "bO" for levels in attribute.arrays)
+        is_ranged = position in coding.discretizer.intervals or extents[position] == RANGE
+        ranged.append(RANGE if is_ranged or (is_category and has_ranges) else VALUES)
+    return ranged
 
 
 def _keeps_order(prepared: PreparedModel, position: int) -> bool:

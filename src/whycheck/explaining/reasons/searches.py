@@ -12,7 +12,13 @@ from whycheck._errors import InputError, listed
 from whycheck._parallel import ParallelConfig
 from whycheck.explaining.labels import Labels
 from whycheck.explaining.prepared import CodedRows, Coding, Request
-from whycheck.explaining.reasons.extents import VALUES, Extent, extents_of, range_rows
+from whycheck.explaining.reasons.extents import (
+    VALUES,
+    Extent,
+    change_extents,
+    extents_of,
+    range_rows,
+)
 from whycheck.explaining.reasons.limits import checked_limits, position_of
 from whycheck.explaining.reasons.settings import DependsSettings, ReasonsSettings
 from whycheck.explaining.units import class_name
@@ -45,6 +51,7 @@ class Searched(Generic[Answers]):
     """The class of each row that the answers hold, such as a change."""
     extents: list[Extent]
     """For each attribute, what the proofs range over."""
+    change_extents: list[Extent]
     background_rows: int
     method: str
     unread: str
@@ -174,7 +181,16 @@ def _code(request: Request, settings: DependsSettings) -> CodedRows:
     with asking_the_model():
         # Trees that cannot be searched are a black box, which only its values say anything about.
         is_searched = prepared.by_threshold and isinstance(prepared.by_threshold.prover, SumProver)
-    return request.code(by_threshold=bool(is_searched))
+    coded = request.code(by_threshold=bool(is_searched))
+    whole = [
+        n for n, found in coded.coding.discretizer.intervals.items() if found.dtype.kind != "f"
+    ]
+    if (coded.rows.numbers[:, whole] % 1 > 0).any():
+        # The rows show that a column of whole numbers takes fractions too, and so must the proofs.
+        return request._replace(prepared=prepared.with_levels_of(request.frame)).code(
+            by_threshold=True
+        )
+    return coded
 
 
 def _prover_for(coded: CodedRows, settings: DependsSettings, progress: Report | None) -> Prover:
@@ -206,6 +222,7 @@ def _found(
         predicted=coded.predicted,
         becomes=coding.classes(others) if len(others) else coded.predicted[:0],
         extents=extents,
+        change_extents=change_extents(coding, extents),
         background_rows=len(prover.case.training),
         method=prover.method,
         unread=prover.obstacle if isinstance(prover, BlackBoxProver) else "",

@@ -9,7 +9,7 @@ import pandas as pd
 from whycheck._arrays import Codes, Indices, Mask
 from whycheck._errors import counted, joined, listed, shortened
 from whycheck.explaining.labels import Labels, exact_names, why_unread
-from whycheck.explaining.reasons.extents import ANY_OR_MISSING, ANY_VALUE, RANGE, VALUES, Extent
+from whycheck.explaining.reasons.extents import RANGE, VALUES, Extent
 from whycheck.explaining.reasons.searches import RowReasons, Searched
 from whycheck.proofs.changes import Changes
 from whycheck.proofs.flips import UNDECIDED
@@ -39,9 +39,7 @@ def sentences(
         yield _sufficient(labels, row, answer.sufficient, found.extents)
     if answer.changes:
         within = " within the limits" if has_limits else ""
-        yield from _changes(
-            labels, row, answer.changes, becomes, within, _changes_extent(found.extents)
-        )
+        yield from _changes(found, position, answer.changes, becomes, within)
     if answer.sizes is not None:
         yield _sizes(labels, answer.sizes, answer.searched)
 
@@ -111,23 +109,23 @@ def extent_of_all(labels: Labels, extents: list[Extent]) -> str:
     """Name what most attributes range over, and any that keep to the background's values."""
     if set(extents) == {VALUES}:
         return VALUES
-    text = (
-        RANGE
-        if RANGE in extents
-        else f"{ANY_VALUE}{', or a missing one' * (ANY_OR_MISSING in extents)}"
-    )
+    text = RANGE if RANGE in extents else "any value"
+    if any(extent.endswith("none") for extent in extents):
+        text += ", or a missing one"
+    if any("whole" in extent for extent in extents):
+        text += " (whole numbers stay whole)"
     limited = [_name(labels, n) for n in labels.order if extents[n] == VALUES]
-    return f"{text}, but only {VALUES} of {_some_joined(limited)}" if limited else text
-
-
-def _changes_extent(extents: list[Extent]) -> str:
-    return VALUES if set(extents) == {VALUES} else RANGE
+    if not limited:
+        return text
+    return f"{text} (for {_some_joined(limited)}, only {'its values' if text == RANGE else VALUES})"
 
 
 def _changes(
-    labels: Labels, row: Codes, found: Changes, becomes: Sequence[str], within: str, extent: str
+    searched: Searched[Any], position: int, found: Changes, becomes: Sequence[str], within: str
 ) -> Iterator[str]:
+    labels, row = searched.labels, searched.rows[position]
     if not found.rows:
+        extent = extent_of_all(labels, searched.change_extents)
         where = f"{within} and {extent}" if within else f" within {extent}"
         yield (
             f"No change{where} can alter the prediction."
@@ -183,10 +181,9 @@ def provenance(found: Searched[list[RowReasons]]) -> str:
             f"This comes from {found.method}.{why_unread(found.unread)} Some answers are undecided"
             f"{which}; the others are proven. A larger `budget` (--budget) may settle more."
         )
-    if answer.sizes is not None:
-        text += f" Flip sizes range over {extent_of_all(found.labels, found.extents)}."
+    if answer.sufficient or answer.sizes is not None:
+        text += f" Reasons and flip sizes range over {extent_of_all(found.labels, found.extents)}."
     if answer.changes:
-        text += (
-            f" Changes stay within {_changes_extent(found.extents)}, unless a limit gives others."
-        )
+        extent = extent_of_all(found.labels, found.change_extents)
+        text += f" Changes stay within {extent}, unless a limit gives others."
     return f"{text} The background has {counted(found.background_rows, 'row')}."
