@@ -67,10 +67,11 @@ class Coding:
     def prover(self) -> Prover:
         """The prover of no rows, over every level that the model tells apart."""
         case = self.case()
-        domain = (
-            None if self.binned is None else list(map(np.union1d, case.seen, self.binned.added))
-        )
-        return choose_prover(case, is_strict=True, domain=domain)
+        added = self.binned.added if self.binned else []
+        domain = [
+            np.union1d(*pair).astype(np.int32) for pair in zip(case.seen, added, strict=False)
+        ]
+        return choose_prover(case, is_strict=True, domain=domain or None)
 
     @cached_property
     def ladders(self) -> Ladders:

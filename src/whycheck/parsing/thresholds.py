@@ -32,7 +32,7 @@ class Binned(NamedTuple):
     discretizer: Discretizer
     is_whole: Mask
     """For each attribute, whether its levels stand for every value that it could take."""
-    added: list[Codes]
+    added: list[Indices]
     """For each attribute, the levels that proofs range over even if no row has them."""
     recoded: list[Codes]
     """For each attribute, the new code of each of the levels that it had."""
@@ -65,60 +65,32 @@ class Binned(NamedTuple):
 
 def discretize(user: UserModel, trees: ParsedTrees, training: Codes) -> Binned:
     """Recode the user's table, of which `training` is the background."""
-    table, routes = user.table, find_routes(user, trees)
-    grids = {
-        position: grid
-        for position, route in routes.items()
-        if (grid := _first_grid(table.attributes[position], route)) is not None
-    }
-    taken = _accepted(
-        grids, routes, lambda some: _numbers_at(user, trees, {n: grids[n] for n in some})
-    )
-    grids = {position: grids[position] for position in taken}
-
-    attributes, recoded = (
-        list(table.attributes),
-        [np.arange(size, dtype=np.int32) for size in table.sizes],
-    )
-    is_whole = np.isin(range(len(attributes)), taken)
-    for position, route in routes.items():
-        if route.is_monotone and position not in grids:
+    routes = find_routes(user, trees)
+    grids, attributes = _first_grids(user, trees, routes), list(user.table.attributes)
+    recoded = [np.arange(size, dtype=np.int32) for size in user.table.sizes]
+    is_whole = np.isin(range(len(attributes)), list(grids))
+    for n, route in routes.items():
+        if route.is_monotone and n not in grids:
             with suppress(InputError, TypeError, ValueError):
-                attributes[position], recoded[position] = _with_known_levels(
-                    attributes[position], route
-                )
-                is_whole[position] = True
+                attributes[n], recoded[n] = _with_known_levels(attributes[n], route)
+                is_whole[n] = True
 
-    owners = _find_owners(user, trees, attributes, grids)
-    intervals = {}
-    for position, ends in _bisect(user, trees, grids, owners, routes).items():
-        numbers = attributes[position].numbers()[:, 0]
-        intervals[position] = found = _as_intervals(
-            ends, attributes[position], training[:, position]
-        )
-        has_gap = bool(np.isnan(numbers[-1]))
-        attributes[position] = with_numbers(
-            attributes[position], np.append(found.examples(), [np.nan] * has_gap)
-        )
-        recoded[position] = np.where(
-            np.isnan(numbers), len(found.lows), found.locate(numbers)
-        ).astype(np.int32)
+    owners, intervals = _find_owners(user, trees, attributes, grids), {}
+    for n, ends in _bisect(user, trees, grids, owners, routes).items():
+        intervals[n] = _as_intervals(ends, attributes[n], training[:, n])
+        attributes[n], recoded[n] = _with_intervals(attributes[n], intervals[n])
 
-    added = [
-        np.arange(len(attribute.levels) * whole, dtype=np.int32)
-        for attribute, whole in zip(attributes, is_whole, strict=True)
-    ]
-    for position, attribute in _with_gaps(user, routes, is_whole, attributes).items():
-        read = {column for column, owner in owners.items() if owner == position}
-        if routes[position].is_imputed or not read <= trees.complete_columns:
-            added[position] = np.arange(len(attribute.levels), dtype=np.int32)
-        attributes[position] = attribute
+    added = [np.arange(len(attributes[n].levels) * whole) for n, whole in enumerate(is_whole)]
+    for n, gapped in _with_gaps(user, routes, is_whole, attributes).items():
+        attributes[n], read = gapped, {column for column in owners if owners[column] == n}
+        if routes[n].is_imputed or not read <= trees.complete_columns:
+            added[n] = np.arange(len(gapped.levels))
     if len(owners) == len(trees.thresholds):
         # Every column that the trees read comes from another attribute, so these have no say.
         is_whole |= ~np.isin(range(len(attributes)), list(owners.values()))
+    table = Table(tuple(attributes), recode(user.table.codes, recoded))
     is_single = trees.is_single and not user.steps.transformers
-    binned = Table(tuple(attributes), recode(table.codes, recoded))
-    return Binned(Discretizer(binned, intervals, is_single), is_whole, added, recoded)
+    return Binned(Discretizer(table, intervals, is_single), is_whole, added, recoded)
 
 
 def find_routes(user: UserModel, trees: ParsedTrees | None = None) -> dict[int, Route]:
@@ -137,6 +109,17 @@ def find_routes(user: UserModel, trees: ParsedTrees | None = None) -> dict[int, 
     is_alone = np.bincount(user.table.owners)[user.table.owners] == 1
     by_column = zip(user.table.owners[is_alone].tolist(), user.order[is_alone], strict=True)
     return {position: routes[place] for position, place in by_column}
+
+
+def _first_grids(user: UserModel, trees: ParsedTrees, routes: dict[int, Route]) -> dict[int, Any]:
+    """Return the `_first_grid` of each attribute that has one, and whose steps take its ends."""
+    grids = {n: _first_grid(user.table.attributes[n], route) for n, route in routes.items()}
+    taken = [n for n, grid in grids.items() if grid is not None]
+    if user.steps.transformers:
+        taken = _accepted(
+            taken, routes, lambda some: _numbers_at(user, trees, {n: grids[n] for n in some})
+        )
+    return {n: grids[n] for n in taken}
 
 
 def _first_grid(attribute: Attribute, route: Route) -> Any:
@@ -323,6 +306,14 @@ def _as_intervals(ends: tuple[Any, Any], attribute: Attribute, training: Codes) 
     seen = numbers[np.flatnonzero(np.bincount(training))]
     lows, highs = np.r_[below, lows, above], np.r_[below, highs, above]
     return Intervals(lows, highs, ends[0].dtype, seen[~np.isnan(seen)], not attribute.numeric)
+
+
+def _with_intervals(attribute: Attribute, intervals: Intervals) -> tuple[Attribute, Codes]:
+    """Make an example of each interval the levels, and give the old levels' new codes."""
+    numbers = attribute.numbers()[:, 0]
+    recoded = np.where(np.isnan(numbers), len(intervals.lows), intervals.locate(numbers))
+    levels = np.append(intervals.examples(), numbers[np.isnan(numbers)])
+    return with_numbers(attribute, levels), recoded.astype(np.int32)
 
 
 def _with_gaps(
