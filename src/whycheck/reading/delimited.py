@@ -17,12 +17,6 @@ _LINES_SAMPLED = 200
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]*,\d+([eE][+-]?\d+)?")
 
 
-@dataclass(frozen=True)
-class _Dialect:
-    separator: str
-    quote: str = '"'
-
-
 @dataclass(frozen=True, eq=False)
 class DelimitedText:
     """The text of a CSV file or one of its relatives."""
@@ -35,14 +29,22 @@ class DelimitedText:
         """Split the text into the evenest rows that give a header which `is_header` accepts."""
         text, skip = self.text, self.options.skip or 0
         # Enough lines to guess from, and few enough that a huge file is refused at once.
+        lines = io.StringIO(text[: 2**24], newline="")
         start = min(skip, 2**24)
-        sample = "".join(
-            islice(io.StringIO(text[: 2**24], newline=""), start, start + _LINES_SAMPLED)
-        )
-        dialect, width, records = self._best_split(sample[: 2**20], is_header)
+        sample = "".join(islice(lines, start, start + _LINES_SAMPLED))[: 2**20]
+        best, records = (False, 0.0, 1), list[Record]()
+        separator, quote = self.options.separator or ",", '"'
+        for mark in self.options.separator or "\t;|, ":
+            its_quote = _find_quote(sample, mark)
+            split, _ = _records(sample, mark, its_quote)
+            has_header = bool(is_header and find_header(split, self.options, is_header))
+            evenness, width = _measure_evenness(split, mark)
+            if evenness and (has_header, evenness, width) > best:
+                best = has_header, evenness, width
+                separator, quote, records = mark, its_quote, split
         if not only_first:
-            check_size(self.source, max(text.count("\n"), text.count("\r")) - skip - 1, width)
-            records, broken = _records(text, dialect, skip)
+            check_size(self.source, max(text.count("\n"), text.count("\r")) - skip - 1, best[2])
+            records, broken = _records(text, separator, quote, skip)
             if broken:
                 raise InputError(
                     f"{self.source}, line {broken}: a quotation mark is misplaced or never closed, "
@@ -51,41 +53,27 @@ class DelimitedText:
                 )
             if any(f"'{start}" in text for start in FORMULA_STARTS):
                 _unescape_formulas(records)
-        name = SEPARATOR_NAMES.get(dialect.separator, dialect.separator)
-        if dialect.quote == "'":
+        name = SEPARATOR_NAMES.get(separator, separator)
+        if quote == "'":
             name += ", with cells in single quotes"
         reason = reason_for(self.options.separator, "it splits the lines most evenly")
         decision = Decision("separator", name, reason, "--separator")
-        return Lines(self.source, "line", records, decision, separator=dialect.separator)
-
-    def _best_split(
-        self, sample: str, is_header: IsHeader | None
-    ) -> tuple[_Dialect, int, list[Record]]:
-        """The dialect that gives the most lines one width, that width, and the sample's lines."""
-        ranks, splits = {}, {}
-        for separator in self.options.separator or "\t;|, ":
-            dialect = _Dialect(separator, _find_quote(sample, separator))
-            records, _ = _records(sample, dialect)
-            widths = Counter(len(cells) for _, cells in records if len(cells) > 1)
-            if not widths:
-                continue
-            width = max(widths, key=lambda each: (widths[each], each))
-            # Spaces also occur inside cells, so they must do far better than a real separator.
-            evenness = widths[width] / (2.5 if separator == " " else 1)
-            with_comma = [cell for _, cells in records for cell in cells if "," in cell]
-            if with_comma and all(map(_DECIMAL_COMMA.fullmatch, with_comma)):
-                evenness = widths[width] + 0.5
-            has_header = bool(is_header and find_header(records, self.options, is_header))
-            ranks[dialect], splits[dialect] = (has_header, evenness, width), records
-        if not ranks:
-            return _Dialect(self.options.separator or ","), 1, []
-        best = max(ranks, key=ranks.__getitem__)
-        return best, ranks[best][2], splits[best]
+        return Lines(self.source, "line", records, decision, separator=separator)
 
 
-def _records(text: str, dialect: _Dialect, skip: int = 0) -> tuple[list[Record], int | None]:
-    """The lines that are not blank, as trimmed cells, and the line where quoting breaks, if any."""
-    separator, quote = dialect.separator, dialect.quote
+def _measure_evenness(records: list[Record], separator: str) -> tuple[float, int]:
+    """Return about how many lines have the most common width above one, and that width."""
+    widths = Counter(len(cells) for _, cells in records if len(cells) > 1)
+    count, width = max(((count, width) for width, count in widths.items()), default=(0, 1))
+    with_comma = [cell for _, cells in records for cell in cells if "," in cell]
+    if count and with_comma and all(map(_DECIMAL_COMMA.fullmatch, with_comma)):
+        return count + 0.5, width
+    # Spaces also occur inside cells, so they must do far better than a real separator.
+    return count / (2.5 if separator == " " else 1), width
+
+
+def _records(text: str, separator: str, quote: str, skip: int = 0) -> tuple[list[Record], int]:
+    """Split the lines that are not blank. Also give the line where quoting breaks, or else 0."""
     if separator == " ":
         text = re.sub(r"(?<! ) +(?=[\r\n]|\Z)", "", text)
     reader = csv.reader(
@@ -107,8 +95,8 @@ def _records(text: str, dialect: _Dialect, skip: int = 0) -> tuple[list[Record],
     except csv.Error:
         # Strict mode also refuses harmless spaces after a closing quote.
         text, changes = re.subn(rf"(?m){quote} +(?=[,;\t|]|\r?$)", quote, text)
-        return _records(text, dialect, skip) if changes else (records, line)
-    return records, None
+        return _records(text, separator, quote, skip) if changes else (records, line)
+    return records, 0
 
 
 def _find_quote(sample: str, separator: str) -> str:
@@ -121,7 +109,7 @@ def _find_quote(sample: str, separator: str) -> str:
 
     if cells_in('"') or not cells_in("'"):
         return '"'
-    single, double = (len(_records(sample, _Dialect(separator, quote))[0]) for quote in "'\"")
+    single, double = (len(_records(sample, separator, quote)[0]) for quote in "'\"")
     return "'" if single >= double else '"'
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Floats, Indices, Mask, distinct_rows
+from whycheck._arrays import Floats, Indices, Mask
 from whycheck._errors import InputError, counted, listed, shortened, suggestion
 from whycheck.reading.columns import Column
 from whycheck.reading.grid import GIVEN, Grid, read_numbers
@@ -62,8 +62,8 @@ def load_gold(
 ) -> tuple[Grid, Gold]:
     """Read a gold file, whose header is recognised by `y` or `explanation`.
 
-    The grid says where each row stands in it. A caller that needs only the features' names sets
-    `may_be_text`, so that no cell is refused.
+    Each feature is read like a column of any table. The grid says where each row stands. A caller
+    that needs only the features' names sets `may_be_text`, so that no cell is refused.
     """
     if (options.target or LABEL).casefold() != LABEL:
         raise InputError(f"the labels of a gold file are its column `{LABEL}`. Leave --target out.")
@@ -75,11 +75,6 @@ def load_gold(
             f"{grid.source} has no header with the columns `{LABEL}` and `{EXPLANATION}`. "
             f"Expected a header such as f1,f2,f3,{LABEL},{EXPLANATION}."
         )
-    return grid, _from_grid(grid, options, groups, may_be_text)
-
-
-def _from_grid(grid: Grid, options: ReadOptions, groups: Groups, may_be_text: bool) -> Gold:
-    """Read the rows of a gold file. Each feature is read like a column of any table."""
     label, explanation = _reserved_column(grid, LABEL), _reserved_column(grid, EXPLANATION)
     texts = replace(grid, cells=grid.cells[[label, explanation]]).as_text()
     named = _read_explanations(texts, explanation, _feature_columns(grid), groups)
@@ -108,7 +103,7 @@ def _from_grid(grid: Grid, options: ReadOptions, groups: Groups, may_be_text: bo
         notices.append(f"{grid.source} has missing cells among the numbers of {listed(gaps)}.")
     if len(spellings := texts.cells[label].unique()) > len(classes):
         notices.append(f"The labels {listed(spellings)} are read as the classes {listed(classes)}.")
-    return Gold(table, labels, classes, relevant, notices=tuple(notices))
+    return grid, Gold(table, labels, classes, relevant, notices=tuple(notices))
 
 
 def _feature(column: Column) -> pd.Series:
@@ -283,7 +278,7 @@ def _by_position(grid: Grid, gold: Grid, table: Table) -> tuple[Floats, list[str
         raise InputError(
             f"{grid.source} has numbers for column names. Name its columns {listed(columns)}."
         )
-    by_column = read_numbers(grid, list(grid.cells.columns)).set_axis(columns, axis=1)
+    by_column = pd.DataFrame(read_numbers(grid, list(grid.cells.columns)), columns=columns)
     notice = f"{grid.source} has no header, so its columns are taken as {listed(columns)}."
     return sum_by_attribute(by_column[table.columns].to_numpy(), table.owners), [notice]
 
@@ -293,9 +288,10 @@ def _by_name(grid: Grid, gold: Grid, table: Table) -> tuple[Floats, list[str]]:
     header = list(grid.cells.columns)
 
     def find(name: str) -> str | None:
+        if name in header:
+            return name
         alike = [other for other in header if _key(other) == _key(name)]
-        exact_only = name in header or len(alike) != 1 or alike[0] in table.columns
-        return (name if name in header else None) if exact_only else alike[0]
+        return alike[0] if len(alike) == 1 and alike[0] not in table.columns else None
 
     used, owners = [], []
     for position, attribute in enumerate(table.attributes):
@@ -312,14 +308,13 @@ def _by_name(grid: Grid, gold: Grid, table: Table) -> tuple[Floats, list[str]]:
         used += [name for name in found if name]
         owners += [position] * len(found)
     ignored = [name for name in header if name not in used and name.casefold() != ROW]
-    notices = []
-    if ignored:
-        notices.append(f"Columns of {grid.source} that are not scored: {listed(ignored)}.")
-    return sum_by_attribute(read_numbers(grid, used).to_numpy(), np.array(owners)), notices
+    notice = f"Columns of {grid.source} that are not scored: {listed(ignored)}."
+    values = sum_by_attribute(read_numbers(grid, used), np.array(owners))
+    return values, [notice] if ignored else []
 
 
 def _numbered_rows(grid: Grid, column: str, count: int, first_row: int | None) -> Indices:
-    numbers = read_numbers(grid, [column]).to_numpy().ravel()
+    numbers = read_numbers(grid, [column]).ravel()
     if first_row is None:
         if 0 not in numbers and numbers.max() < count:
             raise InputError(
@@ -335,9 +330,8 @@ def _numbered_rows(grid: Grid, column: str, count: int, first_row: int | None) -
             f"{grid.place(at)}: there is no gold row {numbers[at]:g}. "
             f"The rows run from {first_row} to {count - 1 + first_row}."
         )
-    first, _ = distinct_rows(rows.astype(np.int64)[:, None])
-    if len(first) < len(rows):
-        at = int(np.setdiff1d(np.arange(len(rows)), first)[0])
+    if (repeated := pd.Index(rows).duplicated()).any():
+        at = int(repeated.argmax())
         raise InputError(f"{grid.place(at)}: row {numbers[at]:g} is given twice. Keep one.")
     return np.asarray(rows, dtype=np.int64)
 

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from whycheck._arrays import Floats
 from whycheck._errors import InputError, shortened
 from whycheck.reading.numbers import marks_shown, parse_number
 from whycheck.reading.options import Kind
@@ -148,9 +149,14 @@ def check_names(names: Sequence[str], source: str) -> None:
             )
 
 
-def read_numbers(grid: Grid, columns: list[str]) -> pd.DataFrame:
-    """These columns as finite numbers, or an error that names the first cell that is not one."""
-    cells = grid.cells[columns].to_numpy()
+def read_numbers(grid: Grid, columns: list[str]) -> Floats:
+    """Read these columns as finite numbers. An error names the first cell that is not one."""
+    chosen = grid.cells[columns]
+    if all(dtype.kind in "iuf" for dtype in chosen.dtypes):
+        typed = chosen.to_numpy(np.float64, na_value=np.nan)
+        if np.isfinite(typed).all():
+            return typed
+    cells = replace(grid, cells=chosen).as_text().cells.to_numpy()
     positions, texts = pd.factorize(cells.ravel())
     values = np.array([parse_number(text) for text in texts])
 
@@ -178,4 +184,4 @@ def read_numbers(grid: Grid, columns: list[str]) -> pd.DataFrame:
             "may have a decimal comma or a thousands separator. "
             "Use decimal points, and no thousands separator.",
         )
-    return pd.DataFrame(values[positions].reshape(cells.shape), columns=columns)
+    return values[positions].reshape(cells.shape)

@@ -33,7 +33,8 @@ _LINES_SEARCHED = 50
 _SURE = 3.0
 """Log odds of twenty to one."""
 _ROWS_COMPARED = 1_000
-_DIGITS = re.compile(r"[+\-\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_is_digits = re.compile(r"[+\-\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][+-]?\d+)?").fullmatch
+"""Whether a cell is made of digits and marks, as numbers, dates and addresses are."""
 _YEAR = re.compile(r"(19|20)\d\d")
 _BLANK = {"", *MISSING, *MISSING_AMONG_NUMBERS}
 _Rows = Sequence[Sequence[str]]
@@ -101,15 +102,33 @@ class _Layout:
         self.ambiguities: list[str] = []
 
     def guessed(self) -> Grid:
-        """The table without its titles, units, totals and footnotes."""
-        width = self.width(self.records)
-        records = self.without_titles(self.records, width)
+        """Return the table without its titles, units, totals and footnotes."""
+        records, skip = self.records, self.options.skip
+        widths = Counter(map(len, _sample(records)))
+        width = max(widths, key=lambda size: (size > 1, widths[size], size))
+        if width < 2:
+            remedy = "If another mark separates its cells, name it with --separator."
+            raise InputError(
+                f"{self.source} has only one column, which starts `{_shown(records[0])}`. "
+                + (remedy if self.unit == "line" else "A table needs two or more.")
+            )
+        if skip is None:
+            titles = _count_titles(_sample(records), width, spaced=self.spaced)
+            self.leave_out(records[:titles], "a title")
+            records = records[titles:]
+        else:
+            self.decisions.append(Decision("skipped", counted(skip, self.unit), GIVEN, "--skip"))
         if self.options.header is not False and _has_orange_header(_sample(records)):
             return self.orange(records)
         if header := self.header(records):
             records = self.without_units(self.under(header, records), records[0][0])
-        if self.options.skip is None:
-            records = self.without_footer(records, width)
+        if skip is None:
+            rows = [cells for _, cells in records]
+            end = len(rows) - _count_footnotes(rows, width)
+            last = end - 1 if end and _is_totals(rows[end - 1], rows[: end - 1]) else end
+            self.leave_out(records[last:end], "totals")
+            self.leave_out(records[end:], "a footnote")
+            records = records[:last]
         # A row that does not fit is the plainer fault, so it is named first.
         grid = self.assembled(header, records)
         if self.ambiguities:
@@ -125,27 +144,6 @@ class _Layout:
         self.leave_out(self.records[:start], "a title")
         header = _uncommented(found[1], self.records[start + 1 :], self.spaced)
         return self.assembled(header, self.under(header, self.records[start:]))
-
-    def width(self, records: list[Record]) -> int:
-        """The most common number of cells in a line."""
-        widths = Counter(map(len, _sample(records)))
-        width = max(widths, key=lambda each: (each > 1, widths[each], each))
-        if width < 2:
-            remedy = "If another mark separates its cells, name it with --separator."
-            raise InputError(
-                f"{self.source} has only one column, which starts `{_shown(records[0])}`. "
-                + (remedy if self.unit == "line" else "A table needs two or more.")
-            )
-        return width
-
-    def without_titles(self, records: list[Record], width: int) -> list[Record]:
-        if self.options.skip is not None:
-            skipped = counted(self.options.skip, self.unit)
-            self.decisions.append(Decision("skipped", skipped, GIVEN, "--skip"))
-            return records
-        titles = _count_titles(_sample(records), width, spaced=self.spaced)
-        self.leave_out(records[:titles], "a title")
-        return records[titles:]
 
     def header(self, records: list[Record]) -> list[str] | None:
         """The first line if it names the columns, and None if it is a row."""
@@ -205,14 +203,6 @@ class _Layout:
             )
         return rows[count:]
 
-    def without_footer(self, rows: list[Record], width: int) -> list[Record]:
-        cells = [row for _, row in rows]
-        end = len(rows) - _count_footnotes(cells, width)
-        last = end - 1 if end and _is_totals(cells[end - 1], cells[: end - 1]) else end
-        self.leave_out(rows[last:end], "totals")
-        self.leave_out(rows[end:], "a footnote")
-        return rows[:last]
-
     def orange(self, records: list[Record]) -> Grid:
         """The table under Orange's three header lines: names, types and roles."""
         header, types, roles = (cells for _, cells in records[:3])
@@ -231,9 +221,7 @@ class _Layout:
                 declared[name] = Declared(_ORANGE_KINDS[kind.lower()], by)
             elif kind:
                 levels = (level.replace("\\ ", " ") for level in re.split(r"(?<!\\) +", kind))
-                declared[name] = Declared(
-                    "nominal", by, tuple(each for each in levels if each != "?")
-                )
+                declared[name] = Declared("nominal", by, tuple(n for n in levels if n != "?"))
             if words & _ORANGE_TARGET and name in grid.cells:
                 targets.append(name)
         lines = f"{self.unit}s {records[0][0]} to {records[0][0] + 2}"
@@ -395,21 +383,15 @@ def _header_odds(first: Sequence[str], below: _Rows) -> float:
 def _could_be_names(row: Sequence[str], below: _Rows) -> bool:
     """Tell whether a line has only words, which differ and are no values of their columns."""
     names = [cell for cell in row if cell]
-    if (
-        len(set(names) - _BLANK) < max(2, len(names))
-        or any(map(_is_digits, names))
-        or any(map(is_number, names))
-    ):
+    has_numbers = any(_is_digits(name) or is_number(name) for name in names)
+    if has_numbers or len(set(names) - _BLANK) < max(2, len(names)):
         return False
-    recurs = any(
-        cell and cell == value for other in below for cell, value in zip(row, other, strict=False)
-    )
-    return not recurs and _header_odds(row, below) > _SURE
+    return not _recurs(row, below) and _header_odds(row, below) > _SURE
 
 
-def _is_digits(text: str) -> bool:
-    """Whether a cell is made of digits and marks, as numbers, dates and addresses are."""
-    return bool(_DIGITS.fullmatch(text))
+def _recurs(line: Sequence[str], below: _Rows) -> bool:
+    """Tell whether any cell of a line is also a value of its column."""
+    return any(cell and cell in row[n : n + 1] for row in below for n, cell in enumerate(line))
 
 
 def _shape(text: str) -> str:
@@ -436,11 +418,7 @@ def _count_titles(rows: _Rows, width: int, *, spaced: bool) -> int:
                 spaced and row[0] == "#" and len(row) == width + 1 and odds_of(following) < 0
             )
         # With no sure header to follow, what could be a damaged row or header is not a title.
-        if (
-            not row[0]
-            or _is_digits(row[0])
-            or any(rows[n][0] == row[0] for n in full if n > number)
-        ):
+        if not row[0] or _is_digits(row[0]) or row[0] in (rows[n][0] for n in full if n > number):
             return False
         if spaced:
             return abs(len(row) - width) > 1 or odds_of(following) <= -_SURE
@@ -519,9 +497,7 @@ def _has_orange_header(lines: Sequence[Sequence[str]]) -> bool:
     types = [cell.lower() for cell in lines[1]]
     if not all(cell in _ORANGE_KINDS or " " in cell or not cell for cell in types):
         return False
-    recurs = any(
-        cell and cell in row[n : n + 1] for row in lines[2:] for n, cell in enumerate(types)
-    )
+    recurs = _recurs(types, lines[2:])
     if _are_roles(lines[2]):
         return not recurs or any(len(role) > 1 for role in lines[2])
     return not recurs and len(lines) > 10 and all(cell in _ORANGE_KINDS for cell in types)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import inf
@@ -144,12 +144,13 @@ def declared_scale(levels: Sequence[Any], by: str) -> Scale:
 
 
 def given_scale(
-    name: str, levels: Sequence[Any], kind: Kind, order: Sequence[str], used: Sequence[Any]
+    name: str, levels: Sequence[Any], kind: Kind, order: Sequence[str], occurring: Container[Any]
 ) -> Scale:
     """The scale of the kind and order that the user asked for.
 
-    `levels` come in the order that they would otherwise have. `used` are those that occur.
+    `levels` come in the order that they would otherwise have.
     """
+    used = [level for level in levels if level in occurring]
     if kind == "boolean":
         two = levels if len(levels) == 2 else used
         if len(two) != 2:

@@ -1,12 +1,15 @@
-"""The grammar of numbers: either decimal mark, thousands separators, and a unit sign."""
+"""The grammar of numbers, with either decimal mark, thousands separators and a unit sign.
+
+A number that could be read in two ways is refused, with the options that choose.
+"""
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from math import isfinite, nan
 from typing import Any
 
-from whycheck._errors import shortened
+from whycheck._errors import listed, shortened
 
 Number = int | float
 MOST_CODES = 10
@@ -27,6 +30,14 @@ _WORD = re.compile(r"^[^\W\d]++\.?|(?<=[\d\s])[^\W\d]++$")
 _TRUTH_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _SIMPLE = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
 _IP_ADDRESS = re.compile(r"\d{1,3}(\.\d{3}){3}")
+TIME_OR_MONTH = re.compile(r"(?!0\.)\d\d?\.([0-5]\d|(19|20)\d\d)")
+"""As in 8.30 and 01.2024, which are written with a point even where it separates thousands."""
+_MAY_BE_THOUSANDS = re.compile(r"(?<!\d)[1-9]\d{0,2}\.\d{3}(?!\d|[eE][+\-\d])")
+_MEASURE = re.compile(
+    r"[<>≤≥~]?=? ?(.*\d) ?(-|[mk]?g|lbs?|oz|[mck]?m|mi|ft|ml|°[CF]|[KMGT]B|secs?|mins?|hours?|days?"
+    r"|weeks?|months?|years?|yrs?)?"
+)
+"""A number with a unit or a bound, such as `71 kg` or `<0.5`."""
 
 
 def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -119,17 +130,20 @@ def marks_shown(texts: Iterable[str]) -> dict[str, str]:
     return shown
 
 
-def column_mark(
-    texts: Collection[str], elsewhere: Collection[str], refuse: Callable[[str, str], Exception]
-) -> str:
-    """A column's decimal mark, given the marks that other columns show.
+class CellFault(Exception):
+    """A cell's text, and the rest of a sentence that says why it cannot be read."""
 
-    Where either mark could give a wrong number, it raises `refuse(text, problem)`.
+
+def choose_decimal_mark(bare: Mapping[str, str], elsewhere: Collection[str]) -> str:
+    """Return a column's decimal mark, given the marks that other columns show.
+
+    `bare` gives the number in each cell, without any word beside it.
     """
+    cells, texts = [*bare], [*bare.values()]
     shown = marks_shown(texts)
     if len(shown) == 2:
-        raise refuse(
-            shown[","],
+        raise CellFault(
+            cells[texts.index(shown[","])],
             f"needs a decimal comma, while `{shortened(shown['.'])}` needs a decimal point. "
             "Use one decimal mark in the column. For text, add --nominal.",
         )
@@ -140,10 +154,80 @@ def column_mark(
     if with_comma and not with_point and len(elsewhere) == 1:
         return next(iter(elsewhere))
     if doubtful := with_comma or (with_point if "," in elsewhere else None):
-        raise refuse(
-            doubtful,
+        raise CellFault(
+            cells[texts.index(doubtful)],
             "may have a decimal mark or a thousands separator. Save the file with decimal points "
             "and no thousands separators, or name the decimal mark with --decimal '.' or "
             "--decimal ','. For text, add --nominal.",
         )
     return "."
+
+
+def refuse_thousands(texts: Collection[str], marks: Mapping[str, str]) -> None:
+    """Refuse a number such as 1.250, unless the examples in `marks` show what a point means."""
+    if all(map(TIME_OR_MONTH.fullmatch, marks.values())) and not marks_shown(texts):
+        for text in filter(_MAY_BE_THOUSANDS.search, texts):
+            raise CellFault(
+                text,
+                "may have a decimal point or a thousands separator. Name the decimal mark with "
+                "--decimal '.' or --decimal ','. For text, add --nominal.",
+            )
+
+
+def refuse_mixed_units(texts: Collection[str]) -> None:
+    """Refuse a number whose currency or percent sign differs from another's."""
+    if len(signs := sorted(units(texts))) > 1:
+        raise CellFault(
+            next(text for text in texts if units([text]) == {signs[0]}),
+            f"is among numbers in different units ({listed(sign or 'none' for sign in signs)}). "
+            "Convert them to one, or read the column as text with --nominal.",
+        )
+
+
+def refuse_labels(numbers: Mapping[str, Number], rows: int, *, has_gaps: bool) -> None:
+    """Refuse numbers that may be labels, which reading them as numbers would garble."""
+    values, remedy = set(numbers.values()), "Add --numeric for quantities, or --nominal for labels."
+    # Amounts with a unit, and flags, are neither labels nor codes.
+    if any(units(numbers)) or values == {0, 1}:
+        return
+    bracketed = [text for text in numbers if text[0] == "("]
+    has_minus = any(number < 0 and text[0] != "(" for text, number in numbers.items())
+    # Accountants write no minus sign, and their amounts are not a few small codes.
+    if bracketed and (has_minus or are_codes(values, rows)):
+        raise CellFault(bracketed[0], f"may be a negative number or a label. {remedy}")
+    if any(value < 0 for value in values):
+        return  # No code is negative.
+    first: dict[Number, str] = {}
+    for text, number in numbers.items():
+        # Missing cells make a column one of floats, which hold only about 16 digits.
+        twin = first.setdefault(float(number) if has_gaps else number, text)
+        if twin != text and number and re.sub(r"\D", "", twin) != re.sub(r"\D", "", text):
+            problem = f"and `{shortened(twin)}` are one number, but may be two codes. {remedy}"
+            raise CellFault(text, problem)
+
+
+def refuse_numbers_among_text(counts: Mapping[str, int], *, has_order: bool) -> None:
+    """Refuse what keeps a column of quantities from being read as one. `counts` has its texts."""
+    rows, words = sum(counts.values()), [text for text in counts if not is_number(text)]
+    numbers = counts.keys() - words
+    # A few repeated texts, such as 1, 2 and `more`, or `36 months` and `60 months`, are labels.
+    are_few = are_codes(range(len(counts)), rows)
+    if not (words or are_few):
+        refuse_mixed_units(counts)
+    if not words or (2 * len(counts) <= rows and has_order):
+        return
+    if not are_few and all(m and is_number(m[1]) for m in map(_MEASURE.fullmatch, words)):
+        raise CellFault(
+            words[0],
+            "is a number with a unit or a sign. Add --numeric if all the cells have one unit. "
+            "Otherwise correct them, or read them as text with --nominal.",
+        )
+    if has_amounts(numbers):
+        values = {parse(text, ".") or parse(text, ",") or 0 for text in numbers}
+        are_rare = 10 * sum(counts[word] for word in words) <= rows
+        if are_rare or (len(words) <= min(3, len(numbers) - 2) and not are_codes(values, rows)):
+            raise CellFault(
+                words[0],
+                f"is among numbers. Correct the text ({listed(words, 5)}), list it in --na if it "
+                "means missing, or read the column as text with --nominal.",
+            )

@@ -78,6 +78,9 @@ _CHARSETS = {
     "utf_32": ("UTF-32", "its byte order mark"),
     "cp1252": ("Windows-1252", "it is not valid UTF-8"),
 }
+# A table is not prose, so the library is kept from judging how much its text looks like it.
+# By that measure, a valid UTF-8 column of amounts in rupees is Windows-1252.
+_NOT_PROSE: dict[str, Any] = {"chunk_size": 1, "threshold": inf, "preemptive_behaviour": False}
 _GARBLED = re.compile(
     rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]"  # UTF-8, as in KÃ¶ln
     rb"|[\xa1-\xff]{4}|[\xc0-\xdf][\xe0-\xff]{2}"  # Another script, as in Ìîñêâà
@@ -164,8 +167,8 @@ def open_source(origin: Origin | Source, options: ReadOptions) -> Source:
         name, grid = _fetch_openml(str(path))
         return _self_describing(name, options, grid, "OpenML data set")
     if embedded := EMBEDDED.get(str(path)):
-        grid = replace(_frame_grid(embedded.load(), str(path)), target=embedded.target)
-        grid = grid.after(notices=embedded.notices)
+        grid = _frame_grid(embedded.load(), str(path))
+        grid = replace(grid, target=embedded.target, notices=embedded.notices)
         return _self_describing(str(path), options, grid, "embedded data set", embedded.description)
     raise _not_found(path)
 
@@ -279,9 +282,8 @@ def _check_bytes(size: int, source: str) -> None:
 
 def _unzipped(content: bytes, source: str) -> bytes:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        _check_bytes(
-            sum(each.file_size for each in archive.infolist()), f"{source}, once unpacked,"
-        )
+        size = sum(member.file_size for member in archive.infolist())
+        _check_bytes(size, f"{source}, once unpacked,")
         names = [name for name in archive.namelist() if not name.endswith("/")]
         if "[Content_Types].xml" in names:
             return content
@@ -302,7 +304,11 @@ def _decoded(
 ) -> tuple[str, Decision, tuple[str, ...]]:
     """The text of a file, in `charset` or else in one of `_CHARSETS`, and any notice."""
     try:
-        text, used = (content.decode(charset), charset) if charset else _detected(content)
+        if charset:
+            text, used = content.decode(charset), charset
+        else:
+            match = from_bytes(content, 1, cp_isolation=[*_CHARSETS], **_NOT_PROSE).best()
+            text, used = ("", "") if match is None else (str(match), match.encoding)
     except UnicodeError:
         text, used = "", ""
     except (LookupError, ValueError):
@@ -346,15 +352,6 @@ def _first_fault(content: bytes) -> str:
     return f"line {line} is not valid UTF-8"
 
 
-def _detected(content: bytes) -> tuple[str, str]:
-    """The text and its encoding, which is one of `_CHARSETS`, or empty if none fits."""
-    # A table is not prose, so the library is kept from judging how much its text looks like it.
-    # By that measure, a valid UTF-8 column of amounts in rupees is Windows-1252.
-    options: dict[str, Any] = {"chunk_size": 1, "threshold": inf, "preemptive_behaviour": False}
-    found = from_bytes(content, 1, cp_isolation=[*_CHARSETS], **options).best()
-    return ("", "") if found is None else (str(found), found.encoding)
-
-
 def _frame_grid(frame: pd.DataFrame, source: str) -> Grid:
     """A DataFrame as a grid, with the kinds and target that an earlier reading left on it."""
     names = [
@@ -371,20 +368,15 @@ def _frame_grid(frame: pd.DataFrame, source: str) -> Grid:
         for name, kind in schema.get("kinds", {}).items()
         if kind in KINDS and name in cells and _can_hold(cells[name], kind)
     }
-    declared |= {name: Declared("nominal", "its text dtype") for name in _digits_as_text(cells)}
+    for name in cells.columns:
+        is_text = pd.api.types.infer_dtype(cells[name]) == "string"
+        texts = cells[name].dropna().unique() if is_text else ()
+        # Someone has made these digits text on purpose.
+        if len(texts) and all(map(str.isdigit, texts)):
+            declared[name] = Declared("nominal", "its text dtype")
     target = schema.get("target") if schema.get("target") in cells else None
     grid = Grid(source, cells, "row", saved_index, declared=declared, target=target)
     return replace(grid, typed=True, marks_missing=True)
-
-
-def _digits_as_text(cells: pd.DataFrame) -> list[str]:
-    """The text columns that hold only digits, which someone has made text on purpose."""
-    texts = {
-        str(name): column.dropna().unique()
-        for name, column in cells.items()
-        if pd.api.types.infer_dtype(column) == "string"
-    }
-    return [name for name, held in texts.items() if len(held) and all(map(str.isdigit, held))]
 
 
 def _can_hold(column: pd.Series, kind: str) -> bool:

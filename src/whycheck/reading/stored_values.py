@@ -114,24 +114,14 @@ def _from_grid(grid: Grid, choose: Choose) -> StoredValues:
     used = others if by_position else [name for name in others if name in chosen]
     return StoredValues(
         grid.source,
-        _numbers(grid, used),
+        read_numbers(grid, used),
         None if by_position else used,
-        _numbers(grid, bases) if bases else None,
+        read_numbers(grid, bases) if bases else None,
         [str(cell) for cell in grid.cells[numbering[0]]] if numbering else grid.saved_index,
         has_row_column=bool(numbering),
         unused=tuple(name for name in others if name not in used),
         notices=grid.notices,
     )
-
-
-def _numbers(grid: Grid, columns: list[str]) -> Floats:
-    cells = grid.cells[columns]
-    if all(dtype.kind in "iuf" for dtype in cells.dtypes):
-        values = cells.to_numpy(np.float64, na_value=np.nan)
-        if np.isfinite(values).all():
-            return values
-    # As text, whose reader names the first cell that is no number.
-    return read_numbers(replace(grid, cells=cells).as_text(), columns).to_numpy()
 
 
 def _as_array(origin: Any, source: str) -> Floats:

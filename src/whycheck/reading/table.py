@@ -1,6 +1,6 @@
 """Reads a source into a typed frame, finds its target, and keeps the reason for each decision."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Literal
@@ -28,15 +28,12 @@ class Reading:
     """Rows numbered from 0. It has the target, but no ids or dropped columns."""
     target: str | None
     notices: tuple[str, ...]
-    columns: tuple[Column, ...]
+    columns: Sequence[Column]
     """With the ids."""
-    decisions: tuple[Decision, ...]
+    decisions: Sequence[Decision]
     source: str
-    unit: str
-    places: pd.Index
-
-    def place(self, position: int) -> str:
-        return f"{self.source}, {self.unit} {self.places[position]}"
+    place: Callable[[int], str]
+    """Says where a row stands in the source."""
 
 
 def read(source: Origin | Source, options: ReadOptions) -> Reading:
@@ -70,23 +67,23 @@ def read_grid(
         )
     names = [name for name in grid.cells.columns if name not in dropped]
     usable = [name for name in names if kinds.get(name) != "id"]
-    target, about_target = _find_target(grid, usable if relevant is None else [], given_target)
+    target, why_target = _find_target(grid, usable if relevant is None else [], given_target)
     orders = {_column(grid, name, "ordered"): order for name, order in options.ordered.items()}
     needed = {target, *(relevant or ())}
-    by_column = {
-        name: ColumnOptions(
+    wanted = [
+        ColumnOptions(
             name,
             kinds.get(name),
             orders.get(name, ()),
-            name == target,
-            options.keep_case,
-            name in needed,
-            relevant is not None,
-            may_be_text,
+            is_target=name == target,
+            keep_case=options.keep_case,
+            is_needed=name in needed,
+            keeps_numbers=relevant is not None,
+            may_be_text=may_be_text,
         )
         for name in names
-    }
-    columns, about_cells = read_columns(grid, by_column, options)
+    ]
+    columns, about_cells = read_columns(grid, wanted, options)
     kept = [column for column in columns if column.kind != "id"]
     if not kept:
         raise InputError(
@@ -94,30 +91,20 @@ def read_grid(
             "Keep an id with --nominal or --numeric."
         )
     frame = pd.DataFrame({column.name: column.values for column in kept})
-    notices = list(grid.notices)
-    if grid.saved_index is not None and relevant is None:
-        notices.append(f"Left out the unnamed first column of {grid.source} as a saved index.")
-    notices += _id_notices(columns)
-    notices += _feature_notices(grid, kept, target) if relevant is None else []
-    notices += [notice for column in kept for notice in column.notices]
-    notices += _copies_of_target(frame, target) if target else []
-    frame.attrs[SCHEMA] = {"target": target, "kinds": {each.name: each.kind for each in kept}}
+    frame.attrs[SCHEMA] = {"target": target, "kinds": {column.name: column.kind for column in kept}}
+    notices = (
+        *grid.notices,
+        *_column_notices(grid, columns, target, is_gold=relevant is not None),
+        *(notice for column in kept for notice in column.notices),
+        *(_copies_of_target(frame, target) if target else ()),
+    )
+    about_target = Decision("target", target or "none", why_target, "--target")
     decisions = [*grid.decisions, *about_cells, about_target]
     if grid.saved_index is not None:
         decisions.append(Decision("saved index", "left out", "it has no name", "--names"))
     if dropped:
         decisions.append(Decision("dropped", listed(dropped), GIVEN, "--drop"))
-    return Reading(
-        name,
-        frame,
-        target,
-        tuple(notices),
-        tuple(columns),
-        tuple(decisions),
-        grid.source,
-        grid.unit,
-        grid.cells.index,
-    )
+    return Reading(name, frame, target, notices, columns, decisions, grid.source, grid.place)
 
 
 def _resolved(grid: Grid, options: ReadOptions) -> tuple[dict[str, Kind], list[str], str | None]:
@@ -144,57 +131,48 @@ def _column(grid: Grid, name: str, option: str) -> str:
     raise InputError(f"--{option} names `{name}`, which is not a column of {grid.source}. {hint}")
 
 
-def _names(columns: Sequence[Column]) -> str:
-    return listed(f"`{column.name}`" for column in columns)
-
-
-def _id_notices(columns: Sequence[Column]) -> list[str]:
-    ids = [column for column in columns if column.kind == "id" and column.reason != GIVEN]
-    notice = (
-        f"Left out as {'an id' if len(ids) == 1 else 'ids'}: {_names(ids)}. "
-        "To keep a column, name it in --nominal or --numeric."
-    )
-    return [notice] if ids else []
-
-
-def _feature_notices(grid: Grid, columns: Sequence[Column], target: str | None) -> list[str]:
-    """Notices for constant columns, and for numeric ones that may hold codes."""
-    notices, kept = [], [each for each in columns if each.name != target]
-    if constant := [each for each in kept if each.values.nunique(dropna=False) == 1]:
-        notices.append(f"Constant or empty in {grid.source}: {_names(constant)}.")
-    by_dtype = [each for each in kept if each.kind == "numeric" and each.name not in grid.declared]
-    if codes := [
-        each
-        for each in by_dtype
-        if each.reason != GIVEN
-        and each not in constant
-        and are_codes(each.values.dropna().unique(), each.values.count())
-    ]:
-        notices.append(
-            f"Numeric by dtype, but with only a few whole values: {_names(codes)}. "
+def _column_notices(
+    grid: Grid, columns: Sequence[Column], target: str | None, *, is_gold: bool
+) -> Iterator[str]:
+    """Name the columns that were left out, the constant ones, and numbers that may be codes."""
+    if grid.saved_index is not None and not is_gold:
+        yield f"Left out the unnamed first column of {grid.source} as a saved index."
+    if ids := [f"`{c.name}`" for c in columns if c.kind == "id" and c.reason != GIVEN]:
+        yield (
+            f"Left out as {'an id' if len(ids) == 1 else 'ids'}: {listed(ids)}. "
+            "To keep a column, name it in --nominal or --numeric."
+        )
+    constant, codes = [], []
+    for column in columns:
+        if is_gold or column.kind == "id" or column.name == target:
+            continue
+        values, is_settled = column.values, column.reason == GIVEN or column.name in grid.declared
+        by_dtype = column.kind == "numeric" and not is_settled
+        if values.nunique(dropna=False) == 1:
+            constant.append(f"`{column.name}`")
+        elif by_dtype and are_codes(values.dropna().unique(), values.count()):
+            codes.append(f"`{column.name}`")
+    if constant:
+        yield f"Constant or empty in {grid.source}: {listed(constant)}."
+    if codes:
+        yield (
+            f"Numeric by dtype, but with only a few whole values: {listed(codes)}. "
             "If these are codes, make them `category`, or name them in --nominal or --ordered."
         )
-    return notices
 
 
-def _find_target(
-    grid: Grid, columns: Sequence[str], given: str | None
-) -> tuple[str | None, Decision]:
-    """The target among `columns`, which are those that the user has not left out."""
-    target, reason = given, GIVEN
-    if given is None and grid.target in columns:
-        target, reason = grid.target, "declared by the source"
-    elif given is None:
-        # What an earlier reading left as an attribute stays one.
-        settled = {name for name, declared in grid.declared.items() if declared.by == EARLIER}
-        fresh = [name for name in columns if name not in settled]
-        named = _named_like_a_target(fresh)
-        target, reason = (
-            (named[0], "its name") if len(named) == 1 else (None, "no name suggests one")
-        )
-        if len(named) > 1:
-            reason = f"it could be any of {listed(named)}"
-    return target, Decision("target", target or "none", reason, "--target")
+def _find_target(grid: Grid, columns: Sequence[str], given: str | None) -> tuple[str | None, str]:
+    """Find the target among the columns that the user has not left out, and say why it is."""
+    if given is not None:
+        return given, GIVEN
+    if grid.target in columns:
+        return grid.target, "declared by the source"
+    # What an earlier reading left as an attribute stays one.
+    settled = {name for name, declared in grid.declared.items() if declared.by == EARLIER}
+    named = _named_like_a_target([name for name in columns if name not in settled])
+    if len(named) == 1:
+        return named[0], "its name"
+    return None, f"it could be any of {listed(named)}" if named else "no name suggests one"
 
 
 def _named_like_a_target(columns: Sequence[str]) -> list[str]:
@@ -207,12 +185,18 @@ def _named_like_a_target(columns: Sequence[str]) -> list[str]:
 
 def target_column(reading: Reading, *, may_be_quantity: bool) -> str:
     """The name of the target. A table without one is refused, with the likely columns."""
-    if reading.target is None:
-        frame = reading.frame
-        likely = _likely_targets(frame, may_be_quantity)
-        hint = f"Likely: {listed(likely)}" if likely else f"Its columns: {listed(frame.columns)}"
-        raise InputError(f"{reading.source} has no evident target. Name it with --target. {hint}.")
-    return reading.target
+    if reading.target is not None:
+        return reading.target
+    names = list(reading.frame.columns)
+    # Classes usually stand last or first.
+    candidates = list(dict.fromkeys([*_named_like_a_target(names), names[-1], names[0]]))
+    likely = [
+        name
+        for name, column in reading.frame[candidates].items()
+        if (may_be_quantity if column.dtype.kind in "if" else 2 <= column.nunique() <= MAX_CLASSES)
+    ]
+    hint = f"Likely: {listed(likely)}" if likely else f"Its columns: {listed(names)}"
+    raise InputError(f"{reading.source} has no evident target. Name it with --target. {hint}.")
 
 
 def class_column(reading: Reading) -> str:
@@ -244,40 +228,19 @@ def class_column(reading: Reading) -> str:
     return name
 
 
-def _likely_targets(frame: pd.DataFrame, may_be_quantity: bool) -> list[str]:
-    """The columns to suggest as the target. Classes usually stand last or first."""
-    columns = list(frame.columns)
-    candidates = dict.fromkeys([*_named_like_a_target(columns), columns[-1], columns[0]])
-    return [
-        name
-        for name in candidates
-        if (
-            may_be_quantity
-            if frame[name].dtype.kind in "if"
-            else 2 <= frame[name].nunique() <= MAX_CLASSES
-        )
-    ]
-
-
-def _copies_of_target(frame: pd.DataFrame, target: str) -> list[str]:
-    """A notice for each column that is the target under other labels."""
+def _copies_of_target(frame: pd.DataFrame, target: str) -> Iterator[str]:
+    """Give a notice for each column that is the target under other labels."""
     known = frame[frame[target].notna()]
     # Codes in the order of first sight are equal exactly where two columns split the rows alike.
     classes, levels = pd.factorize(known[target])
-    if len(levels) < 2:
-        return []
     by_chance = len(known) < 10 or 2 * len(levels) > len(known)
-    copies = [
-        name
-        for name in frame.columns.drop(target)
-        if np.array_equal(pd.factorize(known[name], use_na_sentinel=False)[0], classes)
-        and (not by_chance or known[name].tolist() == known[target].tolist())
-    ]
-    return [
-        f"`{name}` is a copy of the target `{target}`, so a model needs nothing else. "
-        "Leave it out with --drop."
-        for name in copies
-    ]
+    for name in frame.columns.drop(target) if len(levels) > 1 else ():
+        is_alike = np.array_equal(pd.factorize(known[name], use_na_sentinel=False)[0], classes)
+        if is_alike and (not by_chance or known[name].tolist() == known[target].tolist()):
+            yield (
+                f"`{name}` is a copy of the target `{target}`, so a model needs nothing else. "
+                "Leave it out with --drop."
+            )
 
 
 @preserve_global_state
