@@ -13,7 +13,6 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
@@ -33,43 +32,6 @@ SECONDS_WITHOUT_WORKERS = 600
 _IDLE_SECONDS = 10
 
 
-@dataclass(frozen=True)
-class RunBundle:
-    """What all the tasks of a run need. It is sent to each Dask worker once."""
-
-    shared: SharedObjects
-    modules: dict[str, bytes]
-    """The user's own source files, by their path from where they are imported."""
-    timeout: float | None
-
-
-class SchedulerCheck:
-    """Notices when the scheduler is lost, or has no worker."""
-
-    def __init__(self, client: Client) -> None:
-        self._client, self._name = client, f"the Dask scheduler at {client.scheduler.address}"
-        self._empty_since: float | None = None
-
-    def check(self) -> None:
-        """Raise if the scheduler is gone, or has long had no worker."""
-        if self._workers():
-            self._empty_since = None
-        elif self._empty_since is None:
-            self._empty_since = time.monotonic()
-            notify(f"Waiting for a worker to join {self._name}. Start one with `dask worker`.")
-        elif time.monotonic() - self._empty_since > SECONDS_WITHOUT_WORKERS:
-            raise RunError(f"{self._name} has had no worker for {SECONDS_WITHOUT_WORKERS} s.")
-
-    def _workers(self) -> int:
-        client = self._client
-        with suppress(Exception):
-            if client.status == "running":
-                return len(
-                    client.sync(client.scheduler.ncores, callback_timeout=SECONDS_OF_SILENCE)
-                )
-        raise RunError(f"lost {self._name}.")
-
-
 @contextmanager
 def on_cluster(
     tasks: Sequence[PackedTask],
@@ -81,10 +43,11 @@ def on_cluster(
 
     Work starts on entering the context, and is cancelled on leaving it.
     """
-    run, bundle = uuid.uuid4().hex, pickle.dumps(RunBundle(shared, _own_modules(), timeout))
+    # What all the tasks need is sent to each Dask worker once.
+    run, bundle = uuid.uuid4().hex, pickle.dumps((shared, _own_modules(), timeout))
     with _connected(scheduler) as client:
-        health = SchedulerCheck(client)
-        health.check()
+        check_health = _watch(client)
+        check_health()
         with warnings.catch_warnings():
             # Dask suggests scattering, but scattered data is lost with the workers that hold it.
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -96,15 +59,47 @@ def on_cluster(
                 bundle=on_workers,
             )
         arrivals: SimpleQueue[Any] = SimpleQueue()
+
+        def collect() -> None:
+            try:
+                for future in as_completed(futures, loop=client.loop):
+                    arrivals.put(future.result())
+                    future.release()
+            except BaseException as error:
+                arrivals.put(error)
+
         # In a thread, since Dask waits for ever on a scheduler that has fallen silent.
-        threading.Thread(target=_collect, args=(client, futures, arrivals), daemon=True).start()
+        threading.Thread(target=collect, daemon=True).start()
         try:
-            yield _finished(arrivals, len(tasks), health)
+            yield _finished(arrivals, len(tasks), check_health)
         finally:
             with suppress(Exception):
                 client.sync(
                     lambda: client.cancel([on_workers], asynchronous=True), callback_timeout=2
                 )
+
+
+def _watch(client: Client) -> Callable[[], None]:
+    """Give a check that raises if the scheduler is gone, or has long had no worker."""
+    name, empty_since = f"the Dask scheduler at {client.scheduler.address}", None
+
+    def check() -> None:
+        nonlocal empty_since
+        workers = None
+        with suppress(Exception):
+            if client.status == "running":
+                workers = client.sync(client.scheduler.ncores, callback_timeout=SECONDS_OF_SILENCE)
+        if workers is None:
+            raise RunError(f"lost {name}.")
+        if workers:
+            empty_since = None
+        elif empty_since is None:
+            empty_since = time.monotonic()
+            notify(f"Waiting for a worker to join {name}. Start one with `dask worker`.")
+        elif time.monotonic() - empty_since > SECONDS_WITHOUT_WORKERS:
+            raise RunError(f"{name} has had no worker for {SECONDS_WITHOUT_WORKERS} s.")
+
+    return check
 
 
 def _entry_point(run: str) -> Callable[..., bytes | str]:
@@ -152,26 +147,19 @@ def _own_modules() -> dict[str, bytes]:
     return sources
 
 
-def _collect(client: Client, futures: list[Any], arrivals: SimpleQueue[Any]) -> None:
-    try:
-        for future in as_completed(futures, loop=client.loop):
-            arrivals.put(future.result())
-            future.release()
-    except BaseException as error:
-        arrivals.put(error)
-
-
-def _finished(arrivals: SimpleQueue[Any], count: int, health: SchedulerCheck) -> Iterator[Finished]:
+def _finished(
+    arrivals: SimpleQueue[Any], count: int, check: Callable[[], None]
+) -> Iterator[Finished]:
     while count:
         try:
             arrival = arrivals.get(timeout=1)
         except Empty:
-            health.check()
+            check()
             continue
         if isinstance(arrival, KilledWorker):
             raise RunError("Dask workers keep dying, perhaps for lack of memory.") from arrival
         if isinstance(arrival, BaseException):
-            health.check()
+            check()
             raise RunError(f"Dask could not run a task: {arrival!r}.") from arrival
         if isinstance(arrival, str):
             raise InputError(
@@ -216,13 +204,14 @@ def _connected(scheduler: str | Client) -> Iterator[Client]:
 class _Slot:
     """One worker process and its copy of the user's modules, kept between the tasks of a run."""
 
-    def __init__(self, bundle: RunBundle) -> None:
+    def __init__(self, bundle: bytes) -> None:
+        shared, modules, timeout = pickle.loads(bundle)
         self._folder = TemporaryDirectory(prefix="whycheck-", dir=get_worker().local_directory)
-        for name, source in bundle.modules.items():
+        for name, source in modules.items():
             path = Path(self._folder.name, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(source)
-        self.supervisor = Supervisor(bundle.shared, bundle.timeout, [self._folder.name, *sys.path])
+        self.supervisor = Supervisor(shared, timeout, [self._folder.name, *sys.path])
 
     def close(self) -> None:
         self.supervisor.close()
@@ -236,7 +225,7 @@ def run_task(run: str, bundle: bytes, content: bytes) -> bytes:
     """Run a task on a Dask worker. Give its finished parts, and any error that stopped it."""
     worker, task, place = get_worker(), pickle.loads(content), (run, threading.get_ident())
     state = worker.state.tasks[worker.get_current_task()]
-    slot = _take(place) or _Slot(pickle.loads(bundle))
+    slot = _take(place) or _Slot(bundle)
     parts: list[Part] = []
     try:
         # Dask cancels the tasks of a client that leaves, but cannot stop one that has begun.

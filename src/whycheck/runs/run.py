@@ -1,8 +1,7 @@
-"""A run: its plan, its finished parts, and the life of its folder from start to finish."""
+"""A run: its plan, and its finished parts."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -12,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from whycheck._errors import InputError, RunError
+from whycheck._errors import InputError
 from whycheck.runs.store import Manifest, Store, installed_versions
 from whycheck.runs.task import DATA_PART, Part, Row, Task
 from whycheck.tables.stored import Arrays
@@ -42,18 +41,10 @@ class Plan:
         redact: Callable[[str], str] = str,
         **manifest: Any,
     ) -> Self:
-        """The plan of these tasks.
-
-        `manifest` holds the fields that only the study knows, such as its settings.
-        """
+        """Plan these tasks. `manifest` has the fields that only the study knows."""
         parts = {task.name: task.parts for task in (*references, *tasks)}
-        return cls(
-            Manifest(**manifest, versions=installed_versions(), tasks=parts),
-            references,
-            tasks,
-            unit,
-            redact,
-        )
+        described = Manifest(**manifest, versions=installed_versions(), tasks=parts)
+        return cls(described, references, tasks, unit, redact)
 
     @property
     def has_foreign_explainers(self) -> bool:
@@ -157,20 +148,3 @@ class Run:
             if self._holds is None or self._holds(part.rows[0], name)
         }
         self._parts[task, part.name] = Part(part.name, part.rows, arrays)
-
-
-@contextmanager
-def running(store: Store, manifest: Manifest) -> Iterator[Manifest]:
-    """Hold the folder, start or resume the run in it, and record how it ends.
-
-    Gives the manifest that the run was started with.
-    """
-    with store.claim(manifest) as started_with:
-        try:
-            store.write_manifest(started_with.model_copy(update={"state": "running"}))
-            yield started_with
-            store.write_manifest(started_with.model_copy(update={"state": "finished"}))
-        except BaseException:
-            with suppress(RunError):
-                store.write_manifest(started_with.model_copy(update={"state": "interrupted"}))
-            raise

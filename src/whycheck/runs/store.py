@@ -136,15 +136,18 @@ class Store:
             f"only versions up to {FORMAT_VERSION}. Upgrade whycheck."
         )
 
-    def write_manifest(self, manifest: Manifest) -> None:
-        content = (json.dumps(manifest.model_dump(), indent=1) + "\n").encode()
+    def _write_manifest(self, manifest: Manifest, state: State) -> None:
+        content = (json.dumps(manifest.model_dump() | {"state": state}, indent=1) + "\n").encode()
         # Without the spare, nothing would say whose parts these are once run.json is damaged.
         for name in (_MANIFEST, _SPARE):
             self.write_file(name, content)
 
     @contextmanager
     def claim(self, manifest: Manifest) -> Iterator[Manifest]:
-        """Lock the folder for this run, and give the manifest that it was started with."""
+        """Lock the folder, start or resume the run in it, and record how it ends.
+
+        Gives the manifest that the run was started with.
+        """
         # Before locking too, so that a refused folder is left exactly as it was.
         self._started_with(manifest)
         lock = FileLock(self.folder / _LOCK, timeout=0)
@@ -161,7 +164,14 @@ class Store:
             started_with = self._started_with(manifest)
             for leftover in self.folder.rglob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)
-            yield started_with
+            try:
+                self._write_manifest(started_with, "running")
+                yield started_with
+                self._write_manifest(started_with, "finished")
+            except BaseException:
+                with suppress(RunError):
+                    self._write_manifest(started_with, "interrupted")
+                raise
         finally:
             lock.release()
 

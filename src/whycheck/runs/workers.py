@@ -11,7 +11,7 @@ import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from queue import SimpleQueue
 from typing import Any
@@ -89,19 +89,15 @@ def on_cores(
 
     Work starts on entering the context, and stops on leaving it.
     """
-    backlog, stopped = deque(tasks), threading.Event()
+    # Each thread ends when it takes a None.
+    backlog, stopped = deque([*tasks, *[None] * workers]), threading.Event()
     arrivals: SimpleQueue[Finished | BaseException] = SimpleQueue()
-
-    def next_task() -> PackedTask | None:
-        with suppress(IndexError):
-            return backlog.popleft()
-        return None
 
     def supervise() -> None:
         try:
             # New processes for each run: reused ones would keep an old import of a user's module.
             with closing(Supervisor(shared, timeout, list(map(str, sys.path)))) as supervisor:
-                while not stopped.is_set() and (task := next_task()):
+                while task := backlog.popleft():
                     for part in supervisor.run(task, lambda: not stopped.is_set()):
                         arrivals.put((task.name, part))
         except BaseException as error:

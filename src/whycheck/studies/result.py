@@ -19,7 +19,7 @@ from whycheck.report.document import Document, Verdict
 from whycheck.report.terminal import as_text, document_blocks
 from whycheck.rules.rule import Rule
 from whycheck.runs.executor import Progress, Resources, execute
-from whycheck.runs.run import Plan, Run, running
+from whycheck.runs.run import Plan, Run
 from whycheck.runs.store import Store
 from whycheck.studies import STUDIES
 from whycheck.studies.settings import StudySettings
@@ -190,7 +190,7 @@ def run_plan(
         execute(plan, run := Run(plan.stored_manifest, None, holds), resources, progress)
         return Result(run.showing_rows() if show_rows else run, None)
     store = Store(folder.absolute())
-    with running(store, plan.stored_manifest) as manifest:
+    with store.claim(plan.stored_manifest) as manifest:
         run = Run(manifest, store, holds)
         try:
             execute(plan, run, resources, progress)
