@@ -9,14 +9,7 @@ import typer
 
 import whycheck
 from whycheck._errors import InputError, Notice, RunError
-from whycheck.cli.commands import (
-    generate,
-    inspect_table,
-    list_names,
-    report,
-    score,
-    study_command,
-)
+from whycheck.cli import commands
 from whycheck.cli.explain import explain
 from whycheck.cli.messages import say
 from whycheck.cli.reasons import depends, reasons
@@ -30,15 +23,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for study in STUDIES:
-    app.command(study)(study_command(study))
+    app.command(study)(commands.study_command(study))
 app.command()(explain)
 app.command()(reasons)
 app.command()(depends)
-app.command()(generate)
-app.command()(score)
-app.command("inspect")(inspect_table)
-app.command()(report)
-app.command("list")(list_names)
+app.command()(commands.generate)
+app.command()(commands.score)
+app.command("inspect")(commands.inspect_table)
+app.command()(commands.report)
+app.command("list")(commands.list_names)
 
 
 def _show_version(asked: bool) -> None:

@@ -11,12 +11,13 @@ from typer import Argument, Exit, Option, echo
 
 from whycheck._errors import InputError
 from whycheck.cli.flags import Command, Config, Quiet, over_config, with_flags
-from whycheck.cli.messages import progress_display, results_only, say
+from whycheck.cli.messages import results_only, say, say_notices
 from whycheck.reading.options import ReadOptions
 from whycheck.studies import STUDIES, study_module
 from whycheck.studies.bench.settings import BenchSettings
 from whycheck.studies.settings import StudySettings
 
+Force = Annotated[bool, Option("--force", help="Replace files that differ.")]
 Export = Annotated[
     list[str] | None,
     Option(
@@ -47,19 +48,28 @@ def study_command(study: str) -> Command:
 
 def _run(settings: StudySettings, export: list[str], *, quiet: bool) -> None:
     from whycheck.report.export import export_formats
+    from whycheck.report.progress import task_progress
     from whycheck.report.terminal import show
     from whycheck.studies.result import report_files, run_plan
     from whycheck.studies.study import study_named
 
     # Before the run, which a misspelt format would otherwise waste.
-    formats = export_formats(export)
+    formats, is_first = export_formats(export), True
+
+    def report_progress(done: int, total: int) -> None:
+        nonlocal is_first
+        if done and is_first:
+            say(f"Resuming: {done:,} of {total:,} {plan.unit}s are already stored.")
+        is_first = False
+        advance(done, total)
+
     with results_only():
         plan = study_named(settings.study).plan(settings)
         folder = settings.out or plan.manifest.default_folder(Path("runs"))
         plan = plan.started_by(shlex.join(["whycheck", *sys.argv[1:]]))
         try:
-            with progress_display(plan.unit, quiet=quiet) as progress:
-                result = run_plan(plan, settings, folder, progress)
+            with task_progress(plan.unit, say) as advance:
+                result = run_plan(plan, settings, folder, None if quiet else report_progress)
         except KeyboardInterrupt:
             say(f"Interrupted. Finished work is kept in {folder}, and the same command resumes.")
             raise Exit(130) from None
@@ -80,7 +90,7 @@ def _run(settings: StudySettings, export: list[str], *, quiet: bool) -> None:
 def generate(
     out: Annotated[Path, Option(metavar="PATH", help="A .csv file, or a folder for several.")],
     flags: dict[str, Any],
-    force: Annotated[bool, Option("--force", help="Replace files that differ.")] = False,
+    force: Force = False,
 ) -> None:
     """Write data sets with their true explanations.
 
@@ -93,8 +103,7 @@ def generate(
         raise InputError("say what to generate, with --suite, --rule or --data.")
     datasets = build_datasets(BenchSettings.of(flags))
     paths = write_datasets(datasets, out, overwrite=force)
-    for notice in dict.fromkeys(text for dataset in datasets for text in dataset.gold.notices):
-        say(f"Notice: {notice}")
+    say_notices(dict.fromkeys(text for dataset in datasets for text in dataset.gold.notices))
     for path in paths:
         echo(printable(str(path)))
 
@@ -139,8 +148,7 @@ def score(
         toward=toward,
         first_row=first_row,
     )
-    for notice in scored.notices:
-        say(f"Notice: {notice}")
+    say_notices(scored.notices)
     if csv:
         echo(scored.summary.to_csv(index=False, lineterminator="\n"), nl=False)
     else:
@@ -171,8 +179,7 @@ def inspect_table(
         echo(json.dumps(described(reading), indent=2, default=str))
     else:
         show(inspect_blocks(reading))
-    for notice in reading.notices:
-        say(f"Notice: {notice}")
+    say_notices(reading.notices)
 
 
 def report(
@@ -187,7 +194,7 @@ def report(
         ),
     ] = None,
     export: Export = None,
-    force: Annotated[bool, Option("--force", help="Replace files that differ.")] = False,
+    force: Force = False,
     show_rows: Annotated[
         bool, Option("--show-rows", help="Show the values of the rows that it names.")
     ] = False,

@@ -123,7 +123,7 @@ def over_config(kind: type[Settings], flags: dict[str, Any], config: Path | None
 
 def _beside(folder: Path, value: Any, flag: Flag) -> Any:
     """A path in a settings file is relative to that file. A name stays, unless a file has it."""
-    from whycheck.tables.embedded.registry import EMBEDDED
+    from whycheck.tables.embedded import EMBEDDED
 
     if isinstance(value, list) and flag.path == "table":
         return [_beside(folder, each, flag) for each in value]

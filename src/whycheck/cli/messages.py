@@ -1,8 +1,8 @@
-"""Notices and progress, which go to standard error, and tables, which go to standard output."""
+"""Notices, which go to standard error, and tables, which go to standard output."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import TYPE_CHECKING
 
 from typer import echo
@@ -26,24 +26,11 @@ def say(message: str) -> None:
     sys.stderr.write(printable(message) + "\n")
 
 
+def say_notices(notices: Iterable[str]) -> None:
+    for notice in notices:
+        say(f"Notice: {notice}")
+
+
 def results_only() -> AbstractContextManager[object]:
     """Keeps standard output for results, by sending what users' code prints to standard error."""
     return redirect_stdout(sys.stderr)
-
-
-@contextmanager
-def progress_display(unit: str, *, quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
-    """Shows a study's progress, and says first how much of it is already stored."""
-    from whycheck.report.progress import task_progress
-
-    is_first = True
-
-    def update(done: int, total: int) -> None:
-        nonlocal is_first
-        if done and is_first:
-            say(f"Resuming: {done:,} of {total:,} {unit}s are already stored.")
-        is_first = False
-        report(done, total)
-
-    with task_progress(unit, say) as report:
-        yield None if quiet else update

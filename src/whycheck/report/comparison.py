@@ -56,13 +56,10 @@ def comparison(entries: Sequence[Entry]) -> Document:
     if len(by_study) > 1:
         warnings.append(f"Not comparable: {listed(by_study)} are studies of different questions.")
     sections = []
-    for study, own in by_study.items():
-        if len(own) > 1:
-            warnings += _obstacles(own)
-            sections += [
-                _scores(study, own),
-                Section(f"How the {study} runs differ", sheets=list(_differences(own))),
-            ]
+    for study, runs in by_study.items():
+        if len(runs) > 1:
+            warnings += _obstacles(runs)
+            sections += [_scores(study, runs), _differences(study, runs)]
     folders = {
         e.name: f"{e.folder}: {e.run.manifest.command or 'no command is recorded'}" for e in entries
     }
@@ -104,7 +101,7 @@ def _obstacles(entries: Sequence[Entry]) -> Iterator[str]:
             yield f"Not comparable: `{name}` differs in {who}, which changes what is scored."
 
 
-def _differences(entries: Sequence[Entry]) -> Iterator[Sheet]:
+def _differences(study: str, entries: Sequence[Entry]) -> Section:
     manifests = [entry.run.manifest for entry in entries]
     facts = [{**each.settings, "seed": each.seed, **each.versions} for each in manifests]
     body = [
@@ -112,9 +109,9 @@ def _differences(entries: Sequence[Entry]) -> Iterator[Sheet]:
         for name in dict.fromkeys(name for each in facts for name in each)
         if any(each.get(name) != facts[0].get(name) for each in facts)
     ]
-    if body:
-        header = ["setting", *(entry.name for entry in entries)]
-        yield Sheet("Settings and versions that differ", "", header, [body], len(header))
+    header = ["setting", *(entry.name for entry in entries)]
+    sheet = Sheet("Settings and versions that differ", "", header, [body], len(header))
+    return Section(f"How the {study} runs differ", sheets=[sheet] if body else [])
 
 
 def _scores(study: str, entries: Sequence[Entry]) -> Section:

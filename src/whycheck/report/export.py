@@ -2,10 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, count
 from pathlib import Path
+from typing import TypeVar
 
 import pandas as pd
 
@@ -17,6 +19,7 @@ from whycheck.report.plots import heat_map
 from whycheck.report.terminal import printable
 from whycheck.tables.export import csv_bytes, write_atomically
 
+_Titled = TypeVar("_Titled", Sheet, Chart)
 _OTHER_NAMES = {"markdown": "md", "latex": "tex"}
 _LATEX = str.maketrans(
     {each: f"\\{each}" for each in "#$%&_{}"}
@@ -87,35 +90,31 @@ def _is_a_report(path: Path) -> bool:
 
 
 def _exports(page: Document, formats: Collection[str]) -> Iterator[tuple[str, bytes]]:
-    sheets = [_spelled_out(sheet) for section in page.sections for sheet in section.sheets]
+    # Abbreviated headers would mean nothing in a file that has no room for their key.
+    sheets = [
+        replace(s, header=[s.abbreviations.get(name, name) for name in s.header], abbreviations={})
+        for section in page.sections
+        for s in section.sheets
+    ]
     charts = [chart for section in page.sections for chart in section.charts]
     charts += [Chart(sheet.title, partial(heat_map, sheet)) for sheet in sheets if sheet.shades]
     for suffix in formats:
         if suffix in _TABLE_FORMATS:
-            for stem, sheet in zip(_stems(each.title for each in sheets), sheets, strict=True):
+            for stem, sheet in _by_file_stem(sheets).items():
                 yield f"tables/{stem}.{suffix}", _TABLE_FORMATS[suffix](sheet)
         else:
-            for stem, chart in zip(_stems(each.title for each in charts), charts, strict=True):
+            for stem, chart in _by_file_stem(charts).items():
                 yield f"figures/{stem}.{suffix}", figure_bytes(chart.draw, suffix)
 
 
-def _spelled_out(sheet: Sheet) -> Sheet:
-    """Abbreviated headers would mean nothing in a file that has no room for their key."""
-    header = [sheet.abbreviations.get(name, name) for name in sheet.header]
-    return replace(sheet, header=header, abbreviations={})
-
-
-def _stems(titles: Iterable[str]) -> Iterator[str]:
-    """Names that are safe on any file system, and all different."""
-    taken: set[str] = set()
-    for title in titles:
-        stem = base = re.sub("[^a-z0-9]+", "-", title.lower().replace("'", ""))[:80].strip("-")
-        number = 1
-        while stem in taken:
-            number += 1
-            stem = f"{base}-{number}"
-        taken.add(stem)
-        yield stem
+def _by_file_stem(items: Iterable[_Titled]) -> dict[str, _Titled]:
+    """Give them names that are safe on any file system, and all different."""
+    named: dict[str, _Titled] = {}
+    for item in items:
+        stem = re.sub("[^a-z0-9]+", "-", item.title.lower().replace("'", ""))[:80].strip("-")
+        choices = chain([stem], (f"{stem}-{number}" for number in count(2)))
+        named[next(name for name in choices if name not in named)] = item
+    return named
 
 
 def as_csv(sheet: Sheet) -> bytes:
@@ -196,9 +195,5 @@ def _one_line(cell: Cell) -> str:
     return printable(text_of(cell)).replace("\n", " ")
 
 
-_TABLE_FORMATS: dict[str, Callable[[Sheet], bytes]] = {
-    "csv": as_csv,
-    "md": as_markdown,
-    "tex": as_latex,
-}
+_TABLE_FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
 _FORMATS = (*FIGURE_FORMATS, *_TABLE_FORMATS)

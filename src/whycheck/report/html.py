@@ -3,9 +3,8 @@
 import math
 import re
 from collections.abc import Iterator
-from functools import cache
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
@@ -30,13 +29,6 @@ class _Laid(NamedTuple):
     colour: str = ""
 
 
-class Piece(NamedTuple):
-    """As many columns of a table as fit a printed page."""
-
-    header: list[_Laid]
-    sections: list[list[list[_Laid]]]
-
-
 def html_page(page: Document) -> str:
     return _filled("document.html", page)
 
@@ -53,25 +45,8 @@ def _filled(template: str, page: Document) -> str:
         svg, points = inline_svg(chart.draw, f"figure{next(numbers)}")
         return Markup(svg), points
 
-    filled = _environment().get_template(template)
+    filled = _ENVIRONMENT.get_template(template)
     return filled.render(page=page, drawn=drawn, pieces=_pieces, signature=Markup(SIGNATURE))
-
-
-@cache
-def _environment() -> Environment:
-    def safe_to_print(value: Any) -> Any:
-        return printable(value) if type(value) is str else value
-
-    environment = Environment(
-        loader=PackageLoader("whycheck.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=safe_to_print,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"prose": _prose, "breakable": _breakable}
-    return environment
 
 
 def _prose(text: str) -> Markup:
@@ -81,11 +56,8 @@ def _prose(text: str) -> Markup:
     return Markup(_RULE.sub(r"<code>\1</code>", str(escaped)) if "`" in marked else marked)
 
 
-def _breakable(text: str) -> Markup:
-    return Markup("_<wbr>").join(printable(text).split("_"))
-
-
-def _pieces(sheet: Sheet) -> Iterator[Piece]:
+def _pieces(sheet: Sheet) -> Iterator[tuple[list[_Laid], list[list[list[_Laid]]]]]:
+    """Give a table's header and sections in pieces, of as many columns as fit a printed page."""
     left, width = sheet.text_columns, len(sheet.header)
     pieces = math.ceil((width - left) / _MOST_NUMBER_COLUMNS) or 1
     step = math.ceil((width - left) / pieces) or 1
@@ -99,15 +71,25 @@ def _pieces(sheet: Sheet) -> Iterator[Piece]:
 
     for start in range(left, left + pieces * step, step):
         columns, places = [*range(left), *range(start, min(start + step, width))], count()
-        yield Piece(
-            [_Laid(sheet.header[column], column < left) for column in columns],
+        sections = [
             [
-                [
-                    [cell(row[column], column, place) for column in columns]
-                    for row, place in zip(section, places, strict=False)
-                    # A row of references may apply to none of these columns.
-                    if pieces == 1 or not number or any(row[n] is not None for n in columns[left:])
-                ]
-                for number, section in enumerate(sheet.sections)
-            ],
-        )
+                [cell(row[column], column, place) for column in columns]
+                for row, place in zip(section, places, strict=False)
+                # A row of references may apply to none of these columns.
+                if pieces == 1 or not number or any(row[n] is not None for n in columns[left:])
+            ]
+            for number, section in enumerate(sheet.sections)
+        ]
+        yield [_Laid(sheet.header[column], column < left) for column in columns], sections
+
+
+_ENVIRONMENT = Environment(
+    loader=PackageLoader("whycheck.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.filters["prose"] = _prose
+_ENVIRONMENT.filters["breakable"] = lambda text: Markup("_<wbr>").join(printable(text).split("_"))

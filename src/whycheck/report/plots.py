@@ -209,9 +209,8 @@ def cost_plot(marks: Sequence[Mark], costs: Sequence[float], measure: str, cost:
 def curve_plot(curves: Sequence[Curve], x: str, y: str, *, is_error: bool) -> "Figure":
     """Curves with error bars. x is on a log scale; so is an error, while other y are percents."""
     labels = [wrapped(curve.name, 62) for curve in curves]
-    figure, axes = drawing.new_axes(
-        WIDTH, 3 + 1.1 * LINE * sum(1 + each.count("\n") for each in labels)
-    )
+    lines = sum(1 + label.count("\n") for label in labels)
+    figure, axes = drawing.new_axes(WIDTH, 3 + 1.1 * LINE * lines)
     for curve, look in zip(curves, _distinct_looks([each.name for each in curves]), strict=True):
         style = (look if len(curve.x) > 1 else look._replace(linestyle="none"))._asdict()
         axes.plot(curve.x, curve.mean, **style, markersize=4.5, linewidth=1.2)
@@ -295,9 +294,8 @@ def _labelled_axes(names: Sequence[str], x: str, y: str) -> tuple["Figure", "Axe
 def _name_at_side(axes: "Axes", points: Sequence[Point]) -> None:
     """Names the points at the right, each as near to its height as the others allow."""
     points, (low, high) = sorted(points, key=lambda each: -each.y)[::-1], axes.get_ylim()
-    gap = _pitch([point.name for point in points]) / (
-        axes.figure.bbox.height / axes.figure.dpi - 0.7
-    )
+    inches = axes.figure.bbox.height / axes.figure.dpi - 0.7
+    gap = _pitch([point.name for point in points]) / inches
     steps = gap * np.arange(len(points))
     wanted = (np.array([point.y for point in points]) - low) / (high - low)
     heights = steps + isotonic_regression(wanted - steps).x.clip(gap / 2, 1 - gap / 2 - steps[-1])
@@ -325,9 +323,8 @@ def heat_map(sheet: Sheet) -> "Figure":
     for y, row in enumerate(rows):
         for x, cell in enumerate(row[1:]):
             if y < len(sheet.shades) and not np.isnan(strength := sheet.shades[y][x]):
-                axes.add_patch(
-                    Rectangle((x - 0.5, y - 0.5), 1, 1, fc=drawing.shade(strength), ec="w")
-                )
+                colour = drawing.shade(strength)
+                axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fc=colour, ec="w"))
             text = wrapped(text_of(cell), 13, 2)
             if isinstance(cell, Number) and cell.has_margin:
                 text = drawing.literal("\n".join(piece.strip() for piece in cell.pieces()))
@@ -364,12 +361,8 @@ def outline(nodes: Sequence[tuple[int, str, str]]) -> "Figure":
     for top, (depth, condition, outcome) in zip(tops, texts, strict=False):
         latest[depth] = middle = top + 0.45
         if depth:
-            axes.plot(
-                [depth - 0.8, depth - 0.8, depth + 0.2],
-                [latest[depth - 1], middle, middle],
-                color=GREY,
-                linewidth=0.8,
-            )
+            elbow = [depth - 0.8, depth - 0.8, depth + 0.2], [latest[depth - 1], middle, middle]
+            axes.plot(*elbow, color=GREY, linewidth=0.8)
         axes.plot(depth + 0.2, middle, "o", color=GREY, markersize=3.5)
         below = top + 1.1 + 1.08 * condition.count("\n")
         axes.text(depth + 0.6, top, condition, va="top", in_layout=False)
