@@ -12,7 +12,7 @@ import torch
 from lime.lime_tabular import LimeTabularExplainer
 
 from whycheck._arrays import Floats, Indices
-from whycheck.explainers.peers.by_captum import sequential
+from whycheck.explainers.peers import sequential
 from whycheck.fitting.training import BATCH_SIZE, HIDDEN, LEARNING_RATE
 from whycheck.models.network import Network
 

@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 import whycheck as wc
-from whycheck.explainers.kernel_shap import coalitions
 from whycheck.explainers.lime import local_ridge
 from whycheck.explainers.registry import METHODS, resolve_explainers
+from whycheck.explainers.shapley_sampling import coalitions
 from whycheck.models.network import Network
 
 

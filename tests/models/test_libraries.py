@@ -20,7 +20,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import whycheck as wc
 from whycheck import _errors
-from whycheck.explainers.peers.by_captum import CLASSES
+from whycheck.explainers.peers import CAPTUM_CLASSES
 
 torch, captum, shap, lime, xgboost, lightgbm, catboost, skops = map(
     pytest.importorskip,
@@ -135,7 +135,11 @@ def test_captum_as_an_explainer_agrees_with_ours(theirs, ours):
 
 @pytest.mark.parametrize(
     "name",
-    ["shap.kernel", "lime.tabular(num_samples=300)", *(f"captum.{each}" for each in CLASSES)],
+    [
+        "shap.kernel",
+        "lime.tabular(num_samples=300)",
+        *(f"captum.{each}" for each in CAPTUM_CLASSES),
+    ],
 )
 def test_every_adapter_runs_and_repeats(name):
     statuses = wc.check_explainer(name, strict=False).set_index("check")["status"]

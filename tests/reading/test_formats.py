@@ -27,7 +27,7 @@ from sklearn.utils import Bunch
 import whycheck as wc
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
-from whycheck.tables.embedded.registry import EMBEDDED
+from whycheck.tables.embedded import EMBEDDED
 
 FRAME = patients()
 ARFF = """\

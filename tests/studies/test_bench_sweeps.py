@@ -9,8 +9,7 @@ import pytest
 from helpers import SMALL, SMALL_FLAGS, shapley_by_definition, without_timings
 
 import whycheck as wc
-from whycheck.explainers.registry import resolve_with_sweeps
-from whycheck.explainers.sweeps import Sweep
+from whycheck.explainers.registry import Sweep, resolve_with_sweeps
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.settings import BenchSettings
 

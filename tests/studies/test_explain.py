@@ -26,7 +26,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
 from whycheck.explainers.base import Attributions
-from whycheck.explainers.kernel_shap import KernelShap
+from whycheck.explainers.shapley_sampling import KernelShap
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

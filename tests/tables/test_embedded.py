@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 
 import whycheck as wc
-from whycheck.tables.embedded.flows import GROUPS
-from whycheck.tables.embedded.registry import EMBEDDED
+from whycheck.tables.embedded import EMBEDDED, GROUPS
 
 FLAGS = ["urg", "ack", "psh", "rst", "syn", "fin"]
 FLOW_RULE = 'protocol == "TCP" or not (urg or ack or psh or rst or syn or fin)'

@@ -1,26 +1,36 @@
-"""Runs somebody else's function as an explainer."""
+"""Runs somebody else's function as an explainer, and reads its values, pairs or sets."""
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Set
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from whycheck._errors import InputError, listed
+from whycheck._arrays import Floats, Indices, Mask
+from whycheck._errors import InputError, listed, shortened
 from whycheck.explainers.base import Attributions, Traits
-from whycheck.explainers.returned import Asked, as_attributions
 from whycheck.games.case import Case
 from whycheck.games.view import view_of
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.host import seeded_globals
 from whycheck.plugins.specs import entry_points_of
+from whycheck.shapley.pairs import sum_by_attribute_pair
+from whycheck.tables.table import sum_by_attribute
 
 OPTIONAL_ARGUMENTS = ("background", "target", "groups", "rng", "seed")
+_PAIR_COLUMNS = {"row", "first", "second", "value"}
+_FORMS = (
+    "Return numbers for rows x columns, or for rows x columns x columns; or a list that has, for "
+    "each row, shapiq's result or a `set` of attributes"
+)
+_ADD_UP = ("k-SII", "STII", "FSII", "Moebius")
+"""shapiq's indices that give Shapley values when each term is shared among its members."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +69,8 @@ class FunctionExplainer:
             returned = self._call(case, rng)
         view, names = view_of(case), [attribute.name for attribute in case.attributes]
         classes = len(case.model.outputs.classes)
-        return as_attributions(
-            returned, Asked(len(case.rows), view._columns, view._owners, names, classes)
+        return _as_attributions(
+            returned, _Asked(len(case.rows), view._columns, view._owners, names, classes)
         )
 
     def _call(self, case: Case, rng: np.random.Generator) -> Any:
@@ -88,3 +98,195 @@ class FunctionExplainer:
         named = {parameter.name for parameter in parameters}
         taken = {*getattr(self.function, "keywords", ()), *first_two}
         return [n for n in OPTIONAL_ARGUMENTS if (takes_any or n in named) and n not in taken]
+
+
+@dataclass(frozen=True, eq=False)
+class _Asked:
+    """What the function was asked to explain."""
+
+    rows: int
+    columns: list[Any]
+    owners: Indices
+    """Each column's attribute. An attribute's columns need not be adjacent."""
+    attributes: list[str]
+    classes: int
+
+    @cached_property
+    def _owner_of(self) -> dict[Any, int]:
+        of_attributes = {name: place for place, name in enumerate(self.attributes)}
+        return of_attributes | dict(zip(self.columns, self.owners.tolist(), strict=True))
+
+    def find(self, member: Any) -> int:
+        """Return the attribute that a name, or a column's position, stands for."""
+        if member in self._owner_of:
+            return self._owner_of[member]
+        if isinstance(member, Integral) and 0 <= int(member) < len(self.columns):
+            return int(self.owners[int(member)])
+        raise ValueError(
+            f"the explainer returned `{shortened(str(member))}`, which is not an attribute, a "
+            f"column or a column's position. The attributes are {listed(self.attributes)}"
+        )
+
+
+def _as_attributions(returned: Any, asked: _Asked) -> Attributions:
+    if returned is None:
+        raise ValueError("the explainer returned None")
+    if hasattr(returned, "detach"):
+        returned = returned.detach().cpu()
+    if _is_shapiq(returned):
+        returned = [returned]
+    if isinstance(returned, list | tuple | pd.Series) and len(returned):
+        for is_kind, read in ((_is_shapiq, _from_shapiq), (_is_set, _from_sets)):
+            if all(map(is_kind, returned)):
+                if len(returned) != asked.rows:
+                    raise ValueError(
+                        f"the explainer returned a list of {len(returned):,}, not one for each of "
+                        f"the {asked.rows:,} rows"
+                    )
+                return read(list(returned), asked)
+        returned = [_by_name(result, asked) for result in returned]
+    if isinstance(returned, pd.DataFrame):
+        if set(returned.columns) >= _PAIR_COLUMNS and not set(asked.columns) >= _PAIR_COLUMNS:
+            return _from_pair_table(returned, asked)
+        returned = _in_order(returned, asked)
+    elif isinstance(getattr(returned, "values", None), np.ndarray):
+        returned = returned.values  # As in a shap.Explanation.
+    try:
+        array = np.asarray(returned)
+    except ValueError:
+        raise ValueError(f"the explainer returned rows of different lengths. {_FORMS}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"the explainer returned {shortened(repr(returned))}. {_FORMS}")
+    return _from_array(array, asked)
+
+
+def _by_name(result: Any, asked: _Asked) -> Any:
+    """One row's Series or square DataFrame in the model's order, if it has the model's names."""
+    for order in (asked.columns, asked.attributes):
+        if isinstance(result, pd.Series | pd.DataFrame) and all(
+            set(labels) == set(order) for labels in result.axes
+        ):
+            return result.loc[order] if result.ndim == 1 else result.loc[order, order]
+    return result
+
+
+def _in_order(frame: pd.DataFrame, asked: _Asked) -> pd.DataFrame:
+    if set(frame.index) == set(range(asked.rows)):
+        frame = frame.sort_index()
+    for order in (asked.columns, asked.attributes):
+        if set(order) == set(frame.columns):
+            return frame[order]
+    if frame.columns.isin(range(frame.shape[1])).all() and frame.columns.is_unique:
+        return frame.sort_index(axis=1)
+    raise ValueError(
+        f"the explainer returned the columns {listed(frame.columns)}, "
+        f"but the model's are {listed(asked.columns)}"
+    )
+
+
+def _from_array(array: Any, asked: _Asked) -> Attributions:
+    values = array.astype(np.float64)
+    widths = (len(asked.columns), len(asked.attributes))
+    if values.shape in [(asked.rows, width, width) for width in widths] and (
+        # With as many classes as columns, it could also be each class's attributions.
+        values.shape[2] != asked.classes or _is_of_pairs(values)
+    ):
+        # As in shap, a pair's value is split between its two cells, and a row sums to a value.
+        # With nothing on the diagonal, there are values only for pairs.
+        has_values = bool(np.diagonal(values, axis1=1, axis2=2).any())
+        sums = (values.sum(axis=1) + values.sum(axis=2)) / 2
+        return _with_pairs(sums, values, asked, has_values=has_values)
+    if values.shape not in [(asked.rows, width) for width in widths]:
+        advice = ""
+        if values.shape[1:] == (widths[0] + 1,) * 2:
+            advice = ". Leave out the last row and column, which hold the base value"
+        elif values.ndim > 2:
+            advice = ". Select each row's `target` class"
+        raise ValueError(
+            f"the explainer returned shape {values.shape}, not {(asked.rows, widths[0])}{advice}"
+        )
+    values = _by_attribute(values, asked)
+    return Attributions(values, sets=values > 0 if array.dtype == bool else None)
+
+
+def _by_attribute(values: Floats, asked: _Asked) -> Floats:
+    if values.shape[1] != len(asked.columns):
+        return values
+    adjacent = np.argsort(asked.owners, kind="stable")
+    return sum_by_attribute(values[:, adjacent], asked.owners[adjacent])
+
+
+def _is_of_pairs(matrices: Floats) -> bool:
+    """Whether each is symmetric, or fills only one of its triangles."""
+    gaps = np.abs(matrices - matrices.transpose(0, 2, 1))
+    is_symmetric = gaps.max() <= 1e-4 * np.abs(matrices).max()
+    return bool(is_symmetric or not np.tril(matrices, -1).any() or not np.triu(matrices, 1).any())
+
+
+def _with_pairs(
+    values: Floats, matrices: Floats, asked: _Asked, *, has_values: bool
+) -> Attributions:
+    """Both are over columns, or both over attributes."""
+    width = values.shape[1]
+    owners = asked.owners if width == len(asked.columns) else np.arange(width)
+    pairs = sum_by_attribute_pair(_pairs(matrices), owners)
+    return Attributions(_by_attribute(values, asked), pairs=pairs, has_values=has_values)
+
+
+def _pairs(matrices: Floats) -> Floats:
+    first, second = np.triu_indices(matrices.shape[1], 1)
+    return matrices[:, first, second] + matrices[:, second, first]
+
+
+def _is_shapiq(result: Any) -> bool:
+    return hasattr(result, "dict_values") and hasattr(result, "n_players")
+
+
+def _from_shapiq(results: Sequence[Any], asked: _Asked) -> Attributions:
+    players = results[0].n_players
+    for result in results:
+        if not players == result.n_players in (len(asked.columns), len(asked.attributes)):
+            raise ValueError(
+                f"the explainer returned interaction values of {result.n_players} players, "
+                f"but the model has {len(asked.columns)} columns"
+            )
+    values, matrices = np.zeros((asked.rows, players)), np.zeros((asked.rows, players, players))
+    for row, result in enumerate(results):
+        for members, value in result.dict_values.items():
+            if len(members) == 1 or (members and result.index in _ADD_UP):
+                values[row, list(members)] += value / len(members)
+            if len(members) == 2:
+                matrices[row, members[0], members[1]] = value
+    if all(result.max_order < 2 for result in results):
+        return Attributions(_by_attribute(values, asked))
+    has_values = all(result.min_order < 2 for result in results)
+    found = _with_pairs(values, matrices, asked, has_values=has_values)
+    if has_values and (index := results[0].index) not in ("SII", *_ADD_UP):
+        return replace(found, note=f"its attributions are only the first-order terms of {index}")
+    return found
+
+
+def _from_pair_table(table: pd.DataFrame, asked: _Asked) -> Attributions:
+    """As in `Explanation.interactions`. A pair that is left out has the value 0."""
+    if not table["row"].isin(range(asked.rows)).all():
+        raise ValueError("the explainer's column `row` must hold labels of the index of `rows`")
+    count = len(asked.attributes)
+    first, second = ([*map(asked.find, table[side])] for side in ("first", "second"))
+    matrices = np.zeros((asked.rows, count, count))
+    cells = tuple(np.array([table["row"], first, second], dtype=np.int64))
+    np.add.at(matrices, cells, table["value"].to_numpy(np.float64))
+    return Attributions(np.zeros((asked.rows, count)), pairs=_pairs(matrices), has_values=False)
+
+
+def _is_set(result: Any) -> bool:
+    """A list of numbers is not one, since it may be a row's attributions."""
+    if isinstance(result, list | tuple | np.ndarray | pd.Index):
+        return np.ndim(result) == 1 and all(isinstance(each, str) for each in result)
+    return isinstance(result, Set)
+
+
+def _from_sets(results: Sequence[Any], asked: _Asked) -> Attributions:
+    sets: Mask = np.zeros((asked.rows, len(asked.attributes)), dtype=bool)
+    for row, members in enumerate(results):
+        sets[row, [*map(asked.find, members)]] = True
+    return Attributions(sets.astype(np.float64), sets=sets, has_values=False)

@@ -1,3 +1,5 @@
+"""LIME (Ribeiro et al., 2016), for many rows at once."""
+
 from typing import ClassVar
 
 import numpy as np
@@ -92,9 +94,7 @@ def local_ridge(
     """Each row's ridge coefficients, with an unpenalised intercept. The row is a sample too."""
     first, kinds = distinct_rows(neighbours)
     counts = np.bincount(kinds).astype(np.float64)
-    totals = np.array(
-        [np.bincount(kinds, weights=column) for column in outputs.T], dtype=np.float64
-    )
+    totals = np.array([np.bincount(kinds, weights=column) for column in outputs.T], np.float64)
     by_player = np.ascontiguousarray(neighbours[first].T)
     players = rows.shape[1]
     penalty = np.diag([alpha] * players + [0.0])

@@ -1,8 +1,9 @@
-"""The explainers that change one attribute at a time."""
+"""The explainers that change attributes, one at a time or in the smallest sets that matter."""
 
 from typing import ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from whycheck._arrays import Codes, Floats
 from whycheck.explainers.base import Attributions, Method, estimated
@@ -10,6 +11,9 @@ from whycheck.games.background import Background, BackgroundSize, Summary
 from whycheck.games.case import Case
 from whycheck.games.game import Baseline, Design, play_against_zero, single_falls
 from whycheck.models.model import Output
+from whycheck.proofs.flips import find_flips
+from whycheck.proofs.oracle import MAX_ENUMERATED
+from whycheck.rules.truth_table import MAX_TRUTH_TABLE
 from whycheck.tables.table import Attribute
 
 # A level costs one query, however many rows have it.
@@ -86,3 +90,25 @@ def _tried(attribute: Attribute, seen: Codes) -> Codes:
     # The last may be the missing value, and the largest number then comes before it.
     places = np.linspace(0, len(seen) - 2, _MOST_NUMBERS - 1).round().astype(np.int64)
     return np.append(seen[places], seen[-1])
+
+
+class MinimalFlips(Method):
+    """1 / the size of the smallest minimal class-changing set that holds the attribute."""
+
+    name: ClassVar[str] = "minimal_flips"
+    finds_flips: ClassVar[bool] = True
+    max_states: int = Field(default=MAX_TRUTH_TABLE, ge=1, le=MAX_ENUMERATED)
+    """The whole domain is enumerated up to this size."""
+    budget: int = Field(default=10_000, ge=1, le=1_000_000)
+    """Past that, the most queries for each row, or a search of the model that costs as much."""
+
+    def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
+        flips = find_flips(case, self.max_states, self.budget)
+        return Attributions(flips.scores, flips.caveat)
+
+
+class MinimalFlipsOfOwnModel(MinimalFlips):
+    """`minimal_flips` with a larger budget, since a user has one model and a benchmark many."""
+
+    max_states: int = Field(default=MAX_ENUMERATED, ge=1, le=MAX_ENUMERATED)
+    budget: int = Field(default=20_000, ge=1, le=1_000_000)

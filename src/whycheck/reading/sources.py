@@ -40,7 +40,7 @@ from whycheck.reading.grid import (
 from whycheck.reading.layout import Lines, find_header, find_table
 from whycheck.reading.options import KINDS, ReadOptions
 from whycheck.reading.workbook import read_sheet
-from whycheck.tables.embedded.registry import EMBEDDED
+from whycheck.tables.embedded import EMBEDDED
 
 Origin = str | PathLike[str] | pd.DataFrame
 MAX_BYTES = 200 * 2**20

@@ -63,26 +63,21 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class Not:
-    child: "Node"
-
-
-@dataclass(frozen=True)
-class Chain:
-    """`and`, `xor` or `or` over two or more children."""
+class Operation:
+    """`not` over one child, or `and`, `xor` or `or` over two or more."""
 
     operator: str
     children: tuple["Node", ...]
 
 
-Node = Leaf | Not | Chain
+Node = Leaf | Operation
 
 
 def leaves(node: Node) -> Iterator[Leaf]:
     if isinstance(node, Leaf):
         yield node
     else:
-        for child in node.children if isinstance(node, Chain) else (node.child,):
+        for child in node.children:
             yield from leaves(child)
 
 
@@ -166,10 +161,9 @@ class _Parser:
         return self._remaining.pop() if self.next.kind in kinds else None
 
     def expect(self, kind: str, wanted: str) -> _Token:
-        token = self.accept(kind)
-        if token is None:
+        if self.next.kind != kind:
             raise self.unexpected(wanted)
-        return token
+        return self._remaining.pop()
 
     def unexpected(self, wanted: str) -> RuleFault:
         found = "ends" if self.next.kind == "end" else f"has `{shortened(self.next.text)}`"
@@ -181,7 +175,7 @@ class _Parser:
         children = [self.chain(level + 1)]
         while self.accept(_LOOSEST_FIRST[level]):
             children.append(self.chain(level + 1))
-        return Chain(_LOOSEST_FIRST[level], tuple(children)) if children[1:] else children[0]
+        return Operation(_LOOSEST_FIRST[level], tuple(children)) if children[1:] else children[0]
 
     def term(self) -> Node:
         opening = self.accept("not", "(")
@@ -192,7 +186,7 @@ class _Parser:
             raise RuleFault(f"the rule nests deeper than {MAX_NESTING} levels.", opening.span)
         node: Node
         if opening.kind == "not":
-            node = Not(self.term())
+            node = Operation("not", (self.term(),))
         else:
             node = self.chain()
             if self.next.kind == "end":
@@ -219,7 +213,7 @@ class _Parser:
             leaf = Leaf(column, "in", self.literals())
         else:
             return Leaf(column, "flag")
-        return Not(leaf) if negated else leaf
+        return Operation("not", (leaf,)) if negated else leaf
 
     def column(self) -> Column | None:
         token = self.accept("word", "name")

@@ -36,13 +36,11 @@ def plant_rule(shape: str, table: Table, rng: np.random.Generator) -> Rule | Non
     for candidates in (easy, usable) if len(table.attributes) > len(shares) else ():
         for _ in range(_TRIES if len(candidates) >= len(shares) else 0):
             chosen = rng.choice(candidates, len(shares), replace=False)
-            texts, passes = zip(
-                *(
-                    _test(table.attributes[n], table.codes[:, n], share, rng)
-                    for n, share in zip(chosen, shares, strict=True)
-                ),
-                strict=True,
-            )
+            tests = [
+                _test(table.attributes[n], table.codes[:, n], share, rng)
+                for n, share in zip(chosen, shares, strict=True)
+            ]
+            texts, passes = zip(*tests, strict=True)
             if _is_even(template, passes):
                 return Rule(template.format(*texts))
     return None

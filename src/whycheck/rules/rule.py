@@ -1,18 +1,27 @@
-"""A rule's value on rows, and the columns that are relevant to it."""
+"""A rule's value on the rows of a frame, and the columns that are relevant to it.
 
+A missing value is a level of its own: it equals only another missing value, and is neither
+less nor greater than anything.
+"""
+
+import operator
 from collections import Counter
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from functools import cached_property
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Mask
-from whycheck._errors import InputError, suggestion
-from whycheck.rules.leaves import evaluate_leaf
-from whycheck.rules.parser import Leaf, Node, Not, RuleFault, leaves, parse
+from whycheck._errors import InputError, listed, suggestion
+from whycheck.reading.levels import false_then_true
+from whycheck.reading.numbers import parse_number
+from whycheck.rules.parser import Column, Leaf, Literal, Node, RuleFault, leaves, parse
 
 _OPERATIONS = {"and": np.logical_and, "xor": np.logical_xor, "or": np.logical_or}
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class Rule:
@@ -31,36 +40,39 @@ class Rule:
 
     def evaluate(self, frame: pd.DataFrame) -> "pd.Series[bool]":
         """The rule's value on each row."""
-        return pd.Series(self._evaluated(frame).value, index=frame.index, dtype=bool)
+        return pd.Series(self._evaluate(frame)[id(self._tree)], index=frame.index, dtype=bool)
 
     def relevance(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Which cells decide each row's value, by Definition 1 of Tritscher et al. (2020).
 
         Where a column is named twice, the answer depends on how the rule is written.
         """
-        relevant = np.zeros(frame.shape, dtype=bool)
-        pending = [(self._evaluated(frame), np.ones(len(frame), dtype=bool))]
+        values, relevant = self._evaluate(frame), np.zeros(frame.shape, dtype=bool)
+        pending = [(self._tree, np.ones(len(frame), dtype=bool))]
         while pending:
-            (node, value, children), reached = pending.pop()
+            node, reached = pending.pop()
             if isinstance(node, Leaf):
                 for column in node.columns:
                     relevant[:, list(frame.columns).index(column.name)] |= reached
-            elif isinstance(node, Not) or node.operator == "xor":
-                pending += [(child, reached) for child in children]
+            elif node.operator in ("not", "xor"):
+                pending += [(child, reached) for child in node.children]
             else:
-                pending += [(child, reached & (child.value == value)) for child in children]
+                value = values[id(node)]
+                pending += [(c, reached & (values[id(c)] == value)) for c in node.children]
         return pd.DataFrame(relevant, index=frame.index, columns=frame.columns)
 
-    def _evaluated(self, frame: pd.DataFrame) -> "_Evaluated":
+    def _evaluate(self, frame: pd.DataFrame) -> dict[int, Mask]:
         if not isinstance(frame, pd.DataFrame):
             raise InputError(f"a rule needs a pandas DataFrame, not {type(frame).__name__}.")
         require_columns(self, list(frame.columns), "a column of the table")
         if len(twins := frame.columns[frame.columns.duplicated()].intersection(list(self.columns))):
             raise InputError(f"the table has more than one column named `{twins[0]}`.")
+        values: dict[int, Mask] = {}
         try:
-            return _evaluate(self._tree, frame)
+            _evaluate(self._tree, frame, values)
         except RuleFault as fault:
             raise fault.shown_in(self._text) from None
+        return values
 
     def __str__(self) -> str:
         return self._text
@@ -95,27 +107,159 @@ def require_columns(rule: Rule, available: Collection[str], kind: str, advice: s
 
 def require_varying_tests(rule: Rule, frame: pd.DataFrame, advice: str) -> None:
     """Definition 1 would mark the column of a test that never changes, though it cannot matter."""
-    pending = [rule._evaluated(frame)]
-    while pending:
-        node, value, children = pending.pop()
-        pending += reversed(children)
-        if isinstance(node, Leaf) and value.all() == value.any():
-            problem = f"the test of `{node.column.name}` is the same in every row. {advice}"
-            raise RuleFault(problem, node.column.span).shown_in(str(rule))
+    values = rule._evaluate(frame)
+    for leaf in tests_of(rule):
+        if values[id(leaf)].all() == values[id(leaf)].any():
+            problem = f"the test of `{leaf.column.name}` is the same in every row. {advice}"
+            raise RuleFault(problem, leaf.column.span).shown_in(str(rule))
 
 
-class _Evaluated(NamedTuple):
-    node: Node
-    value: Mask
-    children: list["_Evaluated"]
-
-
-def _evaluate(node: Node, frame: pd.DataFrame) -> _Evaluated:
+def _evaluate(node: Node, frame: pd.DataFrame, values: dict[int, Mask]) -> Mask:
+    """Return a node's value on each row. It is noted in `values` by id, as are those below it."""
     if isinstance(node, Leaf):
-        return _Evaluated(node, evaluate_leaf(node, frame), [])
-    if isinstance(node, Not):
-        child = _evaluate(node.child, frame)
-        return _Evaluated(node, ~child.value, [child])
-    children = [_evaluate(child, frame) for child in node.children]
-    value = _OPERATIONS[node.operator].reduce([child.value for child in children])
-    return _Evaluated(node, value, children)
+        value = evaluate_leaf(node, frame)
+    else:
+        below = [_evaluate(child, frame, values) for child in node.children]
+        value = ~below[0] if node.operator == "not" else _OPERATIONS[node.operator].reduce(below)
+    values[id(node)] = value
+    return value
+
+
+def evaluate_leaf(leaf: Leaf, frame: pd.DataFrame) -> Mask:
+    column = _Values(leaf.column, frame)
+    if leaf.test == "missing":
+        return column.missing
+    if leaf.test == "flag":
+        return column.as_flags()
+    other = leaf.operands[0]
+    if leaf.test in _ORDERINGS:
+        right = _Values(other, frame) if isinstance(other, Column) else other
+        return column.ordered(_ORDERINGS[leaf.test], right)
+    if isinstance(other, Column):
+        equal = column.equals_column(_Values(other, frame))
+    else:
+        literals = [literal for literal in leaf.operands if isinstance(literal, Literal)]
+        equal = np.isin(column.codes, [code for each in literals for code in column.matching(each)])
+    return ~equal if leaf.test == "!=" else equal
+
+
+def _as_number(value: object) -> Any:
+    """The number that a value is or spells, or None. Integers stay exact."""
+    if isinstance(value, Real):
+        return value
+    text = str(value).strip()
+    if text.isascii() and text.isdigit() and len(text) < 30:
+        return int(text)
+    number = np.nan if "," in text else parse_number(text)
+    return None if np.isnan(number) else number
+
+
+def _same(left: object, right: object) -> bool:
+    """Text is compared with text as written, and with a number by the number it spells."""
+    if isinstance(left, Real) or isinstance(right, Real):
+        return bool(_as_number(left) == _as_number(right))
+    return str(left) == str(right)
+
+
+class _Values:
+    """A column as its distinct values, so that each is looked at once."""
+
+    def __init__(self, column: Column, frame: pd.DataFrame) -> None:
+        self.name, self.span = column.name, column.span
+        series = frame[column.name]
+        self.declared = isinstance(series.dtype, pd.CategoricalDtype)
+        self.has_order = self.declared and bool(series.cat.ordered)
+        self.holds_numbers = pd.api.types.is_numeric_dtype(series.dtype)
+        levels: Any
+        if self.declared:
+            self.codes, levels = series.cat.codes.to_numpy(), series.cat.categories
+        else:
+            self.codes, levels = series.factorize()
+        self.levels: list[Any] = levels.tolist()
+        # A rule's 0.1 must equal a stored float32 0.1, which widens to 0.10000000149.
+        if series.dtype in (np.float32, pd.Float32Dtype()):
+            self.levels = [float(str(np.float32(level))) for level in self.levels]
+        self.missing: Mask = self.codes < 0
+
+    def by_row(self, by_level: list[Any], missing: Any, dtype: type = bool) -> Any:
+        return np.array([*by_level, missing], dtype=dtype)[self.codes]
+
+    def as_flags(self) -> Mask:
+        numbers = [_as_number(level) for level in self.levels]
+        if pair := false_then_true(self.levels):
+            numbers = [pair.index(level) for level in self.levels]
+        if not (set(numbers) <= {0, 1} or set(numbers) <= {-1, 1}):
+            raise RuleFault(
+                f"the rule uses `{self.name}` as true or false, but it holds "
+                f"{listed(self.levels, 5)}. Compare it with a value.",
+                self.span,
+            )
+        if self.missing.any():
+            raise RuleFault(
+                f"`{self.name}` has missing values, which are neither true nor false. "
+                "Compare it with a value, or use `is missing`.",
+                self.span,
+            )
+        return np.asarray(self.by_row([number == 1 for number in numbers], False))
+
+    @cached_property
+    def _codes_by_key(self) -> dict[object, list[int]]:
+        """Each level's code under its text and under its number, so a long list costs little."""
+        found: dict[object, list[int]] = {}
+        for code, level in enumerate(self.levels):
+            for key in {str(level), _as_number(level)} - {None}:
+                found.setdefault(key, []).append(code)
+        return found
+
+    def matching(self, literal: Literal) -> list[int]:
+        """The codes of the levels that equal it."""
+        value, by_key = literal.value, self._codes_by_key
+        if isinstance(value, bool) and set(map(_as_number, self.levels)) <= {-1, 1}:
+            value = 1 if value else -1
+        alike = {*by_key.get(str(value), ()), *by_key.get(_as_number(value), ())}
+        matches = [code for code in alike if _same(self.levels[code], value)]
+        if self.holds_numbers and _as_number(value) is None:
+            problem = f"`{self.name}` holds numbers, so it cannot be compared with text."
+            raise RuleFault(problem, literal.span)
+        # Only a categorical column declares every value that it can take.
+        if self.declared and not matches:
+            raise RuleFault(
+                f"`{literal.value}` is not a level of `{self.name}`. "
+                + suggestion(str(literal.value), self.levels),
+                literal.span,
+            )
+        return matches
+
+    def equals_column(self, other: "_Values") -> Mask:
+        left, right = (side.by_row(side.levels, None, object) for side in (self, other))
+        same = np.array([*map(_same, left, right)], dtype=bool)
+        return np.where(self.missing | other.missing, self.missing & other.missing, same)
+
+    def ordered(self, compare: Callable[[Any, Any], Any], other: "_Values | Literal") -> Mask:
+        left: Any
+        right: Any
+        if isinstance(other, Literal):
+            if self.has_order and (isinstance(other.value, str) or not self.all_numbers()):
+                left, right = self.codes, min(self.matching(other))
+            else:
+                left, right = self.numbers(), _as_number(other.value)
+                if right is None:
+                    raise RuleFault(f"`{self.name}` can only be ordered by a number.", other.span)
+            return np.where(self.missing, False, compare(left, right))
+        if self.has_order and other.has_order and self.levels == other.levels:
+            left, right = self.codes, other.codes
+        else:
+            left, right = self.numbers(), other.numbers()
+        return np.where(self.missing | other.missing, False, compare(left, right))
+
+    def all_numbers(self) -> bool:
+        return all(_as_number(level) is not None for level in self.levels)
+
+    def numbers(self) -> Any:
+        if not self.all_numbers():
+            raise RuleFault(
+                f"`{self.name}` holds text with no order to compare by. "
+                "Use `in [...]`, or make it an ordered categorical column.",
+                self.span,
+            )
+        return self.by_row([_as_number(level) for level in self.levels], 0, object)

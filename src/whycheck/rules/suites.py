@@ -11,6 +11,7 @@ from whycheck._arrays import all_subsets, distinct_rows
 from whycheck._errors import InputError, suggestion
 from whycheck.reading.gold import EXPLANATION, LABEL
 from whycheck.rules.rule import Rule, require_columns
+from whycheck.tables.embedded import LINES, SQUARES
 from whycheck.tables.export import FORMULA_STARTS
 
 DEFAULT_FEATURES = 12
@@ -33,42 +34,28 @@ _BASIC = {
     "xor_and_xor": "(f1 xor f2) and (f3 xor f4)",
     "flow_rule": "f1 or not (f2 or f3 or f4 or f5 or f6 or f7)",
 }
-
 _LINEAR = {f"linear_{k}": _alternating("and", "or", k) for k in range(3, 11)}
-
 _NONLINEAR = {f"nonlinear_{k}": _alternating("xor", "and", k) for k in range(3, 11)}
 
 
+def _any_group(groups: Iterable[Iterable[str]]) -> str:
+    """Write the rule that all the tests of some group hold."""
+    return " or ".join(f"({' and '.join(tests)})" for tests in groups)
+
+
 def _exactly_two(tests: list[str]) -> str:
-    """At least two hold, and no three do."""
-
-    def any_group_of(size: int) -> str:
-        return " or ".join(f"({' and '.join(group)})" for group in combinations(tests, size))
-
-    return f"({any_group_of(2)}) and not ({any_group_of(3)})"
-
-
-def _three_in_a_row() -> str:
-    rows = [
-        [f'{row}_{column} == "x"' for column in ("left", "middle", "right")]
-        for row in ("top", "middle", "bottom")
-    ]
-    diagonals = [[rows[n][n] for n in range(3)], [rows[n][2 - n] for n in range(3)]]
-    lines = [*rows, *zip(*rows, strict=True), *diagonals]
-    return " or ".join(f"({' and '.join(line)})" for line in lines)
+    two, three = (_any_group(combinations(tests, size)) for size in (2, 3))
+    return f"({two}) and not ({three})"
 
 
 _CLASSIC = {
     "monk1": "a1 == a2 or a5 == 1",
     "monk2": _exactly_two([f"a{number} == 1" for number in range(1, 7)]),
     "monk3": "(a5 == 3 and a4 == 1) or (a5 != 4 and a2 != 3)",
-    "tic_tac_toe": _three_in_a_row(),
+    "tic_tac_toe": _any_group([f'{SQUARES[n]} == "x"' for n in line] for line in LINES),
 }
-
 _FLOWS = {"flows": 'protocol == "TCP" or not (urg or ack or psh or rst or syn or fin)'}
-
 _BOOLEAN = _BASIC | _LINEAR | _NONLINEAR
-
 
 RULES = _BOOLEAN | _FLOWS | _CLASSIC
 """A rule with the name of an embedded table is applied to that table."""

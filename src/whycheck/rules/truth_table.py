@@ -9,8 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, compiled, distinct_rows
-from whycheck.rules.leaves import evaluate_leaf
-from whycheck.rules.rule import Rule, tests_of
+from whycheck.rules.rule import Rule, evaluate_leaf, tests_of
 from whycheck.tables.table import Attribute, Table
 
 MAX_TRUTH_TABLE = 2**16

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from whycheck.explainers.base import Method
-from whycheck.explainers.peers.registry import DESCRIPTIONS
+from whycheck.explainers.peers import DESCRIPTIONS
 from whycheck.explainers.registry import METHODS
 from whycheck.fitting.boosters import BOOSTERS
 from whycheck.fitting.families import FAMILIES
@@ -14,7 +14,7 @@ from whycheck.report.terminal import WIDTH, plain, tables
 from whycheck.rules.suites import IN_WORDS, RULES, SUITES
 from whycheck.studies import STUDIES
 from whycheck.studies.study import study_named
-from whycheck.tables.embedded.registry import EMBEDDED
+from whycheck.tables.embedded import EMBEDDED
 from whycheck.tables.encoders import ENCODINGS
 
 

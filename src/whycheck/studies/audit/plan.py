@@ -16,7 +16,7 @@ from whycheck._settings import MODEL_DETAILS
 from whycheck.explainers.base import AttributionMethod
 from whycheck.explainers.exact_interactions import ExactInteractions
 from whycheck.explainers.exact_shapley import ExactShapley
-from whycheck.explainers.minimal_flips import MinimalFlips
+from whycheck.explainers.occlusion import MinimalFlips
 from whycheck.explainers.registry import CONTROLS, METHODS, resolve_explainers
 from whycheck.explainers.shapley import affords_structure
 from whycheck.explaining.coded_model import ModelAndRows

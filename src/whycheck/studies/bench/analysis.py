@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Floats, Indices
-from whycheck.explainers.registry import CONTROLS
-from whycheck.explainers.sweeps import Sweep
+from whycheck.explainers.registry import CONTROLS, Sweep
 from whycheck.plugins.specs import name_of
 from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run

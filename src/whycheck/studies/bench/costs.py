@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import listed
-from whycheck.explainers.sweeps import Sweep
+from whycheck.explainers.registry import Sweep
 from whycheck.report.document import Cell, Chart, Number, Section, Sheet, capitalised
 from whycheck.report.plots import Curve, cost_plot, curve_plot
 from whycheck.report.scores import Score

@@ -26,8 +26,7 @@ from whycheck.studies.planted.dataset import (
     from_planted_rules,
     from_rule,
 )
-from whycheck.tables.embedded.flows import GROUPS
-from whycheck.tables.embedded.registry import EMBEDDED
+from whycheck.tables.embedded import EMBEDDED, GROUPS
 from whycheck.tables.encoding import signed_encoding
 from whycheck.tables.export import FORMULA_STARTS, csv_bytes, write_atomically
 from whycheck.tables.table import Table

@@ -13,8 +13,8 @@ import pandas as pd
 from whycheck._arrays import Floats, Indices, Mask
 from whycheck._errors import listed, shortened
 from whycheck.explainers.exact_shapley import ExactShapley
-from whycheck.explainers.kernel_shap import KernelShap
 from whycheck.explainers.shapley import Shapley
+from whycheck.explainers.shapley_sampling import KernelShap
 from whycheck.report.document import Cell, Chart, Number, Section, Sheet
 from whycheck.report.plots import stacked_losses
 from whycheck.report.scores import percent_cell

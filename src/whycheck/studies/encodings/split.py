@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from whycheck._arrays import Indices
 from whycheck._errors import NotSupported, shortened
 from whycheck._settings import Balance, Players
-from whycheck.explainers.kernel_shap import KernelShap
+from whycheck.explainers.shapley_sampling import KernelShap
 from whycheck.fitting.balancing import MANY_ROWS, TrainingSet, deal_folds, training_set
 from whycheck.fitting.categories import without_categories
 from whycheck.fitting.families import Family

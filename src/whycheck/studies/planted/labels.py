@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from whycheck.explainers.minimal_flips import MinimalFlips
+from whycheck.explainers.occlusion import MinimalFlips
 from whycheck.plugins.specs import name_of
 from whycheck.report.document import Cell, Starred
 

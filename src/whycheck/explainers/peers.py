@@ -1,0 +1,427 @@
+"""Runs shap, lime and captum as explainers: set up for whole attributes, or at their defaults."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+from whycheck._arrays import Codes, Floats
+from whycheck._errors import InputError, NotSupported, require_package, shortened, suggestion
+from whycheck.explainers.base import Attributions, Traits
+from whycheck.explainers.shapley_sampling import usual_budget
+from whycheck.games.background import Background
+from whycheck.games.case import CENTRES, SAMPLED_ROWS, Case
+from whycheck.models.network import Network
+from whycheck.plugins.host import seeded_globals
+from whycheck.plugins.specs import labelled
+
+_LibraryCall = Callable[[Case, bool, dict[str, Any]], Attributions]
+"""Given the case, whether to keep the library's defaults, and the settings to pass on to it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    name: str
+    method: _LibraryCall
+    settings: Mapping[str, Any]
+    traits: Traits
+
+    @property
+    def label(self) -> str:
+        return labelled(self.name, {key: str(value) for key, value in self.settings.items()})
+
+    def fingerprint(self) -> str:
+        return version(self.traits.package)
+
+    def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
+        settings = dict(self.settings)
+        defaults = bool(settings.pop("defaults", False))
+        # First, so that torch's generator is there to be seeded.
+        import_module(self.traits.package)
+        with seeded_globals(int(rng.integers(2**31))), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return self.method(case, defaults, settings)
+
+
+def _among(settings: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name in names}
+
+
+def _row_seeds(case: Case) -> list[int]:
+    """A seed for each row, so that a library's draws do not depend on the other rows."""
+    # The adapter has seeded the legacy generator.
+    return case.row_seeds(np.random.default_rng(np.random.randint(2**31)))  # noqa: NPY002
+
+
+def _training_inputs(case: Case) -> Floats:
+    return case.queries.encoding.transform(case.unweighted)
+
+
+# shap
+
+_OF_KERNEL_CALL = ("gc_collect", "l1_reg", "nsamples", "silent")
+_OF_TREE_EXPLAINER = ("feature_perturbation", "model_output")
+
+# shap builds every mix of every background row, so it gets the whole of a small background only.
+_MOST_KERNEL_ROWS, _TREE_BACKGROUND = 1_000, 100
+_TOLERANCE = 1e-3
+
+
+def _shap_kernel(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+    """shap's KernelExplainer, over whole attributes and with no cut to ten features."""
+    shap, queries, link = import_module("shap"), case.queries, settings.get("link", "identity")
+    if link == "logit" and case.model.outputs.kind != "probability":
+        raise NotSupported("`link=logit` needs a model that gives probabilities")
+    asked, background = {"silent": True, **_among(settings, _OF_KERNEL_CALL)}, None
+    if defaults:
+        training, rows = _training_inputs(case), case.inputs
+        summary = shap.kmeans(training, min(CENTRES, len(np.unique(training, axis=0))))
+        explainer = shap.KernelExplainer(
+            lambda inputs: queries.at_inputs(inputs, "probability"), summary, link=link
+        )
+    else:
+        background, rows = case.background(), case.rows.astype(np.float64)
+        if len(background.rows) > _MOST_KERNEL_ROWS:
+            background = case.background(SAMPLED_ROWS)
+        # The one form of background that shap takes with weights.
+        names = [attribute.name for attribute in case.attributes]
+        weighted = import_module("shap.utils._legacy").DenseData(
+            background.rows.astype(np.float64), names, None, background.weights.copy()
+        )
+        explainer = shap.KernelExplainer(
+            lambda codes: queries.at(codes.astype(np.int32)), weighted, link=link
+        )
+        asked = {"l1_reg": False, "nsamples": usual_budget(rows.shape[1], background), **asked}
+    values = np.empty(rows.shape)
+    for position, seed in enumerate(_row_seeds(case)):
+        with seeded_globals(seed):
+            found = explainer.shap_values(rows[[position]], **asked)
+        values[position] = found[0, :, case.targets[position]]
+    return Attributions(
+        case.by_attribute(values) if defaults else values,
+        base=np.asarray(explainer.expected_value)[case.targets],
+        output="logit" if link == "logit" else None,
+        background=background,
+    )
+
+
+def _shap_tree(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+    """shap's TreeExplainer, on probabilities against training rows, checked against the model."""
+    estimator, inputs, _ = case.model.trees(case.rows)
+    perturbation = settings.get("feature_perturbation", "auto")
+    is_demanded = perturbation == "interventional"
+    if not is_demanded and (defaults or perturbation == "tree_path_dependent"):
+        return _by_tree_explainer(case, {}, settings)
+    if not (obstacle := _obstacle_to_background(estimator, inputs, settings)):
+        sample = np.random.default_rng(case.seed).permutation(case.unweighted)[:_TREE_BACKGROUND]
+        unit = "probability" if case.model.outputs.kind == "probability" else "raw"
+        given = {"data": case.model.trees(sample).inputs, "model_output": unit}
+        is_whole = len(sample) == len(case.unweighted)
+        used = Background(sample, np.full(len(sample), 1 / len(sample)), "sample")
+        # Boosting over several classes, for one, has no probability that is a sum over leaves.
+        obstacle = "for this model"
+        with suppress(Exception):
+            found = _by_tree_explainer(case, given, settings)
+            return replace(found, background=case.whole if is_whole else used)
+    if is_demanded:
+        raise NotSupported(f"shap cannot use `feature_perturbation=interventional` {obstacle}")
+    note = (
+        f"shap cannot use the background {obstacle}, so it follows the trees' own paths, which "
+        "compare a row with the rows that the model was trained on"
+    )
+    return replace(_by_tree_explainer(case, {}, settings), note=note)
+
+
+def _obstacle_to_background(estimator: Any, inputs: Any, settings: dict[str, Any]) -> str:
+    """The cases in which shap, given a background, crashes or may be wrong in silence."""
+    if settings.get("approximate"):
+        return "with `approximate`"
+    if hasattr(inputs, "toarray"):
+        return "with sparse input"
+    if isinstance(inputs, pd.DataFrame) and any(inputs.dtypes == "category"):
+        return "with native categories"
+    if pd.notna(getattr(estimator, "missing", None)):
+        return "where a number stands for missing"
+    is_catboost = hasattr(estimator, "get_cat_feature_indices")
+    if is_catboost and (estimator.get_cat_feature_indices() or len(estimator.classes_) > 2):
+        return "with CatBoost's categories or several classes"
+    return ""
+
+
+def _by_tree_explainer(case: Case, given: dict[str, Any], settings: dict[str, Any]) -> Attributions:
+    shap, (estimator, inputs, owners) = import_module("shap"), case.model.trees(case.rows)
+    approximate = settings.get("approximate", False)
+    try:
+        explainer = shap.TreeExplainer(estimator, **given | _among(settings, _OF_TREE_EXPLAINER))
+        found = explainer.shap_values(inputs, approximate=approximate, check_additivity=False)
+    except (shap.utils._exceptions.InvalidModelError, NotImplementedError, AssertionError) as error:
+        raise NotSupported(f"shap declines: {shortened(str(error).rstrip('.!'), 150)}") from None
+    values = np.asarray(found, dtype=np.float64)
+    base = np.atleast_1d(np.asarray(explainer.expected_value, dtype=np.float64))
+    values = values.reshape(*values.shape[:2], -1)
+    outputs = case.model.predict(case.rows, "probability")
+    are_logits = _checked_sums(base + values.sum(axis=1), outputs)
+    if np.abs(values[:, owners < 0]).max(initial=0) > 1e-9:
+        raise NotSupported("it credits columns that cannot be traced to an attribute")
+    if values.shape[2] == 1:
+        values = np.concatenate([-values, values], axis=2)
+        base = np.append(-base if are_logits else 1 - base, base)
+    by_column = values[np.arange(len(values)), :, case.targets]
+    by_attribute = by_column @ (owners[:, None] == np.arange(len(case.attributes)))
+    return Attributions(
+        by_attribute, base=base[case.targets], output="logit" if are_logits else "probability"
+    )
+
+
+def _checked_sums(sums: Floats, outputs: Floats) -> bool:
+    """Whether the sums are the model's logits rather than its probabilities. Fails if neither."""
+    expected = outputs[:, -sums.shape[1] :]
+    squashed = expit(sums) if sums.shape[1] == 1 else softmax(sums, axis=1)
+    direct, through_logits = (np.abs(each - expected).max() for each in (sums, squashed))
+    if min(direct, through_logits) > _TOLERANCE * np.abs(expected).max(initial=1):
+        raise ValueError(
+            "shap's values do not add up to the model's output: they miss it by up "
+            f"to {min(direct, through_logits):.3g}. Either shap has misread the trees, or the "
+            "model turns their sum into its output by a link other than the logistic"
+        )
+    return bool(through_logits < direct)
+
+
+# lime
+
+_OF_LIME = (
+    "discretize_continuous",
+    "discretizer",
+    "feature_selection",
+    "kernel_width",
+    "sample_around_instance",
+    "verbose",
+)
+_OF_LIME_CALL = ("distance_metric", "num_features", "num_samples", "top_labels")
+
+
+def _lime_tabular(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+    """lime's LimeTabularExplainer, told which attributes are categories, and keeping them all."""
+    make, queries = import_module("lime.lime_tabular").LimeTabularExplainer, case.queries
+    draws = np.random.RandomState()
+    given, asked = _among(settings, _OF_LIME), _among(settings, _OF_LIME_CALL)
+    if defaults:
+        explainer, rows = make(_training_inputs(case), random_state=draws, **given), case.inputs
+    else:
+        categories = [n for n, attribute in enumerate(case.attributes) if not attribute.numeric]
+        training, rows = _places(case, case.unweighted), _places(case, case.rows)
+        explainer = make(training, categorical_features=categories, random_state=draws, **given)
+        asked = {"num_features": rows.shape[1], **asked}
+    values = np.zeros(rows.shape)
+    for position, seed in enumerate(_row_seeds(case)):
+
+        def predict(samples: Floats, position: int = position) -> Floats:
+            if defaults:
+                return queries.at_inputs(samples, "probability")
+            is_own = samples == rows[position]
+            return queries.at(np.where(is_own, case.rows[position], _nearest(case, samples)))
+
+        draws.seed(seed)
+        target = int(case.targets[position])
+        found = explainer.explain_instance(rows[position], predict, labels=[target], **asked)
+        for column, weight in found.local_exp[target]:
+            values[position, column] = weight
+    return Attributions(case.by_attribute(values) if defaults else values)
+
+
+def _places(case: Case, rows: Codes) -> Floats:
+    """Each value's rank among those of training, which gives a number the same quartiles.
+
+    A number that training lacks lies between two ranks, and such a level after them all.
+    """
+    columns = []
+    for attribute, seen, codes in zip(case.attributes, case.seen, rows.T, strict=True):
+        ranks = np.searchsorted(seen, codes)
+        novel = ranks - 0.5 if attribute.numeric else len(seen)
+        columns.append(np.where(np.isin(codes, seen), ranks, novel))
+    return np.column_stack(columns).astype(np.float64)
+
+
+def _nearest(case: Case, places: Floats) -> Codes:
+    """The training values at these ranks. lime draws a number's rank from a range."""
+    ranks = np.rint(places).astype(np.int64).T
+    by_attribute = zip(case.seen, ranks, strict=True)
+    return np.column_stack([seen.take(each, mode="clip") for seen, each in by_attribute])
+
+
+# captum
+
+_PERTURBING = ("FeatureAblation", "KernelShap", "Lime", "ShapleyValueSampling", "ShapleyValues")
+_NEED_LAYERS = ("DeepLift", "DeepLiftShap", "Deconvolution", "GuidedBackprop", "LRP")
+_NEED_ROWS = ("DeepLiftShap", "GradientShap")
+_PLAIN = ("InputXGradient", "IntegratedGradients", "Saliency")
+CAPTUM_CLASSES = sorted({*_PERTURBING, *_NEED_LAYERS, *_NEED_ROWS, *_PLAIN})
+_FROM_ZERO = set(CAPTUM_CLASSES) - {*_NEED_ROWS, "Deconvolution", "GuidedBackprop", "Saliency"}
+_DRAW_FOR_EACH_ROW = ("GradientShap", "KernelShap", "Lime")
+_OF_CAPTUM = ("eps", "multiply_by_inputs")
+_OF_CAPTUM_CALL = (
+    "abs",
+    "baselines",
+    "internal_batch_size",
+    "method",
+    "n_samples",
+    "n_steps",
+    "perturbations_per_eval",
+    "show_progress",
+    "stdevs",
+    "verbose",
+)
+_MOST_ENUMERATED, _BASELINES = 8, 100
+
+
+def _captum_settings(name: str, given: dict[str, Any]) -> list[str]:
+    """The settings of a captum class that may be passed on.
+
+    Those are the ones that leave one value a cell, and any that is given at its default.
+    """
+    method = getattr(import_module("captum.attr"), name)
+    taken = inspect.signature(method).parameters | inspect.signature(method.attribute).parameters
+    return [
+        each
+        for each, parameter in taken.items()
+        if each in (*_OF_CAPTUM, *_OF_CAPTUM_CALL)
+        or (each in given and given[each] == parameter.default)
+    ]
+
+
+def _captum(name: str, case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+    """captum's class of that name, on the predicted class's logit, with columns grouped."""
+    torch, encoding = import_module("torch"), case.queries.encoding
+    make = getattr(import_module("captum.attr"), name)
+    method = make(_forward(name, case), **_among(settings, _OF_CAPTUM))
+    given = _among(settings, _OF_CAPTUM_CALL)
+    grouped = not defaults and "feature_mask" in inspect.signature(method.attribute).parameters
+    if grouped:
+        given["feature_mask"] = torch.tensor(encoding.owners)[None]
+    players = len(case.attributes if grouped else encoding.owners)
+    if name == "ShapleyValues" and players > _MOST_ENUMERATED:
+        raise NotSupported(f"it would visit every order of more than {_MOST_ENUMERATED} players")
+    base = None
+    if (baselines := _baselines(name, case, settings.get("baselines"))) is not None:
+        given["baselines"] = torch.tensor(baselines)
+        base = case.queries.at_inputs(baselines, "logit").mean(axis=0)[case.targets]
+
+    def of_rows(chosen: slice) -> Floats:
+        inputs = torch.tensor(case.inputs[chosen], requires_grad=name not in _PERTURBING)
+        found = method.attribute(inputs, target=torch.tensor(case.targets[chosen]), **given)
+        return np.asarray(found.detach().double().numpy())
+
+    if name in _DRAW_FOR_EACH_ROW:
+        values = np.empty(case.inputs.shape)
+        for position, seed in enumerate(_row_seeds(case)):
+            with seeded_globals(seed):
+                values[position] = of_rows(slice(position, position + 1))
+    else:
+        values = of_rows(slice(None))
+    # Every column of a group is given the group's whole value.
+    shares = np.bincount(encoding.owners)[encoding.owners] if grouped else 1
+    magnitudes = name == "Saliency" and settings.get("abs", True)
+    return Attributions(case.by_attribute(values / shares), base=base, magnitudes=magnitudes)
+
+
+def _baselines(name: str, case: Case, number: float | None) -> Floats | None:
+    """The inputs that rows are compared with, unless they are captum's own zeros."""
+    if number is not None:
+        # DeepLiftShap wants more than one.
+        return np.full((2 if name in _NEED_ROWS else 1, case.inputs.shape[1]), float(number))
+    if name not in _NEED_ROWS:
+        return None
+    # captum takes no weights, so this is a simple random sample.
+    sample = np.random.default_rng(case.seed).permutation(case.unweighted)[:_BASELINES]
+    return case.queries.encoding.transform(sample)
+
+
+def _forward(name: str, case: Case) -> Any:
+    torch, queries, model = import_module("torch"), case.queries, case.model
+    if name in _PERTURBING:
+        return lambda x: torch.tensor(queries.at_inputs(x.double().numpy(), "logit"))
+    if name in _NEED_LAYERS or model.network:
+        # Rebuilt with a module for each ReLU: captum overlooks a functional one in silence.
+        module = sequential(model.require_network())
+        module[0].register_forward_pre_hook(
+            lambda _, arguments: queries.log.record_inputs(arguments[0].detach().numpy())
+        )
+        return module
+    queries.gradient(case.inputs[:1], case.targets[:1])  # Declines a model without gradients.
+
+    def forward(tensor: Any) -> Any:
+        queries.log.record_inputs(tensor.detach().numpy())
+        return model.torch_logits(tensor)
+
+    return forward
+
+
+def sequential(network: Network) -> Any:
+    torch, layers = import_module("torch"), []
+    for weights, biases in zip(network.weights, network.biases, strict=True):
+        linear = torch.nn.Linear(*weights.shape, dtype=torch.float64)
+        linear.load_state_dict({"weight": torch.tensor(weights.T), "bias": torch.tensor(biases)})
+        layers += [linear, torch.nn.ReLU()]
+    return torch.nn.Sequential(*layers[:-1])
+
+
+# The adapters by name
+
+DESCRIPTIONS = {
+    "shap.kernel": _shap_kernel.__doc__,
+    "shap.tree": _shap_tree.__doc__,
+    "lime.tabular": _lime_tabular.__doc__,
+    "captum.<Class>": _captum.__doc__,
+}
+_SHAP_TRAITS = Traits(package="shap", output="probability", additive=True)
+_captum_traits = partial(Traits, package="captum", output="logit")
+PEERS: dict[str, tuple[_LibraryCall, Traits]] = {
+    "shap.kernel": (_shap_kernel, _SHAP_TRAITS),
+    "shap.tree": (_shap_tree, replace(_SHAP_TRAITS, perturbs=False)),
+    "lime.tabular": (_lime_tabular, Traits(package="lime", output="probability")),
+} | {
+    f"captum.{name}": (
+        partial(_captum, name),
+        _captum_traits(perturbs=name in _PERTURBING, from_zero=name in _FROM_ZERO),
+    )
+    for name in CAPTUM_CLASSES
+}
+CAPTUM_GRADIENTS = {f"captum.{name}" for name in CAPTUM_CLASSES if name not in _PERTURBING}
+_SETTINGS = {
+    "shap.kernel": ("link", *_OF_KERNEL_CALL),
+    "shap.tree": ("approximate", *_OF_TREE_EXPLAINER),
+    "lime.tabular": (*_OF_LIME, *_OF_LIME_CALL),
+}
+
+
+def make_adapter(name: str, settings: dict[str, Any]) -> Adapter:
+    """Refuses any setting that would have no effect, since the libraries pass over some."""
+    call, traits = PEERS[name]
+    require_package(traits.package, f"`{name}`")
+    if passed_on := [each for each in settings if each != "defaults"]:
+        known = _SETTINGS.get(name) or _captum_settings(name.removeprefix("captum."), settings)
+        if unknown := [each for each in passed_on if each not in known]:
+            hint = suggestion(unknown[0], ["defaults", *known])
+            raise InputError(f"`{name}` takes no setting `{unknown[0]}` here. {hint}")
+    if not isinstance(settings.get("defaults", False), bool):
+        raise InputError(f"`defaults` of `{name}` must be True or False.")
+    if not isinstance(baseline := settings.get("baselines") or 0, int | float):
+        raise InputError(f"`baselines` of `{name}` must be one number, for every column.")
+    for setting, value in settings.items():
+        # captum takes a tuple with an item for each input, and whycheck's models have one.
+        is_for_one_input = traits.package == "captum" and isinstance(value, tuple)
+        if isinstance(value, tuple | set | dict) and not (is_for_one_input and len(value) == 1):
+            raise InputError(
+                f"`{setting}` of `{name}` cannot be {shortened(repr(value))}. "
+                "To sweep a setting, list its values in square brackets."
+            )
+    return Adapter(name, call, settings, replace(traits, from_zero=False) if baseline else traits)
