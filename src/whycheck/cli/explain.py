@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from whycheck._errors import InputError, NotSupported, listed
 from whycheck.cli.flags import Quiet, row_positions, with_flags
-from whycheck.cli.messages import print_csv, results_only, say
+from whycheck.cli.messages import print_csv, results_only, say, say_notices
 from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.reading.options import ReadOptions
 from whycheck.studies.settings import MODEL
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from whycheck.explaining.attributions.explanation import Explanation
 
 _FIRST_ROWS, _PLOTTED_ROWS = 5, 500
+ModelName = Annotated[str, Option(metavar=MODEL.metavar, help=MODEL.help)]
 BackgroundFile = Annotated[
     Path | None,
     Option(
@@ -35,7 +36,7 @@ BackgroundFile = Annotated[
 def explain(
     *,
     file: Annotated[Path, Argument(metavar="FILE", help="The table of rows to explain.")],
-    model: Annotated[str, Option(metavar=MODEL.metavar, help=MODEL.help)],
+    model: ModelName,
     background: BackgroundFile = None,
     rows: Annotated[
         str | None,
@@ -46,8 +47,7 @@ def explain(
         ),
     ] = None,
     method: Annotated[
-        str | None,
-        Option(metavar="NAME", help="An explainer.  [default: shapley]"),
+        str | None, Option(metavar="NAME", help="An explainer.  [default: shapley]")
     ] = None,
     toward: Annotated[
         str | None,
@@ -86,7 +86,6 @@ def explain(
     quiet: Quiet = False,
 ) -> None:
     """Explain a model's predictions, attribute by attribute."""
-
     from whycheck.explaining.attributions.explanation import Explanation
     from whycheck.explaining.attributions.figures import (
         checked_request,
@@ -127,8 +126,7 @@ def explain(
         except NotSupported as reason:
             advice = "" if settings.interactions else " Choose another --method."
             raise InputError(f"{reason}{advice}") from None
-    for notice in (*loaded.notices, *found.notices):
-        say(f"Notice: {notice}")
+    say_notices([*loaded.notices, *found.notices])
     index = chosen.index
     if plot:
         if not (rows or kind or attribute) and count > 1 and signs_agree(found):

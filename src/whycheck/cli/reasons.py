@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whycheck._errors import InputError
-from whycheck.cli.explain import BackgroundFile
+from whycheck.cli.explain import BackgroundFile, ModelName
 from whycheck.cli.flags import Quiet, row_positions, with_flags
-from whycheck.cli.messages import print_csv, results_only, say
+from whycheck.cli.messages import print_csv, results_only, say, say_notices
 from whycheck.explaining.reasons.settings import DependsSettings, ReasonsSettings
 from whycheck.reading.options import ReadOptions
-from whycheck.studies.settings import MODEL
 
 if TYPE_CHECKING:
     from whycheck.report.progress import Report
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 _FIRST_ROWS = 5
 _File = Annotated[Path, Argument(metavar="FILE", help="The table of rows to ask about.")]
-_Model = Annotated[str, Option(metavar=MODEL.metavar, help=MODEL.help)]
 
 
 @with_flags(
@@ -30,7 +28,7 @@ _Model = Annotated[str, Option(metavar=MODEL.metavar, help=MODEL.help)]
 def reasons(
     *,
     file: _File,
-    model: _Model,
+    model: ModelName,
     background: BackgroundFile = None,
     rows: Annotated[
         str | None,
@@ -69,7 +67,7 @@ def reasons(
 def depends(
     *,
     file: _File,
-    model: _Model,
+    model: ModelName,
     on: Annotated[list[str], Option(metavar="COL", help="The attribute to test.")],
     background: Annotated[
         Path | None, Option(metavar="FILE", help="More rows, whose values are tried too.")
@@ -93,8 +91,7 @@ def depends(
         test = Dependence(found, loaded.rows.index, loaded.rows.columns, on[0])
     if background is None:
         require_both_classes(test)
-    for notice in test.notices:
-        say(f"Notice: {notice}")
+    say_notices(test.notices)
     if csv:
         print_csv(test.rows.reset_index().assign(ranges_over=test.ranges_over[on[0]]))
     else:
@@ -116,6 +113,5 @@ def _loaded(
 
     with results_only(), nullcontext() if quiet else call_progress("Searching", say) as progress:
         loaded = load_rows_and_background(model, file, background, options, settings)
-        for notice in loaded.notices:
-            say(f"Notice: {notice}")
+        say_notices(loaded.notices)
         yield loaded, progress
