@@ -1,21 +1,17 @@
 """Reads a benchmark's results: means over networks, costs, and failures by pattern."""
 
-from collections.abc import Iterable
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Floats, Indices
-from whycheck.explainers.registry import CONTROLS
 from whycheck.explainers.sweeps import Sweep
-from whycheck.plugins.specs import name_of
 from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run
-from whycheck.runs.task import DATA_PART, Part
+from whycheck.runs.task import Part
 from whycheck.stats._means import Interval, effective_rows, network_interval, skewed_interval
 from whycheck.studies.bench.metrics import METRICS, SHARES
-from whycheck.studies.planted.labels import is_the_truth
 from whycheck.studies.tidy import select
 
 SETUP = ["model", "encoding", "players"]
@@ -32,6 +28,7 @@ class Benchmark:
 
     def __init__(self, run: Run) -> None:
         self.run, self.settings = run, run.manifest.settings
+        self.data = run.data()
         self.labels: list[str] = self.settings["explainers"]
         self.names = {
             name: name if len(name) <= _LONGEST_HEADER and name.isprintable() else f"data set {n}"
@@ -47,6 +44,15 @@ class Benchmark:
         """The explainers, less those that gave only pairs or sets."""
         self.unit = "models" if "models" in self.settings else "networks"
         self.is_absolute = self.settings["ranking"] == "absolute"
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        return _count_failures(self.run)
+
+    def parts_with(self, array: str, **wanted: object) -> list[Part]:
+        """Return the parts that hold this array, and whose results have the wanted values."""
+        parts = (part for part in self.run.parts if array in part.arrays)
+        return [part for part in parts if wanted.items() <= vars(part.rows[0]).items()]
 
     def place(self, dataset: object, setup: object) -> str:
         return with_setup(self.names[str(dataset)], setup)
@@ -66,7 +72,7 @@ def annotate(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _by_own_scores(table: pd.DataFrame) -> pd.DataFrame:
-    """The results, with a skipped or failed cell under the scores that its explainer has elsewhere.
+    """List each skipped or failed cell under the scores that its explainer has elsewhere.
 
     Such a cell gave nothing to show its kind, so it is stored as if it were of attributions.
     """
@@ -83,9 +89,9 @@ def _by_own_scores(table: pd.DataFrame) -> pd.DataFrame:
     return whole.sort_index(kind="stable").reset_index(drop=True)
 
 
-def summarise(table: pd.DataFrame, sweeps: Iterable[Sweep] = ()) -> pd.DataFrame:
-    """One row for each data set, explainer and score, with that explainer's cost."""
-    table = annotate(table)
+def summarise(run: Run) -> pd.DataFrame:
+    """Return a row for each data set, explainer and score, with that explainer's cost."""
+    table = annotate(run.table)
     cells = table[table["explainer"] != ""]
     summary = summarise_scores(cells[~cells["metric"].isin(_COSTS)], _CELL, pooled, "networks")
     # The references are exact matches, and say nothing about the graded scores.
@@ -99,7 +105,8 @@ def summarise(table: pd.DataFrame, sweeps: Iterable[Sweep] = ()) -> pd.DataFrame
     }
     for name, cost in costs.items():
         summary[name] = cost.reindex(pd.MultiIndex.from_frame(summary[_CELL[:-1]])).to_numpy()
-    if places := {label: (each.name, v) for each in sweeps for label, v in each.values.items()}:
+    places = {label: (s.name, value) for s in sweeps_of(run) for label, value in s.values.items()}
+    if places:
         points = pd.DataFrame(places.values(), list(places), ["curve", "swept_value"])
         summary = summary.join(points, on="explainer")
     return summary
@@ -119,10 +126,15 @@ def pooled(scored: pd.DataFrame) -> Interval:
     """Average the data sets' means, from one explainer's annotated results for one metric."""
     metric, scores = scored["metric"].iloc[0], scored.set_index([*FOLD, "rows"])["value"]
     if metric in SHARES:
-        return network_interval(*stratify(scores))
+        return mean_of(scores)
     # Nothing is known about the range of a user's metric.
     span = METRICS[metric].span if metric in METRICS else (-np.inf, np.inf)
     return skewed_interval(stratify(scores)[0], span)
+
+
+def mean_of(shares: "pd.Series[float]") -> Interval:
+    """Average the data sets' means, from a column of `paired_scores`."""
+    return network_interval(*stratify(shares))
 
 
 def stratify(scores: "pd.Series[float]") -> tuple[list[Floats], float]:
@@ -136,59 +148,44 @@ def stratify(scores: "pd.Series[float]") -> tuple[list[Floats], float]:
 
 
 def with_setups(table: pd.DataFrame) -> pd.DataFrame:
-    """Adds `setup`: those of the model, encoding and players that vary within a data set."""
+    """Add `setup`: those of the model, encoding and players that vary within a data set."""
     folds = table[table["model"] != ""]
     varying = [name for name in SETUP if folds.groupby("dataset")[name].nunique().max() > 1]
     words = [table[name] + "s" if name == "players" else table[name] for name in varying]
-    return table.assign(
-        setup=reduce(lambda left, right: left + " " + right, words) if words else ""
-    )
+    return table.assign(setup=reduce(lambda a, b: a + " " + b, words) if words else "")
 
 
 def facts(table: pd.DataFrame, metric: str) -> "pd.Series[float]":
-    """For each data set, the total of a fact that is not about an explainer."""
+    """Return each data set's total of a fact that is not about an explainer."""
     return select(table, explainer="", metric=metric).groupby("dataset", sort=False)["value"].sum()
 
 
-def failures_by_pattern(parts: Iterable[Part]) -> pd.DataFrame:
-    """How often each explainer misses the exact match on each pattern of the rule's inputs."""
-    data = {}
+def failures_by_pattern(run: Run) -> pd.DataFrame:
+    """Tell how often each explainer misses the exact match on each pattern of the rule's inputs."""
+    failures = _count_failures(run)
+    return failures if with_setups(failures)["setup"].ne("").any() else failures.drop(columns=SETUP)
+
+
+def _count_failures(run: Run) -> pd.DataFrame:
+    data = run.data()
     tallies: dict[tuple[str, ...], Indices] = {}
-    for part in parts:
+    for part in run.parts:
         row = part.rows[0]
-        dataset, setup = row.dataset, (row.model, row.encoding, row.players)
-        if part.name == DATA_PART:
-            data[dataset] = part.arrays
-        elif "correct" in part.arrays and dataset in data:
-            count = len(data[dataset]["pattern_names"])
-            patterns = data[dataset]["patterns"][part.arrays["rows"]]
-            tally = tallies.setdefault(
-                (dataset, row.explainer, *setup), np.zeros((2, count), np.int64)
-            )
-            tally[0] += np.bincount(patterns, minlength=count)
-            tally[1] += np.bincount(patterns[~part.arrays["correct"]], minlength=count)
-    columns = ["dataset", "explainer", "pattern", "explained", "wrong", *SETUP]
+        if "correct" in part.arrays and row.dataset in data:
+            count = len(data[row.dataset]["pattern_names"])
+            explained = data[row.dataset]["patterns"][part.arrays["rows"]]
+            wrong = explained[~part.arrays["correct"]]
+            tally = np.column_stack([np.bincount(p, minlength=count) for p in (explained, wrong)])
+            key = row.dataset, row.explainer, row.model, row.encoding, row.players
+            tallies[key] = tallies.get(key, 0) + tally
     records = [
-        (dataset, explainer, pattern, explained, wrong, *its_setup)
-        for (dataset, explainer, *its_setup), tally in tallies.items()
-        for pattern, explained, wrong in zip(
-            data[dataset]["pattern_names"].tolist(), *tally.tolist(), strict=True
-        )
+        (dataset, explainer, str(pattern), explained, wrong, wrong / explained, *setup)
+        for (dataset, explainer, *setup), tally in tallies.items()
+        for pattern, (explained, wrong) in zip(data[dataset]["pattern_names"], tally, strict=True)
         if explained
     ]
-    failures = pd.DataFrame(records, columns=columns)
-    failures.insert(5, "failure_rate", failures["wrong"] / failures["explained"])
-    crossed = (with_setups(failures)["setup"] != "").any()
-    return failures if crossed else failures.drop(columns=SETUP)
-
-
-def is_contender(label: str) -> bool:
-    """Whether an explainer is ranked: it neither computes the truth itself nor is a control."""
-    return not is_the_truth(label) and name_of(label) not in CONTROLS
-
-
-def of_contenders(table: pd.DataFrame) -> pd.DataFrame:
-    return table[table["explainer"].map(is_contender).astype(bool)]
+    columns = ["dataset", "explainer", "pattern", "explained", "wrong", "failure_rate", *SETUP]
+    return pd.DataFrame(records, columns=columns)
 
 
 def paired_scores(cells: pd.DataFrame) -> pd.DataFrame:

@@ -38,9 +38,11 @@ def build_datasets(settings: BenchSettings) -> list[Dataset]:
     texts = [text.strip() for text in settings.rule]
     rules = {f"({text})" if text.isidentifier() else text: Rule(text) for text in texts}
     if settings.data is not None:
-        datasets = from_file(settings.data, rules, settings)
+        datasets = _from_file(settings.data, rules, settings)
     else:
-        datasets = _generated(rules, settings)
+        named = suite_rules(settings.suite or ([] if rules else ["basic"]))
+        rules = {name: Rule(text) for name, text in named.items()} | rules
+        datasets = [_generate(name, rule, settings) for name, rule in rules.items()]
     if not settings.is_given("truth"):
         for dataset in datasets:
             _require_findable_truth(dataset)
@@ -65,27 +67,18 @@ def _require_findable_truth(dataset: Dataset) -> None:
         )
 
 
-def _generated(rules: dict[str, Rule], settings: BenchSettings) -> list[Dataset]:
-    named = suite_rules(settings.suite or ([] if rules else ["basic"]))
-    rules = {name: Rule(text) for name, text in named.items()} | rules
-    return [
-        _on_embedded(name, rule, settings.truth)
-        if name in EMBEDDED
-        else from_boolean_rule(name, rule, settings.truth, settings.features, settings.seed)
-        for name, rule in rules.items()
-    ]
-
-
-def _on_embedded(name: str, rule: Rule, truth: str) -> Dataset:
+def _generate(name: str, rule: Rule, settings: BenchSettings) -> Dataset:
+    """Apply the rule to the embedded table of that name, or else to Boolean features."""
+    if name not in EMBEDDED:
+        return from_boolean_rule(name, rule, settings.truth, settings.features, settings.seed)
     embedded, papers = EMBEDDED[name], name in SUITES["paper"]
-    table = Table.from_frame(
-        embedded.load().drop(columns=embedded.target), GROUPS if papers else {}
-    )
-    truth = "flips" if name in TRUTH_FROM_FLIPS else truth
+    features = embedded.load().drop(columns=embedded.target)
+    table = Table.from_frame(features, GROUPS if papers else {})
+    truth = "flips" if name in TRUTH_FROM_FLIPS else settings.truth
     return replace(from_rule(name, rule, truth, table, list(embedded.notices)), papers=papers)
 
 
-def from_file(data: Origin, rules: dict[str, Rule], settings: BenchSettings) -> list[Dataset]:
+def _from_file(data: Origin, rules: dict[str, Rule], settings: BenchSettings) -> list[Dataset]:
     options = settings.read
     source = open_source(data, options)
     left_out = {name.casefold() for name in (*options.drop, *options.id)}
@@ -94,7 +87,7 @@ def from_file(data: Origin, rules: dict[str, Rule], settings: BenchSettings) -> 
         if not rules:
             if settings.truth == "flips":
                 raise InputError("--truth flips needs a --rule; this file brings its own truth.")
-            return [from_gold(source.name, grid, gold)]
+            return [_from_gold(source.name, grid, gold)]
         frame = gold.table.to_frame()
         notices = [f"The labels and explanations of {grid.source} give way to the rule's."]
     else:
@@ -155,7 +148,7 @@ def _refuse_misnamed_explanations(reading: Reading) -> None:
             )
 
 
-def from_gold(name: str, grid: Grid, gold: Gold) -> Dataset:
+def _from_gold(name: str, grid: Grid, gold: Gold) -> Dataset:
     first, kinds = distinct_rows(gold.table.codes)
     conflicts = np.flatnonzero(gold.labels != gold.labels[first][kinds])
     if len(conflicts):
@@ -215,8 +208,7 @@ def write_datasets(datasets: list[Dataset], out: Path, *, overwrite: bool) -> li
         gold, name = dataset.gold, dataset.name
         path = out if to_file else out / f"{name if name.isidentifier() else file_name(name)}.csv"
         features = gold.table.to_frame()
-        _require_writable_names(list(features.columns))
-        _require_writable_levels(features)
+        _require_writable(features)
         # A gold file's numbers are read as floats, which must not turn 1 into 1.0.
         floats = features.select_dtypes(float)
         whole = floats.columns[((floats % 1 == 0) & (floats.abs() < 2**53)).all()]
@@ -235,22 +227,19 @@ def write_datasets(datasets: list[Dataset], out: Path, *, overwrite: bool) -> li
     return list(contents)
 
 
-def _require_writable_levels(features: pd.DataFrame) -> None:
+def _require_writable(features: pd.DataFrame) -> None:
+    for name in features.columns:
+        if name.casefold() in (LABEL, EXPLANATION) or name.startswith(FORMULA_STARTS):
+            raise InputError(
+                f"a gold file cannot have a feature named `{name}`: the name is reserved, or a "
+                "spreadsheet would run it. Rename the column, or leave it out with --drop."
+            )
     gaps = {"", *MISSING, *MAY_MEAN_MISSING}
-    for name, column in features.select_dtypes(exclude=["number", bool]).items():
-        for level in column.dropna().unique():
+    for name in features.select_dtypes(exclude=["number", bool]).columns:
+        for level in features[name].dropna().unique():
             if isinstance(level, str) and (level != level.strip() or level in gaps):
                 raise InputError(
                     f"`{name}` has the level {shortened(level)!r}, which a gold file cannot hold: "
                     "it would be read back without its outer spaces, or as missing. "
                     "Rename the level, or leave the column out with --drop."
                 )
-
-
-def _require_writable_names(columns: list[str]) -> None:
-    for name in columns:
-        if name.casefold() in (LABEL, EXPLANATION) or name.startswith(FORMULA_STARTS):
-            raise InputError(
-                f"a gold file cannot have a feature named `{name}`: the name is reserved, or a "
-                "spreadsheet would run it. Rename the column, or leave it out with --drop."
-            )

@@ -1,28 +1,40 @@
-"""The task for one fold: train one model, then explain its test rows in every way."""
+"""The task for one fold: train one model, explain its test rows in every way, and score that."""
 
+import inspect
 import time
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold
 
-from whycheck._arrays import Codes, Floats, Indices
-from whycheck._errors import InputError
+from whycheck._arrays import Codes, Floats, Indices, Mask
+from whycheck._errors import InputError, NotSupported
 from whycheck._settings import Players, Ranking
-from whycheck.explainers.base import AttributionMethod, Attributions, apply_explainer
+from whycheck.explainers.base import AttributionMethod, Attributions, apply_explainer, output_of
+from whycheck.explainers.function import FunctionExplainer
+from whycheck.explainers.shapley import Shapley, affords_structure
 from whycheck.fitting.balancing import TrainingSet
 from whycheck.fitting.families import Family
 from whycheck.fitting.training import BATCH_SIZE, HIDDEN, LEARNING_RATE, train_to_gate
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.metrics.metric import ExtraMetric
-from whycheck.metrics.ranking import METRICS, apparent_class, scorable, score_rows
-from whycheck.models.model import Model
+from whycheck.metrics.ranking import (
+    METRICS,
+    apparent_class,
+    pair_auc,
+    scorable,
+    score_rows,
+    shapley_error,
+)
+from whycheck.models.model import Model, Output
 from whycheck.models.network import NetworkModel
+from whycheck.rules.truth_table import MAX_TRUTH_TABLE, interacting_pairs, judge_sets
 from whycheck.runs.task import (
     MODEL_PART,
     Part,
@@ -37,7 +49,8 @@ from whycheck.runs.task import (
     timed,
     unmeasured,
 )
-from whycheck.studies.bench.truths import Truths, compared_output, leaves_open
+from whycheck.shapley.pairs import pair_count, pair_places
+from whycheck.studies.bench.metrics import SHAPLEY_ERROR
 from whycheck.studies.planted.dataset import Dataset, one_sided_background
 from whycheck.studies.planted.gate import Gate, Gated, Stage
 from whycheck.tables.encoders import Encoder, unseen_levels
@@ -57,17 +70,96 @@ _NOISE_FREE: dict[str, dict[str, Any]] = {
     "boosting": {"min_samples_leaf": 1, "early_stopping": False},
 }
 
+_OTHER_UNIT = 1.5
+_Scored = tuple[dict[str, float], str]
+"""Scores by name, and a note on them."""
+
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """A trained fold. Without a case, `obstacle` says why it cannot be scored."""
+    """A trained fold. Without a case, `gated.obstacle` says why it cannot be scored."""
 
     gated: Gated
     rows: Indices
-    case: Case | None
-    obstacle: str = ""
+    case: Case | None = None
     status: Status = "skipped"
-    truths: Truths | None = None
+
+
+@dataclass(eq=False)
+class Truths:
+    """A fold's true pairs, sets and Shapley values, each worked out when first needed."""
+
+    dataset: Dataset
+    case: Case
+    _shapley: dict[Output, Floats] = field(default_factory=dict)
+
+    def score_pairs(self, values: Floats) -> _Scored:
+        if not (scored := scorable(self._pairs)).any():
+            raise NotSupported("in each row all pairs interact in the rule, or none does")
+        return {"pair_auc": pair_auc(values[scored], self._pairs[scored]).mean()}, ""
+
+    @cached_property
+    def _pairs(self) -> Mask:
+        inputs, width = self.dataset.inputs, len(self.case.attributes)
+        relevant = np.zeros((len(self.case.rows), pair_count(width)), dtype=bool)
+        places = pair_places(inputs.positions, width)
+        relevant[:, places] = interacting_pairs(*self._truth_table(), inputs.shares())
+        return relevant
+
+    def score_sets(self, sets: Mask) -> _Scored:
+        held = sets[:, self.dataset.inputs.positions]
+        sufficient, minimal = judge_sets(*self._truth_table(), held)
+        # An attribute that the rule does not name can always be spared.
+        minimal &= held.sum(axis=1) == sets.sum(axis=1)
+        return {"sufficient": sufficient.mean(), "minimal": minimal.mean()}, ""
+
+    def _truth_table(self) -> tuple[Indices, Codes]:
+        """Return the rule's truth table, and each explained row's place in it."""
+        inputs = self.dataset.inputs
+        if inputs.truth_table is None and self.dataset.rule is None:
+            raise NotSupported(
+                "true pairs and sets need a rule, or rows that show every case of the relevant "
+                "attributes"
+            )
+        if inputs.truth_table is None:
+            raise NotSupported(
+                f"true pairs and sets need a rule of at most {MAX_TRUTH_TABLE:,} different cases"
+            )
+        return inputs.truth_table, inputs.states(self.case.rows)
+
+    def score_error(
+        self, explainer: AttributionMethod, answer: Attributions, output: Output, players: Players
+    ) -> _Scored:
+        """Measure the distance from the exact values of that output, and note what adds to it."""
+        case, traits = self.case, explainer.traits
+        if output not in self._shapley:
+            if not (affords_structure(case, output) or case.affordable(case.rows).all()):
+                raise NotSupported("exact Shapley values cost too much for this table and model")
+            method = Shapley(output=output)
+            self._shapley[output] = method.explain(case, np.random.default_rng(0)).values
+        exact = self._shapley[output]
+        notes = ["it is measured in the logit of the row's class"] if output == "logit" else []
+        if traits.from_zero:
+            notes.append("it starts from zeros, not from the training rows")
+        elif answer.background and answer.background.kind == "centres":
+            notes.append(
+                f"it sums the training rows up in {len(answer.background.rows)} cluster centres, "
+                "whose error no budget removes; `summary=rows` uses the rows themselves"
+            )
+        if players == "column" and traits.perturbs and case.inputs.shape != exact.shape:
+            notes.append("it perturbs columns, but the exact values are those of whole attributes")
+        # A slope, since noise alone leaves that near 1.
+        rises = exact.sum(axis=1)
+        slope = answer.values.sum(axis=1) @ rises / (rises @ rises)
+        if not traits.built_in and not 1 / _OTHER_UNIT < slope < _OTHER_UNIT:
+            mismatch = f"its values do not add up to the change in the {output}"
+            if _leaves_open(explainer, "output"):
+                raise NotSupported(
+                    f"{mismatch}, so their unit is unknown; give the function a parameter "
+                    '`output="logit"` or `output="probability"`'
+                )
+            notes.append(mismatch)
+        return {SHAPLEY_ERROR: shapley_error(answer.values, exact)}, "; ".join(notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,30 +187,30 @@ class FoldTask:
 
     @property
     def parts(self) -> list[str]:
-        return [MODEL_PART, *self._cells()]
+        return [MODEL_PART, *(name for name, _, _ in self._cells())]
 
-    def _cells(self) -> dict[str, tuple[AttributionMethod, Players]]:
-        return {
-            file_name(explainer.label) + ("-columns" if players == "column" else ""): (
-                explainer,
-                players,
-            )
-            for players in self.players
-            for explainer in self.explainers
-        }
+    def _cells(self) -> Iterator[tuple[str, AttributionMethod, Players]]:
+        for players, explainer in product(self.players, self.explainers):
+            suffix = "-columns" if players == "column" else ""
+            yield file_name(explainer.label) + suffix, explainer, players
 
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
         started = time.perf_counter()
         fold = self.train()
         if MODEL_PART in wanted:
             yield self._model_part(fold, time.perf_counter() - started)
-        for name, (explainer, players) in self._cells().items():
-            if name in wanted:
-                score = partial(self._scored, name, explainer, players, fold)
-                yield guarded(name, self._blank(explainer.label, players), self._scores(), score)
+        metrics = [*METRICS, *(metric.label for metric in self.metrics)]
+        truths = Truths(self.dataset, fold.case) if fold.case else None
+        for name, explainer, players in (cell for cell in self._cells() if cell[0] in wanted):
+            blank = self._blank(explainer.label, players)
+            if truths is None:
+                yield Part(name, unmeasured(blank, metrics, fold.status, fold.gated.obstacle))
+            else:
+                score = partial(self._score, name, explainer, players, fold.rows, truths)
+                yield guarded(name, blank, metrics, score)
 
     def split(self) -> tuple[Indices, Indices]:
-        """The training rows and the test rows."""
+        """Return the training rows and the test rows."""
         labels = self.dataset.gold.labels
         seed = seed_for(self.seed, self.dataset.identity, self.repeat, "split")
         splitter = StratifiedKFold(self.folds, shuffle=True, random_state=seed)
@@ -136,11 +228,11 @@ class FoldTask:
             gated = Gate(self.dataset, learner, self._identity).train(training_rows)
         except (Exception, SystemExit) as error:
             status, obstacle = setback(error)
-            return Fold(Gated(), rows[:0], None, obstacle, status)
+            return Fold(Gated(obstacle=obstacle), rows[:0], status=status)
         if gated.model is None:
-            return Fold(gated, rows[:0], None, gated.obstacle)
+            return Fold(gated, rows[:0])
         if not len(rows):
-            return Fold(gated, rows, None, "no test row of this fold can be got wrong")
+            return Fold(replace(gated, obstacle="no test row of this fold can be got wrong"), rows)
         case = Case(
             Queries(gated.model),
             gold.table.attributes,
@@ -150,10 +242,10 @@ class FoldTask:
             seed=seed_for(*self._identity, "background"),
             summary="kmeans" if self.dataset.papers else "rows",
         )
-        return Fold(gated, rows, case, truths=Truths(self.dataset, case))
+        return Fold(gated, rows, case)
 
     def _model_part(self, fold: Fold, seconds: float) -> Part:
-        gated, note = fold.gated, fold.obstacle
+        gated, note = fold.gated, fold.gated.obstacle
         facts = {
             "passed_gate": gated.model is not None,
             **gated.facts,
@@ -174,44 +266,49 @@ class FoldTask:
             return Part(MODEL_PART, unmeasured(blank, facts, "failed", note))
         return Part(MODEL_PART, measured(blank, facts, note), arrays)
 
-    def _scored(
-        self, name: str, explainer: AttributionMethod, players: Players, fold: Fold
+    def _score(
+        self,
+        name: str,
+        explainer: AttributionMethod,
+        players: Players,
+        rows: Indices,
+        truths: Truths,
     ) -> Part:
-        blank = self._blank(explainer.label, players)
-        if fold.case is None or fold.truths is None:
-            return Part(name, unmeasured(blank, self._scores(), fold.status, fold.obstacle))
-        rng = rng_for(*self._identity, explainer.name)
+        blank, rng = self._blank(explainer.label, players), rng_for(*self._identity, explainer.name)
         with timed(explainer):
-            found, cost = apply_explainer(explainer, fold.case, players, rng, any_kind=True)
-        facts, note = {}, found.note
-        arrays: dict[str, NDArray[Any]] = {"rows": fold.rows.astype(np.int32)}
-        if found.has_values:
-            values, relevant = found.values, self.dataset.gold.relevant[fold.rows]
+            answer, cost = apply_explainer(explainer, truths.case, players, rng, any_kind=True)
+        facts, note, further = {}, answer.note, []
+        arrays: dict[str, NDArray[Any]] = {"rows": rows.astype(np.int32)}
+        if answer.pairs is not None:
+            further += _measure(blank, ["pair_auc"], partial(truths.score_pairs, answer.pairs))
+        if answer.sets is not None:
+            score = partial(truths.score_sets, answer.sets)
+            further += _measure(blank, ["sufficient", "minimal"], score)
+        if answer.has_values:
+            values, relevant = answer.values, self.dataset.gold.relevant[rows]
             scores = score_rows(values, relevant, self.ranking)
             scores |= {metric.label: metric(values, relevant) for metric in self.metrics}
             facts = {metric: float(np.nanmean(by_row)) for metric, by_row in scores.items()}
             # Judged here, since the stored attributions are rounded.
             arrays["correct"] = scores["exact_match"] == 1
+            note = self._check_sign(explainer, values, rows) or note
             if self.measures_error:
-                arrays["error_output"] = np.array(compared_output(explainer, found))
-            note = self._check_sign(explainer, found, fold) or note
+                stated = explainer.traits.stated_output or "probability"
+                # Not whichever is closer: a noisy estimate is always closer to the larger values.
+                output = output_of(explainer, answer) or stated
+                arrays["error_output"] = np.array(output)
+                score = partial(truths.score_error, explainer, answer, output, players)
+                further += _measure(blank, [SHAPLEY_ERROR], score)
         if not note and players == "attribute":
-            note = one_sided_background(self.dataset, found.background)
-        further = fold.truths.scores(explainer, found, blank, with_error=self.measures_error)
-        rows = [*measured(blank, facts, note), *further, *measured(blank, cost, note)]
-        return Part(name, rows, arrays | (_explanations(found) if self.keeps_explanations else {}))
+            note = one_sided_background(self.dataset, answer.background)
+        results = [*measured(blank, facts, note), *further, *measured(blank, cost, note)]
+        return Part(name, results, arrays | (_to_arrays(answer) if self.keeps_explanations else {}))
 
-    def _scores(self) -> list[str]:
-        return [*METRICS, *(metric.label for metric in self.metrics)]
-
-    def _check_sign(
-        self, explainer: AttributionMethod, explanation: Attributions, fold: Fold
-    ) -> str:
+    def _check_sign(self, explainer: AttributionMethod, values: Floats, rows: Indices) -> str:
         """Note values that seem to support one class, or refuse them if that may be a mistake."""
         gold = self.dataset.gold
         if explainer.traits.built_in or self.ranking != "signed" or len(gold.classes) != 2:
             return ""
-        values, rows = explanation.values, fold.rows
 
         def supported_in(part: slice) -> int | None:
             return apparent_class(values[part], gold.relevant[rows[part]], gold.labels[rows[part]])
@@ -221,7 +318,7 @@ class FoldTask:
         finding = f"its attributions seem to support class {gold.classes[supported]} in every row"
         # Both halves must agree, or over many folds an explainer of noise would fail in some.
         is_clear = all(supported_in(slice(start, None, 2)) == supported for start in (0, 1))
-        if is_clear and leaves_open(explainer, "target"):
+        if is_clear and _leaves_open(explainer, "target"):
             raise InputError(
                 f"{finding}. Give the function a parameter `target`, which holds the class that "
                 "each row's must support; or score magnitudes, with --ranking absolute."
@@ -242,19 +339,16 @@ class FoldTask:
 
     @property
     def _identity(self) -> tuple[str | int, ...]:
-        """What seeds the fold.
-
-        Models and encodings share it, so that they are compared on the same rows and draws.
-        """
+        """What seeds the fold. Models and encodings share it, to get the same rows and draws."""
         return self.seed, self.dataset.identity, self.repeat, self.fold
 
 
-def _explanations(found: Attributions) -> dict[str, NDArray[Any]]:
-    """What the explainer gave, in single precision, which halves the folder."""
-    numbers = {"attributions": found.values if found.has_values else None, "pairs": found.pairs}
+def _to_arrays(answer: Attributions) -> dict[str, NDArray[Any]]:
+    """Store what the explainer gave, in single precision, which halves the folder."""
+    numbers = {"attributions": answer.values if answer.has_values else None, "pairs": answer.pairs}
     with np.errstate(over="ignore"):
         arrays = {name: v.astype(np.float32) for name, v in numbers.items() if v is not None}
-    return arrays if found.sets is None else {**arrays, "sets": found.sets}
+    return arrays if answer.sets is None else {**arrays, "sets": answer.sets}
 
 
 class BenchLearner:
@@ -296,3 +390,17 @@ class BenchLearner:
         facts["attempts"] += training.attempts
         facts["epochs"] = training.epochs
         return NetworkModel.of(training.network, encoding) if training.network else None
+
+
+def _leaves_open(explainer: AttributionMethod, parameter: str) -> bool:
+    """Tell whether it is a user's function that lacks this parameter, so its meaning is a guess."""
+    if not isinstance(explainer, FunctionExplainer):
+        return False
+    return parameter not in inspect.signature(explainer.function).parameters
+
+
+def _measure(blank: Row, metrics: Iterable[str], score: Callable[[], _Scored]) -> list[Row]:
+    try:
+        return measured(blank, *score())
+    except NotSupported as reason:
+        return unmeasured(blank, metrics, "skipped", str(reason))

@@ -1,11 +1,11 @@
 """Where explainers miss and why: by cause, by input pattern, and one example at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from string import ascii_uppercase
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,16 +18,16 @@ from whycheck.explainers.shapley import Shapley
 from whycheck.report.document import Cell, Chart, Number, Section, Sheet
 from whycheck.report.plots import stacked_losses
 from whycheck.report.scores import percent_cell
-from whycheck.runs.task import DATA_PART, Part
 from whycheck.stats._means import Interval, network_interval
 from whycheck.stats._ranks import leaders
 from whycheck.studies.bench import analysis
-from whycheck.studies.bench.analysis import FOLD, SETUP, Benchmark, is_contender, of_contenders
+from whycheck.studies.bench.analysis import FOLD, SETUP, Benchmark
 from whycheck.studies.bench.scores import with_margin
-from whycheck.studies.planted.labels import marked
+from whycheck.studies.planted.labels import is_contender, marked, of_contenders
 from whycheck.studies.tidy import select
 from whycheck.tables.stored import stored_rows
 
+_CASE = ["dataset", *SETUP]
 _MERGED = "model and background"
 _CAUSES = {
     "definition": "Lost by the rule's own Shapley values: they and relevance are different ideas.",
@@ -96,7 +96,7 @@ def _lost(loss: Interval) -> Number:
 
 
 def hardest_patterns(bench: Benchmark) -> Iterator[Sheet]:
-    failures = of_contenders(analysis.failures_by_pattern(bench.run.parts))
+    failures = of_contenders(bench.failures)
     body: list[list[Cell]] = []
     for name, rows in failures.groupby("dataset", sort=False):
         totals = rows.groupby("pattern")[["wrong", "explained"]].sum()
@@ -119,45 +119,36 @@ def hardest_patterns(bench: Benchmark) -> Iterator[Sheet]:
         )
 
 
-class _Setup(NamedTuple):
-    """A data set under one setup."""
-
-    name: str
-    dataset: str
-    parts: list[Part]
-    """The data, if it is stored, and then each explainer's."""
-
-
-def hardest_cases(bench: Benchmark) -> list[_Setup]:
-    """Return the data sets from the lowest exact match up, each under its hardest setup."""
+def hardest_sections(bench: Benchmark) -> Iterator[Section]:
+    """Show the patterns and an example row of the hardest data sets, under their hardest setups."""
     ranked = of_contenders(select(bench.matches, status="ok"))
-    means = ranked.groupby(["dataset", "setup", *SETUP], sort=False)["value"].mean()
-    cases: dict[str, _Setup] = {}
-    for dataset, setup, *choices in means.sort_values(kind="stable").index:
-        parts = [
-            part
-            for part in bench.run.parts
-            if (row := part.rows[0]).dataset == dataset
-            and (part.name == DATA_PART or [row.model, row.encoding, row.players] == choices)
-        ]
-        cases.setdefault(dataset, _Setup(bench.place(dataset, setup), dataset, parts))
-    return list(cases.values())
-
-
-def pattern_section(bench: Benchmark, cases: list[_Setup]) -> Section:
-    data = bench.run.data()
+    means = ranked.groupby(["setup", *_CASE], sort=False)["value"].mean().sort_values(kind="stable")
+    cases = means.reset_index().drop_duplicates("dataset").to_dict("records")
     # Of hundreds of patterns, the worst few only show that everything fails there.
-    many = {name for name, arrays in data.items() if len(arrays["pattern_names"]) > _MANY_PATTERNS}
-    chosen = sorted(cases, key=lambda case: case.dataset in many)[:_MOST_CASES]
-    return Section(
+    many = {
+        name for name, data in bench.data.items() if len(data["pattern_names"]) > _MANY_PATTERNS
+    }
+    few_first = sorted(cases, key=lambda case: case["dataset"] in many)
+    by_pattern = [sheet for case in few_first[:_MOST_CASES] for sheet in _patterns(bench, case)]
+    yield Section(
         "Where explainers fail",
         "A pattern is a combination of the attributes that the label depends on.",
-        sheets=[*hardest_patterns(bench), *(sheet for case in chosen for sheet in _patterns(case))],
+        sheets=[*hardest_patterns(bench), *by_pattern],
+    )
+    yield Section(
+        "Example rows",
+        "For each of the hardest data sets, the row of the first fold on which the explainers are "
+        "most evenly split between right and wrong. Each explainer's attributions are divided by "
+        "its largest: blue speaks for the row's class, and orange against. An explanation is right "
+        "if all relevant attributes (✓) come before all others"
+        + (", by absolute value." if bench.is_absolute else ".")
+        + " It is judged before rounding.",
+        sheets=[sheet for case in cases[:_MOST_CASES] for sheet in _example(bench, case)],
     )
 
 
-def _patterns(case: _Setup) -> Iterator[Sheet]:
-    failures = analysis.failures_by_pattern(case.parts)
+def _patterns(bench: Benchmark, case: Mapping[Any, Any]) -> Iterator[Sheet]:
+    failures = select(bench.failures, **{name: case[name] for name in _CASE})
     ranked = of_contenders(failures)
     wrong = ranked.groupby("pattern", sort=False)["wrong"].sum()
     if len(wrong) < 2 or not wrong.any():
@@ -170,7 +161,7 @@ def _patterns(case: _Setup) -> Iterator[Sheet]:
     is_long = max(map(len, shown)) > _LONGEST_PATTERN
     letters = dict(zip(ascii_uppercase, shown, strict=False)) if is_long else {}
     yield Sheet(
-        f"Misses on {case.name}{part}",
+        f"Misses on {bench.place(case['dataset'], case['setup'])}{part}",
         "The percent of explanations that miss the exact match, on the patterns with the most "
         "misses. Darker is worse.",
         ["explainer", *(letters or shown)],
@@ -180,32 +171,20 @@ def _patterns(case: _Setup) -> Iterator[Sheet]:
     )
 
 
-def example_section(bench: Benchmark, cases: list[_Setup]) -> Section:
-    return Section(
-        "Example rows",
-        "For each of the hardest data sets, the row of the first fold on which the explainers are "
-        "most evenly split between right and wrong. Each explainer's attributions are divided by "
-        "its largest: blue speaks for the row's class, and orange against. An explanation is right "
-        "if all relevant attributes (✓) come before all others"
-        + (", by absolute value." if bench.is_absolute else ".")
-        + " It is judged before rounding.",
-        sheets=[sheet for case in cases[:_MOST_CASES] for sheet in _example(bench, case)],
-    )
-
-
-def _example(bench: Benchmark, case: _Setup) -> Iterator[Sheet]:
-    parts, data = case.parts, bench.run.data().get(case.dataset)
-    found = {part.rows[0].explainer: part.arrays for part in parts if "attributions" in part.arrays}
-    votes = [arrays["correct"] for label, arrays in found.items() if is_contender(label)]
+def _example(bench: Benchmark, case: Mapping[Any, Any]) -> Iterator[Sheet]:
+    data = bench.data.get(case["dataset"])
+    parts = bench.parts_with("attributions", **{name: case[name] for name in _CASE})
+    stored = {part.rows[0].explainer: part.arrays for part in parts}
+    votes = [arrays["correct"] for label, arrays in stored.items() if is_contender(label)]
     if data is None or not votes:
         return
     # Just under a half, so that of two rows that are equally split, the harder one is taken.
     place = int(np.abs(np.mean(votes, axis=0) - 0.499).argmin())
-    row = int(next(iter(found.values()))["rows"][place])
-    values = np.nan_to_num([arrays["attributions"][place] for arrays in found.values()])
+    row = int(next(iter(stored.values()))["rows"][place])
+    values = np.nan_to_num([arrays["attributions"][place] for arrays in stored.values()])
     largest = np.abs(values).max(axis=1, keepdims=True)
     values, relevant = values / np.where(largest > 0, largest, 1), data["relevant"][row]
-    ranked = values[[is_contender(label) for label in found]]
+    ranked = values[[is_contender(label) for label in stored]]
     columns = _telling(np.abs(ranked) if bench.is_absolute else ranked, relevant)
     levels = stored_rows(data, np.array([row])).iloc[0]
     header = [
@@ -216,10 +195,10 @@ def _example(bench: Benchmark, case: _Setup) -> Iterator[Sheet]:
     body = [
         [
             marked(label),
-            *(Number(value, "z.2f") for value in own[columns]),
+            *(Number(value, "z.2f") for value in scaled[columns]),
             "right" if arrays["correct"][place] else "wrong",
         ]
-        for (label, arrays), own in zip(found.items(), values, strict=True)
+        for (label, arrays), scaled in zip(stored.items(), values, strict=True)
     ]
     caption = f"Its class is `{data['classes'][data['labels'][row]]}`."
     if len(columns) < len(relevant):
@@ -228,16 +207,16 @@ def _example(bench: Benchmark, case: _Setup) -> Iterator[Sheet]:
             "strongest rivals. A miss may be due to another."
         )
     yield Sheet(
-        f"Row {row} of {case.name}",
+        f"Row {row} of {bench.place(case['dataset'], case['setup'])}",
         caption,
         ["explainer", *header, "outcome"],
         [body],
-        shades=[[*own[columns], np.nan] for own in values],
+        shades=[[*scaled[columns], np.nan] for scaled in values],
     )
 
 
 def _telling(values: Floats, relevant: Mask) -> Indices:
-    """The relevant attributes, and then the others that come nearest to outranking one."""
+    """Pick the relevant attributes, and then the others that come nearest to outranking one."""
     lead = values - values[:, relevant].min(axis=1, keepdims=True)
     others = np.flatnonzero(~relevant)
     others = others[np.argsort(-lead[:, others].max(axis=0), kind="stable")]

@@ -2,10 +2,8 @@
 
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.svm import SVC
 
 from whycheck._arrays import Indices, distinct_rows
@@ -20,7 +18,7 @@ from whycheck.plugins.specs import each_spec
 from whycheck.rules.suites import SUITES
 from whycheck.rules.truth_table import kind_names, uniform_shapley
 from whycheck.runs.run import Plan, require_few_tasks
-from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name
+from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name, measured
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.fold import FoldTask
 from whycheck.studies.bench.metrics import METRICS, SHAPLEY_ERROR
@@ -63,7 +61,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
     keep = settings.keep or usual_keep
     max_rows = settings.max_rows or min(map(_default_rows, datasets))
     references = [
-        DataTask(file_name(each.name), partial(_described, each, settings.ranking))
+        DataTask(file_name(each.name), partial(_describe, each, settings.ranking))
         for each in datasets
     ]
     # Repeat by repeat, so that a partial run covers every data set and the pace is even.
@@ -148,35 +146,39 @@ def _require_runnable(explainers: list[AttributionMethod], families: list[Family
 
 
 def _default_rows(dataset: Dataset) -> int:
-    """How many rows to explain.
-
-    Where perturbed rows hardly repeat, each costs tens of thousands of queries.
-    """
+    """Explain few rows where perturbed ones hardly repeat, as each then costs so many queries."""
     is_large = not dataset.papers and dataset.gold.table.states > _LARGE_DOMAIN
     return ROWS_OF_LARGE_DOMAIN if is_large else ROWS
 
 
-def _described(dataset: Dataset, ranking: Ranking) -> Part:
-    """A data set's rows, and the scores to read all others against."""
-    relevant = dataset.gold.relevant
+def _describe(dataset: Dataset, ranking: Ranking) -> Part:
+    """Store a data set's rows, and the scores to read all others against."""
+    gold, inputs, relevant = dataset.gold, dataset.inputs, dataset.gold.relevant
     scored = scorable(relevant)
     facts = {
         "rows": len(scored),
         "rows_left_out": (~scored).sum(),
         "chance": chance(relevant[scored]),
     }
-    if (inputs := dataset.inputs).truth_table is not None:
-        shapley, states = np.zeros(relevant.shape), inputs.states(dataset.gold.table.codes)
+    if inputs.truth_table is not None:
+        shapley, states = np.zeros(relevant.shape), inputs.states(gold.table.codes)
         shapley[:, inputs.positions] = uniform_shapley(inputs.truth_table, states, inputs.shares())
         scores = score_rows(shapley[scored], relevant[scored], ranking)
         facts["rule_shapley"] = scores["exact_match"].mean()
     if dataset.rule and dataset.name in SUITES["linear"]:
         facts["linear_svm_accuracy"] = linear_svm_accuracy(dataset)
-    rows = [
-        Row(dataset=dataset.name, truth=dataset.truth, metric=metric, value=float(value))
-        for metric, value in facts.items()
-    ]
-    return Part(DATA_PART, rows, _arrays(dataset))
+    patterns, pattern_names = _patterns(dataset)
+    arrays = {
+        "rule": np.array(str(dataset.rule or "")),
+        **table_arrays(gold.table),
+        "inputs": inputs.positions,
+        "classes": np.array(gold.classes),
+        "labels": gold.labels,
+        "relevant": relevant,
+        "patterns": patterns,
+        "pattern_names": np.array(pattern_names),
+    }
+    return Part(DATA_PART, measured(Row(dataset=dataset.name, truth=dataset.truth), facts), arrays)
 
 
 def linear_svm_accuracy(dataset: Dataset) -> float:
@@ -202,18 +204,3 @@ def _patterns(dataset: Dataset) -> tuple[Indices, list[str]]:
         " ".join(each[state[axis]] for axis, each in names.items()) or "any"
         for state in states[first]
     ]
-
-
-def _arrays(dataset: Dataset) -> dict[str, NDArray[Any]]:
-    gold, table = dataset.gold, dataset.gold.table
-    patterns, pattern_names = _patterns(dataset)
-    return {
-        "rule": np.array(str(dataset.rule or "")),
-        **table_arrays(table),
-        "inputs": dataset.inputs.positions,
-        "classes": np.array(gold.classes),
-        "labels": gold.labels,
-        "relevant": gold.relevant,
-        "patterns": patterns,
-        "pattern_names": np.array(pattern_names),
-    }

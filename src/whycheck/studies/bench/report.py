@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import counted, listed, percent
-from whycheck.report.document import Document, Section, Sheet, Verdict, run_document
+from whycheck.report.document import Document, Section, Verdict, run_document
 from whycheck.runs.run import Run
-from whycheck.runs.task import DATA_PART
-from whycheck.studies.bench import costs, misses, scores
+from whycheck.studies.bench import misses, scores
 from whycheck.studies.bench.analysis import FOLD, Benchmark, facts, with_setups
 from whycheck.studies.bench.metrics import PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.planted.gate import LEAST_AGREEMENT
@@ -21,6 +20,10 @@ _SCOPE = (
     "These scores are for models that get every row right, on data whose deciding attributes are "
     "known. They need not carry over to another model: `whycheck audit` tests that one."
 )
+_GRADED_CAPTION = (
+    "Percent, averaged over data sets, ± the longer side of the 95% interval. Brackets count "
+    "the folds of an explainer that lacks some, whose means are then not comparable."
+)
 _LEAST_RELIANCE = 0.005
 
 
@@ -28,13 +31,42 @@ def bench_document(run: Run, verdict: Verdict) -> Document:
     bench, settings = Benchmark(run), run.manifest.settings
     exact, further = list(scores.exact_matches(bench)), list(scores.pair_and_set_scores(bench))
     graded = list(scores.graded_scores(bench))
-    sheets = [
-        *exact,
-        *further,
-        *graded,
-        *costs.budget_sheets(bench),
-        *misses.hardest_patterns(bench),
-    ]
+    sheets = [*exact, *further, *graded, *scores.budget_sheets(bench)]
+
+    def evidence() -> list[Section]:
+        return [
+            scores.sweep_section(bench),
+            Section(
+                "Exact match",
+                "An attribute is relevant in a row if it helps to decide that row's label. An "
+                "explanation is an exact match if it ranks all of those first.",
+                list(scores.overall_charts(bench.matches)),
+                exact,
+            ),
+            Section(
+                "Pairs and sets",
+                "A pair interacts in a row if the rule's own Shapley interaction index for it is "
+                "not 0. A set is judged by what the rule can still do while the set's attributes "
+                "are held.",
+                sheets=further,
+            ),
+            Section("By model, encoding and players", sheets=list(scores.setup_sheets(bench))),
+            Section(
+                "As rules grow",
+                "Exact match against the number of features that the rule uses. The heat map above "
+                "gives each point's interval.",
+                list(scores.growth_charts(bench)),
+            ),
+            scores.cost_section(bench),
+            misses.losses_section(bench),
+            *misses.hardest_sections(bench),
+            Section(
+                "Graded scores",
+                "Exact match gives nothing for a near miss. These scores do, and higher is better.",
+                sheets=[replace(sheet, caption=_GRADED_CAPTION) for sheet in graded],
+            ),
+        ]
+
     return run_document(
         run,
         "Which explainers find the attributes that decide the label?",
@@ -42,8 +74,8 @@ def bench_document(run: Run, verdict: Verdict) -> Document:
         f"{counted(len(settings['datasets']), 'data set')} ({listed(settings['datasets'], 5)}), "
         f"with {counted(settings['repeats'], 'repeat')} of {settings['folds']} folds.",
         verdict,
-        brief=[Section(sheets=sheets)],
-        evidence=lambda: _evidence(bench, exact, further, graded),
+        brief=[Section(sheets=[*sheets, *misses.hardest_patterns(bench)])],
+        evidence=evidence,
         scope=_SCOPE,
         notes=[
             *_about_data(bench),
@@ -55,53 +87,11 @@ def bench_document(run: Run, verdict: Verdict) -> Document:
     )
 
 
-def _evidence(
-    bench: Benchmark, exact: list[Sheet], further: list[Sheet], graded: list[Sheet]
-) -> list[Section]:
-    hardest = misses.hardest_cases(bench)
-    caption = (
-        "Percent, averaged over data sets, ± the longer side of the 95% interval. Brackets count "
-        "the folds of an explainer that lacks some, whose means are then not comparable."
-    )
-    return [
-        costs.sweep_section(bench),
-        Section(
-            "Exact match",
-            "An attribute is relevant in a row if it helps to decide that row's label. An "
-            "explanation is an exact match if it ranks all of those first.",
-            list(scores.overall_charts(bench.matches)),
-            exact,
-        ),
-        Section(
-            "Pairs and sets",
-            "A pair interacts in a row if the rule's own Shapley interaction index for it is not "
-            "0. A set is judged by what the rule can still do while the set's attributes are held.",
-            sheets=further,
-        ),
-        Section("By model, encoding and players", sheets=list(scores.setup_sheets(bench))),
-        Section(
-            "As rules grow",
-            "Exact match against the number of features that the rule uses. The heat map above "
-            "gives each point's interval.",
-            list(scores.growth_charts(bench)),
-        ),
-        costs.cost_section(bench),
-        misses.losses_section(bench),
-        misses.pattern_section(bench, hardest),
-        misses.example_section(bench, hardest),
-        Section(
-            "Graded scores",
-            "Exact match gives nothing for a near miss. These scores do, and higher is better.",
-            sheets=[replace(sheet, caption=caption) for sheet in graded],
-        ),
-    ]
-
-
 def _about_data(bench: Benchmark) -> Iterator[str]:
     short, settings = bench.names, bench.settings
     rows, left_out = facts(bench.table, "rows"), facts(bench.table, "rows_left_out")
     sampled: dict[float, list[str]] = {}
-    for part in (part for part in bench.run.parts if part.name == DATA_PART):
+    for part in bench.parts_with("rule"):
         name, truth = part.rows[0].dataset, part.rows[0].truth
         if short[name] != name:
             yield f"{short[name]} is `{name}`."
@@ -134,7 +124,7 @@ def _about_training(bench: Benchmark) -> Iterator[str]:
         agreement, added = by_fold["own_rows_agreement"], by_fold["rows_added"]
         misled, sentences = agreement < LEAST_AGREEMENT, []
         if misled.any():
-            proxies = _proxies(bench.run, rows.iloc[0])
+            proxies = _proxies(bench, rows.iloc[0])
             lesson = f"a proxy ({listed(proxies, 4)})" if proxies else "only part of the rule"
             sentences.append(
                 f"the table's own rows taught the model {lesson} in {misled.sum()} of "
@@ -153,18 +143,13 @@ def _about_training(bench: Benchmark) -> Iterator[str]:
         yield from (f"{where}: {note}." for note in explained["note"].unique() if note)
 
 
-def _proxies(run: Run, fold: "pd.Series[str]") -> list[str]:
-    """The attributes outside the rule that misled models leaned on, strongest first."""
-    data, fit = run.data().get(fold["dataset"]), tuple(fold[["dataset", "model", "encoding"]])
-    measured = [
-        part.arrays["reliance"]
-        for part in run.parts
-        if "reliance" in part.arrays
-        and (part.rows[0].dataset, part.rows[0].model, part.rows[0].encoding) == fit
-    ]
-    if data is None or not measured:
+def _proxies(bench: Benchmark, fold: "pd.Series[str]") -> list[str]:
+    """Name the attributes outside the rule that misled models leaned on, strongest first."""
+    parts = bench.parts_with("reliance", **{k: fold[k] for k in ("dataset", "model", "encoding")})
+    data = bench.data.get(fold["dataset"])
+    if data is None or not parts:
         return []
-    reliance = np.mean(measured, axis=0)
+    reliance = np.mean([part.arrays["reliance"] for part in parts], axis=0)
     reliance[data["inputs"]] = 0
     order = np.argsort(-reliance, kind="stable")
     return [str(data["attributes"][n]) for n in order if reliance[n] >= _LEAST_RELIANCE]

@@ -1,4 +1,4 @@
-"""A benchmark's scores as tables and charts: by data set, setup and size of rule."""
+"""A benchmark's scores as tables and charts: by data set, setup, size of rule and cost."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,26 +8,36 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import listed, percent
-from whycheck.metrics.ranking import METRICS
-from whycheck.report.document import Cell, Chart, Number, Sheet, capitalised
-from whycheck.report.plots import Mark, interval_plot, line_plot, look_of
+from whycheck.metrics.ranking import METRICS as RANKING
+from whycheck.report.document import Cell, Chart, Number, Section, Sheet, capitalised
+from whycheck.report.plots import (
+    Curve,
+    Mark,
+    cost_plot,
+    curve_plot,
+    interval_plot,
+    line_plot,
+    look_of,
+)
 from whycheck.report.scores import Score, percent_cell
 from whycheck.rules.rule import Rule
 from whycheck.rules.suites import RULES, SUITES
-from whycheck.stats._means import Interval, network_interval
+from whycheck.stats._means import Interval
 from whycheck.studies.bench.analysis import (
     Benchmark,
     facts,
+    mean_of,
     paired_scores,
     pooled,
-    stratify,
+    queries_per_row,
+    sweeps_of,
     with_setup,
 )
-from whycheck.studies.bench.metrics import PAIRS_AND_SETS
+from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.planted.labels import is_the_truth, marked
 from whycheck.studies.tidy import select
 
-_GRADED = {name: metric for name, metric in METRICS.items() if name != "exact_match"}
+_GRADED = {name: metric for name, metric in RANKING.items() if name != "exact_match"}
 _REFERENCES = {
     "chance": "chance",
     "rule_shapley": "Shapley of the rule",
@@ -50,24 +60,37 @@ _TERMS = {
 Columns = dict[str, pd.DataFrame]
 """Under each header, the rows of the results that bear on it."""
 
-MEASURE = "exact match, % of rows"
+_MEASURE = "exact match, % of rows"
+
+_CURVES = {
+    SHAPLEY_ERROR: "Shapley error, %",
+    "exact_match": _MEASURE,
+    "pair_auc": "pair AUC, %",
+    "sufficient": "sufficient, % of rows",
+    "minimal": "minimal, % of rows",
+}
+"""The scores that a sweep's curves show, and the name of each one's axis."""
 
 
 def exact_matches(bench: Benchmark) -> Iterator[Sheet]:
     for title, columns in _panels(bench) if bench.attributing else ():
-        present = {metric for rows in columns.values() for metric in rows["metric"].unique()}
-        references = [
-            [name, *map(_mean, _facts(columns, metric))]
-            for metric, name in _REFERENCES.items()
-            if metric in present or metric != "linear_svm_accuracy"
+        references, agreements = (
+            _mean_facts(columns, _REFERENCES),
+            _mean_facts(columns, _AGREEMENTS),
+        )
+        passed = [f"{gates.sum():.0f} of {len(gates)}" for gates in _facts(columns, "passed_gate")]
+        explained = [Number(rows.sum(), ",.0f") for rows in _facts(columns, "rows_explained")]
+        training: list[list[Cell]] = [
+            [f"{bench.unit} at 100%", *passed],
+            *agreements,
+            ["rows explained", *explained],
         ]
-        training = _training(bench, columns, present)
         caption = (
             "Percent of test rows in which every relevant attribute outranks all others"
             f"{' by absolute value' if bench.is_absolute else ''}, "
             f"± the longer side of the 95% interval over {bench.unit}."
         )
-        if "rule_agreement" in present:
+        if any(map(len, _facts(columns, "rule_agreement"))):
             caption += (
                 " Agreement is the percent of independently drawn rows on which the model follows "
                 "the rule: trained on the table's own rows, and as it was scored."
@@ -108,18 +131,10 @@ def _heat_map(
     for label in labels:
         results = [select(rows, metric=metric, explainer=label) for rows in columns.values()]
         scores = [Score.of(rows, pooled) for rows in results]
-        body.append(
-            [
-                marked(label),
-                *(score.absence or with_margin(score, score.coverage()) for score in scores),
-            ]
-        )
+        cells = [score.absence or with_margin(score, score.coverage()) for score in scores]
+        body.append([marked(label), *cells])
         shades.append([rows["value"].mean() for rows in results])
     return Sheet(title, caption, ["explainer", *columns], [body], shades=shades)
-
-
-def _mean(values: "pd.Series[float]") -> Cell:
-    return percent_cell(values.mean())
 
 
 def _facts(columns: Columns, metric: str) -> list["pd.Series[float]"]:
@@ -127,15 +142,13 @@ def _facts(columns: Columns, metric: str) -> list["pd.Series[float]"]:
     return [select(rows, metric=metric, explainer="")["value"] for rows in columns.values()]
 
 
-def _training(bench: Benchmark, columns: Columns, present: set[str]) -> list[list[Cell]]:
-    passed = [f"{gates.sum():.0f} of {len(gates)}" for gates in _facts(columns, "passed_gate")]
-    explained = [Number(rows.sum(), ",.0f") for rows in _facts(columns, "rows_explained")]
-    agreements = [
-        [name, *map(_mean, _facts(columns, metric))]
-        for metric, name in _AGREEMENTS.items()
-        if metric in present
+def _mean_facts(columns: Columns, headers: dict[str, str]) -> list[list[Cell]]:
+    """Write a row of means for each of these facts that was measured, or is always shown."""
+    return [
+        [header, *(percent_cell(values.mean()) for values in _facts(columns, metric))]
+        for metric, header in headers.items()
+        if metric in ("chance", "rule_shapley") or any(map(len, _facts(columns, metric)))
     ]
-    return [[f"{bench.unit} at 100%", *passed], *agreements, ["rows explained", *explained]]
 
 
 def with_margin(score: Score | Interval, aside: str = "") -> Number:
@@ -158,7 +171,7 @@ def graded_scores(bench: Benchmark) -> Iterator[Sheet]:
             cells += [Number(results(metric=name)["value"].mean(), ".3g") for name in extra]
             seconds = results(metric="seconds")["value"]
             share = f"{len(seconds)} of {most}" if len(seconds) < most else ""
-            impossible = _mean(results(metric="impossible_share")["value"])
+            impossible = percent_cell(results(metric="impossible_share")["value"].mean())
             body.append([marked(label, share), *cells, impossible, Number(seconds.median())])
         if body:
             yield Sheet(
@@ -174,27 +187,25 @@ def graded_scores(bench: Benchmark) -> Iterator[Sheet]:
 
 def overall_charts(cells: pd.DataFrame) -> Iterator[Chart]:
     scores = paired_scores(cells) if cells["setup"].nunique() == 1 else pd.DataFrame()
-    marks = [
-        percent_mark(label, network_interval(*stratify(scores[label]))) for label in charted(scores)
-    ]
+    marks = [_percent_mark(name, mean_of(scores[name])) for name in _charted(scores)]
     if len(marks) > 1:
         yield Chart(
             "Exact match over all data sets",
-            partial(interval_plot, sorted(marks, key=lambda mark: -mark.mean), MEASURE),
-            f"Means, with 95% intervals that a mark may hide.{left_out(cells, scores)}",
+            partial(interval_plot, sorted(marks, key=lambda mark: -mark.mean), _MEASURE),
+            f"Means, with 95% intervals that a mark may hide.{_left_out(cells, scores)}",
         )
 
 
-def charted(scores: pd.DataFrame) -> list[str]:
+def _charted(scores: pd.DataFrame) -> list[str]:
     """Name the columns' explainers, but for one that is the truth. With no rows, name none."""
     return [label for label in map(str, scores) if len(scores) and not is_the_truth(label)]
 
 
-def percent_mark(label: str, interval: Interval) -> Mark:
+def _percent_mark(label: str, interval: Interval) -> Mark:
     return Mark(label, look_of(label), 100 * interval.mean, 100 * interval.low, 100 * interval.high)
 
 
-def left_out(cells: pd.DataFrame, scores: pd.DataFrame) -> str:
+def _left_out(cells: pd.DataFrame, scores: pd.DataFrame) -> str:
     absent = [label for label in cells["explainer"].unique() if label not in scores]
     return f" Left out, for lack of some scores: {listed(absent)}." if absent else ""
 
@@ -208,10 +219,7 @@ def setup_sheets(bench: Benchmark) -> Iterator[Sheet]:
         return
     body, shades = [], []
     for label in bench.attributing:
-        means = [
-            network_interval(*stratify(scores[label].loc[shared])) if label in scores else None
-            for scores in paired.values()
-        ]
+        means = [mean_of(s[label].loc[shared]) if label in s else None for s in paired.values()]
         body.append([marked(label), *(with_margin(mean) if mean else None for mean in means)])
         shades.append([mean.mean if mean else np.nan for mean in means])
     caption = (
@@ -229,12 +237,142 @@ def growth_charts(bench: Benchmark) -> Iterator[Chart]:
         cells = select(bench.matches, dataset=list(SUITES[suite]), status="ok")
         for setup, rows in cells[cells["truth"].ne("file")].groupby("setup", sort=False):
             means = rows.groupby(["dataset", "explainer"])["value"].mean().unstack()
-            if len(means) < 2 or not charted(means):
+            if len(means) < 2 or not _charted(means):
                 continue
             by_size = means.rename(index=lambda name: len(Rule(RULES[name]).columns)).sort_index()
-            curves, floors = 100 * by_size[charted(means)], chance.reindex(means.index)
+            curves, floors = 100 * by_size[_charted(means)], chance.reindex(means.index)
             yield Chart(
                 with_setup(f"{suite.title()} rules", setup),
-                partial(line_plot, curves, "features in the rule", MEASURE, percents=True),
+                partial(line_plot, curves, "features in the rule", _MEASURE, percents=True),
                 "" if floors.hasnans else f"Chance is at most {percent(floors.max())}%.",
             )
+
+
+def cost_section(bench: Benchmark) -> Section:
+    charts = []
+    for setup, rows, calls in _setups(bench):
+        cells = select(rows, metric="exact_match")
+        scores = paired_scores(cells)
+        labels = sorted(_charted(scores), key=lambda label: calls[label])
+        if len(labels) > 1:
+            marks = [_percent_mark(name, pooled(select(cells, explainer=name))) for name in labels]
+            costs = calls[labels].tolist()
+            draw = partial(cost_plot, marks, costs, "exact match, %", "calls a row")
+            caption = f"Means, with 95% intervals.{_left_out(cells, scores)}"
+            charts.append(Chart(with_setup("Exact match against queries", setup), draw, caption))
+    return Section(
+        "Quality against cost",
+        "Exact match, averaged over data sets, beside the model calls behind it: the rows that an "
+        "explainer asks the model about, repeats included. The cheapest comes first.",
+        charts,
+    )
+
+
+def _setups(bench: Benchmark) -> Iterator[tuple[str, pd.DataFrame, "pd.Series[float]"]]:
+    """Yield each setup, its explainers' results, and their model calls for a row."""
+    for setup, rows in bench.cells.groupby("setup", sort=False):
+        calls = queries_per_row(rows).groupby(["explainer", "dataset"])["value"].mean()
+        if len(calls):
+            yield str(setup), rows, calls.groupby("explainer").mean()
+
+
+def sweep_section(bench: Benchmark) -> Section:
+    """Give the curves and their numbers; or, with no sweep, only the numbers of Shapley errors."""
+    if not bench.settings.get(SHAPLEY_ERROR):
+        return Section()
+    charts = [
+        chart
+        for setup, rows, calls in _setups(bench)
+        for metric in _CURVES
+        for chart in _curve_charts(bench, select(rows, metric=metric, status="ok"), calls, setup)
+    ]
+    return Section(
+        "Scores against budget",
+        "The Shapley error is the distance from the model's exact Shapley values for all training "
+        "rows. A method that aims at other values, such as LIME, need not approach 0. Model calls "
+        "count every row that is asked about, repeats included, but only once where the explained "
+        "rows share it, as they share LIME's samples.",
+        charts,
+        list(budget_sheets(bench)),
+    )
+
+
+def _curve_charts(
+    bench: Benchmark, scored: pd.DataFrame, calls: "pd.Series[float]", setup: str
+) -> Iterator[Chart]:
+    """Chart one score against model calls, and against label setting that leaves those alone."""
+    if scored.empty:
+        return
+    metric, sweeps = scored["metric"].iloc[0], sweeps_of(bench.run)
+    # An explainer that lacks a data set is left out, since that would move its mean.
+    by_label = {
+        str(label): rows
+        for label, rows in scored.groupby("explainer", sort=False)
+        if rows["dataset"].nunique() == scored["dataset"].nunique()
+    }
+    parts = bench.parts_with("error_output") if metric == SHAPLEY_ERROR else []
+    in_logits = {part.rows[0].explainer for part in parts if part.arrays["error_output"] == "logit"}
+
+    def curve(name: str, places: dict[str, float]) -> Curve:
+        labels = sorted((label for label in places if label in by_label), key=places.__getitem__)
+        intervals = 100 * np.array([pooled(by_label[label]) for label in labels]).reshape(-1, 3)
+        name += ", in logits" if in_logits & set(labels) else ""
+        return Curve(name, np.array([places[label] for label in labels]), *intervals.T)
+
+    def chart(curves: list[Curve], x: str, against: str, caption: str = "") -> Chart:
+        return Chart(
+            with_setup(f"{capitalised(METRICS[metric].title)} against {against}", setup),
+            partial(curve_plot, curves, x, _CURVES[metric], is_error=metric == SHAPLEY_ERROR),
+            f"Means over data sets, with 95% intervals over the fitted models.{caption}",
+        )
+
+    joined, swept = [], {label for sweep in sweeps for label in sweep.values}
+    for sweep in sweeps:
+        least, *_, most = sorted(sweep.values.values())
+        name = f"{sweep.name}: {sweep.setting} {least:,} to {most:,}"
+        by_calls = curve(name, {label: calls[label] for label in sweep.values if label in calls})
+        if len(by_calls.x) > 1 and np.ptp(by_calls.x) <= 0.01 * by_calls.x.max():
+            against = f"{sweep.setting} of {sweep.name}"
+            yield chart([curve(sweep.name, sweep.values)], sweep.setting, against)
+        elif len(by_calls.x):
+            joined.append(by_calls)
+    if joined:
+        alone = [label for label in by_label if label not in swept and not is_the_truth(label)]
+        absent = [label for sweep in sweeps for label in sweep.values if label not in by_label]
+        caption = f" Left out, for lack of this score: {listed(absent)}." if absent else ""
+        points = [curve(label, {label: calls[label]}) for label in alone]
+        yield chart(
+            [*joined, *points], "model calls for each explained row", "model calls", caption
+        )
+
+
+def budget_sheets(bench: Benchmark) -> Iterator[Sheet]:
+    for setup, rows, calls in _setups(bench) if bench.settings.get(SHAPLEY_ERROR) else ():
+        present = set(select(rows, status="ok")["metric"])
+        names = [n for n in ("exact_match", *PAIRS_AND_SETS) if n in present] + [SHAPLEY_ERROR]
+        body: list[list[Cell]] = [
+            [
+                marked(label),
+                Number(calls[label], ",.0f") if label in calls else None,
+                *(_pooled_cell(select(rows, metric=name), label) for name in names),
+            ]
+            for label in bench.labels
+        ]
+        yield Sheet(
+            with_setup("Scores against budget", setup),
+            "Model calls for each explained row, and scores in percent, averaged over data sets, ± "
+            "the longer side of the 95% interval. A lower Shapley error is better.",
+            ["explainer", "model calls", *(METRICS[name].title for name in names)],
+            [body],
+            terms={METRICS[name].title: METRICS[name].in_report for name in names},
+        )
+
+
+def _pooled_cell(rows: pd.DataFrame, label: str) -> Cell:
+    """Write an explainer's mean over data sets, from every explainer's results for one metric."""
+    score = Score.of(select(rows, explainer=label), pooled)
+    if not score.scored:
+        return score.absence if score.skipped or score.failed else None
+    aside = score.coverage(select(rows, status="ok")["explainer"].value_counts().max())
+    # The error of an exact method has no margin.
+    return Number.percent(0, aside=aside) if score.high < 1e-9 else with_margin(score, aside)

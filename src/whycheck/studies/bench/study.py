@@ -11,12 +11,7 @@ from whycheck.report.comparison import Compared
 from whycheck.rules.rule import Rule
 from whycheck.rules.suites import DEFAULT_FEATURES
 from whycheck.runs.task import Row
-from whycheck.studies.bench.analysis import (
-    SETUP,
-    failures_by_pattern,
-    summarise,
-    sweeps_of,
-)
+from whycheck.studies.bench.analysis import SETUP, failures_by_pattern, summarise
 from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.report import bench_document
@@ -43,7 +38,7 @@ def _holds(row: Row, array: str) -> bool:
 STUDY = Study(
     plan=plan_bench,
     metrics=METRICS,
-    summary=lambda run: summarise(run.table, sweeps_of(run)),
+    summary=summarise,
     verdict=lambda run: bench_verdict(run.table),
     document=bench_document,
     compared=Compared(
@@ -53,7 +48,7 @@ STUDY = Study(
         further_keys=SETUP,
         label=marked,
     ),
-    details={"failures": lambda run: failures_by_pattern(run.parts)},
+    details={"failures": failures_by_pattern},
     holds=_holds,
 )
 

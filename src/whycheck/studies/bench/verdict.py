@@ -14,6 +14,7 @@ from whycheck.stats._pairs import Gap, compare_pairs, find_beaten
 from whycheck.stats._ranks import best_first, leaders
 from whycheck.studies.bench import analysis
 from whycheck.studies.bench.analysis import FOLD, pooled, stratify
+from whycheck.studies.planted.labels import is_contender
 from whycheck.studies.tidy import select
 
 _LARGE_GAP = 0.05
@@ -84,7 +85,7 @@ def _of_pairs_and_sets(cells: pd.DataFrame) -> Iterator[list[str]]:
 def _of_attributions(cells: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
     if (scores := analysis.paired_scores(cells)).index.empty:
         return [_NOTHING]
-    contenders = sorted(filter(analysis.is_contender, cells["explainer"].unique()))
+    contenders = sorted(filter(is_contender, cells["explainer"].unique()))
     complete = [label for label in contenders if label in scores]
     noun = "network" if (cells["model"] == "mlp").all() else "model"
     sentences = list(_ranking(scores[complete], chance, noun)) if complete else []
@@ -140,7 +141,7 @@ def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]", noun: str) -> Ite
 
 
 def _may_be_chance(scores: "pd.Series[float]", chance: float) -> bool:
-    mean, low, _ = network_interval(*stratify(scores))
+    mean, low, _ = analysis.mean_of(scores)
     # One network gives no interval.
     return bool(np.fmin(mean, low) <= chance)
 

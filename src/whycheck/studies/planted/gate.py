@@ -37,7 +37,7 @@ class Learner(Protocol):
         stage: Stage,
         facts: dict[str, float],
     ) -> Model | None:
-        """A model that passes, if it finds one. It counts its `attempts` in `facts`."""
+        """Return a model that passes, if one is found, and count the `attempts` in `facts`."""
 
 
 @dataclass(eq=False)
@@ -62,7 +62,7 @@ class Gate:
             self._probes = self._labelled(independent_rows(self._table.codes, _PROBES, rng))
 
     def train(self, training: Indices) -> Gated:
-        """Trains until a model passes: on the table's own rows, then with more from the rule."""
+        """Train until a model passes: on the table's own rows, then with more from the rule."""
         own = self._table.codes[training], self._dataset.gold.labels[training]
         wanted = self._learner.amounts if self._dataset.rule else ()
         amounts = sorted({min(amount, self._table.states) for amount in wanted})
@@ -93,7 +93,7 @@ class Gate:
         return gated
 
     def _passes(self, facts: dict[str, float], stage: Stage, model: Model) -> bool:
-        """Whether the model is right on every row, and follows the rule if rows were added.
+        """Tell whether the model is right on every row, and follows the rule if rows were added.
 
         On the table's own rows it stops at 100% as a user would, which shows what they teach.
         """
