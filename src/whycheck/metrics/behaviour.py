@@ -47,15 +47,10 @@ def infidelity(attributions: Floats, masks: Mask, drops: Floats) -> Floats:
     one, which would forgive a reversed explainer.
     """
     claimed = attributions @ ~masks.T
-    fit, size, total = (
-        (a * b).sum(axis=1) for a, b in ((claimed, drops), (claimed, claimed), (drops, drops))
-    )
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.asarray(
-            1
-            - np.where(size > 0, fit.clip(min=0) ** 2 / size, 0)
-            / np.where(total > 1e-20, total, np.nan)
-        )
+    fit, size = (claimed * drops).sum(axis=1), (claimed * claimed).sum(axis=1)
+    total = (drops * drops).sum(axis=1)
+    explained = fit.clip(min=0) ** 2 / np.where(size > 0, size, np.inf)
+    return np.asarray(1 - explained / np.where(total > 1e-20, total, np.nan))
 
 
 def correlation(first: Floats, second: Floats) -> Floats:
@@ -163,16 +158,11 @@ def local_fidelity(predicted: Floats, worth: Floats) -> Floats:
     """
     moves = _moves(worth)
     scale = _ROUNDING * np.where(moves, np.abs(worth).max(axis=1), 1)[:, None]
-    first, second = (_centred_ranks(values / scale) for values in (predicted, worth))
-    spread = np.sqrt((first**2).sum(axis=1) * (second**2).sum(axis=1))
-    return np.where(moves, (first * second).sum(axis=1) / np.where(spread > 0, spread, 1), np.nan)
+    scaled = (values / scale for values in (predicted, worth))
+    # Rounded, or the last digits of a sum would order masks that are worth the same.
+    first, second = (rankdata(np.round(values - values[:, :1]), axis=1) for values in scaled)
+    return np.where(moves, correlation(first, second), np.nan)
 
 
 def _moves(worth: Floats) -> Mask:
     return np.asarray(np.ptp(worth, axis=1) > _ROUNDING * np.abs(worth).max(axis=1))
-
-
-def _centred_ranks(values: Floats) -> Floats:
-    # Rounded, or the last digits of a sum would order masks that are worth the same.
-    ranks = rankdata(np.round(values - values[:, :1]), axis=1)
-    return np.asarray(ranks - (values.shape[1] + 1) / 2)

@@ -29,12 +29,10 @@ def rounding_errors(values: Floats) -> Floats:
         with np.errstate(divide="ignore"):
             return np.asarray(10 ** np.floor(np.log10(numbers * (1 + _SINGLE))))
 
-    steps = np.full(
-        values.shape, next((10.0**-n for n in _DECIMALS if holds(10.0**-n, some.max())), 0.0)
-    )
-    if digits := next(
-        (n for n in _DIGITS if holds(leading_place(some) * 10.0 ** (1 - n), some)), 0
-    ):
+    step = next((10.0**-n for n in _DECIMALS if holds(10.0**-n, some.max())), 0.0)
+    digits = next((n for n in _DIGITS if holds(leading_place(some) * 10.0 ** (1 - n), some)), 0)
+    steps = np.full(values.shape, step)
+    if digits:
         steps = np.maximum(steps, leading_place(sizes) * 10.0 ** (1 - digits))
     if sizes.max() < np.finfo(np.float16).max and (some.astype(np.float16) == some).all():
         steps = np.maximum(steps, np.spacing(sizes.astype(np.float16)))
@@ -55,10 +53,10 @@ def common_offset(gaps: Floats, tolerances: Floats) -> float:
 
 def centred(values: Floats, groups: Indices) -> Floats:
     """The values, less the mean of their group's rows."""
-    found = values.copy()
+    deviations = values.copy()
     for group in np.unique(groups):
-        found[groups == group] -= values[groups == group].mean(axis=0)
-    return found
+        deviations[groups == group] -= values[groups == group].mean(axis=0)
+    return deviations
 
 
 def size(values: Floats) -> Floats:

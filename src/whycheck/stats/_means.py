@@ -40,10 +40,8 @@ class Estimate:
 
     def interval(self, span: tuple[float, float] = (-np.inf, np.inf)) -> Interval:
         """Return the t interval of a mean that must lie within `span`."""
-        margin = self.margin
-        return Interval(
-            self.mean, *np.clip([self.mean - margin, self.mean + margin], *span).tolist()
-        )
+        ends = self.mean + self.margin * np.array([-1, 1])
+        return Interval(self.mean, *ends.clip(*span).tolist())
 
     def p_value(self) -> float:
         """The two-sided p-value against a true mean of 0."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,7 @@ class Anova:
     freedom: int
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(NamedTuple):
     """The best cut of the treatments from `start` to `stop - 1`: just before `at`."""
 
     start: int
