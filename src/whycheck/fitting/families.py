@@ -1,9 +1,15 @@
-"""The kinds of model that whycheck can fit, by name, and users' own estimators."""
+"""The kinds of model that whycheck can fit, by name, and users' own estimators.
+
+A gradient boosting library is imported only when it is named.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from importlib import import_module
+from importlib.util import find_spec
+from inspect import signature
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,15 +30,9 @@ from sklearn.svm import SVC, SVR
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, NotSupported, listed, suggestion
 from whycheck.fitting.balancing import TrainingSet
-from whycheck.fitting.boosters import (
-    BOOSTERS,
-    setting_names,
-    unfitted_booster,
-    without_synonyms,
-)
-from whycheck.fitting.categories import category_frame, category_settings
 from whycheck.models.model import Model
 from whycheck.parsing.estimator import as_model
+from whycheck.parsing.known import base_names
 from whycheck.parsing.readers import has_reader
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.fingerprint import fingerprint_code
@@ -48,6 +48,33 @@ from whycheck.plugins.specs import (
 )
 from whycheck.tables.encoding import Encoding
 
+
+class Booster(NamedTuple):
+    description: str
+    classifier: str
+    """The name of its class."""
+    defaults: dict[str, Any]
+    """Where they differ from the library's: one thread, since tasks fill the cores, and no log."""
+
+
+BOOSTERS = {
+    "lightgbm": Booster("LightGBM with 100 trees.", "LGBMClassifier", {"n_jobs": 1, "verbose": -1}),
+    "xgboost": Booster("XGBoost with 100 trees.", "XGBClassifier", {"n_jobs": 1}),
+    "catboost": Booster(
+        "CatBoost with 100 trees.",
+        "CatBoostClassifier",
+        {
+            "thread_count": 1,
+            "verbose": False,
+            "allow_writing_files": False,
+            # As many as the others grow. Its own 1,000 are too slow to tune.
+            "iterations": 100,
+            # Trees that count over combinations of columns cannot be read.
+            "max_ctr_complexity": 1,
+        },
+    ),
+}
+"""By the name of the package, which is also that of whycheck's extra."""
 FAMILIES: dict[str, tuple[Any, str]] = {
     "mlp": (MLPClassifier(), "A fully connected ReLU network."),
     "svm": (SVC(), "A support vector machine with an RBF kernel and Platt's probabilities."),
@@ -64,6 +91,30 @@ REGRESSORS: dict[str, Any] = {
 }
 """What each family fits to a quantity."""
 _CALIBRATION_FOLDS = 5
+# LightGBM's class takes these without listing them, and ignores a misspelt one in silence.
+_UNLISTED_IN_LIGHTGBM = (
+    "cat_l2",
+    "cat_smooth",
+    "max_bin",
+    "max_cat_threshold",
+    "max_cat_to_onehot",
+    "min_data_per_group",
+)
+# CatBoost refuses a setting that is given under two names, as by the user and by tuning.
+_CATBOOST_SYNONYMS = {
+    "n_estimators": "iterations",
+    "num_boost_round": "iterations",
+    "num_trees": "iterations",
+    "eta": "learning_rate",
+    "max_depth": "depth",
+    "reg_lambda": "l2_leaf_reg",
+    "random_state": "random_seed",
+}
+
+_XGBOOST, _CATBOOST = "xgboost.XGBModel", "catboost.CatBoost"
+_HISTOGRAMS = "sklearn.BaseHistGradientBoosting"
+_WITH_CATEGORIES = {"lightgbm.LGBMModel", _XGBOOST, _CATBOOST, _HISTOGRAMS}
+_NUMBERS_ONLY_IN_XGBOOST = {"booster": "gblinear", "tree_method": "exact"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +135,7 @@ class Family:
         return fingerprint_code(self.prototype)
 
     def build(self, labels: Indices, seed: int, **settings: Any) -> Any:
-        """An unfitted estimator with probabilities. The user's settings override those given."""
+        """Make an unfitted estimator with probabilities. The user's settings override these."""
         if self.name == "catboost":
             # It lists only the settings that were given, so `seeded` finds no seed to set.
             settings["random_seed"] = seed
@@ -102,11 +153,11 @@ class Family:
         """Build the estimator, set to split on the encoding's categories if that has any."""
         estimator = self.build(labels, seed, **settings)
         if encoding.categories:
-            estimator.set_params(**category_settings(estimator, encoding.categories))
+            estimator.set_params(**_category_settings(estimator, encoding.categories))
         return estimator
 
     def build_regressor(self, seed: int) -> Any:
-        """An unfitted estimator that predicts in the target's units."""
+        """Make an unfitted estimator that predicts in the target's units."""
         estimator = seeded(self.prototype, seed).set_params(**self.settings)
         if not is_regressor(estimator):
             raise NotSupported("the target is a quantity, and the estimator is no regressor")
@@ -116,7 +167,7 @@ class Family:
         return estimator
 
     def fit(self, training: TrainingSet, seed: int, *, read: bool = True, **settings: Any) -> Model:
-        """Fits a model. Every class from 0 to the last must occur in the labels.
+        """Fit a model. Every class from 0 to the last must occur in the labels.
 
         `read` is as in `as_model`.
         """
@@ -124,7 +175,7 @@ class Family:
         estimator = self.build_for(encoding, labels, seed, **settings)
         container: Callable[[Floats], Any] = np.asarray
         if encoding.categories:
-            container = partial(category_frame, encoding.categories)
+            container = partial(_category_frame, encoding.categories)
         elif self.name == "lightgbm":
             # With arrays, LightGBM 4.6 warns about feature names at every prediction.
             container = partial(pd.DataFrame, copy=False)
@@ -138,7 +189,7 @@ class Family:
 
 
 def resolve_families(specs: Iterable[Any], *, is_regression: bool = False) -> list[Family]:
-    """The families that these names, classifiers or `module:object` texts stand for."""
+    """Return the families that these names, classifiers or `module:object` texts stand for."""
     families: dict[str, Family] = {}
     names = built_in_names("models", [*FAMILIES, *BOOSTERS], added_later=BOOSTERS)
     for spec in each_spec(specs):
@@ -155,12 +206,77 @@ def resolve_families(specs: Iterable[Any], *, is_regression: bool = False) -> li
 
 def _built_in(name: str, settings: dict[str, Any], is_regression: bool) -> Family:
     if name in BOOSTERS:
-        prototype = unfitted_booster(name)
+        prototype = _unfitted_booster(name)
     else:
         prototype = REGRESSORS[name] if is_regression else FAMILIES[name][0]
-    known = setting_names(name, prototype)
+    known = [*prototype.get_params(), *(_UNLISTED_IN_LIGHTGBM if name == "lightgbm" else ())]
+    synonyms = {}
+    if name == "catboost":
+        known, synonyms = list(signature(type(prototype)).parameters), _CATBOOST_SYNONYMS
     if unknown := [setting for setting in settings if setting not in known]:
         hint = suggestion(unknown[0], known)
         raise InputError(f"the model `{name}` has no setting `{unknown[0]}`. {hint}")
-    shown = {key: str(value) for key, value in settings.items()}
-    return Family(labelled(name, shown), prototype, name, without_synonyms(name, settings))
+    label = labelled(name, {key: str(value) for key, value in settings.items()})
+    return Family(label, prototype, name, {synonyms.get(k, k): v for k, v in settings.items()})
+
+
+def _unfitted_booster(name: str) -> Any:
+    """Return the library's classifier, or raise an error that names the extra to install."""
+    if find_spec(name) is None:
+        raise InputError(
+            f"the model `{name}` needs the package {name}, which whycheck's extra `{name}` holds. "
+            f"Install it with: pip install {name}"
+        )
+    try:
+        library = import_module(name)
+    except (ImportError, OSError) as error:
+        # Such as a missing OpenMP runtime.
+        raise InputError(f"{name} is installed, but cannot be loaded: {error}") from error
+    return getattr(library, BOOSTERS[name].classifier)(**BOOSTERS[name].defaults)
+
+
+def without_categories(estimator: Any, settings: Mapping[str, Any]) -> str:
+    """Say why the estimator cannot split on categories under those settings, if it cannot."""
+    bases = base_names(estimator)
+    if _WITH_CATEGORIES.isdisjoint(bases):
+        return (
+            "`native` needs a model with categories of its own: lightgbm, xgboost, catboost or "
+            "boosting"
+        )
+    if _XGBOOST in bases:
+        given = {**estimator.get_params(), **settings}
+        for setting, value in _NUMBERS_ONLY_IN_XGBOOST.items():
+            if given.get(setting) == value:
+                return f"XGBoost takes no categories with {setting}={value}"
+    return ""
+
+
+def _category_settings(estimator: Any, categories: Mapping[int, int]) -> dict[str, Any]:
+    """Return the settings under which it splits on the categories of `_category_frame`."""
+    if reason := without_categories(estimator, {}):
+        raise NotSupported(reason)
+    bases = base_names(estimator)
+    if _XGBOOST in bases:
+        return {"enable_categorical": True}
+    if _CATBOOST in bases:
+        return {"cat_features": list(categories)}
+    if _HISTOGRAMS in bases:
+        if (most := max(categories.values())) > estimator.max_bins:
+            raise NotSupported(
+                f"scikit-learn's boosting takes at most {estimator.max_bins} categories in a "
+                f"column, and one has {most:,}; try lightgbm, xgboost or catboost"
+            )
+        return {"categorical_features": "from_dtype"}
+    return {}
+
+
+def _category_frame(categories: Mapping[int, int], inputs: Floats) -> pd.DataFrame:
+    """Make a frame of encoded rows, with a categorical dtype where a column holds codes.
+
+    `categories` is as in `Encoding`.
+    """
+    columns: dict[str, Any] = {f"x{position}": values for position, values in enumerate(inputs.T)}
+    for position, count in categories.items():
+        codes, levels = inputs[:, position].astype(np.int32), pd.Index(np.arange(count + 1))
+        columns[f"x{position}"] = pd.Categorical.from_codes(codes, levels)
+    return pd.DataFrame(columns)

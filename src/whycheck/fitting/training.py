@@ -1,9 +1,11 @@
-"""Trains the network of Tritscher et al., with a compiled Adam: NumPy's overhead would dominate."""
+"""Trains ReLU networks with a compiled Adam, since NumPy's overhead would dominate.
+
+`train_to_gate` trains the network of Tritscher et al., and `fit_perceptron` those that are tuned.
+"""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,9 +28,12 @@ _MOMENTUM_DECAY, _SCALE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
 # network. Products of multiples of 2^-20 add up exactly, in any order, while they stay under 2^13.
 _GRID = 2.0**20
 
+_PERCEPTRON_BATCH = 200
+_TOLERANCE, _PATIENCE = 1e-4, 10
+_LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
-@dataclass(frozen=True)
-class Training:
+
+class Training(NamedTuple):
     network: Network | None
     """None if no attempt passed the gate."""
     attempts: int
@@ -54,7 +59,7 @@ def train_to_gate(
 
 
 def _epochs(inputs: Floats, labels: Indices, rng: np.random.Generator) -> Iterator[Network]:
-    """Yields the same, changing network each epoch."""
+    """Yield the same, changing network each epoch."""
     adam = Adam(inputs.shape[1], int(labels.max()) + 1, rng)
     steps_per_pass = -(-len(inputs) // BATCH_SIZE)
     while True:
@@ -65,7 +70,7 @@ def _epochs(inputs: Floats, labels: Indices, rng: np.random.Generator) -> Iterat
 
 
 def _focused_epochs(inputs: Floats, labels: Indices, rng: np.random.Generator) -> Iterator[Network]:
-    """Trains harder, for rules on ordinal codes or thresholds that plain training misses.
+    """Train harder, for rules on ordinal codes or thresholds that plain training misses.
 
     Inputs are centred and scaled while it learns, the rate decays, and rows are drawn more often
     the worse they are fitted. What it yields is an ordinary network on the inputs as they came.
@@ -94,24 +99,20 @@ class Adam:
 
     def __init__(self, columns: int, classes: int, rng: np.random.Generator) -> None:
         # One vector, so that a step updates it all at once. A layer's biases follow its weights.
-        shapes = [
-            (inputs + 1, outputs) for inputs, outputs in pairwise((columns, *HIDDEN, classes))
-        ]
+        shapes = [(fan_in + 1, units) for fan_in, units in pairwise((columns, *HIDDEN, classes))]
         self._classes = classes
         self._starts = np.cumsum([0, *(rows * units for rows, units in shapes)])
         self._state = np.zeros((3, self._starts[-1]))
         pieces = np.split(self._state[0], self._starts[1:-1])
         layers = [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
-        self.network = Network(
-            tuple(each[:-1] for each in layers), tuple(each[-1] for each in layers)
-        )
+        self.network = Network(tuple(w[:-1] for w in layers), tuple(w[-1] for w in layers))
         for weights in self.network.weights:
             limit = np.sqrt(6 / sum(weights.shape))
             weights[:] = rng.uniform(-limit, limit, weights.shape)
         self._steps = 0
 
     def learn(self, inputs: Floats, labels: Indices, rate: float) -> None:
-        """One pass over the rows, in batches, in this order."""
+        """Pass once over the rows, in batches, in this order."""
         rows, classes = np.ascontiguousarray(_on_grid(inputs)), labels.astype(np.int64)
         self._steps = _pass(
             rows, classes, self._state, self._classes, self._starts, self._steps, rate
@@ -120,7 +121,7 @@ class Adam:
 
 @compiled
 def _on_grid(values: Any) -> Any:
-    """Rounds a number or an array to multiples of 1 / `_GRID`."""
+    """Round a number or an array to multiples of 1 / `_GRID`."""
     return np.rint(values * _GRID) / _GRID
 
 
@@ -184,3 +185,121 @@ def _pass(
             spread = np.sqrt(scale[each] * correction) + _EPSILON
             parameters[each] -= pace * np.divide(momentum[each], spread)
     return step
+
+
+def fit_perceptron(
+    inputs: Floats,
+    labels: Indices,
+    seed: int,
+    hidden_layer_sizes: int = 100,
+    alpha: float = 1e-4,
+    learning_rate_init: float = 1e-3,
+    max_iter: int = 200,
+) -> Network:
+    """Fit scikit-learn's `MLPClassifier` with one hidden layer.
+
+    Tuning fits thousands of small networks, and there the library's overhead is most of the time.
+    This draws the same random numbers and takes the same steps, so it ends on the same weights.
+    """
+    rng = np.random.RandomState(seed)
+    classes, units = int(labels.max()) + 1, hidden_layer_sizes
+    outputs = 1 if classes == 2 else classes
+
+    def glorot(fan_in: int, fan_out: int) -> Floats:
+        """The weights, and below them the biases."""
+        limit = np.sqrt(6 / (fan_in + fan_out))
+        return rng.uniform(-limit, limit, (fan_in + 1, fan_out))
+
+    first, second = glorot(inputs.shape[1], units), glorot(units, outputs)
+    parameters = np.concatenate([first.ravel(), second.T.ravel()])
+    moments = np.zeros((2, len(parameters)))
+    padded = np.ascontiguousarray(np.column_stack([inputs, np.ones(len(inputs))]))
+    settings = units, outputs, float(alpha), float(learning_rate_init)
+    order, least, stalled = np.arange(len(inputs)), np.inf, 0
+    for epoch in range(max_iter):
+        rng.shuffle(order)
+        loss = _perceptron_pass(padded, labels, order, parameters, moments, epoch, settings)
+        stalled = stalled + 1 if loss > least - _TOLERANCE else 0
+        least = min(least, loss)
+        if stalled > _PATIENCE:
+            break
+    first = parameters[: first.size].reshape(first.shape)
+    second = np.ascontiguousarray(parameters[first.size :].reshape(outputs, -1).T)
+    if outputs == 1:
+        second = second * [-0.5, 0.5]
+    return Network((first[:-1], second[:-1]), (first[-1], second[-1]))
+
+
+@compiled
+def _perceptron_pass(
+    inputs: Floats,
+    labels: Indices,
+    order: Indices,
+    parameters: Floats,
+    moments: Floats,
+    epoch: int,
+    settings: tuple[int, int, float, float],
+) -> float:
+    """Pass once over the rows, whose last column is 1, and return the mean penalised loss."""
+    units, outputs, alpha, rate = settings
+    width, size = inputs.shape[1], inputs.shape[1] * units
+    gradient = np.empty_like(parameters)
+    first, second = parameters[:size].reshape(width, units), parameters[size:].reshape(outputs, -1)
+    to_first = gradient[:size].reshape(width, units)
+    to_second = gradient[size:].reshape(outputs, -1)
+    penalised = np.ones_like(parameters)
+    penalised[size - units : size] = 0
+    penalised[size + units :: units + 1] = 0
+    momentum, scale = moments[0], moments[1]
+    errors, back = np.empty(outputs), np.empty(units)
+    step, total = epoch * -(-len(order) // _PERCEPTRON_BATCH), 0.0
+    for start in range(0, len(order), _PERCEPTRON_BATCH):
+        rows = order[start : start + _PERCEPTRON_BATCH]
+        batch = np.empty((len(rows), width))
+        for row in range(len(rows)):
+            for column in range(width):
+                batch[row, column] = inputs[np.uint64(rows[row]), column]
+        hidden = batch @ first
+        to_second[:] = 0
+        for row in range(len(rows)):
+            label = labels[rows[row]]
+            for output in range(outputs):
+                logit = second[output, units]
+                for unit in range(units):
+                    logit += max(hidden[row, unit], 0.0) * second[output, unit]
+                errors[output] = logit
+            if outputs == 1:
+                errors[0] = 1 / (1 + np.exp(-errors[0])) - label
+                right = 1 - abs(errors[0])
+            else:
+                top, mass = errors.max(), 0.0
+                for output in range(outputs):
+                    errors[output] = np.exp(errors[output] - top)
+                    mass += errors[output]
+                for output in range(outputs):
+                    errors[output] /= mass
+                right = errors[label]
+                errors[label] -= 1
+            total -= np.log(max(right, _LEAST_PROBABILITY))
+            back[:] = 0
+            for output in range(outputs):
+                error = errors[output]
+                to_second[output, units] += error
+                for unit in range(units):
+                    to_second[output, unit] += error * max(hidden[row, unit], 0.0)
+                    back[unit] += error * second[output, unit]
+            # From here on, the row holds the loss's gradient at the hidden layer.
+            for unit in range(units):
+                hidden[row, unit] = back[unit] * (hidden[row, unit] > 0)
+        np.dot(batch.T, hidden, to_first)
+        step, share = step + 1, 1 / len(rows)
+        for each in range(len(parameters)):
+            decay = alpha * penalised[each] * parameters[each]
+            total += decay * parameters[each] / 2
+            slope = (gradient[each] + decay) * share
+            momentum[each] = _MOMENTUM_DECAY * momentum[each] + (1 - _MOMENTUM_DECAY) * slope
+            scale[each] = _SCALE_DECAY * scale[each] + (1 - _SCALE_DECAY) * slope * slope
+        pace = rate * np.sqrt(1 - _SCALE_DECAY**step) / (1 - _MOMENTUM_DECAY**step)
+        for each in range(len(parameters)):
+            parameters[each] -= pace * np.divide(momentum[each], np.sqrt(scale[each]) + _EPSILON)
+    return total / len(order)

@@ -8,7 +8,7 @@ import numpy as np
 from whycheck._arrays import Floats, Indices
 from whycheck.fitting.balancing import TrainingSet
 from whycheck.fitting.families import Family
-from whycheck.fitting.perceptron import fit_perceptron
+from whycheck.fitting.training import fit_perceptron
 from whycheck.models.model import Model
 from whycheck.models.network import NetworkModel
 from whycheck.parsing.svm import CalibratedSvm, calibrated, fit_svm
@@ -31,7 +31,7 @@ class Range(NamedTuple):
     whole: bool = False
 
     def at(self, share: float) -> float:
-        """The value at that share of the range, to the three digits that are reported."""
+        """Return the value at that share of the range, to the three digits that are reported."""
         value = self.low * (self.high / self.low) ** float(share)
         return round(value) if self.whole else float(f"{value:.3g}")
 
@@ -70,13 +70,13 @@ SPACES: dict[str, Space] = {
 
 
 def space_of(family: Family) -> Space:
-    """What is left to tune, once the user's own settings are taken out."""
+    """Return what is left to tune, once the user's own settings are taken out."""
     space = SPACES.get(family.name, {})
-    return {name: each for name, each in space.items() if name not in family.settings}
+    return {name: span for name, span in space.items() if name not in family.settings}
 
 
 def settings_at(space: Space, point: Floats) -> dict[str, float]:
-    return {name: each.at(share) for (name, each), share in zip(space.items(), point, strict=True)}
+    return {name: span.at(share) for (name, span), share in zip(space.items(), point, strict=True)}
 
 
 class TuningFold(NamedTuple):
@@ -96,7 +96,7 @@ def tune(
     steps: int,
     seed: int,
 ) -> tuple[dict[str, float], float]:
-    """The best settings, and their score on the held-out rows of all folds together.
+    """Find the best settings, and their score on the held-out rows of all folds together.
 
     `score` is given those rows' labels and probabilities.
     """
@@ -107,9 +107,8 @@ def tune(
         settings = settings_at(space, point)
         return score(labels, np.concatenate([_predict(family, f, seed, settings) for f in folds]))
 
-    point, best = maximise(
-        cross_validated, len(space), particles, steps, np.random.default_rng(seed)
-    )
+    rng = np.random.default_rng(seed)
+    point, best = maximise(cross_validated, len(space), particles, steps, rng)
     return settings_at(space, point), best
 
 
@@ -117,9 +116,8 @@ def fit_model(
     family: Family, training: TrainingSet, seed: int, tuned: Mapping[str, Any], *, read: bool = True
 ) -> Model:
     if family.name == "svm":
-        return calibrated(
-            _uncalibrated_svm(family, training, seed, tuned), training.inputs, training.labels
-        )
+        svm = _uncalibrated_svm(family, training, seed, tuned)
+        return calibrated(svm, training.inputs, training.labels)
     settings = {**tuned, **family.settings}
     if family.name == "mlp" and all(
         type(value) in _COMPILED_SETTINGS.get(name, ()) and value > 0
@@ -151,7 +149,7 @@ def maximise(
     steps: int,
     rng: np.random.Generator,
 ) -> tuple[Floats, float]:
-    """The best point and its score. Each particle is scored at its start and after each step."""
+    """Find the best point and its score. Particles are scored at the start and after each step."""
     # A Latin hypercube, so that even a few particles span every range.
     strata = rng.permuted(np.tile(np.arange(particles), (dimensions, 1)), axis=1).T
     positions = (strata + rng.random(strata.shape)) / particles

@@ -7,8 +7,7 @@ from rich.console import RenderableType
 from whycheck.explainers.base import Method
 from whycheck.explainers.peers.registry import DESCRIPTIONS
 from whycheck.explainers.registry import METHODS
-from whycheck.fitting.boosters import BOOSTERS
-from whycheck.fitting.families import FAMILIES
+from whycheck.fitting.families import BOOSTERS, FAMILIES
 from whycheck.plugins.specs import entry_points_of
 from whycheck.report.terminal import WIDTH, plain, tables
 from whycheck.rules.suites import IN_WORDS, RULES, SUITES

@@ -13,8 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from whycheck._errors import InputError, NotSupported, joined, listed, require_package, suggestion
-from whycheck.fitting.boosters import BOOSTERS
-from whycheck.fitting.families import FAMILIES, resolve_families
+from whycheck.fitting.families import BOOSTERS, FAMILIES, resolve_families
 from whycheck.parsing.model_files import file_writers, from_own_format
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.host import look_in_current_folder

@@ -1,10 +1,11 @@
 """Reads the study's results: means over splits, tests between encodings, and their rankings."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations, product
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,25 +13,9 @@ import pandas as pd
 from whycheck._arrays import Floats
 from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run
-from whycheck.runs.task import Part
-from whycheck.stats import _pairs
-from whycheck.stats._means import (
-    Interval,
-    corrected_p_value,
-    estimate_over_splits,
-    inflation,
-    lucky_lead,
-)
-from whycheck.stats._ranks import (
-    best_first,
-    borda_points,
-    places,
-    settled,
-    unbeaten,
-    wilcoxon_p_value,
-    win_shares,
-    winner_changes,
-)
+from whycheck.stats import _means, _pairs, _ranks
+from whycheck.stats._means import Interval
+from whycheck.stats._ranks import borda_points, places
 from whycheck.stats._scott_knott import fit_anova, groups_of
 from whycheck.studies.encodings.metrics import (
     ACCURACY,
@@ -43,8 +28,9 @@ from whycheck.studies.encodings.metrics import (
     direction,
 )
 from whycheck.studies.encodings.sample import TEST_SHARE
-from whycheck.studies.encodings.surrogate import largest_leaves, read_schema
+from whycheck.studies.encodings.surrogate import leaves, read_schema
 from whycheck.studies.tidy import select
+from whycheck.tables.stored import Arrays
 
 ALL = "(all)"
 _CELL = ["dataset", "model", "metric"]
@@ -84,7 +70,8 @@ class Scores:
 
     def __init__(self, run: Run, *, by_name: bool = False) -> None:
         """With `by_name`, nothing depends on the order in which the run lists what it compares."""
-        self.settings, table = run.manifest.settings, run.table
+        self.settings, self.data = run.manifest.settings, run.data()
+        self.run, table = run, run.table
         arrange = sorted if by_name else list
         self.datasets: list[str] = arrange(self.settings["datasets"])
         self.models: list[str] = arrange(self.settings["models"])
@@ -107,26 +94,31 @@ class Scores:
         self._cells = {key: rows.droplevel([*_CELL]) for key, rows in wide.groupby(_CELL)}
         self.splits = finished.groupby("dataset")["repeat"].nunique()
         """The number that count, for each table that has any."""
-        self.guessing = self._find_guessing(run)
+        self.guessing = self._find_guessing()
         """By table and model, the encodings under which it is not shown to beat the baseline."""
         sampled = table.loc[table["metric"] == "rows_sampled", ["dataset", "model"]]
         self.sampled = set(sampled.itertuples(index=False, name=None))
         """Each table and model that learnt from only a sample of the training rows."""
 
-    def _find_guessing(self, run: Run) -> dict[tuple[str, str], list[str]]:
-        metric, data, guessing = self.accuracy, run.data(), {}
-        baseline = select(run.table, model=BASELINE, metric=metric)
+    def _find_guessing(self) -> dict[tuple[str, str], list[str]]:
+        metric, data, guessing = self.accuracy, self.data, {}
+        baseline = select(self.run.table, model=BASELINE, metric=metric)
         bars = baseline.groupby("dataset")["value"].mean().to_dict()
         for dataset, model in product(self.datasets, self.models):
             frame, bar = self.cell(dataset, model, metric), bars.get(dataset, 0)
             if len(frame) and dataset in data:
                 class_rows = TEST_SHARE * np.bincount(data[dataset]["labels"]).astype(np.float64)
-                bar += lucky_lead(metric, class_rows, len(frame), self.overlap)
-            guessing[dataset, model] = list(frame.columns[settled(frame.mean() - bar) <= 0])
+                bar += _means.lucky_lead(metric, class_rows, len(frame), self.overlap)
+            guessing[dataset, model] = list(frame.columns[_ranks.settled(frame.mean() - bar) <= 0])
         return guessing
 
     def place(self, dataset: str, model: str) -> str:
         return f"{model} on {dataset}" if len(self.datasets) > 1 else model
+
+    def fits(self, array: str) -> list[tuple[Any, Arrays]]:
+        """Return the arrays of each fit that stored this one, after its values of `_FIT`."""
+        key = attrgetter(*_FIT)
+        return [(key(part.rows[0]), part.arrays) for part in self.run.parts if array in part.arrays]
 
     def cell(self, dataset: str, model: str, metric: str) -> pd.DataFrame:
         """Return splits x the encodings that have a score on every one."""
@@ -166,12 +158,12 @@ class Scores:
                 yield dataset, model, frame
 
     def everywhere(self, metric: str) -> list[str]:
-        """The encodings that can be compared across all tables and models."""
+        """Name the encodings that can be compared across all tables and models."""
         frames = [frame for *_, frame in self.cells(metric)]
-        return [each for each in self.encodings if frames and all(each in f for f in frames)]
+        return [name for name in self.encodings if frames and all(name in f for f in frames)]
 
     def scopes(self, metric: str) -> list[Scope]:
-        """What is compared: all tables and models together, if several, and then each alone."""
+        """List what is compared: all tables and models together, if several, then each alone."""
         alone = [Scope(dataset, model, [frame]) for dataset, model, frame in self.cells(metric)]
         if len(alone) < 2 or not (shared := self.everywhere(metric)):
             return alone
@@ -182,57 +174,47 @@ class Scores:
         return [Scope(ALL, ALL, tables), *alone]
 
 
-def summarise(run: Run) -> pd.DataFrame:
-    """One row for each table, model, encoding and score, with the corrected interval."""
-    overlap = Scores(run).overlap
+def summarise(scores: Scores) -> pd.DataFrame:
+    """Return a row for each table, model, encoding and score, with the corrected interval."""
 
     def estimate(results: pd.DataFrame) -> Interval:
-        mean = estimate_over_splits([results["value"].dropna().to_numpy()], overlap)
+        mean = _means.estimate_over_splits([results["value"].dropna().to_numpy()], scores.overlap)
         return mean.interval(METRICS[results["metric"].iloc[0]].span)
 
-    scores = select(run.table, metric=list(METRICS))
-    return summarise_scores(scores, _SUMMARY_CELL, estimate, "splits")
+    results = select(scores.run.table, metric=list(METRICS))
+    return summarise_scores(results, _SUMMARY_CELL, estimate, "splits")
 
 
-def chosen_settings(run: Run) -> pd.DataFrame:
+def chosen_settings(scores: Scores) -> pd.DataFrame:
     records = [
-        (*fit, *setting)
-        for fit, part in _fits(run, "setting_names")
-        for setting in zip(
-            part.arrays["setting_names"].tolist(), part.arrays["setting_values"], strict=True
-        )
+        (*fit, str(name), value)
+        for fit, arrays in scores.fits("setting_names")
+        for name, value in zip(arrays["setting_names"], arrays["setting_values"], strict=True)
     ]
     return pd.DataFrame(records, columns=[*_FIT, "setting", "value"])
 
 
-def surrogate_rules(run: Run) -> pd.DataFrame:
-    """Every leaf of every tree, each tree's largest first."""
-    data = run.data()
-    schemas = {name: read_schema(arrays) for name, arrays in data.items()}
+def surrogate_rules(scores: Scores) -> pd.DataFrame:
+    """List every leaf of every tree, each tree's largest first."""
+    schemas = {dataset: read_schema(arrays) for dataset, arrays in scores.data.items()}
     records = [
-        (*fit, leaf.rule, str(data[name]["classes"][leaf.predicts]), leaf.training_rows)
-        for fit, part in _fits(run, "tree_left")
-        if (name := part.rows[0].dataset) in data
-        for leaf in largest_leaves(schemas[name], part.arrays)
+        (dataset, *fit, rule, str(scores.data[dataset]["classes"][predicts]), rows)
+        for (dataset, *fit), tree in scores.fits("tree_left")
+        if dataset in schemas
+        for rule, predicts, rows in leaves(schemas[dataset], tree)
     ]
     return pd.DataFrame(records, columns=[*_FIT, "rule", "predicts", "training_rows"])
 
 
-def _fits(run: Run, holding: str) -> Iterator[tuple[list[object], Part]]:
-    for part in run.parts:
-        if holding in part.arrays:
-            yield [getattr(part.rows[0], column) for column in _FIT], part
-
-
 def compare_pairs(scores: Scores) -> pd.DataFrame:
-    """Every pair of encodings, the better first, on the measure that decides each question.
+    """Test every pair of encodings, the better first, on the measure that decides each question.
 
     Holm's correction spans all of a question's rows, since the verdict may report any of them.
     """
     gaps = {}
     for question, metric in scores.decides.items():
         for scope in scores.scopes(metric):
-            for pair in combinations(best_first(scope.means).index, 2):
+            for pair in combinations(_ranks.best_first(scope.means).index, 2):
                 key = question, metric, scope.dataset, scope.model, *pair
                 gaps[key] = _test(scope.gaps(*pair), scores.overlap)
     return _pairs.compare_pairs(gaps, ["question", "metric", "dataset", "model"])
@@ -256,64 +238,62 @@ def compare_models(scores: Scores) -> pd.DataFrame:
             for name, names in _table_sets([name for name in gaps if gaps[name].size]):
                 by_split = [gaps[table].mean(axis=1) for table in names]
                 tests[metric, name, first, second] = _test(by_split, scores.overlap)
-                wilcoxon.append(wilcoxon_p_value(np.hstack([gaps[t].ravel() for t in names])))
+                wilcoxon.append(
+                    _ranks.wilcoxon_p_value(np.hstack([gaps[t].ravel() for t in names]))
+                )
     table = _pairs.compare_pairs(tests, ["metric", "dataset"])
     table.insert(table.shape[1] - 1, "wilcoxon_p_value", wilcoxon)
     return table
 
 
 def group_encodings(scores: Scores) -> pd.DataFrame:
-    """Scott-Knott groups, numbered from the best; a block is one model on one split of a table.
+    """Form Scott-Knott groups, numbered from the best. A block is one model on one split.
 
     The last rows group global and local fidelity together, as in the paper's Figure 2.
     """
+    every = pd.DataFrame(
+        [
+            (metric, dataset, model, split, encoding, value)
+            for metric in scores.tested
+            if (shared := scores.everywhere(metric))
+            for dataset, model, frame in scores.cells(metric, shared)
+            for encoding, values in frame.items()
+            for split, value in values.items()
+        ],
+        columns=["metric", "dataset", "model", "split", "encoding", "value"],
+    )
     records = []
     for metrics in (*([metric] for metric in scores.tested), scores.tested[1:]):
-        found = _observations(scores, metrics)
-        for name, names in _table_sets(found["dataset"].unique().tolist()):
-            own = found[found["dataset"].isin(names)]
-            treatments = own.groupby(["metric", "encoding"], sort=False)
-            blocks = own.groupby(["dataset", "model", "split"]).ngroup()
+        observed = select(every, metric=metrics)
+        # A block must hold every treatment.
+        held = observed.groupby(["dataset", "model"])["metric"].transform("nunique")
+        observed = observed[held == len(metrics)]
+        for name, names in _table_sets(observed["dataset"].unique().tolist()):
+            rows = select(observed, dataset=names)
+            treatments = rows.groupby(["metric", "encoding"], sort=False)
+            blocks = rows.groupby(["dataset", "model", "split"]).ngroup()
             if treatments.ngroups < 2 or blocks.nunique() < 2:
                 continue
-            anova = fit_anova(own["value"], treatments.ngroup(), blocks)
-            widened = anova.mse * inflation(scores.splits[names].max(), scores.overlap)
+            anova = fit_anova(rows["value"], treatments.ngroup(), blocks)
+            widened = anova.mse * _means.inflation(scores.splits[names].max(), scores.overlap)
             means = treatments["value"].mean()
             records += [
-                (", ".join(metrics), name, *means.index[each], means.iloc[each], number)
+                (", ".join(metrics), name, *means.index[treatment], means.iloc[treatment], number)
                 for number, group in enumerate(groups_of(replace(anova, mse=widened)), start=1)
-                for each in group
+                for treatment in group
             ]
     columns = ["grouped", "dataset", "metric", "encoding", "mean", "group"]
     return pd.DataFrame(records, columns=columns)
 
 
-def _observations(scores: Scores, metrics: Sequence[str]) -> pd.DataFrame:
-    """The scores of each block that holds every treatment."""
-    records = [
-        (metric, dataset, model, split, encoding, value)
-        for metric in metrics
-        if (shared := scores.everywhere(metric))
-        for dataset, model, frame in scores.cells(metric, shared)
-        for encoding, values in frame.items()
-        for split, value in values.items()
-    ]
-    found = pd.DataFrame(
-        records, columns=["metric", "dataset", "model", "split", "encoding", "value"]
-    )
-    return found[found.groupby(["dataset", "model"])["metric"].transform("nunique") == len(metrics)]
-
-
-def _table_sets(names: list[str]) -> Iterator[tuple[str, list[str]]]:
-    yield from ((name, [name]) for name in names)
-    if len(names) > 1:
-        yield ALL, names
+def _table_sets(names: list[str]) -> list[tuple[str, list[str]]]:
+    """Name each table alone, and then all together if there are several."""
+    return [(name, [name]) for name in names] + ([(ALL, names)] if len(names) > 1 else [])
 
 
 def _test(gaps: list[Floats], overlap: float) -> _pairs.Gap:
-    return _pairs.Gap(
-        *estimate_over_splits(gaps, overlap).interval(), corrected_p_value(gaps, overlap)
-    )
+    interval = _means.estimate_over_splits(gaps, overlap).interval()
+    return _pairs.Gap(*interval, _means.corrected_p_value(gaps, overlap))
 
 
 def rank_models(scores: Scores) -> pd.DataFrame:
@@ -342,10 +322,8 @@ def count_places(scores: Scores) -> pd.DataFrame:
     for question, metrics in VOTERS.items():
         counts: Counter[tuple[str, int]] = Counter()
         for metric in metrics:
-            by_cell = [
-                scores.votes(*key, metric) for key in product(scores.datasets, scores.models)
-            ]
-            contests = pd.DataFrame([votes for votes in by_cell if len(votes)]).dropna(axis=1)
+            cells = (scores.votes(*key, metric) for key in product(scores.datasets, scores.models))
+            contests = pd.DataFrame([votes for votes in cells if len(votes)]).dropna(axis=1)
             for votes in contests.to_numpy():
                 if np.isfinite(votes).any():
                     counts.update(zip(contests.columns, places(votes), strict=True))
@@ -378,7 +356,7 @@ def trade_off(scores: Scores) -> pd.DataFrame:
         standings = {}
         if key in points:
             names, earned = points[key].index, np.asarray(points[key], dtype=np.float64)
-            front = unbeaten(-means.loc[names].to_numpy().T)
+            front = _ranks.unbeaten(-means.loc[names].to_numpy().T)
             standings = {
                 name: rest for name, *rest in zip(names, earned, places(earned), front, strict=True)
             }
@@ -389,16 +367,17 @@ def trade_off(scores: Scores) -> pd.DataFrame:
 
 
 def winners(scores: Scores) -> pd.DataFrame:
-    """Each encoding's share of the splits won, and the chance that two splits disagree."""
+    """Give each encoding's share of the splits won, and the chance that two splits disagree."""
     records = []
     for question, metric in scores.decides.items():
         for dataset, model, frame in scores.cells(metric):
             if set(frame) <= set(scores.guessing[dataset, model]):
                 continue
-            shares, changes = win_shares(frame.to_numpy()), winner_changes(frame.to_numpy())
+            shares = _ranks.win_shares(frame.to_numpy()).mean(axis=0)
+            changes = _ranks.winner_changes(frame.to_numpy())
             records += [
                 (question, dataset, model, encoding, share, changes)
-                for encoding, share in zip(frame, shares.mean(axis=0), strict=True)
+                for encoding, share in zip(frame, shares, strict=True)
             ]
     columns = ["question", "dataset", "model", "encoding", "splits_won", "winner_changes"]
     return pd.DataFrame(records, columns=columns)

@@ -30,7 +30,7 @@ _BY_COLUMN = {
 
 
 def with_weighted_class_last(data: Sample, families: list[Family]) -> Sample:
-    """The table, numbered so that any `scale_pos_weight` weights the class that is meant."""
+    """Number the classes so that any `scale_pos_weight` weights the class that is meant."""
     if data.positive is None or not any(_given(family, _OF_CLASS_1) for family in families):
         return data
     is_flag = set(data.classes) in ({"0", "1"}, {"False", "True"})
@@ -43,7 +43,7 @@ def with_weighted_class_last(data: Sample, families: list[Family]) -> Sample:
 
 
 def renumbered(family: Family, data: Sample) -> Family:
-    """The family with its classes as the study numbers them, and with no categories of its own."""
+    """Put the study's numbers for the classes in a family's settings, and drop its categories."""
     changes: dict[str, Any] = dict.fromkeys(_declared_categories(family))
     for setting, given in _given(family, _BY_CLASS).items():
         where = f"`{setting}` of {family.label}"
@@ -80,15 +80,10 @@ def _class_name(key: Any) -> str:
     return str(int(key) if isinstance(key, float) and key.is_integer() else key).strip()
 
 
-def column_settings(family: Family) -> dict[str, Any]:
-    """Those that go by the position or the name of a column."""
-    return _given(family, _BY_COLUMN)
-
-
 def misplaced(family: Family, encoding: Encoding) -> str:
-    """Why a setting would land on other columns under this encoding, or empty if none would."""
+    """Say why a setting would land on other columns under this encoding, if one would."""
     has_moved = any(block.shape[1] != 1 for block in encoding.blocks)
-    for setting, given in column_settings(family).items():
+    for setting, given in _given(family, _BY_COLUMN).items():
         if isinstance(given, Mapping) and any(isinstance(key, str) for key in given):
             return f"encoded columns lose their names, so give `{setting}` by position"
         if has_moved:
@@ -97,7 +92,7 @@ def misplaced(family: Family, encoding: Encoding) -> str:
 
 
 def readings(family: Family, data: Sample) -> Iterator[str]:
-    """Says how each such setting is read, since a user may have meant another class or column."""
+    """Say how each such setting is read, since a user may have meant another class or column."""
     for setting, given in _given(renumbered(family, data), _BY_CLASS).items():
         by_number = given.items() if isinstance(given, Mapping) else enumerate(given)
         names = dict(enumerate(data.classes))
@@ -111,7 +106,7 @@ def readings(family: Family, data: Sample) -> Iterator[str]:
             f"`{setting}` of {family.label} is left out, since the encoding decides that. "
             "Under `native`, the model splits on every category."
         )
-    for setting in column_settings(family):
+    for setting in _given(family, _BY_COLUMN):
         order = listed(attribute.name for attribute in data.table.attributes)
         yield f"`{setting}` of {family.label} counts the attributes in this order: {order}."
 
@@ -122,7 +117,7 @@ def _declared_categories(family: Family) -> list[str]:
 
 
 def _given(family: Family, names: Collection[str]) -> dict[str, Any]:
-    """The settings of those names that are in use, in the estimator or in any step of it."""
+    """Return the settings of those names that are in use, in the estimator or any step of it."""
     return {
         setting: value
         for setting, value in {**family.prototype.get_params(), **family.settings}.items()

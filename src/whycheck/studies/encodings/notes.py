@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import pandas as pd
 
 from whycheck._errors import counted, listed
-from whycheck.runs.run import Run
 from whycheck.studies.encodings import analysis
 from whycheck.studies.encodings.analysis import ALL, BOTH_FIDELITIES, Scores
 from whycheck.studies.encodings.metrics import VOTERS, in_words
@@ -67,10 +66,10 @@ def _about_groups(scores: Scores) -> Iterator[str]:
 
 
 def _changes(scores: Scores) -> Iterator[str]:
-    found = analysis.winners(scores).dropna()
-    rivals = found.groupby(["question", "dataset", "model"]).size()
-    if len(found) and rivals.max() > 1:
-        by_model = found.drop_duplicates(["question", "dataset", "model"])
+    winners = analysis.winners(scores).dropna()
+    rivals = winners.groupby(["question", "dataset", "model"]).size()
+    if len(winners) and rivals.max() > 1:
+        by_model = winners.drop_duplicates(["question", "dataset", "model"])
         changes = by_model.groupby("question", sort=False)["winner_changes"].mean()
         shares = ", ".join(
             f"{share:.0%} for {in_words(scores.decides[str(question)])}"
@@ -84,19 +83,15 @@ def _changes(scores: Scores) -> Iterator[str]:
 
 def _between_models(scores: Scores) -> Iterator[str]:
     tests = analysis.compare_models(scores)
-    as_in_paper = scores.settings["preset"] == "paper"
-    shown = [
-        VOTERS[question][0] if as_in_paper else scores.decides[question] for question in VOTERS
-    ]
+    is_paper, is_several = scores.settings["preset"] == "paper", len(scores.datasets) > 1
+    shown = [voters[0] for voters in VOTERS.values()] if is_paper else scores.tested
     pairs = tests[tests["metric"].isin(shown)].groupby(["first", "second", "metric"], sort=False)
     for (first, second, metric), rows in pairs:
         test = rows.iloc[-1]
         ahead, behind = (first, second) if test["difference"] >= 0 else (second, first)
         corrected = "" if pd.isna(p := test["holm_p_value"]) else f"corrected t-test {_p(p)}; "
         wilcoxon = ", ".join(
-            f"{_p(p)} on {'all tables' if name == ALL else name}"
-            if len(scores.datasets) > 1
-            else _p(p)
+            _p(p) + (f" on {'all tables' if name == ALL else name}" if is_several else "")
             for name, p in zip(rows["dataset"], rows["wilcoxon_p_value"], strict=True)
         )
         gap = abs(round(test["difference"], 3))
@@ -107,9 +102,9 @@ def _between_models(scores: Scores) -> Iterator[str]:
         )
 
 
-def encodings_notes(run: Run, scores: Scores) -> Iterator[str]:
+def encodings_notes(scores: Scores) -> Iterator[str]:
     def values(metric: str) -> pd.DataFrame:
-        return select(run.table, metric=metric, status="ok")
+        return select(scores.run.table, metric=metric, status="ok")
 
     fitted, tuned = (set(values(metric)["model"]) for metric in ("accuracy", "tuning_score"))
     untuned = [model for model in scores.models if model in fitted - tuned]
@@ -121,7 +116,7 @@ def encodings_notes(run: Run, scores: Scores) -> Iterator[str]:
             f"These learnt from a sample of about {sampled['value'].max():,.0f} training rows, so "
             f"they are compared only with each other: {names}. --sample gives all the same rows."
         )
-    if tuned and len(scores.facts) and run.manifest.format_version > 1:
+    if tuned and len(scores.facts) and scores.run.manifest.format_version > 1:
         folds = scores.settings["tuning_folds"]
         training = int((scores.facts["rows"] - scores.facts["test_rows"]).max())
         if (scored := folds_to_score(training, folds)) < folds:
@@ -148,14 +143,14 @@ def encodings_notes(run: Run, scores: Scores) -> Iterator[str]:
         )
 
 
-def encodings_setbacks(run: Run, scores: Scores) -> Iterator[str]:
+def encodings_setbacks(scores: Scores) -> Iterator[str]:
     """Say what was skipped or failed."""
 
     def name_fits(rows: pd.DataFrame) -> str:
         place = scores.place(rows["dataset"].iloc[0], rows["model"].iloc[0])
         return f"{place} with {listed(rows['encoding'].unique())}"
 
-    unscored = select(run.table, status=["skipped", "failed"])
+    unscored = select(scores.run.table, status=["skipped", "failed"])
     fits = unscored.drop_duplicates(["dataset", "model", "encoding", "repeat"])
     return describe_notes(fits, name_fits, "split", ["repeat"], apart=["dataset", "model"])
 

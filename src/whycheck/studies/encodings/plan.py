@@ -10,13 +10,12 @@ import numpy as np
 
 from whycheck._errors import InputError, listed
 from whycheck.fitting.balancing import MANY_ROWS
-from whycheck.fitting.boosters import BOOSTERS
-from whycheck.fitting.families import Family, resolve_families
+from whycheck.fitting.families import BOOSTERS, Family, resolve_families
 from whycheck.metrics.classification import classification_scores
 from whycheck.plugins.specs import unused_label
-from whycheck.reading.table import class_column, read
+from whycheck.reading.table import read
 from whycheck.runs.run import Plan, require_few_tasks
-from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name
+from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name, measured
 from whycheck.studies.encodings.metrics import BASELINE
 from whycheck.studies.encodings.named_settings import readings, renumbered, with_weighted_class_last
 from whycheck.studies.encodings.sample import Sample, clean
@@ -41,7 +40,7 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
     # Without the user's tables, which workers have no need of.
     protocol = EncodingsSettings(**settings.pick("seed", "sample", "min_class", *_OF_A_SPLIT))
     references = [
-        DataTask(file_name(data.name), partial(_described, data, settings.splits, settings.seed))
+        DataTask(file_name(data.name), partial(_describe, data, settings.splits, settings.seed))
         for data in datasets
     ]
     # Split by split, so that a partial run already compares every encoding on every table.
@@ -79,16 +78,7 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
         },
         notices=[
             *_skipped(families, encoders, settings),
-            *(
-                f"{data.name}: {text}"
-                for data in datasets
-                for text in (
-                    *data.notices,
-                    *_about_size(data, families, settings),
-                    *(text for family in families for text in readings(family, data)),
-                    *_unseen(data, settings),
-                )
-            ),
+            *(f"{d.name}: {text}" for d in datasets for text in _notices(d, families, settings)),
         ],
     )
 
@@ -105,18 +95,29 @@ def _require_runnable(tasks: list[SplitTask]) -> None:
     raise InputError(f"no model can run under any of these encodings. {' '.join(causes)}")
 
 
-def _about_size(data: Sample, families: list[Family], settings: EncodingsSettings) -> Iterator[str]:
-    if settings.sample or data.training_rows <= SAMPLE:
-        return
-    if slow := [family.label for family in families if family.needs_sample]:
+def _notices(data: Sample, families: list[Family], settings: EncodingsSettings) -> Iterator[str]:
+    """Say what was done to the table, how the models' settings are read, and what splits lack."""
+    yield from data.notices
+    is_large = not settings.sample and data.training_rows > SAMPLE
+    if is_large and (slow := [family.label for family in families if family.needs_sample]):
         yield (
             f"Only about {SAMPLE:,} of each split's {data.training_rows:,} training rows go to "
             f"{listed(slow)}, to save time. `--sample {len(data.labels)}` gives every model all."
         )
-    if data.training_rows > MANY_ROWS and settings.particles:
+    if is_large and data.training_rows > MANY_ROWS and settings.particles:
         yield (
             f"Studying all {len(data.labels):,} rows, where tuning takes most of the time. "
             "For a first look, use `--particles 0` or `--sample`."
+        )
+    for family in families:
+        yield from readings(family, data)
+    splits = (data.split(settings.seed, number) for number in range(settings.splits))
+    codes = data.table.codes
+    unseen = [unseen_levels(data.table, codes[training], codes[test]) for training, test in splits]
+    if affected := list(filter(None, unseen)):
+        yield (
+            f"In {len(affected)} of {len(unseen)} splits, test rows hold a level that training "
+            f"never saw, such as {max(affected, key=len)}."
         )
 
 
@@ -139,52 +140,30 @@ def _datasets(settings: EncodingsSettings) -> list[Sample]:
             names[position % len(names)] if names else None
             for names in (settings.target, settings.positive)
         )
-        options = settings.read.replace(target=target or settings.read.target)
-        reading = read(source, options)
-        name, frame, target = (
-            unused_label(reading.name, datasets),
-            reading.frame,
-            class_column(reading),
-        )
-        data = clean(name, frame.drop(columns=target), frame[target], positive, settings)
+        reading = read(source, settings.read.replace(target=target or settings.read.target))
+        name = unused_label(reading.name, datasets)
+        data = clean(name, reading, positive, settings)
         for other in datasets.values():
             if other.fingerprint == data.fingerprint:
                 raise InputError(
                     f"{other.name} and {name} hold the same rows, which would count as twice the "
                     "evidence. Give one of them."
                 )
-        datasets[name] = replace(data, notices=(*reading.notices, *data.notices))
+        datasets[name] = data
     return list(datasets.values())
 
 
-def _unseen(data: Sample, settings: EncodingsSettings) -> Iterator[str]:
-    splits = (data.split(settings.seed, number) for number in range(settings.splits))
-    codes = data.table.codes
-    found = [unseen_levels(data.table, codes[training], codes[test]) for training, test in splits]
-    if affected := list(filter(None, found)):
-        yield (
-            f"In {len(affected)} of {len(found)} splits, test rows hold a level that training "
-            f"never saw, such as {max(affected, key=len)}."
-        )
-
-
-def _described(data: Sample, splits: int, seed: int) -> Part:
-    """A table's rows, and the majority baseline's scores on each of its splits."""
-    baseline = []
+def _describe(data: Sample, splits: int, seed: int) -> Part:
+    """Store a table's rows, and the majority baseline's scores on each of its splits."""
+    blank, baseline = Row(dataset=data.name, truth=""), []
     for split in range(splits):
         training, test = data.split(seed, split)
         shares = np.bincount(data.labels[training]) / len(training)
         guesses = np.tile(shares, (len(test), 1))
         scores = classification_scores(data.labels[test], guesses, data.positive)
         scores["accuracy_error"] = 1 - scores["accuracy"]
-        baseline += [
-            Row(dataset=data.name, truth="", model=BASELINE, repeat=split, metric=k, value=v)
-            for k, v in scores.items()
-        ]
-    facts = [
-        Row(dataset=data.name, truth="", metric=metric, value=float(count))
-        for metric, count in (data.counts | {"test_rows": len(test)}).items()
-    ]
+        baseline += measured(replace(blank, model=BASELINE, repeat=split), scores)
+    facts = measured(blank, data.counts | {"test_rows": len(test)})
     arrays = {
         "classes": np.array(data.classes),
         "labels": data.labels.astype(np.int32),

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from sklearn.model_selection import train_test_split
 
 from whycheck._arrays import Indices, Mask, digest
 from whycheck._errors import InputError, counted, listed, suggestion
+from whycheck.reading.table import Reading, class_column
 from whycheck.runs.task import rng_for, seed_for
 from whycheck.studies.encodings.settings import EncodingsSettings
 from whycheck.tables.table import LabelledTable, Table
@@ -41,7 +41,7 @@ class Sample(LabelledTable):
         return len(self.labels) - math.ceil(TEST_SHARE * len(self.labels))
 
     def split(self, seed: int, number: int) -> tuple[Indices, Indices]:
-        """The training rows and the test rows, which every model and encoding shares."""
+        """Return the training rows and the test rows, which every model and encoding shares."""
         training, test = train_test_split(
             np.arange(len(self.labels)),
             test_size=TEST_SHARE,
@@ -51,13 +51,10 @@ class Sample(LabelledTable):
         return np.sort(training), np.sort(test)
 
 
-def clean(
-    name: str,
-    features: pd.DataFrame,
-    target: "pd.Series[Any]",
-    positive: str | None,
-    settings: EncodingsSettings,
-) -> Sample:
+def clean(name: str, reading: Reading, positive: str | None, settings: EncodingsSettings) -> Sample:
+    """Drop the rows and classes that cannot be studied, and sample the rest if they are many."""
+    column = class_column(reading)
+    features, target = reading.frame.drop(columns=column), reading.frame[column]
     if features.columns.empty:
         raise InputError(f"{name} has no column besides its target, `{target.name}`.")
     notices = []
@@ -75,10 +72,10 @@ def clean(
     sizes = np.bincount(codes[kept], minlength=len(names))
     large = np.flatnonzero(sizes >= settings.min_class)
     if len(large) < 2:
-        found = listed(f"{level} has {size}" for level, size in zip(names, sizes, strict=True))
+        held = listed(f"{level} has {size}" for level, size in zip(names, sizes, strict=True))
         raise InputError(
             f"{name} needs two classes of {settings.min_class} rows or more (--min-class), but in "
-            f"`{target.name}` {found}. {' '.join(notices)}".strip()
+            f"`{target.name}` {held}. {' '.join(notices)}".strip()
         )
     if small := [f"{names[n]} ({sizes[n]})" for n in np.flatnonzero(sizes) if n not in large]:
         notices.append(
@@ -102,7 +99,7 @@ def clean(
             "Every attribute is numeric, so there are no categories to encode. "
             "If some are codes, name them in --nominal or --ordered."
         )
-    classes = [names[each] for each in large]
+    classes = [names[n] for n in large]
     counts = {
         "rows_read": len(target),
         "rows_incomplete": len(target) - complete,
@@ -119,12 +116,12 @@ def clean(
         rows,
         counts,
         tuple(map(str, sorted(levels, key=lambda level: (isinstance(level, str), level)))),
-        notices=tuple(notices),
+        notices=(*reading.notices, *notices),
     )
 
 
 def stratified_sample(labels: Indices, rows: int, least: int, rng: np.random.Generator) -> Mask:
-    """A sample of about that many rows, which takes no class below the `least` size."""
+    """Pick about that many rows, and take no class below the `least` size."""
     chosen = np.zeros(len(labels), dtype=bool)
     for label, size in enumerate(np.bincount(labels)):
         wanted = min(max(round(size * rows / len(labels)), least), size)
@@ -133,7 +130,7 @@ def stratified_sample(labels: Indices, rows: int, least: int, rng: np.random.Gen
 
 
 def _positive(name: str, asked: str | None, classes: list[str], labels: Indices) -> int | None:
-    """The positive class: by default the rarer, and of two equal ones the later."""
+    """Find the positive class: by default the rarer, and of two equal ones the later."""
     if not asked:
         return None if len(classes) > 2 else int((labels == 1).sum() <= (labels == 0).sum())
     if len(classes) > 2:

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whycheck._arrays import Indices
-from whycheck._errors import NotSupported, shortened
+from whycheck._errors import NotSupported
 from whycheck._settings import Balance, Players
 from whycheck.explainers.kernel_shap import KernelShap
 from whycheck.fitting.balancing import MANY_ROWS, TrainingSet, deal_folds, training_set
-from whycheck.fitting.categories import without_categories
-from whycheck.fitting.families import Family
+from whycheck.fitting.families import Family, without_categories
 from whycheck.fitting.tuning import TuningFold, fit_model, space_of, tune
 from whycheck.games.case import Case, column_case
 from whycheck.games.game import worth_of
@@ -30,6 +29,7 @@ from whycheck.runs.task import (
     Status,
     begin_cell,
     file_name,
+    measured,
     rng_for,
     seed_for,
     setback,
@@ -72,13 +72,8 @@ class SplitTask:
                 yield self._part(family, learned)
 
     def seed(self, purpose: str) -> int:
-        """The seed for a purpose, which every model and encoding shares."""
+        """Return the seed for a purpose, which every model and encoding shares."""
         return seed_for(self.protocol.seed, self.dataset.fingerprint, self.split, purpose)
-
-    def prepared(self, rows: Indices) -> TrainingSet:
-        data, balance, seed = self.dataset, self.protocol.balance, self.seed("balance")
-        codes, labels = data.table.codes[rows], data.labels[rows]
-        return training_set(data.table, codes, labels, self.encoder, balance, seed)
 
     def obstacles(self) -> Iterator[str]:
         """Say for each model why it would be skipped, or nothing. No model is fitted."""
@@ -114,11 +109,11 @@ class SplitTask:
         family.build_for(encoding, labels, self.seed("model"))
 
     def tuning_rows(self, training: Indices) -> list[tuple[Indices, Indices]]:
-        """Each tuning fold's rows to learn from, and its rows to score."""
+        """Return each tuning fold's rows to learn from, and its rows to score."""
         labels, rng = self.dataset.labels[training], rng_for(self.seed("folds"))
         folds = deal_folds(labels, self.protocol.tuning_folds, rng)
         scored = np.unique(folds)[: folds_to_score(len(training), self.protocol.tuning_folds)]
-        return [(training[folds != each], training[folds == each]) for each in scored]
+        return [(training[folds != fold], training[folds == fold]) for fold in scored]
 
     def _part(self, family: Family, learned: "TrainingRows") -> Part:
         started = time.perf_counter()
@@ -134,10 +129,8 @@ class SplitTask:
             (replace(cell, explainer="tree"), SURROGATE),
             (replace(cell, explainer=KernelShap.name, players=self.protocol.players), LOCAL),
         )
-        begin_cell(
-            file_name(family.label),
-            [row for about, metrics in stages for row in unmeasured(about, metrics, "failed", "")],
-        )
+        failed = [row for stage in stages for row in unmeasured(*stage, "failed", "")]
+        begin_cell(file_name(family.label), failed)
         rows: list[Row] = []
         arrays: dict[str, NDArray[Any]] = {}
         measurements, obstacle = self._measure(family, learned), _FLAT
@@ -148,15 +141,14 @@ class SplitTask:
                     scores, stored = next(measurements, ({}, {}))
             except (Exception, SystemExit) as error:
                 scores, stored, (status, obstacle) = {}, {}, setback(error)
-            unscored = replace(about, status=status, note=shortened(obstacle, 500))
-            rows += [replace(about, metric=k, value=float(value)) for k, value in scores.items()]
-            rows += [replace(unscored, metric=each) for each in metrics if each not in scores]
+            lacking = [name for name in metrics if name not in scores]
+            rows += measured(about, scores) + unmeasured(about, lacking, status, obstacle)
             arrays |= stored
         rows.append(replace(cell, metric="seconds", value=time.perf_counter() - started))
         return Part(file_name(family.label), rows, arrays)
 
     def _measure(self, family: Family, learned: "TrainingRows") -> Iterator[Measured]:
-        """Accuracy, the surrogate, then local fidelity. A failure keeps what came before it."""
+        """Measure accuracy, the surrogate, then local fidelity. A failure keeps what came first."""
         data, protocol, seed = self.dataset, self.protocol, self.seed("model")
         self._require_fit(family, learned)
         training, test = learned.rows, data.split(protocol.seed, self.split)[1]
@@ -178,17 +170,14 @@ class SplitTask:
             raise ValueError("the model gave probabilities that are not finite")
         scores = classification_scores(data.labels[test], probabilities, data.positive)
         predicted = probabilities.argmax(axis=1)
-        yield (
-            scores | {"accuracy_error": 1 - scores["accuracy"]} | facts,
-            {
-                "setting_names": np.array(list(tuned), dtype=str),
-                "setting_values": np.array(list(tuned.values()), dtype=np.float64),
-                "test_rows": test.astype(np.int32),
-                "probabilities": probabilities,
-            },
-        )
-        queries = Queries(model)
-        attributes = data.table.attributes
+        arrays: dict[str, NDArray[Any]] = {
+            "setting_names": np.array(list(tuned), dtype=str),
+            "setting_values": np.array(list(tuned.values()), dtype=np.float64),
+            "test_rows": test.astype(np.int32),
+            "probabilities": probabilities,
+        }
+        yield scores | {"accuracy_error": 1 - scores["accuracy"]} | facts, arrays
+        queries, attributes = Queries(model), data.table.attributes
         case = Case(queries, attributes, codes[test], predicted, codes[training], seed, "rows")
         yield imitate(case)
         chosen = np.sort(rng_for(self.seed("rows")).permutation(len(test))[: protocol.max_rows])
@@ -206,25 +195,28 @@ class TrainingRows:
 
     @cached_property
     def prepared(self) -> TrainingSet:
-        return self.task.prepared(self.rows)
+        task, data = self.task, self.task.dataset
+        rows = data.table.codes[self.rows], data.labels[self.rows]
+        balance, seed = task.protocol.balance, task.seed("balance")
+        return training_set(data.table, *rows, task.encoder, balance, seed)
 
     @cached_property
     def folds(self) -> list[TuningFold]:
         data, folds = self.task.dataset, []
         for learned, held_out in self.task.tuning_rows(self.rows):
-            prepared = self.task.prepared(learned)
+            prepared = replace(self, rows=learned).prepared
             inputs = prepared.encoding.transform(data.table.codes[held_out])
             folds.append(TuningFold(prepared, inputs, data.labels[held_out]))
         return folds
 
 
 def folds_to_score(rows: int, folds: int) -> int:
-    """How many of the tuning folds score a particle. Of many rows, a part tells settings apart."""
+    """Count the tuning folds that score a particle. Of many rows, a part tells settings apart."""
     return folds if rows <= MANY_ROWS else math.ceil(ENOUGH_TO_SCORE * folds / rows)
 
 
 def mismatch(family: Family, encoder: Encoder, balance: Balance) -> str:
-    """Why the model cannot be paired with the encoding, or empty if it can."""
+    """Say why the model cannot be paired with the encoding, or nothing if it can."""
     if encoder.name != "native":
         return ""
     if reason := without_categories(family.prototype, family.settings):
@@ -235,7 +227,7 @@ def mismatch(family: Family, encoder: Encoder, balance: Balance) -> str:
 
 
 def explain_locally(case: Case, players: Players, seed: int) -> Measured:
-    """Explains the rows with KernelSHAP, and scores its values on fresh masks.
+    """Explain the rows with KernelSHAP, and score its values on fresh masks.
 
     One seed gives every encoding the same masks and the same real background rows. The masks hide
     whole attributes, whoever played.
@@ -254,11 +246,7 @@ def explain_locally(case: Case, players: Players, seed: int) -> Measured:
     worth = worth_of(case, masks, case.background(size))
     by_row = local_scores(values, base, masks, worth, for_floor)
     by_row["additivity_error"] = additivity_error(values, base, outputs)
-    scores = {
-        metric: float(np.nanmean(each))
-        for metric, each in by_row.items()
-        if not np.isnan(each).all()
-    }
+    scores = {name: float(np.nanmean(v)) for name, v in by_row.items() if not np.isnan(v).all()}
     scores["rows_explained"] = len(values)
     scores["rows_flat"] = int(np.isnan(by_row["local_r2"]).sum())
     return scores, {"attributions": values.astype(np.float32)}

@@ -9,19 +9,7 @@ import pandas as pd
 from whycheck._settings import Balance, Players
 from whycheck.report.comparison import Compared
 from whycheck.runs.run import Run
-from whycheck.studies.encodings.analysis import (
-    Scores,
-    chosen_settings,
-    compare_models,
-    compare_pairs,
-    count_places,
-    group_encodings,
-    rank_models,
-    summarise,
-    surrogate_rules,
-    trade_off,
-    winners,
-)
+from whycheck.studies.encodings import analysis
 from whycheck.studies.encodings.metrics import DECIDES, METRICS, VOTERS
 from whycheck.studies.encodings.plan import plan_encodings
 from whycheck.studies.encodings.report import encodings_document
@@ -33,14 +21,14 @@ from whycheck.studies.study import Study
 _Table = str | PathLike[str] | pd.DataFrame
 
 
-def _of_scores(table: Callable[[Scores], pd.DataFrame]) -> Callable[[Run], pd.DataFrame]:
-    return lambda run: table(Scores(run))
+def _of_scores(table: Callable[[analysis.Scores], pd.DataFrame]) -> Callable[[Run], pd.DataFrame]:
+    return lambda run: table(analysis.Scores(run))
 
 
 STUDY = Study(
     plan=plan_encodings,
     metrics=METRICS,
-    summary=summarise,
+    summary=_of_scores(analysis.summarise),
     verdict=encodings_verdict,
     document=encodings_document,
     compared=Compared(
@@ -49,15 +37,15 @@ STUDY = Study(
         decisive=("missing", "min_class"),
     ),
     details={
-        "comparisons": _of_scores(compare_pairs),
-        "groups": _of_scores(group_encodings),
-        "places": _of_scores(count_places),
-        "winners": _of_scores(winners),
-        "tradeoff": _of_scores(trade_off),
-        "model_tests": _of_scores(compare_models),
-        "model_ranks": _of_scores(rank_models),
-        "tuning": chosen_settings,
-        "rules": surrogate_rules,
+        "comparisons": _of_scores(analysis.compare_pairs),
+        "groups": _of_scores(analysis.group_encodings),
+        "places": _of_scores(analysis.count_places),
+        "winners": _of_scores(analysis.winners),
+        "tradeoff": _of_scores(analysis.trade_off),
+        "model_tests": _of_scores(analysis.compare_models),
+        "model_ranks": _of_scores(analysis.rank_models),
+        "tuning": _of_scores(analysis.chosen_settings),
+        "rules": _of_scores(analysis.surrogate_rules),
     },
 )
 

@@ -23,10 +23,12 @@ from whycheck.tables.table import Attribute, Table
 
 Measured = tuple[dict[str, float], dict[str, NDArray[Any]]]
 """Scores, and the arrays to store beside them."""
+_Path = list[tuple[int, Mask]]
+"""For each step down a tree, the attribute that is asked about and the levels that go that way."""
 
 
 def imitate(case: Case) -> Measured:
-    """Grows a full tree on the model's classes for the training rows, and tests it."""
+    """Grow a full tree on the model's classes for the training rows, and test it."""
     encoding = case.queries.encoding
     taught = case.queries.at(case.training).argmax(axis=1)
     if encoding.categories:
@@ -62,7 +64,7 @@ def imitate(case: Case) -> Measured:
 
 
 def _ordered_by_class(encoding: Encoding, training: Codes, taught: Indices) -> Encoding:
-    """The encoding with native categories ranked by each class's share of their rows.
+    """Rank the encoding's native categories by each class's share of their rows.
 
     The tree splits only on thresholds, and the order of the codes means nothing. For two classes,
     the best split of all rows into two sets of levels is a threshold in this order.
@@ -89,7 +91,7 @@ class StoredAttribute:
     has_missing: bool
 
     def condition(self, allowed: Mask) -> str:
-        """The test that the level is among those allowed, in the syntax of `Rule`."""
+        """Write the test that the level is among those allowed, in the syntax of `Rule`."""
         name, known = _as_column(self.name), allowed[: len(allowed) - self.has_missing]
         or_missing = self.has_missing and bool(allowed[-1])
         if or_missing and not known.any():
@@ -132,55 +134,55 @@ def schema_arrays(table: Table) -> dict[str, NDArray[Any]]:
     attributes = table.attributes
     levels = [
         # Every digit of a number, so that a rule's bounds are exact.
-        [repr(value).removesuffix(".0") for value in each.numbers()[:, 0].tolist()]
-        if each.numeric
-        else each.level_names()
-        for each in attributes
+        [repr(value).removesuffix(".0") for value in attribute.numbers()[:, 0].tolist()]
+        if attribute.numeric
+        else attribute.level_names()
+        for attribute in attributes
     ]
     return {
         "attributes": np.array(table.names),
         "codes": table.codes,
         **{f"levels_{n}": np.array(names) for n, names in enumerate(levels)},
-        "kinds": np.array([_kind(each) for each in attributes]),
-        "has_missing": np.array([each.levels.isna().any(axis=None) for each in attributes]),
+        "kinds": np.array([_kind(attribute) for attribute in attributes]),
+        "has_missing": np.array(
+            [attribute.levels.isna().any(axis=None) for attribute in attributes]
+        ),
     }
 
 
 def read_schema(data: Arrays) -> list[StoredAttribute]:
-    levels = [data[f"levels_{n}"].tolist() for n in range(len(data["attributes"]))]
-    flags = data["kinds"].tolist(), data["has_missing"].tolist()
+    columns = zip(data["attributes"], data["kinds"], data["has_missing"], strict=True)
     return [
-        StoredAttribute(*each)
-        for each in zip(data["attributes"].tolist(), levels, *flags, strict=True)
+        StoredAttribute(str(name), data[f"levels_{n}"].tolist(), str(kind), bool(has_missing))
+        for n, (name, kind, has_missing) in enumerate(columns)
     ]
 
 
-def left_levels(schema: list[StoredAttribute], tree: Arrays) -> dict[int, Mask]:
-    """For each node that asks a question, the levels of its attribute that go left."""
-    nodes = np.flatnonzero(tree["tree_attribute"] >= 0).tolist()
-    ends = np.cumsum([len(schema[tree["tree_attribute"][node]].levels) for node in nodes])
-    flags = np.unpackbits(tree["tree_goes_left"]).astype(bool)
-    return dict(zip(nodes, np.split(flags, ends), strict=False))
-
-
-def leaves(schema: list[StoredAttribute], tree: Arrays) -> Iterator[Leaf]:
-    """The tree's rules, with the questions about one attribute merged into one condition."""
-    goes_left = left_levels(schema, tree)
-    pending: list[tuple[int, dict[int, Mask]]] = [(0, {})]
+def walk(schema: list[StoredAttribute], tree: Arrays) -> Iterator[tuple[int, _Path]]:
+    """Yield each node of a stored tree with the path to it, left before right."""
+    asked = tree["tree_attribute"].tolist()
+    ends = np.cumsum([len(schema[n].levels) if n >= 0 else 0 for n in asked])
+    goes_left = np.split(np.unpackbits(tree["tree_goes_left"]).astype(bool), ends)
+    pending: list[tuple[int, _Path]] = [(0, [])]
     while pending:
-        node, allowed = pending.pop()
-        if node not in goes_left:
-            rule = " and ".join(schema[each].condition(mask) for each, mask in allowed.items())
-            yield Leaf(rule, int(tree["tree_class"][node]), int(tree["tree_rows"][node]))
-            continue
-        asked = int(tree["tree_attribute"][node])
-        for side, levels in (("tree_right", ~goes_left[node]), ("tree_left", goes_left[node])):
-            narrowed = allowed | {asked: levels & allowed.get(asked, True)}
-            pending.append((int(tree[side][node]), narrowed))
+        node, path = pending.pop()
+        yield node, path
+        if asked[node] >= 0:
+            pending.append((tree["tree_right"][node], [*path, (asked[node], ~goes_left[node])]))
+            pending.append((tree["tree_left"][node], [*path, (asked[node], goes_left[node])]))
 
 
-def largest_leaves(schema: list[StoredAttribute], tree: Arrays) -> list[Leaf]:
-    return sorted(leaves(schema, tree), key=lambda leaf: -leaf.training_rows)
+def leaves(schema: list[StoredAttribute], tree: Arrays) -> list[Leaf]:
+    """Return the tree's rules, largest first, each with one condition for an attribute."""
+    rules = []
+    for node, path in walk(schema, tree):
+        if tree["tree_attribute"][node] < 0:
+            allowed: dict[int, Mask] = {}
+            for attribute, levels in path:
+                allowed[attribute] = levels & allowed.get(attribute, True)
+            rule = " and ".join(schema[n].condition(levels) for n, levels in allowed.items())
+            rules.append(Leaf(rule, int(tree["tree_class"][node]), int(tree["tree_rows"][node])))
+    return sorted(rules, key=lambda leaf: -leaf.training_rows)
 
 
 def _kind(attribute: Attribute) -> str:
@@ -191,7 +193,7 @@ def _kind(attribute: Attribute) -> str:
 
 @cache
 def _as_column(name: str) -> str:
-    """Bare where the parser takes it for a name."""
+    """Quote the name, unless the parser takes it for one as it is."""
     with suppress(InputError):
         if name.isidentifier() and parse(name):
             return name

@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import product
+from dataclasses import replace
+from functools import partial
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import brentq
 
 from whycheck._errors import listed
+from whycheck.fitting.families import BOOSTERS
+from whycheck.plugins.specs import name_of
 from whycheck.report.document import Finding, Verdict, capitalised
 from whycheck.runs.run import Run
+from whycheck.stats._means import CONFIDENCE, Estimate, estimate_over_splits, power_over_splits
 from whycheck.stats._pairs import detected, find_beaten
 from whycheck.stats._ranks import best_first, leaders, settled
 from whycheck.studies.encodings.analysis import ALL, Scope, Scores, compare_pairs, trade_off
-from whycheck.studies.encodings.metrics import BASELINE, in_words
-from whycheck.studies.encodings.power import decimals, unsettled
+from whycheck.studies.encodings.metrics import BASELINE, BORDA, ERRORS, in_words
 from whycheck.studies.tidy import select
 
 TITLES = {
@@ -24,10 +29,15 @@ TITLES = {
     "local": "Local interpretability",
     "tradeoff": "Trade-off",
 }
-LARGE_TUNING_GAP = 0.1
+_LARGE_TUNING_GAP = 0.1
 _NEAR_CEILING, _LARGE_R2_GAP = 0.02, 0.1
 _FEW_SPLITS = 5
 _WELL_BEYOND = 1.25
+
+_POWER = 0.8
+_NEVER_CUT = {"logistic", "forest", "boosting", *BOOSTERS}
+_USUAL_SPLITS = 10
+_SPLITS = (3, 4, 5, 7, 10, 15, 20, 30, 50, 100, 200, 500, 1_000)
 
 
 def encodings_verdict(run: Run) -> Verdict:
@@ -40,7 +50,7 @@ def encodings_verdict(run: Run) -> Verdict:
         for question, title in TITLES.items():
             first, *rest = _answer(scores, question, select(pairs, question=question))
             findings.append(Finding([f"{title}: {first}", *rest, *_unranked(scores, question)]))
-    return Verdict(findings, list(_cautions(run, scores)), is_list=True)
+    return Verdict(findings, list(_cautions(scores)), is_list=True)
 
 
 def _with_catches(scores: Scores, pairs: pd.DataFrame) -> pd.DataFrame:
@@ -61,7 +71,7 @@ def _with_catches(scores: Scores, pairs: pd.DataFrame) -> pd.DataFrame:
         worst = lost.iloc[settled(lost["difference"].to_numpy()).argmax()]
         key = worst["dataset"], worst["model"]
         where = "" if key == (dataset, model) else f" for {scores.place(*key)}"
-        digits = decimals(worst["difference"])
+        digits = _decimals(worst["difference"])
         return (
             f", but its {in_words(scores.accuracy)} is detectably worse{where}: "
             f"{means[key][encoding]:.{digits}f} against {means[key][worst['first']]:.{digits}f} "
@@ -117,7 +127,7 @@ def _answer(scores: Scores, question: str, pairs: pd.DataFrame) -> Iterator[str]
 
 def _overall(scores: Scores, scope: Scope, pairs: pd.DataFrame, question: str) -> Iterator[str]:
     means, tests = best_first(scope.means), scope.rows_of(pairs)
-    digits = min(decimals(means.max() - means.min()), 4)
+    digits = min(_decimals(means.max() - means.min()), 4)
     shown = ", ".join(f"{name} {mean:.{digits}f}" for name, mean in means.items())
     best, leads = leaders(means), detected(tests)
     alike = [name for name in means.index if name not in find_beaten(tests, best)]
@@ -140,25 +150,25 @@ def _overall(scores: Scores, scope: Scope, pairs: pd.DataFrame, question: str) -
         yield f"{'no encoding' if guesses else best[0]} wins: {_beats(closest)}."
     yield f"{capitalised(in_words(scores.decides[question]))}: {shown}."
     if len(alike) > 1:
-        yield " ".join(unsettled(scores, scope, alike, question, len(pairs)))
+        yield " ".join(_unsettled(scores, scope, alike, question, len(pairs)))
 
 
 def _behind_the_mean(scores: Scores, scopes: list[Scope], pairs: pd.DataFrame) -> Iterator[str]:
-    """What a mean over models and tables hides: encodings that it lacks, and gaps that differ."""
+    """Say what a mean over models and tables hides: encodings it lacks, and gaps that differ."""
     pooled, *alone = scopes
     if not alone or (tests := pooled.rows_of(pairs)).empty:
         return
     ranked, somewhere = list(pooled.means.index), {e for each in alone for e in each.means.index}
-    if absent := [each for each in scores.encodings if each in somewhere and each not in ranked]:
+    if absent := [name for name in scores.encodings if name in somewhere and name not in ranked]:
         yield f"That mean leaves out {listed(absent)}, for lack of a rank everywhere."
     if tests["p_value"].isna().any():
         return
     if len(detected(tests)):
         first, second = detected(tests)[["first", "second"]].iloc[0]
-        gaps = [(each.means[first] - each.means[second], each) for each in alone]
+        by_lead = sorted(alone, key=lambda scope: scope.means[first] - scope.means[second])
         least, *_, most = (
-            f"{gap:z.3f} for {scores.place(each.dataset, each.model)}"
-            for gap, each in sorted(gaps, key=lambda each: each[0])
+            f"{s.means[first] - s.means[second]:z.3f} for {scores.place(s.dataset, s.model)}"
+            for s in by_lead
         )
         yield f"The lead of {first} over {second} runs from {least} to {most}."
         return
@@ -175,7 +185,7 @@ def _behind_the_mean(scores: Scores, scopes: list[Scope], pairs: pd.DataFrame) -
 
 
 def _about_ceiling(scores: Scores) -> Iterator[str]:
-    """What local fidelity measures in this run: the model's additivity, or SHAP's error too."""
+    """Say what local fidelity measures here: the model's additivity, or SHAP's error too."""
     if not (shortfalls := _shortfalls(scores, "local_fidelity")):
         return
     largest, where = max(shortfalls)
@@ -199,7 +209,7 @@ def _about_ceiling(scores: Scores) -> Iterator[str]:
 
 
 def _shortfalls(scores: Scores, metric: str) -> list[tuple[float, str]]:
-    """Each mean's distance from its ceiling, and whose it is."""
+    """Return each mean's distance from its ceiling, and whose it is."""
     return [
         (abs(shortfall), f"{scores.place(dataset, model)} with {encoding}")
         for dataset, model, fidelity in scores.cells(metric)
@@ -209,15 +219,15 @@ def _shortfalls(scores: Scores, metric: str) -> list[tuple[float, str]]:
 
 
 def _beats(tests: pd.DataFrame) -> str:
-    def leads(name: object, rows: pd.DataFrame) -> str:
+    leads = []
+    for name, rows in tests.groupby("first", sort=False):
         beaten = " and ".join(f"{test['second']} {_by(test)}" for _, test in rows.iterrows())
-        return f"{name} beats {beaten}{rows['catch'].iloc[0]}"
-
-    return "; ".join(leads(*group) for group in tests.groupby("first", sort=False))
+        leads.append(f"{name!s} beats {beaten}{rows['catch'].iloc[0]}")
+    return "; ".join(leads)
 
 
 def _by(test: "pd.Series[Any]") -> str:
-    digits = decimals(test["difference"])
+    digits = _decimals(test["difference"])
     gap, low, high = (f"{test[name]:z.{digits}f}" for name in ("difference", "low", "high"))
     if np.isclose(test["low"], test["high"], rtol=0, atol=1e-9):
         return f"by {gap} in every split"
@@ -245,15 +255,15 @@ def _unranked(scores: Scores, question: str) -> Iterator[str]:
             yield f"Not ranked, {reason}: {'; '.join(named)}."
 
 
-def _cautions(run: Run, scores: Scores) -> Iterator[str]:
-    if len(scores.splits) and scores.splits.min() == 1:
+def _cautions(scores: Scores) -> Iterator[str]:
+    if scores.splits.min() == 1:
         yield (
             "One split cannot support a ranking, an interval or a test: another split often names "
             "another winner. Its places and groups describe this split only. Use --splits 10."
         )
-    elif len(scores.splits) and scores.splits.min() < _FEW_SPLITS:
+    elif scores.splits.min() < _FEW_SPLITS:
         yield f"From {scores.splits.min()} splits, any count of splits or rows is a rough guess."
-    for dataset, rows in run.table.groupby("dataset"):
+    for dataset, rows in scores.run.table.groupby("dataset"):
         where = f"on {dataset}, " if len(scores.datasets) > 1 else ""
         for text in _about_models(scores, str(dataset), rows):
             yield f"Warning: {where}{text}"
@@ -273,7 +283,7 @@ def _about_models(scores: Scores, dataset: str, results: pd.DataFrame) -> Iterat
     def overtuned(model: str) -> Iterable[str]:
         tuned = scores.cell(dataset, model, "tuning_score").mean()
         excess = tuned - scores.cell(dataset, model, scores.settings["tune_for"]).mean()
-        return excess.index[excess > LARGE_TUNING_GAP]
+        return excess.index[excess > _LARGE_TUNING_GAP]
 
     if broken := those(lambda model: select(results, status="failed", model=model)["encoding"]):
         yield f"these failed in some or all splits: {broken}."
@@ -289,6 +299,91 @@ def _about_models(scores: Scores, dataset: str, results: pd.DataFrame) -> Iterat
         )
     if hopeful := those(overtuned):
         yield (
-            f"the tuning score is over {LARGE_TUNING_GAP} above the test score for {hopeful}. "
+            f"the tuning score is over {_LARGE_TUNING_GAP} above the test score for {hopeful}. "
             "Trust the test score."
         )
+
+
+def _unsettled(
+    scores: Scores, scope: Scope, alike: list[str], question: str, tests: int
+) -> Iterator[str]:
+    """Say how far apart these encodings may truly be, and what it takes to find half that gap.
+
+    `tests` is the number that Holm's correction spans.
+    """
+    metric = scores.decides[question]
+    gaps = [list(map(settled, scope.gaps(*pair))) for pair in permutations(alike, 2)]
+    if not np.concatenate([each for pair in gaps for each in pair]).any():
+        yield "They score the same in every split."
+        return
+    # The largest upper bound needs no correction: it fails only if that of the largest gap does.
+    estimates = (estimate_over_splits(pair, scores.overlap) for pair in gaps)
+    widest = max(estimates, key=lambda each: each.mean + each.margin)
+    reach = widest.mean + widest.margin
+    largest_possible = len(ERRORS) * (len(scope.means) - 1) if metric == BORDA else 1
+    # A gap that is the same in every split gives no spread to go by.
+    if reach >= largest_possible or np.isclose(widest.error, 0, atol=1e-12):
+        yield "So few splits could miss a gap of any size."
+        return
+    digits = _decimals(reach)
+    bound = math.ceil(reach * 10**digits) / 10**digits
+    subject = "A mean gap" if scope.model == ALL else "A gap"
+    among = "" if len(alike) == len(scope.means) else f" among {listed(alike)}"
+    yield f"{subject} above {bound:.{digits}f}{among} is ruled out."
+    if metric == BORDA:
+        return  # Points are ranks, whose spread need not shrink with more rows.
+    needs = _needs(scores, scope, widest, reach / 2, (1 - CONFIDENCE) / tests, question)
+    yield f"To detect one of {reach / 2:.{digits}f} would take {needs}."
+
+
+def _needs(
+    scores: Scores, scope: Scope, estimate: Estimate, gap: float, level: float, question: str
+) -> str:
+    """Name the splits, or rows, with which the test would find that gap four times in five."""
+    splits = min(map(len, scope.tables))
+    power = partial(power_over_splits, splits=splits, overlap=scores.overlap, gap=gap, level=level)
+    planned = max(splits, _USUAL_SPLITS)
+
+    def lack(log_factor: float) -> float:
+        # The variance of a score falls in proportion to the rows that it is measured on.
+        smaller = replace(estimate, error=estimate.error / math.exp(log_factor / 2))
+        return _POWER - power(smaller, planned=planned)
+
+    enough = next((n for n in _SPLITS if n > splits and power(estimate, planned=n) >= _POWER), 0)
+    if lack(0) <= 0:
+        return f"about {enough or planned:,} splits"
+    factor = math.exp(brentq(lack, 0, math.log(100), xtol=1e-3))
+    if len(scope.tables) == 1 and len(scores.facts):
+        named = scores.splits.index[0] if scope.dataset == ALL else scope.dataset
+        rows = f"about {_rounded(factor * scores.facts['rows'].to_dict()[named]):,.0f} rows"
+    else:
+        rows = f"about {_rounded(factor):g} times the rows"
+    if planned > splits:
+        rows += f" and {planned} splits"
+    raised = ["--sample"] if _would_be_cut(scores, scope, factor) else []
+    if raised := raised + (["--max-rows"] if question == "local" else []):
+        rows += f", with {' and '.join(raised)} raised to match"
+    if enough:
+        return f"about {enough:,} splits, or {rows}"
+    return f"{rows}; more splits alone cannot do it, since they share rows"
+
+
+def _would_be_cut(scores: Scores, scope: Scope, factor: float) -> bool:
+    """Tell whether the same command might sample so many times the rows down again."""
+    if scores.facts.empty:
+        return False
+    facts, sample = scores.facts, scores.settings["sample"]
+    usable = facts["rows_read"] - facts["rows_incomplete"] - facts["rows_in_small_classes"]
+    models = scores.models if scope.model == ALL else [scope.model]
+    may_be_slow = any(name_of(model) not in _NEVER_CUT for model in models)
+    is_cut = (facts["rows"] < usable).any()
+    return bool(is_cut or (may_be_slow and factor * facts["rows"].max() > sample))
+
+
+def _decimals(gap: float) -> int:
+    """Count the decimals that show two digits of a gap: at least 3, and at most 6."""
+    return min(max(3, 1 - math.floor(math.log10(gap))), 6) if gap > 1e-9 else 3
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.2g}")
