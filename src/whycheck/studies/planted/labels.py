@@ -36,4 +36,5 @@ def marked(label: str, aside: str = "") -> Cell:
 
 
 def star_notes(labels: Iterable[str]) -> list[str]:
+    """Give the footnote for that mark, if one of these explainers has it."""
     return [f"{MinimalFlips.name} (*) {_WHY}"] if any(map(is_the_truth, labels)) else []
