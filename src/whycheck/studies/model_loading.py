@@ -1,5 +1,7 @@
-"""Gets a model from what the command line can name: a family, `module:object`, or a file."""
+"""Gets a model from a family's name, `module:object` or a file, and says which model it is."""
 
+import re
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,16 +14,21 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from whycheck._arrays import Floats, Indices, independent_rows
 from whycheck._errors import InputError, NotSupported, joined, listed, require_package, suggestion
+from whycheck.explaining.coded_model import ModelAndRows, model_label
 from whycheck.fitting.boosters import BOOSTERS
 from whycheck.fitting.families import FAMILIES, resolve_families
+from whycheck.parsing.description import describe_model
 from whycheck.parsing.model_files import file_writers, from_own_format
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.host import look_in_current_folder
 from whycheck.plugins.specs import entry_points_of, imported, name_of
+from whycheck.runs.task import rng_for
 
 _PICKLES = (".joblib", ".pkl", ".pickle")
 """Loading a pickle runs its code, so only a name that says what it is allows that."""
+_MIXED_ROWS = 200
 
 
 def names_family(spec: object) -> bool:
@@ -38,11 +45,8 @@ def _names_booster(spec: str) -> bool:
 def _unaliased(spec: str) -> str:
     """`linear` is the family `logistic`, unless a file or plug-in has that name."""
     is_taken = "linear" in entry_points_of("models") or Path("linear").is_file()
-    return (
-        spec.replace("linear", "logistic", 1)
-        if name_of(spec) == "linear" and not is_taken
-        else spec
-    )
+    is_alias = name_of(spec) == "linear" and not is_taken
+    return spec.replace("linear", "logistic", 1) if is_alias else spec
 
 
 def fit_pipeline(
@@ -54,7 +58,7 @@ def fit_pipeline(
     *,
     is_regression: bool,
 ) -> Pipeline:
-    """Fits that family on one-hot columns and standardised numbers."""
+    """Fit that family on one-hot columns and standardised numbers."""
     if _names_booster(spec):
         raise InputError(
             f"whycheck fits `{name_of(spec)}` only in `encodings` and `bench`. Give the file of a "
@@ -64,17 +68,10 @@ def fit_pipeline(
     if len(families) > 1:
         raise InputError(f"name one model, not {len(families)}.")
     categorical = [name for name in features.columns if name not in numeric]
-    columns = ColumnTransformer(
-        [
-            (
-                "categories",
-                OneHotEncoder(handle_unknown="ignore", sparse_output=False),
-                categorical,
-            ),
-            ("numbers", make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), numeric),
-        ],
-        verbose_feature_names_out=False,
-    )
+    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    scaling = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    encoders = [("categories", one_hot, categorical), ("numbers", scaling, numeric)]
+    columns = ColumnTransformer(encoders, verbose_feature_names_out=False)
     family, values = families[0], np.asarray(labels.tolist())
     try:
         if is_regression:
@@ -91,9 +88,7 @@ def load_model(spec: str | Path) -> Any:
     if not path.is_file():
         if isinstance(spec, str) and ":" in spec and not path.drive:
             return imported(spec)
-        hint = (
-            suggestion(str(spec), [*FAMILIES, "linear"]) if not path.suffix else "Check the path."
-        )
+        hint = "Check the path." if path.suffix else suggestion(str(spec), [*FAMILIES, "linear"])
         raise InputError(f"there is no model or file `{spec}`. {hint}")
     if (model := from_own_format(path)) is not None:
         return model
@@ -139,3 +134,27 @@ def _is_library_class(name: str) -> bool:
         return False
     found = getattr(import_module(module), member, None)
     return isinstance(found, type) and found.__module__.startswith("sklearn.")
+
+
+def load_and_name(model: Any) -> tuple[Any, str]:
+    """Return a fitted model, which is loaded if it is named, and what reports call it."""
+    if isinstance(model, str | Path):
+        return load_model(model), Path(model).name
+    return model, model_label(model)
+
+
+def record_model(model: Any, redact: Callable[[str], str]) -> dict[str, Any]:
+    """Describe the model for a run folder. A setting may list levels, as a nested encoder's do."""
+    record = describe_model(model)
+    for name, text in record["settings"].items():
+        record["settings"][name] = text if re.fullmatch(r"[-+.e\d]+", text) else redact(text)
+    return record
+
+
+def predict_mixed_rows(given: ModelAndRows) -> list[tuple[Floats, Indices]]:
+    """Predict mixes of the table's rows, which tell apart models that agree on the table."""
+    try:
+        return [given.predict(independent_rows(given.training, _MIXED_ROWS, rng_for(0)))]
+    except InputError:
+        # A model that refuses them will fail in a task, with its own message.
+        return []

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, counted, listed, suggestion
-from whycheck.explaining.coded_model import ModelAndRows, model_label
+from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.parsing.frames import as_frame, fitted_names, numeric_columns
 from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.options import ReadOptions
@@ -15,7 +15,7 @@ from whycheck.reading.sources import SCHEMA, open_source
 from whycheck.reading.table import Reading, class_column, read, read_grid, target_column
 from whycheck.studies.file_cells import cells_as_fitted, cells_like
 from whycheck.studies.file_spellings import Spellings
-from whycheck.studies.model_loading import fit_pipeline, load_model, names_family
+from whycheck.studies.model_loading import fit_pipeline, load_and_name, names_family
 from whycheck.tables.table import MAX_CLASSES
 
 
@@ -44,8 +44,7 @@ def load_model_and_rows(
     """
     if names_family(model):
         return _fitted_here(model, data, options, seed, details)
-    fitted = load_model(model) if isinstance(model, str | Path) else model
-    label = Path(model).name if isinstance(model, str | Path) else model_label(fitted)
+    fitted, label = load_and_name(model)
     needed = fitted_names(fitted) or []
     if not isinstance(data, str | Path):
         frame = as_frame(data, "the table")

@@ -16,7 +16,7 @@ from whycheck.runs.run import Run
 from whycheck.runs.task import Part
 from whycheck.stats._means import estimate_over_batches
 from whycheck.studies.audit.metrics import MEASURES
-from whycheck.studies.audit.rows import TRUTH_PART
+from whycheck.studies.audit.tasks import TRUTH_PART
 from whycheck.studies.tidy import select
 from whycheck.tables.stored import Arrays, stored_rows
 

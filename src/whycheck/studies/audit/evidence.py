@@ -1,117 +1,149 @@
 """What a model really does on some rows, and how attributions score against that."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import NotSupported
+from whycheck.explainers.base import AttributionMethod
 from whycheck.explainers.minimal_flips import MinimalFlipsOfOwnModel
 from whycheck.explainers.shapley import DRAWS, Shapley, affords_structure
 from whycheck.games.background import Background
 from whycheck.games.case import Case
 from whycheck.games.game import worth_of
+from whycheck.games.queries import Queries
 from whycheck.metrics import behaviour
 from whycheck.models.ensemble import TreeEnsemble
+from whycheck.models.model import Output
 from whycheck.proofs.flips import Flips, flips_by
 from whycheck.proofs.freeing import Freeing
 from whycheck.proofs.holding import Fewest, Holding
 from whycheck.proofs.oracle import QUERY, Prover
 from whycheck.proofs.provers import proved
 from whycheck.runs.task import rng_for
-from whycheck.studies.audit.units import Unit, in_unit
+from whycheck.studies.audit.explaining import Measure, Unit
 
-Made = TypeVar("Made")
 _SEARCH = MinimalFlipsOfOwnModel()
 _ROWS_FOR_REMOVAL, _ROWS_FOR_FILLING, _MOST_FILLING = 64, 256, 512
 _NARROW = 32
 _SMALL_MASKS, _NEIGHBOURS_TRIED = 100, 30
+_DEFINES = "it defines this measure"
 
 
-def _nodes(case: Case) -> int:
-    """The budget for each row's flip sets.
+@dataclass(eq=False)
+class Scorecard:
+    """One explainer's values, and what is learnt of them."""
 
-    In trees a node takes longer with each attribute, and wide searches seldom finish anyway.
-    """
-    nodes, share = _SEARCH.budget * QUERY, min(1, _NARROW / len(case.attributes)) ** 2
-    parts = case.model.as_sum("logit") or case.model.as_sum("probability")
-    return max(1, int(nodes * share)) if isinstance(parts, TreeEnsemble) else nodes
-
-
-class Reference(NamedTuple):
-    """Shapley values for the whole background."""
-
+    explainer: AttributionMethod
     values: Floats
-    is_exact: Mask
-    """For each row. The others are close estimates."""
+    scores: dict[str, Floats] = field(default_factory=dict)
+    """Each metric's score in each row."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why a metric has no score, should it have none."""
+    arrays: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
+    """The exact answers for some rows. Each is worked out once, when it is first needed."""
+
     case: Case
     seeds: Indices
     """For each row, that of its batch."""
     seconds: dict[str, float] = field(default_factory=dict)
     """What each answer took to work out."""
-    _references: dict[Unit, Reference] = field(default_factory=dict)
+    _shapley: dict[Unit, tuple[Floats, Mask]] = field(default_factory=dict)
 
     @property
     def flips(self) -> Flips:
         return self._search[0]
 
-    def shapley(self, unit: Unit) -> Reference:
-        if unit not in self._references:
-            self._references[unit] = self._timed(unit, partial(self._shapley, unit))
-        return self._references[unit]
+    def shapley(self, unit: Unit) -> tuple[Floats, Mask]:
+        """Return values for the whole background, and the rows in which they are no estimate."""
+        if unit not in self._shapley:
+            with self._timing(unit):
+                self._shapley[unit] = _shapley_values(self.case, unit)
+        return self._shapley[unit]
 
     @cached_property
     def fewest_held(self) -> Fewest:
-        start = self._places(self.shapley("probability").values)
-        return self._timed("suffices", lambda: self._holding.fewest(start))
+        start = self._places(self.shapley("probability")[0])
+        with self._timing("suffices"):
+            return self._holding.fewest(start)
 
-    def extra_freed(self, values: Floats) -> tuple[Floats, Mask]:
-        """The top attributes to free before the class can change, less the fewest found.
+    def score_contributions(self, card: Scorecard, measure: Measure | None, defines: bool) -> None:
+        """Compare the values with Shapley values in their own unit, unless they are those."""
+        output = measure.output if measure else "probability"
+        exact, is_exact = self.shapley(output)
+        card.arrays |= {"output": np.array(output), "is_contributed_exact": is_exact}
+        if output != "probability":
+            card.arrays["shapley"] = exact
+        if measure and measure.toward is not None:
+            card.arrays["toward"] = np.array(measure.toward)
+        if defines:
+            card.reasons |= dict.fromkeys(["contributed", "same_top"], _DEFINES)
+        else:
+            card.scores["contributed"] = behaviour.cosine(card.values, exact)
+            card.scores["same_top"] = behaviour.same_top(card.values, exact)
+        if defines and is_exact.all():
+            card.reasons["shapley_error"] = _DEFINES
+        elif output == "probability" and (measure or not card.explainer.traits.built_in):
+            card.scores["shapley_error"] = np.abs(card.values - exact).mean(axis=1)
+        else:
+            card.reasons["shapley_error"] = "its values are on another scale"
 
-        It is NaN where no change is known. Also gives the rows in which it is proven.
-        """
-        if self._freeing is None:
-            return np.full(len(values), np.nan), np.zeros(len(values), dtype=bool)
-        return self._freeing.extra(self._places(values))
+    def score_decisions(self, card: Scorecard) -> None:
+        """Compare the order of the values with what keeps each row's class, or changes it."""
+        flips, places = self.flips, self._places(card.values)
+        scores, reasons = card.scores, card.reasons
+        scores["suffices"] = (self._holding.needed(places) - self.fewest_held.counts).astype(float)
+        reasons["changes"] = "no change of class was found for these rows"
+        if card.explainer.traits.finds_flips:
+            reasons["changes"] = _DEFINES
+        elif self._freeing is None:
+            card.arrays["is_changes_exact"] = np.zeros(len(places), dtype=bool)
+        else:
+            scores["changes"], card.arrays["is_changes_exact"] = self._freeing.extra(places)
+        scores["flip_concordance"] = behaviour.flip_concordance(card.values, flips.scores)
+        reasons["flip_concordance"] = "no row has attributes whose flip scores are known to differ"
+        irrelevant = behaviour.top_irrelevant(card.values, flips.scores)
+        scores["top_irrelevant"] = np.where(flips.is_exact, irrelevant, np.nan)
+        if flips.caveat:
+            reasons["top_irrelevant"] = (
+                "an attribute that the search did not find may still be relevant"
+            )
 
-    def extra_held(self, values: Floats) -> Floats:
-        """The top attributes to hold so that the class stays, less the fewest that were found."""
-        return (self._holding.needed(self._places(values)) - self.fewest_held.counts).astype(float)
-
-    def behaviour(self, values: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:
-        """The scores of removing attributes, and the two curves."""
-        count = values.shape[1]
+    def score_behaviour(self, card: Scorecard) -> None:
+        """Compare the values with what removing attributes does, and keep the two curves."""
+        values, count = card.values, card.values.shape[1]
         steps, quarter = behaviour.curve_steps(count), -(-count // 4)
         is_gone = self._places(values)[:, None] < steps[:, None]
         worth = partial(worth_of, self.case, background=self._background)
-        curves = {"deletion": worth(~is_gone), "insertion": worth(is_gone)}
+        for curve, is_kept in (("deletion", ~is_gone), ("insertion", is_gone)):
+            card.arrays[curve] = worth(is_kept)
+            card.scores[f"{curve}_area"] = behaviour.area(card.arrays[curve], steps)
         by_size = self._places(np.abs(values))
-        gaps = self._own - worth(np.stack([by_size >= quarter, by_size < count - quarter], 1))
+        gaps = self._outputs - worth(np.stack([by_size >= quarter, by_size < count - quarter], 1))
         (halves, of_halves), (most, of_most) = self._random_masks
-        scores = {
-            "deletion_area": behaviour.area(curves["deletion"], steps),
-            "insertion_area": behaviour.area(curves["insertion"], steps),
+        card.scores |= {
             "gap_important": np.abs(gaps[:, 0]),
             "gap_unimportant": np.abs(gaps[:, 1]),
-            "infidelity": behaviour.infidelity(values, halves, self._own - of_halves),
-            "faithfulness": behaviour.correlation(values @ ~most.T, self._own - of_most),
+            "infidelity": behaviour.infidelity(values, halves, self._outputs - of_halves),
+            "faithfulness": behaviour.correlation(values @ ~most.T, self._outputs - of_most),
             "local_fidelity": behaviour.local_fidelity(values @ halves.T, of_halves),
             "sparseness": behaviour.sparseness(values),
         }
-        return scores, curves
 
     def neighbours(self, count: int) -> tuple[Indices, Codes]:
-        """Finds a row of the same class, one change away, for each of the first rows.
+        """Find a row of the same class, one change away, for each of the first rows.
 
-        Gives the positions of those that have one, and those neighbours.
+        Return the positions of those that have one, and those neighbours.
         """
         case, rng = self.case, rng_for(self.case.seed, "neighbours")
         rows = case.rows[:count]
@@ -122,40 +154,30 @@ class Evidence:
         same_class = case.model.decide(tried).reshape(len(rows), -1) == case.targets[:count, None]
         tried = tried.reshape(len(rows), _NEIGHBOURS_TRIED, -1)
         usable = same_class & (tried != rows[:, None]).any(axis=2)
-        found = np.flatnonzero(usable.any(axis=1))
-        return found, tried[found, usable[found].argmax(axis=1)]
+        positions = np.flatnonzero(usable.any(axis=1))
+        return positions, tried[positions, usable[positions].argmax(axis=1)]
 
-    def _timed(self, name: str, work: Callable[[], Made]) -> Made:
+    @contextmanager
+    def _timing(self, answer: str) -> Iterator[None]:
         started = time.perf_counter()
-        made = work()
-        self.seconds[name] = time.perf_counter() - started
-        return made
+        yield
+        self.seconds[answer] = time.perf_counter() - started
 
     def _places(self, values: Floats) -> Indices:
         # Ties fall alike for every explainer, so that equal values get equal scores.
         return behaviour.places(values, rng_for(self.case.seed, "ties"))
 
-    def _shapley(self, unit: Unit) -> Reference:
-        # With nothing remembered, since the report says what this costs.
-        case, output = in_unit(self.case, unit)
-        values = np.empty(case.rows.shape)
-        is_exact = case.affordable(case.rows) | affords_structure(case, output)
-        for chosen, draws in ((is_exact, None), (~is_exact, 2 * DRAWS)):
-            if chosen.any():
-                method, rng = Shapley(background=draws, output=output), rng_for(case.seed, "truth")
-                values[chosen] = method.explain(case.among(chosen), rng).values
-        return Reference(values, is_exact)
-
     @cached_property
     def _search(self) -> tuple[Flips, Prover | None]:
-        limits: dict[str, Any] = {
-            "max_states": _SEARCH.max_states,
-            "budget": _nodes(self.case),
-        }
+        case, nodes = self.case, _SEARCH.budget * QUERY
+        if isinstance(case.model.as_sum("logit") or case.model.as_sum("probability"), TreeEnsemble):
+            # A node takes longer with each attribute, and wide searches seldom finish anyway.
+            nodes = max(1, int(nodes * min(1, _NARROW / len(case.attributes)) ** 2))
         try:
-            return self._timed("changes", partial(proved, self.case, flips_by, **limits))
+            with self._timing("changes"):
+                return proved(case, flips_by, max_states=_SEARCH.max_states, budget=nodes)
         except NotSupported as reason:
-            scores = np.zeros(self.case.rows.shape)
+            scores = np.zeros(case.rows.shape)
             return Flips(scores, np.zeros(len(scores), dtype=bool), f"unknown: {reason}"), None
 
     @cached_property
@@ -175,10 +197,9 @@ class Evidence:
         return Holding(case, [samples[seed] for seed in self.seeds.tolist()])
 
     @cached_property
-    def _own(self) -> Floats:
-        return np.take_along_axis(
-            self.case.queries.at(self.case.rows), self.case.targets[:, None], 1
-        )
+    def _outputs(self) -> Floats:
+        case = self.case
+        return np.take_along_axis(case.queries.at(case.rows), case.targets[:, None], 1)
 
     @cached_property
     def _random_masks(self) -> list[tuple[Mask, Floats]]:
@@ -194,3 +215,19 @@ class Evidence:
     @cached_property
     def _background(self) -> Background:
         return self.case.background(usual=_ROWS_FOR_REMOVAL)
+
+
+def _shapley_values(case: Case, unit: Unit) -> tuple[Floats, Mask]:
+    # With nothing remembered, since the report says what this costs.
+    case = replace(case, queries=Queries(case.model))
+    if unit == "raw" and (raw := case.model.before_link):
+        sampler = replace(case.sampler, predict=raw.predict)
+        case = replace(case, queries=Queries(raw), own_sampler=sampler, _facts={}, _summaries={})
+    output: Output = "probability" if unit == "raw" else unit
+    values = np.empty(case.rows.shape)
+    is_exact = case.affordable(case.rows) | affords_structure(case, output)
+    for chosen, draws in ((is_exact, None), (~is_exact, 2 * DRAWS)):
+        if chosen.any():
+            method, rng = Shapley(background=draws, output=output), rng_for(case.seed, "truth")
+            values[chosen] = method.explain(case.among(chosen), rng).values
+    return values, is_exact

@@ -1,119 +1,158 @@
-"""Runs an explainer for an audit: batch by batch, and toward each row's own class."""
+"""Runs an explainer for an audit: batch by batch, and toward each row's own class.
 
-from collections.abc import Callable, Collection, Iterator
+Somebody else's explainer need not say what it measures, so that is worked out from its values.
+"""
+
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from whycheck._arrays import Indices
+from whycheck._arrays import Floats, Indices
 from whycheck._errors import shortened
 from whycheck._settings import Players
 from whycheck.explainers.base import AttributionMethod, Attributions, apply_explainer, output_of
 from whycheck.explainers.shapley import Shapley
+from whycheck.explaining.units import are_mirrored, has_log_odds
 from whycheck.games.case import Case
 from whycheck.metrics.behaviour import cosine
 from whycheck.metrics.ranking import require_finite
-from whycheck.runs.task import Part, Row, file_name, guarded, rng_for, timed
-from whycheck.studies.audit.units import Measure, fixed_class, measure_of, outputs_by_unit
+from whycheck.models.model import Output
+from whycheck.runs.task import rng_for, timed
 
 _ROWS_PER_CLASS, _ROUGH_DRAWS = 8, 32
+Unit = Literal[Output, "raw"]
+"""`raw` is a regressor's score before its log link, which is what tree libraries explain."""
+_LEAST_ROWS, _NEARLY_ALL = 4, 0.75
+_TOLERANCE = 0.05
+"""How far the sums may stray, as a share of the range of the outputs."""
 
 
-class Explained(NamedTuple):
-    found: Attributions
-    cost: dict[str, float]
+class Measure(NamedTuple):
+    """The unit of an explainer's values, and the class that they speak for."""
+
+    output: Unit
+    toward: int | None = None
+    """The class that every row's values support, where that is not each row's own."""
+    is_mirrored: bool = False
+    """Whether a value toward one of two classes is minus that toward the other."""
 
 
-def score_explainers(
-    explainers: list[AttributionMethod],
-    wanted: Collection[str],
-    blank: Row,
-    metrics: Collection[str],
-    score: Callable[[AttributionMethod, Row], Part],
-) -> Iterator[Part]:
-    """Yield the part of each explainer that is wanted. One that fails does not stop the others."""
-    for explainer in explainers:
-        name, cell = file_name(explainer.label), replace(blank, explainer=explainer.label)
-        if name in wanted:
-            yield guarded(name, cell, metrics, partial(score, explainer, cell))
-
-
-def in_batches(
-    explainer: AttributionMethod, case: Case, seeds: Indices, players: Players
-) -> Explained:
-    """Explains the rows of each seed in a call of their own, with their own random draws."""
-    values, base, calls = np.empty(case.rows.shape), np.empty(len(seeds)), []
+def explain_in_batches(
+    explainer: AttributionMethod, case: Case, players: Players, seeds: Indices | None = None
+) -> tuple[Attributions, dict[str, float]]:
+    """Explain the rows of each seed in a call of their own. Return the values and their cost."""
+    seeds = np.full(len(case.rows), case.seed) if seeds is None else seeds
+    values, base, answers, costs = np.empty(case.rows.shape), np.empty(len(seeds)), [], []
     for seed in dict.fromkeys(seeds.tolist()):
         chosen = seeds == seed
         with timed(explainer):
-            found, cost = apply_explainer(
+            answer, cost = apply_explainer(
                 explainer, case.among(chosen).reseeded(seed), players, rng_for(seed, explainer.name)
             )
-        values[chosen] = require_finite(found.values)
-        base[chosen] = np.nan if found.base is None else found.base
-        calls.append(Explained(found, cost))
+        values[chosen] = require_finite(answer.values)
+        base[chosen] = np.nan if answer.base is None else answer.base
+        answers.append(answer)
+        costs.append(cost)
+    totals = {name: sum(cost.get(name, np.nan) for cost in costs) for name in costs[0]}
+    if "impossible_share" in totals:
+        totals["impossible_share"] /= len(costs)
     whole = Attributions(
         values,
-        "; ".join(dict.fromkeys(filter(None, (each.found.note for each in calls)))),
+        "; ".join(dict.fromkeys(answer.note for answer in answers if answer.note)),
         None if np.isnan(base).any() else base,
-        calls[0].found.output,
-        exact=all(each.found.exact for each in calls),
+        answers[0].output,
+        exact=all(answer.exact for answer in answers),
     )
-    names = [name for name in calls[0].cost if all(name in each.cost for each in calls)]
-    cost = {name: sum(each.cost[name] for each in calls) for name in names}
-    if "impossible_share" in cost:
-        cost["impossible_share"] /= len(calls)
-    return Explained(whole, cost)
+    return whole, {name: total for name, total in totals.items() if not np.isnan(total)}
 
 
-def measure(
-    explainer: AttributionMethod, found: Attributions, case: Case, players: Players
+def turn_to_targets(
+    explainer: AttributionMethod, answer: Attributions, case: Case, players: Players
+) -> tuple[Attributions, Measure | None]:
+    """Return the values toward each row's own class, and the measure that they came in."""
+    measure, values = _find_measure(explainer, answer, case, players), answer.values
+    if measure is None or measure.toward is None:
+        return answer, measure
+    name = shortened(str(case.model.outputs.classes[measure.toward]))
+    note = f"its values support the class `{name}` in every row, not the row's own `target`, so "
+    if measure.is_mirrored:
+        note += "they were scored with their signs turned in the rows of the other class"
+        values = np.where((case.targets == measure.toward)[:, None], values, 0 - values)
+    else:
+        note += "they score poorly in the rows of other classes"
+    return replace(
+        answer, values=values, note="; ".join(filter(None, [answer.note, note]))
+    ), measure
+
+
+def _find_measure(
+    explainer: AttributionMethod, answer: Attributions, case: Case, players: Players
 ) -> Measure | None:
-    """What its values are measured in: as it declares, or else as they show."""
-    has_logits = case.model.outputs.unit("logit") == "logit"
-    if output := output_of(explainer, found):
-        return Measure(output if has_logits else "probability")
+    """Find what the values are measured in: as the explainer declares, or else as they show."""
+    outputs, values = case.model.outputs, answer.values
+    if output := output_of(explainer, answer):
+        return Measure(output if has_log_odds(outputs) else "probability")
     if explainer.traits.built_in:
         return None
-    is_binary = case.model.outputs.has_classes and len(case.model.outputs.classes) == 2
-    values = found.values
-    if is_binary and len((more := _topped_up(case)).rows):
-        extra, _ = in_batches(explainer, more, np.full(len(more.rows), case.seed), players)
-        values = np.vstack([values, extra.values])
+    if not outputs.has_classes or len(outputs.classes) != 2:
+        return _measure_by_sums(values, case)
+    # In rows of one class, values toward the other class look just like reversed ones.
+    # So background rows are added for a class that the case has few of.
+    classes = outputs.decide(case.training_outputs("probability"))
+    lacking = (_ROWS_PER_CLASS - np.bincount(case.targets, minlength=2)).clip(min=0)
+    added = np.hstack([np.flatnonzero(classes == n)[:count] for n, count in enumerate(lacking)])
+    if len(added):
+        more = case.of_rows(case.training[added], classes[added])
+        values = np.vstack([values, explain_in_batches(explainer, more, players)[0].values])
         case = case.of_rows(
             np.vstack([case.rows, more.rows]), np.append(case.targets, more.targets)
         )
-    outputs = outputs_by_unit(case.model, case.rows)
-    if best := measure_of(values.sum(axis=1), case.targets, outputs):
-        return best if np.ptp(case.targets) else Measure(best.output)
-    if not is_binary:
-        return None
-    rough = Shapley(background=_ROUGH_DRAWS).explain(case, rng_for(case.seed, "class")).values
-    return fixed_class(cosine(values, rough), case.targets)
+    return _measure_by_sums(values, case) or _measure_by_signs(values, case)
 
 
-def _topped_up(case: Case) -> Case:
-    """Background rows of any class that the case has few of.
+def _measure_by_sums(values: Floats, case: Case) -> Measure | None:
+    """Find the unit and class in which each row's sum and output differ by the same base value.
 
-    In rows of one class, values toward the other class look just like reversed ones.
+    There is none if the sums fit nothing, as LIME's do not.
     """
-    classes = case.model.outputs.decide(case.training_outputs("probability"))
-    lacking = (_ROWS_PER_CLASS - np.bincount(case.targets, minlength=2)).clip(min=0)
-    chosen = np.hstack([np.flatnonzero(classes == n)[:count] for n, count in enumerate(lacking)])
-    return case.of_rows(case.training[chosen], classes[chosen])
+    if len(values) < _LEAST_ROWS:
+        return None
+    model, classes = case.model, np.unique(case.targets).tolist()
+    units: dict[Unit, Floats] = {"probability": model.predict(case.rows)}
+    if has_log_odds(model.outputs):
+        units["logit"] = model.predict(case.rows, "logit")
+    elif model.before_link:
+        units["raw"] = model.before_link.predict(case.rows)
+    misfits = {}
+    for unit, outputs in units.items():
+        span, gaps = np.ptp(outputs, axis=0).max(), values.sum(axis=1)[:, None] - outputs
+        if not span:
+            continue
+        if len(values) - len(classes) >= _LEAST_ROWS - 1:
+            misfits[Measure(unit)] = max(np.ptp(gaps[case.targets == n, n]) for n in classes) / span
+        for toward, gap in enumerate(gaps.T):
+            misfits[Measure(unit, toward, are_mirrored(outputs))] = np.ptp(gap) / span
+    fits = [measure for measure, misfit in misfits.items() if misfit < _TOLERANCE]
+    if not fits:
+        return None
+    # Each class may have its own base, so "each row's own" also fits where one class is rare.
+    is_mixed = len(classes) > 1
+    best = min(fits, key=lambda fit: ((fit.toward is None) == is_mixed, misfits[fit]))
+    return best if is_mixed else Measure(best.output)
 
 
-def toward_targets(found: Attributions, unit: Measure | None, case: Case) -> Attributions:
-    """The attributions toward each row's own class, with a note if they came toward another."""
-    if unit is None or unit.toward is None:
-        return found
-    name = shortened(str(case.model.outputs.classes[unit.toward]))
-    note = f"its values support the class `{name}` in every row, not the row's own `target`, so "
-    if unit.is_mirrored:
-        note += "they were scored with their signs turned in the rows of the other class"
-    else:
-        note += "they score poorly in the rows of other classes"
-    notes = "; ".join(filter(None, [found.note, note]))
-    return replace(found, values=unit.turned(found.values, case.targets), note=notes)
+def _measure_by_signs(values: Floats, case: Case) -> Measure | None:
+    """Find the one of two classes that values which add up to nothing support in every row.
+
+    They then agree with Shapley values in nearly all rows of that class, and in few of the other.
+    """
+    rough = Shapley(background=_ROUGH_DRAWS).explain(case, rng_for(case.seed, "class")).values
+    cosines = cosine(values, rough)
+    agreements = [cosines[(case.targets == n) & ~np.isnan(cosines)] > 0 for n in (0, 1)]
+    if not all(map(len, agreements)):
+        return None
+    shares = np.array([agrees.mean() for agrees in agreements])
+    if shares.max() < _NEARLY_ALL or shares.min() > 1 - _NEARLY_ALL:
+        return None
+    return Measure("probability", int(shares.argmax()), is_mirrored=True)

@@ -1,7 +1,6 @@
 """Reads a verification's model, rows and values, and plans its one task."""
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,20 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import digest, independent_rows
+from whycheck._arrays import digest
 from whycheck._errors import InputError, listed
 from whycheck._settings import MODEL_DETAILS
-from whycheck.explaining.coded_model import ModelAndRows, model_label
+from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.explaining.user_rows import model_and_rows
-from whycheck.parsing.description import describe_model
 from whycheck.parsing.frames import as_frame
-from whycheck.reading.numbers import is_number
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
 from whycheck.reading.stored_values import StoredValues, read_stored
 from whycheck.runs.run import Plan
-from whycheck.runs.task import Part, Row, rng_for
-from whycheck.studies.model_loading import load_model, names_family
+from whycheck.runs.task import Part, Row
+from whycheck.studies.model_loading import (
+    load_and_name,
+    names_family,
+    predict_mixed_rows,
+    record_model,
+)
 from whycheck.studies.user_files import load_model_and_rows
 from whycheck.studies.verify.examination import Examiner, sampled
 from whycheck.studies.verify.interpretation import allowed_classes, allowed_units
@@ -31,8 +33,6 @@ from whycheck.studies.verify.record import kept_arrays, measurements
 from whycheck.studies.verify.settings import VerifySettings
 from whycheck.studies.verify.units import Reference
 from whycheck.tables.redaction import Redactor
-
-_MIXES = 200
 
 
 class _Rows(NamedTuple):
@@ -50,9 +50,7 @@ def plan_verify(settings: VerifySettings) -> Plan:
             f"`{settings.model}` is a family to fit, but stored values belong to one fitted model. "
             "Give that model."
         )
-    is_named = isinstance(settings.model, str | Path)
-    model = load_model(settings.model) if is_named else settings.model
-    model_name = Path(settings.model).name if is_named else model_label(model)
+    model, model_name = load_and_name(settings.model)
     rows = _rows(model, settings)
     columns = ColumnOwners(rows.given.user)
     stored = read_stored(settings.attributions, columns.by_name)
@@ -72,9 +70,6 @@ def plan_verify(settings: VerifySettings) -> Plan:
     choices = settings.pick("adds_up", "output", "max_rows", "seed", "jobs", "toward")
     examiner = Examiner(reference, columns, rows.without_values)
     redact = Redactor(rows.given.user.table, rows.given.user.outputs.classes)
-    record = describe_model(model)
-    # A setting may list levels, as those of a nested encoder do.
-    record["settings"] |= {n: redact(t) for n, t in record["settings"].items() if not is_number(t)}
     return Plan.of(
         [],
         [ChecksTask(examiner, layouts, rows.labels, VerifySettings(**choices), blank)],
@@ -94,7 +89,7 @@ def plan_verify(settings: VerifySettings) -> Plan:
             "model": {model_name: _model_fingerprint(reference)},
             "set of attributions": {stored_name: _values_fingerprint(layouts)},
         },
-        model=record,
+        model=record_model(model, redact),
         notices=[
             *rows.notices,
             *stored.notices,
@@ -188,12 +183,9 @@ def _rows_fingerprint(rows: _Rows) -> str:
 
 
 def _model_fingerprint(reference: Reference) -> str:
-    """A digest of the outputs for all the rows, so that no verdict outlives its model."""
-    given, outputs = reference.given, [reference.real]
-    # One that refuses mixed rows fails in the task, with its own message.
-    with suppress(InputError):
-        outputs.append(given.predict(independent_rows(given.training, _MIXES, rng_for(0)))[0])
-    return digest(*(each.astype(np.float32) for each in outputs))
+    """Digest the outputs for all the rows, so that no verdict outlives its model."""
+    mixed = [outputs for outputs, _ in predict_mixed_rows(reference.given)]
+    return digest(*(outputs.astype(np.float32) for outputs in (reference.real, *mixed)))
 
 
 def _values_fingerprint(layouts: list[Layout]) -> str:
