@@ -267,9 +267,13 @@ def test_an_earlier_releases_audit_keeps_its_tables_without_a_verdict_and_is_not
         stored.details("worst_rows").to_csv(index=False) == (folder / "worst_rows.csv").read_text()
     )
     assert stored.details("verdicts").empty
-    for name in ("agreement", "importance"):
+    for name in ("agreement", "importance", "costs"):
         pd.testing.assert_frame_equal(stored.details(name), pd.read_csv(folder / f"{name}.csv"))
+    pd.testing.assert_frame_equal(stored.summary(), pd.read_csv(folder / "summary.csv"))
     assert "Planted rules" in stored._repr_html_()
+    sheets = [sheet for section in stored._document.sections for sheet in section.sheets]
+    (costs,) = [sheet for sheet in sheets if "queries" in sheet.header]
+    assert [row[costs.header.index("queries")].value for row in costs.rows] == [120, 0]
     with pytest.raises(wc.InputError, match="made with format version 1"):
         wc.audit("logistic", explainers="occlusion,saliency", max_rows=12, out=folder)
 

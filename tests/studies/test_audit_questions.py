@@ -25,7 +25,7 @@ from whycheck.stats._means import estimate_mean, estimate_over_batches
 from whycheck.studies.audit import evidence
 from whycheck.studies.audit.analysis import attributions, by_row, stacked
 from whycheck.studies.audit.metrics import QUESTIONS
-from whycheck.studies.audit.scores import worst_row_sheets
+from whycheck.studies.audit.report import worst_row_sheets
 from whycheck.studies.audit.standings import rank
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")

@@ -13,9 +13,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
-from whycheck.studies.audit.cautions import failed_explainers
 from whycheck.studies.audit.metrics import QUESTIONS
 from whycheck.studies.audit.standings import rank, standings
+from whycheck.studies.audit.verdict import failed_explainers
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")
 

@@ -1,6 +1,5 @@
 """Reads an audit's results: scores, costs and attributions, pooled over its tasks."""
 
-from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
@@ -20,11 +19,12 @@ from whycheck.studies.audit.tasks import TRUTH_PART
 from whycheck.studies.tidy import select
 from whycheck.tables.stored import Arrays, stored_rows
 
-COSTS = ("model_calls", "seconds")
+_COSTS = ["queries", "model_calls", "seconds", "impossible_share"]
 _WORST_ROWS, _SHOWN, _ROUNDING = 5, 3, 1e-4
 
 
 def described(run: Run) -> Arrays:
+    """Return the arrays that describe the table and the model. A partial run may have none."""
     return next(iter(run.data().values()), {})
 
 
@@ -33,36 +33,35 @@ def asks_questions(run: Run) -> bool:
     return Constant.name in run.manifest.settings["explainers"]
 
 
-def _tasks(run: Run, truth: str) -> Iterator[list[Part]]:
-    """The explainers' parts, for each task that has them all: a half-done one would favour some."""
+def _scored_tasks(run: Run, truth: str) -> list[list[Part]]:
+    """List each task's parts that hold scores. A half-done task would favour some explainers."""
     by_task: dict[tuple[str, int | None], list[Part]] = {}
     for part in run.parts:
         row = part.rows[0]
         if row.explainer and row.truth == truth:
             by_task.setdefault((row.dataset, row.fold), []).append(part)
     everyone = len(run.manifest.settings["explainers"])
-    return (parts for parts in by_task.values() if len(parts) == everyone)
+    finished = [parts for parts in by_task.values() if len(parts) == everyone]
+    return [[part for part in parts if "scores" in part.arrays] for parts in finished]
 
 
 def by_row(run: Run, metric: str, truth: str = "flips") -> pd.DataFrame:
-    """Rows x explainers, NaN where there is no score. The index is the data set and the row."""
+    """Return rows x explainers, by data set and row. It is NaN where there is no score."""
     labels = run.manifest.settings["explainers"]
-    datasets, rows, pieces = [], [], [np.zeros((0, len(labels)))]
-    for parts in _tasks(run, truth):
-        if scored := [each for each in parts if "scores" in each.arrays]:
-            own = scored[0].arrays["rows"].tolist()
-            datasets += [scored[0].rows[0].dataset] * len(own)
-            rows += own
-            pieces.append(np.full((len(own), len(labels)), np.nan))
-        for part in scored:
+    keys, pieces = [], [np.zeros((0, len(labels)))]
+    for parts in filter(None, _scored_tasks(run, truth)):
+        rows = parts[0].arrays["rows"].tolist()
+        keys += [(parts[0].rows[0].dataset, row) for row in rows]
+        pieces.append(np.full((len(rows), len(labels)), np.nan))
+        for part in parts:
             position = [row.metric for row in part.rows].index(metric)
             pieces[-1][:, labels.index(part.rows[0].explainer)] = part.arrays["scores"][position]
-    index = pd.MultiIndex.from_arrays([datasets, rows])
+    index = pd.MultiIndex.from_tuples(keys, names=[None, None])
     return pd.DataFrame(np.vstack(pieces), index, labels).dropna(how="all")
 
 
 def stacked(run: Run, explainer: str, name: str) -> pd.DataFrame:
-    """One of an explainer's arrays over all tasks, by row of the table. For "", the truth's."""
+    """Join an explainer's array over all tasks, by row of the table. The truth's label is empty."""
     pieces = [
         pd.DataFrame(part.arrays[name], index=part.arrays["rows"])
         for part in run.parts
@@ -74,7 +73,7 @@ def stacked(run: Run, explainer: str, name: str) -> pd.DataFrame:
 
 
 def batches_of(run: Run, scores: pd.DataFrame) -> Indices:
-    """The batch of each row in a table from `by_row`. A row without one counts as its own."""
+    """Return the batch of each row from `by_row`. A row without one counts as its own."""
     known = {
         (part.rows[0].dataset, row): batch
         for part in run.parts
@@ -85,46 +84,44 @@ def batches_of(run: Run, scores: pd.DataFrame) -> Indices:
 
 
 def costs(run: Run) -> pd.DataFrame:
-    """Explainers x the model calls and seconds for each explained row, and the impossible share."""
+    """Return explainers x the model calls and seconds for each row, and the impossible share.
+
+    An audit that was stored before model calls were counted has its `queries` in their place.
+    """
     records = [
         {"explainer": part.rows[0].explainer, "rows": len(part.arrays["rows"])}
         | {row.metric: row.value for row in part.rows}
-        for parts in _tasks(run, "flips")
+        for parts in _scored_tasks(run, "flips")
         for part in parts
-        if "scores" in part.arrays
     ]
-    table = pd.DataFrame(records).reindex(columns=["explainer", "rows", *COSTS, "impossible_share"])
-    grouped = table.groupby("explainer", sort=False)
-    per_row = grouped[list(COSTS)].sum().div(grouped["rows"].sum(), axis=0)
+    table = pd.DataFrame(records)
+    calls = "queries" if records and "model_calls" not in table else "model_calls"
+    grouped = table.reindex(columns=["explainer", "rows", *_COSTS]).groupby("explainer", sort=False)
+    per_row = grouped[[calls, "seconds"]].sum().div(grouped["rows"].sum(), axis=0)
     return per_row.assign(impossible_share=grouped["impossible_share"].mean())
 
 
 def summarise(run: Run) -> pd.DataFrame:
     """Return one row for each explainer and score, with its interval over the audited rows."""
-    results = run.table[run.table["explainer"] != ""]
-    results = results[~results["metric"].isin([*COSTS, "queries", "impossible_share"])]
+    results = run.table[(run.table["explainer"] != "") & ~run.table["metric"].isin(_COSTS)]
     records = []
     for (truth, metric), cells in results.groupby(["truth", "metric"], sort=False):
         scores = by_row(run, str(metric), str(truth))
-        batches, usual_span = (
-            batches_of(run, scores),
-            (0, 1) if truth == "rule" else (-np.inf, np.inf),
-        )
+        batches = batches_of(run, scores)
+        usual_span = (0, 1) if truth == "rule" else (-np.inf, np.inf)
         span = MEASURES[metric].span if metric in MEASURES else usual_span
         for explainer, statuses in cells.groupby("explainer", sort=False)["status"]:
             values, interval = scores[explainer].to_numpy(np.float64), (np.nan, np.nan, np.nan)
-            has_score = ~np.isnan(values)
-            if has_score.any():
-                interval = estimate_over_batches(values[has_score], batches[has_score]).interval(
-                    span
-                )
+            scored = ~np.isnan(values)
+            if scored.any():
+                interval = estimate_over_batches(values[scored], batches[scored]).interval(span)
             counts = [statuses.tolist().count(status) for status in ("skipped", "failed")]
-            records.append((truth, explainer, metric, *interval, has_score.sum(), *counts))
+            records.append((truth, explainer, metric, *interval, scored.sum(), *counts))
     return pd.DataFrame(records, columns=["truth", "explainer", "metric", *score_columns("rows")])
 
 
 def attributions(run: Run) -> dict[str, pd.DataFrame]:
-    """Rows x attributes, for each explainer that gave any."""
+    """Return rows x attributes, for each explainer that gave any."""
     names, by_label = described(run).get("attributes"), {}
     for label in run.manifest.settings["explainers"]:
         values = stacked(run, label, "attributions")
@@ -134,7 +131,7 @@ def attributions(run: Run) -> dict[str, pd.DataFrame]:
 
 
 def agreement(run: Run) -> pd.DataFrame:
-    """The mean rank correlation between the attributions of each pair of explainers."""
+    """Return the mean rank correlation between the attributions of each pair of explainers."""
     records = []
     for (first, ours), (second, theirs) in combinations(attributions(run).items(), 2):
         if len(rows := ours.index.intersection(theirs.index)):
@@ -144,7 +141,7 @@ def agreement(run: Run) -> pd.DataFrame:
 
 
 def importance(run: Run) -> pd.DataFrame:
-    """Each attribute's mean absolute attribution, by each explainer."""
+    """Return each attribute's mean absolute attribution, by each explainer."""
     records = [
         (label, attribute, size)
         for label, values in attributions(run).items()
@@ -158,7 +155,7 @@ def has_classes(run: Run) -> bool:
 
 
 def output_digits(run: Run) -> int:
-    """The decimals for numbers in the model's own units, which may be prices or tiny rates."""
+    """Count the decimals for numbers in the model's units, which may be prices or tiny rates."""
     if not is_quantity(run):
         return 3
     gaps = select(run.table, metric="gap_important")["value"]
@@ -166,13 +163,13 @@ def output_digits(run: Run) -> int:
 
 
 def is_quantity(run: Run) -> bool:
-    """Whether the model gives one number that is no probability, with or without a threshold."""
+    """Tell whether the model gives one number that is no probability, threshold or not."""
     data = described(run)
     return data.get("unit") == "score" and not data.get("score_is_probability", has_classes(run))
 
 
 def worst_rows(run: Run, explainer: str | None, metric: str = "flip_concordance") -> pd.DataFrame:
-    """The rows in which an explainer does worst, with its top attributes and the truth's.
+    """List the rows in which an explainer does worst, with its top attributes and the truth's.
 
     The metric is `flip_concordance`, `contributed` or `changes`.
     """

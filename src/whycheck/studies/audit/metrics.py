@@ -134,11 +134,10 @@ class Question(NamedTuple):
 
     name: str
     asks: str
-    margin: float
-    """Explainers whose mean scores differ by less than this are as good as each other."""
-    digits: int
     axis: str
-    needs_classes: bool = True
+    margin: float = 0.1
+    """Explainers whose mean scores differ by less than this are as good as each other."""
+    digits: int = 2
 
     @property
     def about(self) -> Metric:
@@ -149,39 +148,24 @@ class Question(NamedTuple):
         """The score of the exact answer."""
         return 1 if self.about.higher_is_better else 0
 
-    @property
-    def spec(self) -> str:
-        return f"z.{self.digits}f"
-
 
 QUESTIONS = {
-    each.name: each
-    for each in (
-        Question(
-            "contributed",
-            "What made a prediction differ from the average?",
-            margin=0.01,
-            digits=3,
-            axis="cosine with Shapley values",
-            needs_classes=False,
-        ),
-        Question(
-            "changes",
-            "What would change a prediction?",
-            margin=0.1,
-            digits=2,
-            axis="extra attributes needed to change the class",
-        ),
-        Question(
-            "suffices",
-            "What is enough for a prediction?",
-            margin=0.1,
-            digits=2,
-            axis="extra attributes needed to keep the class",
-        ),
-    )
+    "contributed": Question(
+        "contributed",
+        "What made a prediction differ from the average?",
+        axis="cosine with Shapley values",
+        margin=0.01,
+        digits=3,
+    ),
+    "changes": Question(
+        "changes", "What would change a prediction?", "extra attributes needed to change the class"
+    ),
+    "suffices": Question(
+        "suffices", "What is enough for a prediction?", "extra attributes needed to keep the class"
+    ),
 }
 OF_CLASSES = ("changes", "suffices", "flip_concordance", "top_irrelevant")
+"""The scores that a model without classes lacks."""
 CHARACTER_WITHOUT_CLASSES = CHARACTER | {
     "neighbour_stability": CHARACTER["neighbour_stability"]._replace(
         text="The rank correlation with its answer for a row that differs in one attribute."

@@ -1,24 +1,41 @@
-"""The report of an audit: its outline, its charts, and what a reader should know."""
+"""The report of an audit: its outline, its tables and charts, and what a reader should know."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from whycheck._errors import counted, listed, percent, shortened
 from whycheck.explainers.registry import CONTROLS
 from whycheck.metrics.behaviour import curve_steps
-from whycheck.report.document import Chart, Document, Section, Sheet, Verdict, run_document
+from whycheck.metrics.metric import Metric
+from whycheck.report.document import (
+    Cell,
+    Chart,
+    Document,
+    Number,
+    Section,
+    Sheet,
+    Verdict,
+    run_document,
+)
 from whycheck.report.plots import Mark, bar_plot, interval_plot, line_plot, look_of
-from whycheck.report.scores import percent_cell
+from whycheck.report.scores import percent_cell, read_scores
 from whycheck.rules.planted import SHAPES
 from whycheck.rules.rule import Rule
 from whycheck.runs.run import Run
-from whycheck.runs.task import MODEL_PART, Part
-from whycheck.studies.audit import analysis
-from whycheck.studies.audit.analysis import asks_questions, described, has_classes, stacked
-from whycheck.studies.audit.metrics import MEASURES, OF_CLASSES
-from whycheck.studies.audit.scores import ScoreSheets, worst_row_sheets
+from whycheck.runs.task import MODEL_PART
+from whycheck.studies.audit import analysis, metrics
+from whycheck.studies.audit.analysis import (
+    asks_questions,
+    described,
+    has_classes,
+    is_quantity,
+    stacked,
+)
+from whycheck.studies.audit.metrics import MEASURES, OF_CLASSES, QUESTIONS
 from whycheck.studies.audit.standings import Standing, standings
 from whycheck.studies.audit.verdict import recommended
 from whycheck.studies.planted.labels import marked, star_notes
@@ -29,13 +46,33 @@ _SCOPE = (
     "An audit says which explainer describes this model, on these rows. It does not say that the "
     "model is right, or that an attribute causes the outcome."
 )
+_DIRECTIONS = {True: " (higher is better)", False: " (lower is better)", None: ""}
+_CALLS = {
+    "model_calls": ("calls", "The rows that the model had to work out for it."),
+    "queries": ("queries", "The rows that it asked the model about."),
+}
+_WORST_ROWS = {
+    "contributed": (
+        "contributions",
+        "Its largest attributions, beside the largest Shapley values in its own unit.",
+        ["Shapley's", "cosine"],
+    ),
+    "changes": (
+        "changes",
+        "Its top attributes, beside those in the smallest flip sets. Extra is how many more of its "
+        "top attributes it takes to change the class.",
+        ["the model's", "extra"],
+    ),
+}
+"""For each question: its subject, a caption, and the headers of the truth and of the score."""
 
 
 def audit_document(run: Run, verdict: Verdict) -> Document:
-    settings, sheets = run.manifest.settings, ScoreSheets(run)
+    settings, sheets = run.manifest.settings, _ScoreSheets(run)
     answers = list(sheets.answers()) if asks_questions(run) else []
     audited = analysis.attributions(run).keys() - CONTROLS
     unplanted = select(run.table, metric="passed_gate", status="skipped")
+    unscored = list(cell_notes(run, scored=False))
     return run_document(
         run,
         "Which explainer is right about this model?",
@@ -49,9 +86,9 @@ def audit_document(run: Run, verdict: Verdict) -> Document:
         setbacks=[
             *(f"Planted rules were skipped: {note}." for note in unplanted["note"]),
             *_about_rules(run, scored=False),
-            *_about_cells(run, scored=False),
+            *unscored,
         ],
-        brief_notes=[*_outdated(run), *explainer_notes(run), *_about_cells(run, scored=False)],
+        brief_notes=[*_outdated(run), *cell_notes(run, scored=True), *unscored],
     )
 
 
@@ -128,7 +165,7 @@ def _curves(run: Run) -> Iterator[Chart]:
     caption = f"The mean over {counted(len(rows), 'row')}."
     if not has_classes(run):
         measure = "mean prediction"
-    elif analysis.is_quantity(run):
+    elif is_quantity(run):
         measure = "mean output, toward the row's side of the threshold"
         caption += " A row at or below the threshold counts as 1 minus the model's number."
     for kind, change in (("deletion", "removed"), ("insertion", "put back")):
@@ -169,7 +206,7 @@ def _importance(run: Run, choice: str | None) -> Section:
 
 
 def _dashes(run: Run) -> Iterator[str]:
-    """Why an explainer that ran lacks one of its scores."""
+    """Say why an explainer that ran lacks one of its scores."""
     names = [name for name in MEASURES if has_classes(run) or name not in OF_CLASSES]
     cells = select(run.table, truth="flips", metric=names)
     is_scored = cells["status"].eq("ok")
@@ -196,14 +233,6 @@ def _notes(run: Run) -> Iterator[str]:
             f"In the mean row, {means['relevant_attributes']:.1f} of "
             f"{len(described(run)['attributes'])} attributes were found in a minimal flip set."
         )
-    yield from _about_fewest(run)
-    yield from _outdated(run)
-    yield from star_notes(settings["explainers"])
-    yield from _about_rules(run, scored=True)
-    yield from explainer_notes(run)
-
-
-def _about_fewest(run: Run) -> Iterator[str]:
     if len(fewest := stacked(run, "", "fewest_held")):
         proven = int(stacked(run, "", "is_fewest_proven").to_numpy().sum())
         yield (
@@ -211,6 +240,10 @@ def _about_fewest(run: Run) -> Iterator[str]:
             f"for 95% of background rows. Every smaller set was tried in {proven:,} of "
             f"{counted(len(fewest), 'row')}."
         )
+    yield from _outdated(run)
+    yield from star_notes(settings["explainers"])
+    yield from _about_rules(run, scored=True)
+    yield from cell_notes(run, scored=True)
 
 
 def _outdated(run: Run) -> Iterator[str]:
@@ -223,11 +256,10 @@ def _outdated(run: Run) -> Iterator[str]:
 
 
 def _fit(run: Run, facts: "pd.Series[float]") -> str:
-    """How well the model predicts the table's target, if that is known."""
-    if "accuracy" in facts and "r2" not in facts:
-        return f" Its accuracy on the table is {percent(facts['accuracy'])}%."
+    """Say how well the model predicts the table's target, if that is known."""
     if "r2" not in facts:
-        return ""
+        accuracy = facts.get("accuracy")
+        return "" if accuracy is None else f" Its accuracy on the table is {percent(accuracy)}%."
     text = (
         f" Its R² on the table is {facts['r2']:.3f}, and its mean absolute error "
         f"{facts['mean_absolute_error']:,.{analysis.output_digits(run)}f}."
@@ -240,29 +272,23 @@ def _fit(run: Run, facts: "pd.Series[float]") -> str:
     return text
 
 
-def explainer_notes(run: Run) -> Iterator[str]:
-    """What `explain` would warn of, for each explainer that was scored."""
-    return _about_cells(run, scored=True)
-
-
 def _about_rules(run: Run, *, scored: bool) -> Iterator[str]:
+    """Write the planted rules without the values that they test, which only version 1 stores."""
     for part in run.parts:
-        if part.name == MODEL_PART and scored != bool((row := part.rows[0]).note):
-            ending = f". Skipped: {row.note}." if row.note else "."
-            yield f"{row.dataset} is `{_rule_text(run, part)}`{ending}"
+        row = part.rows[0]
+        if part.name != MODEL_PART or scored == bool(row.note):
+            continue
+        rule = str(part.arrays.get("rule", ""))
+        if not (rule and run.shows_rows):
+            columns = Rule(rule).columns if rule else part.arrays["tested"]
+            template, _ = SHAPES[row.dataset.removeprefix("planted_")]
+            rule = template.format(*(f"test({column})" for column in columns))
+        yield f"{row.dataset} is `{rule}`." + (f" Skipped: {row.note}." if row.note else "")
 
 
-def _rule_text(run: Run, part: Part) -> str:
-    """Write a planted rule without the values that it tests. Only format version 1 has those."""
-    rule = str(part.arrays.get("rule", ""))
-    if rule and run.shows_rows:
-        return rule
-    columns = Rule(rule).columns if rule else part.arrays["tested"]
-    template, _ = SHAPES[part.rows[0].dataset.removeprefix("planted_")]
-    return template.format(*(f"test({column})" for column in columns))
+def cell_notes(run: Run, *, scored: bool) -> Iterator[str]:
+    """Say what `explain` would warn of where cells were scored, or else why they were not."""
 
-
-def _about_cells(run: Run, *, scored: bool) -> Iterator[str]:
     def name_explainers(cells: pd.DataFrame) -> str:
         labels = cells["explainer"].unique()
         return listed(label or "The search for minimal flips" for label in labels)
@@ -273,3 +299,158 @@ def _about_cells(run: Run, *, scored: bool) -> Iterator[str]:
     cells = pd.concat([searches, cells[~cells["note"].isin({"", *obstacles})]])
     chosen = cells[cells["status"].eq("ok") == scored]
     return describe_notes(chosen, name_explainers, "task", ["dataset", "fold"])
+
+
+class _ScoreSheets:
+    """Lays out the scores of the explainers that have any, from the best on the first question."""
+
+    def __init__(self, run: Run) -> None:
+        summary = analysis.summarise(run)
+        scored = summary[summary["rows"] > 0]
+        self._run, self._digits = run, analysis.output_digits(run)
+        self._scores = read_scores(scored, ["truth", "metric", "explainer"], "rows")
+        self._measured = {key[:2] for key in self._scores}
+        means = select(scored, metric="contributed").set_index("explainer")["mean"]
+        means = means.reindex(summary["explainer"].unique())
+        # One without a score defines the first question's truth.
+        means = means.sort_values(ascending=False, kind="stable", na_position="first")
+        self._labels = [label for label in means.index if label in set(scored["explainer"])]
+        self._costs = analysis.costs(run).reindex(self._labels)
+
+    def answers(self) -> Iterator[Sheet]:
+        """Yield the one short table: each question's score and the user's own, beside the cost."""
+        asked = [name for name in QUESTIONS if ("flips", name) in self._measured]
+        names = [*asked, *self._run.manifest.settings["metrics"]]
+        body = [
+            [label, *(self._cell("flips", name, label) for name in names), *self._cost(label)]
+            for label in self._labels
+        ]
+        exact = [[name, *(None for _ in names), None, ms] for name, ms in _exact_answers(self._run)]
+        lines = [
+            f"`{n}` is the {QUESTIONS[n].axis}; {QUESTIONS[n].perfect} is perfect." for n in asked
+        ]
+        lines.append(
+            "± is the 95% margin. Model calls and milliseconds are for each row. A method has no "
+            "score where it is the reference itself."
+            + (" Below the line is what whycheck's own answers cost." if exact else "")
+        )
+        if body:
+            header = ["explainer", *names, "calls", "ms"]
+            yield Sheet("Distance from the exact answers", "\n".join(lines), header, [body, exact])
+
+    def details(self) -> list[Sheet]:
+        """Return the tables of all the other scores."""
+        run, character = self._run, metrics.CHARACTER_WITHOUT_CLASSES
+        about_truth = "± is half the 95% interval; rows that all score alike give none."
+        about_removal = "An attribute is removed by giving it the background's values."
+        if has_classes(run):
+            character = metrics.CHARACTER
+            about_truth = (
+                "A minimal flip set is a group of attributes whose change alters the prediction, "
+                f"and of which none can be spared. {about_truth}"
+            )
+        if is_quantity(run):
+            about_truth += " The Shapley error is in the units of the prediction."
+            about_removal += " Deletion, insertion and the gaps are in the units of the prediction."
+        if is_quantity(run) and has_classes(run):
+            about_removal += (
+                " A row at or below the threshold counts as 1 minus its prediction, so of deletion "
+                "and insertion only the differences between explainers mean anything."
+            )
+        about_rules = "Clones of the estimator, fitted on these rows under known rules."
+        about_cost = "Calls and time are for each explained row."
+        users = {name: Metric(None, "", title=name) for name in run.manifest.settings["metrics"]}
+        sheets = [
+            self._sheet("The model's own truth", about_truth, metrics.OWN_TRUTH | users),
+            self._sheet("Planted rules", about_rules, metrics.PLANTED, truth="rule"),
+            self._sheet("Behaviour", about_removal, metrics.FAITHFULNESS, margin=False),
+            self._add_costs(self._sheet("Stability and cost", about_cost, character, margin=False)),
+        ]
+        return [sheet for sheet in sheets if self._labels and len(sheet.header) > 1]
+
+    def _sheet(
+        self,
+        title: str,
+        caption: str,
+        wanted: Mapping[str, Metric],
+        *,
+        truth: str = "flips",
+        margin: bool = True,
+    ) -> Sheet:
+        shown = {name: wanted[name] for name in wanted if (truth, name) in self._measured}
+        body = [
+            [marked(label), *(self._cell(truth, name, label, margin=margin) for name in shown)]
+            for label in self._labels
+        ]
+        terms = {
+            metric.title + _DIRECTIONS[metric.higher_is_better]: metric.in_report
+            for metric in shown.values()
+            if metric.text
+        }
+        header = ["explainer", *(metric.title for metric in shown.values())]
+        return Sheet(title, caption, header, [body], terms=terms)
+
+    def _cell(self, truth: str, metric: str, label: str, *, margin: bool = True) -> Cell:
+        score = self._scores[truth, metric, label]
+        digits = self._digits if metric in metrics.IN_OUTPUT_UNITS else 3
+        digits = QUESTIONS[metric].digits if metric in QUESTIONS else digits
+        # Rows that all agree give a t margin of 0, though others need not agree.
+        reach = max(score.reach, 10.0**-digits) if margin and score.reach > 1e-9 else np.nan
+        return Number(score.mean, f"z,.{digits}f", reach) if score.scored else None
+
+    def _cost(self, label: str) -> list[Cell]:
+        calls, seconds, _ = (column[label] for _, column in self._costs.items())
+        return [Number(calls, ",.0f"), Number(1000 * seconds, ",.1f")]
+
+    def _add_costs(self, sheet: Sheet) -> Sheet:
+        pairs = analysis.agreement(self._run)
+        pairs = pairs[~pairs[["explainer", "other"]].isin(CONTROLS).any(axis=1)]
+        means = pairs.melt("agreement", value_name="label").groupby("label")["agreement"].mean()
+        body = [
+            [
+                *cells,
+                Number(means[label]) if label in means else None,
+                *self._cost(label),
+                percent_cell(self._costs["impossible_share"][label]),
+            ]
+            for label, cells in zip(self._labels, sheet.rows, strict=True)
+        ]
+        calls, meaning = _CALLS[self._costs.columns[0]]
+        terms = {
+            "agreement": "Its mean rank correlation with the other explainers.",
+            calls: meaning,
+            "impossible": "The percent of its queries that no attribute values encode to.",
+        }
+        header = [*sheet.header, "agreement", calls, "ms", "impossible"]
+        return replace(sheet, header=header, sections=[body], terms={**sheet.terms, **terms})
+
+
+def _exact_answers(run: Run) -> Iterator[tuple[str, Number]]:
+    """Yield the exact answers that whycheck offers, each with its milliseconds for a row."""
+    truths = [part.arrays for part in run.parts if "answers" in part.arrays]
+    titles = {str(described(run).get("exact_output")): "exact Shapley values"}
+    if any(truth["are_flips_exact"].any() for truth in truths):
+        titles["changes"] = "proven flip sets"
+    for answer, title in titles.items():
+        timed = [truth for truth in truths if answer in truth["answers"]]
+        rows = sum(len(truth["rows"]) for truth in timed)
+        seconds = sum(truth["answer_seconds"][truth["answers"] == answer].item() for truth in timed)
+        if rows:
+            yield title, Number(1000 * seconds / rows, ",.1f")
+
+
+def worst_row_sheets(run: Run) -> Iterator[Sheet]:
+    """Yield the worst rows of the explainers recommended for contributions and for changes."""
+    choices = {question: standing.recommended for question, standing in standings(run).items()}
+    for question, (subject, caption, headers) in _WORST_ROWS.items():
+        worst = analysis.worst_rows(run, choices.get(question), question)
+        texts = ["row", "predicted"] if has_classes(run) else ["row"]
+        spec = ".0f" if question == "changes" else ".3f"
+        cells = worst[[*texts, *worst.columns[-2:], question]].itertuples(index=False)
+        body: list[list[Cell]] = [
+            [*map(str, words), Number(score, spec)] for *words, score in cells
+        ]
+        if body:
+            title = f"Where {choices[question]} is most wrong about {subject}"
+            header = [*texts, "its top attributes", *headers]
+            yield Sheet(title, caption, header, [body], text_columns=len(header) - 1)

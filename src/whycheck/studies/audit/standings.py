@@ -1,7 +1,7 @@
 """Ranks the explainers on each question, and chooses one."""
 
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import filterfalse, permutations
 from typing import Literal
 
 import numpy as np
@@ -23,7 +23,7 @@ from whycheck.studies.audit.analysis import (
     costs,
     has_classes,
 )
-from whycheck.studies.audit.metrics import QUESTIONS, Question
+from whycheck.studies.audit.metrics import OF_CLASSES, QUESTIONS, Question
 from whycheck.studies.planted.labels import is_the_truth
 
 Place = Literal["leader", "close", "undecided", "behind", "like a control", "ruled out"]
@@ -69,13 +69,13 @@ def standings(run: Run) -> dict[str, Standing]:
     return {
         name: _standing(run, question, barred, calls)
         for name, question in QUESTIONS.items()
-        if has_classes(run) or not question.needs_classes
+        if has_classes(run) or name not in OF_CLASSES
     }
 
 
 def reversed_explainers(run: Run) -> list[str]:
     means = by_row(run, "contributed").mean()
-    return [str(each) for each in means.index[means < _REVERSED] if not _is_control(str(each))]
+    return [label for label in map(str, means.index[means < _REVERSED]) if not _is_control(label)]
 
 
 def flat_explainers(run: Run) -> list[str]:
@@ -97,9 +97,7 @@ def _standing(
     run: Run, question: Question, barred: set[str], calls: "pd.Series[float]"
 ) -> Standing:
     scores = by_row(run, question.name).dropna(subset=list(CONTROLS))
-    entered = [
-        label for label in map(str, scores.dropna(axis=1, how="all")) if not is_the_truth(label)
-    ]
+    entered = list(filterfalse(is_the_truth, map(str, scores.dropna(axis=1, how="all"))))
     # Dropping the rows that one lacks could only flatter it.
     scores = scores[entered].dropna(axis=1)
     batches, incomplete = batches_of(run, scores), [name for name in entered if name not in scores]
@@ -111,11 +109,8 @@ def _standing(
     near = [label for label, place in places.items() if place in ("leader", "close", "undecided")]
     near.sort(key=lambda label: (calls[label], -means[label], "" if is_version_1 else label))
     best = [label for label in near if means[label] == means[leaders[0]]]
-    cheaper = [
-        label
-        for label in near
-        if places[label] == "close" and calls[label] < _CHEAPER * calls[leaders[0]]
-    ]
+    close = [label for label in near if places[label] == "close"]
+    cheaper = [label for label in close if calls[label] < _CHEAPER * calls[leaders[0]]]
     choice = next(iter(cheaper or best), None)
     return Standing(question, scores, batches, places, best, choice, incomplete)
 
@@ -148,15 +143,12 @@ def rank(
 
     # Model calls, unlike seconds, repeat from run to run.
     merits = {
-        label: (-means[label], calls[label]) for label in map(str, signed) if not _is_control(label)
+        name: (-means[name], calls[name]) for name in filterfalse(_is_control, map(str, signed))
     }
     order = sorted(merits, key=merits.__getitem__)
     against = [max(lead(label, control, 0).p_value for control in CONTROLS) for label in order]
-    useful = [
-        label
-        for label, p in zip(order, holm(np.array(against)), strict=True)
-        if p < level and label not in barred
-    ]
+    p_values = dict(zip(order, holm(np.array(against)), strict=True))
+    useful = [label for label in order if p_values[label] < level and label not in barred]
     leaders = [label for label in useful if merits[label] == merits[useful[0]]]
     leaders = leaders[:1] if has_one_leader else leaders
     pairs = compare_pairs({pair: lead(*pair, question.margin) for pair in permutations(useful, 2)})

@@ -13,7 +13,7 @@ from whycheck.runs.run import Run
 from whycheck.studies.audit.analysis import agreement, costs, importance, summarise, worst_rows
 from whycheck.studies.audit.metrics import ANSWERS, MEASURES
 from whycheck.studies.audit.plan import plan_audit
-from whycheck.studies.audit.report import audit_document, explainer_notes
+from whycheck.studies.audit.report import audit_document, cell_notes
 from whycheck.studies.audit.settings import AuditSettings
 from whycheck.studies.audit.verdict import audit_verdict, places, recommended, verdicts
 from whycheck.studies.planted.labels import marked
@@ -103,6 +103,6 @@ def audit(
         progress: Called with the number of tasks done and their total.
     """
     result = run_call("audit", AuditSettings, locals())
-    for note in explainer_notes(result._run):
+    for note in cell_notes(result._run, scored=True):
         notify(note)
     return result

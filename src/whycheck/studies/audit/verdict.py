@@ -1,33 +1,33 @@
-"""An audit's verdicts in words and as tables: one for each question."""
+"""An audit's verdicts in words and as tables: one for each question, and then the cautions."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from whycheck._errors import counted, joined, listed
+from whycheck._errors import counted, joined, listed, shortened
 from whycheck.explainers.controls import Constant
 from whycheck.explainers.registry import CONTROLS
 from whycheck.report.document import Finding, Verdict
 from whycheck.runs.run import Run
-from whycheck.studies.audit.analysis import (
-    asks_questions,
-    by_row,
-    described,
-    has_classes,
-    is_quantity,
-    stacked,
+from whycheck.studies.audit import analysis
+from whycheck.studies.audit.analysis import asks_questions, by_row, described, has_classes, stacked
+from whycheck.studies.audit.standings import (
+    Standing,
+    flat_explainers,
+    reversed_explainers,
+    standings,
 )
-from whycheck.studies.audit.cautions import failed_explainers, list_cautions
-from whycheck.studies.audit.metrics import Question
-from whycheck.studies.audit.standings import Standing, standings
+from whycheck.studies.tidy import select
 
 _NO_LONGER_COMPUTED = (
     "An earlier release made this audit, and its single verdict is no longer computed. It may have "
     "taken 20 cluster centres for the background, so its Shapley values and behaviour scores may "
     "be far off. Audit the model again."
 )
+_FEW_ROWS, _LONGEST_CAUSE = 10, 160
 
 
 class _OwnAnswer(NamedTuple):
@@ -43,7 +43,7 @@ def audit_verdict(run: Run) -> Verdict:
     if not asks_questions(run):
         return Verdict([Finding([_NO_LONGER_COMPUTED])])
     findings = [_finding(run, standing) for standing in standings(run).values()]
-    return Verdict(findings, list(list_cautions(run)))
+    return Verdict(findings, list(_list_cautions(run)))
 
 
 def recommended(run: Run, question: str) -> str | None:
@@ -57,7 +57,7 @@ def recommended(run: Run, question: str) -> str | None:
 
 
 def verdicts(run: Run) -> pd.DataFrame:
-    """A row for each question, with the score of the explainer that is recommended."""
+    """Return a row for each question, with the score of the explainer that is recommended."""
     records = []
     for name, standing in standings(run).items():
         record: dict[str, object] = {"question": name, "rows": len(standing.scores)}
@@ -72,7 +72,7 @@ def verdicts(run: Run) -> pd.DataFrame:
 
 
 def places(run: Run) -> pd.DataFrame:
-    """A row for each question and ranked explainer, from best to worst."""
+    """Return a row for each question and ranked explainer, from best to worst."""
     records = [
         (name, label, place, *standing.interval(label))
         for name, standing in standings(run).items()
@@ -83,45 +83,53 @@ def places(run: Run) -> pd.DataFrame:
 
 def _call(run: Run, label: str) -> str:
     data, position = described(run), run.manifest.settings["explainers"].index(label)
-    if "calls_toward" in data and (toward := _stored(run, label, "toward")):
-        return str(data["calls_toward"][position, toward[0]])
+    towards = _stored(run, label, "toward")
+    if "calls_toward" in data and towards:
+        return str(data["calls_toward"][position, towards[0]])
     return str(data["calls"][position]) if "calls" in data else ""
+
+
+def _stored(run: Run, label: str, name: str) -> list[Any]:
+    """List a single value that the explainer's parts may hold, from each that does."""
+    parts = (part for part in run.parts if part.rows[0].explainer == label)
+    return [part.arrays[name].item() for part in parts if name in part.arrays]
 
 
 def _finding(run: Run, standing: Standing) -> Finding:
     """Answer a question: with whycheck's own answer if it has one, then with those compared."""
-    question = standing.question
-    answer, calls = _own_answer(run, question.name), []
-    if standing.scores.empty:
-        sentences = [f"There is no verdict on the explainers: {_why_unscored(run, question)}."]
-    elif standing.recommended is None:
-        sentences = [_why_none_is_recommended(standing)]
+    answer, calls = _own_answer(run, standing.question.name), []
+    if standing.recommended is None:
+        sentences = [_why_none_is_recommended(run, standing)]
     else:
-        named = dict.fromkeys([standing.best[0], standing.recommended])
         sentences = [_name_the_best(standing), _describe_distance(run, standing)]
-        sentences += [sentence for label in named for sentence in _name_fixed_class(run, label)]
-        calls = [_call(run, label) for label in named]
+        for label in dict.fromkeys([standing.best[0], standing.recommended]):
+            calls.append(_call(run, label))
+            if towards := _stored(run, label, "toward"):
+                sentences.append(
+                    f"The values of {label} support the class "
+                    f"`{described(run)['classes'][towards[0]]}` in every row, whatever its own."
+                )
     # Those that failed are named once, after all the questions.
     if lacking := sorted(set(standing.incomplete) - failed_explainers(run)):
         sentences.append(f"Not ranked, for lack of a score on some rows: {listed(lacking)}.")
     sentences.insert(0 if answer.leads else len(sentences), answer.sentence)
     calls.insert(0 if answer.leads else len(calls), answer.call)
     first, *rest = filter(None, sentences)
-    return Finding([f"{question.asks} {first}", *rest], "\n".join(filter(None, calls)))
+    return Finding([f"{standing.question.asks} {first}", *rest], "\n".join(filter(None, calls)))
 
 
-def _why_unscored(run: Run, question: Question) -> str:
-    if by_row(run, "sparseness").dropna(subset=list(CONTROLS)).empty:
-        return "no row has scores for both controls"
-    if question.name == "changes":
-        return "no change of class was found for any of the rows"
-    return "no attribute moves the model's output"
-
-
-def _why_none_is_recommended(standing: Standing) -> str:
+def _why_none_is_recommended(run: Run, standing: Standing) -> str:
     question, rows = standing.question, counted(len(standing.scores), "row")
-    if not standing.places:
-        return "There is no verdict on the explainers: none was ranked beside the controls."
+    if standing.scores.empty or not standing.places:
+        if not standing.scores.empty:
+            reason = "none was ranked beside the controls"
+        elif by_row(run, "sparseness").dropna(subset=list(CONTROLS)).empty:
+            reason = "no row has scores for both controls"
+        elif question.name == "changes":
+            reason = "no change of class was found for any of the rows"
+        else:
+            reason = "no attribute moves the model's output"
+        return f"There is no verdict on the explainers: {reason}."
     if abs(standing.estimate(Constant.name).mean - question.perfect) < question.margin:
         reason = "the same explanation for every row is as good as any"
     elif standing.placed("ruled out"):
@@ -142,27 +150,14 @@ def _name_the_best(standing: Standing) -> str:
     return f"Of those compared, {'; '.join(clauses)}."
 
 
-def _name_fixed_class(run: Run, label: str) -> Iterator[str]:
-    if toward := _stored(run, label, "toward"):
-        name = described(run)["classes"][toward[0]]
-        yield f"The values of {label} support the class `{name}` in every row, whatever its own."
-
-
-def _stored(run: Run, label: str, name: str) -> list[Any]:
-    """A single value that the explainer's parts may hold, from each that does."""
-    parts = (part for part in run.parts if part.rows[0].explainer == label)
-    return [part.arrays[name].item() for part in parts if name in part.arrays]
-
-
 def _describe_distance(run: Run, standing: Standing) -> str:
     """Say how far the best explainer is from the exact answer."""
-    label = standing.best[0]
-    name, spec, estimate = standing.question.name, standing.question.spec, standing.estimate(label)
-    rows, score = standing.scores.index.get_level_values(-1), f"{estimate.mean:{spec}}"
+    label, name, digits = standing.best[0], standing.question.name, standing.question.digits
+    estimate = standing.estimate(label)
+    rows, score = standing.scores.index.get_level_values(-1), f"{estimate.mean:z.{digits}f}"
     # Rows that all agree give a t margin of 0, though others need not agree.
     if estimate.margin > 1e-9:
-        score += f" ±{max(estimate.margin, 10.0**-standing.question.digits):{spec}}"
-
+        score += f" ±{max(estimate.margin, 10.0**-digits):.{digits}f}"
     opening = f"Over {counted(len(rows), 'row')}, {label}"
 
     def share(explainer: str, array: str) -> float:
@@ -198,13 +193,13 @@ def _name_unit(run: Run, label: str) -> str:
         return " of the logit" if len(data.get("classes", ())) > 2 else " of the log-odds"
     if "raw" in outputs:
         return " of the raw score, before the model's log link"
-    if not has_classes(run) or is_quantity(run):
+    if not has_classes(run) or analysis.is_quantity(run):
         return ""
     return " of the margin" if data.get("unit") == "margin" else " of the probability"
 
 
 def _percent(share: float) -> str:
-    """Never rounded up to 100%, which would say that there is no exception."""
+    """Write a share without rounding it up to 100%, which would say that there is no exception."""
     return f"{share if share == 1 else min(share, 0.99):.0%}"
 
 
@@ -230,3 +225,64 @@ def _own_answer(run: Run, question: str) -> _OwnAnswer:
     leads = bool(are_exact.mean() >= 0.5)
     sentence = f"Use `reasons`, which {proves}." if leads else f"`reasons` {proves}."
     return _OwnAnswer(sentence, str(data["reasons_call"]), leads)
+
+
+def _list_cautions(run: Run) -> Iterator[str]:
+    """Say what to know before acting on the verdicts. Names are sorted, so order has no say."""
+    yield from _describe_failures(run)
+    for label in sorted(reversed_explainers(run)):
+        yield (
+            f"The signs of {label} appear to be reversed: on average, its values point against "
+            "the Shapley values. It is ruled out as it stands."
+        )
+    if flat := flat_explainers(run):
+        yield f"Ruled out, for giving every row the same numbers: {listed(sorted(flat))}."
+    yield from _describe_rare_classes(run)
+    if not has_classes(run):
+        yield (
+            "The model gives a number, not a class, so what would change a decision and what "
+            "suffices for it are not asked. If a decision rests on that number, give `threshold`."
+        )
+
+
+def failed_explainers(run: Run) -> set[str]:
+    """Name those that failed on any of the audited rows."""
+    return set(select(_cells(run), status="failed", truth="flips")["explainer"])
+
+
+def _describe_failures(run: Run) -> Iterator[str]:
+    """Name every explainer that failed anywhere, with where it did and its first error."""
+    labels_by_failure: dict[tuple[str, str], list[str]] = {}
+    for label, cells in _cells(run).groupby("explainer"):
+        errors = select(cells, status="failed")["note"]
+        if errors.empty:
+            continue
+        fails = select(cells, truth="flips")["status"].eq("failed")
+        where = "in the planted rules"
+        if fails.any():
+            where = "on all rows" if fails.all() else "on some rows"
+            where += ", and so could not be ranked" if label else ""
+        cause = shortened(errors.iloc[0], _LONGEST_CAUSE).removesuffix(".")
+        name = str(label) or "The search for the exact answers"
+        labels_by_failure.setdefault((where, cause), []).append(name)
+    for (where, cause), labels in labels_by_failure.items():
+        yield f"{listed(labels, len(labels))} failed {where}: {cause}."
+
+
+def _cells(run: Run) -> pd.DataFrame:
+    """Give one row of results for each explainer, and for the truth, in each task."""
+    return select(run.table, metric=["rows_explained", "deletion_area", "exact_match"])
+
+
+def _describe_rare_classes(run: Run) -> Iterator[str]:
+    targets, classes = stacked(run, "", "targets").to_numpy().ravel(), described(run).get("classes")
+    if not len(targets) or classes is None or not has_classes(run):
+        return
+    counts = np.bincount(targets, minlength=len(classes))
+    rare = np.flatnonzero(counts < min(_FEW_ROWS, len(targets) / len(classes) / 2))
+    if len(rare):
+        yield (
+            f"These verdicts say little about the classes that few of the {len(targets):,} audited "
+            f"rows are predicted to have: {listed(f'{classes[n]} ({counts[n]})' for n in rare)}. "
+            "Raise `max_rows` to include more."
+        )

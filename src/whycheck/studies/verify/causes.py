@@ -266,9 +266,8 @@ def _moved(checks: Checks) -> Cause | None:
     if not pairs:
         return None
     first, second = min(pairs, key=lambda pair: gaps[:, pair[0]] @ gaps[:, pair[1]])
-    if cosine(gaps[:, first], -gaps[:, second]) < (
-        _UNRELATED if checks.settings.adds_up else _RELATED
-    ):
+    least = _UNRELATED if checks.settings.adds_up else _RELATED
+    if cosine(gaps[:, first], -gaps[:, second]) < least:
         return None
     # The giver is the one whose true values are what changed hands.
     lost = [cosine(-gaps[:, n], compared.exact_centred[:, n]) for n in (first, second)]

@@ -1,7 +1,6 @@
 """The checks of stored values, with their limits."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -11,9 +10,8 @@ import numpy as np
 from whycheck._arrays import Floats, Indices, Mask
 from whycheck._errors import counted, listed
 from whycheck.explaining.units import PREDICTED
-from whycheck.metrics.stored import centred, size
-from whycheck.studies.verify.comparison import Comparison
-from whycheck.studies.verify.exchanges import Exchange, partial_swap, swap_among
+from whycheck.metrics.stored import centred, gain_over_constant, size
+from whycheck.studies.verify.comparison import Comparison, Exchange, partial_swap, swap_among
 from whycheck.studies.verify.interpretation import Interpretation
 from whycheck.studies.verify.settings import VerifySettings
 
@@ -109,7 +107,7 @@ class Checks:
         return self.guess.reference.user.table.names
 
     def named(self, chosen: Mask) -> str:
-        """These attributes, the largest first."""
+        """Name these attributes, the largest first."""
         order = np.argsort(-self._sizes, kind="stable")
         return listed((f"`{self.names[n]}`" for n in order if chosen[n]), 4)
 
@@ -184,7 +182,7 @@ class Checks:
         limit = least + _STRAY_ERRORS * compared.typical_error
         return min(limit, outlying) if self.settings.adds_up else limit
 
-    @cached_property
+    @property
     def stray_rows(self) -> int:
         return self.guess.count_rows(self.compared.chosen[self.strays])
 
@@ -264,16 +262,12 @@ class Checks:
                 cause="calibrator",
             )
         rows, output = len(guess.reference.real), f"the model's {guess.unit.name}"
-        with_base = "With the stored base value, the"
-        for opening, misses in (
-            ("The", guess.misses * guess.is_off),
-            (with_base, guess.base_misses),
-        ):
-            if off := guess.count_rows(misses != 0):
-                worst = np.abs(misses).argmax()
-                value, limit = abs(misses[worst]), guess.tolerances[worst]
-                text = f"{opening} sums miss {output} in {off:,} of {counted(rows, 'row')}"
-                return Outcome("failed", f"{text}, by up to {value:.3g}.", value, limit)
+        misses = np.abs(guess.misses * guess.is_off if guess.is_off.any() else guess.base_misses)
+        if off := guess.count_rows(misses != 0):
+            opening = "The" if guess.is_off.any() else "With the stored base value, the"
+            value, limit = misses.max(), guess.tolerances[misses.argmax()]
+            text = f"{opening} sums miss {output} in {off:,} of {counted(rows, 'row')}"
+            return Outcome("failed", f"{text}, by up to {value:.3g}.", value, limit)
         if guess.far_across:
             text = (
                 f"In {counted(guess.far_across, 'row')}, the values explain a quite different "
@@ -304,30 +298,38 @@ class Checks:
         return Outcome("passed", text, value, guess.tolerances[np.abs(guess.misses).argmax()])
 
     def _follows(self) -> Outcome:
-        value, limit = self.differences.max(), self.limits.difference
-        if fault := self._fault_in_following():
-            return Outcome("failed", fault, value, limit)
+        compared, value, limit = self.compared, self.differences.max(), self.limits.difference
+        text = ""
+        if self.departs.any():
+            fault = (
+                "do not follow the model" if value > limit else "fit other attributes far better"
+            )
+            text = f"The values of {self.named(self.departs)} {fault}."
+        elif self.exchange:
+            pair = " and ".join(f"`{self.names[n]}`" for n in self.exchange.attributes)
+            rows = counted(len(self.exchange.rows), "row")
+            text = f"In {rows}, the values of {pair} fit far better in each other's places."
+        elif len(self.strays):
+            rows, names = counted(self.stray_rows, "row"), self.named(self.is_faulty)
+            text = f"Most values match the true ones, but in {rows} those of {names} do not."
+        if text:
+            return Outcome("failed", text, value, limit)
         if self._too_coarse:
             return self._too_coarse
-        if signs := list(self._signs_of_doubt()):
+        signs = []
+        if compared.difference > _LARGE_DIFFERENCE:
+            signs.append(f"these are {compared.difference:.0%} off")
+        if compared.top_differs > _MANY_TOPS:
+            signs.append(f"{compared.top_differs:.0%} of the rows have another top attribute")
+        if self.is_shifted.any():
+            signs.append(f"those of {self.named(self.is_shifted)} are shifted by a constant")
+        if self.is_doubtful.any():
+            signs.append(f"those of {self.named(self.is_doubtful)} do not follow the model")
+        if signs:
             text = f"Beside the true values, {'; '.join(signs)}. {_OWN_BACKGROUND}"
             cause = "background" if self.is_shifted.any() else "method"
             return Outcome("doubtful", text, value, limit, cause)
         return Outcome("passed", "The attributes' values follow the model.", value, limit)
-
-    def _fault_in_following(self) -> str:
-        if self.departs.any():
-            is_far = self.differences.max() > self.limits.difference
-            fault = "do not follow the model" if is_far else "fit other attributes far better"
-            return f"The values of {self.named(self.departs)} {fault}."
-        if self.exchange:
-            pair = " and ".join(f"`{self.names[n]}`" for n in self.exchange.attributes)
-            rows = counted(len(self.exchange.rows), "row")
-            return f"In {rows}, the values of {pair} fit far better in each other's places."
-        if not len(self.strays):
-            return ""
-        rows, names = counted(self.stray_rows, "row"), self.named(self.is_faulty)
-        return f"Most values match the true ones, but in {rows} those of {names} do not."
 
     @cached_property
     def _too_coarse(self) -> Outcome | None:
@@ -336,17 +338,6 @@ class Checks:
         if max(doubt, np.linalg.norm(compared.errors)) > 2 * _COARSEST * compared.total:
             return Outcome("not made", "The values are too coarse, or ours too uncertain, to tell.")
         return None
-
-    def _signs_of_doubt(self) -> Iterator[str]:
-        compared = self.compared
-        if compared.difference > _LARGE_DIFFERENCE:
-            yield f"these are {compared.difference:.0%} off"
-        if compared.top_differs > _MANY_TOPS:
-            yield f"{compared.top_differs:.0%} of the rows have another top attribute"
-        if self.is_shifted.any():
-            yield f"those of {self.named(self.is_shifted)} are shifted by a constant"
-        if self.is_doubtful.any():
-            yield f"those of {self.named(self.is_doubtful)} do not follow the model"
 
     def _complete(self) -> Outcome:
         ours = [self.compared.exact, *([self.plain.exact] if self.plain else [])]
@@ -394,7 +385,7 @@ class Checks:
         return Outcome("passed", "No reason is hidden or invented.", value, limit)
 
     def _beats_constant(self) -> Outcome:
-        gain = self.compared.gain
+        gain = gain_over_constant(self.compared.stored_centred, self.compared.exact_centred)
         if gain < self.limits.gain:
             text = "They do little or no better than giving every row the same values."
             if gain >= ADDITIVE.gain:

@@ -17,18 +17,11 @@ from whycheck.explaining.units import (
     class_name,
     find_class,
 )
-from whycheck.metrics.stored import (
-    centred,
-    common_offset,
-    cosine,
-    likeness,
-    rounding_errors,
-    size,
-)
+from whycheck.metrics.stored import centred, common_offset, cosine, likeness, rounding_errors, size
 from whycheck.runs.task import rng_for
 from whycheck.studies.verify.layouts import Layout
 from whycheck.studies.verify.settings import VerifySettings
-from whycheck.studies.verify.units import Effort, Reference, Unit
+from whycheck.studies.verify.units import Reference, Unit
 
 Toward = int | Literal["predicted", "each"]
 """The position of a class; each row's predicted class; or every class, along an axis."""
@@ -123,11 +116,8 @@ class Interpretation:
     def clearly_adds_up(self) -> bool:
         """Whether the sums hold, and not just for want of rows or of digits."""
         is_close = 4 * float(size(self.misses)) < self._spread
-        return (
-            self.reference.different_rows >= _POINTS_OF_A_LINE
-            and is_close
-            and not self.is_off.any()
-        )
+        has_rows = self.reference.different_rows >= _POINTS_OF_A_LINE
+        return has_rows and is_close and not self.is_off.any()
 
     @cached_property
     def factor(self) -> float | None:
@@ -179,7 +169,7 @@ class Interpretation:
         return float(size(centred(self.outputs, self.targets)))
 
     def across_splits(self) -> "Interpretation":
-        """The same, where rows that miss may have the output of numbers a rounding error away.
+        """Let rows that miss have the output of numbers that are a rounding error away.
 
         shap rounds a tree's thresholds to single precision, so it can send a row the other way.
         """
@@ -202,12 +192,8 @@ class Interpretation:
             return self
         outputs[off[is_met, None], targets[is_met]] = implied[is_met]
         is_far = (np.abs(implied - own) > tolerances + _LARGEST_JUMP * self._spread).any(axis=1)
-        return replace(
-            self,
-            unit=replace(self.unit, outputs=outputs),
-            on_splits=off[is_met],
-            far_across=int(np.sum(is_met & is_far)),
-        )
+        unit, far = replace(self.unit, outputs=outputs), int(np.sum(is_met & is_far))
+        return replace(self, unit=unit, on_splits=off[is_met], far_across=far)
 
     @property
     def toward_text(self) -> str:
@@ -247,7 +233,7 @@ def interpret(
 
 
 def _nearest(guesses: list[Interpretation], settings: VerifySettings) -> Interpretation:
-    """The guess whose values are most like ours, on a few rows."""
+    """Return the guess whose values are most like ours, on a few rows."""
     if len(guesses) == 1:
         return guesses[0]
     count, classes = guesses[0].reference.real.shape
@@ -255,7 +241,7 @@ def _nearest(guesses: list[Interpretation], settings: VerifySettings) -> Interpr
     rows, targets = np.repeat(some, classes), np.tile(np.arange(classes), len(some))
 
     def merit(guess: Interpretation) -> float:
-        ours = guess.unit.true_values(rows, targets, Effort.of(settings, _TRIAL_DRAWS)).values
+        ours = guess.unit.true_values(rows, targets, settings, _TRIAL_DRAWS).values
         chosen = np.arange(len(guess.rows)).reshape(count, -1)[some]
         own = guess.targets[chosen]
         exact = ours.reshape(len(some), classes, -1)[np.arange(len(some))[:, None], own]
@@ -263,16 +249,13 @@ def _nearest(guesses: list[Interpretation], settings: VerifySettings) -> Interpr
         stored, exact = (centred(each, own.ravel()) for each in pair)
         if not settings.adds_up:
             return cosine(stored, exact)
-        return likeness(stored, exact) + float(np.mean(~guess.is_off)) - _sorted_misfit(guess)
+        # From 0 to 1: how unlike the outputs the sums are, in whatever order the rows come.
+        sums, outputs = (np.sort(centred(x, guess.targets)) for x in (guess.sums, guess.outputs))
+        misfit = float(size(sums - outputs) / (size(sums) + size(outputs) or 1))
+        return likeness(stored, exact) + float(np.mean(~guess.is_off)) - misfit
 
     # Rounded, so that of two equal guesses the plainer one, which comes first, is kept.
     return max(guesses, key=lambda guess: round(merit(guess), 6))
-
-
-def _sorted_misfit(guess: Interpretation) -> float:
-    """From 0 to 1: how unlike the outputs the sums are, in whatever order the rows come."""
-    sums, outputs = (np.sort(centred(each, guess.targets)) for each in (guess.sums, guess.outputs))
-    return float(size(sums - outputs) / (size(sums) + size(outputs) or 1))
 
 
 def allowed_units(reference: Reference, settings: VerifySettings) -> list[Unit]:

@@ -1,11 +1,11 @@
 """The ways in which stored numbers can be read as rows x classes x attributes."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -60,20 +60,20 @@ class ColumnOwners:
         self.user, self.table = user, user.table
 
     def by_name(self, names: list[str]) -> dict[str, int]:
-        """The owner of each name that has one."""
+        """Return the owner of each name that has one."""
         if self.are_for_one_class(names):
             return self._plainly(names)
         return {name: owner for each in self.by_class(names) for name, owner in each.items()}
 
     def by_class(self, names: list[str]) -> list[dict[str, int]]:
-        """For each class, the owners of names such as `age_yes`, if every attribute has them."""
+        """List each class's owners of names such as `age_yes`, if every attribute has them."""
         classes = self.user.outputs.classes if self.user.outputs.has_classes else ()
         endings = [f"_{each}" for each in classes]
         free = [name for name in names if self._whole(name) is None]
         stems = [[name.removesuffix(end) for name in free if name.endswith(end)] for end in endings]
         shared = set.intersection(*map(set, stems)) if stems else set()
         owners = self._plainly(sorted(shared))
-        if not self._cover_all(owners):
+        if not set(owners.values()) >= set(range(len(self.table.attributes))):
             return []
         return [{stem + end: owner for stem, owner in owners.items()} for end in endings]
 
@@ -82,11 +82,8 @@ class ColumnOwners:
         by_class = self.by_class(names)
         return not by_class or by_class[0].keys() <= self._plainly(names).keys()
 
-    def _cover_all(self, owners: dict[str, int]) -> bool:
-        return set(owners.values()) >= set(range(len(self.table.attributes)))
-
     def _plainly(self, names: list[str]) -> dict[str, int]:
-        """Beside `shap_age`, a plain `age` is the data."""
+        """Match names without classes. Beside `shap_age`, a plain `age` is the data."""
         marked = {name: _AFFIX.sub("", name) for name in names if self._whole(name) is None}
         found = self._matched({name: bare for name, bare in marked.items() if bare != name})
         return found or self._matched({name: name for name in names})
@@ -97,7 +94,7 @@ class ColumnOwners:
         return _by_attribute(values, owners, len(self.table.attributes))
 
     def by_position(self) -> Iterator[_Arrangement]:
-        """The orders of columns that a model's explainer may have kept."""
+        """Yield the orders of columns that a model's explainer may have kept."""
         own = self.table.owners[np.argsort(self.user.order)]
         yield _Arrangement("the model's columns", own)
         yield _Arrangement("attributes", pd.unique(own))
@@ -108,14 +105,14 @@ class ColumnOwners:
         levels = [each.levels for each in self.table.attributes]
         texts = {n: levels[n].select_dtypes(["object", "string", "category"]) for n in own}
         numbers = [n for n in own if texts[n].empty]
+        counts = [
+            (n, len(column.cat.categories) if column.dtype == "category" else column.count())
+            for n, frame in texts.items()
+            for _, column in frame.items()
+        ]
         for dropped in (0, 1):
-            dummies = [
-                np.full(max(_dummy_count(column) - dropped, 0), n)
-                for n, frame in texts.items()
-                for _, column in frame.items()
-            ]
-            owners = np.concatenate([numbers, *dummies]).astype(np.int64)
-            yield _Arrangement("one-hot columns", owners)
+            dummies = [n for n, count in counts for _ in range(count - dropped)]
+            yield _Arrangement("one-hot columns", np.array([*numbers, *dummies], dtype=np.int64))
 
     def _matched(self, bare_names: dict[str, str]) -> dict[str, int]:
         encoded = dict(zip(*self._encoded, strict=False)) if self._encoded else {}
@@ -132,12 +129,12 @@ class ColumnOwners:
         return found
 
     def _whole(self, name: str) -> int | None:
-        """The attribute that has this name, or a column of this name."""
+        """Find the attribute that has this name, or a column of this name."""
         spellings = (name, _key(name), _key(name.partition("__")[2]))
         return next((self._names[each] for each in spellings if each in self._names), None)
 
     def _of_one_hot(self, name: str) -> int | None:
-        """The attribute with the longest name that starts this one, as `sex` does `sex_Male`."""
+        """Find the attribute with the longest name that starts this: `sex` for `sex_Male`."""
         for key in (_key(name), _key(name.partition("__")[2])):
             for end in reversed(range(len(key))):
                 owner = self._names.get(key[:end]) if key[end] in _JOINS else None
@@ -185,48 +182,37 @@ def _key(name: str) -> str:
     return name.casefold().removeprefix("# ").replace(" ", "_")
 
 
-def _dummy_count(levels: "pd.Series[Any]") -> int:
-    return len(levels.cat.categories) if levels.dtype == "category" else int(levels.count())
-
-
 def layouts_of(stored: StoredValues, columns: ColumnOwners, rows: int) -> list[Layout]:
-    """Every reading that fits the shape. Where there are several, the values must decide."""
-    outputs = columns.user.outputs
-    classes = len(outputs.classes) if outputs.has_classes else 1
-    width, found = len(columns.table.attributes), []
+    """List every reading that fits the shape. Where there are several, the values must decide."""
+    outputs, width = columns.user.outputs, len(columns.table.attributes)
+    classes, layouts = len(outputs.classes) if outputs.has_classes else 1, []
     if stored.names is None:
-        distinct = {each.owners.tobytes(): each for each in [*columns.by_position()][::-1]}
+        distinct = {order.owners.tobytes(): order for order in [*columns.by_position()][::-1]}
         arrangements = list(distinct.values())[::-1]
     else:
-        names = [*stored.names, *stored.unused]
-        found = list(_classes_by_name(stored, columns, rows))
-        if found and not columns.are_for_one_class(names):
-            return found
+        names, by_class = [*stored.names, *stored.unused], columns.by_class(stored.names)
+        places = [[*map(stored.names.index, of_class)] for of_class in by_class]
+        if places and stored.values.shape == (rows, np.size(places)):
+            # There is a column for each attribute and class.
+            arrangement = _Arrangement("columns by name", np.array([*by_class[0].values()]))
+            layouts = [_layout(stored, stored.values[:, places], arrangement, width)]
+            if not columns.are_for_one_class(names):
+                return layouts
         owners = columns.by_name(names)
         arrangements = [_Arrangement("columns by name", np.array([*map(owners.get, stored.names)]))]
-    found[:0] = [
+    layouts[:0] = [
         _layout(stored, cube, arrangement, width, base_column)
         for cube in _cubes(stored, rows, classes)
         for arrangement in arrangements
         for base_column in _base_columns(stored, cube, len(arrangement.owners), classes)
     ]
-    if not found:
+    if not layouts:
         raise _misfit(stored, arrangements, rows, classes)
-    return found
-
-
-def _classes_by_name(stored: StoredValues, columns: ColumnOwners, rows: int) -> Iterator[Layout]:
-    """The reading of a table with a column for each attribute and class, if it is one."""
-    names = stored.names or []
-    by_class = columns.by_class(names)
-    places = [[names.index(name) for name in each] for each in by_class]
-    if places and stored.values.shape == (rows, np.size(places)):
-        arrangement = _Arrangement("columns by name", np.array([*by_class[0].values()]))
-        yield _layout(stored, stored.values[:, places], arrangement, len(columns.table.attributes))
+    return layouts
 
 
 def _cubes(stored: StoredValues, rows: int, classes: int) -> Iterator[Floats]:
-    """The values as rows x classes x columns, in each order of axes that libraries use."""
+    """Yield the values as rows x classes x columns, in each order of axes that libraries use."""
     values = stored.values
     if values.ndim == 3:
         orders = [(0, 2, 1)] if stored.names else [(0, 2, 1), (0, 1, 2), (1, 0, 2)]
@@ -286,7 +272,7 @@ def _layout(
 
 
 def _base(stored: StoredValues, cube: Floats) -> Floats | None:
-    """Base values that came apart from the values: for all, by class, by row, or by both."""
+    """Return base values that came apart from the values: for all, by class, by row, or by both."""
     if (base := stored.base) is None:
         return None
     rows, classes = cube.shape[:2]
@@ -301,7 +287,7 @@ def _base(stored: StoredValues, cube: Floats) -> Floats | None:
 
 
 def absent_attributes(stored: StoredValues, columns: ColumnOwners) -> list[str]:
-    """The attributes that named values have no column for. A likely misspelling is refused."""
+    """List the attributes that named values have no column for. A likely misspelling is refused."""
     if stored.names is None:
         return []
     names, present = columns.table.names, set(columns.by_name(stored.names).values())
@@ -315,7 +301,11 @@ def absent_attributes(stored: StoredValues, columns: ColumnOwners) -> list[str]:
                 f"{stored.source} has `{column}`, but the model takes {listed(parts)}. {_GROUP} "
                 f"Here that is --group {whole}={','.join(parts[:3])}{',...' if parts[3:] else ''}"
             )
-    if absent and (by_class := _named_after_classes(stored.unused, absent, columns.user)):
+    classes = "|".join(re.escape(str(name)) for name in columns.user.outputs.classes)
+    stems, join = "|".join(map(re.escape, absent)), r"[\W_]+(class[\W_]*)?"
+    pattern = re.compile(f"({stems}){join}({classes})|(class[\\W_]*)?({classes}){join}({stems})")
+    by_class = next(filter(pattern.fullmatch, stored.unused), "")
+    if absent and by_class and columns.user.outputs.has_classes:
         raise InputError(
             f"{stored.source} has columns such as `{by_class}`, which seem to be for one class "
             "each. Give every attribute a column for every class, named as ATTRIBUTE_CLASS. Or "
@@ -331,14 +321,6 @@ def absent_attributes(stored: StoredValues, columns: ColumnOwners) -> list[str]:
         if (hint := suggestion(name, stored.unused, "-")) != "-":
             raise InputError(f"{stored.source} has no column for `{name}`. {hint}")
     return absent
-
-
-def _named_after_classes(unused: Iterable[str], absent: list[str], user: UserModel) -> str:
-    """The first column whose name is an absent attribute's and a class's, in either order."""
-    classes = "|".join(re.escape(str(each)) for each in user.outputs.classes)
-    names, join = "|".join(map(re.escape, absent)), r"[\W_]+(class[\W_]*)?"
-    pattern = re.compile(f"({names}){join}({classes})|(class[\\W_]*)?({classes}){join}({names})")
-    return next(filter(pattern.fullmatch, unused), "") if user.outputs.has_classes else ""
 
 
 def _misfit(

@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from whycheck._arrays import Floats, Indices
+from whycheck._arrays import Floats
 from whycheck.models.columns import as_numbers
 from whycheck.parsing.known import base_names, role_of
 from whycheck.parsing.unwrapping import Unwrapped, unwrap
 from whycheck.studies.verify.path_dependent import (
-    CoveredTree,
     covered_trees,
     is_isolation_forest,
     mean_depth,
@@ -26,12 +25,6 @@ Function = Callable[[pd.DataFrame], Any]
 _BOOSTERS = ("lightgbm", "xgboost", "catboost")
 _LIBRARIES = ("sklearn", "imblearn", *_BOOSTERS)
 _OUTPUT_METHODS = {"predict", "predict_proba", "decision_function"}
-SHAP_SAMPLE = 100
-
-
-def shap_sample(rows: int) -> Indices:
-    """Return the positions of the rows that shap keeps of a larger background."""
-    return np.random.RandomState(0).permutation(rows)[:SHAP_SAMPLE]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +76,11 @@ class LibraryModel:
         loss halves them. There is none for a subclass, whose outputs may come from elsewhere.
         """
         estimator = self.estimator
-        has_own = self.library in _BOOSTERS
-        if _is_plain(estimator) and (has_own or hasattr(estimator, "decision_function")):
-            return self._raw_score
-        return None
+        # This admits more than the parser does, since an SVM or AdaBoost has a raw score too.
+        is_patched = _OUTPUT_METHODS.intersection(getattr(estimator, "__dict__", ()))
+        is_plain = type(estimator).__module__.partition(".")[0] in _LIBRARIES and not is_patched
+        has_one = self.library in _BOOSTERS or hasattr(estimator, "decision_function")
+        return self._raw_score if is_plain and has_one else None
 
     @property
     def probabilities(self) -> Function | None:
@@ -99,13 +93,12 @@ class LibraryModel:
         """The models inside it, if it is a calibrator."""
         if "sklearn.CalibratedClassifierCV" not in base_names(self.estimator):
             return []
-        return [
-            LibraryModel(unwrap(pair.estimator)) for pair in self.estimator.calibrated_classifiers_
-        ]
+        pairs = self.estimator.calibrated_classifiers_
+        return [LibraryModel(unwrap(pair.estimator)) for pair in pairs]
 
     @property
     def has_contributions(self) -> bool:
-        has_trees = self.library in _BOOSTERS or bool(self._sklearn_trees)
+        has_trees = self.library in _BOOSTERS or bool(covered_trees(self.estimator))
         return has_trees and not self.steps.mixing
 
     def contributions(self, frame: pd.DataFrame) -> Floats:
@@ -126,12 +119,8 @@ class LibraryModel:
             pool = import_module("catboost").Pool(inputs, cat_features=texts)
             values = estimator.get_feature_importance(pool, type="ShapValues")
         else:
-            return path_dependent_values(estimator, self._sklearn_trees, inputs)
+            return path_dependent_values(estimator, inputs)
         return as_numbers(values).reshape(len(frame), -1, inputs.shape[1] + 1)[:, :, :-1]
-
-    @cached_property
-    def _sklearn_trees(self) -> list[CoveredTree]:
-        return covered_trees(self.estimator)
 
     def _raw_score(self, frame: pd.DataFrame) -> Any:
         estimator, inputs = self.estimator, self.steps.transform(frame)
@@ -145,12 +134,6 @@ class LibraryModel:
         if is_isolation_forest(estimator):
             return mean_depth(estimator, inputs)
         return estimator.decision_function(inputs)
-
-
-def _is_plain(model: Any) -> bool:
-    """Admit more than `why_unknown` does, since an SVM or AdaBoost has a raw score too."""
-    is_patched = _OUTPUT_METHODS.intersection(getattr(model, "__dict__", ()))
-    return type(model).__module__.partition(".")[0] in _LIBRARIES and not is_patched
 
 
 def _ask_xgboost(estimator: Any, inputs: Any, **output: bool) -> Any:

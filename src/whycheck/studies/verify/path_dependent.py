@@ -84,12 +84,12 @@ def _depths(tree: Tree) -> Indices:
     return depths
 
 
-def path_dependent_values(estimator: Any, trees: list[CoveredTree], inputs: Any) -> Floats:
+def path_dependent_values(estimator: Any, inputs: Any) -> Floats:
     """Return rows x outputs x columns, summed over the estimator's trees."""
     numbers = as_numbers(inputs, np.float64 if _is_binned(estimator) else np.float32)
     numbers = np.ascontiguousarray(numbers)
     by_group: dict[int, Floats] = {}
-    for tree, cover in trees:
+    for tree, cover in covered_trees(estimator):
         # Gauss-Legendre quadrature is exact up to this degree, which is the columns on a path.
         degree = min(_depths(tree).max(), numbers.shape[1])
         points, weights = np.polynomial.legendre.leggauss(degree // 2 + 1)

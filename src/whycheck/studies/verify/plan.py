@@ -1,7 +1,7 @@
 """Reads a verification's model, rows and values, and plans its one task."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
 from whycheck.reading.stored_values import StoredValues, read_stored
 from whycheck.runs.run import Plan
-from whycheck.runs.task import Part, Row
+from whycheck.runs.task import Row
 from whycheck.studies.model_loading import (
     load_and_name,
     names_family,
@@ -26,10 +26,10 @@ from whycheck.studies.model_loading import (
     record_model,
 )
 from whycheck.studies.user_files import load_model_and_rows
-from whycheck.studies.verify.examination import Examiner, sampled
+from whycheck.studies.verify.examination import Examiner
 from whycheck.studies.verify.interpretation import allowed_classes, allowed_units
 from whycheck.studies.verify.layouts import ColumnOwners, Layout, absent_attributes, layouts_of
-from whycheck.studies.verify.record import kept_arrays, measurements
+from whycheck.studies.verify.record import ChecksTask
 from whycheck.studies.verify.settings import VerifySettings
 from whycheck.studies.verify.units import Reference
 from whycheck.tables.redaction import Redactor
@@ -191,23 +191,3 @@ def _model_fingerprint(reference: Reference) -> str:
 def _values_fingerprint(layouts: list[Layout]) -> str:
     arrays = (array for each in layouts for array in (each.values, each.sums, each.base))
     return digest(*(each for each in arrays if each is not None))
-
-
-@dataclass(frozen=True, eq=False)
-class ChecksTask:
-    """Makes the checks. Their outcomes are stored, so a later change of limits leaves them be."""
-
-    examiner: Examiner
-    layouts: list[Layout]
-    labels: list[str]
-    settings: VerifySettings
-    blank: Row
-    name: str = "values"
-    parts: list[str] = field(default_factory=lambda: ["checks"])
-
-    def run(self, wanted: Collection[str]) -> Iterator[Part]:
-        checks = self.examiner.examine(self.layouts, self.settings)
-        cause = self.examiner.cause(checks, self.layouts)
-        sample = sampled(checks.guess, self.settings)
-        rows = list(measurements(checks, self.blank))
-        yield Part("checks", rows, kept_arrays(checks, cause, self.labels, sample))

@@ -7,34 +7,25 @@ from typing import Any, Literal
 from whycheck.report.comparison import Compared
 from whycheck.studies.result import Result, run_call
 from whycheck.studies.study import Study
-from whycheck.studies.verify.analysis import (
-    MEASURES,
-    attributes_table,
-    checks_table,
-    conclusion_table,
-    has_passed,
-    summarise,
-    worst_rows,
-)
+from whycheck.studies.verify import record
 from whycheck.studies.verify.plan import plan_verify
-from whycheck.studies.verify.report import verify_document
+from whycheck.studies.verify.report import verify_document, verify_verdict
 from whycheck.studies.verify.settings import VerifySettings
-from whycheck.studies.verify.verdict import verify_verdict
 
 STUDY = Study(
     plan=plan_verify,
-    metrics=MEASURES,
-    summary=summarise,
+    metrics=record.MEASURES,
+    summary=record.summarise,
     verdict=verify_verdict,
     document=verify_document,
-    compared=Compared(MEASURES, ["metric"], decisive=("adds_up", "groups", "background")),
+    compared=Compared(record.MEASURES, ["metric"], decisive=("adds_up", "groups", "background")),
     details={
-        "conclusion": conclusion_table,
-        "checks": checks_table,
-        "attributes": attributes_table,
-        "worst_rows": worst_rows,
+        "conclusion": record.conclusion_table,
+        "checks": record.checks_table,
+        "attributes": record.attributes_table,
+        "worst_rows": record.worst_rows,
     },
-    passed=has_passed,
+    passed=record.has_passed,
 )
 
 

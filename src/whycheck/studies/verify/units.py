@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -34,21 +34,11 @@ from whycheck.studies.verify.libraries import Function, LibraryModel
 from whycheck.studies.verify.settings import VerifySettings
 
 _DRAWS = 128
+"""The background rows of an estimate."""
 _MOST_RESCALED = 200
 """The background rows for which exact rescaled values are worth a pass over the trees each."""
 _LEAST_SLOPE, _NO_RISE = 5e-6, 1e-10
 _OF_RANGE, _OF_SIZE = 1e-4, 2e-6
-
-
-class Effort(NamedTuple):
-    seed: int
-    jobs: int
-    draws: int = _DRAWS
-    """The background rows of an estimate."""
-
-    @classmethod
-    def of(cls, settings: VerifySettings, draws: int = _DRAWS) -> Self:
-        return cls(settings.seed, settings.jobs or joblib.cpu_count(), draws)
 
 
 class TrueValues(NamedTuple):
@@ -81,17 +71,20 @@ class Unit:
     _known: dict[str, TrueValues] = field(default_factory=dict, init=False)
 
     def true_values(
-        self, rows: Indices, targets: Indices, effort: Effort, *, is_exact: bool = False
+        self, rows: Indices, targets: Indices, settings: VerifySettings, draws: int | None = _DRAWS
     ) -> TrueValues:
-        """Return the values of the rows at these positions: exact if cheap or so required."""
-        is_exact = is_exact or self.affords_exact(rows, targets)
-        key = digest(rows, targets, "" if is_exact else repr(effort))
+        """Return the values of the rows at these positions: exact if cheap, or without `draws`."""
+        draws = None if draws is None or self.affords_exact(rows, targets) else draws
+        key = digest(rows, targets, repr((draws, settings.seed)))
         if key not in self._known:
-            case = self.given.case(self.given.rows[rows], targets, effort.seed)
-            case = replace(case, parallel=ParallelConfig(effort.jobs))
+            case = self.given.case(self.given.rows[rows], targets, settings.seed)
+            case = replace(case, parallel=ParallelConfig(settings.jobs or joblib.cpu_count()))
             with asking_the_model():
-                values, errors = self._exact(case, rows) if is_exact else self._sample(case, effort)
-            self._known[key] = TrueValues(self.factor * values, self.factor * errors, is_exact)
+                if draws is None:
+                    values, errors = self._compute(case, rows), np.zeros(case.rows.shape)
+                else:
+                    values, errors = self._estimate(case, draws, settings.seed)
+            self._known[key] = TrueValues(self.factor * values, self.factor * errors, draws is None)
         return self._known[key]
 
     def affords_exact(self, rows: Indices, targets: Indices) -> bool:
@@ -102,21 +95,19 @@ class Unit:
             return len(case.whole.rows) <= _MOST_RESCALED and affords_structure(case, "logit")
         return affords_structure(case, self.output)
 
-    def _exact(self, case: Case, rows: Indices) -> tuple[Floats, Floats]:
+    def _compute(self, case: Case, rows: Indices) -> Floats:
         if self.contributions:
             distinct, places = np.unique(rows, return_inverse=True)
-            values = self.contributions(self.given.rows[distinct])[places, case.targets]
-        elif self.is_rescaled:
-            values = _rescaled(case)
-        else:
-            values = interventional_shap(case, self.output).values
-        return values, np.zeros_like(values)
+            return self.contributions(self.given.rows[distinct])[places, case.targets]
+        return (
+            _rescaled(case) if self.is_rescaled else interventional_shap(case, self.output).values
+        )
 
-    def _sample(self, case: Case, effort: Effort) -> tuple[Floats, Floats]:
+    def _estimate(self, case: Case, draws: int, seed: int) -> tuple[Floats, Floats]:
         # The explainer's standard errors are wide enough to cover each single value, and would hide
         # small attributes. Two halves show the errors as they are over all rows.
-        sample = partial(permutation_shapley, case, effort.draws // 2, None, self.output)
-        rng = rng_for(effort.seed, "true values")
+        sample = partial(permutation_shapley, case, draws // 2, None, self.output)
+        rng = rng_for(seed, "true values")
         first, second = (sample(rng, is_rescaled=self.is_rescaled).values / 2 for _ in range(2))
         return first + second, first - second
 
@@ -151,11 +142,10 @@ class Reference:
         kept: list[Unit] = []
         with asking_the_model():
             for unit in self._all_units():
-                is_repeated = any(
-                    each.name == unit.name == LOG_ODDS or np.allclose(each.outputs, unit.outputs)
-                    for each in kept
-                )
-                if not is_repeated:
+                if not any(
+                    other.name == unit.name == LOG_ODDS or np.allclose(other.outputs, unit.outputs)
+                    for other in kept
+                ):
                     kept.append(unit)
         return kept
 
@@ -172,11 +162,8 @@ class Reference:
             inputs = self.library.steps.transform(frame)
             return np.asarray(np.mean([part(inputs) for part in parts], axis=0))
 
-        units = [
-            self._unit_of(partial(mean, parts), name)
-            for name, parts in functions.items()
-            if parts and all(parts)
-        ]
+        complete = {name: parts for name, parts in functions.items() if parts and all(parts)}
+        units = [self._unit_of(partial(mean, parts), name) for name, parts in complete.items()]
         return [replace(unit, is_uncalibrated=True) for unit in units if unit]
 
     def nudged(self, unit: Unit, rows: Indices) -> list[Floats]:
@@ -216,7 +203,14 @@ class Reference:
         yield (nearest := self._unit(given, own, output_name(given.user)))
         if raw := given.model.before_link:
             yield (nearest := self._unit(replace(given, model=raw), raw.predict(given.rows)))
-        yield from self._library_unit(nearest)
+        raw_score = None if given.model.network else self.library.raw_score
+        if raw_score and (unit := self._unit_of(raw_score)):
+            factor = factor_between(nearest.outputs, unit.outputs, unit.noise)
+            if factor is None:
+                yield unit
+            elif abs(factor - 1) > _OF_RANGE:
+                # A multiple of another unit shares its exact values.
+                yield replace(unit, given=nearest.given, factor=factor)
         if not has_log_odds(outputs):
             return
         log_odds = outputs.rescaled(self.real, "logit")
@@ -233,17 +227,6 @@ class Reference:
     def _unit(self, given: ModelAndRows, scores: Floats, name: str = "") -> Unit:
         name = name or score_name(scores, self.user.outputs, self.real)
         return Unit(name, given, "probability", scores, noise_of(scores))
-
-    def _library_unit(self, nearest: Unit) -> Iterator[Unit]:
-        """Yield the library's raw score. A multiple of `nearest` shares its exact values."""
-        function = None if self.given.model.network else self.library.raw_score
-        if function is None or (unit := self._unit_of(function)) is None:
-            return
-        factor = factor_between(nearest.outputs, unit.outputs, unit.noise)
-        if factor is None:
-            yield unit
-        elif abs(factor - 1) > _OF_RANGE:
-            yield replace(unit, given=nearest.given, factor=factor)
 
     def _unit_of(self, function: Function, name: str = "") -> Unit | None:
         margins = Outputs(self.user.outputs.classes, "margin")
@@ -268,7 +251,7 @@ def factor_between(numbers: Floats, outputs: Floats, noise: Floats) -> float | N
 
 
 def noise_of(outputs: Floats) -> Floats:
-    """A sliver of the outputs' range, and what single precision loses over a long sum."""
+    """Return a sliver of the outputs' range, and what single precision loses over a long sum."""
     later = outputs[:, 1:]
     size = _OF_RANGE * np.ptp(later, axis=0).max() + _OF_SIZE * np.abs(later).max()
     return np.full(outputs.shape, size)
