@@ -96,7 +96,7 @@ def explain(
     from whycheck.explaining.attributions.values import explain_rows
     from whycheck.report.progress import call_progress
     from whycheck.report.terminal import show
-    from whycheck.studies.row_files import load_rows_and_background
+    from whycheck.studies.user_files import load_rows_and_background
 
     _check_plot_file(plot, is_needed=bool(kind or attribute))
     options, settings = ReadOptions.of(flags.pop("read")), ExplainSettings.of(flags)

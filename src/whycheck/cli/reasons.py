@@ -17,7 +17,7 @@ from whycheck.studies.settings import MODEL
 
 if TYPE_CHECKING:
     from whycheck.report.progress import Report
-    from whycheck.studies.row_files import Files
+    from whycheck.studies.user_files import Files
 
 _FIRST_ROWS = 5
 _File = Annotated[Path, Argument(metavar="FILE", help="The table of rows to ask about.")]
@@ -112,7 +112,7 @@ def _loaded(
 ) -> Iterator[tuple["Files", "Report | None"]]:
     """Give the model with all the file's rows, and what to tell of progress."""
     from whycheck.report.progress import call_progress
-    from whycheck.studies.row_files import load_rows_and_background
+    from whycheck.studies.user_files import load_rows_and_background
 
     with results_only(), nullcontext() if quiet else call_progress("Searching", say) as progress:
         loaded = load_rows_and_background(model, file, background, options, settings)

@@ -32,21 +32,17 @@ class _Doubt(Exception):
     """A fair explainer may do this, but its author should know."""
 
 
-def _table() -> Table:
+def _case_of(network: Network, rows: Indices) -> Case:
     flags = pd.DataFrame(product([0, 1], repeat=4), columns=["before", "cause", "after", "last"])
     frame = flags.merge(pd.DataFrame(np.eye(3), columns=["red", "green", "blue"]), how="cross")
-    return Table.from_frame(frame, {"colour": ["red", "green", "blue"]})
-
-
-def _case_of(network: Network, rows: Indices) -> Case:
-    table = _table()
+    table = Table.from_frame(frame, {"colour": ["red", "green", "blue"]})
     model = NetworkModel.of(network, signed_encoding(table, table.codes))
     codes = table.codes[rows]
     return Case(Queries(model), table.attributes, codes, model.decide(codes), table.codes, seed=0)
 
 
 def _case(rows: Indices = _ROWS, classes: int = 2) -> Case:
-    """A network that reads only `cause` for two classes, or only the one-hot `colour` for three."""
+    """Build a network that reads only `cause` for two classes, or only `colour` for three."""
     reads = np.zeros((7, classes))
     if classes == 2:
         reads[_CAUSE] = -1, 1
@@ -58,7 +54,7 @@ def _case(rows: Indices = _ROWS, classes: int = 2) -> Case:
 
 
 def _xor_case() -> Case:
-    """A network that computes `cause xor last`."""
+    """Build a network that computes `cause xor last`."""
     reads = np.zeros((7, 2))
     reads[[_CAUSE, _LAST]] = [[1, -1], [-1, 1]]
     onward = np.array([[-1.0, 1], [-1, 1]])
@@ -70,7 +66,7 @@ def _explained(explainer: AttributionMethod, case: Case) -> Attributions:
 
 
 def _numbers(explainer: AttributionMethod, case: Case) -> Floats:
-    """All that it gives for each row. A set's members have the value 1."""
+    """Return all that it gives for each row. A set's members have the value 1."""
     found = _explained(explainer, case)
     return require_finite(np.hstack([v for v in (found.values, found.pairs) if v is not None]))
 
@@ -150,21 +146,17 @@ def _checks(explainer: AttributionMethod) -> Iterator[tuple[str, Callable[[], ob
     if returned.pairs is not None:
         yield "gives a finite value for each pair", lambda: _pairs(explainer, _case())
     yield "explains a single row", lambda: _numbers(explainer, _case(_ROWS[:1]))
+    first, as_set = partial(_require_first, explainer), partial(_require_set, explainer)
     if ranks_attributes:
-        for name, case, cause in [
-            ("puts the only cause first for either class", _case(), _CAUSE),
-            ("handles three classes and a one hot group", _case(classes=3), _COLOUR),
-        ]:
-            yield name, partial(_require_first, explainer, case, cause)
+        yield "puts the only cause first for either class", lambda: first(_case(), _CAUSE)
+        yield "handles three classes and a one hot group", lambda: first(_case(classes=3), _COLOUR)
     if returned.pairs is not None:
         yield "puts the only interacting pair first", lambda: _require_pair_first(explainer)
     if returned.sets is not None:
-        for name, case, causes in [
-            ("gives the only cause as its set", _case(), [_CAUSE]),
-            ("gives a one hot group as its set among three classes", _case(classes=3), [_COLOUR]),
-            ("gives both inputs of an xor as its set", _xor_case(), [_CAUSE, _LAST]),
-        ]:
-            yield name, partial(_require_set, explainer, case, causes)
+        of_three = partial(as_set, _case(classes=3), [_COLOUR])
+        yield "gives the only cause as its set", lambda: as_set(_case(), [_CAUSE])
+        yield "gives a one hot group as its set among three classes", of_three
+        yield "gives both inputs of an xor as its set", lambda: as_set(_xor_case(), [_CAUSE, _LAST])
     yield "repeats under the same seed", lambda: _require_repeatable(explainer)
     yield "does not depend on the other rows", lambda: _require_independent_rows(explainer)
     yield "can be sent to other processes", lambda: _require_picklable(explainer)

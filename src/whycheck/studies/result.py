@@ -130,7 +130,7 @@ def report_files(
     force: bool,
     show_rows: bool = False,
 ) -> list[Path]:
-    """Writes the report of one run, or the comparison of several."""
+    """Write the report of one run, or the comparison of several."""
     from whycheck.report.export import write_report
 
     out, (first, *others) = out.expanduser(), results
@@ -169,7 +169,7 @@ def load(folder: str | PathLike[str]) -> Result:
 
 @preserve_global_state
 def run_call(function: str, kind: type[StudySettings], arguments: Mapping[str, Any]) -> Result:
-    """Runs a study for its public function, given that function's name and arguments."""
+    """Run a study for its public function, given that function's name and arguments."""
     given = {name: value for name, value in arguments.items() if name != "progress"}
     settings = kind.of(given)
     plan = study_named(kind.study).plan(settings).started_by(_written_call(function, given))
@@ -179,10 +179,9 @@ def run_call(function: str, kind: type[StudySettings], arguments: Mapping[str, A
 def run_plan(
     plan: Plan, settings: StudySettings, folder: Path | None, progress: Progress | None
 ) -> Result:
-    """Runs the tasks that the folder lacks, and stores them. With no folder, nothing is kept."""
-    resources = Resources(
-        settings.jobs, settings.checked_scheduler(), getattr(settings, "timeout", None)
-    )
+    """Run the tasks that the folder lacks, and store them. With no folder, nothing is kept."""
+    timeout = getattr(settings, "timeout", None)
+    resources = Resources(settings.jobs, settings.checked_scheduler(), timeout)
     holds, show_rows = study_named(settings.study).holds, getattr(settings, "show_rows", False)
     for notice in plan.manifest.notices:
         notify(notice)
@@ -205,7 +204,7 @@ def run_plan(
 
 
 def _stored_files(result: Result) -> Iterator[tuple[str, bytes]]:
-    """What a run folder holds for people, by file name."""
+    """Yield what a run folder holds for people, by file name."""
     yield "results.csv", csv_bytes(result.table)
     yield "summary.csv", csv_bytes(result.summary())
     for name in result._study.details:

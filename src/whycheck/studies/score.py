@@ -1,8 +1,8 @@
 """Scores a file of attributions against a gold file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 from rich.console import RenderableType
@@ -18,13 +18,10 @@ from whycheck.stats._means import share_interval
 from whycheck.tables.table import Groups
 
 
-@dataclass(frozen=True, eq=False)
-class Scored:
+class Scored(NamedTuple):
     summary: pd.DataFrame
     """Each metric's mean and its interval over rows."""
-    rows: int
-    rows_left_out: int
-    chance: float
+    remarks: list[str]
     notices: tuple[str, ...]
 
 
@@ -38,32 +35,32 @@ def score_files(
     first_row: int | None,
 ) -> Scored:
     grid, gold = load_gold(gold_path, ReadOptions(), groups, may_be_text=True)
-    found = read_attributions(attributions_path, grid, gold.table, first_row)
-    kept = scorable(gold.relevant[found.rows])
+    given = read_attributions(attributions_path, grid, gold.table, first_row)
+    kept = scorable(gold.relevant[given.rows])
     if not kept.any():
         raise InputError("in each of these rows all attributes are relevant or none is.")
-    values, rows = found.values[kept], found.rows[kept]
+    values, rows = given.values[kept], given.rows[kept]
     relevant, labels = gold.relevant[rows], gold.labels[rows]
     if toward is None and ranking == "signed" and len(gold.classes) == 2:
-        _refuse_one_sided(apparent_class(values, relevant, labels), gold.classes)
+        supported = apparent_class(values, relevant, labels)
+        if supported is not None:
+            name = gold.classes[supported]
+            raise InputError(
+                f"these attributions seem to support class {name} in every row. If they do, add "
+                f"--toward {name}. If they support each row's own class, add --toward predicted."
+            )
     if toward is not None and (toward != "predicted" or toward in gold.classes):
         values = toward_own_class(values, labels, _class_named(toward, gold.classes))
     records = [
         (name, by_row.mean(), *share_interval(by_row.mean(), len(by_row)))
         for name, by_row in score_rows(values, relevant, ranking).items()
     ]
-    notices = (*gold.notices, *found.notices)
     summary = pd.DataFrame(records, columns=["metric", "mean", "low", "high"])
-    return Scored(summary, len(rows), int((~kept).sum()), chance(relevant), notices)
-
-
-def _refuse_one_sided(supported: int | None, classes: tuple[str, ...]) -> None:
-    if supported is not None:
-        raise InputError(
-            f"these attributions seem to support class {classes[supported]} in every row. If they "
-            f"do, add --toward {classes[supported]}. If they support each row's own class, add "
-            "--toward predicted."
-        )
+    scored, left_out = counted(len(rows), "row"), counted(int((~kept).sum()), "row")
+    remarks = [f"Scored {scored}. Chance of an exact match: {chance(relevant):.2%}."]
+    if not kept.all():
+        remarks.append(f"Left out {left_out} in which all attributes are relevant or none is.")
+    return Scored(summary, remarks, (*gold.notices, *given.notices))
 
 
 def _class_named(name: str, classes: tuple[str, ...]) -> int:
@@ -81,14 +78,7 @@ def score_blocks(scored: Scored) -> Iterator[RenderableType]:
         for metric, mean, low, high in scored.summary.itertuples(index=False)
     ]
     yield from tables(["metric", "percent", "95% interval"], [body], WIDTH)
-    yield plain(
-        f"Scored {counted(scored.rows, 'row')}. Chance of an exact match: {scored.chance:.2%}."
-    )
-    if scored.rows_left_out:
-        yield plain(
-            f"Left out {counted(scored.rows_left_out, 'row')} in which all attributes are relevant "
-            "or none is."
-        )
+    yield from map(plain, scored.remarks)
     yield plain(
         "The intervals are over rows, for one model that is assumed to classify them correctly. "
         "Another model can score very differently."

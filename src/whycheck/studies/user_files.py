@@ -1,5 +1,6 @@
-"""Loads a user's model, and reads their table as that model was fitted on it."""
+"""Loads a user's model, and reads their tables as that model was fitted on them."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,14 +8,17 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, counted, listed, suggestion
+from whycheck._settings import MODEL_DETAILS, Settings
 from whycheck.explaining.coded_model import ModelAndRows
+from whycheck.explaining.prepared import PreparedModel
+from whycheck.explaining.user_rows import require_fit_background
+from whycheck.explaining.weights import weights_in_file
 from whycheck.parsing.frames import as_frame, fitted_names, numeric_columns
 from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import SCHEMA, open_source
 from whycheck.reading.table import Reading, class_column, read, read_grid, target_column
-from whycheck.studies.file_cells import cells_as_fitted, cells_like
-from whycheck.studies.file_spellings import Spellings
+from whycheck.studies.file_cells import Spellings, cells_as_fitted, cells_like
 from whycheck.studies.model_loading import fit_pipeline, load_and_name, names_family
 from whycheck.tables.table import MAX_CLASSES
 
@@ -38,7 +42,7 @@ def load_model_and_rows(
     like: pd.DataFrame | None = None,
     **details: Any,
 ) -> Loaded:
-    """Reads the table, and loads the model or fits the family that `model` names.
+    """Read the table, and load the model or fit the family that `model` names.
 
     A file is read `like` the model's background, if that is given. `details` go to `user_model`.
     """
@@ -53,12 +57,14 @@ def load_model_and_rows(
         target = options.target or frame.attrs.get(SCHEMA, {}).get("target")
         if options.target and target in needed:
             raise InputError(f"the model was fitted on `{target}`, so that cannot be the target.")
-        features, labels = _apart(frame, None if target in needed else target, bool(options.target))
+        if options.target and target not in map(str, frame.columns):
+            hint = suggestion(target, frame.columns)
+            raise InputError(f"the target `{target}` is not a column. {hint}")
+        features, labels = _apart(frame, target, needed)
         given = ModelAndRows.of(fitted, features, as_array=isinstance(data, np.ndarray), **details)
         return Loaded(given, label, "data", labels, ())
     # The model knows levels as they were written.
-    keep_case = True if options.keep_case is None else options.keep_case
-    as_written = options.replace(keep_case=keep_case)
+    as_written = options.replace(keep_case=options.keep_case is not False)
     source = open_source(data, as_written)
     grid = source.grid()
     # The model settles an ambiguous column. Where commas separate, no decimal mark is in doubt.
@@ -69,9 +75,7 @@ def load_model_and_rows(
             f"the model was fitted on {listed(ids)}, left out here as an id. "
             "Keep it with --nominal or --numeric."
         )
-    features, labels = _apart(
-        reading.frame, None if reading.target in needed else reading.target, True
-    )
+    features, labels = _apart(reading.frame, reading.target, needed)
     try:
         file = Spellings(Path(data), grid, features, options)
         frame = cells_as_fitted(fitted, file) if like is None else cells_like(like, file)
@@ -98,7 +102,7 @@ def _fitted_here(
     numeric = numeric_columns(features, details.get("numeric"))
     model = fit_pipeline(family, features, labels, numeric, seed, is_regression=is_regression)
     notices = [f"`{family}` was fitted on all the rows, one-hot encoded, with no tuning."]
-    count = labels.nunique()
+    count, has_numbers = labels.nunique(), np.asarray(labels.tolist()).dtype.kind in "iuf"
     if is_regression:
         estimator = getattr(model[-1], "regressor", model[-1])
         remedy = f" If each is a class, add --nominal {target}." if count <= MAX_CLASSES else ""
@@ -106,11 +110,7 @@ def _fitted_here(
             f"The target `{target}` is a quantity with {count:,} values, so the model is a "
             f"regressor ({type(estimator).__name__}).{remedy}"
         )
-    elif (
-        count > MOST_CODES
-        and target not in options.nominal
-        and np.asarray(labels.tolist()).dtype.kind in "iuf"
-    ):
+    elif count > MOST_CODES and has_numbers and target not in options.nominal:
         notices.append(
             f"Each of the {count} numbers in `{target}` is taken for a class. For a regressor, "
             f"add --numeric {target}."
@@ -120,7 +120,7 @@ def _fitted_here(
 
 
 def _quantity_column(reading: Reading) -> str:
-    """The name of a numeric target, which is refused unless it varies and every row has a value."""
+    """Name a numeric target, which is refused unless it varies and every row has a value."""
     name = str(reading.target)
     column = reading.frame[name]
     if (gaps := ~np.isfinite(column.to_numpy(np.float64, na_value=np.nan))).any():
@@ -134,13 +134,60 @@ def _quantity_column(reading: Reading) -> str:
 
 
 def _apart(
-    frame: pd.DataFrame, target: str | None, required: bool
+    frame: pd.DataFrame, target: str | None, needed: list[str]
 ) -> tuple[pd.DataFrame, "pd.Series[Any] | None"]:
+    """Take the target's column out of the table, unless the model needs it."""
     columns = {str(name): name for name in frame.columns}
-    if target not in columns:
-        if target and required:
-            raise InputError(
-                f"the target `{target}` is not a column. {suggestion(target, columns)}"
-            )
+    if target not in columns or target in needed:
         return frame, None
     return frame.drop(columns=columns[target]), frame[columns[target]]
+
+
+class Files(NamedTuple):
+    """A prepared model, the rows to ask about, and what loading them had to say."""
+
+    prepared: PreparedModel
+    rows: pd.DataFrame
+    notices: tuple[str, ...]
+
+
+def load_rows_and_background(
+    model: str,
+    file: Path,
+    background: Path | None,
+    options: ReadOptions,
+    settings: Settings,
+    *,
+    seed: int = 0,
+    weights_column: str | None = None,
+) -> Files:
+    """Load the model with all the file's rows. Without a `background`, they are their own."""
+    training, weights = background or file, None
+    details: dict[str, Any] = settings.pick(*MODEL_DETAILS) | {"parses": False}
+    if weights_column is not None:
+        weights = weights_in_file(training, weights_column, options)
+        options = options.replace(drop=(*options.drop, weights_column))
+    try:
+        loaded = load_model_and_rows(model, training, options, seed, **details)
+    except InputError as error:
+        if weights_column is None:
+            raise
+        aside = f"--weights withholds `{weights_column}` from the model."
+        raise InputError(f"{error} ({aside})") from error
+    given, notices = loaded.given, loaded.notices
+    rows = given.user.frame(given.training)
+    if training != file:
+        # Only the training rows may have some of the columns, such as their labels.
+        has_column = open_source(file, options).has_column
+        target = options.target if options.target and has_column(options.target) else None
+        options = options.replace(target=target, drop=tuple(filter(has_column, options.drop)))
+        scored = load_model_and_rows(given.user.source, file, options, seed, like=rows, **details)
+        rows = scored.given.user.frame(scored.given.training)
+        notices = tuple(dict.fromkeys(notices + scored.notices))
+    if weights is not None:
+        given = replace(given, training=given.training[weights > 0], weights=weights[weights > 0])
+    # A model that is fitted here has the file as its training rows.
+    if background is None and not names_family(model):
+        remedy = "Name the training rows with --background, even if they are this file."
+        require_fit_background(given, remedy)
+    return Files(PreparedModel.of(given), rows.rename_axis("row"), notices)
