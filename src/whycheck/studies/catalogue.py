@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from whycheck.explainers.base import Method
 from whycheck.explainers.peers.registry import DESCRIPTIONS
 from whycheck.explainers.registry import METHODS
 from whycheck.fitting.boosters import BOOSTERS
@@ -31,8 +30,10 @@ def catalogue_blocks() -> Iterator[RenderableType]:
     yield from tables(["suite", "data set", "rule"], suites, WIDTH, left=3)
     data = [[name, each.description] for name, each in EMBEDDED.items()]
     yield from tables(["embedded table", "content"], [data], WIDTH, left=2)
-    explainers = [[name, _described(method)] for name, method in METHODS.items()]
-    peers = [[name, f"{description}"] for name, description in DESCRIPTIONS.items()]
+    explainers, peers = [], [(name, str(text)) for name, text in DESCRIPTIONS.items()]
+    for name, method in METHODS.items():
+        settings = ", ".join(f"{key}={value}" for key, value in method().model_dump().items())
+        explainers.append((name, f"{method.__doc__}" + (settings and f"\nSettings: {settings}")))
     yield from tables(["explainer", "method and settings"], [explainers, peers], WIDTH, left=2)
     yield plain("Change a setting as in 'lime(samples=500)'. Name your own as module:function.\n")
     yield from tables(["encoding", "columns"], [list(ENCODINGS.items())], WIDTH, left=2)
@@ -53,8 +54,3 @@ def catalogue_blocks() -> Iterator[RenderableType]:
     plugged = [[name, kind, home] for kind in kinds for name, home in entry_points_of(kind).items()]
     if plugged:
         yield from tables(["plug-in", "among", "from"], [plugged], WIDTH, left=3)
-
-
-def _described(method: type[Method]) -> str:
-    settings = ", ".join(f"{name}={value}" for name, value in method().model_dump().items())
-    return f"{method.__doc__}\nSettings: {settings}" if settings else f"{method.__doc__}"

@@ -17,6 +17,8 @@ from whycheck.studies import study_module
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
+    """A study, as the functions that plan it and that read its run."""
+
     plan: Callable[[Any], Plan]
     """From its settings to its tasks."""
     metrics: Mapping[str, Metric]

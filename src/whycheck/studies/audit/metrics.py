@@ -171,10 +171,7 @@ CHARACTER_WITHOUT_CLASSES = CHARACTER | {
         text="The rank correlation with its answer for a row that differs in one attribute."
     )
 }
-IN_OUTPUT_UNITS = (
-    "shapley_error",
-    "deletion_area",
-    "insertion_area",
-    "gap_important",
-    "gap_unimportant",
-)
+IN_OUTPUT_UNITS = [
+    name for name in OWN_TRUTH | FAITHFULNESS if MEASURES[name].span in (_ANY, _SIZE)
+]
+"""The scores in the unit of the model's output, which are those without an upper bound."""

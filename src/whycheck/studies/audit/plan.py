@@ -113,7 +113,7 @@ def _fingerprint(given: ModelAndRows) -> str:
 def _explainers(
     settings: AuditSettings, given: ModelAndRows, rows: Codes
 ) -> list[AttributionMethod]:
-    """The explainers to audit, always with the controls that the verdicts measure them against."""
+    """List the explainers to audit, with the controls that the verdicts measure them against."""
     specs = settings.explainers
     if specs is None:
         case = given.case(rows, np.zeros(len(rows), dtype=np.int64), settings.seed)

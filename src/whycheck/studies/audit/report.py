@@ -28,13 +28,7 @@ from whycheck.rules.rule import Rule
 from whycheck.runs.run import Run
 from whycheck.runs.task import MODEL_PART
 from whycheck.studies.audit import analysis, metrics
-from whycheck.studies.audit.analysis import (
-    asks_questions,
-    described,
-    has_classes,
-    is_quantity,
-    stacked,
-)
+from whycheck.studies.audit.analysis import described, has_classes, is_quantity, stacked
 from whycheck.studies.audit.metrics import MEASURES, OF_CLASSES, QUESTIONS
 from whycheck.studies.audit.standings import Standing, standings
 from whycheck.studies.audit.verdict import recommended
@@ -69,7 +63,7 @@ _WORST_ROWS = {
 
 def audit_document(run: Run, verdict: Verdict) -> Document:
     settings, sheets = run.manifest.settings, _ScoreSheets(run)
-    answers = list(sheets.answers()) if asks_questions(run) else []
+    answers = list(sheets.answers()) if analysis.asks_questions(run) else []
     audited = analysis.attributions(run).keys() - CONTROLS
     unplanted = select(run.table, metric="passed_gate", status="skipped")
     unscored = list(cell_notes(run, scored=False))
@@ -94,6 +88,14 @@ def audit_document(run: Run, verdict: Verdict) -> Document:
 
 def _evidence(run: Run, answers: list[Sheet], details: list[Sheet]) -> list[Section]:
     against = "speak against the class" if has_classes(run) else "lower the prediction"
+    facts = {}
+    if model := run.manifest.model:
+        facts = {
+            "kind": model.name,
+            "library": f"{model.library} {model.version}".strip(),
+            "preprocessing": ", ".join(model.preprocessing),
+            "settings": ", ".join(f"{name}={value}" for name, value in model.settings.items()),
+        }
     return [
         Section(
             "The three questions" if has_classes(run) else "The ranking",
@@ -120,26 +122,15 @@ def _evidence(run: Run, answers: list[Sheet], details: list[Sheet]) -> list[Sect
             sheets=list(worst_row_sheets(run)),
         ),
         Section("All scores", sheets=details, points=list(_dashes(run))),
-        Section("The model", facts=_model_facts(run)),
+        Section("The model", facts={name: text for name, text in facts.items() if text}),
     ]
-
-
-def _model_facts(run: Run) -> dict[str, str]:
-    if (model := run.manifest.model) is None:
-        return {}
-    facts = {
-        "kind": model.name,
-        "library": f"{model.library} {model.version}".strip(),
-        "preprocessing": ", ".join(model.preprocessing),
-        "settings": ", ".join(f"{name}={value}" for name, value in model.settings.items()),
-    }
-    return {name: text for name, text in facts.items() if text}
 
 
 def _chart(standing: Standing) -> Chart:
     question, marks = standing.question, []
+    near = f"within {question.margin}\nof the best" if standing.placed("close") else "best"
     groups = {
-        f"within {question.margin}\nof the best": standing.placed("leader", "close"),
+        near: standing.placed("leader", "close"),
         "undecided": standing.placed("undecided"),
         "behind": standing.placed("behind"),
         "like a\ncontrol": standing.placed("like a control"),
@@ -148,8 +139,7 @@ def _chart(standing: Standing) -> Chart:
     }
     for group, labels in groups.items():
         for label in labels:
-            group_name = "best" if labels == standing.placed("leader") else group
-            marks.append(Mark(label, look_of(label), *standing.interval(label), group=group_name))
+            marks.append(Mark(label, look_of(label), *standing.interval(label), group=group))
     measure = f"{question.axis} ({question.about.better} is better)"
     return Chart(question.asks, partial(interval_plot, marks, measure), question.about.text)
 
@@ -247,7 +237,7 @@ def _notes(run: Run) -> Iterator[str]:
 
 
 def _outdated(run: Run) -> Iterator[str]:
-    if asks_questions(run) and run.manifest.format_version == 1 and has_classes(run):
+    if analysis.asks_questions(run) and run.manifest.format_version == 1 and has_classes(run):
         yield (
             "An earlier release made this audit, and proved its truth by weaker checks of the "
             "model, so audit it again. For values toward each row's own class, add "
@@ -406,15 +396,11 @@ class _ScoreSheets:
         pairs = analysis.agreement(self._run)
         pairs = pairs[~pairs[["explainer", "other"]].isin(CONTROLS).any(axis=1)]
         means = pairs.melt("agreement", value_name="label").groupby("label")["agreement"].mean()
-        body = [
-            [
-                *cells,
-                Number(means[label]) if label in means else None,
-                *self._cost(label),
-                percent_cell(self._costs["impossible_share"][label]),
-            ]
-            for label, cells in zip(self._labels, sheet.rows, strict=True)
-        ]
+        body = []
+        for label, cells in zip(self._labels, sheet.rows, strict=True):
+            agreement = Number(means[label]) if label in means else None
+            impossible = percent_cell(self._costs["impossible_share"][label])
+            body.append([*cells, agreement, *self._cost(label), impossible])
         calls, meaning = _CALLS[self._costs.columns[0]]
         terms = {
             "agreement": "Its mean rank correlation with the other explainers.",

@@ -15,14 +15,8 @@ from whycheck.plugins.specs import name_of
 from whycheck.runs.run import Run
 from whycheck.stats._means import CONFIDENCE, Estimate, Interval, estimate_over_batches, holm
 from whycheck.stats._pairs import Gap, compare_pairs, find_beaten
-from whycheck.studies.audit.analysis import (
-    asks_questions,
-    attributions,
-    batches_of,
-    by_row,
-    costs,
-    has_classes,
-)
+from whycheck.studies.audit import analysis
+from whycheck.studies.audit.analysis import attributions, batches_of, by_row, costs
 from whycheck.studies.audit.metrics import OF_CLASSES, QUESTIONS, Question
 from whycheck.studies.planted.labels import is_the_truth
 
@@ -63,13 +57,13 @@ class Standing:
 
 def standings(run: Run) -> dict[str, Standing]:
     """Rank the explainers on each question that applies to the model."""
-    if not asks_questions(run):
+    if not analysis.asks_questions(run):
         return {}
     barred, calls = {*reversed_explainers(run), *flat_explainers(run)}, costs(run)["model_calls"]
     return {
         name: _standing(run, question, barred, calls)
         for name, question in QUESTIONS.items()
-        if has_classes(run) or name not in OF_CLASSES
+        if analysis.has_classes(run) or name not in OF_CLASSES
     }
 
 
@@ -79,7 +73,7 @@ def reversed_explainers(run: Run) -> list[str]:
 
 
 def flat_explainers(run: Run) -> list[str]:
-    """Those that give every row the same numbers, without being a control."""
+    """List those that give every row the same numbers, without being a control."""
     return [
         label
         for label, values in attributions(run).items()
@@ -129,7 +123,7 @@ def rank(
     *,
     has_one_leader: bool = False,
 ) -> dict[str, Place]:
-    """Each explainer's place, from best to worst. `scores` is rows x explainers and controls."""
+    """Place each explainer, from best to worst. `scores` is rows x explainers and controls."""
     signed = scores if question.about.higher_is_better else -scores
     means, level = _signed_means(question, scores), (1 - CONFIDENCE) / 2
 

@@ -70,6 +70,7 @@ def plan_verify(settings: VerifySettings) -> Plan:
     choices = settings.pick("adds_up", "output", "max_rows", "seed", "jobs", "toward")
     examiner = Examiner(reference, columns, rows.without_values)
     redact = Redactor(rows.given.user.table, rows.given.user.outputs.classes)
+    notices = [*rows.notices, *stored.notices, *about_columns]
     return Plan.of(
         [],
         [ChecksTask(examiner, layouts, rows.labels, VerifySettings(**choices), blank)],
@@ -90,12 +91,7 @@ def plan_verify(settings: VerifySettings) -> Plan:
             "set of attributions": {stored_name: _values_fingerprint(layouts)},
         },
         model=record_model(model, redact),
-        notices=[
-            *rows.notices,
-            *stored.notices,
-            *about_columns,
-            *rows.given.notices(rows.given.rows),
-        ],
+        notices=[*notices, *rows.given.notices(rows.given.rows)],
     )
 
 
@@ -106,7 +102,7 @@ def _background_name(settings: VerifySettings) -> str | None:
 
 
 def _rows(model: Any, settings: VerifySettings) -> _Rows:
-    """The model with its rows and its background, each from a file or from Python."""
+    """Read the model's rows and background, each from a file or from Python."""
     target, tables = settings.read.target, (settings.rows, settings.background)
     unused = [] if any(isinstance(each, Path) for each in tables) else settings.read.changed()
     if option := next((name for name in unused if name != "target"), ""):
@@ -146,7 +142,7 @@ def _has_column(table: Any, options: ReadOptions) -> bool:
 
 
 def _lined_up(rows: _Rows, stored: StoredValues, settings: VerifySettings) -> _Rows:
-    """The rows in the order of the values' labels, where those are labels of the rows."""
+    """Put the rows in the order of the values' labels, where those are labels of the rows."""
     labels, own, count = stored.labels, rows.labels, len(rows.labels)
     # Labels that only count, as pandas' and R's do by default, say nothing about the rows.
     counting = [[str(start + n) for n in range(count)] for start in (0, 1)]
