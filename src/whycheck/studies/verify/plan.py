@@ -1,38 +1,38 @@
 """Reads a verification's model, rows and values, and plans its one task."""
 
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import digest, independent_rows
+from whycheck._arrays import digest
 from whycheck._errors import InputError, listed
 from whycheck._settings import MODEL_DETAILS
-from whycheck.explaining.coded_model import ModelAndRows, model_label
+from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.explaining.user_rows import model_and_rows
-from whycheck.parsing.description import describe_model
 from whycheck.parsing.frames import as_frame
-from whycheck.reading.numbers import is_number
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
 from whycheck.reading.stored_values import StoredValues, read_stored
 from whycheck.runs.run import Plan
-from whycheck.runs.task import Part, Row, rng_for
-from whycheck.studies.model_loading import load_model, names_family
+from whycheck.runs.task import Row
+from whycheck.studies.model_loading import (
+    load_and_name,
+    names_family,
+    predict_mixed_rows,
+    record_model,
+)
 from whycheck.studies.user_files import load_model_and_rows
-from whycheck.studies.verify.examination import Examiner, sampled
+from whycheck.studies.verify.examination import Examiner
 from whycheck.studies.verify.interpretation import allowed_classes, allowed_units
 from whycheck.studies.verify.layouts import ColumnOwners, Layout, absent_attributes, layouts_of
-from whycheck.studies.verify.record import kept_arrays, measurements
+from whycheck.studies.verify.record import ChecksTask
 from whycheck.studies.verify.settings import VerifySettings
 from whycheck.studies.verify.units import Reference
 from whycheck.tables.redaction import Redactor
-
-_MIXES = 200
 
 
 class _Rows(NamedTuple):
@@ -50,9 +50,7 @@ def plan_verify(settings: VerifySettings) -> Plan:
             f"`{settings.model}` is a family to fit, but stored values belong to one fitted model. "
             "Give that model."
         )
-    is_named = isinstance(settings.model, str | Path)
-    model = load_model(settings.model) if is_named else settings.model
-    model_name = Path(settings.model).name if is_named else model_label(model)
+    model, model_name = load_and_name(settings.model)
     rows = _rows(model, settings)
     columns = ColumnOwners(rows.given.user)
     stored = read_stored(settings.attributions, columns.by_name)
@@ -72,9 +70,7 @@ def plan_verify(settings: VerifySettings) -> Plan:
     choices = settings.pick("adds_up", "output", "max_rows", "seed", "jobs", "toward")
     examiner = Examiner(reference, columns, rows.without_values)
     redact = Redactor(rows.given.user.table, rows.given.user.outputs.classes)
-    record = describe_model(model)
-    # A setting may list levels, as those of a nested encoder do.
-    record["settings"] |= {n: redact(t) for n, t in record["settings"].items() if not is_number(t)}
+    notices = [*rows.notices, *stored.notices, *about_columns]
     return Plan.of(
         [],
         [ChecksTask(examiner, layouts, rows.labels, VerifySettings(**choices), blank)],
@@ -94,13 +90,8 @@ def plan_verify(settings: VerifySettings) -> Plan:
             "model": {model_name: _model_fingerprint(reference)},
             "set of attributions": {stored_name: _values_fingerprint(layouts)},
         },
-        model=record,
-        notices=[
-            *rows.notices,
-            *stored.notices,
-            *about_columns,
-            *rows.given.notices(rows.given.rows),
-        ],
+        model=record_model(model, redact),
+        notices=[*notices, *rows.given.notices(rows.given.rows)],
     )
 
 
@@ -111,7 +102,7 @@ def _background_name(settings: VerifySettings) -> str | None:
 
 
 def _rows(model: Any, settings: VerifySettings) -> _Rows:
-    """The model with its rows and its background, each from a file or from Python."""
+    """Read the model's rows and background, each from a file or from Python."""
     target, tables = settings.read.target, (settings.rows, settings.background)
     unused = [] if any(isinstance(each, Path) for each in tables) else settings.read.changed()
     if option := next((name for name in unused if name != "target"), ""):
@@ -151,7 +142,7 @@ def _has_column(table: Any, options: ReadOptions) -> bool:
 
 
 def _lined_up(rows: _Rows, stored: StoredValues, settings: VerifySettings) -> _Rows:
-    """The rows in the order of the values' labels, where those are labels of the rows."""
+    """Put the rows in the order of the values' labels, where those are labels of the rows."""
     labels, own, count = stored.labels, rows.labels, len(rows.labels)
     # Labels that only count, as pandas' and R's do by default, say nothing about the rows.
     counting = [[str(start + n) for n in range(count)] for start in (0, 1)]
@@ -188,34 +179,11 @@ def _rows_fingerprint(rows: _Rows) -> str:
 
 
 def _model_fingerprint(reference: Reference) -> str:
-    """A digest of the outputs for all the rows, so that no verdict outlives its model."""
-    given, outputs = reference.given, [reference.real]
-    # One that refuses mixed rows fails in the task, with its own message.
-    with suppress(InputError):
-        outputs.append(given.predict(independent_rows(given.training, _MIXES, rng_for(0)))[0])
-    return digest(*(each.astype(np.float32) for each in outputs))
+    """Digest the outputs for all the rows, so that no verdict outlives its model."""
+    mixed = [outputs for outputs, _ in predict_mixed_rows(reference.given)]
+    return digest(*(outputs.astype(np.float32) for outputs in (reference.real, *mixed)))
 
 
 def _values_fingerprint(layouts: list[Layout]) -> str:
     arrays = (array for each in layouts for array in (each.values, each.sums, each.base))
     return digest(*(each for each in arrays if each is not None))
-
-
-@dataclass(frozen=True, eq=False)
-class ChecksTask:
-    """Makes the checks. Their outcomes are stored, so a later change of limits leaves them be."""
-
-    examiner: Examiner
-    layouts: list[Layout]
-    labels: list[str]
-    settings: VerifySettings
-    blank: Row
-    name: str = "values"
-    parts: list[str] = field(default_factory=lambda: ["checks"])
-
-    def run(self, wanted: Collection[str]) -> Iterator[Part]:
-        checks = self.examiner.examine(self.layouts, self.settings)
-        cause = self.examiner.cause(checks, self.layouts)
-        sample = sampled(checks.guess, self.settings)
-        rows = list(measurements(checks, self.blank))
-        yield Part("checks", rows, kept_arrays(checks, cause, self.labels, sample))
