@@ -32,8 +32,7 @@ from whycheck._errors import InputError, NotSupported, listed, suggestion
 from whycheck.fitting.balancing import TrainingSet
 from whycheck.models.model import Model
 from whycheck.parsing.estimator import as_model
-from whycheck.parsing.known import base_names
-from whycheck.parsing.readers import has_reader
+from whycheck.parsing.known import base_names, has_reader
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.specs import (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from whycheck.explainers.peers.registry import DESCRIPTIONS
+from whycheck.explainers.peers import DESCRIPTIONS
 from whycheck.explainers.registry import METHODS
 from whycheck.fitting.families import BOOSTERS, FAMILIES
 from whycheck.plugins.specs import entry_points_of

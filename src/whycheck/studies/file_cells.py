@@ -22,7 +22,6 @@ from whycheck.parsing.known import has_reader
 from whycheck.parsing.levels import recorded_levels, with_recorded_categories
 from whycheck.parsing.libraries import Recorded
 from whycheck.parsing.predictor import Predictor, predictor_of
-from whycheck.parsing.readers import has_reader
 from whycheck.reading.grid import Grid
 from whycheck.reading.options import KINDS, ReadOptions
 

@@ -17,8 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from whycheck._arrays import Floats, Indices, independent_rows
 from whycheck._errors import InputError, NotSupported, joined, listed, require_package, suggestion
 from whycheck.explaining.coded_model import ModelAndRows, model_label
-from whycheck.fitting.boosters import BOOSTERS
-from whycheck.fitting.families import FAMILIES, resolve_families
+from whycheck.fitting.families import BOOSTERS, FAMILIES, resolve_families
 from whycheck.parsing.description import describe_model
 from whycheck.parsing.model_files import file_writers, from_own_format
 from whycheck.plugins.calls import fitted_quietly

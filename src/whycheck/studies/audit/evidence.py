@@ -12,7 +12,7 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import NotSupported
 from whycheck.explainers.base import AttributionMethod
-from whycheck.explainers.minimal_flips import MinimalFlipsOfOwnModel
+from whycheck.explainers.occlusion import MinimalFlipsOfOwnModel
 from whycheck.explainers.shapley import DRAWS, Shapley, affords_structure
 from whycheck.games.background import Background
 from whycheck.games.case import Case

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Floats, Indices
-from whycheck.explainers.sweeps import Sweep
+from whycheck.explainers.registry import Sweep
 from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run
 from whycheck.runs.task import Part

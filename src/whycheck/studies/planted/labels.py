@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from whycheck.explainers.minimal_flips import MinimalFlips
+from whycheck.explainers.occlusion import MinimalFlips
 from whycheck.explainers.registry import CONTROLS
 from whycheck.plugins.specs import name_of
 from whycheck.report.document import Cell, Starred
