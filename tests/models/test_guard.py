@@ -236,14 +236,13 @@ def test_margins_from_predict_proba_are_not_called_probabilities(steps):
     xgboost = pytest.importorskip("xgboost")
     last = xgboost.XGBClassifier(n_estimators=10, objective="binary:logitraw", n_jobs=1)
     model = make_pipeline(*steps, last).fit(GRID, LABELS)
-    for method in ("shapley", "shapley(output=logit)"):
-        found = wc.explain(model, GRID, background=GRID, target=1, method=method)
-        assert found.unit == "margin"
-        np.testing.assert_allclose(
-            found.base + found.values.sum(axis=1),
-            model.predict(GRID, output_margin=True),
-            atol=1e-5,
-        )
+    given, margins = model.predict_proba(GRID)[:, 1], model.predict(GRID, output_margin=True)
+    # From 3.5 on, XGBoost does give probabilities here.
+    units = ["margin"] * 2 if np.allclose(given, margins) else ["probability", "log-odds"]
+    for output, unit, expected in zip((None, "logit"), units, (given, margins), strict=True):
+        found = wc.explain(model, GRID, background=GRID, target=1, output=output)
+        assert found.unit == unit
+        np.testing.assert_allclose(found.base + found.values.sum(axis=1), expected, atol=1e-5)
 
 
 def test_a_ranker_has_no_classes():

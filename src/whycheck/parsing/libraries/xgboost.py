@@ -210,7 +210,7 @@ class _Booster(NativeModel):
         return {
             position: pd.Index(_decoded_levels(record, frame.iloc[:, position]))
             for position, record in enumerate(records)
-            if record["values"]
+            if _stored_levels(record)
         }
 
     def typed(self, frame: pd.DataFrame) -> Mapping[Hashable, "pd.Series[Any]"]:
@@ -296,10 +296,15 @@ def _first_rounds(booster: Any, count: int) -> Any:
     return type(booster)(model_file=bytearray(json.dumps(content, ensure_ascii=False).encode()))
 
 
+def _stored_levels(record: dict[str, Any]) -> list[int]:
+    """Return a column's numbers, or the bytes of its texts, which XGBoost 3.5 renamed."""
+    return list(record["utf8_bytes" if "utf8_bytes" in record else "values"])
+
+
 def _decoded_levels(record: dict[str, Any], column: "pd.Series[Any]") -> list[Any]:
     if "offsets" not in record:
-        return list(record["values"])
-    stored, offsets = bytes(byte % 256 for byte in record["values"]), record["offsets"]
+        return _stored_levels(record)
+    stored, offsets = bytes(byte % 256 for byte in _stored_levels(record)), record["offsets"]
     if stored.isascii():
         return [stored[start:end].decode() for start, end in pairwise(offsets)]
     # Before 3.4, XGBoost counts characters but stores bytes, and so loses the end of the text.
