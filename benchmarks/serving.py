@@ -54,6 +54,7 @@ def main() -> bool:
             prepare()
             megabytes = tracemalloc.get_traced_memory()[1] / 1e6
             tracemalloc.stop()
+            assert explainer.explain(table[:1]).exact
             kind = "codes" if as_codes else "native categories"
             print(f"{library}, {kind}: prepared in {seconds:.2f} s and at most {megabytes:.0f} MB")
             met &= seconds < MOST_SECONDS and megabytes < MOST_MEGABYTES

@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import OrdinalEncoder
 from test_encoding_study import QUICK, zigzag
 
 import whycheck as wc
@@ -148,12 +146,12 @@ def test_other_commands_refuse_what_they_cannot_fit():
         wc.audit("lightgbm", zigzag(), jobs=1)
 
 
-def test_a_plug_in_keeps_a_name_that_is_now_built_in(monkeypatch):
+def test_a_built_in_name_goes_before_a_plug_in_of_that_name(monkeypatch):
     offered = {
         "models": {"xgboost": "sklearn.linear_model:LogisticRegression"},
         "encodings": {"frequency": "sklearn.preprocessing:OrdinalEncoder"},
     }
     monkeypatch.setattr(specs, "entry_points_of", offered.get)
     [family], [encoder] = resolve_families(["xgboost"]), resolve_encoders(["frequency"])
-    assert (family.label, type(family.prototype)) == ("xgboost", LogisticRegression)
-    assert (encoder.label, type(encoder.transformer)) == ("frequency", OrdinalEncoder)
+    assert type(family.prototype).__name__ == "XGBClassifier"
+    assert (encoder.label, encoder.transformer) == ("frequency", None)

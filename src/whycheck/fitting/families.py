@@ -36,7 +36,6 @@ from whycheck.parsing.known import base_names, has_reader
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.specs import (
-    built_in_names,
     each_spec,
     labelled,
     name_of,
@@ -190,7 +189,7 @@ class Family:
 def resolve_families(specs: Iterable[Any], *, is_regression: bool = False) -> list[Family]:
     """Return the families that these names, classifiers or `module:object` texts stand for."""
     families: dict[str, Family] = {}
-    names = built_in_names("models", [*FAMILIES, *BOOSTERS], added_later=BOOSTERS)
+    names = [*FAMILIES, *BOOSTERS]
     for spec in each_spec(specs):
         if isinstance(spec, str) and name_of(spec) in names:
             family = _built_in(name_of(spec), settings_of(spec), is_regression)

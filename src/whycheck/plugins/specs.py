@@ -82,12 +82,6 @@ def entry_points_of(kind: str) -> dict[str, str]:
     return {each.name: f"{each.module}:{each.attr}" for each in found}
 
 
-def built_in_names(kind: str, names: Iterable[str], added_later: Container[str]) -> list[str]:
-    """The names that mean something built in. A plug-in keeps one that whycheck took up later."""
-    offered = entry_points_of(kind)
-    return [name for name in names if name not in added_later or name not in offered]
-
-
 def plugged(name: str, kind: str, built_in: Iterable[str]) -> Any:
     """What `module:object` or an entry point names. `kind` is such as `explainer`."""
     if ":" in name:

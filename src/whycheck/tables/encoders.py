@@ -12,7 +12,7 @@ from sklearn.preprocessing import TargetEncoder
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, listed, suggestion
 from whycheck.plugins.fingerprint import fingerprint_code
-from whycheck.plugins.specs import built_in_names, each_spec, name_of, unfitted, unused_label
+from whycheck.plugins.specs import each_spec, name_of, unfitted, unused_label
 from whycheck.tables.encoding import (
     Block,
     Encoding,
@@ -34,7 +34,6 @@ ENCODINGS = {
     "native": "The model's own categories. Only in `encodings`, and for boosted trees.",
     "signed": "That of Tritscher et al.: flags and one-hot columns are -1/1.",
 }
-_ADDED_LATER = ("frequency", "native")
 _TARGET_FOLDS = 5
 
 
@@ -101,9 +100,8 @@ def resolve_encoders(specs: Iterable[Any], *, allows_native: bool = False) -> li
     A study that allows `native` must keep it from models that would take its codes for numbers.
     """
     encoders: dict[str, Encoder] = {}
-    names = built_in_names("encodings", ENCODINGS, _ADDED_LATER)
     for spec in each_spec(specs):
-        if isinstance(spec, str) and name_of(spec) in names:
+        if isinstance(spec, str) and name_of(spec) in ENCODINGS:
             if spec not in ENCODINGS:
                 raise InputError(f"the encoding `{name_of(spec)}` has no settings.")
             if spec == "native" and not allows_native:
@@ -114,7 +112,7 @@ def resolve_encoders(specs: Iterable[Any], *, allows_native: bool = False) -> li
             encoders[spec] = Encoder(spec)
         else:
             label, transformer = unfitted(spec, "encoding", "transform", ENCODINGS)
-            label = unused_label(label, {*encoders, *names})
+            label = unused_label(label, {*encoders, *ENCODINGS})
             encoders[label] = Encoder(label, transformer)
     if not encoders:
         raise InputError(f"no encoding is named. {suggestion('', ENCODINGS)}")

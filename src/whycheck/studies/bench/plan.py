@@ -57,8 +57,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
             "encodings": len(encoders) if encoders else 1,
         }
     )
-    usual_keep = "first" if "paper" in settings.suite else "all"
-    keep = settings.keep or usual_keep
+    keep = settings.keep or ("first" if "paper" in settings.suite else "all")
     max_rows = settings.max_rows or min(map(_default_rows, datasets))
     references = [
         DataTask(file_name(each.name), partial(_describe, each, settings.ranking))
@@ -88,16 +87,6 @@ def plan_bench(settings: BenchSettings) -> Plan:
         for family in families
         for encoder in encoders or [Encoder("signed" if dataset.papers else "onehot")]
     ]
-    optional = {
-        "models": [family.label for family in families],
-        "encodings": [encoder.label for encoder in encoders or ()],
-        "metrics": [metric.label for metric in metrics],
-        "players": folds[0].players,
-        "sweeps": [asdict(sweep) for sweep in sweeps],
-        SHAPLEY_ERROR: measures_error,
-        "keep": keep,
-    }
-    defaults: tuple[object, ...] = ([], ["mlp"], ["attribute"], False, usual_keep)
     return Plan.of(
         references,
         folds,
@@ -110,8 +99,13 @@ def plan_bench(settings: BenchSettings) -> Plan:
             **settings.pick("features", "groups", "folds", "truth", "ranking"),
             "repeats": repeats,
             "max_rows": max_rows,
-            # Left out at their defaults, as in the folders of releases that lacked them.
-            **{name: value for name, value in optional.items() if value not in defaults},
+            "models": [family.label for family in families],
+            "encodings": [encoder.label for encoder in encoders or ()],
+            "metrics": [metric.label for metric in metrics],
+            "players": folds[0].players,
+            "sweeps": [asdict(sweep) for sweep in sweeps],
+            SHAPLEY_ERROR: measures_error,
+            "keep": keep,
         },
         fingerprints={
             "data set": {dataset.name: dataset.fingerprint() for dataset in datasets},

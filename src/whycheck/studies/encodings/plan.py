@@ -65,9 +65,7 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
             "encodings": [encoder.label for encoder in encoders],
             **settings.pick("missing", "min_class"),
             "sample": settings.sample or SAMPLE,
-            **settings.pick("preset", "splits", *_OF_A_SPLIT),
-            # Left out at its default, as in the folders of releases that lacked it.
-            **({"accuracy_metric": "auc"} if settings.accuracy_metric == "auc" else {}),
+            **settings.pick("preset", "splits", "accuracy_metric", *_OF_A_SPLIT),
         },
         fingerprints={
             "table": {data.name: data.fingerprint for data in datasets},
