@@ -238,9 +238,13 @@ def test_margins_from_predict_proba_are_not_called_probabilities(steps):
     model = make_pipeline(*steps, last).fit(GRID, LABELS)
     given, margins = model.predict_proba(GRID)[:, 1], model.predict(GRID, output_margin=True)
     # From 3.5 on, XGBoost does give probabilities here.
-    units = ["margin"] * 2 if np.allclose(given, margins) else ["probability", "log-odds"]
-    for output, unit, expected in zip((None, "logit"), units, (given, margins), strict=True):
-        found = wc.explain(model, GRID, background=GRID, target=1, output=output)
+    is_margin = np.allclose(given, margins)
+    cases = {
+        "shapley": ("margin" if is_margin else "probability", given),
+        "shapley(output=logit)": ("margin" if is_margin else "logit", margins),
+    }
+    for method, (unit, expected) in cases.items():
+        found = wc.explain(model, GRID, background=GRID, target=1, method=method)
         assert found.unit == unit
         np.testing.assert_allclose(found.base + found.values.sum(axis=1), expected, atol=1e-5)
 
