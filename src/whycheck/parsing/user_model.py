@@ -85,7 +85,8 @@ class UserModel(Model):
     @cached_property
     def order(self) -> Indices:
         """For each of the table's columns, its position among the model's."""
-        return np.asarray(pd.Index(map(str, self.labels)).get_indexer(pd.Index(self.table.columns)))
+        positions = {str(label): n for n, label in enumerate(self.labels)}
+        return np.array([positions[name] for name in self.table.columns], dtype=np.int64)
 
     def frame(self, rows: Codes) -> pd.DataFrame:
         """The rows as the model takes them."""

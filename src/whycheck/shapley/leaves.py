@@ -244,24 +244,26 @@ def add_values(
     """Add these branches' part to rows x attributes of values, which any pairs follow.
 
     Rows with one signature are worked on once. With `with_pairs=None`, pairs are not compiled.
+    This is one function because Numba optimises a helper twice, which costs a first call a second.
     """
     column_starts, attributes, test_starts, tests, leaf_starts = branches[:5]
-    signatures, kinds, filled = room.words[0], room.words[1], room.words[2]
-    rows, gains, skipped = len(values), np.empty(0, np.float64), leaf_starts[counts.first]
-    line_starts, kept, found = counts.line_starts, counts.lines, np.empty(MOST_SPLITS + 1, np.int64)
     turns, player_starts, masks, columns = branches[6:]
+    signatures, kinds, filled = room.words[0], room.words[1], room.words[2]
+    failures, alike, slots = room.words[3], room.words[4], room.slots
+    skipped, line_starts, kept = leaf_starts[counts.first], counts.line_starts, counts.lines
+    rows, gains = len(values), np.empty(0, np.float64)
+    found, one = np.empty(MOST_SPLITS + 1, np.int64), np.uint64(1)
     for branch in range(counts.first, counts.end):
         left, right, count = column_starts[branch], column_starts[branch + 1], rows
         if rows <= _FEW_ROWS:
-            first, end = test_starts[left], test_starts[right]
             for row in range(rows):
-                signatures[row], kinds[row] = (
-                    sign_row(tests, first, end, nodes, keys, bins, row),
-                    row,
+                signature = sign_row(
+                    tests, test_starts[left], test_starts[right], nodes, keys, bins, row
                 )
+                signatures[row], kinds[row] = signature, row
         else:
             sign_rows(signatures, branches, branch, nodes, keys, bins, bin_counts)
-            count = _number(signatures, rows, kinds, filled, room.slots)
+            count = _number(signatures, rows, kinds, filled, slots)
         width = np.int64(right) - np.int64(left)
         size = width if with_pairs is None else width * (width + 1) // 2
         if len(gains) < count * size:
@@ -269,80 +271,60 @@ def add_values(
         for cell in range(count * size):
             gains[cell] = 0
 
-        # The leaves with kept lines come first. A row finds all its lines, and then adds them.
+        # The leaves with kept lines come first, and take each row in turn.
         first_leaf, end_leaf = np.uint64(leaf_starts[branch]), np.uint64(leaf_starts[branch + 1])
-        end_kept, one = end_leaf, np.uint64(1)
+        end_kept = end_leaf
         while end_kept > first_leaf and line_starts[end_kept - one - skipped] < 0:
-            end_kept -= one
+            end_kept -= np.uint64(1)
         for kind in range(count if end_kept > first_leaf else 0):
             for leaf in range(first_leaf, end_kept):
-                start, stop = np.uint64(player_starts[leaf]), np.uint64(player_starts[leaf + one])
-                missed, pattern, last = signatures[kind] ^ turns[leaf], np.uint64(0), stop
-                while last > start:
-                    last -= one
-                    pattern += pattern + np.uint64(missed & masks[last] != 0)
-                place = pattern * (stop - start) - start
-                found[leaf - first_leaf] = np.uint64(line_starts[leaf - skipped]) + place
+                first, end = np.uint64(player_starts[leaf]), np.uint64(player_starts[leaf + one])
+                missed, pattern, player = signatures[kind] ^ turns[leaf], np.uint64(0), end
+                while player > first:
+                    player -= one
+                    pattern += pattern + np.uint64(missed & masks[player] != 0)
+                found[leaf - first_leaf] = (
+                    np.uint64(line_starts[leaf - skipped]) + pattern * (end - first) - first
+                )
             start = np.uint64(kind * size)
             for leaf in range(first_leaf, end_kept):
                 line, value = np.uint64(found[leaf - first_leaf]), leaf_values[leaf]
-                for player in range(player_starts[leaf], player_starts[leaf + one]):
-                    gains[start + columns[player]] += value * kept[line + player]
+                for entry in range(player_starts[leaf], player_starts[leaf + one]):
+                    gains[start + columns[entry]] += value * kept[line + entry]
+
         for leaf in range(end_kept if with_pairs is None else first_leaf, end_leaf):
-            if leaf_values[leaf] != 0:
-                _add_leaf(
-                    gains,
-                    width,
-                    count,
-                    leaf,
-                    leaf_values[leaf],
-                    counts,
-                    branches,
-                    shares,
-                    room,
-                    with_pairs,
-                )
+            value = leaf_values[leaf]
+            if value == 0:
+                continue
+            players = slice(player_starts[leaf], player_starts[leaf + one])
+            find_patterns(failures, signatures, count, turns[leaf], masks[players])
+            distinct = failures[: _number(failures, count, alike, filled, slots)]
+            counted = slice(counts.starts[leaf - skipped], counts.starts[leaf - skipped + one])
+            patterns, weights, places = (
+                counts.patterns[counted],
+                counts.weights[counted],
+                columns[players],
+            )
+            depth = len(places)
+            if leaf >= end_kept:
+                lines = np.empty(len(distinct) * depth, np.float64)
+                fill_lines(lines, distinct, depth, patterns, weights, shares, room.dense)
+                _add_lines(gains, size, places, value, lines, depth, alike, count)
+            if with_pairs is not None:
+                pairs = _pair_columns(places, width)
+                pair_lines = np.empty(len(distinct) * len(pairs))
+                _fill_pair_lines(pair_lines, distinct, depth, patterns, weights, shares)
+                _add_lines(gains, size, pairs, value, pair_lines, len(pairs), alike, count)
 
         for row in range(rows):
             start = np.uint64(kinds[row] * size) - left
             for column in range(np.uint64(left), np.uint64(right)):
                 values[row, attributes[column]] += gains[start + column]
         if with_pairs is not None:
-            pairs, sums = _pair_columns(attributes[left:right], len(bins)), values.ravel()
-            _add_lines(sums, values.shape[1], pairs, 1.0, gains[width:], size, kinds, rows)
-
-
-@_inner
-def _add_leaf(
-    gains: Floats,
-    width: Any,
-    count: int,
-    leaf: Any,
-    value: float,
-    counts: Counts,
-    branches: Branches,
-    shares: Floats,
-    room: Room,
-    with_pairs: bool | None,
-) -> None:
-    """Work out the lines that are not kept, once for each pattern among the room's signatures."""
-    filled, failures, alike, one = room.words[2], room.words[3], room.words[4], np.uint64(1)
-    players = slice(branches.player_starts[leaf], branches.player_starts[leaf + one])
-    find_patterns(failures, room.words[0], count, branches.turns[leaf], branches.masks[players])
-    distinct = failures[: _number(failures, count, alike, filled, room.slots)]
-    place, columns = leaf - branches.leaf_starts[counts.first], branches.columns[players]
-    counted, depth = slice(counts.starts[place], counts.starts[place + one]), len(columns)
-    patterns, weights = counts.patterns[counted], counts.weights[counted]
-    size = width if with_pairs is None else width * (width + 1) // 2
-    if counts.line_starts[place] < 0:
-        lines = np.empty(len(distinct) * depth, np.float64)
-        fill_lines(lines, distinct, depth, patterns, weights, shares, room.dense)
-        _add_lines(gains, size, columns, value, lines, depth, alike, count)
-    if with_pairs is not None:
-        pairs = _pair_columns(columns, width)
-        pair_lines = np.empty(len(distinct) * len(pairs))
-        _fill_pair_lines(pair_lines, distinct, depth, patterns, weights, shares)
-        _add_lines(gains, size, pairs, value, pair_lines, len(pairs), alike, count)
+            pairs = _pair_columns(attributes[left:right], len(bins))
+            _add_lines(
+                values.ravel(), values.shape[1], pairs, 1.0, gains[width:], size, kinds, rows
+            )
 
 
 @_inner
