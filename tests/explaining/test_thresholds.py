@@ -65,7 +65,11 @@ def _no_new_levels(monkeypatch):
 @pytest.mark.parametrize("name", TREES)
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.usefixtures("_no_new_levels")
-def test_new_numbers_get_exact_values_with_no_new_preparation(name, seed):
+def test_new_numbers_get_exact_values_with_no_new_preparation(name, seed, monkeypatch):
+    if seed % 2:
+        # As a large model is worked through: a few trees and thresholds at a time.
+        monkeypatch.setattr("whycheck.shapley.branches._NODES_AT_ONCE", 20)
+        monkeypatch.setattr("whycheck.parsing.thresholds.CELLS_PER_CALL", 2_000)
     make, counts, function = FAMILIES[name]
     (train, score, _), rng, classes = tables(seed), np.random.default_rng(seed), counts[-1]
     train = without_gaps_in_town(train) if name.startswith("catboost") else train

@@ -4,7 +4,7 @@ A threshold is carried back to the user's own units by bisection through the mod
 That finds every one of them only if the steps keep numbers in order, which `routes` establishes.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Codes, Floats, Indices, Mask
+from whycheck._arrays import Codes, Floats, Indices, Mask, batches
 from whycheck._errors import InputError
 from whycheck.models.columns import Columns
+from whycheck.models.model import CELLS_PER_CALL
 from whycheck.parsing.frames import with_levels_of
 from whycheck.parsing.routes import Route, aligned, encode, follow_steps, take_for_missing
 from whycheck.parsing.trees import ParsedTrees
@@ -155,8 +156,10 @@ def _from_ranks(ranks: Indices, dtype: np.dtype[Any]) -> Any:
     return np.where(ranks < 0, -sizes, sizes)
 
 
-def _numbers_at(user: UserModel, trees: ParsedTrees, points: dict[int, Any]) -> list[Floats]:
-    """Return the trees' columns where these attributes go through their points together.
+def _numbers_at(
+    user: UserModel, trees: ParsedTrees, points: dict[int, Any], columns: Sequence[int] = ()
+) -> dict[int, Floats]:
+    """Return these columns of the trees, where these attributes go through their points together.
 
     The signs of a sparse matrix follow, since a library may take what that leaves out for missing.
     """
@@ -165,10 +168,13 @@ def _numbers_at(user: UserModel, trees: ParsedTrees, points: dict[int, Any]) -> 
     for position, numbers in points.items():
         attributes[position] = with_numbers(attributes[position], numbers.astype(np.float64))
         rows[:, position] = np.arange(len(rows)) % len(numbers)
-    with np.errstate(all="ignore"):
-        inputs = user.over(Table(tuple(attributes), rows)).estimator_inputs(rows)
-        signs = [np.sign(np.nan_to_num(inputs.toarray()))] if hasattr(inputs, "toarray") else []
-        return [trees.numbers(inputs), *signs]
+    model, found = user.over(Table(tuple(attributes), rows)), []
+    for batch in batches(len(rows), max(trees.thresholds, default=0) + 1, CELLS_PER_CALL):
+        with np.errstate(all="ignore"):
+            inputs = model.estimator_inputs(rows[batch])
+            signs = [np.sign(np.nan_to_num(inputs.toarray()))] if hasattr(inputs, "toarray") else []
+            found.append([each[:, list(columns)].T for each in (trees.numbers(inputs), *signs)])
+    return dict(zip(columns, np.concatenate(found, axis=2).swapaxes(0, 1), strict=True))
 
 
 def _accepted(
@@ -245,7 +251,7 @@ def _bisect(
     cuts = {}
     while wanted:
         points = {n: _from_ranks(new, grids[n].dtype) for n, new in wanted.items()}
-        numbers, *signs = _numbers_at(user, trees, points)
+        found = _numbers_at(user, trees, points, [each for n in wanted for each in columns[n]])
         for position, new in list(wanted.items()):
             sides = [
                 np.zeros(len(new)),
@@ -255,13 +261,13 @@ def _bisect(
                 ),
             ]
             for column in columns[position]:
-                values = numbers[: len(new), column]
+                values, *signs = found[column][:, : len(new)]
                 sides += [
                     np.where(
                         np.isnan(values), -1, np.searchsorted(trees.thresholds[column], values)
-                    )
+                    ),
+                    *signs,
                 ]
-                sides += [sign[: len(new), column] for sign in signs]
             ranks[position], first = np.unique(np.append(ranks[position], new), return_index=True)
             keys[position] = [np.vstack([*keys[position], np.transpose(sides)])[first]]
             cuts[position] = np.flatnonzero(np.diff(keys[position][0], axis=0).any(axis=1))

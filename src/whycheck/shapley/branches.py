@@ -20,6 +20,7 @@ _SIGNATURE_BITS = 63
 MOST_SPLITS = 31
 """A larger branch tells so many rows apart that little is gained by working on each kind once."""
 
+_NODES_AT_ONCE = 2**16
 _TEST = np.dtype([("node", "u4"), ("bit", "u1"), ("is_reversed", "u1")], align=True)
 Tests = NDArray[Any]
 Places = NDArray[np.uint32]
@@ -72,11 +73,29 @@ class _Paths(NamedTuple):
 
 def cut_into_branches(trees: TreeEnsemble) -> Branches | None:
     """Lay the trees out as branches. Return None if a path has too many attributes."""
+    (sizes, depth), roots, parts = _count_splits(trees), trees.roots[:-1], []
+    # A few trees at a time, since the paths take many times the memory of the branches.
+    for some in np.split(roots, np.flatnonzero(np.diff(roots // _NODES_AT_ONCE)) + 1):
+        if (part := _cut_trees(trees, some, sizes, depth)) is None:
+            return None
+        parts.append(part)
+    return Branches._make(
+        _join_starts(arrays)
+        if name.endswith("_starts")
+        else np.concatenate(arrays, dtype=arrays[0].dtype)
+        for name, *arrays in zip(Branches._fields, *parts, strict=True)
+    )
+
+
+def _join_starts(parts: list[Places]) -> Places:
+    return np.append(0, np.cumsum(np.concatenate([np.diff(each) for each in parts]))).astype("u4")
+
+
+def _cut_trees(trees: TreeEnsemble, roots: Indices, sizes: Indices, depth: int) -> Branches | None:
     left, right, attributes = (trees.nodes[name] for name in ("left", "right", "attribute"))
-    sizes, depth = _count_splits(trees)
-    width, count = min(depth, len(trees.bins), MAX_PATH_ATTRIBUTES) + 1, len(trees.roots) - 1
+    width, count = min(depth, len(trees.bins), MAX_PATH_ATTRIBUTES) + 1, len(roots)
     zeros, blank = np.zeros(count, np.int64), np.zeros((count, width), np.int64)
-    paths = _Paths(trees.roots[:-1], blank.astype(np.int32) - 1, blank, zeros, zeros - 1, zeros + 0)
+    paths = _Paths(roots, blank.astype(np.int32) - 1, blank, zeros, zeros - 1, zeros + 0)
     parents, places = np.full((2, len(left)), -1)
     leaves, tests = [], []
     # All the trees go down together, a level at a time.
