@@ -66,7 +66,7 @@ def _no_new_levels(monkeypatch):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.usefixtures("_no_new_levels")
 def test_new_numbers_get_exact_values_with_no_new_preparation(name, seed, monkeypatch):
-    if seed % 2:
+    if seed % 2 == 0:
         # As a large model is worked through: a few trees and thresholds at a time.
         monkeypatch.setattr("whycheck.shapley.branches._NODES_AT_ONCE", 20)
         monkeypatch.setattr("whycheck.parsing.thresholds.CELLS_PER_CALL", 2_000)
