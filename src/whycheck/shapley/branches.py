@@ -6,6 +6,7 @@ A leaf's *players* are the attributes tested on the way to it. A row's *pattern*
 bit for each player, set if the row fails one of that player's tests.
 """
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -70,6 +71,10 @@ class _Paths(NamedTuple):
     def take(self, chosen: NDArray[Any]) -> "_Paths":
         return _Paths._make(field[chosen] for field in self)
 
+    @staticmethod
+    def join(parts: Iterable[tuple[Any, ...]]) -> "_Paths":
+        return _Paths._make(np.concatenate(field) for field in zip(*parts, strict=True))
+
 
 def cut_into_branches(trees: TreeEnsemble) -> Branches | None:
     """Lay the trees out as branches. Return None if a path has too many attributes."""
@@ -124,9 +129,9 @@ def _cut_trees(trees: TreeEnsemble, roots: Indices, sizes: Indices, depth: int) 
             (left[splits], players, masks, turns | is_inside << bits, branches, bits + 1),
             (right[splits], players, masks, turns, branches, bits + 1 + sizes[left[splits]]),
         )
-        paths = _Paths._make(map(np.concatenate, zip(*sides, strict=True)))
+        paths = _Paths.join(sides)
 
-    ends = _Paths._make(map(np.concatenate, zip(*leaves, strict=True)))
+    ends = _Paths.join(leaves)
     tops = below = np.unique(ends.branches)
     while len(tops := tops[parents[below] >= 0]):
         below = below[parents[below] >= 0]
