@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from whycheck.parsing.known import role_of
+from whycheck.parsing.known import look_up, role_of
 from whycheck.parsing.levels import encoder_levels
 from whycheck.parsing.unwrapping import branches
 
@@ -103,6 +103,10 @@ def _through(step: Any, flows: Flows, routes: list[Route]) -> Flows:
         return _altered([frozenset().union(*(flow for columns in made for flow in columns))])
     if role == "column transformer":
         return _through_branches(step, flows, routes)
+    if role == "by name":
+        return _through_named(step, flows, routes)
+    if role in ("cleaning", "rounding"):
+        return flows if role == "cleaning" else _altered(flows)
     for source, _ in frozenset().union(*flows):
         routes[source].steps.append(id(step))
     if role == "category encoder":
@@ -134,6 +138,15 @@ def _through_branches(step: Any, flows: Flows, routes: list[Route]) -> Flows:
             columns = step.output_indices_[name]
             made += aligned(_through(inner, chosen, routes), columns.stop - columns.start)
     return _altered(made) if step.transformer_weights else made
+
+
+def _through_named(step: Any, flows: Flows, routes: list[Route]) -> Flows:
+    given = dict(zip(step.feature_names_in_, flows, strict=True))
+    passed = dict(given)
+    for (inner, columns), names in zip(branches(step), look_up(step).names_made(step), strict=True):
+        made = _through(inner, [given[name] for name in columns], routes)
+        passed.update(zip(names, aligned(made, len(names)), strict=True))
+    return [passed[name] for name in step.get_feature_names_out()]
 
 
 def _through_imputer(step: Any, flows: Flows, routes: list[Route]) -> Flows:

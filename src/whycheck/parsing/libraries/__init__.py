@@ -155,6 +155,8 @@ class Known:
     # Of transformers.
     branches: Callable[[Any], list[tuple[Any, Any]]] | None = None
     """Lists the transformers that it holds, each with its choice of columns, or None for all."""
+    names_made: Callable[[Any], list[list[str]]] = lambda step: []
+    """Names what each branch makes, in a step that passes its other columns on by name."""
     is_columnwise: Callable[[Any], bool] = lambda step: False
     """Tells whether each cell of its output comes from one cell of its input."""
     levels: Callable[[Any], dict[Hashable, Any]] | None = None
