@@ -4,7 +4,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
 import whycheck as wc
 
@@ -130,7 +129,7 @@ def _assert_is_a_nearest_flip(world, place, change, limited):
         changed[n] = int(same(values, new).argmax())
         assert same(values, old)[place[n]]
         assert limited[n][changed[n]]
-        if is_numeric_dtype(values) and not pd.isna(old):
+        if values.dtype.kind in "iuf" and not pd.isna(old):
             distances[n] = (values - old).abs().fillna(np.inf).to_numpy()
             within[n] = limited[n] & world.seen[n] & (distances[n] <= distances[n][changed[n]])
             within[n][changed[n]] = True
