@@ -7,9 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from families import cat, lgbm, xgb
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.ensemble import HistGradientBoostingRegressor, VotingRegressor
+from sklearn.ensemble import (
+    BaggingRegressor,
+    HistGradientBoostingRegressor,
+    StackingRegressor,
+    VotingRegressor,
+)
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -51,6 +57,32 @@ def target_encoded():
     return make_pipeline(encoder, Ridge())
 
 
+class Opaque(RegressorMixin, BaseEstimator):
+    """A wrapper that does not show what the model inside it records."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def fit(self, rows, target):
+        self.feature_names_in_ = np.array(rows.columns)
+        self.inner.fit(rows, target)
+        return self
+
+    def predict(self, rows):
+        return self.inner.predict(rows)
+
+
+def by_position(last):
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    return make_pipeline(make_column_transformer((encoder, [0, 1]), remainder="passthrough"), last)
+
+
+def boosters():
+    histograms = HistGradientBoostingRegressor(max_iter=5)
+    members = [cat("Regressor", cat_features=tuple(COLUMNS)), histograms, lgbm("Regressor")]
+    return [(str(n), member) for n, member in enumerate([*members, xgb("Regressor")])]
+
+
 MODELS = {
     "lightgbm in a Pipeline": lambda: behind_a_scaler(lgbm("Regressor")),
     "catboost in a Pipeline": lambda: behind_a_scaler(cat("Regressor", cat_features=COLUMNS)),
@@ -62,7 +94,13 @@ MODELS = {
     "xgboost": lambda: xgb("Regressor"),
     "histograms": lambda: HistGradientBoostingRegressor(max_iter=5),
     "pipeline": lambda: one_hot(Ridge()),
-    "opaque": lambda: VotingRegressor([("only", one_hot(Ridge()))]),
+    "vote": lambda: VotingRegressor(boosters()),
+    "stack": lambda: behind_a_scaler(StackingRegressor(boosters()[2:], cv=2)),
+    "bagging": lambda: BaggingRegressor(by_position(Ridge()), 2, random_state=0),
+    "ebm": lambda: pytest.importorskip("interpret.glassbox").ExplainableBoostingRegressor(
+        outer_bags=1, max_rounds=9, interactions=0, n_jobs=1
+    ),
+    "opaque": lambda: Opaque(one_hot(Ridge())),
 }
 
 
@@ -77,8 +115,14 @@ def outputs_from(model, path, **options):
     return given.predict(given.training)[0][:, -1]
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "spelling"),
+    [
+        (name, spelling)
+        for name in MODELS
+        for spelling in (["zeros", "whole numbers"] if name in ("vote", "stack") else SPELLINGS)
+    ],
+)
 def test_a_model_gets_its_own_predictions_from_the_file_of_its_rows(name, spelling, tmp_path):
     table = table_of(SPELLINGS[spelling])
     model = MODELS[name]().fit(table, TARGET)
@@ -97,7 +141,7 @@ def test_catboost_takes_floats_for_whole_numbers_but_not_for_texts():
         wc.explain(MODELS["catboost"]().fit(texts, TARGET), floats[:9], background=floats)
 
 
-@pytest.mark.parametrize("name", ["catboost", "pipeline", "histograms"])
+@pytest.mark.parametrize("name", ["catboost", "pipeline", "histograms", "bagging", "ebm"])
 def test_a_column_of_nothing_but_unseen_levels_is_refused_by_name(name, tmp_path):
     model, others = MODELS[name]().fit(table_of(list("abcd")), TARGET), table_of(list("wxyz"))
     others.to_csv(path := tmp_path / "rows.csv", index=False)
@@ -132,7 +176,11 @@ STORES = pd.DataFrame({"store": RNG.integers(101, 121, 200), "kids": OTHERS, "am
 SALES = np.sin(STORES["store"]) + OTHERS + AMOUNTS
 
 
-@pytest.mark.parametrize("wrap", [behind_a_scaler, TransformedTargetRegressor])
+def in_a_vote(last):
+    return VotingRegressor([("first", Ridge()), ("second", last)])
+
+
+@pytest.mark.parametrize("wrap", [behind_a_scaler, TransformedTargetRegressor, in_a_vote])
 @pytest.mark.parametrize("make", [lgbm, xgb])
 def test_a_wrapped_booster_gets_the_right_whole_numbers_as_its_category(make, wrap, tmp_path):
     table = STORES.astype({"store": "category"})
@@ -143,7 +191,7 @@ def test_a_wrapped_booster_gets_the_right_whole_numbers_as_its_category(make, wr
 
 def test_an_opaque_model_is_not_given_a_guess_at_its_categories(tmp_path):
     table = STORES.astype({"store": "category"})
-    model = VotingRegressor([("only", lgbm("Regressor"))]).fit(table, SALES)
+    model = Opaque(lgbm("Regressor")).fit(table, SALES)
     table.to_csv(path := tmp_path / "rows.csv", index=False)
     with pytest.raises(wc.InputError, match="--nominal"):
         outputs_from(model, path)
@@ -244,3 +292,17 @@ def test_only_a_file_named_as_a_pickle_is_unpickled(name, tmp_path):
     for suffix in (".joblib", ".PKL", ".pickle"):
         load_model(path := path.rename(tmp_path / f"trusted{suffix}"))
         mark.unlink()
+
+
+@pytest.mark.parametrize("name", ["folds", "skrub", "ebm"])
+def test_only_a_level_that_no_member_knows_is_called_unseen(name):
+    table = table_of(["a", "b", "c", "N/A"]).astype({"grade": object})
+    table.loc[0, "grade"] = "rare"
+    model = {
+        "folds": lambda: CalibratedClassifierCV(one_hot(LogisticRegression()), cv=2),
+        "skrub": lambda: pytest.importorskip("skrub").tabular_pipeline("regressor"),
+        "ebm": MODELS["ebm"],
+    }[name]().fit(table, 1 * (TARGET > 2.5))
+    rows = table[:3].assign(grade=["rare", "N/A", "new"])
+    [notice] = [n for n in wc.explain(model, rows, background=table).notices if "fitted" in n]
+    assert "fitted on grade=new." in notice

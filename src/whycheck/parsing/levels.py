@@ -1,7 +1,8 @@
 """Finds out which of a table's levels a model was fitted on, where the model records that."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -9,45 +10,43 @@ import pandas as pd
 
 from whycheck.parsing.booster_columns import as_fitted, require_known_codes
 from whycheck.parsing.frames import model_columns
-from whycheck.parsing.known import as_native, look_up, role_of
-from whycheck.parsing.libraries import Recorded
+from whycheck.parsing.known import as_native, has_reader, look_up, role_of
+from whycheck.parsing.libraries import NativeModel, Recorded
 from whycheck.parsing.unwrapping import branches, quietly, unwrap
 
 
 def recorded_levels(model: Any, frame: pd.DataFrame, *, with_hashes: bool = False) -> Recorded:
-    """Look the frame's levels up in the records of the model's encoders and of its booster.
+    """Look the frame's levels up in the records of the model's encoders, estimator and members.
 
     CatBoost records only hashes, which take long to get at.
     """
     recorded: Recorded = {}
-    steps = unwrap(model).first_member()
+    steps = unwrap(model)
     # A step that cannot be followed only ends the search.
     with suppress(Exception):
         _follow_in_turn(list(steps.transformers), frame, recorded)
     with suppress(Exception):
-        inner: Recorded = {}
-        known = look_up(steps.estimator)
-        booster = as_native(known.booster(steps.estimator))
-        if known.encoder:
+        known, members = look_up(steps.estimator), _members(steps.estimator)
+        native = as_native(known.booster(steps.estimator))
+        if known.encoder or members or type(native) is not NativeModel:
             passed = steps.transform(frame)
-            _follow(known.encoder(steps.estimator), passed, inner)
-        elif booster.library:
-            passed = steps.transform(frame)
-            labels = model_columns(booster.model, passed)
-            inner = booster.hashed_levels(passed[labels]) if with_hashes else {}
-            for position, levels in booster.categories(passed[labels]).items():
-                inner[labels[position]] = _looked_up(passed[labels[position]].dropna(), levels)
-        if inner:
-            sources = _passed_through(frame, passed)
+            inner = _in_members(members, passed, with_hashes)
+            if known.encoder:
+                _follow(known.encoder(steps.estimator), passed, inner)
+            elif not members:
+                inner = _in_native(native, passed, with_hashes)
+            sources = _passed_through(frame, passed, _has_levels_of) if inner else {}
             recorded |= {sources[label]: inner[label] for label in inner if label in sources}
     return recorded
 
 
 def with_recorded_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
-    """Give a file's columns the dtypes that the booster inside the model records for them."""
-    steps = unwrap(model).first_member()
+    """Give a file's columns the dtypes that the boosters inside the model record for them."""
+    steps = unwrap(model)
     booster = look_up(steps.estimator).booster(steps.estimator)
-    if not as_native(booster).library:
+    # A member that has its own choice of columns gets an array, and so no dtypes.
+    members = [member for member, columns in _members(steps.estimator) if columns is None]
+    if not (members or as_native(booster).library):
         return frame
     passed = frame
     if steps.transformers:
@@ -56,8 +55,11 @@ def with_recorded_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
         if passed is frame or not isinstance(passed, pd.DataFrame):
             return frame
     typed, frame_as_fitted = as_fitted(booster, passed), frame.copy(deep=False)
-    require_known_codes(booster, typed[model_columns(booster, typed)])
-    for label, source in _passed_through(frame, passed).items():
+    if not members:
+        require_known_codes(booster, typed[model_columns(booster, typed)])
+    for member in members:
+        typed = with_recorded_categories(member, typed)
+    for label, source in _passed_through(frame, passed, pd.Series.equals).items():
         frame_as_fitted[source] = typed[label]
     return frame_as_fitted
 
@@ -68,15 +70,55 @@ def encoder_levels(encoder: Any) -> dict[Hashable, Any]:
     return fitted_levels(encoder) if fitted_levels else {}
 
 
-def _passed_through(frame: pd.DataFrame, passed: pd.DataFrame) -> dict[Hashable, Hashable]:
-    """Map each transformed column that is one of the frame's, unchanged, to that one's label."""
+def _members(estimator: Any) -> list[tuple[Any, Any]]:
+    """List the models inside another, each with the positions of its columns, or None for all."""
+    if folds := getattr(estimator, "calibrated_classifiers_", None):
+        return [(fold.estimator, None) for fold in folds]
+    if hasattr(estimator, "regressor_"):
+        return [(estimator.regressor_, None)]
+    members = None if has_reader(estimator) else getattr(estimator, "estimators_", None)
+    if not isinstance(members, list):
+        return []
+    return list(zip_longest(members, getattr(estimator, "estimators_features_", ())))
+
+
+def _in_members(members: list[tuple[Any, Any]], frame: pd.DataFrame, with_hashes: bool) -> Recorded:
+    """Join the members' records. A level is known if any of them was fitted on it."""
+    joined: dict[Hashable, dict[str, tuple[Any, bool]]] = {}
+    for member, columns in members:
+        own = frame if columns is None else frame.iloc[:, columns]
+        for label, levels in recorded_levels(member, own, with_hashes=with_hashes).items():
+            by_text = joined.setdefault(label, {})
+            for level, is_known in levels:
+                if is_known or str(level) not in by_text:
+                    by_text[str(level)] = level, is_known
+    return {label: list(by_text.values()) for label, by_text in joined.items()}
+
+
+def _in_native(native: NativeModel, frame: pd.DataFrame, with_hashes: bool) -> Recorded:
+    labels = model_columns(native.model, frame)
+    recorded = native.hashed_levels(frame[labels]) if with_hashes else {}
+    for position, levels in native.categories(frame[labels]).items():
+        recorded[labels[position]] = _looked_up(frame[labels[position]].dropna(), levels)
+    return recorded
+
+
+def _passed_through(
+    frame: pd.DataFrame, passed: pd.DataFrame, is_same: Callable[[Any, Any], bool]
+) -> dict[Hashable, Hashable]:
+    """Map each transformed column that is the same as one of the frame's to that one's label."""
     sources: dict[Hashable, Hashable] = {}
     for label, column in passed.items():
         # A ColumnTransformer puts its step's name in front.
         source = label if label in frame else str(label).partition("__")[2]
-        if passed is frame or (source in frame and column.equals(frame[source])):
+        if passed is frame or (source in frame and is_same(column, frame[source])):
             sources[label] = source
     return sources
+
+
+def _has_levels_of(column: "pd.Series[Any]", source: "pd.Series[Any]") -> bool:
+    """Tell whether a step has at most changed the column's dtype, or made gaps of some levels."""
+    return bool((column.isna() | (column.astype(str) == source.astype(str))).all())
 
 
 def _looked_up(column: "pd.Series[Any]", known: Any) -> list[tuple[Any, bool]]:

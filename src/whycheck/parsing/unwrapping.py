@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -45,18 +45,6 @@ class Unwrapped:
         wrapper = copy(self.threshold)
         wrapper.estimator_ = estimator
         return wrapper
-
-    def first_member(self) -> "Unwrapped":
-        """Go on into a calibrator or a regressor of a transformed target, as far as they go.
-
-        They change the outputs, so this tells only what columns the model takes.
-        """
-        folds = getattr(self.estimator, "calibrated_classifiers_", None)
-        member = folds[0].estimator if folds else getattr(self.estimator, "regressor_", None)
-        if member is None:
-            return self
-        inner = unwrap(member).first_member()
-        return replace(inner, transformers=self.transformers + inner.transformers)
 
     @property
     def mixing(self) -> str:
