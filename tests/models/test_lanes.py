@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
 
-from whycheck.models.network import Network, NetworkModel, softmax
+from whycheck.models.links import softmax
+from whycheck.models.network import Network, NetworkModel
 from whycheck.tables.encoding import signed_encoding
 from whycheck.tables.table import Table
 

@@ -8,17 +8,16 @@ from whycheck._arrays import Codes, Floats, Indices
 from whycheck._parallel import ParallelConfig
 from whycheck.explainers.base import Attributions
 from whycheck.games.case import Case, of_background
-from whycheck.models.additive import Additive
 from whycheck.models.model import Output
 from whycheck.shapley.pairs import pair_count
-from whycheck.shapley.tables import LeafTables, TermMeans
+from whycheck.shapley.tables import Tables, summarise
 
 
 @dataclass(frozen=True, eq=False)
 class InterventionalShap:
     """Gives any rows their values and base values toward any class."""
 
-    tables: LeafTables | TermMeans
+    tables: Tables
     offsets: Floats
     """For each class, its output less its sum."""
     is_mirrored: bool
@@ -50,11 +49,7 @@ def exact_solver(case: Case, output: Output) -> InterventionalShap | None:
     if not (parts := case.model.as_sum(output)):
         return None
     rows, weights = case.whole.rows, case.whole.weights
-    tables = (
-        TermMeans(parts, rows, weights)
-        if isinstance(parts, Additive)
-        else LeafTables.of(parts, rows, weights)
-    )
+    tables = summarise(parts, rows, weights)
     sums = parts.at(rows[:1])[0]
     offsets = case.model.predict(rows[:1], output)[0] - (sums if len(sums) > 1 else sums * [-1, 1])
     return InterventionalShap(tables, offsets, len(sums) == 1)

@@ -13,7 +13,7 @@ from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import NotSupported
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.games.case import Case
-from whycheck.models.model import DecisionRule
+from whycheck.models.decision import DecisionRule
 from whycheck.models.parsed import MISREAD
 from whycheck.models.sums import SumModel
 from whycheck.parsing.build import asking_the_model, one_value_a_cell
@@ -129,12 +129,12 @@ class PreparedModel:
     @cached_property
     def by_threshold(self) -> Coding | None:
         """The coding by the model's own thresholds, if it is made of trees that pass the checks."""
-        trees, checked = self.structure.sums and self.structure.sums[0], self.checked
-        if not isinstance(trees, ParsedTrees):
+        parsed, checked = self.structure.parsed, self.checked
+        if not (parsed and isinstance(parsed.sums, ParsedTrees)):
             return None
         # Whatever goes wrong here, the coding by value remains right, and its answers say so.
         with suppress(Exception):
-            binned: Binned = quietly(partial(discretize, checked.user, trees), checked.training)
+            binned: Binned = quietly(partial(discretize, checked.user, parsed), checked.training)
             user, training = (
                 checked.user.over(binned.discretizer.table),
                 recode(checked.training, binned.recoded),
@@ -167,7 +167,8 @@ class PreparedModel:
     def routes(self) -> dict[int, Route]:
         """What is known of the steps that each attribute of one column goes through."""
         with suppress(Exception):
-            return find_routes(self.checked.user) if self.structure.sums else {}
+            parsed = self.structure.parsed
+            return find_routes(self.checked.user, parsed.members) if parsed else {}
         return {}
 
     def with_levels_of(self, frame: pd.DataFrame) -> "PreparedModel":

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats, Indices, compiled
+from whycheck._arrays import Codes, Floats, Indices, Mask, compiled
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +34,22 @@ class Additive:
 
     walk = at
 
-    def difference(self) -> "Additive":
-        """Return the second of two outputs less the first."""
-        return Additive(self.starts, np.diff(self.values, axis=1))
+    @property
+    def used(self) -> Mask:
+        """The attributes that can move an output."""
+        least, most = self._ranges()
+        return np.asarray((least < most).any(axis=1))
+
+    def times(self, matrix: Floats) -> "Additive":
+        """Return the sum whose outputs are this one's times the matrix."""
+        return Additive(self.starts, self.values @ matrix)
+
+    def ranges(self) -> Floats:
+        """Return the least of each output, and then the most."""
+        return np.asarray(np.sum(self._ranges(), axis=1))
+
+    def _ranges(self) -> list[Floats]:
+        return [end.reduceat(self.values, self.starts) for end in (np.minimum, np.maximum)]
 
     def probes(self, rows: Codes, rng: np.random.Generator) -> Codes:
         """As many rows of random levels, among which rare ones are as likely as any."""

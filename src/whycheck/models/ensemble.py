@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from whycheck._arrays import Codes, Floats, Indices, batches, compiled
+from whycheck._arrays import Codes, Floats, Indices, Mask, batches, compiled
 
 NODE = np.dtype(
     [(name, np.int32) for name in ("left", "right", "attribute", "keys", "low", "high")]
@@ -102,13 +102,45 @@ class TreeEnsemble:
             )
         return sums
 
-    def difference(self) -> "TreeEnsemble":
-        """Return the second of two outputs less the first."""
-        if self.values.shape[1] == 2:
-            return replace(self, values=np.diff(self.values, axis=1))
-        is_first = np.arange(len(self.values)) < self.roots[self.groups[1]]
-        values = np.where(is_first[:, None], -self.values, self.values)
-        return replace(self, values=values, groups=self.groups[[0, -1]])
+    @property
+    def used(self) -> Mask:
+        """The attributes that can move an output."""
+        return self.bin_counts > 1
+
+    def times(self, matrix: Floats) -> "TreeEnsemble":
+        """Return the sum whose outputs are this one's times the matrix. Each has its own trees."""
+        nodes, values, roots, groups = [], [], [0], [0]
+        for weights in matrix.T.reshape(matrix.shape[1], -1, self.values.shape[1]):
+            # An output without weights keeps one tree, of zeros.
+            ends = [self.groups[n : n + 2] for n in np.flatnonzero(weights.any(axis=1))]
+            for first, end in ends or [np.arange(2)]:
+                own, shift = slice(*self.roots[[first, end]]), roots[-1] - self.roots[first]
+                nodes.append(moved := self.nodes[own].copy())
+                for side in ("left", "right"):
+                    moved[side][moved["left"] >= 0] += shift
+                values.append(self.values[own] @ weights[np.searchsorted(self.groups, first)])
+                roots += (self.roots[first + 1 : end + 1] + shift).tolist()
+            groups.append(len(roots) - 1)
+        return replace(
+            self,
+            nodes=np.concatenate(nodes, dtype=NODE),
+            values=np.concatenate(values)[:, None],
+            roots=np.array(roots),
+            groups=np.array(groups),
+        )
+
+    @classmethod
+    def of_nothing(cls, sizes: Indices, outputs: int) -> "TreeEnsemble":
+        """Make a single leaf of zeros, over attributes with so many levels."""
+        bins, ends = tuple(np.zeros(size, np.int32) for size in sizes), np.arange(2)
+        leaf = np.array([(-1, -1, 0, 0, 0, 0)], NODE)
+        return cls(bins, np.zeros(1, np.int32), leaf, np.zeros((1, outputs)), ends, ends)
+
+    def ranges(self) -> Floats:
+        """Return a lower bound on each output, and then an upper one."""
+        leaves = np.where(self.nodes["left"][:, None] < 0, self.values, np.nan)
+        by_tree = [end.reduceat(leaves, self.roots[:-1]) for end in (np.fmin, np.fmax)]
+        return np.add.reduceat(by_tree, self.groups[:-1], axis=1).reshape(2, -1)
 
     @cached_property
     def steps_per_row(self) -> float:

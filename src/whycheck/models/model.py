@@ -6,21 +6,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats, Indices, batches
+from whycheck._arrays import Codes, Floats, Indices, Mask, batches
 from whycheck._errors import NotSupported
-from whycheck.models.additive import Additive
-from whycheck.models.ensemble import TreeEnsemble
+from whycheck.models.decision import DecisionRule
+from whycheck.models.parts import Sum
 from whycheck.tables.encoding import Encoding
 
 if TYPE_CHECKING:
     from whycheck.models.network import Network
 
-Output = Literal["probability", "logit"]
-"""The scale that a model is asked in. One without probabilities gives its own numbers for both."""
+Output = Literal["probability", "logit", "raw"]
+"""The scale that a model is asked in. One without probabilities gives its own numbers for the first
+two. Its raw score is its own sum before any link: a margin, or the logarithm of a count."""
 Kind = Literal["probability", "score", "margin"]
 """A score is one number a row, explained as it is. A margin is a classifier's decision function."""
-Sum = TreeEnsemble | Additive
-"""One sum for each class; or a single one, for the second class, which the first mirrors."""
 UNSEEN_COLUMNS = (
     "it needs the model's encoded columns, and those are known only for a frame of numbers, or a "
     "Pipeline that encodes column by column and leaves no value missing"
@@ -75,38 +74,20 @@ class Outputs:
 
     def unit(self, output: Output) -> str:
         """What the model's numbers are called when it is asked for `output`."""
+        if output == "raw":
+            return output
         has_logits = self.kind == "probability" or self.score_is_probability
         return "logit" if output == "logit" and has_logits else self.kind
 
     def rescaled(self, values: Floats, output: Output) -> Floats:
         """The model's own values as `output`, where log-odds stand in for logits."""
+        if output == "raw" and self.kind != "margin":
+            raise NotSupported("the model's raw score is not known")
         if self.unit(output) != "logit":
             return values
         # Trees give exactly 0 and 1.
         clipped = values.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         return np.asarray(np.log(clipped) - np.log1p(-clipped))
-
-
-class DecisionRule(NamedTuple):
-    """A model's class, as that with the highest of `parts.at(rows) @ mix + offsets`."""
-
-    parts: Sum
-    mix: Floats
-    """Sums x classes."""
-    offsets: Floats
-    slack: float
-    """A lead no larger than this may be rounding, so only the model itself can judge it."""
-
-    @classmethod
-    def above(cls, parts: Sum, weights: Floats, least: float, slack: float) -> Self:
-        """The second of two classes wins where the weighted sums exceed `least`."""
-        mix = np.column_stack([np.zeros(len(weights)), weights])
-        return cls(parts, mix, np.array([0, -least]), slack)
-
-    def decide(self, rows: Codes) -> tuple[Indices, Floats]:
-        """Return each row's class, and its lead over the next."""
-        scores = self.parts.at(rows) @ self.mix + self.offsets
-        return scores.argmax(axis=1), np.diff(np.sort(scores, axis=1)[:, -2:], axis=1)[:, 0]
 
 
 class EstimatorInputs(NamedTuple):
@@ -166,6 +147,11 @@ class Model(ABC):
     def steps_per_row(self) -> float | None:
         """About the nanoseconds that `predict` takes, if it runs only whycheck's compiled code."""
         return None
+
+    @property
+    def used(self) -> Mask:
+        """The attributes that may move the outputs. The others are known not to."""
+        return np.ones(len(self.sizes), dtype=bool)
 
     def confirmed(self, rows: Codes, outputs: Floats) -> "Model":
         """Check a parsed model against the original's `outputs`. Return that if they differ."""

@@ -11,7 +11,9 @@ from scipy.special import logit
 from whycheck._arrays import Codes, Floats, Indices, batches, compiled
 from whycheck.models import lanes
 from whycheck.models.additive import Additive
-from whycheck.models.model import DecisionRule, Model, Output, Outputs
+from whycheck.models.decision import DecisionRule
+from whycheck.models.links import softmax
+from whycheck.models.model import Model, Output, Outputs
 from whycheck.tables.encoding import Encoding
 
 # Rows at a time: few enough that every layer's activations stay in the processor's cache.
@@ -21,30 +23,6 @@ _ROUNDING = 1e-5
 
 Slope = Callable[[int, Floats], Floats]
 """Given a hidden layer's position and its values before the ReLU, what to use as the derivative."""
-
-
-def softmax(logits: Floats, temperature: float = 1) -> Floats:
-    if logits.shape[1] == 2 and logits.dtype == np.float64:
-        return _softmax_of_two(np.ascontiguousarray(logits), float(temperature))
-    # NumPy reduces slowly along a short last axis, so work with the classes first.
-    by_class = np.array(logits.T, order="C")
-    by_class -= by_class.max(axis=0)
-    by_class /= temperature
-    np.exp(by_class, out=by_class)
-    by_class /= by_class.sum(axis=0)
-    return by_class.T
-
-
-@compiled
-def _softmax_of_two(logits: Floats, temperature: float) -> Floats:
-    """With one exponential a row, as the larger logit's is 1."""
-    shares = np.empty(logits.shape)
-    for row in range(len(logits)):
-        lead = logits[row, 1] - logits[row, 0]
-        odds = np.exp(-abs(lead) / temperature)
-        more, less = 1 / (1 + odds), odds / (1 + odds)
-        shares[row, 0], shares[row, 1] = (less, more) if lead > 0 else (more, less)
-    return shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +162,7 @@ class NetworkModel(Model):
         return self._scaled(logits, output)
 
     def _scaled(self, logits: Floats, output: Output) -> Floats:
-        return logits if output == "logit" else softmax(logits, self.layers.temperature)
+        return softmax(logits, self.layers.temperature) if output == "probability" else logits
 
     def with_log_odds(self) -> Self:
         (*weights, last), (*biases, offsets) = self.layers.weights, self.layers.biases
@@ -194,7 +172,7 @@ class NetworkModel(Model):
         return replace(self, layers=Network.of([*weights, last @ lead], [*biases, offsets @ lead]))
 
     def as_sum(self, output: Output) -> Additive | None:
-        return self._terms if output == "logit" and len(self.layers.weights) == 1 else None
+        return self._terms if output != "probability" and len(self.layers.weights) == 1 else None
 
     def decision_rule(self, cut: float | None) -> DecisionRule | None:
         if len(self.layers.weights) > 1 or (cut is not None and not 0 < cut < 1):

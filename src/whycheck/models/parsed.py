@@ -9,6 +9,7 @@ from whycheck.models.model import Model, Output
 from whycheck.models.network import NetworkModel
 
 MISREAD = "what was read from it does not give its own outputs"
+_VISIBLE = 5e-4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,13 +23,17 @@ class ParsedModel(Model):
     by_predict: bool = False
     """Whether that model's `predict` may part from its outputs by more than rounding."""
 
-    def predict_once(self, rows: Codes) -> Floats:
-        """Predict without setting up what pays only over many calls."""
-        return self.predict(rows)
+    def predict_within(self, rows: Codes) -> tuple[Floats, Floats | float]:
+        """Return the outputs, and how far each row's may lie from the original's."""
+        return self.predict(rows), self.tolerance
 
     def confirmed(self, rows: Codes, outputs: Floats) -> Model:
+        ours, doubts = self.predict_within(rows)
         # Rounding grows with the output, and these rows may lie beyond all that were tried.
-        is_right = np.allclose(self.predict_once(rows), outputs, 1e-5, 2 * self.tolerance)
+        allowed = 1e-5 * abs(outputs) + 2 * np.reshape(doubts, (-1, 1))
+        # Where a steep link magnifies it, the values would visibly miss the model's output.
+        allowed = np.minimum(allowed, 2 * self.tolerance + _VISIBLE * abs(outputs).max(initial=0))
+        is_right = (abs(ours - outputs) <= allowed).all()
         return self if is_right else replace(self.read, unread=MISREAD)
 
     @property
@@ -57,8 +62,8 @@ class _TiesSettled(Model):
         return self.parsed.sizes
 
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
-        values = self.parsed.predict(rows)
-        if (close := self.outputs.leads(values) <= 2 * self.parsed.tolerance).any():
+        values, doubts = self.parsed.predict_within(rows)
+        if (close := self.outputs.leads(values) <= 2 * doubts).any():
             values[close] = self.parsed.read.deciding.predict(rows[close])
         return self.outputs.rescaled(values, output)
 

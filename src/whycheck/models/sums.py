@@ -2,36 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
-from scipy.special import expit, logit
 
-from whycheck._arrays import Codes, Floats, Indices, batches, independent_rows
+from whycheck._arrays import Codes, Floats, Indices, Mask, batches, independent_rows
 from whycheck._errors import NotSupported
+from whycheck.models import links
 from whycheck.models.columns import Columns
+from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
-from whycheck.models.model import (
-    CELLS_PER_CALL,
-    DecisionRule,
-    EstimatorInputs,
-    Model,
-    Output,
-    Outputs,
-    Sum,
-    by_class,
-)
-from whycheck.models.network import softmax
+from whycheck.models.formula import Formula, Sums
+from whycheck.models.links import Affine, Logistic, Softmax, Vote
+from whycheck.models.model import CELLS_PER_CALL, EstimatorInputs, Model, Output, Outputs, by_class
 from whycheck.models.parsed import MISREAD, ParsedModel
+from whycheck.models.parts import Sum
 
 Link = Literal["identity", "logistic", "softmax", "exponential"]
 """What turns the sums into outputs."""
-_LINKS: dict[Link, Callable[[Floats], Floats]] = {
-    "identity": np.asarray,
-    "logistic": expit,
-    "softmax": softmax,
-    "exponential": np.exp,
-}
 _PROBES, _MANY = 500, 5_000
 DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-9, float(np.finfo(np.float32).eps)
 
@@ -51,6 +40,10 @@ class ParsedSum(Protocol):
     def scale(self) -> float:
         """The sums over the library's own raw scores."""
 
+    @property
+    def outputs(self) -> int:
+        """The number of its sums."""
+
     def numbers(self, inputs: Any) -> Floats:
         """The columns that the estimator computes on, from the inputs that it takes."""
 
@@ -66,8 +59,11 @@ class SumModel(ParsedModel):
     """A model that has been read. It answers about rows itself, and leaves the rest to that one."""
 
     parts: Sum
-    offsets: Floats
-    link: Link
+    formula: Formula
+    scale: float = 1
+    """As in `ParsedSum`."""
+    is_forest: bool = False
+    """Whether the library takes the mean of its trees' probabilities, by one sum and division."""
     # Past this, the cache has outgrown the processor's own.
     max_cached_states: ClassVar[int] = 2**22
 
@@ -76,83 +72,117 @@ class SumModel(ParsedModel):
         return super().sizes if self.by_column else self.read.sizes
 
     @property
+    def used(self) -> Mask:
+        return super().used if self.by_column else self.parts.used
+
+    @property
     def steps_per_row(self) -> float | None:
-        return None if self.by_column else self.parts.steps_per_row
+        is_compiled = all(link.is_compiled for link in self._links) and not self._has_votes
+        return self.parts.steps_per_row if is_compiled and not self.by_column else None
 
     def with_log_odds(self) -> Model:
-        if self.link != "softmax" or self.parts.outputs != 2:
+        if not self.formula.ends_in(Softmax) or self.formula.width != 2:
             return self
-        parts, offsets = self.parts.difference(), np.diff(self.offsets)
-        return replace(self, parts=parts, offsets=offsets, link="logistic")
+        return replace(self, formula=self.formula.of_second_class())
 
     def as_sum(self, output: Output) -> Sum | None:
-        is_logit = self.outputs.unit(output) == "logit"
-        is_sum = self._sums_logits if is_logit else self.link == "identity"
-        return self.parts if is_sum and not self.by_column else None
+        if output not in self._as_sums:
+            formula, count = self._formulas[output], self.parts.outputs
+            matrix = formula.as_matrix(count) if formula else None
+            is_same = matrix is not None and np.array_equal(matrix, np.eye(count))
+            self._as_sums[output] = (
+                None if matrix is None else self.parts if is_same else self.parts.times(matrix)
+            )
+        return None if self.by_column else self._as_sums[output]
 
     @property
     def before_link(self) -> Model | None:
-        if self.link == "identity":
+        if not self.formula.links or self._formulas["raw"] is None:
             return None
-        return replace(self, link="identity", outputs=Outputs(self.outputs.classes, "margin"))
+        outputs = Outputs(self.outputs.classes, "margin")
+        return replace(self, formula=self.formula.before(0), outputs=outputs)
 
     def decision_rule(self, cut: float | None) -> DecisionRule | None:
-        count = self.parts.outputs
+        count = self.formula.width
         if self.by_column:
             return None
         # A tie of whole votes is exact, and goes to the lower class. So it need not be judged.
         edge = self._vote / (2 * count + 2) if cut is None else 0
         if cut is None and count > 1:
-            offsets = self.offsets - edge * np.arange(count)
-            return DecisionRule(self.parts, np.eye(count), offsets, 2 * count * self.tolerance)
+            return DecisionRule.of_largest(
+                self.parts, self.formula, np.arange(count, dtype=float) * -edge
+            )
         if cut is None:
             cut = 0 if self.outputs.kind == "margin" else 0.5 + edge
-        # The sum at which the output reaches the cut, and how fast the output moves there.
-        if self._sums_logits:
-            least, slope = float(logit(cut)), cut * (1 - cut)
-        elif self.link == "exponential":
-            least, slope = float(np.log(cut)) if cut > 0 else 0, cut
-        else:
-            least, slope = cut, 1
-        if slope <= 0:
-            return None
-        weights = np.array([-1.0 if self.link == "softmax" else 0.0, 1.0])[-count:]
-        slack = 2 * self.tolerance / slope
-        return DecisionRule.above(self.parts, weights, least - self.offsets @ weights, slack)
+        return DecisionRule.of_cut(self.parts, self.formula, cut)
 
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
         if self.by_column:
             return super().predict(rows, output)
-        return self._from_sums(self.parts.at(rows), output)
+        sums = self.parts.at(rows)
+        values = self.from_sums(sums, output)
+        # Only the model itself knows how rounding settles a member's tie.
+        if self._has_votes and (is_tied := self._doubts(sums) > 2 * self.tolerance).any():
+            values[is_tied] = self.read.predict(rows[is_tied], output)
+        return values
 
-    def predict_once(self, rows: Codes) -> Floats:
-        return (
-            self._from_sums(self.parts.walk(rows), "probability")
-            if len(rows) < _MANY
-            else self.predict(rows)
-        )
+    def predict_within(self, rows: Codes) -> tuple[Floats, Floats | float]:
+        if self.by_column or self._has_votes:
+            return super().predict_within(rows)
+        # For a few rows, it would not pay to set up the quicker way.
+        sums = self.parts.walk(rows) if len(rows) < _MANY else self.parts.at(rows)
+        # Only a link on top of another can magnify rounding beyond what the probes showed.
+        doubts = self._doubts(sums) if len(self._links) > 1 else 0
+        return self.from_sums(sums, "probability"), self.tolerance + doubts
 
-    def _from_sums(self, sums: Floats, output: Output) -> Floats:
-        sums = sums + self.offsets
-        if self._sums_logits and self.outputs.unit(output) == "logit":
-            return by_class(sums, "margin")
-        values = by_class(_LINKS[self.link](sums), self.outputs.kind)
-        return self.outputs.rescaled(values, output)
+    def from_sums(self, sums: Floats, output: Output) -> Floats:
+        """Return rows x classes, from what `parts` gives."""
+        if (formula := self._formulas[output]) is None:
+            return self.outputs.rescaled(self.from_sums(sums, "probability"), output)
+        return by_class(formula(sums), self.outputs.kind if formula is self.formula else "margin")
 
     def at_inputs(self, inputs: Floats, output: Output = "probability") -> Floats:
-        return self.read.at_inputs(inputs, output)
+        is_own = self._formulas[output] is self.formula
+        return self.read.at_inputs(inputs, "probability" if is_own else output)
 
     def trees(self, rows: Codes) -> EstimatorInputs:
         return self.read.trees(rows)
 
-    @property
-    def _sums_logits(self) -> bool:
-        return self.link in ("logistic", "softmax")
+    def _doubts(self, sums: Floats) -> Floats:
+        low, high = self.formula.bounds(sums, sums)
+        return np.asarray((high - low).max(axis=1))
+
+    @cached_property
+    def _formulas(self) -> dict[Output, Formula | None]:
+        """The formula of each output, unless that can only be worked out from the probability."""
+        own = self.formula
+        plain = own.simplified(lambda: tuple(self.parts.ranges()[:, None]))
+        logits = plain.before(-1) if plain.ends_in(Logistic, Softmax) else None
+        raw: Formula | None = plain.before(0).then(Affine(1 / self.scale))
+        if not own.links:
+            # An average of links has no one sum before them.
+            raw = None if self._links and self.outputs.kind != "margin" else own
+        elif own.width != len(own.offsets) or own.ends_in(Vote):
+            raw = None
+        has_logits = self.outputs.unit("logit") == "logit"
+        return {"probability": own, "logit": logits if has_logits else own, "raw": raw}
+
+    @cached_property
+    def _as_sums(self) -> dict[Output, Sum | None]:
+        return {}
+
+    @cached_property
+    def _links(self) -> list[links.Link]:
+        return [part for part in self.formula.walk() if not isinstance(part, Sums)]
+
+    @cached_property
+    def _has_votes(self) -> bool:
+        return any(isinstance(link, Vote) for link in self._links)
 
     @property
     def _vote(self) -> float:
         """One tree's share, in a forest whose every leaf has a single class; otherwise 0."""
-        parts, is_mean = self.parts, self.link == "identity" and self.outputs.kind == "probability"
+        parts, is_mean = self.parts, self.is_forest and self.outputs.kind == "probability"
         if not (is_mean and isinstance(parts, TreeEnsemble)):
             return 0
         trees = len(parts.roots) - 1
@@ -164,9 +194,11 @@ class SumModel(ParsedModel):
         cls,
         model: Model,
         parsed: ParsedSum,
-        link: Link,
+        formula: Formula,
         inputs: Callable[[Codes], Any],
         rows: Codes,
+        *,
+        is_forest: bool = False,
     ) -> Self:
         """Return the model as parsed, if that gives the library's sums and the model's outputs.
 
@@ -181,23 +213,32 @@ class SumModel(ParsedModel):
         margins, sums = margins.reshape(len(probes), -1), parts.walk(probes)
         if margins.shape != sums.shape:
             raise NotSupported("it has another number of outputs than was read")
-        offsets, slack = np.median(margins - sums, axis=0), parsed.rounding * abs(margins).max()
-        if not np.allclose(sums + offsets, margins, rtol=0, atol=slack):
+        offsets = np.median(margins - sums, axis=0)
+
+        def fitted(term: Formula | Sums) -> Formula | Sums:
+            if isinstance(term, Formula):
+                return term.with_terms(fitted)
+            own, slack = term.place, parsed.rounding * abs(margins[:, term.place]).max()
+            if not np.allclose(sums[:, own] + offsets[own], margins[:, own], rtol=0, atol=slack):
+                raise NotSupported(MISREAD)
+            return Sums(own, offsets[own], slack, parsed.rounding)
+
+        formula, expected = formula.with_terms(fitted), model.predict(probes)
+        low, high = formula.bounds(sums, sums)
+        # Of a single output, the first class's mirrors it.
+        given, rounding = expected[:, -low.shape[1] :], parsed.rounding * abs(expected).max()
+        has_shape = expected.shape[1] == max(low.shape[1], 2)
+        if not (has_shape and ((low - rounding <= given) & (given <= high + rounding)).all()):
             raise NotSupported(MISREAD)
-        expected = model.predict(probes)
-        # The exponential turns an error of the sum into a share of the output.
-        largest = abs(expected).max()
-        tolerance = slack * (largest if link == "exponential" else 1) + parsed.rounding * largest
-        with np.errstate(over="ignore"):
-            outputs = by_class(_LINKS[link](sums + offsets), model.outputs.kind)
-        if outputs.shape != expected.shape or not np.allclose(outputs, expected, 0, tolerance):
-            raise NotSupported(MISREAD)
+        widths = (high - low).max(axis=1)
+        is_steep = sum(not isinstance(part, Sums) for part in formula.walk()) > 1
         return cls(
             outputs=model.outputs,
             encoding=model.encoding,
             read=model,
             parts=parts,
-            offsets=offsets,
-            link=link,
-            tolerance=tolerance,
+            formula=formula,
+            scale=parsed.scale,
+            is_forest=is_forest,
+            tolerance=float(np.median(widths) if is_steep else widths.max()) + rounding,
         )

@@ -4,7 +4,8 @@ import numpy as np
 
 from whycheck._arrays import Codes, independent_rows
 from whycheck._errors import NotSupported
-from whycheck.models.model import DecisionRule, Model
+from whycheck.models.decision import DecisionRule
+from whycheck.models.model import Model
 from whycheck.parsing.known import look_up
 from whycheck.parsing.user_model import UserModel
 

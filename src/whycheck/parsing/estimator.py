@@ -9,8 +9,8 @@ import numpy as np
 from whycheck._arrays import Codes, Floats
 from whycheck.models.model import EstimatorInputs, Model, Output, Outputs
 from whycheck.models.network import Network, NetworkModel
-from whycheck.models.sums import SumModel
-from whycheck.parsing.known import look_up, parse_sum, why_failed
+from whycheck.parsing.composite import parse_formula
+from whycheck.parsing.known import look_up, why_failed
 from whycheck.parsing.svm import accelerated
 from whycheck.tables.encoding import Encoding
 
@@ -55,9 +55,7 @@ def as_model(
         return model
     rows = np.random.default_rng(0).integers(model.sizes, size=(_PROBES, len(model.sizes)))
     try:
-        return SumModel.checked(
-            model, *parse_sum(estimator), model.inputs_of, rows.astype(np.int32)
-        )
+        return parse_formula(estimator).checked(model, model.inputs_of, rows.astype(np.int32))
     except Exception as error:
         return replace(model, unread=why_failed(error))
 

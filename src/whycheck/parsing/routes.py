@@ -56,13 +56,12 @@ Flows = list[frozenset[Flow]]
 """For each column between two steps. If there are too few or too many, any may be any."""
 
 
-def follow_steps(steps: tuple[Any, ...], width: int) -> tuple[list[Route], Flows]:
-    """Return each column's route through these steps, and what comes out of the last."""
-    routes = [Route() for _ in range(width)]
-    flows = [frozenset([Flow(source, True)]) for source in range(width)]
+def follow_steps(steps: tuple[Any, ...], routes: list[Route]) -> Flows:
+    """Add these steps to each column's route, and return what comes out of the last."""
+    flows = [frozenset([Flow(source, True)]) for source in range(len(routes))]
     for step in steps:
         flows = _through(step, flows, routes)
-    return routes, flows
+    return flows
 
 
 def aligned(flows: Flows, width: int) -> Flows:

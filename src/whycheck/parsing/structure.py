@@ -13,11 +13,12 @@ from whycheck.models.columns import Columns
 from whycheck.models.model import Model
 from whycheck.models.network import Network
 from whycheck.models.parsed import ParsedModel, ParsedNetwork
-from whycheck.models.sums import Link, ParsedSum, SumModel
+from whycheck.models.sums import SumModel
+from whycheck.parsing.composite import ParsedFormula, parse_formula
 from whycheck.parsing.decision import follows_largest_output
 from whycheck.parsing.estimator import as_network
 from whycheck.parsing.guard import tolerance_of
-from whycheck.parsing.known import as_native, parse_sum, why_failed
+from whycheck.parsing.known import as_native, why_failed
 from whycheck.parsing.pipeline import WIDEST, PipelineModel, parse_pipeline
 from whycheck.parsing.unwrapping import quietly
 from whycheck.parsing.user_model import UserModel
@@ -39,7 +40,7 @@ class Earlier(NamedTuple):
 class Structure:
     """What is known of a model's inside. It depends on no rows."""
 
-    sums: tuple[ParsedSum, Link] | None = None
+    parsed: ParsedFormula | None = None
     network: Network | None = None
     has_columns: bool = False
     """Whether its last step can be given encoded columns, without the steps before it."""
@@ -65,10 +66,10 @@ class Structure:
         model = self._with_columns(user, rows) if with_columns and self.has_columns else user
         if model.network:
             return model
-        if self.sums is None:
+        if self.parsed is None:
             return replace(model, unread=self.unread)
         try:
-            check = partial(SumModel.checked, model, *self.sums, user.estimator_inputs)
+            check = partial(self.parsed.checked, model, user.estimator_inputs)
             parsed: SumModel = quietly(check, user.table.codes)
         except Exception as error:
             return replace(model, unread=why_failed(error))
@@ -85,9 +86,9 @@ class Structure:
         )
         if isinstance(parsed, ParsedNetwork):
             return replace(parsed, read=model, encoding=model.require_encoding())
-        if not (isinstance(parsed, SumModel) and self.sums):
+        if not (isinstance(parsed, SumModel) and self.parsed):
             return replace(model, unread=parsed.unread)
-        sums, _ = self.sums
+        sums = self.parsed.sums
         inputs = user.estimator_inputs if model is user else lambda codes: model.trees(codes).inputs
         parts = quietly(sums.over, Columns(lambda codes: sums.numbers(inputs(codes)), model.sizes))
         return replace(parsed, read=model, encoding=model.encoding, parts=parts)
@@ -133,9 +134,7 @@ def parse_model(user: UserModel) -> Structure:
         network = as_network(steps.estimator) if steps.transformers else user.inner_network()
         structure = replace(structure, network=network)
     try:
-        return replace(
-            structure, sums=parse_sum(steps.estimator, is_raw=steps.method == "decision_function")
-        )
+        return replace(structure, parsed=parse_formula(steps.estimator, steps.method))
     except Exception as error:
         return replace(structure, unread=why_failed(error))
 

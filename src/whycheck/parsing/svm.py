@@ -15,8 +15,8 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC
 
 from whycheck._arrays import Floats, Indices, batches
+from whycheck.models.links import softmax
 from whycheck.models.model import Model, Output, Outputs
-from whycheck.models.network import softmax
 from whycheck.tables.encoding import Encoding
 
 _FOLDS = 5

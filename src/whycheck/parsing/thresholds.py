@@ -16,6 +16,7 @@ from whycheck._arrays import Codes, Floats, Indices, Mask, batches
 from whycheck._errors import InputError
 from whycheck.models.columns import Columns
 from whycheck.models.model import CELLS_PER_CALL
+from whycheck.parsing.composite import Member, ParsedFormula, member_inputs
 from whycheck.parsing.frames import with_levels_of
 from whycheck.parsing.routes import Route, aligned, encode, follow_steps, take_for_missing
 from whycheck.parsing.trees import ParsedTrees
@@ -64,9 +65,10 @@ class Binned(NamedTuple):
         return rows
 
 
-def discretize(user: UserModel, trees: ParsedTrees, training: Codes) -> Binned:
-    """Recode the user's table, of which `training` is the background."""
-    routes = find_routes(user, trees)
+def discretize(user: UserModel, parsed: ParsedFormula, training: Codes) -> Binned:
+    """Recode the user's table, of which `training` is the background. All members are trees."""
+    trees, routes = parsed.sums, find_routes(user, parsed.members)
+    assert isinstance(trees, ParsedTrees)
     grids, attributes = _first_grids(user, trees, routes), list(user.table.attributes)
     recoded = [np.arange(size, dtype=np.int32) for size in user.table.sizes]
     is_whole = np.isin(range(len(attributes)), list(grids))
@@ -94,19 +96,22 @@ def discretize(user: UserModel, trees: ParsedTrees, training: Codes) -> Binned:
     return Binned(Discretizer(table, intervals, is_single), is_whole, added, recoded)
 
 
-def find_routes(user: UserModel, trees: ParsedTrees | None = None) -> dict[int, Route]:
-    """Return the route of each attribute that is a single column, by its position."""
-    routes, flows = follow_steps(user.steps.transformers, len(user.labels))
-    inputs = user.estimator_inputs(user.table.codes[:1])
-    categories = trees.categories(inputs) if trees else {}
-    for position, flow in enumerate(aligned(flows, np.shape(inputs)[1])):
-        if position in categories:
-            encode(flow, categories[position], routes, is_step=False)
-            continue
-        for source, _ in flow:
-            routes[source].numbers += 1
-        for number in trees.missing_numbers if trees else ():
-            take_for_missing(flow, number, routes)
+def find_routes(user: UserModel, members: Sequence[Member]) -> dict[int, Route]:
+    """Return, by its position, the route to the members of each attribute that is one column."""
+    routes = [Route() for _ in user.labels]
+    given = member_inputs(members, user.estimator_inputs(user.table.codes[:1]))
+    for member, inputs in zip(members, given, strict=True):
+        flows = follow_steps(user.steps.transformers + member.transformers, routes)
+        trees = member.parsed if isinstance(member.parsed, ParsedTrees) else None
+        categories = trees.categories(inputs) if trees else {}
+        for position, flow in enumerate(aligned(flows, np.shape(inputs)[1])):
+            if position in categories:
+                encode(flow, categories[position], routes, is_step=False)
+                continue
+            for source, _ in flow:
+                routes[source].numbers += 1
+            for number in trees.missing_numbers if trees else ():
+                take_for_missing(flow, number, routes)
     is_alone = np.bincount(user.table.owners)[user.table.owners] == 1
     by_column = zip(user.table.owners[is_alone].tolist(), user.order[is_alone], strict=True)
     return {position: routes[place] for position, place in by_column}
@@ -116,7 +121,7 @@ def _first_grids(user: UserModel, trees: ParsedTrees, routes: dict[int, Route]) 
     """Return the `_first_grid` of each attribute that has one, and whose steps take its ends."""
     grids = {n: _first_grid(user.table.attributes[n], route) for n, route in routes.items()}
     taken = [n for n, grid in grids.items() if grid is not None]
-    if user.steps.transformers:
+    if any(route.steps for route in routes.values()):
         taken = _accepted(
             taken, routes, lambda some: _numbers_at(user, trees, {n: grids[n] for n in some})
         )
@@ -161,7 +166,7 @@ def _numbers_at(
 ) -> dict[int, Floats]:
     """Return these columns of the trees, where these attributes go through their points together.
 
-    The signs of a sparse matrix follow, since a library may take what that leaves out for missing.
+    Each column's values are followed by its `signs`.
     """
     attributes = list(user.table.attributes)
     rows = np.tile(user.table.codes[0], (max(map(len, points.values())), 1))
@@ -172,8 +177,8 @@ def _numbers_at(
     for batch in batches(len(rows), max(trees.thresholds, default=0) + 1, CELLS_PER_CALL):
         with np.errstate(all="ignore"):
             inputs = model.estimator_inputs(rows[batch])
-            signs = [np.sign(np.nan_to_num(inputs.toarray()))] if hasattr(inputs, "toarray") else []
-            found.append([each[:, list(columns)].T for each in (trees.numbers(inputs), *signs)])
+            both = trees.numbers(inputs), trees.signs(inputs)
+            found.append([each[:, list(columns)].T for each in both])
     return dict(zip(columns, np.concatenate(found, axis=2).swapaxes(0, 1), strict=True))
 
 

@@ -15,8 +15,9 @@ from scipy.special import expit
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, NotSupported, listed
+from whycheck.models.links import softmax
 from whycheck.models.model import Model, Output
-from whycheck.models.network import Network, softmax
+from whycheck.models.network import Network
 from whycheck.parsing.torch_stack import parse_stack
 from whycheck.parsing.user_model import UserModel
 
@@ -221,12 +222,12 @@ class TorchModel(UserModel):
         return replace(self, gives_log_odds=self.module.is_softmax and self.module.classes == 2)
 
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
-        if output == "logit" and self.encoding:
+        if output != "probability" and self.encoding:
             return Model.predict(self, rows, output)
         return super().predict(rows, output)
 
     def at_inputs(self, inputs: Floats, output: Output = "probability") -> Floats:
-        if output == "logit" and self.encoding:
+        if output != "probability" and self.encoding:
             logits = self.module.logits(inputs[:, np.argsort(self.order)])
             return logits - logits[:, ::-1] if self.gives_log_odds else logits
         return super().at_inputs(inputs, output)

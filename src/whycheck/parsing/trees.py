@@ -56,6 +56,16 @@ class ParsedTrees:
     categories: Callable[[Any], Mapping[int, Sequence[Any] | None]] = lambda inputs: {}
     """The inputs' columns that it takes as categories, by position, with any levels it records."""
 
+    @property
+    def outputs(self) -> int:
+        return (max(tree.group for tree in self.trees) + 1) * int(self.trees[0].values.shape[1])
+
+    def signs(self, inputs: Any) -> Floats:
+        """Return the signs of sparse inputs, since a library may take their zeros for missing."""
+        if not hasattr(inputs, "toarray"):
+            return np.zeros((len(inputs), max(self.thresholds, default=0) + 1))
+        return np.asarray(np.sign(np.nan_to_num(inputs.toarray())))
+
     @cached_property
     def thresholds(self) -> dict[int, Floats]:
         """For each column that the trees read, its thresholds in order."""

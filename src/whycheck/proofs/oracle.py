@@ -13,7 +13,7 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._settings import BUDGET
 from whycheck.games.case import Case
-from whycheck.models.model import DecisionRule
+from whycheck.models.decision import DecisionRule
 from whycheck.tables.discretizer import Rows
 
 MAX_ENUMERATED = 2**20

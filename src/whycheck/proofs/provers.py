@@ -8,6 +8,8 @@ from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.models.additive import Additive
+from whycheck.models.ensemble import TreeEnsemble
+from whycheck.models.parts import TreesAndTerms
 from whycheck.parsing.decision import checked_rule
 from whycheck.proofs.black_box import BlackBoxProver
 from whycheck.proofs.linear import LinearProver
@@ -49,9 +51,11 @@ def choose_prover(case: Case, *, is_strict: bool = False, **limits: Any) -> Prov
         raise NotSupported("the model gives a number, not a class; `threshold` makes it a decision")
     try:
         rule = checked_rule(model, case.user)
+        if rule and (rule.formula or isinstance(rule.parts, TreesAndTerms)):
+            raise NotSupported("its members are not searched together")
         if rule and isinstance(rule.parts, Additive):
             return LinearProver(case=case, rule=rule, terms=rule.parts, **limits)
-        if rule and not isinstance(rule.parts, Additive):
+        if rule and isinstance(rule.parts, TreeEnsemble):
             return TreeProver(case=case, rule=rule, ensemble=rule.parts, **limits)
     except NotSupported as reason:
         obstacle, is_strict = str(reason), True

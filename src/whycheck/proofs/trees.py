@@ -105,8 +105,8 @@ class TreeOracle(Oracle):
     @cached_property
     def _rivals(self) -> list[tuple[Leaves, Words, float]]:
         """For each other class, nearest first: its leaves, those of the row, and its head start."""
-        parts, mix, offsets, _ = self.prover.rule
-        scores, rivals = parts.at(self.row[None])[0] @ mix + offsets, []
+        offsets = self.prover.rule.offsets
+        scores, rivals = self.prover.rule.scores(self.row[None])[0], []
         for rival in np.argsort(-scores, kind="stable").tolist():
             if rival != self.own:
                 leaves = self.prover.leaves(self.own, rival)

@@ -12,6 +12,7 @@ from whycheck._arrays import Codes, Floats, Indices, batches, distinct_rows
 from whycheck._parallel import ParallelConfig
 from whycheck.models.additive import Additive
 from whycheck.models.ensemble import TreeEnsemble
+from whycheck.models.parts import Sum
 from whycheck.shapley.branches import Branches, cut_into_branches
 from whycheck.shapley.leaves import (
     Counts,
@@ -59,6 +60,27 @@ class TermMeans:
         return np.pad(values, ((0, 0), (0, width - rows.shape[1]))), float(
             self._means[output].sum()
         )
+
+
+@dataclass(frozen=True, eq=False)
+class BothTables:
+    """The values of trees plus terms are those of the trees plus those of the terms."""
+
+    leaves: "LeafTables"
+    terms: TermMeans
+
+    def steps(self, rows: int) -> float:
+        return self.leaves.steps(rows)
+
+    def prepare(self) -> None:
+        self.leaves.prepare()
+
+    def solve(
+        self, rows: Codes, output: int, width: int, parallel: ParallelConfig
+    ) -> tuple[Floats, float]:
+        values, mean = self.leaves.solve(rows, output, width, parallel)
+        more, part = self.terms.solve(rows, output, width, parallel)
+        return values + more, mean + part
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,3 +252,17 @@ class LeafTables:
         return counts._replace(
             line_starts=starts, lines=lines, has_all_lines=bool(starts.min() >= 0)
         )
+
+
+Tables = LeafTables | TermMeans | BothTables
+
+
+def summarise(parts: Sum, rows: Codes, weights: Floats) -> Tables:
+    """Return what gives a sum's exact values against this background."""
+    if isinstance(parts, TreeEnsemble):
+        return LeafTables.of(parts, rows, weights)
+    if isinstance(parts, Additive):
+        return TermMeans(parts, rows, weights)
+    return BothTables(
+        LeafTables.of(parts.trees, rows, weights), TermMeans(parts.terms, rows, weights)
+    )

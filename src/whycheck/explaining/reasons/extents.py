@@ -99,7 +99,7 @@ def range_rows(prepared: PreparedModel, only: Mapping[str, Any]) -> pd.DataFrame
         ] <= ends[1]:
             continue
         numbers = np.array([end for end in ends if np.isfinite(end)], dtype=np.float64)
-        if len(numbers) == 2 and np.ptp(numbers) and prepared.structure.sums:
+        if len(numbers) == 2 and np.ptp(numbers) and prepared.structure.parsed:
             digits = -int(np.floor(np.log10(np.ptp(numbers) / _STEPS)))
             numbers = np.append(
                 numbers, np.linspace(numbers[0], numbers[1], _STEPS).round(digits - 1)

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pandas as pd
 
+from whycheck.models.formula import Formula
 from whycheck.models.model import Kind
 from whycheck.models.network import Network
 from whycheck.models.sums import ParsedSum
@@ -134,6 +135,8 @@ class Known:
     # Of estimators.
     parse: Callable[[Any], ParsedSum] | None = None
     """Reads it as a sum over trees or terms, or raises `NotSupported` with the reason."""
+    compose: Callable[[Any, str], Formula | None] | None = None
+    """Reads what the named method gives as a formula of the estimators inside, if it has any."""
     network: Callable[[Any], Network | None] = lambda estimator: None
     cut: Callable[[Any, Kind], float | None] | None = None
     """Gives the second class's output, of this kind, above which `predict` names that class.

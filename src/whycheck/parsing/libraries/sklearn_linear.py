@@ -23,6 +23,10 @@ class _Linear:
     # It computes in single precision if its inputs are that.
     rounding: float = 100 * SINGLE_ROUNDING
 
+    @property
+    def outputs(self) -> int:
+        return len(self.weights)
+
     def numbers(self, inputs: Any) -> Floats:
         return as_numbers(inputs)
 

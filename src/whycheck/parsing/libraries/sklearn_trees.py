@@ -1,5 +1,6 @@
 """Reads scikit-learn's trees, forests and both kinds of gradient boosting."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ _LINKS: dict[str, Link] = {
 
 
 def parse_forest(estimator: Any) -> ParsedTrees:
+    """Parse a tree, a forest, or a bagging of trees, which gives each some of the columns."""
     members = getattr(estimator, "estimators_", [estimator])
     if reason := next(filter(None, map(why_unknown, members)), ""):
         raise NotSupported(reason)
@@ -36,19 +38,32 @@ def parse_forest(estimator: Any) -> ParsedTrees:
         return np.asarray(own)
 
     trees = []
-    for member in members:
+    for position, member in enumerate(members):
         values = member.tree_.value[:, 0]
         if is_classifier:
             values = values / values.sum(axis=1, keepdims=True)
-        trees.append(parse_tree(member.tree_, values[:, kept] / len(members)))
+        tree = parse_tree(member.tree_, values[:, kept] / len(members))
+        if chosen := getattr(estimator, "estimators_features_", None):
+            tree = replace(tree, column=chosen[position][tree.column.clip(0)])
+        trees.append(tree)
     return ParsedTrees(
         trees, partial(as_numbers, dtype=np.float32), margins, "identity", is_single=True
     )
 
 
+def parse_votes(estimator: Any) -> ParsedTrees:
+    """Parse a tree as giving 1 for the class that it predicts, and 0 for the others."""
+    parsed, classes = parse_forest(estimator), estimator.classes_
+    flags = np.eye(len(classes))[:, -parsed.outputs :]
+    return replace(
+        parsed,
+        trees=[replace(parsed.trees[0], values=flags[estimator.tree_.value[:, 0].argmax(axis=1)])],
+        margins=lambda inputs: flags[np.searchsorted(classes, estimator.predict(inputs))],
+    )
+
+
 def parse_boosting(estimator: Any) -> ParsedTrees:
-    if estimator.init not in (None, "zero"):
-        raise NotSupported("its trees are added to another model, its `init`")
+    """Parse the trees, which start from a constant unless the boosting has an `init`."""
     # The exponential loss sums half the log-odds.
     scale = 2 if estimator.loss == "exponential" else 1
     trees = [
@@ -117,10 +132,10 @@ def _histogram_categories(estimator: Any, inputs: Any) -> dict[int, list[Any]]:
     return dict(zip(positions, map(list, recorded), strict=True))
 
 
-_TREE_SETTINGS = """ccp_alpha criterion max_depth max_features max_leaf_nodes min_impurity_decrease
+TREE_SETTINGS = """ccp_alpha criterion max_depth max_features max_leaf_nodes min_impurity_decrease
     min_samples_leaf min_samples_split min_weight_fraction_leaf n_estimators random_state verbose
     warm_start"""
-_FOREST_SETTINGS = f"""{_TREE_SETTINGS} bootstrap class_weight max_samples monotonic_cst n_jobs
+_FOREST_SETTINGS = f"""{TREE_SETTINGS} bootstrap class_weight max_samples monotonic_cst n_jobs
     oob_score replacement sampling_strategy splitter"""
 KNOWN = (
     Known(
@@ -133,14 +148,6 @@ KNOWN = (
     ),
     Known(
         "forest", "imblearn", "BalancedRandomForestClassifier", _FOREST_SETTINGS, parse=parse_forest
-    ),
-    Known(
-        "boosting",
-        "sklearn",
-        "GradientBoostingClassifier GradientBoostingRegressor",
-        f"""{_TREE_SETTINGS} alpha init learning_rate loss n_iter_no_change subsample tol
-        validation_fraction""",
-        parse=parse_boosting,
     ),
     Known(
         "histograms",
