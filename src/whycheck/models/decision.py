@@ -8,7 +8,7 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import NotSupported
 from whycheck.models.formula import Formula
-from whycheck.models.links import Affine, Foreign, Link, Median, Vote
+from whycheck.models.links import STEP, Affine, Foreign, Link, Median, Piecewise
 from whycheck.models.parts import Sum
 
 _FARTHEST, _POINTS, _ROUNDS = 80, 1_024, 5
@@ -51,7 +51,7 @@ class DecisionRule(NamedTuple):
             # A median is above a number if more than half of the weight is.
             [leaf] = inner.walk()
             inner = inner.with_terms(lambda _: replace(leaf, slack=leaf.slack + (high - low) / 2))
-            votes = inner.then(Affine(sign, -(low + high) / 2), Vote())
+            votes = inner.then(Affine(sign, -(low + high) / 2), Piecewise((STEP,) * inner.width))
             inner = Formula.mix([(votes, median.weights[:, None] / median.weights.sum())])
             sign, low, high = 1, 0.5 - 1e-12, 0.5 + 1e-12
         rule = cls.above(parts, np.array([sign]), (low + high) / 2, (high - low) / 2)

@@ -12,6 +12,8 @@ from whycheck._arrays import Floats, compiled
 
 Bounds = tuple[Floats, Floats]
 TINY = 1e-300
+STEP = np.array([0, TINY]), np.array([0.0, 1.0])
+"""The points of a `Piecewise` link that is 1 above 0, and otherwise 0."""
 
 
 def softmax(logits: Floats, temperature: float = 1) -> Floats:

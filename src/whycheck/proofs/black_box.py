@@ -19,6 +19,8 @@ _SHARE_FOR_SEVERAL = 8
 class BlackBoxProver(Prover):
     obstacle: str = ""
     """Why its structure is not searched, where models of its kind usually are."""
+    used: Mask | None = None
+    """The attributes that may matter, where some are known not to."""
 
     @property
     def method(self) -> str:
@@ -29,10 +31,16 @@ class BlackBoxProver(Prover):
         )
 
     @cached_property
+    def bins(self) -> Sequence[Codes]:
+        sizes = self.case.queries.sizes
+        used = np.ones(len(sizes), dtype=bool) if self.used is None else self.used
+        return [np.arange(size, dtype=np.int32) * n for size, n in zip(sizes, used, strict=True)]
+
+    @cached_property
     def on_grid(self) -> Mask:
         on_grid = np.zeros(self.starts[-1], dtype=bool)
-        for start, levels in zip(self.starts, self.grid, strict=False):
-            on_grid[start + levels] = True
+        for start, bins, levels in zip(self.starts, self.bins, self.grid, strict=False):
+            on_grid[start + bins[levels]] = True
         return on_grid
 
     def oracle(self, row: Codes, own: int) -> "BlackBoxOracle":

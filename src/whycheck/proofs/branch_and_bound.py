@@ -2,6 +2,7 @@
 
 A node of the search allows some bins of each free attribute, and so some *live* leaves. Its bound
 lets every tree take its best live leaf. A bin's *loss* is how far the bound falls if it is taken.
+Where the leaves go through a `Circuit`, each node first bounds that by a weighted sum of them.
 """
 
 from functools import partial
@@ -11,13 +12,14 @@ import numpy as np
 from numba.cpython.unsafe import numbers
 
 from whycheck._arrays import Floats, Indices, Mask, compiled
+from whycheck.proofs.circuit import Circuit, add_cut_losses, add_up, complete, relax
 from whycheck.proofs.leaves import WORD, Leaves, Places, Runs, Words, run_of
 
 FOUND, EXHAUSTED, PAUSED, SPENT = range(4)
 """How a search ends: with a witness; with no node left; with `found` full; or out of budget."""
 STEPS_PER_NODE = 8_192
 """A large model's node counts once more for each so many steps, so that a budget bounds time."""
-_DEEPEST, _DOUBTS = 512, 64
+_DEEPEST, _DOUBTS, _STEPS_PER_GATE = 512, 64, 600
 _lowest_bit: Any = numbers.trailing_zeros
 _bits_above: Any = numbers.leading_zeros
 # A loss is added and later taken away, which must leave no more than rounding.
@@ -45,6 +47,12 @@ class Stack(NamedTuple):
     """That average."""
     rises: Floats
     """For each run, how much more its tree loses there than in the run before."""
+    ends: Floats
+    """2 x trees: the worst live leaf of each, or the one that a row reaches; and the best."""
+    scales: Floats
+    """What each tree counts for."""
+    term_losses: Floats
+    """For each bin, what it loses outside the trees."""
     leasts: Floats
     is_narrowed: Mask
     """These two have an entry for each attribute."""
@@ -62,6 +70,9 @@ class Stack(NamedTuple):
             owners=np.empty(trees, dtype=np.uint32),
             stakes=np.empty(trees),
             rises=np.empty(len(runs.firsts)),
+            ends=np.empty((2, trees)),
+            scales=np.ones(trees),
+            term_losses=np.zeros(bins),
             leasts=np.empty(attributes),
             is_narrowed=np.empty(attributes, dtype=np.bool_),
         )
@@ -79,6 +90,7 @@ def search(
     is_open: Mask,
     budget: int,
     top: int,
+    circuit: Circuit | None,
 ) -> tuple[int, int, int, int]:
     """Looks for open bins of the free attributes that lift the row's sum clear of the slack.
 
@@ -99,8 +111,17 @@ def search(
         domain = domains[top - 1]
         nodes = nodes + 1
         steps = steps + len(of_row[0])
-        bound, unsettled = _bound(leaves, live, stack.bests)
-        room, bests = bound + offset + slack, stack.bests[:unsettled]
+        bound, unsettled = _bound(leaves, live, stack.bests, stack.ends)
+        room, bests, varying = bound + offset + slack, stack.bests[:unsettled], -1
+        if circuit is not None:
+            room, slack, varying = relax(
+                circuit, stack.ends, starts, domain, row, free, stack.scales, stack.term_losses
+            )
+            steps += _STEPS_PER_GATE * len(circuit.parents)
+            for attribute in free:
+                steps += (
+                    3 * len(circuit.terms) * len(domain[starts[attribute] : starts[attribute + 1]])
+                )
         chosen, conflict, found[doubts] = -1, slack, row
         stack.stakes[:unsettled] = 0
         for attribute in free:
@@ -130,17 +151,24 @@ def search(
         # The row with each attribute's best bin may well be a witness.
         enough = room if chosen >= 0 else np.inf
         shortfall, tree, leaf = _shortfall(
-            leaves, live, lives[top], bests, free, found[doubts], enough
+            leaves, stack, live, lives[top], bests, free, found[doubts], enough
         )
         steps += 8 * len(free) * len(bests)
-        if bound + offset - shortfall > slack:
+        is_witness = bound + offset - shortfall > slack
+        if circuit is not None:
+            add_up(circuit, circuit.sums[0], stack.ends[0], found[doubts])
+            is_witness = complete(circuit, circuit.sums[0], -1.0) > 0
+        if is_witness:
             found[0] = found[doubts]
             return FOUND, 1, nodes + steps // STEPS_PER_NODE, 0
-        if not unsettled:
+        if not unsettled and varying < 0:
             top, doubts = top - 1, doubts + 1
             continue
         if chosen >= 0:
-            cut, is_lower_first = _best_cut(leaves, stack, live, domain, bests, chosen)
+            cut, is_lower_first = _best_cut(leaves, stack, live, domain, bests, chosen, circuit)
+        elif not unsettled:
+            chosen, is_lower_first = varying, True
+            cut = _middle(leaves, domain, chosen, stack.opened)
         else:
             chosen, cut, is_lower_first = _cut_toward(
                 leaves, domain, free, found[doubts], tree, leaf
@@ -170,7 +198,7 @@ def _start(leaves: Leaves, stack: Stack, of_row: Words, free: Indices, is_open: 
 
 
 @_kernel
-def _bound(leaves: Leaves, live: Words, bests: Places) -> tuple[float, int]:
+def _bound(leaves: Leaves, live: Words, bests: Places, ends: Floats) -> tuple[float, int]:
     """The sum of the best live leaves, and the number of unsettled trees put in `bests`."""
     words, values, bound, count = leaves.words, leaves.values, 0.0, 0
     for tree in range(len(words) - 1):
@@ -182,6 +210,7 @@ def _bound(leaves: Leaves, live: Words, bests: Places) -> tuple[float, int]:
         best = np.uint64(WORD) * first + _lowest_bit(live[first])
         worst = np.uint64(WORD) * last + np.uint64(WORD - 1) - _bits_above(live[last])
         bound, bests[count, 0], bests[count, 1] = bound + values[best], tree, best
+        ends[0, tree], ends[1, tree] = values[worst], values[best]
         count += values[best] > values[worst]
     return bound, count
 
@@ -221,7 +250,8 @@ def _losses(
             width = np.int64(leaves.words[tree + 1] - leaves.words[tree])
             steps += np.int64(spans[tree + 1] - spans[tree]) * (6 + width // 2)
             for run in range(spans[tree], spans[tree + 1]):
-                loss, start = _loss(leaves, live, tree, best, run), leaves.firsts[np.uint64(run)]
+                loss = stack.scales[tree] * _loss(leaves, live, tree, best, run)
+                start = leaves.firsts[np.uint64(run)]
                 rise = stack.rises[np.uint64(run)] = loss - before
                 losses[start] += rise
                 before, stake = loss, stake + rise * np.uint32(count - opened[start])
@@ -230,7 +260,8 @@ def _losses(
             stack.stakes[each] = max(share * stake, stack.stakes[each])
     total = 0.0
     for each in range(first, end):
-        total = losses[each] = total + losses[each]
+        total += losses[each]
+        losses[each] = total + stack.term_losses[each]
     return int(steps + len(bests))
 
 
@@ -254,8 +285,9 @@ def _filter_together(
     for attribute in free:
         total, least = 0.0, np.inf
         for each in range(starts[attribute], starts[attribute + 1]):
-            total = losses[each] = total + losses[each]
-            least = min(least, total if domain[each] else np.inf)
+            total += losses[each]
+            losses[each] = total + stack.term_losses[each]
+            least = min(least, losses[each] if domain[each] else np.inf)
         leasts[attribute], room = least, room - least
     if room < 0:
         return False
@@ -308,6 +340,7 @@ def _narrow(leaves: Leaves, live: Words, domain: Mask, attribute: int, opened: P
 @_kernel
 def _shortfall(
     leaves: Leaves,
+    stack: Stack,
     live: Words,
     reached: Words,
     bests: Places,
@@ -340,7 +373,8 @@ def _shortfall(
                     reached[word] &= allowed[places[run] + np.uint32(word - first)]
         for word in range(first, end):
             if reached[word]:
-                short = values[best] - values[WORD * word + np.int64(_lowest_bit(reached[word]))]
+                stack.ends[0, tree] = values[WORD * word + np.int64(_lowest_bit(reached[word]))]
+                short = stack.scales[tree] * (values[best] - stack.ends[0, tree])
                 total += short
                 if short > most:
                     most, missed_tree, missed = short, tree, best
@@ -375,7 +409,13 @@ def _branch(
 
 @_kernel
 def _best_cut(
-    leaves: Leaves, stack: Stack, live: Words, domain: Mask, bests: Places, attribute: int
+    leaves: Leaves,
+    stack: Stack,
+    live: Words,
+    domain: Mask,
+    bests: Places,
+    attribute: int,
+    circuit: Circuit | None,
 ) -> tuple[int, bool]:
     """The cut that lowers both halves' bounds most, and whether the lower half loses less."""
     first, end = leaves.starts[attribute], leaves.starts[attribute + 1]
@@ -387,6 +427,8 @@ def _best_cut(
     )
     _count_open(leaves, domain, attribute, opened)
     lower[first : end + 1], upper[first : end + 1] = 0, 0
+    if circuit is not None:
+        add_cut_losses(circuit, leaves.starts, attribute, domain, stack.losses)
     for tree, best in bests:
         if not leaves.tested[attribute, best // WORD] >> np.uint64(best % WORD) & np.uint64(1):
             continue
@@ -397,7 +439,7 @@ def _best_cut(
                 run = spans[tree] + (step if is_lower else count - 1 - step)
                 after = firsts[run + 1] if run + 1 < spans[tree + 1] else end
                 if least and opened[after] > opened[firsts[run]]:
-                    loss = _loss(leaves, live, tree, best, run)
+                    loss = stack.scales[tree] * _loss(leaves, live, tree, best, run)
                     if least < 0 or loss < least:
                         place = firsts[run] if is_lower else after - 1
                         (lower if is_lower else upper)[place] += loss - max(least, 0)
@@ -412,6 +454,16 @@ def _best_cut(
             cut, most, is_lower_first = each, score, below <= upper[each]
         below += lower[each]
     return cut, is_lower_first
+
+
+@_kernel
+def _middle(leaves: Leaves, domain: Mask, attribute: int, opened: Places) -> int:
+    """Return the cut that halves the attribute's open bins."""
+    _count_open(leaves, domain, attribute, opened)
+    cut, half = np.int64(leaves.starts[attribute]), opened[leaves.starts[attribute + 1]] // 2
+    while opened[cut] < half:
+        cut += 1
+    return int(cut)
 
 
 @_kernel

@@ -31,19 +31,20 @@ class LinearProver(SumProver):
         return LinearOracle(self, row, own)
 
     def ranges(self, own: int, rival: int, attribute: int, domains: Mask) -> Ranges:
-        leads, starts = self.scores[rival] - self.scores[own], self.starts
-        lows = np.minimum.reduceat(np.where(domains, leads, np.inf), starts[:-1], axis=1)
-        highs = np.maximum.reduceat(np.where(domains, leads, -np.inf), starts[:-1], axis=1)
-        row, cut = divmod(int((highs - lows).argmax()), lows.shape[1])
-        low, high = lows[row, cut], highs[row, cut]
-        side = leads[starts[cut] : starts[cut + 1]] <= min(
-            (low + high) / 2, np.nextafter(high, low)
-        )
-        offset = self.rule.offsets[rival] - self.rule.offsets[own]
-        least, most = lows[0].sum() + offset, highs[1].sum() + offset
-        can_rise = highs[1, attribute] > lows[0, attribute]
-        nodes = 8 * len(leads) // _STEPS_PER_NODE
-        return Ranges(least, most, can_rise, high - low, cut, side, nodes)
+        found = term_ranges(self.scores[rival] - self.scores[own], self.starts, attribute, domains)
+        return found.shifted(self.rule.offsets[rival] - self.rule.offsets[own])
+
+
+def term_ranges(leads: Floats, starts: Indices, attribute: int, domains: Mask) -> Ranges:
+    """Do as `SumProver.ranges`, for a lead to which each bin adds so much."""
+    lows = np.minimum.reduceat(np.where(domains, leads, np.inf), starts[:-1], axis=1)
+    highs = np.maximum.reduceat(np.where(domains, leads, -np.inf), starts[:-1], axis=1)
+    row, cut = divmod(int((highs - lows).argmax()), lows.shape[1])
+    low, high = lows[row, cut], highs[row, cut]
+    side = leads[starts[cut] : starts[cut + 1]] <= min((low + high) / 2, np.nextafter(high, low))
+    can_rise = highs[1, attribute] > lows[0, attribute]
+    nodes = 8 * len(leads) // _STEPS_PER_NODE
+    return Ranges(lows[0].sum(), highs[1].sum(), can_rise, high - low, cut, side, nodes)
 
 
 @dataclass(eq=False)

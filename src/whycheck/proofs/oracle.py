@@ -53,6 +53,11 @@ class Ranges(NamedTuple):
     nodes: int
     """What working this out counts as."""
 
+    def shifted(self, offset: float) -> Self:
+        return self._replace(
+            least_first=self.least_first + offset, most_second=self.most_second + offset
+        )
+
 
 class Claim(NamedTuple):
     """A row that is said not to have some class."""

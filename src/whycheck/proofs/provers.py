@@ -8,10 +8,12 @@ from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.models.additive import Additive
+from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
 from whycheck.models.parts import TreesAndTerms
 from whycheck.parsing.decision import checked_rule
 from whycheck.proofs.black_box import BlackBoxProver
+from whycheck.proofs.composite import CompositeProver
 from whycheck.proofs.linear import LinearProver
 from whycheck.proofs.oracle import Prover
 from whycheck.proofs.trees import TreeProver
@@ -51,18 +53,28 @@ def choose_prover(case: Case, *, is_strict: bool = False, **limits: Any) -> Prov
         raise NotSupported("the model gives a number, not a class; `threshold` makes it a decision")
     try:
         rule = checked_rule(model, case.user)
-        if rule and (rule.formula or isinstance(rule.parts, TreesAndTerms)):
-            raise NotSupported("its members are not searched together")
-        if rule and isinstance(rule.parts, Additive):
-            return LinearProver(case=case, rule=rule, terms=rule.parts, **limits)
-        if rule and isinstance(rule.parts, TreeEnsemble):
-            return TreeProver(case=case, rule=rule, ensemble=rule.parts, **limits)
+        if rule:
+            return _prover_of(rule, case=case, **limits)
     except NotSupported as reason:
         obstacle, is_strict = str(reason), True
     # A network that was parsed is known to be the model, and is far quicker to ask.
     if is_strict and (obstacle or not model.network):
         case = _asking_predict(case)
-    return BlackBoxProver(case=case, obstacle=obstacle, **limits)
+    return BlackBoxProver(case=case, obstacle=obstacle, used=model.used, **limits)
+
+
+def _prover_of(rule: DecisionRule, case: Case, **limits: Any) -> Prover:
+    parts, limits = rule.parts, {"case": case, "rule": rule, **limits}
+    if isinstance(parts, TreesAndTerms):
+        return CompositeProver(ensemble=parts.trees, terms=parts.terms, **limits)
+    if isinstance(parts, Additive):
+        if rule.formula is None:
+            return LinearProver(terms=parts, **limits)
+        no_trees = TreeEnsemble.of_nothing(case.queries.sizes, parts.outputs)
+        return CompositeProver(ensemble=no_trees, terms=parts, **limits)
+    if rule.formula is None:
+        return TreeProver(ensemble=parts, **limits)
+    return CompositeProver(ensemble=parts, terms=None, **limits)
 
 
 def _asking_predict(case: Case) -> Case:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,12 +12,23 @@ from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.models.ensemble import TreeEnsemble
 from whycheck.proofs.branch_and_bound import EXHAUSTED, FOUND, PAUSED, STEPS_PER_NODE, Stack, search
+from whycheck.proofs.circuit import Circuit
 from whycheck.proofs.leaves import WORD, Leaves, Runs, Words, allowed_by, as_flags
 from whycheck.proofs.oracle import CALL, NO, UNKNOWN, Answer, Oracle, Ranges, SumProver
 from whycheck.proofs.tree_pairs import tree_ranges
 
 _MOST_WORDS, _MOST_COMPARISONS = 2**26, 2**34
 _ROWS_FOR_EFFECTS, _MOST_SEEDS = 8, 200
+
+
+class Lead(NamedTuple):
+    """One class's lead over another, laid out for the search."""
+
+    runs: Runs
+    leaves: Leaves
+    offset: float
+    circuit: Circuit | None = None
+    """What the leaves go through, unless they are only added up."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -29,70 +40,105 @@ class TreeProver(SumProver):
         return "a search of the model's trees"
 
     def __post_init__(self) -> None:
-        nodes, rivals = self.ensemble.nodes, len(self.rule.offsets) - 1
-        comparisons = self.ensemble.bin_counts[nodes["attribute"][nodes["left"] >= 0]].sum()
-        runs = comparisons <= _MOST_COMPARISONS and Runs.of(
-            self.ensemble, self.starts, self.order, _MOST_WORDS // rivals
-        )
-        if not runs:
-            raise NotSupported("its trees are too large to search")
+        self.leads, self._stacks = self._make_leads(), dict[tuple[int, ...], Stack]()
+
+    def _make_leads(self) -> Callable[[int, int], Lead]:
+        """Return what gives the lead over a class of a rival, or raise `NotSupported`."""
+        rivals = len(self.rule.offsets) - 1
+        runs = runs_of(self.ensemble, self.starts, self.order, rivals)
         kept = max(rivals, _MOST_WORDS // int(runs.places[-1] + 64 * runs.words[-1]))
         # Not methods, whose caches would keep the prover and its tables alive.
-        leads = partial(_leads, self.ensemble, self.rule.mix)
-        self.leads: Callable[[int, int], Floats] = lru_cache(rivals)(leads)
-        self.leaves: Callable[[int, int], Leaves] = lru_cache(kept)(
-            lambda own, rival: runs.leaves(leads(own, rival))
+        values, offsets = partial(_values, self.ensemble, self.rule.mix), self.rule.offsets
+        self._values: Callable[[int, int], Floats] = lru_cache(rivals)(values)
+        return lru_cache(kept)(
+            lambda own, rival: Lead(
+                runs, runs.leaves(values(own, rival)), float(offsets[rival] - offsets[own])
+            )
         )
-        self._runs, self.stack = runs, Stack.of(runs)
 
     def for_case(self, case: Case, budget: int) -> Self:
         prover = super().for_case(case, budget)
-        prover.stack = Stack.of(self._runs)
+        prover._stacks = {}
         return prover
+
+    def stack_for(self, runs: Runs) -> Stack:
+        """Return room to search these in, which belongs to this prover alone."""
+        shape = int(runs.words[-1]), len(runs.words), len(runs.firsts)
+        if shape not in self._stacks:
+            self._stacks = {shape: Stack.of(runs)}
+        return self._stacks[shape]
+
+    @cached_property
+    def _kinds(self) -> Sequence[Codes]:
+        """For each attribute, a number for each level. Levels that share one are treated alike."""
+        return self.ensemble.bins
 
     @cached_property
     def order(self) -> Codes:
         """The ensemble's own number for each bin."""
-        return np.concatenate(self._orders).astype(np.int32)
+        return np.concatenate(list(map(np.take, self.ensemble.bins, self._levels_in_order)))
 
     @cached_property
     def bins(self) -> Sequence[Codes]:
-        pairs = zip(self._orders, self.ensemble.bins, strict=True)
-        return [np.argsort(order).astype(np.int32)[bins] for order, bins in pairs]
+        pairs = zip(self._levels_in_order, self._kinds, strict=True)
+        return [np.argsort(kinds[levels]).astype(np.int32)[kinds] for levels, kinds in pairs]
 
     @cached_property
-    def _orders(self) -> list[Indices]:
-        """Categories go by their mean effect, so that a cut parts those that favour a class."""
+    def _levels_in_order(self) -> list[Indices]:
+        """For each attribute, a level of each bin.
+
+        Categories go by their mean effect, so that a cut parts those that favour a class.
+        """
         training, orders = self.case.training, []
         rows = training[np.linspace(0, len(training) - 1, _ROWS_FOR_EFFECTS).astype(int)]
-        for position, (attribute, bins) in enumerate(
-            zip(self.case.attributes, self.ensemble.bins, strict=True)
+        for position, (attribute, kinds) in enumerate(
+            zip(self.case.attributes, self._kinds, strict=True)
         ):
-            levels = np.unique(bins, return_index=True)[1]
+            levels = np.unique(kinds, return_index=True)[1]
             effects = np.zeros(len(levels))
             if not attribute.ordered and len(levels) > 2:
                 tried = np.tile(rows, (len(levels), 1))
                 tried[:, position] = np.repeat(levels, len(rows))
-                effects = self.ensemble.at(tried)[:, -1].reshape(len(levels), -1).sum(axis=1)
-            orders.append(np.lexsort([levels, effects]))
+                effects = self.rule.parts.at(tried)[:, -1].reshape(len(levels), -1).sum(axis=1)
+            orders.append(levels[np.lexsort([levels, effects])])
         return orders
 
     def oracle(self, row: Codes, own: int) -> "TreeOracle":
         return TreeOracle(self, row, own)
 
     def ranges(self, own: int, rival: int, attribute: int, domains: Mask) -> Ranges:
-        nodes, keys, roots = self.ensemble.nodes, self.ensemble.keys, self.ensemble.roots
+        trees, (_, _, offsets, slack, _) = self.ensemble, self.rule
+        values = self._values(own, rival)
+        found = self._tree_ranges(trees, trees.roots, values, attribute, domains, slack)
+        return found.shifted(offsets[rival] - offsets[own])
+
+    def _tree_ranges(
+        self,
+        trees: TreeEnsemble,
+        roots: Indices,
+        values: Floats,
+        attribute: int,
+        domains: Mask,
+        slack: float,
+    ) -> Ranges:
         least, most, rise, can_rise, spread, cut, side, steps = tree_ranges(
-            nodes, keys, roots, self.leads(own, rival), self.starts, self.order, attribute, domains
+            trees.nodes, trees.keys, roots, values, self.starts, self.order, attribute, domains
         )
-        offset = self.rule.offsets[rival] - self.rule.offsets[own]
-        can_rise = can_rise and rise >= -self.rule.slack
-        spent = steps // STEPS_PER_NODE
-        return Ranges(least + offset, most + offset, can_rise, spread, cut, side, spent)
+        can_rise = can_rise and rise >= -slack
+        return Ranges(least, most, can_rise, spread, cut, side, steps // STEPS_PER_NODE)
 
 
-def _leads(ensemble: TreeEnsemble, mix: Floats, own: int, rival: int) -> Floats:
-    """What each node adds to the rival's lead."""
+def runs_of(trees: TreeEnsemble, starts: Indices, order: Codes, rivals: int) -> Runs:
+    """Do as `Runs.of`, or raise `NotSupported` if that would take too much time or memory."""
+    comparisons = np.diff(starts)[trees.nodes["attribute"][trees.nodes["left"] >= 0]].sum()
+    runs = comparisons <= _MOST_COMPARISONS and Runs.of(trees, starts, order, _MOST_WORDS // rivals)
+    if not runs:
+        raise NotSupported("its trees are too large to search")
+    return runs
+
+
+def _values(ensemble: TreeEnsemble, mix: Floats, own: int, rival: int) -> Floats:
+    """Return what each node adds to the rival's lead."""
     weights = (mix[:, rival] - mix[:, own]).reshape(len(ensemble.groups) - 1, -1)
     by_node = np.repeat(weights, np.diff(ensemble.roots[ensemble.groups]), axis=0)
     return np.asarray((ensemble.values * by_node).sum(axis=1))
@@ -103,16 +149,15 @@ class TreeOracle(Oracle):
     prover: TreeProver
 
     @cached_property
-    def _rivals(self) -> list[tuple[Leaves, Words, float]]:
-        """For each other class, nearest first: its leaves, those of the row, and its head start."""
-        offsets = self.prover.rule.offsets
+    def _rivals(self) -> list[tuple[Lead, Words]]:
+        """For each other class, nearest first: its lead, and the leaves that allow the row."""
         scores, rivals = self.prover.rule.scores(self.row[None])[0], []
         for rival in np.argsort(-scores, kind="stable").tolist():
             if rival != self.own:
-                leaves = self.prover.leaves(self.own, rival)
-                rivals.append(
-                    (leaves, allowed_by(leaves, self.at), offsets[rival] - offsets[self.own])
-                )
+                lead = self.prover.leads(self.own, rival)
+                if lead.circuit:
+                    lead = lead._replace(circuit=lead.circuit.with_room(len(self.row)))
+                rivals.append((lead, allowed_by(lead.leaves, self.at)))
         return rivals
 
     def seeds(self, attribute: int) -> list[set[int]]:
@@ -121,7 +166,9 @@ class TreeOracle(Oracle):
         Reaching that leaf takes other changes too, which for a rarely used attribute are few.
         """
         needs = []
-        for leaves, of_row, _ in self._rivals:
+        for (_, leaves, _, circuit), of_row in self._rivals:
+            if circuit and circuit.terms[:, slice(*leaves.starts[attribute:][:2])].any():
+                return [{attribute}]
             starts, is_leaf = WORD * leaves.words.astype(int), as_flags(leaves.every)
             allows = as_flags(of_row[attribute])
             instead = is_leaf & allows & as_flags(leaves.tested[attribute])
@@ -140,10 +187,10 @@ class TreeOracle(Oracle):
         return seeds if sum(0.5 ** (len(each) - 1) for each in seeds) <= 1 else [{attribute}]
 
     def flip(self, free: Sequence[int], is_open: Mask, most: int) -> Answer:
-        stack, slack = self.prover.stack, self.prover.rule.slack
+        slack = self.prover.rule.slack
         floor, attributes, answer = self.left - most, np.array(free), NO
-        for leaves, of_row, offset in self._rivals:
-            end, top = PAUSED, 0
+        for (runs, leaves, offset, circuit), of_row in self._rivals:
+            stack, end, top = self.prover.stack_for(runs), PAUSED, 0
             while end == PAUSED:
                 end, count, spent, top = search(
                     leaves,
@@ -156,6 +203,7 @@ class TreeOracle(Oracle):
                     is_open,
                     self.left - floor,
                     top,
+                    circuit,
                 )
                 # The call itself costs about as much as a node.
                 self.left -= spent + 1
