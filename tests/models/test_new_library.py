@@ -168,4 +168,4 @@ from whycheck.parsing.known import known_classes
 print(*{known.package for known in known_classes().values()} & sys.modules.keys())
 """
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert set(run.stdout.split()) <= {"sklearn"}
+    assert set(run.stdout.split()) <= {"sklearn", "whycheck"}
