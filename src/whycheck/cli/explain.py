@@ -93,6 +93,7 @@ def explain(
         signs_agree,
     )
     from whycheck.explaining.attributions.values import explain_rows
+    from whycheck.explaining.attributions.wording import why_estimated
     from whycheck.explaining.prepared import Request
     from whycheck.report.progress import call_progress
     from whycheck.report.terminal import show
@@ -135,7 +136,7 @@ def explain(
         _save(lambda: explanation_figure(found, index, None, kind, attribute), plot)
     explanation = Explanation(found.first(shown), index[:shown], chosen.columns)
     if csv:
-        _print_csv(explanation, errors, of_pairs=settings.interactions)
+        _print_csv(explanation, errors, why_estimated(found), of_pairs=settings.interactions)
     else:
         show([explanation])
 
@@ -177,7 +178,7 @@ def _save(draw: Callable[[], "Figure"], path: Path) -> None:
         raise InputError(f"cannot write to {path}: {error.strerror}.") from None
 
 
-def _print_csv(explanation: "Explanation", with_errors: bool, *, of_pairs: bool) -> None:
+def _print_csv(explanation: "Explanation", with_errors: bool, why: str, *, of_pairs: bool) -> None:
     import pandas as pd
 
     errors = None
@@ -197,5 +198,5 @@ def _print_csv(explanation: "Explanation", with_errors: bool, *, of_pairs: bool)
     elif with_errors:
         say(f"Notice: {explanation.method} gives no standard errors here.")
     elif errors is not None and not explanation.exact:
-        say("Notice: The values are estimates. --errors adds their standard errors.")
+        say(f"Notice: The values are estimates. --errors adds their standard errors.{why}")
     print_csv(table)

@@ -20,6 +20,7 @@ from whycheck.explainers.base import Attributions, Traits
 from whycheck.explainers.shapley_sampling import usual_budget
 from whycheck.games.background import Background
 from whycheck.games.case import CENTRES, SAMPLED_ROWS, Case
+from whycheck.models.model import Output
 from whycheck.models.network import Network
 from whycheck.plugins.host import seeded_globals
 from whycheck.plugins.specs import labelled
@@ -168,32 +169,33 @@ def _by_tree_explainer(case: Case, given: dict[str, Any], settings: dict[str, An
     values = np.asarray(found, dtype=np.float64)
     base = np.atleast_1d(np.asarray(explainer.expected_value, dtype=np.float64))
     values = values.reshape(*values.shape[:2], -1)
-    outputs = case.model.predict(case.rows, "probability")
-    are_logits = _checked_sums(base + values.sum(axis=1), outputs)
+    output = _output_of_sums(base + values.sum(axis=1), case)
     if np.abs(values[:, owners < 0]).max(initial=0) > 1e-9:
         raise NotSupported("it credits columns that cannot be traced to an attribute")
     if values.shape[2] == 1:
         values = np.concatenate([-values, values], axis=2)
-        base = np.append(-base if are_logits else 1 - base, base)
+        base = np.append(1 - base if output == "probability" else -base, base)
     by_column = values[np.arange(len(values)), :, case.targets]
     by_attribute = by_column @ (owners[:, None] == np.arange(len(case.attributes)))
-    return Attributions(
-        by_attribute, base=base[case.targets], output="logit" if are_logits else "probability"
-    )
+    return Attributions(by_attribute, base=base[case.targets], output=output)
 
 
-def _checked_sums(sums: Floats, outputs: Floats) -> bool:
-    """Whether the sums are the model's logits rather than its probabilities. Fails if neither."""
-    expected = outputs[:, -sums.shape[1] :]
+def _output_of_sums(sums: Floats, case: Case) -> Output:
+    """Find which of the model's outputs the sums are, or fail if they are none."""
+    expected = case.model.predict(case.rows)[:, -sums.shape[1] :]
     squashed = expit(sums) if sums.shape[1] == 1 else softmax(sums, axis=1)
     direct, through_logits = (np.abs(each - expected).max() for each in (sums, squashed))
-    if min(direct, through_logits) > _TOLERANCE * np.abs(expected).max(initial=1):
-        raise ValueError(
-            "shap's values do not add up to the model's output: they miss it by up "
-            f"to {min(direct, through_logits):.3g}. Either shap has misread the trees, or the "
-            "model turns their sum into its output by a link other than the logistic"
-        )
-    return bool(through_logits < direct)
+    if min(direct, through_logits) <= _TOLERANCE * np.abs(expected).max(initial=1):
+        return "logit" if through_logits < direct else "probability"
+    with suppress(NotSupported):
+        raw = case.model.predict(case.rows, "raw")[:, -sums.shape[1] :]
+        if np.abs(sums - raw).max() <= _TOLERANCE * np.abs(raw).max(initial=1):
+            return "raw"
+    raise ValueError(
+        "shap's values do not add up to the model's output: they miss it by up "
+        f"to {min(direct, through_logits):.3g}. Either shap has misread the trees, or the "
+        "model turns their sum into its output by a link that whycheck has not read"
+    )
 
 
 # lime

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 import numpy as np
 from scipy.special import expit
@@ -62,12 +62,12 @@ class Shapley(Method):
 
 
 def exact_output(explainer: AttributionMethod, case: Case) -> Output | None:
-    """The other output, if `shapley` would be exact for it."""
+    """Return another output for which `shapley` would be exact, if there is one."""
     if not isinstance(explainer, Shapley) or explainer.background:
         return None
-    other: Output = "probability" if explainer.output == "logit" else "logit"
-    is_offered = case.model.outputs.unit("logit") == "logit"
-    return other if is_offered and affords_structure(case, other) else None
+    others = (output for output in get_args(Output) if output != explainer.output)
+    offered = (each for each in others if each != "logit" or case.model.outputs.unit(each) == each)
+    return next((output for output in offered if affords_structure(case, output)), None)
 
 
 def affords_structure(case: Case, output: Output) -> bool:

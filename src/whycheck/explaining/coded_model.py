@@ -133,12 +133,16 @@ def target_outputs(
 ) -> Floats:
     """The output for each row's target, in the unit of the attributions."""
     # A library's logits may have an offset or scale of their own, and its adapter has checked them.
-    if found.output == "logit" and found.base is not None:
+    if found.output in ("logit", "raw") and found.base is not None:
         return np.asarray(found.base + found.values.sum(axis=1))
-    if output_of(explainer, found) == "logit":
-        real = case.shared(row_logits)
+    if (output := output_of(explainer, found)) in ("logit", "raw"):
+        real = case.shared(row_logits if output == "logit" else _row_raw_scores)
     return real[np.arange(len(real)), case.targets]
 
 
 def row_logits(case: Case) -> Floats:
     return case.model.predict(case.rows, "logit")
+
+
+def _row_raw_scores(case: Case) -> Floats:
+    return case.model.predict(case.rows, "raw")

@@ -42,6 +42,8 @@ class Explainer:
         background: The rows to compare with, usually the training rows.
         output: What to explain: by default the `probability`, or with `logit` its log-odds. With
             several classes, a model whose structure is read gives the class's raw score for that.
+            `raw` is the model's own sum before any link or calibration: a booster's margin, or
+            the logarithm of a Poisson model's prediction.
         target: The class to explain. With two classes, by default the second, for all rows.
             `"predicted"` takes each row's own, which is the default with more classes.
         weights: How much each row of the background counts: an array, a Series that is aligned
@@ -73,7 +75,7 @@ class Explainer:
         model: Any,
         background: Any,
         *,
-        output: Literal["probability", "logit"] | None = None,
+        output: Literal["probability", "logit", "raw"] | None = None,
         target: Any = None,
         weights: Any = None,
         groups: Mapping[str, Sequence[Any]] | None = None,

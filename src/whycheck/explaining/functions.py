@@ -32,7 +32,7 @@ def explain(
     background: Any = None,
     method: str | Callable[..., Any] | None = None,
     target: Any = None,
-    output: Literal["probability", "logit"] | None = None,
+    output: Literal["probability", "logit", "raw"] | None = None,
     interactions: bool = False,
     weights: Any = None,
     groups: Mapping[str, Sequence[Any]] | None = None,

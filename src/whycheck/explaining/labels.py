@@ -111,11 +111,6 @@ def table_of(table: Table, rows: Codes) -> Table:
     return Table(tuple(attributes), recoded)
 
 
-def why_unread(reason: str) -> str:
-    """Say why an answer had to be estimated or left undecided, after another sentence."""
-    return f" The model is a black box, since {reason}." if reason else ""
-
-
 def has_dictionary(dtype: Any) -> bool:
     """Tell whether a column of this dtype carries levels that none of its rows need have."""
     is_of_arrow = hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type")

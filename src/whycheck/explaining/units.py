@@ -4,9 +4,9 @@ from typing import Any, Final, Literal
 
 import numpy as np
 
-from whycheck._arrays import Floats
-from whycheck._errors import InputError, suggestion
-from whycheck.models.model import Outputs
+from whycheck._arrays import Codes, Floats
+from whycheck._errors import InputError, NotSupported, suggestion
+from whycheck.models.model import Model, Outputs
 from whycheck.parsing.user_model import UserModel
 
 PROBABILITY, LOG_ODDS, RAW_SCORE = "probability", "log-odds", "raw score"
@@ -17,6 +17,16 @@ _LARGEST_LOG_ODDS = 8
 
 def has_log_odds(outputs: Outputs) -> bool:
     return outputs.unit("logit") == "logit"
+
+
+def raw_scores(model: Model, rows: Codes) -> Floats | None:
+    """Return the model's own sums before any link, or None if it has none that are known."""
+    try:
+        # One row first, since a black box is asked before it refuses.
+        model.predict(rows[:1], "raw")
+    except NotSupported:
+        return None
+    return model.predict(rows, "raw")
 
 
 def output_name(user: UserModel) -> str:
@@ -33,6 +43,16 @@ def score_name(scores: Floats, outputs: Outputs, real: Floats) -> str:
         return RAW_SCORE
     both = np.clip([scores, outputs.rescaled(real, "logit")], -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
     return LOG_ODDS if np.allclose(both[0], both[1], atol=0.01) else RAW_SCORE
+
+
+def raw_name(user: UserModel, raw: Floats, real: Floats) -> str:
+    """Name the raw scores behind the `real` outputs, as what they are of those if that is plain."""
+    if np.allclose(raw[:, 1], real[:, 1], rtol=1e-6, atol=0):
+        return output_name(user)
+    with np.errstate(over="ignore"):
+        if np.allclose(np.exp(raw[:, 1]), real[:, 1], rtol=1e-6, atol=0):
+            return f"log of the {output_name(user)}"
+    return score_name(raw, user.outputs, real)
 
 
 def are_mirrored(outputs: Floats) -> bool:

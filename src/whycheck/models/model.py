@@ -82,7 +82,7 @@ class Outputs:
     def rescaled(self, values: Floats, output: Output) -> Floats:
         """The model's own values as `output`, where log-odds stand in for logits."""
         if output == "raw" and self.kind != "margin":
-            raise NotSupported("the model's raw score is not known")
+            raise NotSupported("a raw score is known only from sums over whole attributes")
         if self.unit(output) != "logit":
             return values
         # Trees give exactly 0 and 1.
@@ -163,11 +163,6 @@ class Model(ABC):
 
     def as_sum(self, output: Output) -> Sum | None:
         """That output, less a constant, if it is a sum over leaves or terms."""
-        return None
-
-    @property
-    def before_link(self) -> "Model | None":
-        """The model of the raw scores that a link turns into its outputs, if it knows them."""
         return None
 
     def decision_rule(self, cut: float | None) -> DecisionRule | None:

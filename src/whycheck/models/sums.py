@@ -15,7 +15,7 @@ from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
 from whycheck.models.formula import Formula, Sums
 from whycheck.models.links import Affine, Logistic, Softmax, Vote
-from whycheck.models.model import CELLS_PER_CALL, EstimatorInputs, Model, Output, Outputs, by_class
+from whycheck.models.model import CELLS_PER_CALL, EstimatorInputs, Model, Output, by_class
 from whycheck.models.parsed import MISREAD, ParsedModel
 from whycheck.models.parts import Sum
 
@@ -95,13 +95,6 @@ class SumModel(ParsedModel):
             )
         return None if self.by_column else self._as_sums[output]
 
-    @property
-    def before_link(self) -> Model | None:
-        if not self.formula.links or self._formulas["raw"] is None:
-            return None
-        outputs = Outputs(self.outputs.classes, "margin")
-        return replace(self, formula=self.formula.before(0), outputs=outputs)
-
     def decision_rule(self, cut: float | None) -> DecisionRule | None:
         count = self.formula.width
         if self.by_column:
@@ -159,7 +152,7 @@ class SumModel(ParsedModel):
         plain = own.simplified(lambda: tuple(self.parts.ranges()[:, None]))
         logits = plain.before(-1) if plain.ends_in(Logistic, Softmax) else None
         raw: Formula | None = plain.before(0).then(Affine(1 / self.scale))
-        if not own.links:
+        if not own.links and self.scale == 1:
             # An average of links has no one sum before them.
             raw = None if self._links and self.outputs.kind != "margin" else own
         elif own.width != len(own.offsets) or own.ends_in(Vote):

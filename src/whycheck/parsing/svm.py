@@ -41,7 +41,7 @@ class CalibratedSvm(Model):
             logits = np.asarray(self.slope * self.fitted.decision_function(inputs))
         else:
             logits = self.slope * np.outer(margins(self.fitted, inputs), [-0.5, 0.5])
-        return logits if output == "logit" else softmax(logits)
+        return softmax(logits) if output == "probability" else logits
 
 
 def fit_svm(

@@ -42,7 +42,7 @@ class Explanation:
         self._index = self._labels.index
         self.method = found.method
         self.unit = found.unit
-        """`probability`, `logit`, `score` or `margin`; empty for a method that only ranks."""
+        """`probability`, `logit`, `raw`, `score` or `margin`; empty if the method only ranks."""
         self.values = self._labels.frame(found.values)
         self.exact = found.exact
         """Whether the Shapley values, and any interactions, are exact for the whole background."""

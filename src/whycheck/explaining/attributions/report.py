@@ -17,8 +17,10 @@ from whycheck.explaining.attributions.wording import (
     provenance,
     shortfall,
     strongest_pairs,
+    why_estimated,
 )
-from whycheck.explaining.labels import exact_names, why_unread
+from whycheck.explaining.labels import exact_names
+from whycheck.explaining.obstacles import why_unread
 from whycheck.report.document import Cell, Sheet
 from whycheck.report.notebook import as_html, output_html, table_html
 from whycheck.report.terminal import plain, tables
@@ -92,12 +94,9 @@ def _change(found: Explained, position: int) -> str:
 
 
 def _closing(found: Explained) -> str:
-    text = provenance(found)
-    is_estimated = found.errors is not None and not found.exact
-    if is_estimated or (found.changed is not None and not found.are_smallest):
+    text = provenance(found) + why_estimated(found)
+    if found.changed is not None and not found.are_smallest:
         text += why_unread(found.unread)
-    if output := found.exact_output:
-        text += f' With output="{output}" (--output {output}), they would be exact.'
     if len(found.rows) > _MOST_ROWS:
         text += f" These are the first {_MOST_ROWS} of {counted(len(found.rows), 'row')}."
     return text

@@ -21,8 +21,12 @@ class ExplainSettings(Settings):
     study: ClassVar[str] = "explain"
 
     output: Annotated[
-        Literal["probability", "logit"] | None,
-        Flag("probability|logit", "What to explain; logit is the log-odds.", "probability"),
+        Literal["probability", "logit", "raw"] | None,
+        Flag(
+            "probability|logit|raw",
+            "What to explain: logit is the log-odds, and raw the model's sum before any link.",
+            "probability",
+        ),
     ] = None
     """None leaves it to the method, since some measure in logits."""
     interactions: Annotated[

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from whycheck.explainers.shapley_interactions import ShapleyWithPairs
 from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.explaining.coded_model import additivity_miss, cautions, row_logits, target_outputs
 from whycheck.explaining.labels import table_of
+from whycheck.explaining.obstacles import why_no_sum
 from whycheck.explaining.prepared import Coding, PreparedModel, Request
 from whycheck.explaining.units import (
     LOG_ODDS,
@@ -33,12 +34,15 @@ from whycheck.explaining.units import (
     are_mirrored,
     class_name,
     find_class,
+    has_log_odds,
     output_name,
+    raw_name,
+    raw_scores,
     score_name,
 )
 from whycheck.games.case import Case, of_outputs
 from whycheck.metrics.ranking import require_finite
-from whycheck.models.model import LARGEST_LOG_ODDS, Output, Outputs
+from whycheck.models.model import LARGEST_LOG_ODDS, Model, Output, Outputs
 from whycheck.plugins.calls import describe_failure
 from whycheck.proofs.changes import smallest_changes
 from whycheck.runs.task import rng_for, seed_for
@@ -46,7 +50,7 @@ from whycheck.tables.discretizer import Rows
 from whycheck.tables.schema import ByColumn
 from whycheck.tables.table import Table
 
-_ROWS_COMPARED, _ROWS_FOR_CAP = 100, 1_000
+_ROWS_COMPARED, _ROWS_SAMPLED = 100, 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +79,8 @@ class Explained:
     """Another output whose values would be exact, where these are estimates."""
     unread: str
     """Why the model's structure is not read; empty if it is."""
+    obstacle: str
+    """A sentence on why the output is no sum with exact values; empty if it is one."""
     summary: tuple[str, int] | None
     """The kind and size of the `Background` that the method used, where that is known."""
     background_rows: int
@@ -120,43 +126,66 @@ class Explained:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class ExactValues:
-    """The steps of `explain_rows` that give the values alone, where they come from trees."""
+class _Question(NamedTuple):
+    """What a call asks of any rows: the values of one method, toward one class."""
 
-    coding: Coding
-    solver: InterventionalShap
+    explainer: AttributionMethod
     target: int | None
     """None for each row's own class."""
+
+    @classmethod
+    def of(
+        cls, prepared: PreparedModel, method: Any, target: Any, settings: ExplainSettings
+    ) -> Self:
+        outputs = prepared.checked.user.outputs
+        explainer, position = _method(method, settings), _target(outputs, target)
+        if settings.output == "logit" and not has_log_odds(outputs):
+            raise _no_log_odds(outputs)
+        return cls(explainer, None if explainer.traits.finds_flips else position)
+
+    def case(self, coding: Coding) -> Case:
+        """Return a case of no rows, whose model has the method's output."""
+        output = self.explainer.traits.output
+        # By default each class has its own logit, and it always has its own raw score.
+        is_asked = "output" in getattr(self.explainer, "model_fields_set", ())
+        case = coding.case(with_log_odds=is_asked and output != "raw")
+        if output == "raw" and _raw_sample(case) is None:
+            raise _no_raw_score(case.model)
+        return case
+
+    def targets(self, count: int, predict: Callable[[], Indices]) -> Indices:
+        return predict() if self.target is None else np.full(count, self.target)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactValues:
+    """Gives the default method's values alone, without asking the model, where it is trees."""
+
+    question: _Question
+    coding: Coding
+    solver: InterventionalShap
 
     @classmethod
     def prepare(
         cls, prepared: PreparedModel, target: Any, settings: ExplainSettings
     ) -> Self | None:
         """Work out the leaf tables, if the default method reads them even for a single row."""
-        method, coding = (
-            _method(None, prepared.checked.user.outputs, settings),
-            prepared.by_threshold,
-        )
-        if coding is None:
+        question = _Question.of(prepared, None, target, settings)
+        if (coding := prepared.by_threshold) is None:
             return None
-        case, output = coding.case(with_log_odds=_has_output(method)), method.traits.output
-        assert output is not None
+        case, output = question.case(coding), settings.output or "probability"
         if not affords_structure(case.of_rows(case.training[:1], np.zeros(1, np.int64)), output):
             return None
-        return cls(coding, prepare_exact(case, output), _target(coding.given.user.outputs, target))
+        return cls(question, coding, prepare_exact(case, output))
 
     def of(self, columns: ByColumn) -> Floats | None:
         """Return the rows' values, or None if one of them has a value that has no code."""
         if (rows := self.coding.discretizer.encode(columns)) is None:
             return None
-        codes = rows.codes
-        for notice in self.coding.notices.about_rows(codes):
+        for notice in self.coding.notices.about_rows(rows.codes):
             notify(notice)
-        targets = (
-            self.coding.classes(codes) if self.target is None else np.full(len(codes), self.target)
-        )
-        return self.solver.solve(codes, targets, ParallelConfig(core_count()))[0]
+        targets = self.question.targets(len(rows), lambda: self.coding.classes(rows.codes))
+        return self.solver.solve(rows.codes, targets, ParallelConfig(core_count()))[0]
 
 
 def explain_rows(
@@ -167,24 +196,18 @@ def explain_rows(
     progress: Callable[[int, int], None] | None = None,
 ) -> Explained:
     """Explain the rows with a method, which is by default `shapley`."""
-    user, players, seed = request.prepared.checked.user, settings.players, settings.seed
-    explainer, position = _method(method, user.outputs, settings), _target(user.outputs, target)
+    question = _Question.of(request.prepared, method, target, settings)
+    explainer, user, players = question.explainer, request.prepared.checked.user, settings.players
     by_threshold = players == "attribute" and _needs_no_values(explainer)
     coding, rows, real, predicted = request.code(by_threshold=by_threshold)
-    if (
-        explainer.traits.output == "logit"
-        and user.outputs.score_is_probability
-        and not 0 <= real.min() <= real.max() <= 1
-    ):
-        _require_unit(replace(user.outputs, score_is_probability=False), "logit")
-    is_own = position is None or explainer.traits.finds_flips
-    targets = predicted if is_own else np.full(len(rows), position)
+    # Only the background has shown that a function's score lies between 0 and 1.
+    needs_probability = explainer.traits.output == "logit" and user.outputs.score_is_probability
+    if needs_probability and not 0 <= real.min() <= real.max() <= 1:
+        raise _no_log_odds(user.outputs)
+    targets, label = question.targets(len(rows), lambda: predicted), explainer.label
     parallel = ParallelConfig(settings.jobs or core_count(), progress)
-    case = coding.case(with_log_odds=_has_output(explainer))
-    case, label = (
-        case.anew(rows.codes, targets, seed_for(seed, "background"), parallel),
-        explainer.label,
-    )
+    seed = seed_for(settings.seed, "background")
+    case = question.case(coding).anew(rows.codes, targets, seed, parallel)
     notices = list(coding.notices.about(rows.codes))
     found, cost = _apply(explainer, case, settings)
     if found.exact or isinstance(explainer, Shapley):
@@ -196,6 +219,9 @@ def explain_rows(
     unit = "" if output is None else user.outputs.unit(output)
     outputs = target_outputs(explainer, found, case, real)
     measure = _logits_called(case, real, outputs) if unit == "logit" else unit and output_name(user)
+    is_mirrored = measure not in ("", RAW_SCORE) and are_mirrored(real)
+    if unit == "raw" and (sample := _raw_sample(case)):
+        measure, is_mirrored = raw_name(user, *sample), are_mirrored(sample[0])
     becomes = None
     if explainer.traits.finds_flips:
         changed = Rows.of(coding.given.user.table, smallest_changes(case, found.values))
@@ -210,7 +236,7 @@ def explain_rows(
         method=label,
         unit=unit,
         measure=measure,
-        is_mirrored=measure not in ("", RAW_SCORE) and are_mirrored(real),
+        is_mirrored=is_mirrored,
         values=found.values,
         pairs=found.pairs,
         errors=found.errors,
@@ -218,6 +244,7 @@ def explain_rows(
         exact=found.exact,
         exact_output=None if found.exact or players == "column" else exact_output(explainer, case),
         unread=case.model.unread,
+        obstacle=why_no_sum(case.model, output or "probability"),
         summary=(found.background.kind, len(found.background.rows)) if found.background else None,
         background_rows=len(case.training),
         is_weighted=coding.given.weights is not None,
@@ -263,11 +290,6 @@ def _needs_no_values(explainer: AttributionMethod) -> bool:
     return is_exact or isinstance(explainer, Shapley)
 
 
-def _has_output(explainer: AttributionMethod) -> bool:
-    """Tell whether an output was asked for. By default, each class has its own logit."""
-    return "output" in getattr(explainer, "model_fields_set", ())
-
-
 def _require_additive(
     explainer: AttributionMethod, found: Attributions, case: Case, real: Floats
 ) -> None:
@@ -297,9 +319,18 @@ def _logits_called(case: Case, real: Floats, outputs: Floats) -> str:
 
 @of_outputs
 def _has_capped_rows(case: Case) -> bool:
-    return _is_capped(
-        case.model.predict(case.training[:: len(case.training) // _ROWS_FOR_CAP + 1], "logit")
-    )
+    return _is_capped(case.model.predict(_some_background(case), "logit"))
+
+
+@of_outputs
+def _raw_sample(case: Case) -> tuple[Floats, Floats] | None:
+    """Return the raw scores of some background rows, and their outputs, if there are any."""
+    raw = raw_scores(case.model, rows := _some_background(case))
+    return None if raw is None else (raw, case.model.predict(rows))
+
+
+def _some_background(case: Case) -> Codes:
+    return case.training[:: len(case.training) // _ROWS_SAMPLED + 1]
 
 
 def _is_capped(logits: Floats) -> bool:
@@ -314,15 +345,12 @@ def _target(outputs: Outputs, target: Any) -> int | None:
     return position if isinstance(position, int) else None
 
 
-def _method(method: Any, outputs: Outputs, settings: ExplainSettings) -> AttributionMethod:
+def _method(method: Any, settings: ExplainSettings) -> AttributionMethod:
     explainers = [Shapley()] if method is None else resolve_explainers([method], own_model=True)
     if len(explainers) > 1:
         raise InputError(f"name one method, not {len(explainers)}. `audit` compares several.")
     explainer = _with_pairs(explainers[0]) if settings.interactions else explainers[0]
-    if settings.output:
-        _require_unit(outputs, settings.output)
-        return _measuring_in(settings.output, explainer)
-    return explainer
+    return _measuring_in(settings.output, explainer) if settings.output else explainer
 
 
 def _with_pairs(explainer: AttributionMethod) -> AttributionMethod:
@@ -339,13 +367,19 @@ def _with_pairs(explainer: AttributionMethod) -> AttributionMethod:
     return explainer
 
 
-def _require_unit(outputs: Outputs, output: Output) -> None:
-    if output == "logit" and outputs.unit(output) != "logit":
-        gives = f"a {outputs.kind}" if outputs.has_classes else "a quantity"
-        raise InputError(
-            f"the model gives {gives}, not a probability, so it has no log-odds. "
-            "Leave the output out, to explain it in its own units."
-        )
+def _no_log_odds(outputs: Outputs) -> InputError:
+    gives = f"a {outputs.kind}" if outputs.has_classes else "a quantity"
+    return InputError(
+        f"the model gives {gives}, not a probability, so it has no log-odds. Leave the output "
+        "out, to explain it in its own units; or, for its sum before a log link, give `raw`."
+    )
+
+
+def _no_raw_score(model: Model) -> InputError:
+    return InputError(
+        f"the model has no raw score that whycheck knows.{why_no_sum(model, 'raw')} "
+        "Leave the output out, or pass a function that gives the score."
+    )
 
 
 def _measuring_in(output: Output, explainer: AttributionMethod) -> AttributionMethod:

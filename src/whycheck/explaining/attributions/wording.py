@@ -162,3 +162,11 @@ def provenance(found: Explained, margins: str = "with 95% margins") -> str:
         return f"{method} The values are estimates for {whole}, {margins}."
     sample = f"a sample of {size:,} from " if kind == "sample" else ""
     return f"{method} It used {sample}{whole}."
+
+
+def why_estimated(found: Explained) -> str:
+    """Say what stood in the way of exact values and what would be exact, after a sentence."""
+    text = found.obstacle if found.errors is not None and not found.exact else ""
+    if output := found.exact_output:
+        text += f' With output="{output}" (--output {output}), the values would be exact.'
+    return text

@@ -9,7 +9,8 @@ from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._arrays import Indices
 from whycheck._errors import InputError, counted, percent, shortened
-from whycheck.explaining.labels import Labels, has_dictionary, why_unread
+from whycheck.explaining.labels import Labels, has_dictionary
+from whycheck.explaining.obstacles import why_unread
 from whycheck.explaining.reasons.extents import VALUES
 from whycheck.explaining.reasons.searches import DependenceFound, Searched
 from whycheck.explaining.reasons.wording import extent_of_all, facts, move

@@ -8,7 +8,8 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Indices, Mask
 from whycheck._errors import counted, joined, listed, shortened
-from whycheck.explaining.labels import Labels, exact_names, why_unread
+from whycheck.explaining.labels import Labels, exact_names
+from whycheck.explaining.obstacles import why_unread
 from whycheck.explaining.reasons.extents import RANGE, VALUES, Extent
 from whycheck.explaining.reasons.searches import RowReasons, Searched
 from whycheck.proofs.changes import Changes

@@ -15,7 +15,7 @@ from whycheck._arrays import Indices
 from whycheck._errors import InputError
 from whycheck._settings import MODEL_DETAILS
 from whycheck.explainers.base import AttributionMethod
-from whycheck.explainers.shapley import affords_structure
+from whycheck.explainers.shapley import Shapley, affords_structure, exact_output
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.explaining.user_rows import require_fit_background
 from whycheck.runs.task import DATA_PART, Part, Row, measured, rng_for, unmeasured
@@ -40,20 +40,20 @@ def describe_audited(
     rows = measured(blank, {"rows": len(given.training), **dict(_measure_fit(loaded))})
     if obstacle:
         rows += unmeasured(replace(blank, truth="rule"), ["passed_gate"], "skipped", obstacle)
-    classes, exact_output = list(map(str, outputs.classes)), _exact_output(given, settings)
+    classes, exact = list(map(str, outputs.classes)), _exact_output(given, settings)
     write = partial(_write_call, settings, _file_words(given, settings))
     # With two classes, `explain` speaks for the second unless it is asked for each row's own.
     own_class = "predicted" if outputs.has_classes and len(classes) == 2 else None
     chosen = settings.pick("players", "seed").items()
     options = {name: value for name, value in chosen if value != getattr(AuditSettings, name)}
-    unit = {"output": "logit"} if exact_output == "logit" else {}
+    unit = {"output": exact} if exact in ("logit", "raw") else {}
     facts: dict[str, Any] = {
         "classes": classes,
         "has_classes": outputs.has_classes,
         "unit": outputs.kind,
         "score_is_probability": outputs.score_is_probability,
         "calls": [write("explain", options, own_class, method) for method in explainers],
-        "exact_output": exact_output,
+        "exact_output": exact,
         "shapley_call": write("explain", unit, own_class),
         "reasons_call": write("reasons", {}),
     }
@@ -94,7 +94,7 @@ def _exact_output(given: ModelAndRows, settings: AuditSettings) -> str:
     case = given.case(rows, np.zeros(len(rows), dtype=np.int64), settings.seed)
     if affords_structure(case, "probability") or case.affordable(rows).all():
         return "probability"
-    return "logit" if affords_structure(case, "logit") else ""
+    return exact_output(Shapley(), case) or ""
 
 
 def _write_call(

@@ -27,7 +27,7 @@ from whycheck.proofs.holding import Fewest, Holding
 from whycheck.proofs.oracle import QUERY, Prover
 from whycheck.proofs.provers import proved
 from whycheck.runs.task import rng_for
-from whycheck.studies.audit.explaining import Measure, Unit
+from whycheck.studies.audit.explaining import Measure
 
 _SEARCH = MinimalFlipsOfOwnModel()
 _ROWS_FOR_REMOVAL, _ROWS_FOR_FILLING, _MOST_FILLING = 64, 256, 512
@@ -58,13 +58,13 @@ class Evidence:
     """For each row, that of its batch."""
     seconds: dict[str, float] = field(default_factory=dict)
     """What each answer took to work out."""
-    _shapley: dict[Unit, tuple[Floats, Mask]] = field(default_factory=dict)
+    _shapley: dict[Output, tuple[Floats, Mask]] = field(default_factory=dict)
 
     @property
     def flips(self) -> Flips:
         return self._search[0]
 
-    def shapley(self, unit: Unit) -> tuple[Floats, Mask]:
+    def shapley(self, unit: Output) -> tuple[Floats, Mask]:
         """Return values for the whole background, and the rows in which they are no estimate."""
         if unit not in self._shapley:
             with self._timing(unit):
@@ -217,13 +217,9 @@ class Evidence:
         return self.case.background(usual=_ROWS_FOR_REMOVAL)
 
 
-def _shapley_values(case: Case, unit: Unit) -> tuple[Floats, Mask]:
+def _shapley_values(case: Case, output: Output) -> tuple[Floats, Mask]:
     # With nothing remembered, since the report says what this costs.
     case = replace(case, queries=Queries(case.model))
-    if unit == "raw" and (raw := case.model.before_link):
-        sampler = replace(case.sampler, predict=raw.predict)
-        case = replace(case, queries=Queries(raw), own_sampler=sampler, _facts={}, _summaries={})
-    output: Output = "probability" if unit == "raw" else unit
     values = np.empty(case.rows.shape)
     is_exact = case.affordable(case.rows) | affords_structure(case, output)
     for chosen, draws in ((is_exact, None), (~is_exact, 2 * DRAWS)):

@@ -4,7 +4,7 @@ Somebody else's explainer need not say what it measures, so that is worked out f
 """
 
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from whycheck._errors import shortened
 from whycheck._settings import Players
 from whycheck.explainers.base import AttributionMethod, Attributions, apply_explainer, output_of
 from whycheck.explainers.shapley import Shapley
-from whycheck.explaining.units import are_mirrored, has_log_odds
+from whycheck.explaining.units import are_mirrored, has_log_odds, raw_scores
 from whycheck.games.case import Case
 from whycheck.metrics.behaviour import cosine
 from whycheck.metrics.ranking import require_finite
@@ -21,8 +21,6 @@ from whycheck.models.model import Output
 from whycheck.runs.task import rng_for, timed
 
 _ROWS_PER_CLASS, _ROUGH_DRAWS = 8, 32
-Unit = Literal[Output, "raw"]
-"""`raw` is a regressor's score before its log link, which is what tree libraries explain."""
 _LEAST_ROWS, _NEARLY_ALL = 4, 0.75
 _TOLERANCE = 0.05
 """How far the sums may stray, as a share of the range of the outputs."""
@@ -31,7 +29,7 @@ _TOLERANCE = 0.05
 class Measure(NamedTuple):
     """The unit of an explainer's values, and the class that they speak for."""
 
-    output: Unit
+    output: Output
     toward: int | None = None
     """The class that every row's values support, where that is not each row's own."""
     is_mirrored: bool = False
@@ -92,7 +90,7 @@ def _find_measure(
     """Find what the values are measured in: as the explainer declares, or else as they show."""
     outputs, values = case.model.outputs, answer.values
     if output := output_of(explainer, answer):
-        return Measure(output if has_log_odds(outputs) else "probability")
+        return Measure(output if outputs.unit(output) == output else "probability")
     if explainer.traits.built_in:
         return None
     if not outputs.has_classes or len(outputs.classes) != 2:
@@ -119,11 +117,12 @@ def _measure_by_sums(values: Floats, case: Case) -> Measure | None:
     if len(values) < _LEAST_ROWS:
         return None
     model, classes = case.model, np.unique(case.targets).tolist()
-    units: dict[Unit, Floats] = {"probability": model.predict(case.rows)}
+    units: dict[Output, Floats] = {"probability": model.predict(case.rows)}
     if has_log_odds(model.outputs):
         units["logit"] = model.predict(case.rows, "logit")
-    elif model.before_link:
-        units["raw"] = model.before_link.predict(case.rows)
+    raw = raw_scores(model, case.rows)
+    if raw is not None and not any(np.allclose(raw, outputs) for outputs in units.values()):
+        units["raw"] = raw
     misfits = {}
     for unit, outputs in units.items():
         span, gaps = np.ptp(outputs, axis=0).max(), values.sum(axis=1)[:, None] - outputs

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 
@@ -12,14 +12,14 @@ from whycheck._errors import NotSupported
 from whycheck._settings import Players
 from whycheck.explainers.base import AttributionMethod
 from whycheck.explainers.exact_shapley import ExactShapley
-from whycheck.explainers.shapley import Shapley
+from whycheck.explainers.shapley import Shapley, exact_output
 from whycheck.explaining.coded_model import ModelAndRows, cautions
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.metrics import behaviour
 from whycheck.metrics.metric import ExtraMetric
 from whycheck.metrics.ranking import METRICS, scorable, score_rows
-from whycheck.models.model import Model
+from whycheck.models.model import Model, Output
 from whycheck.parsing.build import refitted_model
 from whycheck.parsing.structure import parse_model
 from whycheck.plugins.calls import describe_failure
@@ -43,7 +43,7 @@ from whycheck.studies.planted.gate import Gate, Gated, Stage
 TRUTH_PART = "truth"
 ROWS_PER_TASK = 50
 _ROWS_FOR_STABILITY = 10
-_WHOLE_BACKGROUND = (Shapley().label, Shapley(output="logit").label)
+_WHOLE_BACKGROUND = tuple(Shapley(output=output).label for output in get_args(Output))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +109,9 @@ class RowsTask(_AuditTask):
             "are_flips_exact": flips.is_exact,
             "shapley": shapley,
         }
-        if case.model.as_sum("logit") and not is_exact.all() and self.blank.fold == 0:
+        if not is_exact.all() and self.blank.fold == 0 and (other := exact_output(Shapley(), case)):
             # The verdict offers these, so their time is measured, once.
-            evidence.shapley("logit")
+            evidence.shapley(other)
         if case.model.outputs.has_classes:
             arrays["fewest_held"], arrays["is_fewest_proven"] = evidence.fewest_held
         arrays["answers"] = np.array(list(evidence.seconds))

@@ -192,7 +192,7 @@ def _name_unit(run: Run, label: str) -> str:
     if "logit" in outputs:
         return " of the logit" if len(data.get("classes", ())) > 2 else " of the log-odds"
     if "raw" in outputs:
-        return " of the raw score, before the model's log link"
+        return " of the raw score, before the model's link"
     if not has_classes(run) or analysis.is_quantity(run):
         return ""
     return " of the margin" if data.get("unit") == "margin" else " of the probability"
@@ -211,6 +211,7 @@ def _own_answer(run: Run, question: str) -> _OwnAnswer:
         gives = {
             "probability": "gives the exact values",
             "logit": "gives the exact values in log-odds",
+            "raw": "gives the exact values of the raw score",
             "": "estimates the values with their errors; exact ones would cost too much here",
         }[str(data["exact_output"])]
         return _OwnAnswer(f"Use `explain`, which {gives}.", str(data["shapley_call"]), leads=True)

@@ -138,7 +138,10 @@ class Truths:
             method = Shapley(output=output)
             self._shapley[output] = method.explain(case, np.random.default_rng(0)).values
         exact = self._shapley[output]
-        notes = ["it is measured in the logit of the row's class"] if output == "logit" else []
+        notes = []
+        if output != "probability":
+            unit = "raw score" if output == "raw" else output
+            notes.append(f"it is measured in the {unit} of the row's class")
         if traits.from_zero:
             notes.append("it starts from zeros, not from the training rows")
         elif answer.background and answer.background.kind == "centres":

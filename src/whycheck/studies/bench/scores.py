@@ -311,12 +311,13 @@ def _curve_charts(
         if rows["dataset"].nunique() == scored["dataset"].nunique()
     }
     parts = bench.parts_with("error_output") if metric == SHAPLEY_ERROR else []
-    in_logits = {part.rows[0].explainer for part in parts if part.arrays["error_output"] == "logit"}
+    units = {part.rows[0].explainer: str(part.arrays["error_output"]) for part in parts}
 
     def curve(name: str, places: dict[str, float]) -> Curve:
         labels = sorted((label for label in places if label in by_label), key=places.__getitem__)
         intervals = 100 * np.array([pooled(by_label[label]) for label in labels]).reshape(-1, 3)
-        name += ", in logits" if in_logits & set(labels) else ""
+        for unit, words in (("logit", ", in logits"), ("raw", ", in raw scores")):
+            name += words * (unit in map(units.get, labels))
         return Curve(name, np.array([places[label] for label in labels]), *intervals.T)
 
     def chart(curves: list[Curve], x: str, against: str, caption: str = "") -> Chart:

@@ -85,8 +85,8 @@ def _other_meaning(checks: Checks, unpinned: Checks) -> Cause | None:
     if checks.settings.toward is not None and (other.targets != guess.targets).any():
         toward = f"toward {other.toward_text}, not {guess.toward_text}"
     names = {other.unit.name, guess.unit.name}
-    # `logit` allows both of these.
-    if checks.settings.output and len(names) > 1 and names != {LOG_ODDS, RAW_SCORE}:
+    is_allowed = checks.settings.output == "logit" and names == {LOG_ODDS, RAW_SCORE}
+    if checks.settings.output and len(names) > 1 and not is_allowed:
         unit = f"in {other.unit.name}, not {guess.unit.name}"
         return Cause("unit", f"the values {verb} {unit}{toward and ', and '}{toward}.")
     if not toward:

@@ -261,7 +261,11 @@ def _nearest(guesses: list[Interpretation], settings: VerifySettings) -> Interpr
 def allowed_units(reference: Reference, settings: VerifySettings) -> list[Unit]:
     if settings.output is None:
         return reference.units
-    names = (LOG_ODDS, RAW_SCORE) if settings.output == "logit" else (PROBABILITY,)
+    names = {"probability": [PROBABILITY], "logit": [LOG_ODDS, RAW_SCORE], "raw": [RAW_SCORE]}[
+        settings.output
+    ]
+    if settings.output == "raw" and reference.raw_unit:
+        return [reference.raw_unit]
     if units := [unit for unit in reference.units if unit.name in names]:
         return units
     own = " or ".join(unit.name for unit in reference.units)

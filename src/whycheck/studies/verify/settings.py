@@ -53,8 +53,8 @@ class VerifySettings(TableStudySettings):
         ),
     ] = True
     output: Annotated[
-        Literal["probability", "logit"] | None,
-        Flag("probability|logit", "The unit that they must be in; logit is the log-odds.", "any"),
+        Literal["probability", "logit", "raw"] | None,
+        Flag("probability|logit|raw", "The unit that they must be in, as for `explain`.", "any"),
     ] = None
     toward: Annotated[
         Any,

@@ -37,7 +37,7 @@ def verify(
     *,
     background: Any = None,
     adds_up: bool | None = None,
-    output: Literal["probability", "logit"] | None = None,
+    output: Literal["probability", "logit", "raw"] | None = None,
     toward: Any = None,
     target: str | None = None,
     read: Mapping[str, Any] | None = None,

@@ -22,6 +22,7 @@ from whycheck.explaining.units import (
     RAW_SCORE,
     has_log_odds,
     output_name,
+    raw_scores,
     score_name,
 )
 from whycheck.games.case import Case
@@ -150,6 +151,15 @@ class Reference:
         return kept
 
     @cached_property
+    def raw_unit(self) -> Unit | None:
+        """The model's sum before any link. Of a black box, its library may know that."""
+        if self.given.model.unread and self.library.raw_score:
+            return self._unit_of(self.library.raw_score)
+        with asking_the_model():
+            scores = raw_scores(self.given.model, self.given.rows)
+        return None if scores is None else replace(self._unit(self.given, scores), output="raw")
+
+    @cached_property
     def uncalibrated_units(self) -> list[Unit]:
         """The mean outputs of the models inside a calibrator."""
         models = self.library.uncalibrated
@@ -194,23 +204,14 @@ class Reference:
             return user.call(frame)
         if unit.name == RAW_SCORE and (function := self.library.raw_score):
             return Predictor(function, "margin", user.outputs.classes)(frame)
-        return user.outputs.rescaled(user.call(frame), "logit")
+        return user.outputs.rescaled(user.call(frame), "logit" if unit.name == LOG_ODDS else "raw")
 
     def _all_units(self) -> Iterator[Unit]:
-        given, outputs, own = self.given, self.user.outputs, self.real
-        if outputs.kind == "score" and not outputs.score_is_probability:
-            own = np.column_stack([-own[:, 1], own[:, 1]])
-        yield (nearest := self._unit(given, own, output_name(given.user)))
-        if raw := given.model.before_link:
-            yield (nearest := self._unit(replace(given, model=raw), raw.predict(given.rows)))
-        raw_score = None if given.model.network else self.library.raw_score
-        if raw_score and (unit := self._unit_of(raw_score)):
-            factor = factor_between(nearest.outputs, unit.outputs, unit.noise)
-            if factor is None:
-                yield unit
-            elif abs(factor - 1) > _OF_RANGE:
-                # A multiple of another unit shares its exact values.
-                yield replace(unit, given=nearest.given, factor=factor)
+        given, outputs = self.given, self.user.outputs
+        yield self._unit(given, self.real, output_name(given.user))
+        # The score inside a calibrator passes for the model's own only if it is asked for.
+        if not self.library.uncalibrated and self.raw_unit:
+            yield self.raw_unit
         if not has_log_odds(outputs):
             return
         log_odds = outputs.rescaled(self.real, "logit")
@@ -225,7 +226,10 @@ class Reference:
         yield Unit(LOG_ODDS, given, "logit", log_odds, noise)
 
     def _unit(self, given: ModelAndRows, scores: Floats, name: str = "") -> Unit:
-        name = name or score_name(scores, self.user.outputs, self.real)
+        outputs = self.user.outputs
+        if outputs.kind == "score" and not outputs.score_is_probability:
+            scores = np.column_stack([-scores[:, 1], scores[:, 1]])
+        name = name or score_name(scores, outputs, self.real)
         return Unit(name, given, "probability", scores, noise_of(scores))
 
     def _unit_of(self, function: Function, name: str = "") -> Unit | None:
