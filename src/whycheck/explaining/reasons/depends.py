@@ -13,7 +13,7 @@ from whycheck.explaining.labels import Labels, has_dictionary
 from whycheck.explaining.obstacles import why_unread
 from whycheck.explaining.reasons.extents import VALUES
 from whycheck.explaining.reasons.searches import DependenceFound, Searched
-from whycheck.explaining.reasons.wording import extent_of_all, facts, move
+from whycheck.explaining.reasons.wording import MORE_BUDGET, extent_of_all, facts, move
 from whycheck.proofs.ladders import scale_of
 from whycheck.report.document import Cell
 from whycheck.report.notebook import notebook_html
@@ -111,7 +111,7 @@ class Dependence:
         is_cut = len(self.by_level) > _MOST_LEVELS and self.by_level["depends"].any()
         text = f"This is proven by {self.method}."
         if not is_proven:
-            text = f"This comes from {self.method}.{why_unread(self.unread)}"
+            text = f"This comes from {self.method}.{why_unread(self.unread)} {MORE_BUDGET}"
         table = "" if self._is_whole else " The table counts as background."
         text += (
             f" The search ranges over {self._extent}.{table} Proxies are not covered: other "

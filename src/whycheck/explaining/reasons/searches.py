@@ -225,9 +225,15 @@ def _found(
         change_extents=change_extents(coding, extents),
         background_rows=len(prover.case.training),
         method=prover.method,
-        unread=prover.obstacle if isinstance(prover, BlackBoxProver) else "",
+        unread=_why_unsearched(prover, coding),
         notices=tuple(coding.notices.about(coded.rows.codes)),
     )
+
+
+def _why_unsearched(prover: Prover, coding: Coding) -> str:
+    if not isinstance(prover, BlackBoxProver):
+        return ""
+    return prover.obstacle or "no search bounds a network" * bool(coding.given.model.network)
 
 
 def _require_groups(table: Table, rows: Codes, groups: Container[str]) -> None:

@@ -17,6 +17,7 @@ from whycheck.proofs.flips import UNDECIDED
 from whycheck.proofs.ladders import scale_of
 from whycheck.proofs.sets import Sufficient
 
+MORE_BUDGET = "A larger `budget` (--budget) may settle more."
 _MOST_NAMED = 20
 
 
@@ -113,12 +114,10 @@ def extent_of_all(labels: Labels, extents: list[Extent]) -> str:
     text = RANGE if RANGE in extents else "any value"
     if any(extent.endswith("none") for extent in extents):
         text += ", or a missing one"
-    if any("whole" in extent for extent in extents):
-        text += " (whole numbers stay whole)"
-    limited = [_name(labels, n) for n in labels.order if extents[n] == VALUES]
-    if not limited:
-        return text
-    return f"{text} (for {_some_joined(limited)}, only {'its values' if text == RANGE else VALUES})"
+    asides = ["whole numbers stay whole"] * any("whole" in extent for extent in extents)
+    if limited := [_name(labels, n) for n in labels.order if extents[n] == VALUES]:
+        asides += [f"for {_some_joined(limited)}, only {'its values' if text == RANGE else VALUES}"]
+    return f"{text} ({'; '.join(asides)})" if asides else text
 
 
 def _changes(
@@ -180,7 +179,7 @@ def provenance(found: Searched[list[RowReasons]]) -> str:
         which = "" if rows == 1 else f" in {undecided:,} of {counted(rows, 'row')}"
         text = (
             f"This comes from {found.method}.{why_unread(found.unread)} Some answers are undecided"
-            f"{which}; the others are proven. A larger `budget` (--budget) may settle more."
+            f"{which}; the others are proven. {MORE_BUDGET}"
         )
     if answer.sufficient or answer.sizes is not None:
         text += f" Reasons and flip sizes range over {extent_of_all(found.labels, found.extents)}."
