@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 from families import brute_force, labels_of
 from proof_helpers import assert_dependence_is_right, assert_reasons_are_right
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import whycheck as wc
 from whycheck.parsing import known
@@ -98,7 +100,7 @@ def test_an_attribute_without_terms_is_proven_unused():
     assert assert_dependence_is_right(model, model.predict, train[:20], "owns", train)[0] == "yes"
 
 
-def test_only_the_pairs_with_a_term_interact_as_in_a_black_box():
+def test_interactions_equal_those_of_the_same_model_as_a_function():
     train, score = table(5)
     model = fitted(train, score, 0, interactions=[(0, 1)])
     read, asked = (
@@ -127,6 +129,21 @@ def test_an_ebm_of_an_array_is_read_alone_and_after_a_step():
         why = wc.reasons(model, train[:3], background=train[:30])
         assert why.method == "a search of the model's trees"
         assert_reasons_are_right(why, model.predict, train[:3], train[:30], training=train)
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_an_ebm_is_searched_inside_a_calibrator_and_after_a_sparse_encoding(is_sparse):
+    train, score = table(9)
+    model = CalibratedClassifierCV(ebm := CLASSIFIER(**QUICK, interactions=2), cv=2)
+    if is_sparse:
+        steps = make_column_transformer(
+            (OneHotEncoder(), ["plan"]), remainder="passthrough", sparse_threshold=1
+        )
+        model = make_pipeline(steps, ebm)
+    model.fit(train, labels_of(score, 2))
+    why = wc.reasons(model, train[-3:], background=train[:12])
+    assert why.ranges_over.str.startswith("any").all()
+    assert assert_reasons_are_right(why, model.predict, train[-3:], train[:12], training=train)
 
 
 def test_a_private_ebm_is_read():

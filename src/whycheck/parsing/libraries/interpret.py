@@ -112,7 +112,7 @@ def _as_tree(table: Floats, columns: Indices, lows: list[Floats]) -> Tree:
 
 def _levels_to_search(ebm: Any, inputs: Any) -> dict[int, list[Any]]:
     """List the levels by position. In a column of numbers, one more stands for all the others."""
-    frame = pd.DataFrame(inputs)
+    frame = pd.DataFrame(inputs.toarray() if hasattr(inputs, "toarray") else inputs)
     found = {position: list(levels) for position, levels in _Ebm(ebm).categories(frame).items()}
     for position, levels in found.items():
         if number_dtype(frame.dtypes.iloc[position]) is not None:
