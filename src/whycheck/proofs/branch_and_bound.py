@@ -19,7 +19,7 @@ FOUND, EXHAUSTED, PAUSED, SPENT = range(4)
 """How a search ends: with a witness; with no node left; with `found` full; or out of budget."""
 STEPS_PER_NODE = 8_192
 """A large model's node counts once more for each so many steps, so that a budget bounds time."""
-_DEEPEST, _DOUBTS, _STEPS_PER_GATE = 512, 64, 600
+DEEPEST, _DOUBTS, _STEPS_PER_GATE = 512, 64, 1_500
 _lowest_bit: Any = numbers.trailing_zeros
 _bits_above: Any = numbers.leading_zeros
 # A loss is added and later taken away, which must leave no more than rounding.
@@ -61,8 +61,8 @@ class Stack(NamedTuple):
     def of(cls, runs: Runs) -> "Stack":
         bins, trees, attributes = int(runs.starts[-1]), len(runs.words) - 1, len(runs.spans)
         return cls(
-            lives=np.empty((_DEEPEST, runs.words[-1]), dtype=np.uint64),
-            domains=np.empty((_DEEPEST, bins), dtype=np.bool_),
+            lives=np.empty((DEEPEST, runs.words[-1]), dtype=np.uint64),
+            domains=np.empty((DEEPEST, bins), dtype=np.bool_),
             found=np.empty((_DOUBTS, attributes), dtype=np.int64),
             losses=np.empty((2, bins + 1)),
             opened=np.empty(bins + 1, dtype=np.uint32),
@@ -101,6 +101,8 @@ def search(
     is_narrowed, steps, nodes, doubts = stack.is_narrowed, of_row.size // 8, 0, 0
     if top == 0:
         top, steps = 1, steps + _start(leaves, stack, of_row, free, is_open)
+        if circuit is not None:
+            circuit.limits[0, 0], circuit.limits[0, 1] = -np.inf, np.inf
     while top:
         spent = nodes + steps // STEPS_PER_NODE
         if doubts == len(found):
@@ -113,9 +115,18 @@ def search(
         steps = steps + len(of_row[0])
         bound, unsettled = _bound(leaves, live, stack.bests, stack.ends)
         room, bests, varying = bound + offset + slack, stack.bests[:unsettled], -1
+        gate, where = -1, 0.0
         if circuit is not None:
-            room, slack, varying = relax(
-                circuit, stack.ends, starts, domain, row, free, stack.scales, stack.term_losses
+            room, slack, varying, gate, where = relax(
+                circuit,
+                top - 1,
+                stack.ends,
+                starts,
+                domain,
+                row,
+                free,
+                stack.scales,
+                stack.term_losses,
             )
             steps += _STEPS_PER_GATE * len(circuit.parents)
             for attribute in free:
@@ -164,6 +175,14 @@ def search(
         if not unsettled and varying < 0:
             top, doubts = top - 1, doubts + 1
             continue
+        if circuit is not None:
+            for each in range(len(circuit.parents)):
+                circuit.limits[top, 0, each] = circuit.limits[top - 1, 0, each]
+                circuit.limits[top, 1, each] = circuit.limits[top - 1, 1, each]
+            if gate >= 0:
+                circuit.limits[top, 0, gate] = circuit.limits[top - 1, 1, gate] = where
+                top = _copy_node(leaves, stack, top, free)
+                continue
         if chosen >= 0:
             cut, is_lower_first = _best_cut(leaves, stack, live, domain, bests, chosen, circuit)
         elif not unsettled:
@@ -246,7 +265,7 @@ def _losses(
         losses[each] = 0
     for each in range(len(bests)):
         tree, best, before, stake = bests[each, 0], bests[each, 1], 0.0, 0.0
-        if tested[best // WORD] >> np.uint64(best % WORD) & np.uint64(1):
+        if stack.scales[tree] and tested[best // WORD] >> np.uint64(best % WORD) & np.uint64(1):
             width = np.int64(leaves.words[tree + 1] - leaves.words[tree])
             steps += np.int64(spans[tree + 1] - spans[tree]) * (6 + width // 2)
             for run in range(spans[tree], spans[tree + 1]):
@@ -385,6 +404,17 @@ def _shortfall(
 
 
 @_kernel
+def _copy_node(leaves: Leaves, stack: Stack, top: int, free: Indices) -> int:
+    """Put a copy of the last node on top of it, and return the new `top`."""
+    for word in range(stack.lives.shape[1]):
+        stack.lives[top, word] = stack.lives[top - 1, word]
+    for attribute in free:
+        for each in range(leaves.starts[attribute], leaves.starts[attribute + 1]):
+            stack.domains[top, each] = stack.domains[top - 1, each]
+    return top + 1
+
+
+@_kernel
 def _branch(
     leaves: Leaves,
     stack: Stack,
@@ -396,11 +426,7 @@ def _branch(
 ) -> int:
     """Cuts the last node in two, with one half on top of the other."""
     live, domain = stack.lives[top - 1], stack.domains[top - 1]
-    for word in range(len(live)):
-        stack.lives[top, word] = live[word]
-    for attribute in free:
-        for each in range(leaves.starts[attribute], leaves.starts[attribute + 1]):
-            stack.domains[top, each] = domain[each]
+    _copy_node(leaves, stack, top, free)
     for each in range(leaves.starts[chosen], leaves.starts[chosen + 1]):
         stack.domains[top - ((each < cut) == is_lower_first), each] = False
     steps = _narrow(leaves, live, domain, chosen, stack.opened)

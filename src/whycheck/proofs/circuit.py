@@ -27,7 +27,11 @@ _KINDS: dict[type[links.Link], int] = {
     links.Logit: _LOGIT,
 }
 _TINY, _BELOW_ONE, _LARGEST_POWER = links.TINY, float(np.nextafter(1, 0)), 600
-_MOST_GATES, _PIECES, _HALVINGS = 2_000, 32, 12
+_MOST_GATES, _PIECES, _HALVINGS, _ROUNDS = 2_000, 48, 12, 4
+_WORTH_A_SPLIT = 0.04
+"""A gate's range is split if its line is this share of the bound too high."""
+_LEAST_SLOPE = 0.01
+"""As a share of the mean slope. It keeps a level link's trees in view when a cut is chosen."""
 _kernel = partial(compiled, reorders=False)
 
 
@@ -133,7 +137,9 @@ class Circuit(NamedTuple):
     tops: Floats
     """Term gates x attributes: the most that an open bin adds."""
     sums: Floats
-    """3 x gates: the least and the most of each sum, and a slope of the lead in it."""
+    """5 x gates: each sum's least and most, the lead's slope in it, and how `relax` sees it."""
+    limits: Floats
+    """For each node of the search, the least that it allows each sum; and the most."""
 
     @classmethod
     def wire(cls, rule: DecisionRule, own: int, rival: int) -> tuple[Self, Floats]:
@@ -157,13 +163,18 @@ class Circuit(NamedTuple):
             term_gates=none,
             terms=np.zeros((0, 0)),
             tops=np.zeros((0, 0)),
-            sums=np.zeros((3, len(gates))),
+            sums=np.zeros((0, 0)),
+            limits=np.zeros((0, 0, 0)),
         )
         return circuit, np.column_stack([gate.weights for gate in gates])
 
-    def with_room(self, attributes: int) -> Self:
+    def with_room(self, attributes: int, nodes: int) -> Self:
         """Return a copy that can be worked in at the same time as this one."""
-        return self._replace(tops=np.zeros((len(self.terms), attributes)), sums=self.sums.copy())
+        gates = len(self.parents)
+        limits = np.empty((nodes, 2, gates))
+        return self._replace(
+            tops=np.zeros((len(self.terms), attributes)), sums=np.zeros((5, gates)), limits=limits
+        )
 
 
 @_kernel
@@ -220,6 +231,7 @@ def add_up(circuit: Circuit, sums: Floats, by_tree: Floats, row: Indices) -> Non
 @_kernel
 def relax(
     circuit: Circuit,
+    node: int,
     ends: Floats,
     starts: Places,
     domain: Mask,
@@ -227,16 +239,44 @@ def relax(
     free: Indices,
     scales: Floats,
     losses: Floats,
-) -> tuple[float, float, int]:
+) -> tuple[float, float, int, int, float]:
     """Bound the lead by a linear function, wherever it may be positive in a node of the search.
 
     `ends` has each tree's least value there, and then its most. `scales` gets the slope in each
-    tree, and `losses` how far each bin's terms lower the bound. It returns the bound, what in it
-    may be rounding, and an attribute whose terms still vary, or -1.
+    tree, and `losses` how far each bin's terms lower the bound. It returns the bound; what in it
+    may be rounding; an attribute whose terms still vary, or -1; and a gate whose range is worth
+    splitting, or -1, with where.
     """
     lows, highs, slopes = circuit.sums[0], circuit.sums[1], circuit.sums[2]
     add_up(circuit, lows, ends[0], row)
     add_up(circuit, highs, ends[1], row)
+    varying = _free_terms(circuit, starts, domain, row, free)
+    if not _bound_gates(circuit, circuit.limits[node]):
+        return -1.0, 0.0, varying, -1, 0.0
+    bound, split, where, worst = highs[0], -1, 0.0, 0.0
+    for gate in range(1, len(lows)):
+        rise, gap, cut = _draw_line(circuit, gate, circuit.limits[node, 1, gate])
+        bound += rise
+        if gap > worst:
+            split, where, worst = gate, cut, gap
+
+    size = bound
+    for tree in range(len(scales)):
+        scales[tree] = slopes[circuit.tree_gates[tree]]
+        size += scales[tree] * (ends[1, tree] - ends[0, tree])
+    for attribute in free:
+        losses[starts[attribute] : starts[attribute + 1]] = 0
+        for term in range(len(circuit.terms)):
+            top, slope = circuit.tops[term, attribute], slopes[circuit.term_gates[term]]
+            for each in range(starts[attribute], starts[attribute + 1]):
+                losses[each] += slope * (top - circuit.terms[term, each])
+    split = split if worst > _WORTH_A_SPLIT * bound else -1
+    return bound + 1e-10 * size, 1e-10 * size, varying, split, where
+
+
+@_kernel
+def _free_terms(circuit: Circuit, starts: Places, domain: Mask, row: Indices, free: Indices) -> int:
+    """Let the free attributes' terms range over their bins. Return the widest of them, or -1."""
     varying, widest = -1, 0.0
     for term in range(len(circuit.terms)):
         terms, gate = circuit.terms[term], circuit.term_gates[term]
@@ -245,55 +285,87 @@ def relax(
             for each in range(starts[attribute], starts[attribute + 1]):
                 if domain[each]:
                     least, most = min(least, terms[each]), max(most, terms[each])
-            lows[gate] += least - terms[row[attribute]]
-            highs[gate] += most - terms[row[attribute]]
+            circuit.sums[0, gate] += least - terms[row[attribute]]
+            circuit.sums[1, gate] += most - terms[row[attribute]]
             circuit.tops[term, attribute] = most
             if most - least > widest:
                 varying, widest = attribute, most - least
-    bound = complete(circuit, highs, 1.0)
-    if bound < 0:
-        return bound, 0.0, varying
-    lows[0], slopes[0] = max(complete(circuit, lows, -1.0), 0), 1
-    for gate in range(1, len(lows)):
-        bound += _draw_line(circuit, gate)
-
-    size = 0.0
-    for tree in range(len(scales)):
-        scales[tree] = slopes[circuit.tree_gates[tree]]
-        size += scales[tree] * (ends[1, tree] - ends[0, tree])
-    for attribute in free:
-        own = slice(starts[attribute], starts[attribute + 1])
-        losses[own] = 0
-        for term in range(len(circuit.terms)):
-            top, slope = circuit.tops[term, attribute], slopes[circuit.term_gates[term]]
-            for each in range(starts[attribute], starts[attribute + 1]):
-                losses[each] += slope * (top - circuit.terms[term, each])
-    rounding = 1e-10 * (size + bound)
-    return bound + rounding, rounding, varying
+    return varying
 
 
 @_kernel
-def _draw_line(circuit: Circuit, gate: int) -> float:
-    """Lay a line over what a gate gives, and return how far that raises the bound on the lead."""
-    lows, highs, slopes = circuit.sums[0], circuit.sums[1], circuit.sums[2]
+def _bound_gates(circuit: Circuit, limits: Floats) -> bool:
+    """Do as `complete` for both sides, within the limits. Tell whether the lead may be positive."""
+    lows, highs, slopes, bottoms, aims = circuit.sums
+    for gate in range(len(lows) - 1, -1, -1):
+        bottoms[gate] = lows[gate] + circuit.offsets[gate] - circuit.slacks[gate]
+        lows[gate] = max(bottoms[gate], limits[0, gate] if gate else 0)
+        highs[gate] = min(
+            highs[gate] + circuit.offsets[gate] + circuit.slacks[gate], limits[1, gate]
+        )
+        if lows[gate] > highs[gate]:
+            return False
+        if gate:
+            lows[circuit.parents[gate]] += _given(circuit, gate, lows[gate])
+            highs[circuit.parents[gate]] += _given(circuit, gate, highs[gate])
+    slopes[0], aims[0] = 1, lows[0]
+    return True
+
+
+@_kernel
+def _draw_line(circuit: Circuit, gate: int, limit: float) -> tuple[float, float, float]:
+    """Lay a line over what a gate gives, as low as may be where the lead would just reach 0.
+
+    It returns how far that raises the bound, how far the line is too high there, and where it is
+    highest above the link.
+    """
+    lows, highs, slopes, bottoms, aims = circuit.sums
     parent, low, high = circuit.parents[gate], lows[gate], highs[gate]
-    top, above = _given(circuit, gate, high), high
+    top, above, slopes[gate], aims[gate] = _given(circuit, gate, high), high, 0, high
+    if high >= limit or not slopes[parent]:
+        return 0.0, 0.0, 0.0
+    # All that the parent adds up is taken to fall by one share of its range.
+    share = (highs[parent] - aims[parent]) / max(highs[parent] - bottoms[parent], _TINY)
+    aim = top - share * (top - _given(circuit, gate, low))
     # The parent can spare only so much, even with all else at its best.
     needed = top - (highs[parent] - lows[parent]) - 1e-12 * (abs(top) + abs(highs[parent]))
     for _ in range(_HALVINGS if _given(circuit, gate, low) < needed else 0):
         middle = (low + above) / 2
         low, above = (middle, above) if _given(circuit, gate, middle) < needed else (low, middle)
-    lows[gate], slopes[gate], gap = low, 0, 0.0
-    if high > low and slopes[parent] > 0:
-        slope = min((top - _given(circuit, gate, low)) / (high - low), 1e100 / slopes[parent])
-        slope, step = max(slope, 0), (high - low) / _PIECES
-        # In each piece, the link is at most its value at the upper end.
-        for piece in range(_PIECES):
-            gap = max(
-                gap, _given(circuit, gate, high - piece * step) + slope * (piece + 1) * step - top
-            )
-        slopes[gate] = slopes[parent] * slope
-    return float(slopes[parent] * gap)
+    lows[gate], step = low, (high - low) / _PIECES
+    if step <= _TINY:
+        return 0.0, 0.0, 0.0
+
+    values, over, at = np.empty(_PIECES + 1), np.empty(_PIECES + 1), 0
+    for point in range(_PIECES + 1):
+        values[point] = _given(circuit, gate, low + point * step) if point < _PIECES else top
+        at += point < _PIECES - 1 and values[point] < aim
+    # A line above these is above the link, which rises and, if it is the logistic, bends little.
+    bend = abs(circuit.weights[gate]) * step**2 / 80
+    is_smooth = circuit.kinds[gate] == _LOGISTIC and step < 1
+    for point in range(_PIECES + 1):
+        over[point] = values[point] + bend if is_smooth else values[min(point + 1, _PIECES)]
+    mean = rise = (top - values[0]) / _PIECES
+    for _ in range(_ROUNDS):
+        left, right = _highest(over, rise, 0, at + 1), _highest(over, rise, at + 1, _PIECES + 1)
+        rise = max((over[right] - over[left]) / (right - left), _LEAST_SLOPE * mean)
+    rise = min(max(rise, 0), 1e100 * step / slopes[parent])
+    touch = _highest(over, rise, 0, _PIECES + 1)
+    start, weight = over[touch] - rise * touch, slopes[parent]
+    slopes[gate], aims[gate] = weight * rise / step, low + at * step
+    cut = left + (np.arange(left, right + 1) * rise - values[left : right + 1]).argmax()
+    can_split = 0 < cut < _PIECES and step > circuit.slacks[gate]
+    gap = (start + rise * at - values[at]) * can_split
+    return weight * (start + rise * _PIECES - top), weight * gap, low + cut * step
+
+
+@_kernel
+def _highest(values: Floats, rise: float, first: int, end: int) -> int:
+    """Return that of these points which a line with this rise a point meets first from above."""
+    best = first
+    for point in range(first + 1, end):
+        best = point if values[point] - values[best] > rise * (point - best) else best
+    return best
 
 
 @_kernel

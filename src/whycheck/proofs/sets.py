@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from whycheck._arrays import Indices, Mask
-from whycheck.proofs.oracle import NO, Answer, Oracle
+from whycheck.proofs.oracle import CALL, NO, Answer, Oracle
 
 _TO_GROW, _TO_SHRINK = 3, 100
 """The nodes that it is worth to learn that a larger set still fails, or a smaller still flips."""
-_SHARES = 4
-"""The questions get harder, so each may take this share of what is left, and the last few more."""
+_FIRST_SHARE, _SECOND_SHARE = 0.02, 0.9
+"""What one question about a sufficient reason may take of the nodes that are left."""
 _SEEDED = 4
 """From this size, sets are many enough that seeds repay the work of finding them."""
 
@@ -228,16 +228,18 @@ class Sufficient(NamedTuple):
 
 def sufficient_reason(oracle: Oracle) -> Sufficient:
     """Frees the attributes from the weakest up, and holds those that would then allow a flip."""
-    held, is_minimal = np.zeros(len(oracle.row), dtype=bool), True
-    free: list[int] = []
+    held, free, undecided = np.zeros(len(oracle.row), dtype=bool), [], oracle.movable[::-1]
     oracle.renew()
-    for done, attribute in enumerate(reversed(oracle.movable)):
-        share = oracle.left // min(len(oracle.movable) - done, _SHARES)
-        witness, is_known = oracle.ask([*free, attribute], oracle.is_open, share)
-        if witness is not None:
-            oracle.claim(oracle.codes(witness))
-        if witness is None and is_known:
-            free.append(attribute)
-        else:
-            held[attribute], is_minimal = True, is_minimal and is_known
-    return Sufficient(held, is_minimal)
+    # Each gets a little at first, since with more attributes free it may have an easy witness. Then
+    # one that is still open gets nearly all, as once it is freed the same holds for the others.
+    for share in (_FIRST_SHARE, _SECOND_SHARE):
+        asked, undecided = undecided, []
+        for attribute in asked:
+            most = max(int(share * oracle.left), min(oracle.left // 4, 2 * CALL), 1)
+            witness, is_known = oracle.ask([*free, attribute], oracle.is_open, most)
+            if witness is not None:
+                oracle.claim(oracle.codes(witness))
+            held[attribute] = witness is not None or not is_known
+            free += [] if held[attribute] else [attribute]
+            undecided += [] if is_known else [attribute]
+    return Sufficient(held, not undecided)

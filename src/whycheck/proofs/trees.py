@@ -11,14 +11,26 @@ from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.models.ensemble import TreeEnsemble
-from whycheck.proofs.branch_and_bound import EXHAUSTED, FOUND, PAUSED, STEPS_PER_NODE, Stack, search
+from whycheck.proofs.branch_and_bound import (
+    DEEPEST,
+    EXHAUSTED,
+    FOUND,
+    PAUSED,
+    SPENT,
+    STEPS_PER_NODE,
+    Stack,
+    search,
+)
 from whycheck.proofs.circuit import Circuit
+from whycheck.proofs.climbing import climb
 from whycheck.proofs.leaves import WORD, Leaves, Runs, Words, allowed_by, as_flags
 from whycheck.proofs.oracle import CALL, NO, UNKNOWN, Answer, Oracle, Ranges, SumProver
 from whycheck.proofs.tree_pairs import tree_ranges
 
 _MOST_WORDS, _MOST_COMPARISONS = 2**26, 2**34
 _ROWS_FOR_EFFECTS, _MOST_SEEDS = 8, 200
+_BEFORE_CLIMBING, _LONGEST_STRETCH = 500, 50_000
+"""The nodes that the search takes before it first lets `climb` try, and at most between tries."""
 
 
 class Lead(NamedTuple):
@@ -156,7 +168,7 @@ class TreeOracle(Oracle):
             if rival != self.own:
                 lead = self.prover.leads(self.own, rival)
                 if lead.circuit:
-                    lead = lead._replace(circuit=lead.circuit.with_room(len(self.row)))
+                    lead = lead._replace(circuit=lead.circuit.with_room(len(self.row), DEEPEST))
                 rivals.append((lead, allowed_by(lead.leaves, self.at)))
         return rivals
 
@@ -187,24 +199,14 @@ class TreeOracle(Oracle):
         return seeds if sum(0.5 ** (len(each) - 1) for each in seeds) <= 1 else [{attribute}]
 
     def flip(self, free: Sequence[int], is_open: Mask, most: int) -> Answer:
-        slack = self.prover.rule.slack
         floor, attributes, answer = self.left - most, np.array(free), NO
+        climbing, stretch = climb(self, free, is_open), _BEFORE_CLIMBING
         for (runs, leaves, offset, circuit), of_row in self._rivals:
             stack, end, top = self.prover.stack_for(runs), PAUSED, 0
+            question = leaves, stack, self.at, of_row, offset, self.prover.rule.slack, attributes
             while end == PAUSED:
-                end, count, spent, top = search(
-                    leaves,
-                    stack,
-                    self.at,
-                    of_row,
-                    offset,
-                    slack,
-                    attributes,
-                    is_open,
-                    self.left - floor,
-                    top,
-                    circuit,
-                )
+                budget = min(stretch, self.left - floor)
+                end, count, spent, top = search(*question, is_open, budget, top, circuit)
                 # The call itself costs about as much as a node.
                 self.left -= spent + 1
                 if end == FOUND:
@@ -213,5 +215,12 @@ class TreeOracle(Oracle):
                     return UNKNOWN
                 for witness in self.judged(stack.found[:count]) if count else ():
                     return Answer(witness.copy())
+                if end == SPENT and spent >= budget and self.left > floor:
+                    # The longer the search goes on in vain, the likelier it is that there is none.
+                    until = max(self.left - int(np.sqrt(stretch * _BEFORE_CLIMBING)), floor)
+                    while self.left > until:
+                        if (found := next(climbing)) is not None:
+                            return Answer(found)
+                    end, stretch = PAUSED, min(2 * stretch, _LONGEST_STRETCH)
             answer = answer if end == EXHAUSTED else UNKNOWN
         return answer
