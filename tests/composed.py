@@ -34,7 +34,7 @@ def table(seed, count=400):
 
 
 def booster(kind="Classifier", **more):
-    return lgbm(kind, num_leaves=6, learning_rate=0.4, **more)
+    return lgbm(kind, **{"num_leaves": 6, "learning_rate": 0.4} | more)
 
 
 def xgboost(kind="Classifier", **more):

@@ -1,11 +1,29 @@
 """Values of composed models. Expected values come from the model's own `predict`."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
-from composed import CASES, COMPOSED, fitted
-from families import brute_force
+from composed import (
+    CASES,
+    COMPOSED,
+    boosted,
+    booster,
+    fitted,
+    folds,
+    forest,
+    hard,
+    soft,
+    stack,
+    table,
+)
+from families import brute_force, log_odds
+from sklearn.ensemble import BaggingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
 from whycheck.explaining.coded_model import ModelAndRows
@@ -25,15 +43,54 @@ def outputs_of(model, classes):
 @pytest.mark.parametrize(("name", "classes"), CASES)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_composed_model_is_read_and_gets_the_values_of_brute_force(name, classes, seed):
-    model, table = fitted(name, classes, seed)
-    parsed = ModelAndRows.of(model, table).model
+    model, frame = fitted(name, classes, seed)
+    parsed = ModelAndRows.of(model, frame).model
     assert parsed.unread == ""
     sums = {output for output in ("probability", "logit", "raw") if parsed.as_sum(output)}
     assert sums - (set() if classes else {"logit"}) >= COMPOSED[name][2]
 
-    rows, background = table[:6], table[6:40]
+    rows, background = frame[:6], frame[6:40]
     found = wc.explain(model, rows, background=background, target=classes - 1 if classes else None)
     expected = brute_force(outputs_of(model, classes), rows, background)[0][..., 0]
     assert found.exact
     assert np.abs(expected).max() > 0.01
     np.testing.assert_allclose(found.values, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, classes in CASES if classes == 2 and "logit" in COMPOSED[name][2]]
+)
+def test_log_odds_that_are_a_sum_equal_those_of_the_models_probability(name):
+    model, frame = fitted(name, 2, seed=1)
+    found = wc.explain(model, frame[:6], background=frame[6:40], output="logit")
+    expected = brute_force(partial(log_odds, model), frame[:6], frame[6:40])[0][..., 0]
+    np.testing.assert_allclose(found.values, expected, atol=1e-4)
+
+
+def test_log_odds_that_an_init_caps_are_not_taken_for_its_sum():
+    rows, score = table(0)
+    model = boosted(LogisticRegression()).fit(rows, score > 1)
+    model.init_.coef_ *= 40
+    assert model.init_.decision_function(rows).max() > 40
+    parsed = ModelAndRows.of(model, rows).model
+    assert parsed.unread == ""
+    assert parsed.as_sum("logit") is None
+
+
+class OwnTree(DecisionTreeClassifier):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("model", "named"),
+    [
+        (soft(booster(), KNeighborsClassifier()), "KNeighborsClassifier"),
+        (folds(soft(booster(), OwnTree(max_depth=3))), "OwnTree"),
+        (BaggingClassifier(OwnTree(max_depth=3)), "OwnTree"),
+        (stack(booster(), final_estimator=forest()), "RandomForestClassifier"),
+        (hard(booster(), FixedThresholdClassifier(forest(), threshold=0.2)), "threshold"),
+    ],
+)
+def test_one_unknown_member_leaves_a_black_box_that_names_it(model, named):
+    rows, score = table(0)
+    assert named in ModelAndRows.of(model.fit(rows, score > 1), rows).model.unread

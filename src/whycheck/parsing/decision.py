@@ -9,6 +9,7 @@ from whycheck.models.model import Model
 from whycheck.parsing.known import look_up
 from whycheck.parsing.user_model import UserModel
 
+STRAYS = "its `predict` does not follow the boundary that was read from it"
 _MIXES, _ROWS_ASKED = 4_000, 100
 
 
@@ -50,5 +51,5 @@ def checked_rule(model: Model, user: UserModel | None) -> DecisionRule | None:
     sides = [by_lead[classes[by_lead] == side][:_ROWS_ASKED] for side in np.unique(classes)]
     asked = np.concatenate([np.zeros(0, np.int64), *sides])
     if len(asked) and (user.own_classes(rows[asked]) != classes[asked]).any():
-        raise NotSupported("its `predict` does not follow the boundary that was read from it")
+        raise NotSupported(STRAYS)
     return rule

@@ -11,7 +11,7 @@ from whycheck.models.additive import Additive
 from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
 from whycheck.models.parts import TreesAndTerms
-from whycheck.parsing.decision import checked_rule
+from whycheck.parsing.decision import STRAYS, checked_rule
 from whycheck.proofs.black_box import BlackBoxProver
 from whycheck.proofs.composite import CompositeProver
 from whycheck.proofs.linear import LinearProver
@@ -60,7 +60,8 @@ def choose_prover(case: Case, *, is_strict: bool = False, **limits: Any) -> Prov
     # A network that was parsed is known to be the model, and is far quicker to ask.
     if is_strict and (obstacle or not model.network):
         case = _asking_predict(case)
-    return BlackBoxProver(case=case, obstacle=obstacle, used=model.used, **limits)
+    used = None if obstacle == STRAYS else model.used
+    return BlackBoxProver(case=case, obstacle=obstacle, used=used, **limits)
 
 
 def _prover_of(rule: DecisionRule, case: Case, **limits: Any) -> Prover:

@@ -228,7 +228,8 @@ class Sufficient(NamedTuple):
 
 def sufficient_reason(oracle: Oracle) -> Sufficient:
     """Frees the attributes from the weakest up, and holds those that would then allow a flip."""
-    held, free, undecided = np.zeros(len(oracle.row), dtype=bool), [], oracle.movable[::-1]
+    held, undecided = np.zeros(len(oracle.row), dtype=bool), oracle.movable[::-1]
+    free: list[int] = []
     oracle.renew()
     # Each gets a little at first, since with more attributes free it may have an easy witness. Then
     # one that is still open gets nearly all, as once it is freed the same holds for the others.
