@@ -200,9 +200,15 @@ def with_noise(frame, count=9):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: cat(max_ctr_complexity=4, iterations=60), "counts over combinations"),
         (lambda: lgbm(linear_tree=True), "leaves hold linear models"),
-        (lambda: make_pipeline(filled("passthrough"), PCA(3), lgbm()), "may combine columns"),
+        (
+            lambda: make_pipeline(
+                filled("passthrough").set_params(columntransformer__remainder="passthrough"),
+                PCA(3),
+                lgbm(),
+            ),
+            "may combine columns",
+        ),
     ],
 )
 def test_what_cannot_be_read_stays_a_black_box_and_says_why(make, reason):

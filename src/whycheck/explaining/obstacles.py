@@ -1,8 +1,11 @@
 """Says which part of a model stands in the way of exact values."""
 
-from whycheck._errors import joined
+from collections.abc import Sequence
+
+from whycheck._errors import joined, listed
 from whycheck.models import links
 from whycheck.models.formula import Formula
+from whycheck.models.joint import JointSum
 from whycheck.models.model import Model, Output
 from whycheck.models.sums import SumModel
 
@@ -23,7 +26,7 @@ def why_unread(reason: str) -> str:
     return f" The model is a black box, since {reason}." if reason else ""
 
 
-def why_no_sum(model: Model, output: Output) -> str:
+def why_no_sum(model: Model, output: Output, names: Sequence[str] = ()) -> str:
     """Say why an output is no sum over leaves or terms, after another sentence."""
     if model.unread or model.by_column or model.as_sum(output):
         return why_unread(model.unread)
@@ -35,6 +38,13 @@ def why_no_sum(model: Model, output: Output) -> str:
         return (
             f" The model combines its members only after they go through {curves}. A member by "
             "itself would get exact values of its raw score."
+        )
+    if isinstance(model.parts, JointSum) and names:
+        parents = listed([names[n] for n in sorted(set().union(*model.parts.classes))], 6)
+        return (
+            f" The model reads columns that are made of several attributes ({parents}). Its raw "
+            "score would get exact values if `groups` (--group) made those one attribute; "
+            "CatBoost makes no such columns under `max_ctr_complexity=1`."
         )
     return f" The model puts its sum through {_name_curves(list(formula.links))}."
 

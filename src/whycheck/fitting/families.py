@@ -67,7 +67,7 @@ BOOSTERS = {
             "allow_writing_files": False,
             # As many as the others grow. Its own 1,000 are too slow to tune.
             "iterations": 100,
-            # Trees that count over combinations of columns cannot be read.
+            # Trees that count over combinations of columns have no exact values.
             "max_ctr_complexity": 1,
         },
     ),

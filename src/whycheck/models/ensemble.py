@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, batches, compiled
+from whycheck.models.symmetric import SymmetricTrees, sum_leaves
 
 NODE = np.dtype(
     [(name, np.int32) for name in ("left", "right", "attribute", "keys", "low", "high")]
@@ -79,6 +80,8 @@ class TreeEnsemble:
 
     def at(self, rows: Codes) -> Floats:
         """Rows x outputs: the sums of the leaves that each row reaches."""
+        if len(rows) > _FEW_ROWS and self._symmetric:
+            return sum_leaves(np.ascontiguousarray(rows.T), *self._symmetric).T.copy()
         if len(rows) > _FEW_ROWS and self._has_leaf_sets:
             return _by_leaf_sets(np.ascontiguousarray(rows), *self._leaf_sets)
         return self.walk(rows)
@@ -145,6 +148,10 @@ class TreeEnsemble:
     @cached_property
     def steps_per_row(self) -> float:
         """About what `at` costs, in steps of a nanosecond or so."""
+        if self._symmetric:
+            return float(
+                (len(self.roots) - 1) * self.values.shape[1] + len(self._symmetric.readings)
+            )
         return self._costs[0 if self._has_leaf_sets else 1]
 
     def probes(self, rows: Codes, rng: np.random.Generator) -> Codes:
@@ -187,6 +194,10 @@ class TreeEnsemble:
                 (nodes["low"] <= keys) & (keys < nodes["high"]), nodes["left"], nodes["right"]
             )
         return met
+
+    @cached_property
+    def _symmetric(self) -> SymmetricTrees | None:
+        return SymmetricTrees.of(self)
 
     @cached_property
     def _flat_bins(self) -> tuple[Indices, Codes]:

@@ -7,6 +7,7 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Mask
 from whycheck.models.additive import Additive
 from whycheck.models.ensemble import TreeEnsemble
+from whycheck.models.joint import JointSum
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,5 +45,5 @@ class TreesAndTerms:
         return np.vstack([self.trees.probes(rows, rng), self.terms.probes(rows, rng)])
 
 
-Sum = TreeEnsemble | Additive | TreesAndTerms
+Sum = TreeEnsemble | Additive | TreesAndTerms | JointSum
 """It has an output for each class, or one for the second of two; or so for each of its members."""

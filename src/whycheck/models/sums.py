@@ -1,6 +1,6 @@
 """Models whose output comes from a sum: over the leaves of trees, or over a term an attribute."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol, Self
@@ -14,6 +14,7 @@ from whycheck.models.columns import Columns
 from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
 from whycheck.models.formula import Formula, Sums
+from whycheck.models.joint import JointSum
 from whycheck.models.links import Affine, Logistic, Softmax, Vote
 from whycheck.models.model import CELLS_PER_CALL, EstimatorInputs, Model, Output, by_class
 from whycheck.models.parsed import MISREAD, ParsedModel
@@ -43,6 +44,10 @@ class ParsedSum(Protocol):
     @property
     def outputs(self) -> int:
         """The number of its sums."""
+
+    @property
+    def reads(self) -> Mapping[int, Floats | None]:
+        """The columns that it reads, each with its thresholds, or None if any value may matter."""
 
     def numbers(self, inputs: Any) -> Floats:
         """The columns that the estimator computes on, from the inputs that it takes."""
@@ -78,6 +83,7 @@ class SumModel(ParsedModel):
     @property
     def steps_per_row(self) -> float | None:
         is_compiled = all(link.is_compiled for link in self._links) and not self._has_votes
+        is_compiled &= not (isinstance(self.parts, JointSum) and self.parts.asking)
         return self.parts.steps_per_row if is_compiled and not self.by_column else None
 
     def with_log_odds(self) -> Model:
@@ -86,6 +92,8 @@ class SumModel(ParsedModel):
         return replace(self, formula=self.formula.of_second_class())
 
     def as_sum(self, output: Output) -> Sum | None:
+        if isinstance(self.parts, JointSum):
+            return None
         if output not in self._as_sums:
             formula, count = self._formulas[output], self.parts.outputs
             matrix = formula.as_matrix(count) if formula else None
@@ -187,6 +195,7 @@ class SumModel(ParsedModel):
         cls,
         model: Model,
         parsed: ParsedSum,
+        parts: Sum,
         formula: Formula,
         inputs: Callable[[Codes], Any],
         rows: Codes,
@@ -197,7 +206,6 @@ class SumModel(ParsedModel):
 
         It is tried on some of these rows, on mixes of them, and on both sides of its splits.
         """
-        parts = parsed.over(Columns(lambda some: parsed.numbers(inputs(some)), model.sizes))
         rng = np.random.default_rng(0)
         some = rows[rng.permutation(len(rows))[:_PROBES]]
         probes = np.vstack([some, independent_rows(rows, _PROBES, rng), parts.probes(some, rng)])

@@ -1,25 +1,30 @@
 """Parses an estimator, and any others inside it, as one sum and a formula of that sum."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import count as count_up
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats
+from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import NotSupported
 from whycheck.models.additive import Additive
 from whycheck.models.columns import Columns
+from whycheck.models.expressions import Expression
 from whycheck.models.formula import Formula, Sums
+from whycheck.models.joint import computable, fold
 from whycheck.models.links import Affine, Exponential, Logistic, Softmax
 from whycheck.models.model import Model
 from whycheck.models.parts import Sum, TreesAndTerms
 from whycheck.models.sums import ParsedSum, SumModel
 from whycheck.parsing.known import look_up, why_unknown
 from whycheck.parsing.trees import ParsedTrees, Tree
-from whycheck.parsing.unwrapping import quietly, unwrap
+from whycheck.parsing.unwrapping import Unwrapped, quietly, unwrap
 
+Joint = Mapping[int, Expression] | None
+"""The columns that steps make of several attributes, or None if the steps were not followed."""
 _LINKS = {
     "identity": (),
     "logistic": (Logistic(),),
@@ -45,11 +50,45 @@ class ParsedFormula(NamedTuple):
     sums: ParsedSum
     formula: Formula
     members: tuple[Member, ...]
+    places: list[dict[int, int]]
+    """For each member, where the columns that it reads are among those of `sums`."""
 
-    def checked(self, model: Model, inputs: Callable[[Codes], Any], rows: Codes) -> SumModel:
+    def over(self, inputs: Callable[[Codes], Any], sizes: Indices, joint: Joint = None) -> Sum:
+        """Return the sums as a function of attributes, given the estimator's inputs."""
+        for member in self.members if joint is None else ():
+            if reason := Unwrapped(member.transformers, None).mixing:
+                raise NotSupported(reason)
+        columns = Columns(lambda rows: self.sums.numbers(inputs(rows)), sizes)
+        counted = [places[n] for trees, places in self._trees for n in trees.counted]
+        if not (joint or counted):
+            return self.sums.over(columns)
+        asked, made = computable(columns, joint or {})
+        traced = columns.traced(np.setdiff1d(counted, list(made)).astype(np.int64))
+        made |= {n: Expression(frozenset([owner]), levels) for n, owner, levels in traced}
+        return fold(self.sums.over, columns, made | self.counters(made), self.sums.reads, asked)
+
+    def checked(
+        self, model: Model, inputs: Callable[[Codes], Any], rows: Codes, joint: Joint = None
+    ) -> SumModel:
         """Do as `SumModel.checked`."""
         is_forest = self.members[0].is_forest and len(self.members) == 1 and not self.formula.links
-        return SumModel.checked(model, self.sums, self.formula, inputs, rows, is_forest=is_forest)
+        parts = self.over(inputs, model.sizes, joint)
+        return SumModel.checked(
+            model, self.sums, parts, self.formula, inputs, rows, is_forest=is_forest
+        )
+
+    def counters(self, columns: Mapping[int, Expression]) -> dict[int, Expression]:
+        """Return the columns that the members' libraries make of these others."""
+        return {
+            places[n]: counter
+            for trees, places in self._trees
+            for n, counter in trees.counters({n: columns[places[n]] for n in trees.counted}).items()
+        }
+
+    @property
+    def _trees(self) -> list[tuple[ParsedTrees, dict[int, int]]]:
+        pairs = zip(self.members, self.places, strict=True)
+        return [(m.parsed, places) for m, places in pairs if isinstance(m.parsed, ParsedTrees)]
 
 
 def parse_formula(estimator: Any, method: str = "") -> ParsedFormula:
@@ -73,9 +112,13 @@ def parse_formula(estimator: Any, method: str = "") -> ParsedFormula:
         widened[:, place] = matrix
     is_alone = len(members) == 1 and np.array_equal(matrices[0], np.eye(count))
     if is_alone and not members[0].transformers:
-        return ParsedFormula(members[0].parsed, formula, members)
+        return ParsedFormula(
+            members[0].parsed, formula, members, [{n: n for n in members[0].parsed.reads}]
+        )
     joined = _Joined(members, matrices, members[0].parsed.scale if is_alone else 1)
-    return ParsedFormula(joined.trees() if joined.are_trees else joined, formula, members)
+    return ParsedFormula(
+        joined.trees() if joined.are_trees else joined, formula, members, joined.places
+    )
 
 
 def finest_method(estimator: Any) -> str:
@@ -89,8 +132,6 @@ def parse_member(model: Any, method: str, before: Sequence[Any] = ()) -> Formula
     Of two classes, the formula gives the second's output alone.
     """
     steps = unwrap(model)
-    if steps.mixing:
-        raise NotSupported(steps.mixing)
     formula = _parse_estimator(steps.estimator, method)
     if formula.width == 2 and method == "predict_proba":
         formula = formula.of_second_class()
@@ -183,9 +224,19 @@ class _Joined:
     def are_trees(self) -> bool:
         return all(isinstance(member.parsed, ParsedTrees) for member in self.members)
 
-    def numbers(self, inputs: Any) -> Any:
-        """Give the inputs back as they are, for `over` to hand on to each member."""
-        return inputs
+    @cached_property
+    def places(self) -> list[dict[int, int]]:
+        """As in `ParsedFormula`. The columns that the members read stand side by side."""
+        places = count_up()
+        return [{column: next(places) for column in member.parsed.reads} for member in self.members]
+
+    @property
+    def reads(self) -> dict[int, Floats | None]:
+        return dict(enumerate(cuts for m in self.members for cuts in m.parsed.reads.values()))
+
+    def numbers(self, inputs: Any, method: str = "numbers") -> Floats:
+        given = zip(self.members, member_inputs(self.members, inputs), self.places, strict=True)
+        return np.hstack([getattr(m.parsed, method)(own)[:, [*used]] for m, own, used in given])
 
     def margins(self, inputs: Any) -> Floats:
         given = zip(self.members, member_inputs(self.members, inputs), self.matrices, strict=True)
@@ -193,33 +244,32 @@ class _Joined:
         return np.asarray(sum(sums))
 
     def over(self, columns: Columns) -> Sum:
-        def through(numbers: Callable[[Any], Floats]) -> Columns:
-            return replace(columns, numbers=lambda rows: numbers(columns.numbers(rows)))
-
+        traced = {
+            n: (owner, values) for n, owner, values in columns.traced(np.arange(len(self.reads)))
+        }
         by_member = []
-        for member, matrix in zip(self.members, self.matrices, strict=True):
+        for member, matrix, places in zip(self.members, self.matrices, self.places, strict=True):
             if not isinstance(member.parsed, ParsedTrees):
-                own = member.parsed.over(through(partial(_numbers_of, member)))
+                own = member.parsed.over(
+                    replace(columns, given={n: traced[places[n]] for n in places})
+                )
                 assert isinstance(own, Additive)
                 by_member.append(own.times(matrix))
         terms = replace(by_member[0], values=np.sum([own.values for own in by_member], axis=0))
         if not any(isinstance(member.parsed, ParsedTrees) for member in self.members):
             return terms
-        trees = self.trees()
-        return TreesAndTerms(trees.over(through(trees.numbers)), terms)
+        return TreesAndTerms(self.trees().over(replace(columns, given=traced)), terms)
 
     def trees(self) -> ParsedTrees:
-        """Join the members that are trees. The columns that each reads stand side by side."""
+        """Join the members that are trees."""
         trees: list[Tree] = []
-        members, read, complete, start = [], [], set(), 0
-        for member, matrix in zip(self.members, self.matrices, strict=True):
+        complete, counted = set[int](), dict[int, Floats]()
+        for member, matrix, places in zip(self.members, self.matrices, self.places, strict=True):
             if not isinstance(parsed := member.parsed, ParsedTrees):
                 continue
-            columns = list(parsed.thresholds)
-            members.append(member)
-            read.append(columns)
-            is_complete = np.isin(columns, list(parsed.complete_columns))
-            complete.update((start + np.flatnonzero(is_complete)).tolist())
+            columns, start = list(places), min(places.values(), default=0)
+            complete.update(places[n] for n in parsed.complete_columns & places.keys())
+            counted |= {places[n]: cuts for n, cuts in parsed.counted.items()}
             for tree in parsed.trees:
                 width = tree.values.shape[1]
                 values = tree.values @ matrix[tree.group * width :][:width]
@@ -228,25 +278,20 @@ class _Joined:
                     replace(moved, values=values[:, [output]], group=output)
                     for output in np.flatnonzero(values.any(axis=0)).tolist()
                 ]
-            start += len(columns)
         # Every output needs a tree, if only a leaf.
         none = np.full(1, -1)
         leaf = Tree(none, none, none, np.zeros(1), none > 0, np.zeros((1, 1)))
         lacking = set(range(self.outputs)) - {tree.group for tree in trees}
-
-        def side_by_side(name: str, inputs: Any) -> Floats:
-            given = zip(members, member_inputs(members, inputs), read, strict=True)
-            return np.hstack([getattr(m.parsed, name)(own)[:, used] for m, own, used in given])
-
         return _JoinedTrees(
             trees + [replace(leaf, group=output) for output in sorted(lacking)],
-            partial(side_by_side, "numbers"),
+            self.numbers,
             self.margins,
             None,
             self.scale,
             self.rounding,
             complete_columns=frozenset(complete),
-            joined_signs=partial(side_by_side, "signs"),
+            counted=counted,
+            joined_signs=partial(self.numbers, method="signs"),
         )
 
 
@@ -256,7 +301,3 @@ class _JoinedTrees(ParsedTrees):
 
     def signs(self, inputs: Any) -> Floats:
         return self.joined_signs(inputs)
-
-
-def _numbers_of(member: Member, inputs: Any) -> Floats:
-    return member.parsed.numbers(*member_inputs([member], inputs))

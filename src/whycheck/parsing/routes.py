@@ -1,13 +1,17 @@
 """Follows each column of a table through a Pipeline's steps, to learn what they do to it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from whycheck._errors import NotSupported
+from whycheck.models.expressions import Expression
 from whycheck.parsing.known import look_up, role_of
 from whycheck.parsing.levels import encoder_levels
+from whycheck.parsing.stand_in import trace
 from whycheck.parsing.unwrapping import branches
 
 _MONOTONE_STEPS = """Binarizer MaxAbsScaler MinMaxScaler PowerTransformer QuantileTransformer
@@ -126,7 +130,25 @@ def _through(step: Any, flows: Flows, routes: list[Route]) -> Flows:
         return _through_imputer(step, flows, routes)
     if role == "function transformer" and step.func is None:
         return flows
+    if role == "function transformer" and len(flows) > 1 and not look_up(step).is_columnwise(step):
+        with suppress(NotSupported):
+            return _through_traced(step, flows, routes)
     return _through_function(step, flows, routes)
+
+
+def _through_traced(step: Any, flows: Flows, routes: list[Route]) -> Flows:
+    """Keep the flows of the columns that a user's function hands on untouched."""
+    untouched = {Expression(frozenset([n])): flow for n, flow in enumerate(flows)}
+    is_frame = hasattr(step, "feature_names_in_") and not step.validate
+    example = pd.DataFrame(columns=step.feature_names_in_) if is_frame else np.zeros((0, 0))
+    made = []
+    for column in trace(step, example, list(untouched)):
+        if column not in untouched:
+            [untouched[column]] = _through_function(
+                step, [frozenset().union(*(flows[n] for n in column.parents))], routes
+            )
+        made.append(untouched[column])
+    return made
 
 
 def _through_branches(step: Any, flows: Flows, routes: list[Route]) -> Flows:

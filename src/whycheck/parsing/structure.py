@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, independent_rows
-from whycheck.models.columns import Columns
 from whycheck.models.model import Model
 from whycheck.models.network import Network
 from whycheck.models.parsed import ParsedModel, ParsedNetwork
@@ -19,6 +18,7 @@ from whycheck.parsing.decision import follows_largest_output
 from whycheck.parsing.estimator import as_network
 from whycheck.parsing.guard import tolerance_of
 from whycheck.parsing.known import as_native, why_failed
+from whycheck.parsing.lineage import joint_columns
 from whycheck.parsing.pipeline import WIDEST, PipelineModel, parse_pipeline
 from whycheck.parsing.unwrapping import quietly
 from whycheck.parsing.user_model import UserModel
@@ -69,7 +69,8 @@ class Structure:
         if self.parsed is None:
             return replace(model, unread=self.unread)
         try:
-            check = partial(self.parsed.checked, model, user.estimator_inputs)
+            joint = joint_columns(self.parsed, user)
+            check = partial(self.parsed.checked, model, user.estimator_inputs, joint=joint)
             parsed: SumModel = quietly(check, user.table.codes)
         except Exception as error:
             return replace(model, unread=why_failed(error))
@@ -88,9 +89,10 @@ class Structure:
             return replace(parsed, read=model, encoding=model.require_encoding())
         if not (isinstance(parsed, SumModel) and self.parsed):
             return replace(model, unread=parsed.unread)
-        sums = self.parsed.sums
         inputs = user.estimator_inputs if model is user else lambda codes: model.trees(codes).inputs
-        parts = quietly(sums.over, Columns(lambda codes: sums.numbers(inputs(codes)), model.sizes))
+        parts = quietly(
+            partial(self.parsed.over, inputs, model.sizes), joint_columns(self.parsed, user)
+        )
         return replace(parsed, read=model, encoding=model.encoding, parts=parts)
 
     def _with_columns(self, user: UserModel, rows: Codes) -> Model:
@@ -127,14 +129,15 @@ def parse_model(user: UserModel) -> Structure:
     known_methods = ["predict_proba", "decision_function", *(["predict"] if gives_numbers else [])]
     if steps.method and steps.method not in known_methods:
         return Structure(unread=f"it is the method `{steps.method}`, and not the model itself")
-    if steps.mixing:
-        return Structure(unread=steps.mixing)
-    structure = Structure(has_columns=not steps.method)
+    structure = Structure(has_columns=not (steps.method or steps.mixing))
     with suppress(Exception):
         network = as_network(steps.estimator) if steps.transformers else user.inner_network()
         structure = replace(structure, network=network)
     try:
-        return replace(structure, parsed=parse_formula(steps.estimator, steps.method))
+        parsed = parse_formula(steps.estimator, steps.method)
+        # It raises if a step cannot be followed.
+        joint_columns(parsed, user)
+        return replace(structure, parsed=parsed)
     except Exception as error:
         return replace(structure, unread=why_failed(error))
 

@@ -4,6 +4,7 @@ A threshold is carried back to the user's own units by bisection through the mod
 That finds every one of them only if the steps keep numbers in order, which `routes` establishes.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,9 +16,11 @@ import pandas as pd
 from whycheck._arrays import Codes, Floats, Indices, Mask, batches
 from whycheck._errors import InputError
 from whycheck.models.columns import Columns
+from whycheck.models.expressions import unknown
 from whycheck.models.model import CELLS_PER_CALL
 from whycheck.parsing.composite import Member, ParsedFormula, member_inputs
 from whycheck.parsing.frames import with_levels_of
+from whycheck.parsing.lineage import joint_columns
 from whycheck.parsing.routes import Route, aligned, encode, follow_steps, take_for_missing
 from whycheck.parsing.trees import ParsedTrees
 from whycheck.parsing.user_model import UserModel
@@ -78,7 +81,11 @@ def discretize(user: UserModel, parsed: ParsedFormula, training: Codes) -> Binne
                 attributes[n], recoded[n] = _with_known_levels(attributes[n], route)
                 is_whole[n] = True
 
-    owners, intervals = _find_owners(user, trees, attributes, grids), {}
+    joint = joint_columns(parsed, user)
+    # What a counter reads is among the other columns.
+    joint |= parsed.counters(defaultdict(unknown))
+    plain = [column for column in trees.thresholds if column not in joint]
+    owners, intervals = _find_owners(user, trees, plain, attributes, grids), {}
     for n, ends in _bisect(user, trees, grids, owners, routes).items():
         intervals[n] = _as_intervals(ends, attributes[n], training[:, n])
         attributes[n], recoded[n] = _with_intervals(attributes[n], intervals[n])
@@ -88,9 +95,10 @@ def discretize(user: UserModel, parsed: ParsedFormula, training: Codes) -> Binne
         attributes[n], read = gapped, {column for column in owners if owners[column] == n}
         if routes[n].is_imputed or not read <= trees.complete_columns:
             added[n] = np.arange(len(gapped.levels))
-    if len(owners) == len(trees.thresholds):
-        # Every column that the trees read comes from another attribute, so these have no say.
-        is_whole |= ~np.isin(range(len(attributes)), list(owners.values()))
+    if len(owners) == len(plain):
+        # Every column that the trees read comes from other attributes, so these have no say.
+        parents = unknown(*joint.values()).parents
+        is_whole |= ~np.isin(range(len(attributes)), [*owners.values(), *parents])
     table = Table(tuple(attributes), recode(user.table.codes, recoded))
     is_single = trees.is_single and not user.steps.transformers
     return Binned(Discretizer(table, intervals, is_single), is_whole, added, recoded)
@@ -216,9 +224,13 @@ def _with_known_levels(attribute: Attribute, route: Route) -> tuple[Attribute, C
 
 
 def _find_owners(
-    user: UserModel, trees: ParsedTrees, attributes: list[Attribute], grids: dict[int, Any]
+    user: UserModel,
+    trees: ParsedTrees,
+    wanted: list[int],
+    attributes: list[Attribute],
+    grids: dict[int, Any],
 ) -> dict[int, int]:
-    """Map each column that the trees read to its attribute, if it is seen to move with one."""
+    """Map each wanted column of the trees to its attribute, if it is seen to move with one."""
     moving = tuple(
         with_numbers(attribute, np.append(grids[n], attribute.numbers()[-1]))
         if n in grids
@@ -228,7 +240,7 @@ def _find_owners(
     model = user.over(Table(moving, user.table.codes[:0]))
     columns = Columns(lambda rows: trees.numbers(model.estimator_inputs(rows)), model.sizes)
     with np.errstate(all="ignore"):
-        traced = columns.traced(np.array(list(trees.thresholds), dtype=np.int64))
+        traced = columns.traced(np.array(wanted, dtype=np.int64))
         return {column: owner for column, owner, values in traced if len(np.unique(values)) > 1}
 
 

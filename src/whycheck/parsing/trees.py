@@ -13,6 +13,7 @@ from whycheck._arrays import Floats, Indices, Mask, distinct_rows
 from whycheck._errors import NotSupported
 from whycheck.models.columns import Columns
 from whycheck.models.ensemble import NODE, TreeEnsemble
+from whycheck.models.expressions import Expression
 from whycheck.models.sums import DOUBLE_ROUNDING, Link
 
 _MOST_KEYS = 2**26
@@ -55,6 +56,12 @@ class ParsedTrees:
     """The columns of `numbers` that are known to have had no missing value in training."""
     categories: Callable[[Any], Mapping[int, Sequence[Any] | None]] = lambda inputs: {}
     """The inputs' columns that it takes as categories, by position, with any levels it records."""
+    positions: Sequence[int] | None = None
+    """For each column of `numbers`, its position among the inputs, if that is another."""
+    counted: Mapping[int, Floats] = field(default_factory=dict)
+    """The columns of which the library makes others, each with the thresholds that it is cut at."""
+    counters: Callable[[Mapping[int, Expression]], dict[int, Expression]] = lambda counted: {}
+    """Makes those others from them. `numbers` only leaves room for these."""
 
     @property
     def outputs(self) -> int:
@@ -76,7 +83,15 @@ class ParsedTrees:
         order = np.argsort(columns, kind="stable")
         used, firsts = np.unique(columns[order].astype(np.int64), return_index=True)
         by_column = zip(used.tolist(), np.split(thresholds[order], firsts)[1:], strict=True)
-        return {column: np.unique(values[~np.isnan(values)]) for column, values in by_column}
+        found = {column: np.unique(values[~np.isnan(values)]) for column, values in by_column}
+        for column, more in self.counted.items():
+            found[column] = np.union1d(found.get(column, []), more)
+        return dict(sorted(found.items()))
+
+    @cached_property
+    def reads(self) -> dict[int, Floats | None]:
+        sets = [tree.column[np.isnan(tree.threshold) & (tree.left >= 0)] for tree in self.trees]
+        return {**self.thresholds, **dict.fromkeys(np.concatenate(sets).astype(int).tolist())}
 
     def over(self, columns: Columns) -> TreeEnsemble:
         trees = sorted(self.trees, key=lambda tree: tree.group)

@@ -10,12 +10,14 @@ from whycheck.games.queries import Queries
 from whycheck.models.additive import Additive
 from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
+from whycheck.models.joint import JointSum
 from whycheck.models.parts import TreesAndTerms
 from whycheck.parsing.decision import STRAYS, checked_rule
 from whycheck.proofs.black_box import BlackBoxProver
 from whycheck.proofs.composite import CompositeProver
+from whycheck.proofs.joint import JointProver
 from whycheck.proofs.linear import LinearProver
-from whycheck.proofs.oracle import Prover
+from whycheck.proofs.oracle import Prover, SumProver
 from whycheck.proofs.trees import TreeProver
 
 Found = TypeVar("Found")
@@ -64,7 +66,9 @@ def choose_prover(case: Case, *, is_strict: bool = False, **limits: Any) -> Prov
     return BlackBoxProver(case=case, obstacle=obstacle, used=used, **limits)
 
 
-def _prover_of(rule: DecisionRule, case: Case, **limits: Any) -> Prover:
+def _prover_of(rule: DecisionRule, case: Case, **limits: Any) -> SumProver:
+    if isinstance(rule.parts, JointSum):
+        return JointProver.around(_prover_of, rule, case, **limits)
     parts, limits = rule.parts, {"case": case, "rule": rule, **limits}
     if isinstance(parts, TreesAndTerms):
         return CompositeProver(ensemble=parts.trees, terms=parts.terms, **limits)

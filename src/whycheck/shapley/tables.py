@@ -12,7 +12,7 @@ from whycheck._arrays import Codes, Floats, Indices, batches, distinct_rows
 from whycheck._parallel import ParallelConfig
 from whycheck.models.additive import Additive
 from whycheck.models.ensemble import TreeEnsemble
-from whycheck.models.parts import Sum
+from whycheck.models.parts import Sum, TreesAndTerms
 from whycheck.shapley.branches import Branches, cut_into_branches
 from whycheck.shapley.leaves import (
     Counts,
@@ -263,6 +263,7 @@ def summarise(parts: Sum, rows: Codes, weights: Floats) -> Tables:
         return LeafTables.of(parts, rows, weights)
     if isinstance(parts, Additive):
         return TermMeans(parts, rows, weights)
+    assert isinstance(parts, TreesAndTerms)
     return BothTables(
         LeafTables.of(parts.trees, rows, weights), TermMeans(parts.terms, rows, weights)
     )

@@ -244,7 +244,7 @@ def explain_rows(
         exact=found.exact,
         exact_output=None if found.exact or players == "column" else exact_output(explainer, case),
         unread=case.model.unread,
-        obstacle=why_no_sum(case.model, output or "probability"),
+        obstacle=why_no_sum(case.model, output or "probability", user.table.names),
         summary=(found.background.kind, len(found.background.rows)) if found.background else None,
         background_rows=len(case.training),
         is_weighted=coding.given.weights is not None,

@@ -10,6 +10,7 @@ import pandas as pd
 from whycheck.explaining.prepared import Coding, PreparedModel
 from whycheck.explaining.reasons.limits import range_of
 from whycheck.parsing.user_model import UserModel
+from whycheck.proofs.joint import JointProver
 from whycheck.proofs.linear import LinearProver
 from whycheck.proofs.oracle import Prover
 from whycheck.proofs.trees import TreeProver
@@ -34,7 +35,7 @@ def extents_of(
     whether a class can change, but not whether two rows that nearly agree can differ in theirs.
     """
     count = len(prover.levels)
-    if isinstance(prover, TreeProver) and coding.binned:
+    if isinstance(prover, TreeProver | JointProver) and coding.binned:
         return [
             _whole_extent(coding, prover, n) if is_whole else VALUES
             for n, is_whole in enumerate(coding.binned.is_whole)
@@ -90,7 +91,7 @@ def range_rows(prepared: PreparedModel, only: Mapping[str, Any]) -> pd.DataFrame
             continue
         if (
             by_threshold
-            and isinstance(by_threshold.prover, TreeProver)
+            and isinstance(by_threshold.prover, TreeProver | JointProver)
             and position in by_threshold.discretizer.intervals
         ):
             continue

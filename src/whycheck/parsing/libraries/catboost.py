@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Floats
+from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, NotSupported, counted
 from whycheck.models.columns import as_numbers
+from whycheck.models.expressions import Expression, compose, equal, replaced
 from whycheck.models.model import Kind
 from whycheck.models.sums import Link
 from whycheck.parsing.libraries import Known, ModelFile, NativeModel, Recorded
@@ -26,7 +27,14 @@ _KNOWN_FEATURES = {"float_features", "categorical_features", "ctrs", "cat_featur
 _KNOWN_COUNTERS = {"Borders", "Buckets", "Counter"}
 _KNOWN_SPLITS = ("FloatFeature", "OneHotFeature", "OnlineCtr")
 _PREDICTION_TYPES = {"predict_proba": "Probability", "predict": "Class"}
-_HASH_FACTOR = 0x4906BA494954CB65
+_HASH_FACTOR = np.uint64(0x4906BA494954CB65)
+_SPLIT = {"split_type": "OneHotFeature", "split_index": 0, "cat_feature_index": 0, "value": 0}
+_ONE_SPLIT = {
+    "features_info": {
+        "categorical_features": [{"feature_index": 0, "flat_feature_index": 0, "values": [0]}]
+    },
+    "oblivious_trees": [{"splits": [_SPLIT], "leaf_values": [0, 0], "leaf_weights": [1, 1]}],
+}
 
 
 def parse_catboost(estimator: Any) -> ParsedTrees:
@@ -38,12 +46,16 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
         raise NotSupported(f"it has `{min(unknown)}`, which are not read")
     if unknown := {counter["ctr_type"] for counter in features.get("ctrs", ())} - _KNOWN_COUNTERS:
         raise NotSupported(f"it has counters of the kind `{min(unknown)}`")
-    if any(len(counter["elements"]) > 1 for counter in features.get("ctrs", ())):
-        raise NotSupported(
-            "it counts over combinations of columns, which `max_ctr_complexity=1` turns off"
-        )
-    floats = features.get("float_features", [])
-    on_categories: dict[int, tuple[int, _Json]] = {}
+    floats, categorical = (
+        features.get(f"{kind}_features", []) for kind in ("float", "categorical")
+    )
+    counters = features.get("ctrs", [])
+    # A split's index counts the numbers' borders, the single levels, and the counters' borders.
+    first = sum(
+        len(each.get("borders") or each.get("values") or ()) for each in floats + categorical
+    )
+    by_index = dict(enumerate((each for each in counters for _ in each["borders"]), first))
+    made: dict[Any, tuple[int, _Json]] = {}
 
     def test(split: _Json) -> tuple[int, float, bool]:
         if split["split_type"] not in _KNOWN_SPLITS:
@@ -52,22 +64,32 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
             column = split["float_feature_index"]
             gaps_go_right = floats[column]["nan_value_treatment"] == "AsTrue"
             return column, float(np.float32(split["border"])), not gaps_go_right
-        # Each split on a category becomes a column of its outcomes.
-        place = len(floats) + len(on_categories)
-        return on_categories.setdefault(split["split_index"], (place, split))[0], 0.5, True
+        place = len(floats) + len(categorical) + len(made)
+        if split["split_type"] == "OneHotFeature":
+            return made.setdefault(("level", split["split_index"]), (place, split))[0], 0.5, True
+        counter = by_index[split["split_index"]]
+        column, _ = made.setdefault(id(counter), (place, counter))
+        return column, float(np.float32(split["border"])), True
 
     trees = [_symmetric(each, test, scale) for each in dump.get("oblivious_trees", ())]
     trees += [_nested(each, test, scale) for each in dump.get("trees", ())]
-    splits = [split for _, split in on_categories.values()]
-    stumps = _stumps(dump, splits) if splits else None
-    positions = [each["flat_feature_index"] for each in floats]
+    positions = [each["flat_feature_index"] for each in floats + categorical]
 
     def numbers(inputs: Any) -> Floats:
-        own = (
-            inputs.iloc[:, positions] if isinstance(inputs, pd.DataFrame) else inputs[:, positions]
-        )
-        outcomes = [stumps.calc_leaf_indexes(inputs)] if splits and stumps is not None else []
-        return np.hstack([as_numbers(own, np.float32), *outcomes])
+        table = pd.DataFrame(inputs.toarray() if hasattr(inputs, "toarray") else inputs)
+        found = np.zeros((len(table), len(positions) + len(made)), order="F")
+        found[:, : len(floats)] = as_numbers(table.iloc[:, positions[: len(floats)]], np.float32)
+        if made:
+            found[:, len(floats) : len(positions)] = _hashes(
+                table.iloc[:, positions[len(floats) :]]
+            )
+        return found
+
+    counted: dict[int, Floats] = {}
+    for element in (each for _, own in made.values() for each in own.get("elements", [own])):
+        column = _column_of(element, floats)
+        border = np.array([element["border"]] if column < len(floats) else [], np.float32)
+        counted[column] = np.union1d(counted.get(column, []), border)
 
     # A ranker's own `predict` has no choice of output.
     predict = import_module("catboost").CatBoost.predict
@@ -80,6 +102,9 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
         is_single=True,
         complete_columns=frozenset(n for n, each in enumerate(floats) if not each["has_nans"]),
         categories=lambda inputs: dict.fromkeys(estimator.get_cat_feature_indices()),
+        positions=positions,
+        counted=counted,
+        counters=partial(_counters, dict(made.values()), floats, dump.get("ctr_data", {})),
     )
 
 
@@ -124,14 +149,83 @@ def _nested(root: _Json, test: _Test, scale: float) -> Tree:
     return Tree(first, first + 1, columns.astype(np.int64), thresholds, missing_left > 0, values)
 
 
-def _stumps(dump: _Json, splits: list[_Json]) -> Any:
-    """A model with a tree for each split, so that CatBoost itself hashes and counts categories."""
-    zeros = [0] * 2 * len(dump["scale_and_bias"][1])
-    trees = [{"splits": [each], "leaf_values": zeros, "leaf_weights": [1, 1]} for each in splits]
-    content = {**{k: v for k, v in dump.items() if k != "trees"}, "oblivious_trees": trees}
+def _column_of(element: _Json, floats: list[_Json]) -> int:
+    """Return the column that a part of a counter reads. The levels' hashes follow the numbers."""
+    return int(
+        element.get("float_feature_index", len(floats) + element.get("cat_feature_index", 0))
+    )
+
+
+def _counters(
+    made: Mapping[int, _Json], floats: list[_Json], tables: _Json, columns: Mapping[int, Expression]
+) -> dict[int, Expression]:
+    """Return the columns that CatBoost makes of its categories: counters, and levels' flags."""
+
+    def read(element: _Json) -> Expression:
+        column = columns[position := _column_of(element, floats)]
+        if "value" in element:
+            return equal(column, element["value"])
+        if "border" not in element:
+            return column
+        gap = np.inf if floats[position]["nan_value_treatment"] == "AsTrue" else -np.inf
+        return compose(np.greater, replaced(column, np.nan, gap), np.float32(element["border"]))
+
+    found, looked_up = {}, {}
+    for place, counter in made.items():
+        if "elements" not in counter:
+            found[place] = read(counter)
+            continue
+        table = tables[name := counter["identifier"]]
+        if name not in looked_up:
+            entries = np.array(table["hash_map"], object).reshape(-1, table["hash_stride"])
+            keys = pd.Index(entries[:, 0].astype(np.uint64))
+            find = lambda *parts, keys=keys: keys.get_indexer(_counter_key(*parts))  # noqa: E731
+            # The last row is for a key that training lacked.
+            counts = np.vstack([entries[:, 1:], 0 * entries[:1, 1:]]).astype(np.int64)
+            looked_up[name] = (
+                compose(find, *map(read, counter["elements"]), is_monotone=False),
+                counts,
+            )
+        rows, counts = looked_up[name]
+        values = _counter_values(counter, counts, table["counter_denominator"])
+        found[place] = compose(values.take, rows, is_monotone=False)
+    return found
+
+
+def _counter_values(counter: _Json, counts: Indices, denominator: int) -> Any:
+    """Work out a counter from each key's count of each class, in CatBoost's single precision."""
+    kind, target = counter["ctr_type"], counter["target_border_idx"]
+    good = counts[:, target + 1 :].sum(axis=1) if kind == "Borders" else counts[:, target]
+    total = denominator if kind == "Counter" else counts.sum(axis=1)
+    names = "prior_numerator", "prior_denomerator", "shift", "scale"
+    above, below, shift, scale = (np.float32(counter[name]) for name in names)
+    return ((np.float32(good) + above) / (np.float32(total) + below) + shift) * scale
+
+
+def _hashes(table: pd.DataFrame) -> Indices:
+    """Return the hash that stands for each cell. CatBoost tells them only when it saves a model."""
+    coded = [pd.factorize(column, use_na_sentinel=False) for _, column in table.items()]
+    texts = [[_as_text(level) for level in levels] for _, levels in coded]
+    catboost = import_module("catboost")
     with TemporaryDirectory() as folder:
-        (path := Path(folder, "model.json")).write_text(json.dumps(content), encoding="utf-8")
-        return import_module("catboost").CatBoost().load_model(str(path), format="json")
+        (path := Path(folder, "model.json")).write_text(json.dumps(_ONE_SPLIT), encoding="utf-8")
+        model = catboost.CatBoost().load_model(str(path), format="json")
+    pool = catboost.Pool(
+        [[text] for own in texts for text in own], cat_features=[0], thread_count=1
+    )
+    listed = _exported(model, pool=pool)["features_info"]["cat_features_hash"]
+    hashes = {entry["value"]: entry["hash"] for entry in listed}
+    columns = [
+        np.array([hashes[x] for x in own])[codes]
+        for own, (codes, _) in zip(texts, coded, strict=True)
+    ]
+    # They are signed wherever it uses them.
+    return np.column_stack(columns).astype(np.int32).astype(np.int64)
+
+
+def _as_text(level: Any) -> str:
+    level = int(level) if isinstance(level, bool | np.bool_) else level
+    return level.decode() if isinstance(level, bytes) else str(level)
 
 
 def _cut(estimator: Any, kind: Kind) -> float | None:
@@ -177,22 +271,19 @@ class _Model(NativeModel):
     def hashed_levels(self, frame: pd.DataFrame) -> Recorded:
         """Look up the levels of the columns that it splits on alone.
 
-        It keeps only their hashes, but exports those of any rows that it is given.
+        It keeps only their hashes.
         """
         if not (positions := self.model.get_cat_feature_indices()):
             return {}
-        is_first = np.any([~frame.iloc[:, position].duplicated() for position in positions], axis=0)
-        rows = frame[is_first].astype({frame.columns[position]: str for position in positions})
-        pool = import_module("catboost").Pool(rows, cat_features=positions)
-        dump = _exported(self.model, pool=pool)
-        features = dump["features_info"]
-        # They are signed wherever it uses them.
-        hashes = {
-            entry["value"]: (entry["hash"] + 2**31) % 2**32 - 2**31
-            for entry in features["cat_features_hash"]
-        }
+        dump = _exported(self.model)
+        features, distinct = (
+            dump["features_info"],
+            (frame.iloc[:, [n]].drop_duplicates().astype(str) for n in positions),
+        )
         keys: dict[int, set[int]] = {
-            feature["feature_index"]: set(map(_counter_key, feature.get("values", ())))
+            feature["feature_index"]: set(
+                _counter_key(np.array(feature.get("values", []))).tolist()
+            )
             for feature in features["categorical_features"]
         }
         for counter in features.get("ctrs", ()):
@@ -201,11 +292,13 @@ class _Model(NativeModel):
                 counted_keys = map(int, table["hash_map"][:: table["hash_stride"]])
                 keys[counter["elements"][0]["cat_feature_index"]].update(counted_keys)
         return {
-            rows.columns[position]: [
-                (level, _counter_key(hashes[level]) in keys[number])
-                for level in rows.iloc[:, position].unique()
+            rows.columns[0]: [
+                (level, key in keys[number])
+                for level, key in zip(
+                    rows.iloc[:, 0], _counter_key(*_hashes(rows).T).tolist(), strict=True
+                )
             ]
-            for number, position in enumerate(positions)
+            for number, rows in enumerate(distinct)
             if keys[number]
         }
 
@@ -227,9 +320,12 @@ class _Model(NativeModel):
         return plain
 
 
-def _counter_key(level_hash: int) -> int:
-    """Return the key under which a counter of one column keeps a level."""
-    return _HASH_FACTOR**2 * level_hash % 2**64
+def _counter_key(*parts: Any) -> Any:
+    """Return the keys under which a counter keeps these combinations of hashes and flags."""
+    key: Any = np.uint64(0)
+    for part in parts:
+        key = _HASH_FACTOR * (key + _HASH_FACTOR * part.astype(np.int64).view(np.uint64))
+    return key
 
 
 _CLASSES = "CatBoost CatBoostClassifier CatBoostRanker CatBoostRegressor"

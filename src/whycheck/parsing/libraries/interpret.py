@@ -60,6 +60,7 @@ def parse_ebm(ebm: Any) -> ParsedTrees:
         _LINKS.get(ebm.link_),
         complete_columns=frozenset(range(len(used))) - with_gaps,
         categories=partial(_levels_to_search, ebm),
+        positions=used,
     )
 
 

@@ -27,6 +27,10 @@ class _Linear:
     def outputs(self) -> int:
         return len(self.weights)
 
+    @property
+    def reads(self) -> dict[int, Floats | None]:
+        return dict.fromkeys(np.flatnonzero(self.weights.any(axis=0)).tolist())
+
     def numbers(self, inputs: Any) -> Floats:
         return as_numbers(inputs)
 
@@ -35,7 +39,7 @@ class _Linear:
 
     def over(self, columns: Columns) -> Additive:
         terms = [np.zeros((size, len(self.weights))) for size in columns.sizes]
-        for column, owner, values in columns.traced(np.flatnonzero(self.weights.any(axis=0))):
+        for column, owner, values in columns.traced(np.array([*self.reads], np.int64)):
             terms[owner] += values[:, None] * self.weights[:, column]
         return Additive.of(terms)
 

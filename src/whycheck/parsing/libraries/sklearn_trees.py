@@ -114,13 +114,15 @@ def parse_histograms(estimator: Any) -> ParsedTrees:
                 as_members(sets),
             )
             trees.append(tree)
-    numbers = partial(estimator._preprocess_X, reset=False)
+    numbers, flags = partial(estimator._preprocess_X, reset=False), estimator.is_categorical_
     return ParsedTrees(
         trees,
         numbers,
         estimator._raw_predict,
         _link(estimator),
         categories=partial(_histogram_categories, estimator),
+        # It moves its categorical columns to the front.
+        positions=None if flags is None else np.argsort(~flags, kind="stable").tolist(),
     )
 
 

@@ -48,6 +48,9 @@ KNOWN = (
         is_columnwise=_is_elementwise,
     ),
     Known(
+        "polynomial", "sklearn", "PolynomialFeatures", "degree include_bias interaction_only order"
+    ),
+    Known(
         "columnwise",
         "sklearn",
         """Binarizer KBinsDiscretizer MaxAbsScaler MinMaxScaler MissingIndicator OneHotEncoder

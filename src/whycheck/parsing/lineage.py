@@ -1,0 +1,185 @@
+"""Follows a model's steps, to learn which attributes each of the estimator's inputs is made of."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import _safe_indexing
+
+from whycheck._errors import NotSupported
+from whycheck.models.expressions import Expression, cast, compose, replaced, unknown
+from whycheck.models.sums import ParsedSum
+from whycheck.parsing.composite import ParsedFormula
+from whycheck.parsing.known import look_up
+from whycheck.parsing.stand_in import trace
+from whycheck.parsing.trees import ParsedTrees
+from whycheck.parsing.unwrapping import Unwrapped, branches, quietly
+from whycheck.parsing.user_model import UserModel
+
+_ADVICE = "give it only the columns that it needs, in a branch of a `ColumnTransformer`"
+_DOUBLE = np.dtype(np.float64)
+_SCALERS: dict[str, Callable[[Any], list[tuple[Any, Any]]]] = {
+    "MaxAbsScaler": lambda step: [(np.divide, step.scale_)],
+    "MinMaxScaler": lambda step: [(np.multiply, step.scale_), (np.add, step.min_)],
+    "RobustScaler": lambda step: [(np.subtract, step.center_), (np.divide, step.scale_)],
+    "StandardScaler": lambda step: [
+        (np.subtract, step.mean_ if step.with_mean else None),
+        (np.divide, step.scale_),
+    ],
+}
+_ONE_FOR_ONE = f"{' '.join(_SCALERS)} Binarizer PowerTransformer QuantileTransformer".split()
+
+
+def joint_columns(parsed: ParsedFormula, user: UserModel) -> dict[int, Expression]:
+    """Return those columns that the sums read and that a step makes of several attributes.
+
+    It raises `NotSupported` if a step that cannot be followed gets all the attributes.
+    """
+    joint: dict[int, Expression] = {}
+    for member, places in zip(parsed.members, parsed.places, strict=True):
+        if Unwrapped(steps := user.steps.transformers + member.transformers, None).mixing:
+            everything = frozenset(range(len(user.sizes)))
+            example, columns = _through_all(steps, *_inputs_of(user), everything)
+            numbers = _as_seen_by(member.parsed, example, columns)
+            joint |= {places[n]: column for n, column in enumerate(numbers) if n in places}
+    return {n: column for n, column in joint.items() if column.is_joint}
+
+
+def _as_seen_by(parsed: ParsedSum, example: Any, columns: list[Expression]) -> list[Expression]:
+    """Do to the columns of an estimator's inputs what its `numbers` does."""
+    if not isinstance(parsed, ParsedTrees):
+        return [cast(column, _DOUBLE) for column in columns]
+    # A library may take the zeros that a sparse matrix leaves out for missing.
+    if hasattr(example, "toarray") and np.isnan(parsed.numbers(type(example)(example.shape))).any():
+        columns = [replaced(column, 0, np.nan) for column in columns]
+    is_plain = not parsed.missing_numbers and getattr(example, "dtype", _DOUBLE).kind == "f"
+    dtype, categories = np.dtype("f4" if parsed.is_single else "f8"), parsed.categories(example)
+    return [
+        cast(columns[n], dtype if is_plain and n not in categories else None)
+        for n in (range(len(columns)) if parsed.positions is None else parsed.positions)
+    ]
+
+
+def _inputs_of(user: UserModel) -> tuple[Any, list[Expression]]:
+    """Return a row as the model's first step takes it, and what each of its columns is."""
+    table, frame = user.table, user.frame(user.table.codes[:1])
+    columns = []
+    arrays = (levels for attribute in table.attributes for levels in attribute.arrays)
+    for owner, levels in zip(table.owners.tolist(), arrays, strict=True):
+        is_number = isinstance(levels, np.ndarray) and levels.dtype.kind in "biuf"
+        columns.append(Expression(frozenset([owner]), levels if is_number else None))
+    columns = [columns[position] for position in np.argsort(user.order)]
+    example = frame.to_numpy() if user.call.takes_array else frame
+    return example, _as_in(example, columns)
+
+
+def _through_all(
+    steps: Any, example: Any, columns: list[Expression], everything: frozenset[int]
+) -> tuple[Any, list[Expression]]:
+    for step in steps:
+        if not isinstance(step, str):
+            # A function may change the frame that it is given.
+            made = quietly(step.transform, copy(example))
+            columns = _as_in(made, _through(step, example, made, columns, everything))
+            example = made
+    return example, columns
+
+
+def _as_in(example: Any, columns: list[Expression]) -> list[Expression]:
+    """Give the columns the dtype of their array. A frame's each keep their own."""
+    if _width(example) != len(columns):
+        raise NotSupported("a step of its Pipeline makes other columns than were followed")
+    if isinstance(example, pd.DataFrame | pd.Series):
+        return columns
+    return [cast(column, getattr(example, "dtype", None)) for column in columns]
+
+
+def _width(table: Any) -> int:
+    return int(np.prod(np.shape(table)[1:]))
+
+
+def _through(
+    step: Any, example: Any, made: Any, columns: list[Expression], everything: frozenset[int]
+) -> list[Expression]:
+    role, reason = look_up(step).role, Unwrapped((step,), None).mixing
+    if role in ("pipeline", "frozen"):
+        return _through_all([inner for inner, _ in branches(step)], example, columns, everything)[1]
+    if role in ("union", "column transformer"):
+        return _through_branches(step, example, columns, everything)
+    if hasattr(example, "toarray"):
+        # Whether it stores a 0 can matter to the estimator.
+        columns = [unknown(column) for column in columns]
+    if role == "function transformer":
+        if step.validate and not hasattr(example, "toarray"):
+            columns = _as_in(example := np.asarray(example), columns)
+        try:
+            return trace(step, example, columns) if step.func else columns
+        except NotSupported as cause:
+            reason = reason and f"a step of its Pipeline may combine columns ({cause})"
+            if isinstance(example, pd.DataFrame | np.ndarray) and reason and len(columns) > 1:
+                columns[:] = [unknown(*columns)] * len(columns)
+    elif role in ("columnwise", "polynomial"):
+        dtypes = (
+            set(made.dtypes) if isinstance(made, pd.DataFrame) else {getattr(made, "dtype", None)}
+        )
+        doubles = [cast(column, _DOUBLE if dtypes == {_DOUBLE} else None) for column in columns]
+        if (found := _through_known(step, columns, doubles)) and len(found) == _width(made):
+            return found
+    whole = unknown(*columns)
+    if reason and whole.is_joint and whole.parents == everything:
+        raise NotSupported(f"{reason}; {_ADVICE}")
+    is_apart = whole.is_apart or not (reason or any(column.is_joint for column in columns))
+    return [Expression(whole.parents, is_apart=is_apart)] * _width(made)
+
+
+def _through_branches(
+    step: Any, example: Any, columns: list[Expression], everything: frozenset[int]
+) -> list[Expression]:
+    made, is_union = list[Expression](), not hasattr(step, "transformers_")
+    for name, inner, *choice in step.transformer_list if is_union else step.transformers_:
+        # Only this private attribute has every kind of choice of columns as positions.
+        positions = range(len(columns)) if is_union else step._transformer_to_input_indices[name]
+        if not len(positions) or (isinstance(inner, str) and inner == "drop"):
+            continue
+        own = example if is_union else _safe_indexing(example, choice[0], axis=1)
+        given = [columns[position] for position in positions]
+        found = _through_all([inner], own, given, everything)[1]
+        if is_union and given != columns:
+            raise NotSupported(
+                "a function in its `FeatureUnion` may change the table that others read"
+            )
+        made += map(unknown, found) if step.transformer_weights else found
+    return made
+
+
+def _through_known(
+    step: Any, columns: list[Expression], doubles: list[Expression]
+) -> list[Expression]:
+    """Return what one of scikit-learn's steps makes of each column, if that is known."""
+    name = type(step).__name__
+    if name == "PolynomialFeatures":
+        factors = ([doubles[n] for n in np.repeat(range(len(own)), own)] for own in step.powers_)
+        # In its own order, so as to round alike.
+        return [
+            reduce(partial(compose, np.multiply), reversed(own)) if own else unknown()
+            for own in factors
+        ]
+    if name in _SCALERS and not getattr(step, "clip", False):
+        for function, numbers in _SCALERS[name](step):
+            if numbers is not None:
+                doubles = list(map(partial(compose, function), doubles, numbers))
+        return doubles
+    if name == "SimpleImputer":
+        fills, flagged = step.statistics_, step.indicator_.features_ if step.add_indicator else ()
+        is_plain = fills.dtype == float and isinstance(step.missing_values, int | float)
+        return [
+            replaced(column, step.missing_values, fill) if is_plain else unknown(column)
+            for column, fill in zip(doubles, fills, strict=True)
+            if step.keep_empty_features or not pd.isna(fill)
+        ] + [unknown(columns[position]) for position in flagged]
+    if hasattr(step, "get_support"):
+        return [columns[position] for position in step.get_support(indices=True)]
+    return list(map(unknown, columns)) if name in _ONE_FOR_ONE else []

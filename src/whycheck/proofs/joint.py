@@ -1,0 +1,292 @@
+"""Proofs about a sum with joint columns, by a prover that takes those for attributes of their own.
+
+That prover lets a derived attribute take any outcome that its parents allow, whatever they take
+themselves. So its no is a proof. A witness counts only as a real row; otherwise a parent's levels
+are cut in two, which leaves fewer outcomes in each half.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from whycheck._arrays import Codes, Indices, Mask, compiled, distinct_rows
+from whycheck.games.case import Case
+from whycheck.models.decision import DecisionRule
+from whycheck.models.expressions import Memo
+from whycheck.models.joint import JointSum, Tables, combinations
+from whycheck.proofs.branch_and_bound import STEPS_PER_NODE
+from whycheck.proofs.oracle import CALL, NO, QUERY, UNKNOWN, Answer, Oracle, Ranges, SumProver
+from whycheck.tables.table import Attribute
+
+_TRIED, _SAMPLE, _LISTED, _ROWS_FOR_INNER = 8, 500, 2**10, 64
+_NODES_PER_BOX, _STEPS_PER_NODE_OF_BOX = 30, 128
+_MANY_LOOSE, _NODES_IF_LOOSE = 8, 50
+"""With more derived attributes left open, a witness is seldom real, and is worth only so much."""
+
+
+@dataclass(eq=False)
+class _Box:
+    """The rows in which each attribute takes one of a run of some bins."""
+
+    bins: Indices
+    ends: Indices
+    """Attributes x 2: where its run starts and stops."""
+    outcomes: Mask
+    """The derived attributes' levels that those rows may have, once it is not stale."""
+    is_stale: Mask
+    """The attributes whose runs have changed since `outcomes` was worked out."""
+    listed: dict[int, Indices] = field(default_factory=dict)
+    """Some computed attributes' codes, with an axis for each parent's run."""
+
+    def draw(self, starts: Indices, stops: Indices, count: int) -> Indices:
+        """Return random rows of bins from these parts of the runs."""
+        return self.bins[np.random.default_rng(0).integers(starts, stops, (count, len(starts)))]
+
+    def halves(self, cut: int, parents: Mask) -> list["_Box"]:
+        is_cut, middle = np.arange(len(self.ends)) == cut, self.ends[cut].sum() // 2
+        halves = [_Box(self.bins, self.ends.copy(), self.outcomes.copy(), is_cut) for _ in range(2)]
+        halves[0].ends[cut, 1] = halves[1].ends[cut, 0] = middle
+        for place, codes in self.listed.items():
+            pieces = [codes] * 2
+            if parents[place, cut]:
+                pieces = np.split(codes, [middle - self.ends[cut, 0]], parents[place, :cut].sum())
+            halves[0].listed[place], halves[1].listed[place] = pieces
+        return halves
+
+
+@dataclass(eq=False, kw_only=True)
+class JointProver(SumProver):
+    joint: JointSum
+    inner: SumProver
+
+    @classmethod
+    def around(
+        cls, make: Callable[..., SumProver], rule: DecisionRule, case: Case, **limits: Any
+    ) -> Self:
+        """Wrap the prover that `make` gives for a rule and a case with derived attributes."""
+        joint, queries = rule.parts, copy(case.queries)
+        assert isinstance(joint, JointSum)
+        queries.sizes, domain = joint.sizes, [np.arange(n, dtype=np.int32) for n in joint.sizes]
+        derived = [Attribute("", pd.DataFrame(own), True) for own in domain[len(case.attributes) :]]
+        rows = joint.extend(case.training[:: -(-len(case.training) // _ROWS_FOR_INNER)]).copy()
+        extended = Case(queries, (*case.attributes, *derived), rows[:0], case.targets[:0], rows, 0)
+        inner = make(rule._replace(parts=joint.inner), extended, domain=domain)
+        return cls(case=case, rule=rule, joint=joint, inner=inner, **limits)
+
+    @property
+    def method(self) -> str:
+        return self.inner.method
+
+    def for_case(self, case: Case, budget: int) -> Self:
+        _ = self.inner_bins, self._derived_bins
+        prover = super().for_case(case, budget)
+        prover.inner = self.inner.for_case(self.inner.case, budget)
+        return prover
+
+    @cached_property
+    def bins(self) -> Sequence[Codes]:
+        """The inner prover's bins, in its order, cut wherever a derived attribute may differ."""
+        bins = []
+        for n, inner in enumerate(self.inner.bins[: len(self.case.attributes)]):
+            classes = [own[n] for own in self.joint.classes if n in own]
+            first, kinds = distinct_rows(np.column_stack([inner, *classes]))
+            bins.append(inner[first].argsort(kind="stable").argsort().astype(np.int32)[kinds])
+        return bins
+
+    @cached_property
+    def inner_bins(self) -> Indices:
+        """For each bin, the inner prover's."""
+        examples = np.split(self.examples, self.starts[1:-1])
+        by_attribute = zip(self.inner.starts, self.inner.bins, examples, strict=False)
+        return np.concatenate([start + bins[own] for start, bins, own in by_attribute])
+
+    @cached_property
+    def _derived_bins(self) -> tuple[Indices, Indices]:
+        """Where each derived attribute's levels start, and the inner prover's bin for each."""
+        width, pairs = len(self.bins), zip(self.inner.starts, self.inner.bins, strict=False)
+        bins = [start + own for start, own in pairs][width:]
+        return np.cumsum([0] * (width + 1) + [len(own) for own in bins]), np.concatenate(bins)
+
+    def oracle(self, row: Codes, own: int) -> "JointOracle":
+        return JointOracle(self, row, own)
+
+    def box(self, is_taken: Mask) -> _Box:
+        ends = np.searchsorted(bins := np.flatnonzero(is_taken), self.starts)
+        outcomes, is_stale = np.ones(len(self._derived_bins[1]), bool), np.ones(len(ends) - 1, bool)
+        return _Box(bins, np.column_stack([ends[:-1], ends[1:]]), outcomes, is_stale)
+
+    def relax(self, box: _Box, most: int) -> tuple[Mask, int]:
+        """Return the inner prover's bins that the box's rows may take, and the nodes spent."""
+        joint, (starts, derived_bins) = self.joint, self._derived_bins
+        is_open, runs = np.zeros(self.inner.starts[-1], bool), [box.bins[a:b] for a, b in box.ends]
+        steps = _mark_outcomes(
+            joint.tables, self.examples, box.bins, box.ends, box.is_stale, starts, box.outcomes
+        )
+        nodes = _NODES_PER_BOX + steps // STEPS_PER_NODE
+        choices = [self.examples[run] for run in runs]
+        known: dict[frozenset[int], tuple[Codes, Memo]] = {}
+        for place, computed in enumerate(joint.computed, len(joint.parents) - len(joint.computed)):
+            column, own = computed.column, {n: choices[n] for n in sorted(computed.column.parents)}
+            if not box.is_stale[[*own]].any():
+                continue
+            outcomes = box.outcomes[slice(*starts[len(runs) + place :][:2])]
+            shape, is_asked = [*map(len, own.values())], place in joint.asking
+            cost = (
+                max(CALL, QUERY // 2 * math.prod(shape))
+                if is_asked
+                else math.prod(shape) // _LISTED
+            )
+            is_wanted = place not in box.listed and column.parents not in known
+            if is_wanted and cost <= (most - nodes) // 2 * is_asked:
+                known[column.parents], nodes = (combinations(own, len(runs)), {}), nodes + cost
+            if column.parents in known:
+                box.listed[place] = computed.code(column.at(*known[column.parents])).reshape(shape)
+            if place in box.listed:
+                outcomes[:] = np.bincount(box.listed[place].ravel(), minlength=len(outcomes))
+            elif (hull := column.hull(choices)) is not None:
+                codes, every = computed.code(hull), np.arange(len(outcomes))
+                outcomes &= (every == codes[-1]) | ((codes[0] <= every) & (every <= codes[:2][-1]))
+        is_open[self.inner_bins[np.concatenate(runs)]] = is_open[derived_bins[box.outcomes]] = True
+        return is_open, nodes + sum(map(len, runs)) // 1_024
+
+    def ranges(self, own: int, rival: int, attribute: int, domains: Mask) -> Ranges:
+        boxes, width = list(map(self.box, domains)), len(self.bins)
+        opens, costs = zip(*(self.relax(box, 4 * CALL) for box in boxes), strict=True)
+        derived = self.inner.starts[width]
+        # Where the two rows' derived attributes may differ, each row is bounded by itself.
+        is_shared = not self.joint.parents[:, attribute].any() or (
+            np.array_equal(opens[0][derived:], opens[1][derived:])
+            and opens[0][derived:].sum() == len(self.joint.parents)
+        )
+        pairs = [opens] if is_shared else [(side, side) for side in opens]
+        found = [self.inner.ranges(own, rival, attribute, np.stack(pair)) for pair in pairs]
+        _, _, can_rise, spread, cut, side, _ = max(found, key=lambda ranges: ranges.spread)
+        if spread and cut < width:
+            side = side[
+                self.inner_bins[self.starts[cut] : self.starts[cut + 1]] - self.inner.starts[cut]
+            ]
+        elif spread:
+            counts = np.diff([box.ends for box in boxes])[..., 0] * self.joint.parents[cut - width]
+            shares = np.where(counts > 1, counts / np.diff(self.starts), 0)
+            row, cut = divmod(int(shares.argmax()), width)
+            middle = boxes[row].bins[boxes[row].ends[cut].sum() // 2]
+            side = np.arange(self.starts[cut], self.starts[cut + 1]) < middle
+        nodes = sum(costs) + sum(ranges.nodes for ranges in found)
+        bounds = found[0].least_first, found[-1].most_second
+        return Ranges(*bounds, can_rise or not is_shared, spread, cut, side, nodes)
+
+
+@dataclass(eq=False)
+class JointOracle(Oracle):
+    prover: JointProver
+
+    @cached_property
+    def _inner_row(self) -> Indices:
+        """The inner prover's bins for the row."""
+        return self.prover.inner.oracle(self.prover.joint.extend(self.row[None])[0], self.own).at
+
+    def flip(self, free: Sequence[int], is_open: Mask, most: int) -> Answer:
+        prover, floor, width = self.prover, self.left - most, len(self.row)
+        is_taken = is_open & np.repeat(np.isin(range(width), free), np.diff(prover.starts))
+        is_taken[np.delete(self.at, free)] = True
+        joint, waiting = prover.joint, [whole := prover.box(is_taken)]
+        while waiting:
+            if self.left <= floor:
+                return UNKNOWN
+            (witness, is_known), is_loose = self._search(box := waiting.pop(), floor)
+            if witness is None and is_known:
+                continue
+            rows = None if witness is None else self._rows_like(box, witness, _TRIED)
+            if not is_loose.any():
+                return UNKNOWN if rows is None else Answer(rows[0])
+            if any(is_loose[place] and place not in box.listed for place in joint.asking):
+                # Nothing bounds what only the model's steps can compute, so cuts would not help.
+                count = min(_SAMPLE, (self.left - floor) // QUERY) if most >= CALL else 0
+                if count <= 0:
+                    return UNKNOWN
+                drawn = box.draw(box.ends[:, 0], box.ends[:, 1], count)
+                if rows is not None:
+                    drawn = np.where(joint.parents[joint.asking].any(axis=0), drawn, rows[0])
+                self.left -= max(CALL, QUERY * count)
+                return Answer(found := self._flipping(drawn), found is not None)
+            if rows is not None and not joint.asking:
+                self.left -= _NODES_PER_BOX
+                if (found := self._flipping(rows)) is not None:
+                    return Answer(found)
+            # The parents take turns, and one with many derived attributes takes more.
+            sizes = np.diff(box.ends)[:, 0]
+            scores = joint.parents[is_loose].sum(axis=0) * (sizes > 1) * sizes
+            if not scores.any():
+                return UNKNOWN
+            cut = int((scores / np.diff(whole.ends)[:, 0]).argmax())
+            lower, upper = box.halves(cut, joint.parents)
+            is_lower = rows is None or rows[0, cut] < box.bins[upper.ends[cut, 0]]
+            waiting += [upper, lower] if is_lower else [lower, upper]
+        return NO
+
+    def _search(self, box: _Box, floor: int) -> tuple[Answer, Mask]:
+        """Return the inner prover's answer, and the derived attributes that are not settled."""
+        inner, (is_open, cost) = self.prover.inner, self.prover.relax(box, self.left - floor)
+        self.left -= cost + int(inner.rule.parts.steps_per_row) // _STEPS_PER_NODE_OF_BOX
+        counts = np.add.reduceat(is_open, inner.starts[:-1], dtype=np.int64)
+        is_loose, most = counts[len(self.row) :] > 1, max(self.left - floor, 2)
+        # An oracle takes its row's own bins to be open, so it gets one of the box's.
+        lasts = np.flatnonzero(is_open)[counts.cumsum() - 1]
+        at = np.where(is_open[self._inner_row], self._inner_row, lasts)
+        oracle = inner.oracle(inner.examples[at], self.own)
+        # Only a real row can be put to the real model. Any other in doubt counts as a witness.
+        vars(oracle).update(at=at, judged=iter if is_loose.any() else partial(self._judge, box))
+        most = min(most, _NODES_IF_LOOSE) if is_loose.sum() > _MANY_LOOSE else most
+        answer = oracle.flip(np.flatnonzero(counts > 1).tolist() or [0], is_open, most)
+        self.left += oracle.left
+        return answer, is_loose
+
+    def _rows_like(self, box: _Box, witness: Indices, count: int = 1) -> Indices:
+        """Draw some of the box's rows of bins whose attributes have the witness's inner bins."""
+        ends = self.prover.inner_bins.searchsorted(np.add.outer([0, 1], witness[: len(self.row)]))
+        low, high = box.bins.searchsorted(ends).clip(*box.ends.T)
+        return box.draw(low, high, count)
+
+    def _flipping(self, rows: Indices) -> Indices | None:
+        """Return one of these rows of bins that clearly has another class."""
+        classes, leads = self.prover.rule.decide(self.codes(rows))
+        return next(iter(rows[(classes != self.own) & (leads > self.prover.rule.slack)]), None)
+
+    def _judge(self, box: _Box, doubts: Indices) -> Iterator[Indices]:
+        rows = np.array([self._rows_like(box, doubt)[0] for doubt in doubts])
+        return (doubts[(rows == row).all(axis=1).argmax()] for row in self.judged(rows))
+
+
+@compiled
+def _mark_outcomes(
+    tables: Tables,
+    examples: Codes,
+    bins: Indices,
+    ends: Indices,
+    is_stale: Mask,
+    starts: Indices,
+    outcomes: Mask,
+) -> int:
+    """Mark the codes in a box's cells, for each table with a stale parent. Return the steps."""
+    (spans, slots, offsets, codes), steps = tables, 0
+    for table in range(len(spans) - 1):
+        own = slots[spans[table, 0] : spans[table + 1, 0]]
+        first, end = spans[table, 1], spans[table + 1, 1]
+        if not is_stale[own[:, 0]].any():
+            continue
+        cells = np.full(1, -first)
+        for parent, start in own:
+            taken = offsets[start + examples[bins[ends[parent, 0] : ends[parent, 1]]]]
+            cells = (cells.reshape(-1, 1) + np.unique(taken)).ravel()
+        outcomes[starts[first] : starts[end]] = False
+        for cell in cells:
+            for column in range(first, end):
+                outcomes[np.uint64(starts[column] + codes[np.uint64(cell + column)])] = True
+        steps += 100 + len(cells) * (2 + end - first)
+    return steps
