@@ -134,6 +134,7 @@ def test_an_ebm_of_an_array_is_read_alone_and_after_a_step():
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_an_ebm_is_searched_inside_a_calibrator_and_after_a_sparse_encoding(is_sparse):
     train, score = table(9)
+    train = train.fillna({"plan": "none"})
     model = CalibratedClassifierCV(ebm := CLASSIFIER(**QUICK, interactions=2), cv=2)
     if is_sparse:
         steps = make_column_transformer(
