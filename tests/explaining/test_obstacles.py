@@ -6,7 +6,7 @@ import pytest
 from families import lgbm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import VotingClassifier
+from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 
@@ -61,6 +61,13 @@ def test_an_estimate_names_its_obstacle_and_any_output_that_is_exact(name):
         exact = wc.explain(model, TABLE[:1], background=TABLE, output=output)
         assert exact.exact
         assert obstacle not in words(exact)
+
+
+def test_a_forests_log_odds_point_to_its_probability():
+    model = RandomForestClassifier(3, max_depth=6, random_state=0).fit(TABLE, LABELS)
+    found = wc.explain(model, TABLE[:1], background=TABLE, output="logit")
+    assert "sum is its probability" in words(found)
+    assert "--output probability" in words(found)
 
 
 @pytest.mark.parametrize("name", ["unread member", "network"])

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from whycheck._errors import joined, listed
 from whycheck.models import links
 from whycheck.models.formula import Formula
 from whycheck.models.joint import JointSum
 from whycheck.models.model import Model, Output
 from whycheck.models.sums import SumModel
+from whycheck.parsing.known import role_of
+from whycheck.parsing.user_model import UserModel
 
 _CURVES: dict[type, str] = {
     links.Logistic: "the logistic function",
@@ -26,30 +30,35 @@ def why_unread(reason: str) -> str:
     return f" The model is a black box, since {reason}." if reason else ""
 
 
-def why_no_sum(model: Model, output: Output, names: Sequence[str] = ()) -> str:
+def why_no_sum(model: Model, output: Output, user: UserModel) -> str:
     """Say why an output is no sum over leaves or terms, after another sentence."""
     if model.unread or model.by_column or model.as_sum(output):
         return why_unread(model.unread)
     if not isinstance(model, SumModel):
         return " The model is a network, and no sum over leaves or terms." * bool(model.network)
-    formula = model.formula
+    formula, joint = model.formula, model.parts if isinstance(model.parts, JointSum) else None
     inner = [part for term, _ in formula.terms if isinstance(term, Formula) for part in term.walk()]
     if curves := _name_curves(inner):
-        return (
-            f" The model combines its members only after they go through {curves}. A member by "
-            "itself would get exact values of its raw score."
-        )
-    if isinstance(model.parts, JointSum) and names:
-        parents = listed([names[n] for n in sorted(set().union(*model.parts.classes))], 6)
-        return (
-            f" The model reads columns that are made of several attributes ({parents}). Its raw "
-            "score would get exact values if `groups` (--group) made those one attribute; "
-            "CatBoost makes no such columns under `max_ctr_complexity=1`."
-        )
-    return f" The model puts its sum through {_name_curves(list(formula.links))}."
+        advice = "" if joint else " A member by itself would get exact values of its raw score."
+        return f" The model combines its members only after they go through {curves}.{advice}"
+    if joint:
+        return _why_joint(joint, user)
+    if curves := _name_curves(formula.links):
+        return f" The model puts its sum through {curves}."
+    return " The model's sum is its probability, and not its log-odds."
 
 
-def _name_curves(parts: list[object]) -> str:
+def _why_joint(joint: JointSum, user: UserModel) -> str:
+    names = [user.table.names[n] for n in np.flatnonzero(joint.parents.any(axis=0))]
+    # Where no step comes before the estimator, the columns are its own.
+    may_count = not user.steps.transformers or role_of(user.steps.estimator) == "catboost"
+    return (
+        f" The model reads columns that are made of several attributes ({listed(names, 6)}). Its "
+        "raw score would get exact values if `groups` (--group) made those one attribute."
+    ) + " CatBoost makes no such columns under `max_ctr_complexity=1`." * may_count
+
+
+def _name_curves(parts: Sequence[object]) -> str:
     names = (
         f"`{part.name}`" if isinstance(part, links.Foreign) else _CURVES.get(type(part))
         for part in parts

@@ -42,7 +42,7 @@ from whycheck.explaining.units import (
 )
 from whycheck.games.case import Case, of_outputs
 from whycheck.metrics.ranking import require_finite
-from whycheck.models.model import LARGEST_LOG_ODDS, Model, Output, Outputs
+from whycheck.models.model import LARGEST_LOG_ODDS, Output, Outputs
 from whycheck.plugins.calls import describe_failure
 from whycheck.proofs.changes import smallest_changes
 from whycheck.runs.task import rng_for, seed_for
@@ -150,7 +150,11 @@ class _Question(NamedTuple):
         is_asked = "output" in getattr(self.explainer, "model_fields_set", ())
         case = coding.case(with_log_odds=is_asked and output != "raw")
         if output == "raw" and _raw_sample(case) is None:
-            raise _no_raw_score(case.model)
+            raise InputError(
+                "the model has no raw score that whycheck knows."
+                f"{why_no_sum(case.model, output, coding.given.user)} "
+                "Leave the output out, or pass a function that gives the score."
+            )
         return case
 
     def targets(self, count: int, predict: Callable[[], Indices]) -> Indices:
@@ -244,7 +248,7 @@ def explain_rows(
         exact=found.exact,
         exact_output=None if found.exact or players == "column" else exact_output(explainer, case),
         unread=case.model.unread,
-        obstacle=why_no_sum(case.model, output or "probability", user.table.names),
+        obstacle=why_no_sum(case.model, output or "probability", user),
         summary=(found.background.kind, len(found.background.rows)) if found.background else None,
         background_rows=len(case.training),
         is_weighted=coding.given.weights is not None,
@@ -372,13 +376,6 @@ def _no_log_odds(outputs: Outputs) -> InputError:
     return InputError(
         f"the model gives {gives}, not a probability, so it has no log-odds. Leave the output "
         "out, to explain it in its own units; or, for its sum before a log link, give `raw`."
-    )
-
-
-def _no_raw_score(model: Model) -> InputError:
-    return InputError(
-        f"the model has no raw score that whycheck knows.{why_no_sum(model, 'raw')} "
-        "Leave the output out, or pass a function that gives the score."
     )
 
 
