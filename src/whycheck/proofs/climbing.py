@@ -34,7 +34,7 @@ def climb(oracle: Oracle, free: Sequence[int], is_open: Mask) -> Iterator[Indice
             leads = leads.reshape(_CLIMBERS, -1)
             rows, after = tried[each, leads.argmax(axis=1)], leads.max(axis=1)
             oracle.left -= 16 + int(leads.size * rule.parts.steps_per_row) // STEPS_PER_NODE
-        best = rows[after.argmax()]
+        best, oracle.best_lead = rows[after.argmax()], after.max()
         [predicted], [lead] = rule.decide(oracle.codes(best[None]))
         yield best if predicted != oracle.own and lead > rule.slack else None
         for row in np.flatnonzero((after <= before) & (each != after.argmax())):

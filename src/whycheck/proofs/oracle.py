@@ -210,6 +210,8 @@ class Oracle(ABC):
     """The row's class."""
     left: int = 0
     """The nodes that remain for the question at hand."""
+    best_lead: float = 0
+    """How near another class came in the last long search, where that is known."""
     _verdicts: dict[bytes, bool] = field(default_factory=dict)
 
     @abstractmethod

@@ -15,8 +15,8 @@ from whycheck.proofs.oracle import CALL, NO, Answer, Oracle
 
 _TO_GROW, _TO_SHRINK = 3, 100
 """The nodes that it is worth to learn that a larger set still fails, or a smaller still flips."""
-_FIRST_SHARE, _SECOND_SHARE = 0.02, 0.9
-"""What one question about a sufficient reason may take of the nodes that are left."""
+_SHARES = 0.015, 0.01, 0.95
+"""What one question about a sufficient reason may take of the nodes left, in each pass."""
 _SEEDED = 4
 """From this size, sets are many enough that seeds repay the work of finding them."""
 
@@ -230,12 +230,13 @@ def sufficient_reason(oracle: Oracle) -> Sufficient:
     """Frees the attributes from the weakest up, and holds those that would then allow a flip."""
     held, undecided = np.zeros(len(oracle.row), dtype=bool), oracle.movable[::-1]
     free: list[int] = []
+    leads: dict[int, float] = {}
     oracle.renew()
     # Each gets a little at first, since with more attributes free it may have an easy witness. Then
-    # one that is still open gets nearly all, as once it is freed the same holds for the others.
-    for share in (_FIRST_SHARE, _SECOND_SHARE):
+    # the least likely to have one gets nearly all, as once it is freed the same holds for the rest.
+    for share in _SHARES:
         asked, undecided = undecided, []
-        for attribute in asked:
+        for attribute in sorted(asked, key=leads.__getitem__) if leads else asked:
             most = max(int(share * oracle.left), min(oracle.left // 4, 2 * CALL), 1)
             witness, is_known = oracle.ask([*free, attribute], oracle.is_open, most)
             if witness is not None:
@@ -243,4 +244,5 @@ def sufficient_reason(oracle: Oracle) -> Sufficient:
             held[attribute] = witness is not None or not is_known
             free += [] if held[attribute] else [attribute]
             undecided += [] if is_known else [attribute]
+            leads[attribute] = oracle.best_lead
     return Sufficient(held, not undecided)
