@@ -31,6 +31,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
 from whycheck.models import joint
+from whycheck.parsing.lineage import joint_columns
 from whycheck.proofs import dependence
 from whycheck.proofs import joint as joint_proofs
 from whycheck.proofs.oracle import Prover
@@ -70,6 +71,10 @@ def loans(seed, classes=2, count=500):
 
 def with_ratio(rows):
     return rows.assign(ratio=(rows.debt / rows.income).replace([np.inf, -np.inf], np.nan))
+
+
+def with_finite_ratio(rows):
+    return rows.assign(ratio=rows.debt / (rows.income + 2.5))
 
 
 def in_secret(rows):
@@ -121,7 +126,11 @@ TREES = {
     "vote": lambda: VotingClassifier([("a", ratio(lgbm())), ("b", counting())], voting="soft"),
 }
 LINEAR = {
-    "linear": lambda: ratio(encoded(SimpleImputer(), StandardScaler()), LogisticRegression()),
+    "linear": lambda: make_pipeline(
+        FunctionTransformer(with_finite_ratio),
+        encoded(SimpleImputer(), StandardScaler()),
+        LogisticRegression(),
+    ),
     "products": lambda: make_pipeline(
         branch(SimpleImputer(), PolynomialFeatures()), LogisticRegression()
     ),
@@ -133,12 +142,13 @@ LINEAR = {
 
 
 @pytest.mark.parametrize(
-    ("name", "has_tables"), [*product(TREES, (True, False)), *product(LINEAR, [True])]
+    ("name", "has_tables"), [*product(TREES, (True, False)), *product(LINEAR, (True, False))]
 )
 @pytest.mark.parametrize("seed", SEEDS)
 def test_proofs_equal_brute_force(name, has_tables, seed, monkeypatch):
     if not has_tables:
         monkeypatch.setattr(joint, "_MOST_CELLS", 0)
+        monkeypatch.setattr(joint, "_KNOTS", 12)
         monkeypatch.setattr(joint_proofs, "_LISTED", 3)
     table, labels = loans(seed, 3 if (seed + has_tables) % 2 and "calibrated" not in name else 2)
     model = (TREES | LINEAR)[name]().fit(table, labels)
@@ -269,3 +279,17 @@ def test_an_estimate_names_the_parents_and_grouping_them_makes_it_exact():
     total = found.base[0] + found.values.sum(axis=1)[0]
     assert total == pytest.approx(model.predict(table[:1], raw_score=True)[0])
     assert wc.explain(model, table[:1], background=table, output="raw", groups={"m": MONEY}).exact
+
+
+def test_what_one_branch_does_to_the_table_reaches_the_next():
+    def overwrite(rows):
+        rows["debt"] = rows["debt"] * rows["age"]
+        return rows[["income"]]
+
+    table, labels = loans(0)
+    table = table[[*MONEY, "age"]]
+    union = make_union(FunctionTransformer(overwrite), FunctionTransformer(lambda r: r[["debt"]]))
+    model = make_pipeline(union, lgbm()).fit(table.copy(), labels)
+    prepared = wc.Explainer(model, background=table)._prepared
+    [column] = joint_columns(prepared.structure.parsed, prepared.checked.user).values()
+    assert column.parents == {0, 2}

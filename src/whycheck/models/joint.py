@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
 _MOST_CELLS, _MOST_ENTRIES, _MOST_ASKED = 2**19, 2**25, 2**15
 """In one table; in all, for all their columns; and in those that the model's own steps fill."""
-_PROBES = 500
+_PROBES, _KNOTS, _MOST_LINEAR = 500, 2_048, 4
 _TOO_MANY = (
-    "it reads every value of a column that is made of several attributes, whose combinations are "
-    "too many to list; make them one attribute with `groups`"
+    "it reads columns of several attributes whose values are too many to list or to bound; make "
+    "those attributes one with `groups`"
 )
 _STEPS_TO_COMPUTE, _STEPS_TO_ASK = 50, 2_000
 
@@ -50,6 +50,16 @@ class Computed(NamedTuple):
 
     column: Expression
     thresholds: Floats
+    is_linear: bool = False
+    """Whether the sum is linear in it. The thresholds are then knots, between which it moves."""
+
+    @classmethod
+    def of_linear(cls, column: Expression, sizes: Indices) -> Self:
+        hull = column.hull([np.arange(size, dtype=np.int32) for size in sizes])
+        if hull is None or not np.isfinite(hull).all():
+            raise NotSupported(_TOO_MANY)
+        rows = np.random.default_rng(0).integers(sizes, size=(_KNOTS, len(sizes)), dtype=np.int32)
+        return cls(column, np.union1d(column.at(rows, {}), hull), is_linear=True)
 
     def code(self, values: Floats) -> Indices:
         """Return each value's bin among the thresholds. That of a missing value comes last."""
@@ -58,8 +68,8 @@ class Computed(NamedTuple):
 
     @property
     def levels(self) -> Floats:
-        """A value in each bin."""
-        return np.append(self.thresholds, [np.inf, np.nan])
+        """The largest value in each bin."""
+        return np.append(self.thresholds, [] if self.is_linear else [np.inf, np.nan])
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +97,7 @@ class JointSum:
     def asking(self) -> list[int]:
         """The derived attributes that take a call to the model's own steps."""
         places = enumerate(self.computed, len(self.classes) - len(self.computed))
-        return [place for place, (column, _) in places if self.asked in column.walk()]
+        return [place for place, each in places if self.asked in each.column.walk()]
 
     @property
     def outputs(self) -> int:
@@ -106,11 +116,11 @@ class JointSum:
     def at(self, rows: Codes) -> Floats:
         # Small batches stay in the processor's cache, but NumPy's operations need large ones.
         pieces = batches(len(rows), len(self.sizes), CELLS_PER_BATCH // (1 if self.computed else 8))
-        sums = [self.inner.at(self.extend(rows[piece])) for piece in pieces]
+        sums = [self._add_up(rows[piece], self.inner.at) for piece in pieces]
         return np.concatenate([np.zeros((0, self.outputs)), *sums])
 
     def walk(self, rows: Codes) -> Floats:
-        return self.inner.walk(self.extend(rows).copy())
+        return self._add_up(rows, lambda extended: self.inner.walk(extended.copy()))
 
     def times(self, matrix: Floats) -> "JointSum":
         return replace(self, inner=self.inner.times(matrix))
@@ -129,6 +139,24 @@ class JointSum:
         for place, each in enumerate(self.computed, len(self.sizes) - len(self.computed)):
             extended[place] = each.code(each.column.at(rows, known))
         return extended.T
+
+    def _add_up(self, rows: Codes, inner: Callable[[Codes], Floats]) -> Floats:
+        sums = inner(extended := self.extend(rows))
+        for place, (column, knots, _), slopes in self._slopes:
+            sums += np.outer(column.at(rows, {}) - knots[extended[:, place]], slopes)
+        return sums
+
+    @cached_property
+    def _slopes(self) -> list[tuple[int, Computed, Floats]]:
+        """The linear attributes, with their positions, and what a unit of each adds to the sums."""
+        found = []
+        for place, each in enumerate(self.computed, len(self.sizes) - len(self.computed)):
+            if each.is_linear:
+                ends = np.zeros((2, len(self.sizes)), np.int32)
+                ends[1, place] = len(each.thresholds) - 1
+                rise = np.diff(self.inner.walk(ends), axis=0)[0]
+                found.append((place, each, rise / (np.ptp(each.thresholds) or 1)))
+        return found
 
 
 @compiled
@@ -167,7 +195,7 @@ def fold(
 ) -> "Sum":
     """Fold a sum onto attributes as `over` does, where some of its columns are `made` otherwise.
 
-    `thresholds` lists the columns that it reads, with None where every value may matter.
+    `thresholds` is its `reads`.
     """
     given, families = {}, defaultdict[frozenset[int], list[int]](list)
     for n, column in made.items():
@@ -187,14 +215,21 @@ def fold(
         asking, stride = rows_asked + (cells + _PROBES) * (asked in parts), cells * len(family)
         if cells > _MOST_CELLS or start + stride > _MOST_ENTRIES or asking > _MOST_ASKED:
             for n in family:
-                if (cuts := thresholds[n]) is None:
+                cuts = thresholds[n]
+                computed[n] = (
+                    Computed.of_linear(made[n], columns.sizes)
+                    if cuts is None
+                    else Computed(made[n], cuts)
+                )
+                # With more linear ones, the library's own matrix product is quicker.
+                is_slow = sum(each.is_linear for each in computed.values()) > _MOST_LINEAR
+                if is_slow or np.isnan(computed[n].thresholds).any():
                     raise NotSupported(_TOO_MANY)
-                computed[n] = Computed(made[n], cuts)
             continue
         rows, known, table, rows_asked = combinations(firsts, width), Memo(), [], asking
         for n in family:
             values = made[n].at(rows, known).astype(np.float64)
-            if (cuts := thresholds[n]) is not None:
+            if (cuts := thresholds[n]) is not None and not np.isnan(cuts).any():
                 values = (binning := Computed(made[n], cuts)).levels[binning.code(values)]
             own, derived[n] = pd.factorize(values, sort=True, use_na_sentinel=False)
             table.append(own)

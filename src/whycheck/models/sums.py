@@ -47,7 +47,7 @@ class ParsedSum(Protocol):
 
     @property
     def reads(self) -> Mapping[int, Floats | None]:
-        """The columns that it reads, each with its thresholds, or None if any value may matter."""
+        """The columns that it reads, with their thresholds: NaN for categories, None if linear."""
 
     def numbers(self, inputs: Any) -> Floats:
         """The columns that the estimator computes on, from the inputs that it takes."""

@@ -38,13 +38,16 @@ def joint_columns(parsed: ParsedFormula, user: UserModel) -> dict[int, Expressio
 
     It raises `NotSupported` if a step that cannot be followed gets all the attributes.
     """
-    joint: dict[int, Expression] = {}
+    steps = [member.transformers for member in parsed.members]
+    if not any(Unwrapped(own, None).mixing for own in (user.steps.transformers, *steps)):
+        return {}
+    joint, everything = dict[int, Expression](), frozenset(range(len(user.sizes)))
+    shared = _through_all(user.steps.transformers, *_inputs_of(user), everything)
     for member, places in zip(parsed.members, parsed.places, strict=True):
-        if Unwrapped(steps := user.steps.transformers + member.transformers, None).mixing:
-            everything = frozenset(range(len(user.sizes)))
-            example, columns = _through_all(steps, *_inputs_of(user), everything)
-            numbers = _as_seen_by(member.parsed, example, columns)
-            joint |= {places[n]: column for n, column in enumerate(numbers) if n in places}
+        numbers = _as_seen_by(
+            member.parsed, *_through_all(member.transformers, *shared, everything)
+        )
+        joint |= {places[n]: column for n, column in enumerate(numbers) if n in places}
     return {n: column for n, column in joint.items() if column.is_joint}
 
 
@@ -79,12 +82,15 @@ def _inputs_of(user: UserModel) -> tuple[Any, list[Expression]]:
 def _through_all(
     steps: Any, example: Any, columns: list[Expression], everything: frozenset[int]
 ) -> tuple[Any, list[Expression]]:
+    """Take a table and its columns through these steps.
+
+    A function may change the table that it is given, and so what another branch or member reads.
+    Both arguments are then changed too.
+    """
     for step in steps:
         if not isinstance(step, str):
-            # A function may change the frame that it is given.
-            made = quietly(step.transform, copy(example))
-            columns = _as_in(made, _through(step, example, made, columns, everything))
-            example = made
+            before, example = copy(example), quietly(step.transform, example)
+            columns = _as_in(example, _through(step, before, example, columns, everything))
     return example, columns
 
 
@@ -119,7 +125,7 @@ def _through(
             return trace(step, example, columns) if step.func else columns
         except NotSupported as cause:
             reason = reason and f"a step of its Pipeline may combine columns ({cause})"
-            if isinstance(example, pd.DataFrame | np.ndarray) and reason and len(columns) > 1:
+            if reason:
                 columns[:] = [unknown(*columns)] * len(columns)
     elif role in ("columnwise", "polynomial"):
         dtypes = (
@@ -138,21 +144,19 @@ def _through(
 def _through_branches(
     step: Any, example: Any, columns: list[Expression], everything: frozenset[int]
 ) -> list[Expression]:
-    made, is_union = list[Expression](), not hasattr(step, "transformers_")
-    for name, inner, *choice in step.transformer_list if is_union else step.transformers_:
+    given = [(inner, example, columns) for _, inner in getattr(step, "transformer_list", ())]
+    for name, inner, choice in getattr(step, "transformers_", ()):
         # Only this private attribute has every kind of choice of columns as positions.
-        positions = range(len(columns)) if is_union else step._transformer_to_input_indices[name]
-        if not len(positions) or (isinstance(inner, str) and inner == "drop"):
-            continue
-        own = example if is_union else _safe_indexing(example, choice[0], axis=1)
-        given = [columns[position] for position in positions]
-        found = _through_all([inner], own, given, everything)[1]
-        if is_union and given != columns:
-            raise NotSupported(
-                "a function in its `FeatureUnion` may change the table that others read"
-            )
-        made += map(unknown, found) if step.transformer_weights else found
-    return made
+        if chosen := [columns[position] for position in step._transformer_to_input_indices[name]]:
+            given.append((inner, _safe_indexing(example, choice, axis=1), chosen))
+    made = [
+        _through_all([inner], table, own, everything)[1]
+        for inner, table, own in given
+        if inner != "drop"
+    ]
+    return [
+        unknown(column) if step.transformer_weights else column for own in made for column in own
+    ]
 
 
 def _through_known(

@@ -141,14 +141,11 @@ def _through_traced(step: Any, flows: Flows, routes: list[Route]) -> Flows:
     untouched = {Expression(frozenset([n])): flow for n, flow in enumerate(flows)}
     is_frame = hasattr(step, "feature_names_in_") and not step.validate
     example = pd.DataFrame(columns=step.feature_names_in_) if is_frame else np.zeros((0, 0))
-    made = []
-    for column in trace(step, example, list(untouched)):
-        if column not in untouched:
-            [untouched[column]] = _through_function(
-                step, [frozenset().union(*(flows[n] for n in column.parents))], routes
-            )
-        made.append(untouched[column])
-    return made
+    made = trace(step, example, given := list(untouched))
+    for column in {*made, *given} - untouched.keys():
+        sources = frozenset().union(*(flows[n] for n in column.parents))
+        [untouched[column]] = _through_function(step, [sources], routes)
+    return [untouched[column] for column in made]
 
 
 def _through_branches(step: Any, flows: Flows, routes: list[Route]) -> Flows:

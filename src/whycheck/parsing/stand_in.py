@@ -53,7 +53,7 @@ def trace(step: Any, example: Any, columns: list[Expression]) -> list[Expression
         cause = f"at `{peeks[0]}`" if peeks else "to its result"
         raise NotSupported(f"its function cannot be followed {cause}")
     columns[:] = np.ravel(cells)
-    return list(np.ravel(made._cells))
+    return columns if made._cells is cells else list(np.ravel(made._cells))
 
 
 class StandIn:
@@ -90,7 +90,8 @@ class StandIn:
         self._call("[] =", key, value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **options: Any) -> Any:
-        is_plain = method == "__call__" and ufunc.signature is None and ufunc.nout == 1
+        # One with a single loop may be the user's own code, from `np.frompyfunc`.
+        is_plain = method == "__call__" and not ufunc.signature and ufunc.nout == 1 < ufunc.ntypes
         operation = _by_cell(partial(_numeric, ufunc)) if is_plain else None
         return self._run(ufunc.__name__, operation, arguments, options)
 

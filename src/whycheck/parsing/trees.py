@@ -91,7 +91,10 @@ class ParsedTrees:
     @cached_property
     def reads(self) -> dict[int, Floats | None]:
         sets = [tree.column[np.isnan(tree.threshold) & (tree.left >= 0)] for tree in self.trees]
-        return {**self.thresholds, **dict.fromkeys(np.concatenate(sets).astype(int).tolist())}
+        return {
+            **self.thresholds,
+            **{int(n): np.full(1, np.nan) for n in np.unique(np.concatenate(sets))},
+        }
 
     def over(self, columns: Columns) -> TreeEnsemble:
         trees = sorted(self.trees, key=lambda tree: tree.group)

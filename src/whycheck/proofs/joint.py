@@ -15,7 +15,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Codes, Indices, Mask, compiled, distinct_rows
+from whycheck._arrays import Codes, Floats, Indices, Mask, compiled, distinct_rows
+from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.models.decision import DecisionRule
 from whycheck.models.expressions import Memo
@@ -72,6 +73,9 @@ class JointProver(SumProver):
         """Wrap the prover that `make` gives for a rule and a case with derived attributes."""
         joint, queries = rule.parts, copy(case.queries)
         assert isinstance(joint, JointSum)
+        if rule.formula and len(rule.offsets) > 2 and any(x.is_linear for x in joint.computed):
+            # Between two knots, a class's probability could rise and fall.
+            raise NotSupported("a linear member of several classes reads a ratio or a product")
         queries.sizes, domain = joint.sizes, [np.arange(n, dtype=np.int32) for n in joint.sizes]
         derived = [Attribute("", pd.DataFrame(own), True) for own in domain[len(case.attributes) :]]
         rows = joint.extend(case.training[:: -(-len(case.training) // _ROWS_FOR_INNER)]).copy()
@@ -152,6 +156,9 @@ class JointProver(SumProver):
             elif (hull := column.hull(choices)) is not None:
                 codes, every = computed.code(hull), np.arange(len(outcomes))
                 outcomes &= (every == codes[-1]) | ((codes[0] <= every) & (every <= codes[:2][-1]))
+            if computed.is_linear:
+                # Its value lies between its own knot and the one before.
+                outcomes[:-1] |= outcomes[1:].copy()
         is_open[self.inner_bins[np.concatenate(runs)]] = is_open[derived_bins[box.outcomes]] = True
         return is_open, nodes + sum(map(len, runs)) // 1_024
 
@@ -172,9 +179,9 @@ class JointProver(SumProver):
                 self.inner_bins[self.starts[cut] : self.starts[cut + 1]] - self.inner.starts[cut]
             ]
         elif spread:
-            counts = np.diff([box.ends for box in boxes])[..., 0] * self.joint.parents[cut - width]
-            shares = np.where(counts > 1, counts / np.diff(self.starts), 0)
-            row, cut = divmod(int(shares.argmax()), width)
+            sizes = np.array([box.ends[:, 1] - box.ends[:, 0] for box in boxes])
+            scores = _worth_cutting(sizes, np.diff(self.starts), self.joint.parents[[cut - width]])
+            (row, cut), spread = divmod(int(scores.argmax()), width), spread * scores.any()
             middle = boxes[row].bins[boxes[row].ends[cut].sum() // 2]
             side = np.arange(self.starts[cut], self.starts[cut + 1]) < middle
         nodes = sum(costs) + sum(ranges.nodes for ranges in found)
@@ -219,12 +226,15 @@ class JointOracle(Oracle):
                 self.left -= _NODES_PER_BOX
                 if (found := self._flipping(rows)) is not None:
                     return Answer(found)
-            # The parents take turns, and one with many derived attributes takes more.
-            sizes = np.diff(box.ends)[:, 0]
-            scores = joint.parents[is_loose].sum(axis=0) * (sizes > 1) * sizes
-            if not scores.any():
-                return UNKNOWN
-            cut = int((scores / np.diff(whole.ends)[:, 0]).argmax())
+            sizes, at_first = np.diff([box.ends, whole.ends])[..., 0]
+            if (scores := _worth_cutting(sizes, at_first, joint.parents[is_loose])).max() == 0:
+                # A single row, between two knots on either side of the boundary.
+                if most < CALL:
+                    return UNKNOWN
+                if (found := next(self.judged(box.bins[box.ends.T[:1]]), None)) is not None:
+                    return Answer(found)
+                continue
+            cut = int(scores.argmax())
             lower, upper = box.halves(cut, joint.parents)
             is_lower = rows is None or rows[0, cut] < box.bins[upper.ends[cut, 0]]
             waiting += [upper, lower] if is_lower else [lower, upper]
@@ -261,6 +271,11 @@ class JointOracle(Oracle):
     def _judge(self, box: _Box, doubts: Indices) -> Iterator[Indices]:
         rows = np.array([self._rows_like(box, doubt)[0] for doubt in doubts])
         return (doubts[(rows == row).all(axis=1).argmax()] for row in self.judged(rows))
+
+
+def _worth_cutting(sizes: Indices, at_first: Indices, parents: Mask) -> Floats:
+    """Score runs so that parents take turns, one with many children more, and the others last."""
+    return np.asarray((sizes > 1) * sizes / at_first * (parents.sum(axis=0) + 1e-9))
 
 
 @compiled
