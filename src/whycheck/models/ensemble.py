@@ -22,7 +22,7 @@ Nodes = NDArray[Any]
 Keys = NDArray[np.int32]
 Words = NDArray[np.uint32]
 _WORD = 32
-_SLOTS = _WORD + 1
+SLOTS = _WORD + 1
 # A de Bruijn sequence: its products with the 32 powers of two all differ in their top five bits.
 _DE_BRUIJN = 0x077CB531
 _MOST_WORDS = 2**24
@@ -30,7 +30,7 @@ _CELLS_PER_WALK = 2**15
 _REMEMBERED, _FEW_ROWS = 512, 128
 
 
-class _LeafSets(NamedTuple):
+class LeafSets(NamedTuple):
     """For each bin, the leaves that allow it. A row's leaves are those that all its bins allow."""
 
     allowed: Words
@@ -83,7 +83,7 @@ class TreeEnsemble:
         if len(rows) > _FEW_ROWS and self._symmetric:
             return sum_leaves(np.ascontiguousarray(rows.T), *self._symmetric).T.copy()
         if len(rows) > _FEW_ROWS and self._has_leaf_sets:
-            return _by_leaf_sets(np.ascontiguousarray(rows), *self._leaf_sets)
+            return _by_leaf_sets(np.ascontiguousarray(rows), *self.leaf_sets)
         return self.walk(rows)
 
     def walk(self, rows: Codes) -> Floats:
@@ -215,16 +215,22 @@ class TreeEnsemble:
 
     @cached_property
     def _has_leaf_sets(self) -> bool:
-        words = self.bin_counts[self.bin_counts > 1].sum() * self._word_starts[-1]
-        return bool(self._costs[0] <= self._costs[1] and words <= _MOST_WORDS)
+        return self._costs[0] <= self._costs[1] and self.affords_leaf_sets
 
     @cached_property
-    def _leaf_sets(self) -> _LeafSets:
+    def affords_leaf_sets(self) -> bool:
+        """Whether they fit in memory, and beat walking the trees where one attribute changes."""
+        words, bins = self._word_starts[-1], self.bin_counts[self.bin_counts > 1].sum()
+        is_quick = 0.8 * self.values.shape[1] * words <= self._costs[1]
+        return bool(is_quick and bins * words <= _MOST_WORDS)
+
+    @cached_property
+    def leaf_sets(self) -> LeafSets:
         counts = np.where(self.bin_counts > 1, self.bin_counts, 0)
         starts = np.where(counts, 1 + np.cumsum(counts) - counts, 0)
         words = self._word_starts[-1]
         allowed = np.full((words, (starts + self.bin_counts).max()), 2**_WORD - 1, dtype=np.uint32)
-        allowed[:, 0], values = 0, np.zeros((self.values.shape[1], words * _SLOTS))
+        allowed[:, 0], values = 0, np.zeros((self.values.shape[1], words * SLOTS))
         _fill_leaf_sets(
             self.nodes,
             self.keys,
@@ -242,7 +248,7 @@ class TreeEnsemble:
         level_starts = self._flat_bins[0][varying]
         factors = np.random.default_rng(0).integers(2**64, size=len(varying), dtype=np.uint64)
         by_level = rows.astype(np.uint32)
-        return _LeafSets(allowed, varying, level_starts, by_level, values, groups, factors)
+        return LeafSets(allowed, varying, level_starts, by_level, values, groups, factors)
 
 
 @partial(compiled, inner=True)
@@ -287,8 +293,8 @@ def _by_walking(
 
 
 @partial(compiled, inline=True)
-def _slot(word: int) -> np.uint32:
-    """A different number below `_SLOTS` for zero, and for each word with one bit set."""
+def slot_of(word: int) -> np.uint32:
+    """A different number below `SLOTS` for zero, and for each word with one bit set."""
     top = np.uint32(np.uint32(word) * np.uint32(_DE_BRUIJN)) >> np.uint32(27)
     return np.uint32(top + min(np.uint32(word), np.uint32(1)))
 
@@ -320,7 +326,7 @@ def _fill_leaf_sets(
             word, bit, leaf = leaf // _WORD, 1 << leaf % _WORD, leaf + 1
             allowed[word, 0] |= bit
             for output in range(values.shape[1]):
-                by_slot[output, word * _SLOTS + _slot(bit)] = values[at, output]
+                by_slot[output, word * SLOTS + slot_of(bit)] = values[at, output]
             while parents[at] >= 0:
                 node = nodes[parents[at]]
                 for each in range(counts[node.attribute]):
@@ -393,21 +399,28 @@ def _by_leaf_sets(
         for word in range(words):
             found = by_all[word] & allowed[p0, word] & allowed[p1, word] & allowed[p2, word]
             found &= allowed[p3, word] & allowed[p4, word] & allowed[p5, word] & allowed[p6, word]
-            slots[word] = np.uint32(word * _SLOTS) + _slot(found)
-        for group in range(len(groups) - 1):
-            for output in range(width):
-                # Four sums need not wait for each other.
-                a = b = c = d = 0.0
-                first, end = groups[group], groups[group + 1]
-                for step in range((end - first) // 4):
-                    a += values[output, slots[np.uint64(first + 4 * step)]]
-                    b += values[output, slots[np.uint64(first + 4 * step + 1)]]
-                    c += values[output, slots[np.uint64(first + 4 * step + 2)]]
-                    d += values[output, slots[np.uint64(first + 4 * step + 3)]]
-                for word in range(end - (end - first) % 4, end):
-                    a += values[output, slots[word]]
-                sums[row, group * width + output] = a + b + c + d
+            slots[word] = np.uint32(word * SLOTS) + slot_of(found)
+        add_leaves(sums, row, slots, values, groups)
     return sums
+
+
+@partial(compiled, inline=True)
+def add_leaves(sums: Floats, row: int, slots: Words, values: Floats, groups: Indices) -> None:
+    """Fill in a row of sums, from the slot that each word has."""
+    width = len(values)
+    for group in range(len(groups) - 1):
+        for output in range(width):
+            # Four sums need not wait for each other.
+            a = b = c = d = 0.0
+            first, end = groups[group], groups[group + 1]
+            for step in range((end - first) // 4):
+                a += values[output, slots[np.uint64(first + 4 * step)]]
+                b += values[output, slots[np.uint64(first + 4 * step + 1)]]
+                c += values[output, slots[np.uint64(first + 4 * step + 2)]]
+                d += values[output, slots[np.uint64(first + 4 * step + 3)]]
+            for word in range(end - (end - first) % 4, end):
+                a += values[output, slots[word]]
+            sums[row, group * width + output] = a + b + c + d
 
 
 @partial(compiled, inline=True)
