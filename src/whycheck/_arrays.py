@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -104,6 +104,12 @@ def look_up(codes: Codes, owners: Indices, values: NDArray[Any], starts: Indices
             # An unsigned index spares the check for a negative one.
             filled[column] = values[np.uint64(starts[column] + own[np.uint64(owners[column])])]
     return found
+
+
+def looking_up(by_attribute: Sequence[NDArray[Any]]) -> Callable[[Codes], NDArray[Any]]:
+    """Return the function that replaces each code of some rows by its attribute's entry for it."""
+    starts, values = np.cumsum([0, *map(len, by_attribute)]), np.concatenate(by_attribute)
+    return lambda codes: look_up(codes, np.arange(len(by_attribute)), values, starts)
 
 
 def packed(masks: Mask) -> NDArray[np.uint64]:

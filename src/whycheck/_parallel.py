@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from threading import Event
 from typing import TypeVar
 
 import joblib
@@ -34,8 +35,13 @@ class ParallelConfig:
             yield step
             report(done, total)
 
-    def map(self, work: Callable[[Step], Done], steps: Sequence[Step]) -> Iterator[Done]:
-        """`map` on threads. Results keep their order, so no sum of them depends on `jobs`."""
+    def map(
+        self, work: Callable[[Step], Done], steps: Sequence[Step], ended: Event | None = None
+    ) -> Iterator[Done]:
+        """`map` on threads. Results keep their order, so no sum of them depends on `jobs`.
+
+        `ended` is set once no result is awaited, as after Ctrl-C, so that long steps can give up.
+        """
         if self.jobs == 1 or len(steps) == 1:
             yield from self.tracked(map(work, steps), len(steps))
             return
@@ -54,4 +60,6 @@ class ParallelConfig:
         try:
             yield from self.tracked(results(), len(steps))
         finally:
+            if ended:
+                ended.set()
             pool.shutdown(cancel_futures=True)

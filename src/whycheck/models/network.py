@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.special import logit
 
-from whycheck._arrays import Codes, Floats, Indices, batches, compiled
+from whycheck._arrays import Codes, Floats, Indices, Mask, batches, compiled
 from whycheck.models import lanes
 from whycheck.models.additive import Additive
 from whycheck.models.decision import DecisionRule
@@ -153,13 +153,22 @@ class NetworkModel(Model):
 
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
         if layers := self.layers.in_lanes():
-            starts, terms = self._terms.starts, self._terms.values
+            starts, terms = self.parts.starts, self.parts.values
             logits = lanes.logits_at_codes(layers, np.ascontiguousarray(rows), starts, terms)
             return self._scaled(logits, output)
         logits = np.empty((len(rows), len(self.outputs.classes)))
         for block in batches(len(rows), 1, BLOCK):
-            logits[block] = self.layers.onward(self._terms.at(rows[block]))[-1]
+            logits[block] = self.layers.onward(self.parts.at(rows[block]))[-1]
         return self._scaled(logits, output)
+
+    def from_sums(self, sums: Floats, output: Output) -> Floats:
+        """Return rows x classes, from what `parts` gives."""
+        return self._scaled(self.layers.onward(sums.copy())[-1], output)
+
+    @property
+    def used(self) -> Mask:
+        has_weights = self.layers.weights[0].any(axis=1)
+        return np.bincount(self.encoding.owners, has_weights, len(self.sizes)) > 0
 
     def _scaled(self, logits: Floats, output: Output) -> Floats:
         return softmax(logits, self.layers.temperature) if output == "probability" else logits
@@ -172,12 +181,12 @@ class NetworkModel(Model):
         return replace(self, layers=Network.of([*weights, last @ lead], [*biases, offsets @ lead]))
 
     def as_sum(self, output: Output) -> Additive | None:
-        return self._terms if output != "probability" and len(self.layers.weights) == 1 else None
+        return self.parts if output != "probability" and len(self.layers.weights) == 1 else None
 
     def decision_rule(self, cut: float | None) -> DecisionRule | None:
         if len(self.layers.weights) > 1 or (cut is not None and not 0 < cut < 1):
             return None
-        terms, (biases,) = self._terms, self.layers.biases
+        terms, (biases,) = self.parts, self.layers.biases
         largest = np.maximum.reduceat(np.abs(terms.values), terms.starts).sum(axis=0) + abs(biases)
         if cut is None:
             return DecisionRule(terms, np.eye(len(biases)), biases, _ROUNDING * (1 + largest.max()))
@@ -186,7 +195,7 @@ class NetworkModel(Model):
         return DecisionRule.above(terms, weights, logit(cut) - biases @ weights, slack)
 
     @cached_property
-    def _terms(self) -> Additive:
+    def parts(self) -> Additive:
         """What each level adds to the first layer."""
         first, owners = self.layers.weights[0], self.encoding.owners
         return Additive.of(

@@ -13,7 +13,7 @@ from whycheck.parsing.known import as_native, has_reader
 from whycheck.parsing.levels import recorded_levels
 from whycheck.parsing.user_model import UserModel
 
-_FIRST_ROWS = 100
+_FIRST_ROWS, _SPREAD_ROWS = 100, 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +141,9 @@ class Notices:
         if outputs.cut is None or (user.call.is_regressor and not outputs.has_classes):
             return notices
         # The first rows nearly always show both classes, which spares a call on them all.
-        for rows in (self.training[:_FIRST_ROWS], self.training):
+        spread = self.training[:: len(self.training) // _SPREAD_ROWS + 1]
+        is_enough = len(spread) == len(self.training) or not outputs.has_classes
+        for rows in (self.training[:_FIRST_ROWS], spread, self.training)[: 2 if is_enough else 3]:
             scores = self.predict(rows)[:, 1]
             if outputs.has_classes and scores.min() <= outputs.cut < scores.max():
                 return notices

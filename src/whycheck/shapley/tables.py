@@ -49,7 +49,7 @@ class TermMeans:
     def steps(self, rows: int) -> float:
         return 0
 
-    def prepare(self) -> None:
+    def prepare(self, share: float = 1) -> None:
         """Do nothing, as the means are all there is to keep."""
 
     def solve(
@@ -72,8 +72,8 @@ class BothTables:
     def steps(self, rows: int) -> float:
         return self.leaves.steps(rows)
 
-    def prepare(self) -> None:
-        self.leaves.prepare()
+    def prepare(self, share: float = 1) -> None:
+        self.leaves.prepare(share)
 
     def solve(
         self, rows: Codes, output: int, width: int, parallel: ParallelConfig
@@ -108,9 +108,9 @@ class LeafTables:
         lines = np.minimum(rows, patterns) * np.minimum(len(self.rows), patterns**0.6)
         return float(passes * (rows + len(self.rows)) + lines @ leaves)
 
-    def prepare(self) -> None:
-        """Count the background now, and work out every line of the leaves that fit the cap."""
-        kept, room = {}, MOST_KEPT_BYTES
+    def prepare(self, share: float = 1) -> None:
+        """Count the background, and work out the leaves' lines that fit this share of the cap."""
+        kept, room = {}, share * MOST_KEPT_BYTES
         for first, end in (chunk for group in self._chunks for chunk in group):
             counts, means = self._count((first, end))
             size = counts.patterns.nbytes + counts.weights.nbytes
