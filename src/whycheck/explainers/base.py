@@ -21,6 +21,7 @@ from whycheck.shapley.pairs import sum_by_attribute_pair
 from whycheck.tables.table import Table
 
 _FAIR_SHARE = 0.02
+_UNCONTROLLED = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +140,7 @@ def estimated(
     *,
     adds_up: bool,
     draws: int = 0,
+    is_controlled: bool = False,
 ) -> Attributions:
     """Estimates of values for the whole background, with their standard errors.
 
@@ -149,15 +151,15 @@ def estimated(
     """
     if not case.sampler.predict or background.kind == "centres":
         return Attributions(values, background=background)
-    own, in_play = case.queries.at(case.rows, output), differing(case, case.whole)
+    own, in_play = case.queries.at(case.rows, output), _in_play(case)
     rises = _rises(case, own, output)
     if adds_up and background.kind == "sample":
         # The sample's mean output misses the base by a little, most likely where it is least sure.
         doubts = (variances + np.finfo(float).tiny) * in_play
         shares = doubts / np.where(in_play.any(axis=1), doubts.sum(axis=1), 1)[:, None]
         values = values + shares * (rises - values.sum(axis=1, keepdims=True))
-    errors = _standard_errors(case, background, output, own, variances, draws) * in_play
-    return Attributions(values, errors=errors, background=background)
+    errors = _standard_errors(case, background, output, own, variances, draws, is_controlled)
+    return Attributions(values, errors=errors * in_play, background=background)
 
 
 def pair_errors(
@@ -166,10 +168,15 @@ def pair_errors(
     """The standard errors of estimates for pairs, where `estimated` has them for attributes."""
     if not case.sampler.predict or background.kind == "centres":
         return None
-    own, in_play = case.queries.at(case.rows, output), differing(case, case.whole)
+    own, in_play = case.queries.at(case.rows, output), _in_play(case)
     first, second = np.triu_indices(case.rows.shape[1], 1)
     errors = _standard_errors(case, background, output, own, variances)
     return np.asarray(errors * (in_play[:, first] & in_play[:, second]))
+
+
+def _in_play(case: Case) -> Mask:
+    """Rows x attributes: those whose values are not known to be 0."""
+    return differing(case, (case.thinned_from or case).whole) & case.used
 
 
 def _rises(case: Case, own: Floats, output: Output) -> Floats:
@@ -184,6 +191,7 @@ def _standard_errors(
     own: Floats,
     variances: Floats,
     draws: int = 0,
+    is_controlled: bool = False,
 ) -> Floats:
     each, rises = np.arange(len(own)), _rises(case, own, output)
     lowest, highest, spread = _ranges(case, output)
@@ -195,7 +203,9 @@ def _standard_errors(
         spans = np.maximum(own, highest) - np.minimum(own, lowest)
         span = spans[each, case.targets, None]
         is_bounded = lowest.min() >= 0 and highest.max() <= 1
-        moves = np.where(is_bounded | (errors <= 1e-9 * span), span, moves)
+        # Control variates have met every row, so they leave only a part of its effect to be missed.
+        usual = moves * _UNCONTROLLED if is_controlled else span if is_bounded else moves
+        moves = np.where(errors <= 1e-9 * span, span, usual)
     least = np.where(moves > 0, moves, 1) / (draws or len(background.rows))
     return np.asarray(np.maximum(errors, least))
 

@@ -2,23 +2,34 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import ClassVar, get_args
+from typing import ClassVar, NamedTuple, get_args
 
 import numpy as np
 from scipy.special import expit
 
-from whycheck._arrays import Codes, Floats, Indices, Mask, batches, compiled
+from whycheck._arrays import Floats, Indices, Mask, batches
 from whycheck.explainers.base import AttributionMethod, Attributions, Method, estimated
 from whycheck.explainers.exact_shapley import exact_values
 from whycheck.explainers.interventional import exact_steps, interventional_shap
+from whycheck.explainers.surrogate import surrogate_variates
+from whycheck.explainers.variates import STRATA, ControlVariates, own_variates, subtract_controls
+from whycheck.explainers.walks import Walks
 from whycheck.games.background import Background, BackgroundSize
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.models.model import Output
+from whycheck.models.sums import SumModel
 
 DRAWS = 1_280
+"""Those of an estimate without control variates. The next two give about its error with them."""
+_CONTROLLED_DRAWS, _DRAWS_FOR_ONE_SUM = 592, 448
+_LEAST_CONTROLLED = 64
+"""Fewer draws cannot fit slopes."""
+_CALLS_TO_FIT, _ROWS_TO_DRAW_FROM, _LEAST_POOL = 64, 256, 2**14
+"""For each draw: the calls that a surrogate is fitted on, and the background rows predicted."""
+_MOST_HELD = 2**23
 CELLS_PER_REQUEST = 2**21
 _FEW_SECONDS = 5e9
 
@@ -35,20 +46,45 @@ class Shapley(Method):
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
         if self._uses_structure(case):
             return interventional_shap(case, self.output)
-        whole, exact = case.whole, self._exact_rows(case)
-        values, errors = np.zeros((2, *case.rows.shape))
+        exact, (values, errors) = self._exact_rows(case), np.zeros((2, *case.rows.shape))
         if exact.any():
-            values[exact], _ = exact_values(case.among(exact), whole, self.output)
+            some = case.of_rows(case.levelled(case.rows[exact]), case.targets[exact])
+            values[exact], _ = exact_values(some, case.whole_levelled, self.output)
         if exact.all():
-            return Attributions(values, errors=errors, background=whole, exact=True)
-        draws = self.background or DRAWS
-        found = permutation_shapley(case.among(~exact), draws, None, self.output, rng)
+            return Attributions(values, errors=errors, background=case.whole, exact=True)
+        some, draws, variates = self._plan(case.among(~exact))
+        found = permutation_shapley(some, draws, None, self.output, rng, variates=variates)
         found = replace(found, note="" if self.background else _why_estimated(case, self.output))
+        if some.thinned_from:
+            note = f"the base value is the mean output of {len(some.training):,} random rows"
+            found = replace(found, base=some.mean_output(self.output)[case.targets], note=note)
         values[~exact] = found.values
         if found.errors is None:
             return replace(found, values=values)
         errors[~exact] = found.errors
         return replace(found, values=values, errors=errors)
+
+    def prepare_estimates(self, case: Case) -> None:
+        """Work out now whatever makes each later estimate quick, unless rows will need none."""
+        case = case.of_rows(case.training[:1], np.zeros(1, np.int64))
+        is_exact = self._uses_structure(case) or case.affords_whole
+        if not is_exact and (variates := self._plan(case)[2]):
+            variates.prepare()
+
+    def _plan(self, case: Case) -> tuple[Case, int, ControlVariates | None]:
+        """Choose the background, the draws and any control variates. The rows have no say."""
+        model, draws = case.model, self.background or _CONTROLLED_DRAWS
+        if not case.sampler.predict or model.by_column:
+            return case, self.background or DRAWS, None
+        is_slow = model.steps_per_row is None and not model.network
+        # No row is exact against so large a background, so all get the same base value.
+        if is_slow and len(case.whole_levelled.rows) > (size := _size_of_pool(draws)):
+            case = case.thinned(size)
+        variates = None
+        if draws >= _LEAST_CONTROLLED:
+            calls = _CALLS_TO_FIT * min(draws, _CONTROLLED_DRAWS)
+            variates = own_variates(case) or surrogate_variates(case, calls, self.output)
+        return case, self.background or _count_draws(variates), variates
 
     def _uses_whole(self, case: Case) -> bool:
         return len(case.whole.rows) <= (self.background or np.inf)
@@ -59,6 +95,20 @@ class Shapley(Method):
     def _exact_rows(self, case: Case) -> Mask:
         # Row by row, so that a row's company has no say.
         return case.affordable(case.rows) & self._uses_whole(case)
+
+
+def _size_of_pool(draws: int) -> int:
+    """Count the background rows that a slow model is asked about, at the most."""
+    return max(_ROWS_TO_DRAW_FROM * draws, _LEAST_POOL)
+
+
+def _count_draws(variates: ControlVariates | None) -> int:
+    if variates is None:
+        return DRAWS
+    if isinstance(variates.model, SumModel) and variates.parts.outputs == 1:
+        return _DRAWS_FOR_ONE_SUM
+    # The draws' own balance is worth as much as a surrogate that leaves 40% unexplained.
+    return max(_CONTROLLED_DRAWS, 4 * round(DRAWS / 4 * min(variates.unexplained / 0.4, 1)))
 
 
 def exact_output(explainer: AttributionMethod, case: Case) -> Output | None:
@@ -96,8 +146,9 @@ def permutation_shapley(
     rng: np.random.Generator,
     *,
     is_rescaled: bool = False,
+    variates: ControlVariates | None = None,
 ) -> Attributions:
-    """Estimates Shapley values by walking from drawn background rows to each explained row.
+    """Estimate Shapley values by walking from drawn background rows to each explained row.
 
     A walk changes one attribute at a time, and credits each with its step in the output. Every
     draw gets `orders` random orders of its own; with None, one order and its reverse.
@@ -105,89 +156,104 @@ def permutation_shapley(
     If `is_rescaled`, the steps are taken in the log-odds of two classes, and each walk's are then
     scaled to its whole change in probability. The result is no Shapley value, but it adds up.
     """
+    walker = _Walker(draws, orders, "logit" if is_rescaled else output, is_rescaled, variates)
     # With shared draws, one unlucky sample would put every row off in the same direction.
-    seeds, width = case.row_seeds(rng), case.rows.shape[1]
-    values, variances = np.empty((2, *case.rows.shape))
-
-    def requests(
-        positions: Iterable[int],
-    ) -> Iterator[tuple[tuple[int, Background, Codes, Indices], Codes]]:
-        for position in positions:
-            own, row = np.random.default_rng(seeds[position]), case.rows[position]
-            sample = case.sample(draws, own)
-            for part in batches(len(sample.rows), (orders or 2) * width**2, CELLS_PER_REQUEST):
-                others = sample.rows[part]
-                turns = np.tile(np.arange(width), (len(others), orders or 1, 1))
-                turns = own.permuted(turns, axis=2)
-                if orders is None:
-                    turns = np.concatenate([turns, turns[:, :, ::-1]], axis=1)
-                yield (position, sample, others, turns), _steps(row, others, turns)
-
-    def walk(queries: Queries, positions: Iterable[int]) -> None:
-        answers = queries.at_each(requests(positions), "logit" if is_rescaled else output)
-        for (position, sample), parts in groupby(answers, key=lambda answer: answer[0][:2]):
-            row, target = case.rows[position], case.targets[position]
-            gains = np.concatenate(
-                [_gains(row, *tag[2:], outputs[:, target].copy()) for tag, outputs in parts]
-            )
-            if is_rescaled:
-                gains *= _secants(queries.at(row[None], "logit")[0, target], gains.sum(axis=1))
-            values[position], variances[position] = sample.average(gains)
-
+    seeds, (values, variances) = case.row_seeds(rng), np.empty((2, *case.rows.shape))
     # Drawn first, so that threads find the sampler ready.
-    last_sample = case.sample(draws, np.random.default_rng(seeds[-1]))
-    case.for_each_row(walk)
-    return estimated(case, last_sample, output, values, variances, adds_up=True)
+    last_sample, _ = walker.draw(case, np.random.default_rng(seeds[-1]))
+    held = STRATA * variates.parts.outputs * case.rows.shape[1] if variates else 0
+    for some in batches(len(case.rows), held, _MOST_HELD):
+        values[some], variances[some] = walker.estimate(case.among(some), seeds[some])
+    return estimated(
+        case, last_sample, output, values, variances, adds_up=True, is_controlled=bool(variates)
+    )
+
+
+class _Piece(NamedTuple):
+    """Some of the walks to the row at a position, with the whole sample that they start from."""
+
+    position: int
+    sample: Background
+    strata: Indices | None
+    walks: Walks
+
+
+@dataclass(frozen=True)
+class _Walker:
+    """Takes the steps of `permutation_shapley`."""
+
+    draws: int
+    orders: int | None
+    output: Output
+    is_rescaled: bool
+    variates: ControlVariates | None
+
+    def draw(self, case: Case, rng: np.random.Generator) -> tuple[Background, Indices | None]:
+        if self.variates:
+            return self.variates.draw(case, self.draws, rng)
+        return case.sample(self.draws, rng), None
+
+    def estimate(self, case: Case, seeds: list[int]) -> tuple[Floats, Floats]:
+        """Return the rows' values and their variances."""
+        values, variances = np.zeros((2, *case.rows.shape))
+        exact = self.variates.solve(case.rows, case.parallel) if self.variates else None
+
+        def walk(queries: Queries, positions: Iterable[int]) -> None:
+            pieces = (each for n in positions for each in self._plan(case, n, seeds[n]))
+            found = self._find_gains(queries, pieces, case.targets)
+            for position, parts in groupby(found, key=lambda part: part[0].position):
+                ((_, sample, strata, _), *_), by_piece = zip(*parts, strict=True)
+                gains = np.concatenate(by_piece)
+                sampled = gains[..., 0]
+                if self.is_rescaled:
+                    ends = queries.at(case.rows[position][None], self.output)
+                    sampled *= _secants(ends[0, case.targets[position]], sampled.sum(axis=1))
+                if exact is not None and strata is not None:
+                    sampled, values[position] = subtract_controls(
+                        gains, sample.weights, strata, exact[position]
+                    )
+                means, variances[position] = sample.average(sampled)
+                values[position] += means
+                if case.thinned_from:
+                    spread = sample.weights @ (gains[..., 0] - values[position]) ** 2
+                    variances[position] += spread / len(case.training)
+
+        case.for_each_row(walk)
+        return values, variances
+
+    def _plan(self, case: Case, position: int, seed: int) -> Iterator[_Piece]:
+        row, rng = case.rows[position], np.random.default_rng(seed)
+        sample, strata = self.draw(case, rng)
+        cells = (self.orders or 2) * int(case.used.sum()) * len(row)
+        for part in batches(len(sample.rows), max(cells, len(row)), CELLS_PER_REQUEST):
+            # Where the model does not look, the rows are made to agree, which takes no step.
+            others = np.where(case.used, sample.rows[part], row)
+            turns = np.tile(np.arange(len(row)), (len(others), self.orders or 1, 1))
+            turns = rng.permuted(turns, axis=2)
+            if self.orders is None:
+                turns = np.concatenate([turns, turns[:, :, ::-1]], axis=1)
+            yield _Piece(position, sample, strata, Walks.of(row, others, turns))
+
+    def _find_gains(
+        self, queries: Queries, pieces: Iterable[_Piece], targets: Indices
+    ) -> Iterator[tuple[_Piece, Floats]]:
+        """Yield each piece's draws x attributes x the gains in the output and in each sum."""
+        variates = self.variates
+        if variates and variates.model:
+            for piece in pieces:
+                queries.log.record_evaluated(piece.walks.stops)
+                sums = variates.sums(piece.walks)
+                outputs = variates.model.from_sums(sums, self.output)[:, targets[piece.position]]
+                yield piece, piece.walks.gains(np.column_stack([outputs, sums]))
+            return
+        requests = ((piece, piece.walks.mixes()) for piece in pieces)
+        for piece, outputs in queries.at_each(requests, self.output):
+            controls = [variates.sums(piece.walks)] if variates else []
+            columns = np.column_stack([outputs[:, targets[piece.position]], *controls])
+            yield piece, piece.walks.gains(columns)
 
 
 def _secants(end: float, rises: Floats) -> Floats:
     """As a column: the probability's mean slope over each rise in the log-odds that ends there."""
     spans = np.where(np.abs(rises) < 1e-6, 1e-6, rises)
     return np.asarray((expit(end) - expit(end - spans)) / spans)[:, None]
-
-
-@compiled
-def _steps(row: Codes, others: Codes, turns: Indices) -> Codes:
-    """The row; then each other row, followed by the mixes that lie between the two in each order.
-
-    `turns` is others x orders x attributes. An attribute on which the two agree takes no step.
-    """
-    width = len(row)
-    mixes, count = np.empty((1 + turns.size + len(others), width), dtype=np.int32), 1
-    for cell in range(width):
-        mixes[0, cell] = row[cell]
-    for other in range(len(others)):
-        start, count, differing = count, count + 1, 0
-        for cell in range(width):
-            mixes[start, cell], differing = (
-                others[other, cell],
-                differing + (others[other, cell] != row[cell]),
-            )
-        for order in turns[other]:
-            before, left = start, differing
-            for attribute in order:
-                if left > 1 and others[other, attribute] != row[attribute]:
-                    for cell in range(width):
-                        mixes[count, cell] = mixes[before, cell]
-                    mixes[count, attribute] = row[attribute]
-                    before, count, left = count, count + 1, left - 1
-    return mixes[:count]
-
-
-@compiled
-def _gains(row: Codes, others: Codes, turns: Indices, outputs: Floats) -> Floats:
-    """Others x attributes: the mean step in the output, from the outputs at `_steps`."""
-    gains, count = np.zeros(others.shape), 1
-    for other in range(len(others)):
-        start, count, differing = count, count + 1, 0
-        for cell in range(len(row)):
-            differing += others[other, cell] != row[cell]
-        for order in turns[other]:
-            before, left = outputs[start], differing
-            for attribute in order:
-                if others[other, attribute] != row[attribute]:
-                    left -= 1
-                    after = outputs[count if left else 0]
-                    gains[other, attribute] += (after - before) / turns.shape[1]
-                    before, count = after, count + (left > 0)
-    return gains

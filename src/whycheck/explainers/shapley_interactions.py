@@ -31,14 +31,16 @@ class ShapleyWithPairs(Shapley):
         if self._uses_structure(case):
             return interventional_shap(case, self.output, with_pairs=True)
         exact = self._exact_rows(case)
+        levelled = case.of_rows(case.levelled(case.rows[exact]), case.targets[exact])
         if exact.all():
-            return exact_interactions(case, case.whole, self.output)
+            found = exact_interactions(levelled, case.whole_levelled, self.output)
+            return replace(found, background=case.whole)
         draws = self._draws_for_pairs(case)
         # The values draw first, so that asking for pairs does not change them.
         found = super().explain(case, rng)
         pairs, errors = np.zeros((2, rows, pair_count(width)))
         if exact.any():
-            pairs[exact] = exact_interactions(case.among(exact), case.whole, self.output).pairs
+            pairs[exact] = exact_interactions(levelled, case.whole_levelled, self.output).pairs
         pairs[~exact], known = around_coalitions(case.among(~exact), draws, self.output, rng)
         if known is None:
             return replace(found, pairs=pairs)

@@ -14,7 +14,7 @@ from whycheck._arrays import Floats
 from whycheck._errors import InputError, counted, notify
 from whycheck.explaining.attributions.explanation import Explanation
 from whycheck.explaining.attributions.settings import ExplainSettings
-from whycheck.explaining.attributions.values import ExactValues, explain_rows
+from whycheck.explaining.attributions.values import ExactValues, explain_rows, prepare_estimates
 from whycheck.explaining.labels import Labels
 from whycheck.explaining.prepared import PreparedModel, Request
 from whycheck.explaining.reasons.depends import Dependence
@@ -108,6 +108,7 @@ class Explainer:
                 self._exact = ExactValues.prepare(self._prepared, target, self._settings)
                 # This checks the settings, gives the notices, and compiles what a request needs.
                 self.explain(checked.user.frame(checked.training[:1]), progress=False)
+                prepare_estimates(self._prepared, self._settings)
 
     @property
     def attributes(self) -> list[Any]:

@@ -32,6 +32,11 @@ class Background:
     weights: Floats
     kind: Literal["whole", "sample", "centres"] = "whole"
 
+    @cached_property
+    def varies(self) -> Mask:
+        """The attributes in which the rows are not all alike."""
+        return np.asarray((self.rows != self.rows[0]).any(axis=0))
+
     def average(self, by_row: Floats) -> tuple[Floats, Floats]:
         """The weighted mean of (...) x rows x attributes, and its variance from sampling the rows.
 
@@ -124,8 +129,13 @@ class Sampler:
         count, ends = max(len(self.training), _LEAST_UNWEIGHTED), np.cumsum(self.weights)
         return np.searchsorted(ends / ends[-1], (np.arange(count) + 0.5) / count)
 
-    def draw(self, size: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
-        """Positions in training, and weights. Rows may repeat, and neighbours are alike."""
+    def draw(
+        self, size: int, rng: np.random.Generator, halvings: int | None = None
+    ) -> tuple[Indices, Floats]:
+        """Return positions in training, and weights. Rows may repeat, and neighbours are alike.
+
+        Each of the `halvings` balances the levels further, and doubles the time.
+        """
         positions, shares = self.whole
         if len(positions) <= size:
             # In pairs where there is room, so that a pair's difference holds no other row.
@@ -134,7 +144,7 @@ class Sampler:
             return np.repeat(positions, repeats), np.repeat(shares / repeats, repeats)
         (order, ends, rarity), (levels, kinds) = self._line, self._levels
         # A large sample gains little from more, which would cost as much as a compiled model does.
-        halvings = _HALVINGS if size < _LARGE_SAMPLE else _HALVINGS_OF_LARGE
+        halvings = halvings or (_HALVINGS if size < _LARGE_SAMPLE else _HALVINGS_OF_LARGE)
         count = size << halvings
         drawn = order[np.searchsorted(ends, (np.arange(count) + rng.random(count)) / count)]
         for _ in range(halvings):
@@ -148,6 +158,17 @@ class Sampler:
             drawn[visits] = np.where(keeps_second, rows[1::2], rows[::2])
         return positions[drawn], rarity[drawn] / rarity[drawn].sum()
 
+    def stratify(self, count: int) -> Indices:
+        """Cut the rows that may be drawn into strata by their outputs, with about equal draws.
+
+        Return each one's stratum, by its position in training. None of the strata is empty.
+        """
+        (order, ends, _), strata = self._line, np.zeros(len(self.training), np.int64)
+        middles = ends - np.diff(ends, prepend=0) / 2
+        cuts = np.minimum(np.floor(count * middles), count - 1)
+        strata[self.whole[0][order]] = np.unique(cuts, return_inverse=True)[1]
+        return strata
+
     @cached_property
     def _line(self) -> tuple[Indices, Floats, Floats]:
         """The distinct rows by output, where each one's part of [0, 1] ends, and their weights."""
@@ -156,7 +177,9 @@ class Sampler:
         if self.predict:
             # Single precision, or a model's last bits would reorder rows with equal outputs.
             outputs = self.outputs[positions].astype(np.float32)
-            order = np.lexsort((outputs.max(axis=1), outputs.argmax(axis=1)))
+            classes, largest = outputs.argmax(axis=1), outputs.max(axis=1)
+            # The first class runs backwards, so that two make one unbroken line.
+            order = np.lexsort((np.where(classes, largest, -largest), classes))
             distances = np.abs(outputs - shares @ outputs).sum(axis=1)
             boost += distances / (shares @ distances or 1)
         ends = np.cumsum((shares * boost)[order])

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
+from threading import Event
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Codes, Floats, Indices, Mask, batches
+from whycheck._arrays import Codes, Floats, Indices, Mask, batches, distinct_rows
 from whycheck._parallel import ParallelConfig
 from whycheck.games.background import (
     Background,
@@ -19,7 +20,7 @@ from whycheck.games.background import (
     mix_counts,
     neutral_encoding,
 )
-from whycheck.games.queries import FILLED_AT_ONCE, Queries
+from whycheck.games.queries import FILLED_AT_ONCE, Queries, QueryLog
 from whycheck.models.model import Model, Output
 from whycheck.parsing.user_model import UserModel
 from whycheck.tables.encoding import Encoding
@@ -34,7 +35,7 @@ MOST_CALLS = 2**17
 MAX_DIFFERING = 20
 """The most attributes in which two rows may differ, if all their mixes are to be held at once."""
 _MOST_LOOK_UPS = 2**26
-_TYPICAL_ROWS = 32
+_TYPICAL_ROWS, _FIRST_ROWS = 32, 2**10
 _ROWS_PER_THREAD = 4
 
 
@@ -81,6 +82,8 @@ class Case:
     user: UserModel | None = None
     """The user's own model, if it is that. Its cases get base values and standard errors."""
     parallel: ParallelConfig = field(default_factory=ParallelConfig)
+    thinned_from: "Case | None" = None
+    """The case of whose background `training` is a random part, if it is not the whole."""
     _backgrounds: dict[tuple[int, Summary], Background] = field(default_factory=dict)
     _facts: dict[object, object] = field(default_factory=dict)
     _summaries: dict[object, object] = field(default_factory=dict)
@@ -168,10 +171,35 @@ class Case:
 
     def affordable(self, rows: Codes) -> Mask:
         """The rows for which every mix with every background row can be asked about."""
-        if len(self.whole.rows) > MOST_CALLS:
-            return np.zeros(len(rows), dtype=bool)
-        counts, most = mix_counts(rows, self.whole.rows)
-        return (counts <= self._most_mixes) & (most <= MAX_DIFFERING)
+        rows, others = self.levelled(rows), self.whole_levelled.rows
+        is_affordable = np.full(len(rows), len(others) <= MOST_CALLS)
+        # A few background rows mostly suffice to show that a row is not.
+        for some in (others[:_FIRST_ROWS], others):
+            if is_affordable.any():
+                counts, most = mix_counts(rows[is_affordable], some)
+                is_affordable[is_affordable] = (counts <= self._most_mixes) & (
+                    most <= MAX_DIFFERING
+                )
+        return is_affordable
+
+    @property
+    @of_background
+    def used(self) -> Mask:
+        """The attributes that the model is not known to ignore."""
+        return self.model.used
+
+    def levelled(self, rows: Codes) -> Codes:
+        """Give the rows one level in each attribute that the model ignores, so that none differ."""
+        return np.where(self.used, rows, self.training[0])
+
+    @property
+    @of_background
+    def whole_levelled(self) -> Background:
+        """`whole`, in which rows are merged if they differ only where the model does not look."""
+        if self.used.all():
+            return self.whole
+        first, kinds = distinct_rows(rows := self.levelled(self.whole.rows))
+        return Background(rows[first], np.bincount(kinds, self.whole.weights).astype(np.float64))
 
     @property
     def affords_whole(self) -> bool:
@@ -188,6 +216,7 @@ class Case:
         return float(mix_counts(some, others)[0].mean() / len(others))
 
     @property
+    @of_background
     def _most_mixes(self) -> int:
         """The mixes that one row may cost. In a small domain each is only a look-up."""
         is_small = math.prod(map(len, self.seen)) <= FILLED_AT_ONCE
@@ -218,6 +247,24 @@ class Case:
         """Take over what another case knows of the same model and background in other codes."""
         return replace(self, own_sampler=other.sampler, _summaries=other._summaries)
 
+    def thinned(self, size: int) -> "Case":
+        """Return the same rows against so many of the background's, which are always the same."""
+        positions, sampler, summaries = self._pool(size)
+        kept: dict[str, Any] = {"_facts": self._pool_facts(size), "_summaries": summaries}
+        kept |= {"training": self.training[positions], "_backgrounds": {}, "_shared": {}}
+        return replace(self, own_sampler=sampler, thinned_from=self, **kept)
+
+    @of_outputs
+    def _pool(self, size: int) -> tuple[Indices, Sampler, dict[object, object]]:
+        every = np.arange(len(self.training))[self.sampler.in_proportion]
+        positions = np.random.default_rng(0).choice(every, size, replace=False)
+        training = self.sampler.training[positions]
+        return positions, replace(self.sampler, training=training, weights=None), {}
+
+    @of_background
+    def _pool_facts(self, size: int) -> dict[object, object]:
+        return {}
+
     def among(self, chosen: Mask | Indices | slice) -> "Case":
         return self.of_rows(self.rows[chosen], self.targets[chosen])
 
@@ -230,18 +277,18 @@ class Case:
 
         Where the model is compiled and has no cache to share, threads take a few rows each.
         """
-        positions, log = range(len(self.rows)), self.queries.log
+        positions, log, ended = range(len(self.rows)), self.queries.log, Event()
         if self.parallel.jobs == 1 or self.model.steps_per_row is None or self.queries.is_cached:
             work(self.queries, self.parallel.tracked(positions, len(positions)))
             return
 
         def alone(part: slice) -> int:
-            work(queries := Queries(self.model), positions[part])
+            work(queries := Queries(self.model, QueryLog(ended)), positions[part])
             return queries.log.count
 
-        for count in self.parallel.map(alone, list(batches(len(positions), 1, _ROWS_PER_THREAD))):
-            log.record(count, None)
-            log.evaluated += count
+        parts = list(batches(len(positions), 1, _ROWS_PER_THREAD))
+        for count in self.parallel.map(alone, parts, ended):
+            log.record_evaluated(count)
 
     def shared(self, make: Callable[["Case"], Made]) -> Made:
         """`make(self)`, worked out once for all explainers."""

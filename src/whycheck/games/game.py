@@ -69,8 +69,7 @@ def play_against_background(
 
 def differing(case: Case, background: Background) -> Mask:
     """Rows x attributes: where some background row has another value."""
-    first = background.rows[0]
-    return np.asarray((background.rows != first).any(axis=0) | (case.rows != first))
+    return np.asarray(background.varies | (case.rows != background.rows[0]))
 
 
 def _row_by_row(

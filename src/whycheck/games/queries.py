@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import cached_property, partial
+from threading import Event
 from typing import TypeVar
 
 import numpy as np
@@ -26,10 +28,11 @@ class QueryLog:
     """Counts the rows that an explainer sends to the model, and keeps a sample of them.
 
     Every row is kept with one probability, which halves whenever the sample grows too large.
+    Once `ended` is set, the next query raises, which stops a thread whose work nobody awaits.
     """
 
-    def __init__(self) -> None:
-        self._is_paused = False
+    def __init__(self, ended: Event | None = None) -> None:
+        self._is_paused, self._ended = False, ended
         self.clear()
 
     def clear(self) -> None:
@@ -47,7 +50,7 @@ class QueryLog:
         """Counts rows. `inputs_at` encodes those at some positions, unless all are possible."""
         if self._is_paused:
             return
-        self.count += count
+        self._add(count)
         while self.count * self._rate > SAMPLE_SIZE:
             self._rate /= 2
             is_doubtful = np.concatenate(self._is_doubtful)
@@ -65,6 +68,16 @@ class QueryLog:
         """Encoded rows that the model works out, each of them."""
         self.record(len(inputs), inputs.__getitem__)
         self.evaluated += len(inputs)
+
+    def record_evaluated(self, count: int) -> None:
+        """Count mixes of whole attributes that the model works out, each of them."""
+        self._add(count)
+        self.evaluated += count
+
+    def _add(self, count: int) -> None:
+        if self._ended and self._ended.is_set():
+            raise CancelledError
+        self.count += count
 
     @contextmanager
     def paused(self) -> Iterator[None]:

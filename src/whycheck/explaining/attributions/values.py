@@ -264,6 +264,13 @@ def explain_rows(
     )
 
 
+def prepare_estimates(prepared: PreparedModel, settings: ExplainSettings) -> None:
+    """Work out the tables of the default method's control variates."""
+    question = _Question.of(prepared, None, None, settings)
+    assert isinstance(question.explainer, Shapley)
+    question.explainer.prepare_estimates(question.case(prepared.by_threshold or prepared.by_value))
+
+
 def _apply(
     explainer: AttributionMethod, case: Case, settings: ExplainSettings
 ) -> tuple[Attributions, dict[str, float]]:
