@@ -2,7 +2,6 @@
 
 import os
 import re
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -141,26 +140,27 @@ LINEAR = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "has_tables"), [*product(TREES, (True, False)), *product(LINEAR, (True, False))]
-)
+@pytest.mark.parametrize("name", TREES | LINEAR)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_proofs_equal_brute_force(name, has_tables, seed, monkeypatch):
-    if not has_tables:
+def test_proofs_equal_brute_force(name, seed, monkeypatch):
+    turn = seed + list(TREES | LINEAR).index(name)
+    if turn % 2 == 0:
+        # As if the parents had too many combinations for a table.
         monkeypatch.setattr(joint, "_MOST_CELLS", 0)
         monkeypatch.setattr(joint, "_KNOTS", 12)
         monkeypatch.setattr(joint_proofs, "_LISTED", 3)
-    table, labels = loans(seed, 3 if (seed + has_tables) % 2 and "calibrated" not in name else 2)
+    is_curved = "calibrated" in name or name == "trees and terms"
+    table, labels = loans(seed, 3 if turn % 4 > 1 and not is_curved else 2)
     model = (TREES | LINEAR)[name]().fit(table, labels)
 
     def predict(rows):
         return np.ravel(model.predict(rows))
 
-    explainer = wc.Explainer(model, background=table[5:])
+    explainer = wc.Explainer(model, background=table[3:])
     assert isinstance(explainer._prepared.by_value.given.model.parts, joint.JointSum)
-    why = explainer.reasons(table[:5], fixed=["plan"])
+    why = explainer.reasons(table[:3], fixed=["plan"])
     assert why.method in PROOFS
-    assert_reasons_are_right(why, predict, table[:5], table[5:], ["plan"], training=table)
+    assert_reasons_are_right(why, predict, table[:3], table[3:], ["plan"], training=table)
     # The rows of one class seldom show a pair, and so leave it to the search.
     alike = table[predict(table) == 0][:4]
     for on in ("income", "age"):

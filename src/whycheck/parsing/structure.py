@@ -44,6 +44,8 @@ class Structure:
     network: Network | None = None
     has_columns: bool = False
     """Whether its last step can be given encoded columns, without the steps before it."""
+    has_joint_columns: bool = False
+    """Whether a step makes a column of several attributes, each of whose values may then matter."""
     unread: str = ""
     """Why it has no sums."""
 
@@ -135,9 +137,9 @@ def parse_model(user: UserModel) -> Structure:
         structure = replace(structure, network=network)
     try:
         parsed = parse_formula(steps.estimator, steps.method)
-        # It raises if a step cannot be followed.
-        joint_columns(parsed, user)
-        return replace(structure, parsed=parsed)
+        return replace(
+            structure, parsed=parsed, has_joint_columns=bool(joint_columns(parsed, user))
+        )
     except Exception as error:
         return replace(structure, unread=why_failed(error))
 

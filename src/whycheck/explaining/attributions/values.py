@@ -203,6 +203,8 @@ def explain_rows(
     question = _Question.of(request.prepared, method, target, settings)
     explainer, user, players = question.explainer, request.prepared.checked.user, settings.players
     by_threshold = players == "attribute" and _needs_no_values(explainer)
+    # Nearly every row brings a ratio new values, and the thresholds would be found again.
+    by_threshold &= not request.prepared.structure.has_joint_columns
     coding, rows, real, predicted = request.code(by_threshold=by_threshold)
     # Only the background has shown that a function's score lies between 0 and 1.
     needs_probability = explainer.traits.output == "logit" and user.outputs.score_is_probability
