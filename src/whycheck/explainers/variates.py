@@ -15,6 +15,7 @@ from whycheck._parallel import ParallelConfig
 from whycheck.explainers.walks import Walks
 from whycheck.games.background import Background
 from whycheck.games.case import Case, of_background
+from whycheck.models.joint import JointSum
 from whycheck.models.network import NetworkModel
 from whycheck.models.parts import Sum
 from whycheck.models.sums import SumModel
@@ -127,7 +128,7 @@ def own_variates(case: Case) -> ControlVariates | None:
     model = case.model
     if isinstance(model, NetworkModel) and len(model.layers.weights) == 1:
         return replace(ControlVariates.of(case, model.parts, case.training), model=model)
-    if not isinstance(model, SumModel):
+    if not isinstance(model, SumModel) or isinstance(model.parts, JointSum):
         return None
     found = ControlVariates.of(case, model.parts, case.training)
     saved = _USUAL_ROWS * _STEPS_SAVED * len(case.attributes) * model.parts.steps_per_row
