@@ -25,6 +25,7 @@ from whycheck.studies.verify.units import Reference, Unit
 
 Toward = int | Literal["predicted", "each"]
 """The position of a class; each row's predicted class; or every class, along an axis."""
+_UNIT_NAMES = {"probability": [PROBABILITY], "logit": [LOG_ODDS, RAW_SCORE], "raw": [RAW_SCORE]}
 _TRIAL_ROWS, _TRIAL_DRAWS = 40, 32
 _MOST_ON_SPLITS, _LARGEST_JUMP = 0.5, 0.5
 _POINTS_OF_A_LINE = 5
@@ -261,11 +262,9 @@ def _nearest(guesses: list[Interpretation], settings: VerifySettings) -> Interpr
 def allowed_units(reference: Reference, settings: VerifySettings) -> list[Unit]:
     if settings.output is None:
         return reference.units
-    names = {"probability": [PROBABILITY], "logit": [LOG_ODDS, RAW_SCORE], "raw": [RAW_SCORE]}[
-        settings.output
-    ]
     if settings.output == "raw" and reference.raw_unit:
         return [reference.raw_unit]
+    names = _UNIT_NAMES[settings.output]
     if units := [unit for unit in reference.units if unit.name in names]:
         return units
     own = " or ".join(unit.name for unit in reference.units)
