@@ -117,6 +117,12 @@ class Formula:
     def rounding(self) -> float:
         return max(leaf.rounding for leaf in self.walk() if isinstance(leaf, Sums))
 
+    @cached_property
+    def is_steep(self) -> bool:
+        """Whether it may magnify the sums' rounding far more in some rows than in others."""
+        links = [part for part in self.walk() if not isinstance(part, Sums | Affine)]
+        return len(links) > 1 or not all(isinstance(x, Logistic | Softmax) for x in links)
+
     def as_matrix(self, count: int) -> Floats | None:
         """Return what so many sums are multiplied by, or None unless that is all it does."""
         if not all(isinstance(part, Affine | Sums) for part in self.walk()):

@@ -22,7 +22,7 @@ from whycheck.models.parts import Sum
 
 Link = Literal["identity", "logistic", "softmax", "exponential"]
 """What turns the sums into outputs."""
-_PROBES, _MANY = 500, 5_000
+_PROBES, _MANY, _SLIGHT = 500, 5_000, 1e-4
 DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-9, float(np.finfo(np.float32).eps)
 
 
@@ -132,8 +132,7 @@ class SumModel(ParsedModel):
             return super().predict_within(rows)
         # For a few rows, it would not pay to set up the quicker way.
         sums = self.parts.walk(rows) if len(rows) < _MANY else self.parts.at(rows)
-        # Only a link on top of another can magnify rounding beyond what the probes showed.
-        doubts = self._doubts(sums) if len(self._links) > 1 else 0
+        doubts = self._doubts(sums) if self.formula.is_steep else 0
         return self.from_sums(sums, "probability"), self.tolerance + doubts
 
     def from_sums(self, sums: Floats, output: Output) -> Floats:
@@ -232,7 +231,8 @@ class SumModel(ParsedModel):
         if not (has_shape and ((low - rounding <= given) & (given <= high + rounding)).all()):
             raise NotSupported(MISREAD)
         widths = (high - low).max(axis=1)
-        is_steep = sum(not isinstance(part, Sums) for part in formula.walk()) > 1
+        # A steep formula's rows each get their own margin as well.
+        usual = min(np.median(widths), _SLIGHT) if formula.is_steep else widths.max()
         return cls(
             outputs=model.outputs,
             encoding=model.encoding,
@@ -241,5 +241,5 @@ class SumModel(ParsedModel):
             formula=formula,
             scale=parsed.scale,
             is_forest=is_forest,
-            tolerance=float(np.median(widths) if is_steep else widths.max()) + rounding,
+            tolerance=float(usual) + rounding,
         )
