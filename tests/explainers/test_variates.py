@@ -144,6 +144,19 @@ def test_a_surrogate_is_fitted_once_and_halves_the_calls_unless_it_predicts_noth
     assert calls_a_row(risk) < 0.5 * calls_a_row(noise)
 
 
+def test_a_model_that_leaps_from_0_to_1_does_not_rely_on_its_sums(monkeypatch):
+    model = LogisticRegression(C=1e4).fit(WIDER, WIDER.iloc[:, :4].sum(axis=1) > 2.5)
+    truth = whole_background_values(lambda rows: model.predict_proba(rows)[:, 1], WIDER[:6], WIDER)
+
+    def error():
+        explainer = wc.Explainer(model, WIDER, prepare=False)
+        return np.abs([explainer.explain(WIDER[:6], seed=n).values - truth for n in range(6)]).sum()
+
+    chosen = error()
+    monkeypatch.setattr(shapley, "_MOST_TRIAL_ERROR", np.inf)
+    assert chosen < 0.8 * error()
+
+
 @pytest.mark.parametrize("used", [3, 12])
 def test_ignored_attributes_get_exactly_zero_and_change_no_other(used):
     rng = np.random.default_rng(0)

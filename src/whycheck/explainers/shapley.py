@@ -10,21 +10,29 @@ import numpy as np
 from scipy.special import expit
 
 from whycheck._arrays import Floats, Indices, Mask, batches
+from whycheck._parallel import ParallelConfig
 from whycheck.explainers.base import AttributionMethod, Attributions, Method, estimated
 from whycheck.explainers.exact_shapley import exact_values
 from whycheck.explainers.interventional import exact_steps, interventional_shap
 from whycheck.explainers.surrogate import surrogate_variates
-from whycheck.explainers.variates import STRATA, ControlVariates, own_variates, subtract_controls
+from whycheck.explainers.variates import (
+    STRATA,
+    ControlVariates,
+    compiled_sums,
+    own_variates,
+    subtract_controls,
+)
 from whycheck.explainers.walks import Walks
 from whycheck.games.background import Background, BackgroundSize
-from whycheck.games.case import Case
+from whycheck.games.case import Case, of_outputs
 from whycheck.games.queries import Queries
 from whycheck.models.model import Output
-from whycheck.models.sums import SumModel
 
 DRAWS = 1_280
-"""Those of an estimate without control variates. The next two give about its error with them."""
-_CONTROLLED_DRAWS, _DRAWS_FOR_ONE_SUM = 592, 448
+"""Those of an estimate without control variates."""
+_CONTROLLED_DRAWS, _COMPILED_DRAWS, _DRAWS_FOR_ONE_SUM = 592, 704, 416
+"""With them: for about the same error; for less, where calls are cheap; and for speed."""
+_TRIAL_ROWS, _MOST_TRIAL_ERROR = 24, 0.035
 _LEAST_CONTROLLED = 64
 """Fewer draws cannot fit slopes."""
 _CALLS_TO_FIT, _ROWS_TO_DRAW_FROM, _LEAST_POOL = 64, 256, 2**14
@@ -80,11 +88,10 @@ class Shapley(Method):
         # No row is exact against so large a background, so all get the same base value.
         if is_slow and len(case.whole_levelled.rows) > (size := _size_of_pool(draws)):
             case = case.thinned(size)
-        variates = None
-        if draws >= _LEAST_CONTROLLED:
-            calls = _CALLS_TO_FIT * min(draws, _CONTROLLED_DRAWS)
-            variates = own_variates(case) or surrogate_variates(case, calls, self.output)
-        return case, self.background or _count_draws(variates), variates
+        if draws < _LEAST_CONTROLLED:
+            return case, draws, None
+        variates, usual = _choose_variates(case, min(draws, _CONTROLLED_DRAWS), self.output)
+        return case, self.background or usual, variates
 
     def _uses_whole(self, case: Case) -> bool:
         return len(case.whole.rows) <= (self.background or np.inf)
@@ -102,13 +109,33 @@ def _size_of_pool(draws: int) -> int:
     return max(_ROWS_TO_DRAW_FROM * draws, _LEAST_POOL)
 
 
-def _count_draws(variates: ControlVariates | None) -> int:
-    if variates is None:
-        return DRAWS
-    if isinstance(variates.model, SumModel) and variates.parts.outputs == 1:
-        return _DRAWS_FOR_ONE_SUM
-    # The draws' own balance is worth as much as a surrogate that leaves 40% unexplained.
-    return max(_CONTROLLED_DRAWS, 4 * round(DRAWS / 4 * min(variates.unexplained / 0.4, 1)))
+def _choose_variates(case: Case, draws: int, output: Output) -> tuple[ControlVariates | None, int]:
+    """Return the best control variates for so many draws, and the draws that they call for."""
+    own, least = own_variates(case), _CONTROLLED_DRAWS
+    if case.model.steps_per_row:
+        least = _DRAWS_FOR_ONE_SUM if own and own.parts.outputs == 1 else _COMPILED_DRAWS
+    # A model that leaps from 0 to 1 hardly follows its sums, and a surrogate does better.
+    if own and _trial_error(case, output) <= _MOST_TRIAL_ERROR:
+        return own, least
+    if surrogate := surrogate_variates(case, _CALLS_TO_FIT * draws, output):
+        # The balance of a plain sample is worth as much as a surrogate that misses 40%.
+        return surrogate, max(least, 4 * round(DRAWS / 4 * min(surrogate.unexplained / 0.4, 1)))
+    return own, DRAWS
+
+
+@of_outputs
+def _trial_error(case: Case, output: Output) -> float:
+    """Estimate Σ|error| / Σ|value| with the model's own sums, on some rows of the background."""
+    own, rng = own_variates(case), np.random.default_rng(0)
+    assert own is not None
+    rows = case.unweighted[rng.integers(len(case.unweighted), size=_TRIAL_ROWS)]
+    trial = case.anew(rows, case.model.predict(rows).argmax(axis=1), 0, ParallelConfig())
+    seeds = rng.integers(2**32, size=len(rows)).tolist()
+    values, _ = _Walker(_LEAST_CONTROLLED, None, output, False, None).estimate(trial, seeds)
+    # Exact values would only shift the estimates, so the variances need no tables.
+    walker = _Walker(_DRAWS_FOR_ONE_SUM, None, output, False, replace(own, tables=[]))
+    errors = np.sqrt(2 / np.pi * walker.estimate(trial, seeds)[1])
+    return float(errors.sum() / (abs(values).sum() or 1))
 
 
 def exact_output(explainer: AttributionMethod, case: Case) -> Output | None:
@@ -239,11 +266,12 @@ class _Walker:
     ) -> Iterator[tuple[_Piece, Floats]]:
         """Yield each piece's draws x attributes x the gains in the output and in each sum."""
         variates = self.variates
-        if variates and variates.model:
+        if variates and (model := compiled_sums(queries.model)):
             for piece in pieces:
                 queries.log.record_evaluated(piece.walks.stops)
                 sums = variates.sums(piece.walks)
-                outputs = variates.model.from_sums(sums, self.output)[:, targets[piece.position]]
+                own = sums if variates.parts is model.parts else piece.walks.sums(model.parts)
+                outputs = model.from_sums(own, self.output)[:, targets[piece.position]]
                 yield piece, piece.walks.gains(np.column_stack([outputs, sums]))
             return
         requests = ((piece, piece.walks.mixes()) for piece in pieces)

@@ -5,7 +5,7 @@ the second term need be sampled, and it varies far less than φ(f).
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from whycheck.explainers.walks import Walks
 from whycheck.games.background import Background
 from whycheck.games.case import Case, of_background
 from whycheck.models.joint import JointSum
+from whycheck.models.model import Model
 from whycheck.models.network import NetworkModel
 from whycheck.models.parts import Sum
 from whycheck.models.sums import SumModel
@@ -40,8 +41,6 @@ class ControlVariates:
     shares: Floats
     """Each stratum's part of the background."""
     tables: list[Tables]
-    model: SumModel | NetworkModel | None = None
-    """The model whose outputs follow from these sums alone, if any."""
     code: Callable[[Codes], Codes] = np.asarray
     """Turns rows of the case into the codes that the sums take."""
     unexplained: float = 0
@@ -69,7 +68,7 @@ class ControlVariates:
 
     def solve(self, rows: Codes, parallel: ParallelConfig) -> Floats:
         """Return each stratum's part in the exact values: rows x strata x attributes x sums."""
-        values = np.empty((len(rows), len(self.tables), rows.shape[1], self.parts.outputs))
+        values = np.zeros((len(rows), len(self.shares), rows.shape[1], self.parts.outputs))
         rows, quiet = self.code(rows), ParallelConfig(parallel.jobs)
         for stratum, output in np.ndindex(len(self.tables), self.parts.outputs):
             solved, _ = self.tables[stratum].solve(rows, output, rows.shape[1], quiet)
@@ -122,18 +121,21 @@ def _moments(gains: Floats, weights: Floats, cells: Indices, count: int) -> Floa
     return moments
 
 
+def compiled_sums(model: Model) -> SumModel | NetworkModel | None:
+    """Return the model if its outputs follow from its `parts` at little further cost."""
+    if isinstance(model, NetworkModel):
+        return model if len(model.layers.weights) == 1 else None
+    # One that is not compiled must be asked itself, as where a member's tie decides a vote.
+    return model if isinstance(model, SumModel) and model.steps_per_row else None
+
+
 @of_background
 def own_variates(case: Case) -> ControlVariates | None:
     """Return a read model's own sums, unless their exact values would cost more than they save."""
-    model = case.model
-    if isinstance(model, NetworkModel) and len(model.layers.weights) == 1:
-        return replace(ControlVariates.of(case, model.parts, case.training), model=model)
-    if not isinstance(model, SumModel) or isinstance(model.parts, JointSum):
+    model = case.model if isinstance(case.model, SumModel) else compiled_sums(case.model)
+    if model is None or isinstance(model.parts, JointSum):
         return None
     found = ControlVariates.of(case, model.parts, case.training)
     saved = _USUAL_ROWS * _STEPS_SAVED * len(case.attributes) * model.parts.steps_per_row
     solving = sum(tables.steps(_USUAL_ROWS) for tables in found.tables)
-    if solving > max(_FEW_SECONDS, saved):
-        return None
-    # One that is not compiled must be asked itself, as where a member's tie decides a vote.
-    return replace(found, model=model) if model.steps_per_row else found
+    return found if solving <= max(_FEW_SECONDS, saved) else None
