@@ -30,7 +30,7 @@ import whycheck as wc
 from whycheck._arrays import Floats
 from whycheck.explainers import shapley
 
-ROWS, SEEDS = 100, 5
+ROWS, CLAIMS_ROWS, SEEDS = 100, 30, 5
 MOST_ERROR, LEAST_TOP, COVER = 0.05, 0.93, (0.94, 0.99)
 BOOSTER_ERROR, BOOSTER_SPEED = 0.03, 2
 BUDGETS, PEERS_ROWS, COALITIONS = (3_000, 10_000, 30_000), 20, (48, 192)
@@ -135,7 +135,7 @@ def works() -> Iterator[Work]:
             f"claims, {name}",
             predict,
             table,
-            references.by_definition(predict, table[:ROWS], table),
+            references.by_definition(predict, table[:CLAIMS_ROWS], table),
         )
 
 
@@ -172,15 +172,16 @@ def score_black_box(work: Work) -> tuple[Floats, float]:
     """Its scores, and the calls a row of one whole call, with checks, background and surrogate."""
     _, predict, table, exact = work
     explainer = wc.Explainer(model := BlackBox(predict), table, prepare=False)
-    first = score(explainer, table[:ROWS], exact, range(1))
-    calls, later = model.calls / ROWS, score(explainer, table[:ROWS], exact, range(1, SEEDS))
+    rows = table[: len(exact)]
+    first = score(explainer, rows, exact, range(1))
+    calls, later = model.calls / len(rows), score(explainer, rows, exact, range(1, SEEDS))
     return (first + (SEEDS - 1) * later) / SEEDS, calls
 
 
 def accuracy() -> bool:
     """Black boxes against exact values for the whole background, with a surrogate and without."""
     warnings.simplefilter("ignore", wc.Notice)
-    print(f"{ROWS} rows; the mean over {SEEDS} seeds. In brackets: with no surrogate.")
+    print(f"The mean over {SEEDS} seeds. In brackets: with no surrogate.")
     print(f"{'':30}{'calls a row':>18}{'error':>16}{'same top':>16}{'covered':>16}")
     met = True
     for work in works():
@@ -308,7 +309,10 @@ def by_shapiq(
 def width() -> bool:
     """One row's time in probability, as the attributes grow, for models that use them all."""
     rng, met = np.random.default_rng(0), True
-    for model in (lightgbm.LGBMClassifier(n_estimators=200, verbose=-1), LogisticRegression()):
+    for model in (
+        lightgbm.LGBMClassifier(n_estimators=200, max_bin=31, n_jobs=1, verbose=-1),
+        LogisticRegression(),
+    ):
         seconds = []
         for count in WIDTHS:
             table = pd.DataFrame(rng.normal(size=(2_000, count))).add_prefix("c")

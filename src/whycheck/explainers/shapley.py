@@ -32,7 +32,7 @@ DRAWS = 1_280
 """Those of an estimate without control variates."""
 _CONTROLLED_DRAWS, _COMPILED_DRAWS, _DRAWS_FOR_ONE_SUM = 592, 704, 416
 """With them: for about the same error; for less, where calls are cheap; and for speed."""
-_TRIAL_ROWS, _MOST_TRIAL_ERROR = 24, 0.035
+_TRIAL_ROWS, _TRIAL_VALUES, _MOST_TRIAL_ERROR = 24, 400, 0.035
 _LEAST_CONTROLLED = 64
 """Fewer draws cannot fit slopes."""
 _CALLS_TO_FIT, _ROWS_TO_DRAW_FROM, _LEAST_POOL = 64, 256, 2**14
@@ -128,7 +128,8 @@ def _trial_error(case: Case, output: Output) -> float:
     """Estimate Σ|error| / Σ|value| with the model's own sums, on some rows of the background."""
     own, rng = own_variates(case), np.random.default_rng(0)
     assert own is not None
-    rows = case.unweighted[rng.integers(len(case.unweighted), size=_TRIAL_ROWS)]
+    count = np.clip(_TRIAL_VALUES // case.used.sum().clip(1), 2, _TRIAL_ROWS)
+    rows = case.unweighted[rng.integers(len(case.unweighted), size=count)]
     trial = case.anew(rows, case.model.predict(rows).argmax(axis=1), 0, ParallelConfig())
     seeds = rng.integers(2**32, size=len(rows)).tolist()
     values, _ = _Walker(_LEAST_CONTROLLED, None, output, False, None).estimate(trial, seeds)
@@ -265,20 +266,25 @@ class _Walker:
         self, queries: Queries, pieces: Iterable[_Piece], targets: Indices
     ) -> Iterator[tuple[_Piece, Floats]]:
         """Yield each piece's draws x attributes x the gains in the output and in each sum."""
-        variates = self.variates
-        if variates and (model := compiled_sums(queries.model)):
+        variates, model = self.variates, compiled_sums(queries.model)
+
+        def gains_of(piece: _Piece, outputs: Floats, sums: Floats | None = None) -> Floats:
+            columns = [outputs[:, targets[piece.position]]]
+            if variates:
+                columns.append(variates.sums(piece.walks) if sums is None else sums)
+            return piece.walks.gains(np.column_stack(columns))
+
+        if model and (variates or not queries.is_cached):
+            is_own = variates and variates.parts is model.parts
             for piece in pieces:
                 queries.log.record_evaluated(piece.walks.stops)
-                sums = variates.sums(piece.walks)
-                own = sums if variates.parts is model.parts else piece.walks.sums(model.parts)
-                outputs = model.from_sums(own, self.output)[:, targets[piece.position]]
-                yield piece, piece.walks.gains(np.column_stack([outputs, sums]))
+                sums = piece.walks.sums(model.parts)
+                outputs = model.from_sums(sums, self.output)
+                yield piece, gains_of(piece, outputs, sums if is_own else None)
             return
         requests = ((piece, piece.walks.mixes()) for piece in pieces)
         for piece, outputs in queries.at_each(requests, self.output):
-            controls = [variates.sums(piece.walks)] if variates else []
-            columns = np.column_stack([outputs[:, targets[piece.position]], *controls])
-            yield piece, piece.walks.gains(columns)
+            yield piece, gains_of(piece, outputs)
 
 
 def _secants(end: float, rises: Floats) -> Floats:

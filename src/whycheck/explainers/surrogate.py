@@ -15,17 +15,18 @@ from whycheck.fitting.mimic import fit_trees
 from whycheck.games.case import Case, of_background, of_outputs
 from whycheck.models.model import Output
 
-_MOST_CLASSES = 5
-"""Each class takes a fit of its own."""
+_MOST_CLASSES, _MOST_ATTRIBUTES = 5, 100
+"""Each class takes a fit of its own, and 100 trees cannot follow more attributes."""
 _MOST_UNEXPLAINED = 0.5
-_MOST_CELLS, _MIXES_PER_PAIR = 2**22, 16
+_MIXES_PER_PAIR = 16
 
 
 @of_background
 def surrogate_variates(case: Case, calls: int, output: Output) -> ControlVariates | None:
     """Return a surrogate that is fitted on so many calls, unless it would not pay for itself."""
+    classes, width = len(case.model.outputs.classes), len(case.attributes)
     # A network that is read answers about as quickly as a surrogate would.
-    if case.model.network or len(case.model.outputs.classes) > _MOST_CLASSES:
+    if case.model.network or classes > _MOST_CLASSES or width > _MOST_ATTRIBUTES:
         return None
     found = _fit_and_test(case, calls, output)
     return found and replace(found, code=_ranking(case))
@@ -40,9 +41,8 @@ def _ranking(case: Case) -> Callable[[Codes], Codes]:
 
 
 @of_outputs
-def _fit_and_test(case: Case, calls: int, output: Output) -> ControlVariates | None:
+def _fit_and_test(case: Case, count: int, output: Output) -> ControlVariates | None:
     rng, rank = np.random.default_rng(0), _ranking(case)
-    count = min(calls, _MOST_CELLS // len(case.attributes))
     own, others = (
         case.unweighted[each] for each in rng.integers(len(case.unweighted), size=(2, count))
     )

@@ -124,7 +124,7 @@ def _moments(gains: Floats, weights: Floats, cells: Indices, count: int) -> Floa
 def compiled_sums(model: Model) -> SumModel | NetworkModel | None:
     """Return the model if its outputs follow from its `parts` at little further cost."""
     if isinstance(model, NetworkModel):
-        return model if len(model.layers.weights) == 1 else None
+        return model if len(model.layers.weights) == 1 and not model.by_column else None
     # One that is not compiled must be asked itself, as where a member's tie decides a vote.
     return model if isinstance(model, SumModel) and model.steps_per_row else None
 
