@@ -26,7 +26,7 @@ from whycheck.proofs.oracle import CALL, NO, QUERY, UNKNOWN, Answer, Oracle, Ran
 from whycheck.tables.table import Attribute
 
 _TRIED, _SAMPLE, _LISTED, _ROWS_FOR_INNER = 8, 500, 2**10, 64
-_NODES_PER_BOX, _STEPS_PER_NODE_OF_BOX = 30, 128
+_NODES_PER_BOX = 30
 _MANY_LOOSE, _NODES_IF_LOOSE = 8, 50
 """With more derived attributes left open, a witness is seldom real, and is worth only so much."""
 
@@ -243,7 +243,10 @@ class JointOracle(Oracle):
     def _search(self, box: _Box, floor: int) -> tuple[Answer, Mask]:
         """Return the inner prover's answer, and the derived attributes that are not settled."""
         inner, (is_open, cost) = self.prover.inner, self.prover.relax(box, self.left - floor)
-        self.left -= cost + int(inner.rule.parts.steps_per_row) // _STEPS_PER_NODE_OF_BOX
+        # A new oracle goes through the whole sum a few times for each attribute.
+        self.left -= (
+            cost + int(4 * len(inner.bins) * inner.rule.parts.steps_per_row) // STEPS_PER_NODE
+        )
         counts = np.add.reduceat(is_open, inner.starts[:-1], dtype=np.int64)
         is_loose, most = counts[len(self.row) :] > 1, max(self.left - floor, 2)
         # An oracle takes its row's own bins to be open, so it gets one of the box's.
