@@ -26,7 +26,7 @@ from whycheck.proofs.oracle import CALL, NO, QUERY, UNKNOWN, Answer, Oracle, Ran
 from whycheck.tables.table import Attribute
 
 _TRIED, _SAMPLE, _LISTED, _ROWS_FOR_INNER = 8, 500, 2**10, 64
-_NODES_PER_BOX = 30
+_NODES_PER_BOX, _NODES_TO_COMPUTE = 30, 20
 _MANY_LOOSE, _NODES_IF_LOOSE = 8, 50
 """With more derived attributes left open, a witness is seldom real, and is worth only so much."""
 
@@ -141,12 +141,10 @@ class JointProver(SumProver):
                 continue
             outcomes = box.outcomes[slice(*starts[len(runs) + place :][:2])]
             shape, is_asked = [*map(len, own.values())], place in joint.asking
-            cost = (
-                max(CALL, QUERY // 2 * math.prod(shape))
-                if is_asked
-                else math.prod(shape) // _LISTED
-            )
+            count, nodes = math.prod(shape), nodes + _NODES_TO_COMPUTE
+            cost = max(CALL, QUERY // 2 * count) if is_asked else count // _LISTED
             is_wanted = place not in box.listed and column.parents not in known
+            # What can be bounded is listed only where that costs next to nothing.
             if is_wanted and cost <= (most - nodes) // 2 * is_asked:
                 known[column.parents], nodes = (combinations(own, len(runs)), {}), nodes + cost
             if column.parents in known:

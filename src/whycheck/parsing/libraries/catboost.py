@@ -46,15 +46,14 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
         raise NotSupported(f"it has `{min(unknown)}`, which are not read")
     if unknown := {counter["ctr_type"] for counter in features.get("ctrs", ())} - _KNOWN_COUNTERS:
         raise NotSupported(f"it has counters of the kind `{min(unknown)}`")
-    floats, categorical = (
-        features.get(f"{kind}_features", []) for kind in ("float", "categorical")
+    floats, categories = (
+        features.get("float_features", []),
+        features.get("categorical_features", []),
     )
-    counters = features.get("ctrs", [])
     # A split's index counts the numbers' borders, the single levels, and the counters' borders.
-    first = sum(
-        len(each.get("borders") or each.get("values") or ()) for each in floats + categorical
-    )
-    by_index = dict(enumerate((each for each in counters for _ in each["borders"]), first))
+    first = sum(len(own.get("borders") or own.get("values") or ()) for own in floats + categories)
+    counters = (counter for counter in features.get("ctrs", ()) for _ in counter["borders"])
+    by_index = dict(enumerate(counters, first))
     made: dict[Any, tuple[int, _Json]] = {}
 
     def test(split: _Json) -> tuple[int, float, bool]:
@@ -64,7 +63,7 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
             column = split["float_feature_index"]
             gaps_go_right = floats[column]["nan_value_treatment"] == "AsTrue"
             return column, float(np.float32(split["border"])), not gaps_go_right
-        place = len(floats) + len(categorical) + len(made)
+        place = len(floats) + len(categories) + len(made)
         if split["split_type"] == "OneHotFeature":
             return made.setdefault(("level", split["split_index"]), (place, split))[0], 0.5, True
         counter = by_index[split["split_index"]]
@@ -73,16 +72,14 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
 
     trees = [_symmetric(each, test, scale) for each in dump.get("oblivious_trees", ())]
     trees += [_nested(each, test, scale) for each in dump.get("trees", ())]
-    positions = [each["flat_feature_index"] for each in floats + categorical]
+    positions = [each["flat_feature_index"] for each in floats + categories]
 
     def numbers(inputs: Any) -> Floats:
         table = pd.DataFrame(inputs.toarray() if hasattr(inputs, "toarray") else inputs)
+        table, count = table.iloc[:, positions], len(floats)
         found = np.zeros((len(table), len(positions) + len(made)), order="F")
-        found[:, : len(floats)] = as_numbers(table.iloc[:, positions[: len(floats)]], np.float32)
-        if made:
-            found[:, len(floats) : len(positions)] = _hashes(
-                table.iloc[:, positions[len(floats) :]]
-            )
+        found[:, :count] = as_numbers(table.iloc[:, :count], np.float32)
+        found[:, count : len(positions)] = _hashes(table.iloc[:, count:]) if made else 0
         return found
 
     counted: dict[int, Floats] = {}
@@ -179,17 +176,20 @@ def _counters(
         if name not in looked_up:
             entries = np.array(table["hash_map"], object).reshape(-1, table["hash_stride"])
             keys = pd.Index(entries[:, 0].astype(np.uint64))
-            find = lambda *parts, keys=keys: keys.get_indexer(_counter_key(*parts))  # noqa: E731
+            rows = compose(partial(_find, keys), *map(read, counter["elements"]), is_monotone=False)
             # The last row is for a key that training lacked.
-            counts = np.vstack([entries[:, 1:], 0 * entries[:1, 1:]]).astype(np.int64)
             looked_up[name] = (
-                compose(find, *map(read, counter["elements"]), is_monotone=False),
-                counts,
+                rows,
+                np.vstack([entries[:, 1:], 0 * entries[:1, 1:]]).astype(np.int64),
             )
         rows, counts = looked_up[name]
         values = _counter_values(counter, counts, table["counter_denominator"])
         found[place] = compose(values.take, rows, is_monotone=False)
     return found
+
+
+def _find(keys: "pd.Index[Any]", *parts: Any) -> Any:
+    return keys.get_indexer(_counter_key(*parts))
 
 
 def _counter_values(counter: _Json, counts: Indices, denominator: int) -> Any:
@@ -276,10 +276,7 @@ class _Model(NativeModel):
         if not (positions := self.model.get_cat_feature_indices()):
             return {}
         dump = _exported(self.model)
-        features, distinct = (
-            dump["features_info"],
-            (frame.iloc[:, [n]].drop_duplicates().astype(str) for n in positions),
-        )
+        features = dump["features_info"]
         keys: dict[int, set[int]] = {
             feature["feature_index"]: set(
                 _counter_key(np.array(feature.get("values", []))).tolist()
@@ -291,16 +288,15 @@ class _Model(NativeModel):
                 table = dump["ctr_data"][counter["identifier"]]
                 counted_keys = map(int, table["hash_map"][:: table["hash_stride"]])
                 keys[counter["elements"][0]["cat_feature_index"]].update(counted_keys)
-        return {
-            rows.columns[0]: [
-                (level, key in keys[number])
-                for level, key in zip(
-                    rows.iloc[:, 0], _counter_key(*_hashes(rows).T).tolist(), strict=True
-                )
-            ]
-            for number, rows in enumerate(distinct)
-            if keys[number]
-        }
+        recorded: Recorded = {}
+        for number, (name, column) in enumerate(frame.iloc[:, positions].items()):
+            if keys[number]:
+                levels = column.drop_duplicates().astype(str)
+                found = _counter_key(_hashes(levels.to_frame())[:, 0]).tolist()
+                recorded[name] = [
+                    (x, key in keys[number]) for x, key in zip(levels, found, strict=True)
+                ]
+        return recorded
 
     @staticmethod
     def wrote(file: ModelFile) -> bool:
