@@ -19,6 +19,7 @@ from composed import (
     table,
 )
 from families import brute_force, log_odds
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -75,6 +76,13 @@ def test_log_odds_that_an_init_caps_are_not_taken_for_its_sum():
     parsed = ModelAndRows.of(model, rows).model
     assert parsed.unread == ""
     assert parsed.as_sum("logit") is None
+
+
+def test_a_member_that_draws_at_random_is_refused():
+    rows, score = table(0)
+    model = folds(soft(booster(), DummyClassifier(strategy="stratified"))).fit(rows, score > 1)
+    with pytest.raises(wc.InputError, match="different outputs"):
+        wc.explain(model, rows[:1], background=rows)
 
 
 class OwnTree(DecisionTreeClassifier):

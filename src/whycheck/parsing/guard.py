@@ -8,8 +8,10 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Mask
 from whycheck._errors import InputError, counted, listed
-from whycheck.parsing.known import has_reader
+from whycheck.parsing.known import has_reader, role_of
+from whycheck.parsing.levels import members_of
 from whycheck.parsing.torch_module import TorchModel
+from whycheck.parsing.unwrapping import unwrap
 from whycheck.parsing.user_model import UserModel
 from whycheck.tables.schema import is_same_dtype
 
@@ -25,7 +27,7 @@ def tolerance_of(outputs: Floats) -> float:
 
 def require_steady(user: UserModel, rows: Codes, outputs: Floats) -> None:
     """Refuse a model whose output for a row depends on more than that row."""
-    if user.steps.keeps_rows_apart and has_reader(user.steps.estimator):
+    if _is_known_steady(user.source):
         return
     tolerance = tolerance_of(outputs)
     if _differ(user.predict(rows), outputs, tolerance).any():
@@ -45,6 +47,16 @@ def require_steady(user: UserModel, rows: Codes, outputs: Floats) -> None:
                 "function calls `get_dummies` or scales by its batch. Fit such a step once, on "
                 "the training rows, as a Pipeline does."
             )
+
+
+def _is_known_steady(model: Any) -> bool:
+    steps = unwrap(model)
+    if not steps.keeps_rows_apart or has_reader(whole := steps.estimator):
+        return steps.keeps_rows_apart
+    # A stack's last step and a target's transformer are not among the members.
+    has_more = hasattr(whole, "final_estimator_") or hasattr(whole, "transformer_")
+    is_plain = role_of(whole) == "composite" and not has_more
+    return is_plain and all(_is_known_steady(member) for member, _ in members_of(whole))
 
 
 def require_own_outputs(

@@ -30,7 +30,7 @@ def look_up(part: Any) -> Known:
 
 def has_reader(estimator: Any) -> bool:
     """Tell whether it is a library's own trees or linear model, which takes each row by itself."""
-    return look_up(estimator).parse is not None and look_up(estimator).compose is None
+    return look_up(estimator).parse is not None
 
 
 def why_failed(error: Exception) -> str:

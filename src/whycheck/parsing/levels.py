@@ -26,7 +26,7 @@ def recorded_levels(model: Any, frame: pd.DataFrame, *, with_hashes: bool = Fals
     with suppress(Exception):
         _follow_in_turn(list(steps.transformers), frame, recorded)
     with suppress(Exception):
-        known, members = look_up(steps.estimator), _members(steps.estimator)
+        known, members = look_up(steps.estimator), members_of(steps.estimator)
         native = as_native(known.booster(steps.estimator))
         if known.encoder or members or type(native) is not NativeModel:
             passed = steps.transform(frame)
@@ -45,7 +45,7 @@ def with_recorded_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
     steps = unwrap(model)
     booster = look_up(steps.estimator).booster(steps.estimator)
     # A member that has its own choice of columns gets an array, and so no dtypes.
-    members = [member for member, columns in _members(steps.estimator) if columns is None]
+    members = [member for member, columns in members_of(steps.estimator) if columns is None]
     if not (members or as_native(booster).library):
         return frame
     passed = frame
@@ -70,7 +70,7 @@ def encoder_levels(encoder: Any) -> dict[Hashable, Any]:
     return fitted_levels(encoder) if fitted_levels else {}
 
 
-def _members(estimator: Any) -> list[tuple[Any, Any]]:
+def members_of(estimator: Any) -> list[tuple[Any, Any]]:
     """List the models inside another, each with the positions of its columns, or None for all."""
     if folds := getattr(estimator, "calibrated_classifiers_", None):
         return [(fold.estimator, None) for fold in folds]
