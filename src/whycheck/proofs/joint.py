@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -22,11 +23,12 @@ from whycheck.models.decision import DecisionRule
 from whycheck.models.expressions import Memo
 from whycheck.models.joint import JointSum, Tables, combinations
 from whycheck.proofs.branch_and_bound import STEPS_PER_NODE
+from whycheck.proofs.climbing import climb
 from whycheck.proofs.oracle import CALL, NO, QUERY, UNKNOWN, Answer, Oracle, Ranges, SumProver
 from whycheck.tables.table import Attribute
 
 _TRIED, _SAMPLE, _LISTED, _ROWS_FOR_INNER = 8, 500, 2**10, 64
-_NODES_PER_BOX, _NODES_TO_COMPUTE = 30, 20
+_NODES_PER_BOX, _NODES_TO_COMPUTE, _BEFORE_CLIMBING = 30, 20, 8
 _MANY_LOOSE, _NODES_IF_LOOSE = 8, 50
 """With more derived attributes left open, a witness is seldom real, and is worth only so much."""
 
@@ -201,9 +203,19 @@ class JointOracle(Oracle):
         is_taken = is_open & np.repeat(np.isin(range(width), free), np.diff(prover.starts))
         is_taken[np.delete(self.at, free)] = True
         joint, waiting = prover.joint, [whole := prover.box(is_taken)]
+        climbing, boxes = climb(self, free, is_open), 0
         while waiting:
             if self.left <= floor:
                 return UNKNOWN
+            # Ever more seldom, look among real rows, where the relaxed search finds few witnesses.
+            if (
+                (boxes := boxes + 1) >= _BEFORE_CLIMBING
+                and boxes.bit_count() == 1
+                and not joint.asking
+            ):
+                for found in islice(climbing, boxes.bit_length()):
+                    if found is not None:
+                        return Answer(found)
             (witness, is_known), is_loose = self._search(box := waiting.pop(), floor)
             if witness is None and is_known:
                 continue
