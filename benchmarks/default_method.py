@@ -231,7 +231,8 @@ def peers() -> bool:
         for label, estimate in estimators():
             solve = partial(peer_error, estimate, model.booster_.predict, numbers, exact)
             try:
-                theirs = [min(solve(budget, each) for each in COALITIONS) for budget in BUDGETS]
+                splits = COALITIONS[:1] if label == "shap Sampling" else COALITIONS
+                theirs = [min(solve(budget, each) for each in splits) for budget in BUDGETS]
             except (ImportError, ValueError) as error:
                 print(f"{label:24}does not run: {str(error)[:70]}")
                 continue

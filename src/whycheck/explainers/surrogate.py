@@ -15,8 +15,8 @@ from whycheck.fitting.mimic import fit_trees
 from whycheck.games.case import Case, of_background, of_outputs
 from whycheck.models.model import Output
 
-_MOST_CLASSES, _MOST_ATTRIBUTES = 5, 100
-"""Each class takes a fit of its own, and 100 trees cannot follow more attributes."""
+_MOST_CLASSES, _MOST_ATTRIBUTES = 5, 40
+"""Each class takes a fit of its own, and with more attributes the trees are slow and poor."""
 _MOST_UNEXPLAINED = 0.5
 _MIXES_PER_PAIR = 16
 
