@@ -3,6 +3,7 @@
 `python benchmarks/default_method.py peers` runs that one alone, in an environment without torch.
 """
 
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -220,6 +221,7 @@ def booster() -> bool:
 def peers() -> bool:
     """A black box's error at equal calls, beside every estimator of shap and shapiq."""
     warnings.simplefilter("ignore")
+    logging.getLogger("shap").setLevel(logging.ERROR)
     print(f"shap {shap.__version__}, shapiq {shapiq.__version__}; the first {PEERS_ROWS} rows")
     met = True
     for name in TABLES:
