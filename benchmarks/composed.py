@@ -79,16 +79,17 @@ def compare_values(name: str, model: Any, table: pd.DataFrame) -> bool:
     many = f"shapley_sampling(background={_DRAWS_OF_REFERENCE}, permutations=2)"
     reference = explain(model, _ROWS_CHECKED, method=many, seed=1)().to_numpy()
     explain(model, 2)()
-    (ours, our_time), (theirs, their_time) = (
-        timed(explain(given)) for given in (model, lambda rows: model.predict_proba(rows))
-    )
+    both = model, lambda rows: model.predict_proba(rows)
+    (ours, our_time), (theirs, their_time) = (timed(explain(given)) for given in both)
+    our_first, their_first = (timed(explain(given, 1))[1] for given in both)
     our_error, their_error = (
         np.abs(found[:_ROWS_CHECKED] - reference).sum(axis=None) / np.abs(reference).sum()
         for found in (ours.to_numpy(), theirs.to_numpy())
     )
     print(
         f"{name}: {our_time:.1f} s and {our_error:.1%} off, against {their_time:.1f} s and "
-        f"{their_error:.1%}: {their_time / our_time:.1f}x (target {LEAST_RATIO}x)",
+        f"{their_error:.1%}: {their_time / our_time:.1f}x (target {LEAST_RATIO}x), "
+        f"and {(their_time - their_first) / (our_time - our_first):.1f}x after the first row",
         flush=True,
     )
     return bool(their_time >= LEAST_RATIO * our_time and our_error <= their_error)

@@ -6,6 +6,7 @@ Needs the `peers` extra, a POSIX system, and the published data in WHYCHECK_REFE
 import sys
 
 import audits
+import composed
 import default_method
 import encoding_study
 import interactions
@@ -37,6 +38,8 @@ BENCHMARKS = {
     "trees": trees.exact,
     "tree_default": trees.default,
     "tree_growth": trees.growth,
+    "composed": composed.values,
+    "composed_proofs": composed.proofs,
     "interactions": interactions.run,
     "flip_sizes": proofs.flip_sizes,
     "dice": proofs.dice,

@@ -9,18 +9,17 @@ import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, batches, independent_rows
 from whycheck._errors import NotSupported
-from whycheck.models import links
 from whycheck.models.columns import Columns
 from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
 from whycheck.models.formula import Formula, Sums
 from whycheck.models.joint import JointSum
-from whycheck.models.links import Affine, Logistic, Softmax, Vote
+from whycheck.models.links import Affine, Link, Logistic, Softmax, Vote
 from whycheck.models.model import CELLS_PER_CALL, EstimatorInputs, Model, Output, by_class
 from whycheck.models.parsed import MISREAD, ParsedModel
 from whycheck.models.parts import Sum
 
-Link = Literal["identity", "logistic", "softmax", "exponential"]
+LinkName = Literal["identity", "logistic", "softmax", "exponential"]
 """What turns the sums into outputs."""
 _PROBES, _MANY, _SLIGHT = 500, 5_000, 1e-4
 DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-9, float(np.finfo(np.float32).eps)
@@ -34,7 +33,7 @@ class ParsedSum(Protocol):
         """How far the library's sums may be off, as a share of the largest."""
 
     @property
-    def link(self) -> Link | None:
+    def link(self) -> LinkName | None:
         """What gives its probabilities, or else its prediction. None if that is not known."""
 
     @property
@@ -172,7 +171,7 @@ class SumModel(ParsedModel):
         return {}
 
     @cached_property
-    def _links(self) -> list[links.Link]:
+    def _links(self) -> list[Link]:
         return [part for part in self.formula.walk() if not isinstance(part, Sums)]
 
     @cached_property

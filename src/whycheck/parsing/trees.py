@@ -14,7 +14,7 @@ from whycheck._errors import NotSupported
 from whycheck.models.columns import Columns
 from whycheck.models.ensemble import NODE, TreeEnsemble
 from whycheck.models.expressions import Expression
-from whycheck.models.sums import DOUBLE_ROUNDING, Link
+from whycheck.models.sums import DOUBLE_ROUNDING, LinkName
 
 _MOST_KEYS = 2**26
 
@@ -45,7 +45,7 @@ class ParsedTrees:
     trees: list[Tree]
     numbers: Callable[[Any], Floats]
     margins: Callable[[Any], Floats]
-    link: Link | None
+    link: LinkName | None
     scale: float = 1
     rounding: float = DOUBLE_ROUNDING
     is_single: bool = False

@@ -16,7 +16,7 @@ from whycheck._errors import InputError, NotSupported, counted
 from whycheck.models.columns import as_numbers
 from whycheck.models.expressions import Expression, compose, equal, replaced
 from whycheck.models.model import Kind
-from whycheck.models.sums import Link
+from whycheck.models.sums import LinkName
 from whycheck.parsing.libraries import Known, ModelFile, NativeModel, Recorded
 from whycheck.parsing.trees import ParsedTrees, Tree
 
@@ -112,13 +112,13 @@ def _exported(model: Any, **options: Any) -> _Json:
         return dict(json.loads(path.read_bytes()))
 
 
-def _link(estimator: Any, outputs: int) -> Link | None:
+def _link(estimator: Any, outputs: int) -> LinkName | None:
     if len(estimator.classes_):
         is_apart = estimator.get_all_params().get("loss_function") == "MultiClassOneVsAll"
         return "logistic" if outputs == 1 or is_apart else "softmax"
     if type(estimator).__name__ != "CatBoostRegressor":
         return "identity"
-    links: dict[str, Link] = {"RawFormulaVal": "identity", "Exponent": "exponential"}
+    links: dict[str, LinkName] = {"RawFormulaVal": "identity", "Exponent": "exponential"}
     return links.get(estimator._get_default_prediction_type())
 
 

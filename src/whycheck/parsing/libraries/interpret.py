@@ -14,12 +14,12 @@ from pandas.api.types import is_numeric_dtype
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import NotSupported
-from whycheck.models.sums import Link
+from whycheck.models.sums import LinkName
 from whycheck.parsing.libraries import Categories, Known, NativeModel
 from whycheck.parsing.trees import ParsedTrees, Tree
 from whycheck.tables.intervals import number_dtype
 
-_LINKS: dict[str, Link] = {
+_LINKS: dict[str, LinkName] = {
     "identity": "identity",
     "log": "exponential",
     "logit": "logistic",

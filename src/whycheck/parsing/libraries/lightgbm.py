@@ -11,7 +11,7 @@ import pandas as pd
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, NotSupported, listed
 from whycheck.models.columns import as_numbers
-from whycheck.models.sums import Link
+from whycheck.models.sums import LinkName
 from whycheck.parsing.booster_columns import (
     as_codes,
     category_positions,
@@ -26,7 +26,7 @@ from whycheck.parsing.trees import ParsedTrees, Tree, as_members, set_bits
 # The parts of a split's `decision_type`.
 _ON_A_SET, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 _ZERO = float(np.float32(1e-35))
-_LINKS: dict[str, Link] = {
+_LINKS: dict[str, LinkName] = {
     **dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile"), "identity"),
     **dict.fromkeys(("mape", "lambdarank", "rank_xendcg", "custom"), "identity"),
     **dict.fromkeys(("poisson", "gamma", "tweedie"), "exponential"),

@@ -9,7 +9,7 @@ from whycheck._arrays import Floats
 from whycheck.models.additive import Additive
 from whycheck.models.columns import Columns, as_numbers
 from whycheck.models.network import Network
-from whycheck.models.sums import SINGLE_ROUNDING, Link
+from whycheck.models.sums import SINGLE_ROUNDING, LinkName
 from whycheck.parsing.libraries import Known
 
 
@@ -18,7 +18,7 @@ class _Linear:
     intercepts: Floats
     weights: Floats
     """Outputs x columns."""
-    link: Link | None
+    link: LinkName | None
     scale: float = 1
     # It computes in single precision if its inputs are that.
     rounding: float = 100 * SINGLE_ROUNDING
@@ -49,7 +49,7 @@ def parse_linear(estimator: Any) -> _Linear:
     return _Linear(as_numbers(estimator.intercept_), weights, _link(estimator))
 
 
-def _link(estimator: Any) -> Link | None:
+def _link(estimator: Any) -> LinkName | None:
     """Return what turns its sums into its probabilities, or else its prediction, if known."""
     name = type(estimator).__name__
     if name == "TweedieRegressor":

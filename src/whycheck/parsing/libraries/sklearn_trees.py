@@ -9,12 +9,12 @@ import numpy as np
 from whycheck._arrays import Floats
 from whycheck._errors import NotSupported
 from whycheck.models.columns import as_numbers
-from whycheck.models.sums import Link
+from whycheck.models.sums import LinkName
 from whycheck.parsing.known import why_unknown
 from whycheck.parsing.libraries import Known
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members, set_bits
 
-_LINKS: dict[str, Link] = {
+_LINKS: dict[str, LinkName] = {
     **dict.fromkeys(("squared_error", "absolute_error", "huber", "quantile"), "identity"),
     **dict.fromkeys(("poisson", "gamma"), "exponential"),
     **dict.fromkeys(("log_loss", "exponential"), "logistic"),
@@ -78,7 +78,7 @@ def parse_boosting(estimator: Any) -> ParsedTrees:
     )
 
 
-def _link(boosting: Any) -> Link | None:
+def _link(boosting: Any) -> LinkName | None:
     link = _LINKS.get(boosting.loss) if isinstance(boosting.loss, str) else None
     return "softmax" if link == "logistic" and boosting.n_trees_per_iteration_ > 1 else link
 

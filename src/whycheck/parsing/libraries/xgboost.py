@@ -19,7 +19,7 @@ from scipy.special import softmax
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, NotSupported
 from whycheck.models.columns import as_numbers
-from whycheck.models.sums import SINGLE_ROUNDING, Link
+from whycheck.models.sums import SINGLE_ROUNDING, LinkName
 from whycheck.parsing.booster_columns import (
     as_codes,
     category_positions,
@@ -29,7 +29,7 @@ from whycheck.parsing.booster_columns import (
 from whycheck.parsing.libraries import Categories, Known, ModelFile, NativeModel, Purpose
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members
 
-_LINKS: dict[str, Link] = {
+_LINKS: dict[str, LinkName] = {
     **dict.fromkeys(("reg:squarederror", "reg:squaredlogerror", "reg:absoluteerror"), "identity"),
     **dict.fromkeys(("reg:pseudohubererror", "reg:quantileerror", "binary:logitraw"), "identity"),
     **dict.fromkeys(("rank:pairwise", "rank:ndcg", "rank:map"), "identity"),
