@@ -303,6 +303,8 @@ def by_shapiq(
         return predict(mixes.reshape(-1, len(row))).reshape(len(mixes), -1).mean(axis=1)
 
     wanted = {"index": "SV", "max_order": 2 if kind.__name__ in ("kADDSHAP", "PolySHAP") else 1}
+    # shapiq 1.8's usual proxy is far off with XGBoost 3.5, even for an additive game.
+    wanted["proxy_model"] = lightgbm.LGBMRegressor(min_child_samples=2, n_jobs=1, verbose=-1)
     options = {name: each for name, each in wanted.items() if name in signature(kind).parameters}
     found = kind(len(row), random_state=np.random.randint(2**31), **options)  # noqa: NPY002
     values = found.approximate(coalitions, worth)
