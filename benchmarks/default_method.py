@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from inspect import signature
+from inspect import isabstract, signature
 from typing import Any
 from unittest.mock import patch
 
@@ -275,7 +275,9 @@ def estimators() -> Iterator[tuple[str, Estimator]]:
     for kind in (shap.PermutationExplainer, shap.PartitionExplainer):
         yield f"shap {kind.__name__.removesuffix('Explainer')}", partial(by_masker, kind)
     for kind in shapiq.approximator.SV_APPROXIMATORS:
-        yield kind.__name__, partial(by_shapiq, kind)
+        # shapiq leaves a placeholder for an estimator whose extra is not installed.
+        if not isabstract(kind):
+            yield kind.__name__, partial(by_shapiq, kind)
 
 
 def by_samples(
@@ -306,7 +308,7 @@ def by_shapiq(
     # shapiq 1.8's usual proxy is far off with XGBoost 3.5, even for an additive game.
     wanted["proxy_model"] = lightgbm.LGBMRegressor(min_child_samples=2, n_jobs=1, verbose=-1)
     options = {name: each for name, each in wanted.items() if name in signature(kind).parameters}
-    found = kind(len(row), random_state=np.random.randint(2**31), **options)  # noqa: NPY002
+    found = kind(n=len(row), random_state=np.random.randint(2**31), **options)  # noqa: NPY002
     values = found.approximate(coalitions, worth)
     return np.array([values[(player,)] for player in range(len(row))])
 
