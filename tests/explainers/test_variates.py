@@ -207,3 +207,18 @@ def test_threads_give_up_their_rows_when_the_caller_is_interrupted():
     with pytest.raises(KeyboardInterrupt):
         case.for_each_row(work)
     assert time.monotonic() - started < 10
+
+
+def test_intervals_cover_where_a_class_is_rare():
+    table = pd.DataFrame(np.random.default_rng(1).normal(size=(4_000, 7)), columns=list("abcdefg"))
+    score = table.eval("2 * a + b * c + d + 0.3 * e")
+    model = HistGradientBoostingClassifier(max_iter=30, max_depth=4, learning_rate=0.3)
+    model.fit(table, score > score.quantile(0.98))
+    rows, background = table[:12], table[2_000:]
+    truth = whole_background_values(
+        lambda mixes: model.predict_proba(mixes)[:, 1], rows, background
+    )
+    explainer = wc.Explainer(model, background)
+    runs = [explainer.explain(rows, seed=seed) for seed in range(12)]
+    assert not runs[0].exact
+    assert np.mean([abs(run.values - truth) <= 1.96 * run.errors + 1e-12 for run in runs]) >= 0.94

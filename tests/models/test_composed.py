@@ -8,20 +8,23 @@ import pytest
 from composed import (
     CASES,
     COMPOSED,
+    HAS_TEMPERATURE,
     boosted,
     booster,
     fitted,
     folds,
     forest,
     hard,
+    once,
     soft,
     stack,
     table,
+    xgboost,
 )
 from families import brute_force, log_odds
+from scipy.special import logit
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import BaggingClassifier
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
@@ -68,14 +71,27 @@ def test_log_odds_that_are_a_sum_equal_those_of_the_models_probability(name):
     np.testing.assert_allclose(found.values, expected, atol=1e-4)
 
 
-def test_log_odds_that_an_init_caps_are_not_taken_for_its_sum():
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: boosted(xgboost(learning_rate=4, min_child_weight=0)),
+        lambda: once(xgboost(learning_rate=4, min_child_weight=0), "temperature"),
+    ][: 1 + HAS_TEMPERATURE],
+)
+def test_log_odds_follow_the_model_where_a_members_probability_saturates(make):
     rows, score = table(0)
-    model = boosted(LogisticRegression()).fit(rows, score > 1)
-    model.init_.coef_ *= 40
-    assert model.init_.decision_function(rows).max() > 40
-    parsed = ModelAndRows.of(model, rows).model
-    assert parsed.unread == ""
-    assert parsed.as_sum("logit") is None
+    model = make().fit(rows, score > 1)
+    member = getattr(model, "init_", None) or model.calibrated_classifiers_[0].estimator
+    assert member.predict_proba(rows)[:, 1].max() == 1
+
+    def capped(mixes):
+        return logit(model.predict_proba(mixes)[:, 1].clip(1e-6, 1 - 1e-6))
+
+    found = wc.explain(model, rows[:9], background=rows[9:50], output="logit")
+    assert found.exact
+    np.testing.assert_allclose(
+        found.values, brute_force(capped, rows[:9], rows[9:50])[0][..., 0], atol=2e-4
+    )
 
 
 def test_a_member_that_draws_at_random_is_refused():

@@ -137,3 +137,22 @@ def test_a_peek_at_values_or_at_other_rows_ends_the_trace_even_if_it_is_caught(p
 
     with pytest.raises(NotSupported, match="cannot be followed"):
         traced(function)
+
+
+def by_exact_type(rows):
+    return rows.a + rows.b if type(rows) is pd.DataFrame else rows.a
+
+
+def by_table_of_types(rows):
+    return {pd.DataFrame: lambda: rows.a + rows.b}.get(type(rows), lambda: rows.a)()
+
+
+@pytest.mark.parametrize("function", [by_exact_type, by_table_of_types])
+def test_a_function_that_treats_the_stand_in_otherwise_is_not_followed(function):
+    with pytest.raises(NotSupported, match="`type`"):
+        traced(function)
+
+
+def test_numpys_where_takes_frames_by_position():
+    first, second = traced(lambda r: np.where(r[["a", "b"]] == 1, r[["b", "a"]], r[["a", "b"]]))
+    assert first.parents == second.parents == {0, 1}

@@ -139,3 +139,17 @@ def test_a_calibrated_pipeline_with_a_cut_off_needs_no_unwrapping(adult):
         )
         assert model.predict_proba(changed)[0, 1] > 0.2
     assert explainer.depends(table[:50], on="c9").answer == "no"
+
+
+@pytest.mark.usefixtures("_large")
+def test_a_target_that_is_scaled_back_in_single_precision_is_left_to_the_model():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(rng.integers([6, 6, 2], size=(400, 3)), columns=["a", "b", "sex"])
+        model = target(xgboost("Regressor"), transformer=StandardScaler())
+        model.fit(table, 1e5 + table @ [0.1, 0.1, 0.3])
+        # Just under the largest output, but within its rounding.
+        cut = float(model.predict(table).max()) - 4e-4
+        rows = table[table["a"] == 0][:2]
+        why = wc.reasons(model, rows, background=table, threshold=cut, find=["changes"])
+        assert why.can_change.all()

@@ -21,6 +21,7 @@ from whycheck.shapley.pairs import sum_by_attribute_pair
 from whycheck.tables.table import Table
 
 _FAIR_SHARE = 0.02
+_DRAWS_IN_TAIL, _DRAWS_IF_BALANCED = 26, 600
 _UNCONTROLLED = 0.25
 
 
@@ -204,10 +205,23 @@ def _standard_errors(
         span = spans[each, case.targets, None]
         is_bounded = lowest.min() >= 0 and highest.max() <= 1
         # Control variates have met every row, so they leave only a part of its effect to be missed.
-        usual = moves * _UNCONTROLLED if is_controlled else span if is_bounded else moves
+        usual = span if is_bounded else moves
+        if is_controlled:
+            needed = draws_for_tail(case, output)
+            lacking = 1 - len(background.rows) / needed if needed > _DRAWS_IF_BALANCED else 0
+            usual = np.maximum(moves * _UNCONTROLLED, usual * lacking)
         moves = np.where(errors <= 1e-9 * span, span, usual)
     least = np.where(moves > 0, moves, 1) / (draws or len(background.rows))
     return np.asarray(np.maximum(errors, least))
+
+
+def draws_for_tail(case: Case, output: Output) -> int:
+    """Count the draws that meet enough of the rows with far outputs, such as a rare class's.
+
+    About variance / range^2 of the rows are those, and a sum says little about their steps.
+    """
+    lowest, highest, spread = _ranges(case, output)
+    return int(_DRAWS_IN_TAIL * ((highest - lowest) ** 2 / np.where(spread, spread, 1)).max())
 
 
 @of_outputs

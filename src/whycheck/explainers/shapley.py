@@ -11,7 +11,13 @@ from scipy.special import expit
 
 from whycheck._arrays import Floats, Indices, Mask, batches
 from whycheck._parallel import ParallelConfig
-from whycheck.explainers.base import AttributionMethod, Attributions, Method, estimated
+from whycheck.explainers.base import (
+    AttributionMethod,
+    Attributions,
+    Method,
+    draws_for_tail,
+    estimated,
+)
 from whycheck.explainers.exact_shapley import exact_values
 from whycheck.explainers.interventional import exact_steps, interventional_shap
 from whycheck.explainers.surrogate import surrogate_variates
@@ -91,6 +97,7 @@ class Shapley(Method):
         if draws < _LEAST_CONTROLLED:
             return case, draws, None
         variates, usual = _choose_variates(case, min(draws, _CONTROLLED_DRAWS), self.output)
+        usual = max(usual, 4 * (min(draws_for_tail(case, self.output), DRAWS) // 4))
         return case, self.background or usual, variates
 
     def _uses_whole(self, case: Case) -> bool:

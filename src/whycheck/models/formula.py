@@ -10,6 +10,9 @@ import numpy as np
 from whycheck._arrays import Floats
 from whycheck.models.links import Affine, Bounds, Link, Logistic, Logits, Median, Softmax
 
+_LARGEST_IN_SINGLE, _LARGEST_IN_DOUBLE = 8, 18
+"""Up to these, a probability gives its logit back to about 0.0001."""
+
 
 @dataclass(frozen=True, eq=False)
 class Sums:
@@ -106,12 +109,13 @@ class Formula:
         return self.bounds_through_links(least, most)
 
     def bounds_through_links(self, low: Floats, high: Floats) -> Bounds:
+        low, high = self._widened(low, high)
         for link in self.links:
-            low, high = link.bounds(low, high)
-            if not isinstance(link, Affine):
-                low = low * (1 - np.sign(low) * self.rounding)
-                high = high * (1 + np.sign(high) * self.rounding)
+            low, high = self._widened(*link.bounds(low, high))
         return low, high
+
+    def _widened(self, low: Floats, high: Floats) -> Bounds:
+        return low * (1 - np.sign(low) * self.rounding), high * (1 + np.sign(high) * self.rounding)
 
     @cached_property
     def rounding(self) -> float:
@@ -149,18 +153,18 @@ class Formula:
         return Formula.mix([(self, np.array([[0.0], [1.0]]))])
 
     def simplified(self, ranges: Callable[[], Bounds]) -> Self:
-        """Cancel each logistic or softmax that is followed by its inverse.
+        """Cancel each logistic or softmax that is followed by its inverse, unless it may saturate.
 
-        The library's own numbers then differ only where a probability rounds to 0 or 1. Logits
-        may come out shifted alike. `ranges` gives the least and the most of the sums.
+        Logits may come out shifted alike. `ranges` gives the least and the most of the sums.
         """
         formula = self.before(0).with_terms(
             lambda term: term.simplified(ranges) if isinstance(term, Formula) else term
         )
+        limit = _LARGEST_IN_SINGLE if self.rounding > 1e-8 else _LARGEST_IN_DOUBLE
         for link in self.links:
             if isinstance(link, Logits) and formula.ends_in(Logistic, Softmax):
                 ends = np.hstack([*formula.before(-1).bounds(*ranges()), [[0]]])
-                if (np.ptp(ends) if formula.width > 1 else abs(ends).max()) <= link.limit:
+                if (np.ptp(ends) if formula.width > 1 else abs(ends).max()) <= limit:
                     formula = formula.before(-1)
                     continue
             formula = formula.then(link)

@@ -114,8 +114,6 @@ class Logits(Link):
 
     guard: Link
     inverse: Logit | Logarithm
-    limit: float = np.inf
-    """It counts as the inverse of a logistic or a softmax for logits that lie this near."""
     keeps_largest = True
 
     def __call__(self, values: Floats) -> Floats:

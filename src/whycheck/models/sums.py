@@ -14,7 +14,7 @@ from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
 from whycheck.models.formula import Formula, Sums
 from whycheck.models.joint import JointSum
-from whycheck.models.links import Affine, Link, Logistic, Softmax, Vote
+from whycheck.models.links import Affine, Link, Logistic, Logits, Softmax, Vote
 from whycheck.models.model import CELLS_PER_CALL, EstimatorInputs, Model, Output, by_class
 from whycheck.models.parsed import MISREAD, ParsedModel
 from whycheck.models.parts import Sum
@@ -22,6 +22,8 @@ from whycheck.models.parts import Sum
 LinkName = Literal["identity", "logistic", "softmax", "exponential"]
 """What turns the sums into outputs."""
 _PROBES, _MANY, _SLIGHT = 500, 5_000, 1e-4
+_DOUBTFUL = 1e-3
+"""Bounds this far apart may hide an error. They are far wider than rounding ever is."""
 DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-9, float(np.finfo(np.float32).eps)
 
 
@@ -81,7 +83,7 @@ class SumModel(ParsedModel):
 
     @property
     def steps_per_row(self) -> float | None:
-        is_compiled = all(link.is_compiled for link in self._links) and not self._has_votes
+        is_compiled = all(link.is_compiled for link in self._links) and not self._asks_original
         is_compiled &= not (isinstance(self.parts, JointSum) and self.parts.asking)
         return self.parts.steps_per_row if is_compiled and not self.by_column else None
 
@@ -121,13 +123,17 @@ class SumModel(ParsedModel):
             return super().predict(rows, output)
         sums = self.parts.at(rows)
         values = self.from_sums(sums, output)
-        # Only the model itself knows how rounding settles a member's tie.
-        if self._has_votes and (is_tied := self._doubts(sums) > 2 * self.tolerance).any():
-            values[is_tied] = self.read.predict(rows[is_tied], output)
+        if self._asks_original and (output != "raw" or self._formulas[output] is self.formula):
+            low, high = (
+                self.outputs.rescaled(by_class(end, self.outputs.kind), output)
+                for end in self.formula.bounds(sums, sums)
+            )
+            if (is_open := (abs(high - low) > _DOUBTFUL).any(axis=1)).any():
+                values[is_open] = self.read.predict(rows[is_open], output)
         return values
 
     def predict_within(self, rows: Codes) -> tuple[Floats, Floats | float]:
-        if self.by_column or self._has_votes:
+        if self.by_column or self._asks_original:
             return super().predict_within(rows)
         # For a few rows, it would not pay to set up the quicker way.
         sums = self.parts.walk(rows) if len(rows) < _MANY else self.parts.at(rows)
@@ -154,15 +160,17 @@ class SumModel(ParsedModel):
     @cached_property
     def _formulas(self) -> dict[Output, Formula | None]:
         """The formula of each output, unless that can only be worked out from the probability."""
-        own = self.formula
-        plain = own.simplified(lambda: tuple(self.parts.ranges()[:, None]))
-        logits = plain.before(-1) if plain.ends_in(Logistic, Softmax) else None
+        own, plain = self.formula, self._simplified
+        is_sure = plain.ends_in(Logistic, Softmax) and not self._asks_original
+        logits = plain.before(-1) if is_sure else None
         raw: Formula | None = plain.before(0).then(Affine(1 / self.scale))
         if not own.links and self.scale == 1:
             # An average of links has no one sum before them.
             raw = None if self._links and self.outputs.kind != "margin" else own
         elif own.width != len(own.offsets) or own.ends_in(Vote):
             raw = None
+        if raw and any(isinstance(part, Vote | Logits) for part in raw.walk()):
+            raw = own if self.outputs.kind == "margin" else None
         has_logits = self.outputs.unit("logit") == "logit"
         return {"probability": own, "logit": logits if has_logits else own, "raw": raw}
 
@@ -175,8 +183,13 @@ class SumModel(ParsedModel):
         return [part for part in self.formula.walk() if not isinstance(part, Sums)]
 
     @cached_property
-    def _has_votes(self) -> bool:
-        return any(isinstance(link, Vote) for link in self._links)
+    def _simplified(self) -> Formula:
+        return self.formula.simplified(lambda: tuple(self.parts.ranges()[:, None]))
+
+    @cached_property
+    def _asks_original(self) -> bool:
+        """Whether only the original can say how a member's tie or saturated probability rounds."""
+        return any(isinstance(part, Vote | Logits) for part in self._simplified.walk())
 
     @property
     def _vote(self) -> float:

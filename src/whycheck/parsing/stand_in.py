@@ -5,9 +5,12 @@ row by itself. Anything else is a peek, after which nothing is known, even if th
 """
 
 import operator
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from functools import partial, partialmethod, reduce
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -24,6 +27,7 @@ from whycheck.models.expressions import (
     unknown,
 )
 
+_LIBRARIES = {"numpy", "pandas", "whycheck", *sys.stdlib_module_names} - {"__main__"}
 _PANDAS = pd.DataFrame | pd.Series
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "pow", "floordiv", "mod", "and", "or", "xor")
 _MONOTONE = """abs absolute add arcsinh arctan cbrt ceil divide exp exp2 expm1 floor ge greater
@@ -46,14 +50,52 @@ def trace(step: Any, example: Any, columns: list[Expression]) -> list[Expression
     elif type(example) is not np.ndarray or example.ndim != 2:
         raise NotSupported(f"its function takes a `{type(example).__name__}`")
     peeks: list[str] = []
-    made = None
-    with suppress(Exception):
-        made = step.func(StandIn(cells, peeks), **step.kw_args or {})
+    function = partial(step.func, **step.kw_args or {})
+    packages: set[str] = set()
+    made, path = _follow(function, StandIn(cells, peeks), packages)
+    # Nothing can tell the stand-in that its exact type was asked for, but the code then parts ways.
+    real, codes = _follow(function, copy(example), packages)[1], dict(path)
+    if not peeks and path != [place for place in real if place[0] in codes]:
+        peeks.append("type")
     if peeks or type(made) is not StandIn:
         cause = f"at `{peeks[0]}`" if peeks else "to its result"
         raise NotSupported(f"its function cannot be followed {cause}")
     columns[:] = np.ravel(cells)
     return columns if made._cells is cells else list(np.ravel(made._cells))
+
+
+def _follow(
+    function: Callable[[Any], Any], table: Any, packages: set[str]
+) -> tuple[Any, list[tuple[Any, int]]]:
+    """Return what the function gives, or None; and the instructions of its own that it ran.
+
+    `packages` gains those whose code it calls itself, and not by way of pandas or NumPy.
+    """
+    path: list[tuple[Any, int]] = []
+
+    def note(frame: FrameType, event: str, _: Any) -> Any:
+        package, caller = (
+            str(each and each.f_globals.get("__name__")).partition(".")[0]
+            for each in (frame, frame.f_back)
+        )
+        if package not in _LIBRARIES and (caller == "whycheck" or caller in packages):
+            packages.add(package)
+        if package not in packages:
+            return None
+        frame.f_trace_opcodes = True
+        path.append((frame.f_code, frame.f_lasti))
+        return note
+
+    made, before = None, sys.gettrace()
+    # Python 3.12 reports instructions only if some frame asked for them before tracing began.
+    sys._getframe().f_trace_opcodes = True
+    sys.settrace(note)
+    try:
+        with suppress(Exception), np.errstate(all="ignore"):
+            made = function(table)
+    finally:
+        sys.settrace(before)
+    return made, path
 
 
 class StandIn:
@@ -298,7 +340,10 @@ _NUMPY: dict[Any, Callable[..., Any]] = {
     np.column_stack: lambda tables: _stack([np.array(x).reshape(1, -1) for x in tables], 1),
     np.concatenate: _stack,
     np.hstack: partial(_stack, axis=1),
-    np.where: lambda *arguments: np.array(_operate(np.where, *arguments)),
+    # By position, where pandas would line two frames up by their labels.
+    np.where: lambda *given: _operate(
+        np.where, *(x if np.isscalar(x) else np.array(x) for x in given)
+    ),
 }
 
 # Python looks these up on the class. Those that are no `_OPERATIONS` must count as peeks.

@@ -59,17 +59,21 @@ class _Gate:
             self.offset += (weights * term.offsets).sum()
             self.slack += (abs(weights) * term.slack).sum()
         elif not term.links:
-            self.offset += float(weights @ term.offsets)
+            self._shift(weights * term.offsets)
             for inner, matrix in term.terms:
                 self.add(inner, matrix @ weights)
         elif isinstance(link := term.links[-1], links.Affine):
-            self.offset += (weights * link.shift).sum()
+            self._shift(weights * link.shift)
             self.add(term.before(-1), weights * link.scale)
         elif isinstance(link, links.Logits):
             self.add(term.before(-1).then(link.guard, link.inverse), weights)
         else:
             for column in np.flatnonzero(weights).tolist():
                 self._add_column(link, term.before(-1), column, weights[column])
+
+    def _shift(self, constants: Floats) -> None:
+        self.offset += constants.sum()
+        self.slack += self.rounding * abs(constants).sum()
 
     def _add_column(self, link: links.Link, inner: Formula, column: int, weight: float) -> None:
         columns = np.eye(inner.width)

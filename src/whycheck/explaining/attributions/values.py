@@ -270,7 +270,8 @@ def prepare_estimates(prepared: PreparedModel, settings: ExplainSettings) -> Non
     """Work out the tables of the default method's control variates."""
     question = _Question.of(prepared, None, None, settings)
     assert isinstance(question.explainer, Shapley)
-    question.explainer.prepare_estimates(question.case(prepared.by_threshold or prepared.by_value))
+    coding = None if prepared.structure.has_joint_columns else prepared.by_threshold
+    question.explainer.prepare_estimates(question.case(coding or prepared.by_value))
 
 
 def _apply(

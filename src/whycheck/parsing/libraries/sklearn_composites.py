@@ -41,8 +41,6 @@ from whycheck.parsing.unwrapping import branches, quietly, unwrap
 
 _Compose = Callable[[Any, str], Formula | None]
 _ADDED_BY_TEMPERATURE, _LEAST_OF_INIT = 1e-12, float(np.finfo(np.float64).eps)
-_LARGEST_LOGIT_OF_INIT = 30
-"""Past this, a probability no longer gives its logit back."""
 _RISING = (np.arcsinh, np.cbrt, np.exp2, np.sinh, np.tanh)
 
 
@@ -217,7 +215,7 @@ def _parse_boosting(whole: Any, method: str) -> Formula | None:
         clip = Piecewise(((ends, ends),) * len(alike))
         inverse = Logit() if is_binary else Logarithm()
         start = _parse_scores(whole, whole.init_, "predict_proba", before)
-        start = start.then(Logits(clip, inverse, _LARGEST_LOGIT_OF_INIT))
+        start = start.then(Logits(clip, inverse))
         matrix = alike if is_binary else alike - 1 / len(alike)
     sums = add_up([(start, matrix), (formula_of(trees, method).before(0), alike)])
     # The trees give log-odds, of which the exponential loss has half for a raw score.
