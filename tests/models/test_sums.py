@@ -376,20 +376,22 @@ def test_a_wide_pipeline_is_traced_without_a_pass_for_each_attribute(monkeypatch
     assert found.values.to_numpy() == pytest.approx(expected)
 
 
+def of_all_columns(last):
+    return filled(last).set_params(columntransformer__remainder="passthrough")
+
+
 def forest_of_all_columns():
-    return filled(ensemble.RandomForestClassifier(40, max_depth=6)).set_params(
-        columntransformer__remainder="passthrough"
-    )
+    return of_all_columns(ensemble.RandomForestClassifier(40, max_depth=6))
 
 
 @pytest.mark.parametrize(
     ("make", "output", "advised"),
     [
         (lgbm, None, "logit"),
-        (lambda: filled(linear_model.LogisticRegression()), None, "logit"),
+        (lambda: of_all_columns(linear_model.LogisticRegression()), None, "logit"),
         (forest_of_all_columns, "logit", "probability"),
         (lambda: lgbm(linear_tree=True), None, None),
-        (lambda: lgbm("Regressor", objective="poisson"), None, None),
+        (lambda: lgbm("Regressor", objective="poisson"), None, "raw"),
     ],
 )
 def test_estimates_name_the_output_that_would_be_exact(make, output, advised):
