@@ -293,3 +293,12 @@ def test_what_one_branch_does_to_the_table_reaches_the_next():
     prepared = wc.Explainer(model, background=table)._prepared
     [column] = joint_columns(prepared.structure.parsed, prepared.checked.user).values()
     assert column.parents == {0, 2}
+
+
+def test_columns_of_an_array_that_a_function_hands_on_keep_every_value():
+    table = np.random.default_rng(0).integers(1, 9, size=(200, 3)) + 0.0
+    step = FunctionTransformer(lambda x: x[:, [2, 0]])
+    model = make_pipeline(step, DecisionTreeClassifier(max_depth=3, random_state=0))
+    model.fit(table, table[:, 0] + table[:, 2] > 9)
+    why = wc.reasons(model, table[:1], background=table, find=["sufficient"])
+    assert why.ranges_over.str.startswith("any value").all()

@@ -140,7 +140,8 @@ def _through_traced(step: Any, flows: Flows, routes: list[Route]) -> Flows:
     """Keep the flows of the columns that a user's function hands on untouched."""
     untouched = {Expression(frozenset([n])): flow for n, flow in enumerate(flows)}
     is_frame = hasattr(step, "feature_names_in_") and not step.validate
-    example = pd.DataFrame(columns=step.feature_names_in_) if is_frame else np.zeros((0, 0))
+    cells = np.zeros((0, len(flows)))
+    example = pd.DataFrame(cells, columns=step.feature_names_in_) if is_frame else cells
     made = trace(step, example, given := list(untouched))
     for column in {*made, *given} - untouched.keys():
         sources = frozenset().union(*(flows[n] for n in column.parents))
