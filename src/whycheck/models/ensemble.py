@@ -82,7 +82,7 @@ class TreeEnsemble:
         """Rows x outputs: the sums of the leaves that each row reaches."""
         if len(rows) > _FEW_ROWS and self._symmetric:
             return sum_leaves(np.ascontiguousarray(rows.T), *self._symmetric).T.copy()
-        if len(rows) > _FEW_ROWS and self._has_leaf_sets:
+        if (len(rows) > _FEW_ROWS or "leaf_sets" in vars(self)) and self._has_leaf_sets:
             return _by_leaf_sets(np.ascontiguousarray(rows), *self.leaf_sets)
         return self.walk(rows)
 

@@ -2,7 +2,8 @@
 
 That word is the row's *signature*. It has a bit for each of the branch's splits, set if the row
 goes left there, and a bit for each attribute tested above the branch, set if the row fails a test.
-A leaf's *players* are the attributes tested on the way to it. A row's *pattern* at the leaf has a
+A leaf's *players* are the attributes tested on the way to it; several may play as one.
+ A row's *pattern* at the leaf has a
 bit for each player, set if the row fails one of that player's tests.
 """
 
@@ -32,9 +33,9 @@ class Branches(NamedTuple):
     """An ensemble's branches, tree by tree. Each `_starts` array also has the last one's end."""
 
     column_starts: Places
-    """Where each branch's columns start. A column is an attribute that the branch reads."""
+    """Where each branch's columns start. A column is a player that the branch reads."""
     attributes: Places
-    """For each column."""
+    """For each column, the attribute that stands for its player."""
     test_starts: Places
     """Where each column's tests start."""
     tests: Tests
@@ -76,12 +77,17 @@ class _Paths(NamedTuple):
         return _Paths._make(np.concatenate(field) for field in zip(*parts, strict=True))
 
 
-def cut_into_branches(trees: TreeEnsemble) -> Branches | None:
-    """Lay the trees out as branches. Return None if a path has too many attributes."""
+def cut_into_branches(trees: TreeEnsemble, teams: Indices | None = None) -> Branches | None:
+    """Lay the trees out as branches. Return None if a path has too many attributes.
+
+    `teams` has, for each attribute, one that stands for all those with which it plays as one.
+    """
+    attributes = trees.nodes["attribute"]
+    attributes = attributes if teams is None else teams.astype(np.int32)[attributes]
     (sizes, depth), roots, parts = _count_splits(trees), trees.roots[:-1], []
     # A few trees at a time, since the paths take many times the memory of the branches.
     for some in np.split(roots, np.flatnonzero(np.diff(roots // _NODES_AT_ONCE)) + 1):
-        if (part := _cut_trees(trees, some, sizes, depth)) is None:
+        if (part := _cut_trees(trees, attributes, some, sizes, depth)) is None:
             return None
         parts.append(part)
     return Branches._make(
@@ -96,8 +102,10 @@ def _join_starts(parts: list[Places]) -> Places:
     return np.append(0, np.cumsum(np.concatenate([np.diff(each) for each in parts]))).astype("u4")
 
 
-def _cut_trees(trees: TreeEnsemble, roots: Indices, sizes: Indices, depth: int) -> Branches | None:
-    left, right, attributes = (trees.nodes[name] for name in ("left", "right", "attribute"))
+def _cut_trees(
+    trees: TreeEnsemble, attributes: Codes, roots: Indices, sizes: Indices, depth: int
+) -> Branches | None:
+    left, right = trees.nodes["left"], trees.nodes["right"]
     width, count = min(depth, len(trees.bins), MAX_PATH_ATTRIBUTES) + 1, len(roots)
     zeros, blank = np.zeros(count, np.int64), np.zeros((count, width), np.int64)
     paths = _Paths(roots, blank.astype(np.int32) - 1, blank, zeros, zeros - 1, zeros + 0)
@@ -138,7 +146,9 @@ def _cut_trees(trees: TreeEnsemble, roots: Indices, sizes: Indices, depth: int) 
         above = parents[below]
         tests.append(np.array([tops, above, places[above], left[above] == below]))
         below = above
-    return _pack(ends, np.hstack(tests), attributes, len(trees.bins))
+    by_attribute = np.hstack(tests)
+    by_attribute = by_attribute[:, trees.nodes["attribute"][by_attribute[1]].argsort(kind="stable")]
+    return _pack(ends, by_attribute, attributes, len(trees.bins))
 
 
 def _count_splits(trees: TreeEnsemble) -> tuple[Indices, int]:
@@ -206,22 +216,24 @@ def sign_rows(
     counts: Indices,
 ) -> None:
     """Write `sign_row` for every row, testing each bin once. `counts` is each attribute's bins."""
-    test_starts, tests = branches.test_starts, branches.tests
+    tests, first = branches.tests, np.int64(branches.test_starts[branches.column_starts[branch]])
+    last = np.int64(branches.test_starts[branches.column_starts[branch + 1]])
     for row in range(bins.shape[1]):
         signatures[row] = 0
-    for column in range(branches.column_starts[branch], branches.column_starts[branch + 1]):
-        attribute = branches.attributes[column]
+    while first < last:
+        attribute = np.uint32(nodes[tests[first].node].attribute)
         by_bin = np.empty(counts[attribute], np.int64)
         for position in range(len(by_bin)):
             by_bin[position] = 0
-        for test in range(test_starts[column], test_starts[column + 1]):
+        while first < last and nodes[tests[first].node].attribute == attribute:
             node, bit, is_reversed = (
-                nodes[tests[test].node],
-                tests[test].bit,
-                tests[test].is_reversed,
+                nodes[tests[first].node],
+                tests[first].bit,
+                tests[first].is_reversed,
             )
             for position in range(len(by_bin)):
                 by_bin[position] |= (int(goes_left(node, keys, position)) ^ is_reversed) << bit
+            first += 1
         for row in range(bins.shape[1]):
             signatures[row] |= by_bin[np.uint32(bins[attribute, row])]
 

@@ -38,6 +38,7 @@ class TermMeans:
     terms: Additive
     rows: Codes
     weights: Floats
+    teams: Indices | None = None
 
     @cached_property
     def _means(self) -> Floats:
@@ -57,6 +58,9 @@ class TermMeans:
     ) -> tuple[Floats, float]:
         """Do as `LeafTables.solve`. No term holds two attributes, so none interact."""
         values = self.terms.values[self.terms.starts + rows, output] - self._means[output]
+        if self.teams is not None:
+            values, by_attribute = np.zeros(values.shape), values
+            np.add.at(values.T, self.teams, by_attribute.T)
         return np.pad(values, ((0, 0), (0, width - rows.shape[1]))), float(
             self._means[output].sum()
         )
@@ -96,8 +100,10 @@ class LeafTables:
     """By a chunk's first branch: its counts, and its part in the mean of each output."""
 
     @classmethod
-    def of(cls, trees: TreeEnsemble, rows: Codes, weights: Floats) -> Self:
-        return cls(trees, rows, weights, cut_into_branches(trees))
+    def of(
+        cls, trees: TreeEnsemble, rows: Codes, weights: Floats, teams: Indices | None = None
+    ) -> Self:
+        return cls(trees, rows, weights, cut_into_branches(trees, teams))
 
     def steps(self, rows: int) -> float:
         """Estimate what so many rows' values cost, in the steps of `steps_per_row`."""
@@ -257,13 +263,17 @@ class LeafTables:
 Tables = LeafTables | TermMeans | BothTables
 
 
-def summarise(parts: Sum, rows: Codes, weights: Floats) -> Tables:
-    """Return what gives a sum's exact values against this background."""
+def summarise(parts: Sum, rows: Codes, weights: Floats, teams: Indices | None = None) -> Tables:
+    """Return what gives a sum's exact values against this background.
+
+    With `teams`, as in `cut_into_branches`, the attribute that stands for each gets its value.
+    """
     if isinstance(parts, TreeEnsemble):
-        return LeafTables.of(parts, rows, weights)
+        return LeafTables.of(parts, rows, weights, teams)
     if isinstance(parts, Additive):
-        return TermMeans(parts, rows, weights)
+        return TermMeans(parts, rows, weights, teams)
     assert isinstance(parts, TreesAndTerms)
     return BothTables(
-        LeafTables.of(parts.trees, rows, weights), TermMeans(parts.terms, rows, weights)
+        LeafTables.of(parts.trees, rows, weights, teams),
+        TermMeans(parts.terms, rows, weights, teams),
     )
