@@ -1,4 +1,4 @@
-"""Proven reasons: how often they are complete, beside DiCE, and where they must give up."""
+"""Proven reasons: how often they are complete, and where they must give up."""
 
 import time
 import warnings
@@ -14,11 +14,11 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from timing import in_a_new_process, in_turns, reference_file, timed
+from timing import in_a_new_process, reference_file, timed
 
 import whycheck as wc
 
-ROWS, HARD_ROWS, BESIDE_DICE, MOST_MEGABYTES = 100, 10, 50, 2_000
+ROWS, HARD_ROWS, MOST_MEGABYTES = 100, 10, 2_000
 LEAST_COMPLETE = {"LightGBM": 0.95, "XGBoost": 0.9, "mushroom forest": 0.9}
 HARD = ("100 numbers", "unpruned forest")
 
@@ -87,35 +87,6 @@ def dice_for(model: Any, table: pd.DataFrame) -> tuple[Any, dict[str, type]]:
     labelled = table.astype(as_text).assign(label=model.predict(table).astype(int))
     data = dice_ml.Data(dataframe=labelled, continuous_features=numbers, outcome_name="label")
     return dice_ml.Dice(data, dice_ml.Model(model=OnText(), backend="sklearn")), as_text
-
-
-def dice() -> bool:
-    """A smallest change beside DiCE's counterfactual. Each time is that of the whole call."""
-    model, table = fitted("LightGBM")
-    rows = table.sample(ROWS, random_state=0)
-
-    def counterfactuals() -> Any:
-        explainer, as_text = dice_for(model, table)
-        return explainer.generate_counterfactuals(rows.astype(as_text), 1, random_seed=0)
-
-    def changes() -> Any:
-        return _reasons(model, rows, table, find="changes", alternatives=0)
-
-    why, found = changes(), counterfactuals()
-    sizes = np.full(ROWS, np.inf)
-    for position, each in enumerate(found.cf_examples_list):
-        if each.final_cfs_df_sparse is not None:
-            changed = each.final_cfs_df_sparse[table.columns].astype(table.dtypes)
-            if model.predict(changed)[0] != model.predict(rows[position : position + 1])[0]:
-                sizes[position] = (changed.iloc[0] != rows.iloc[position]).sum()
-    own = why.changes.groupby("row").size().reindex(rows.index, fill_value=np.inf).to_numpy()
-    ours, theirs = in_turns(changes, counterfactuals)
-    print(f"{ours:.2f} s, against {theirs:.1f}: {theirs / ours:.0f}x (target {BESIDE_DICE}x)")
-    print(
-        f"Ours changes fewer attributes in {(own < sizes).sum()} rows, and more in "
-        f"{(own > sizes).sum()}. DiCE found no valid change in {np.isinf(sizes).sum()}."
-    )
-    return theirs / ours >= BESIDE_DICE and not (own > sizes).any()
 
 
 def hard() -> bool:

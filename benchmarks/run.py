@@ -15,6 +15,7 @@ import methods
 import one_fold
 import own_models
 import proofs
+import recourse
 import scale
 import serving
 import stored_values
@@ -42,7 +43,8 @@ BENCHMARKS = {
     "composed_proofs": composed.proofs,
     "interactions": interactions.run,
     "flip_sizes": proofs.flip_sizes,
-    "dice": proofs.dice,
+    "changes": recourse.changes,
+    "reason_codes": recourse.codes,
     "hard_proofs": proofs.hard,
     "verify": stored_values.main,
     "intervals": intervals.main,

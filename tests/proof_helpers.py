@@ -47,10 +47,11 @@ class Everything:
             present = values.notna().to_numpy() if is_number else _holds(known.dropna(), values)
             gap = values.isna().to_numpy() & claim.endswith("none")
             self.proven.append(seen | ((present | gap) & is_whole))
-            if is_whole and is_number:
+            is_ranged = is_whole or claim.endswith("range")
+            if is_ranged and is_number:
                 seen = seen | values.between(background[name].min(), background[name].max())
             self.offered.append(np.asarray(seen))
-            self.is_rounded.append(is_whole)
+            self.is_rounded.append(is_ranged)
         places = np.indices([len(each) for each in self.values])
         mixes = {
             name: each.array[place.ravel()]
@@ -87,10 +88,17 @@ class Everything:
 
 
 def assert_reasons_are_right(
-    why, predict, rows, background, fixed=(), only=None, count=3, training=None
+    why, predict, rows, background, fixed=(), only=None, count=3, training=None, room=False
 ):
-    """Gives the largest flip size, so that a caller can see that the case was no trivial one."""
+    """Gives the largest flip size, so that a caller can see that the case was no trivial one.
+
+    Unless numbers were asked to have `room`, none may move further than it must.
+    """
     new = why.changes.groupby("attribute")["new"].agg(list).to_dict()
+    for name, *ends in why.changes.dropna(subset="has_room")[
+        ["attribute", "low", "high"]
+    ].to_numpy():
+        new[name] += ends
     world = Everything(predict, background, rows, why.ranges_over, training, new)
     every = set(range(rows.shape[1]))
     assert why.proven.all()
@@ -115,13 +123,13 @@ def assert_reasons_are_right(
         for _, change in why.changes[why.changes["row"] == label].groupby("option"):
             taken.append({world.names.index(each) for each in change["attribute"]})
             assert taken[-1] in sets
-            _assert_is_a_nearest_flip(world, place, change, limited)
+            _assert_is_a_nearest_flip(world, place, change, limited, room)
         assert list(map(len, taken)) == list(map(len, sets))[:count]
         assert len(set(map(frozenset, taken))) == len(taken)
     return why.flip_size.max(axis=None)
 
 
-def _assert_is_a_nearest_flip(world, place, change, limited):
+def _assert_is_a_nearest_flip(world, place, change, limited, room):
     changed, within = list(place), list(limited)
     distances = {}
     for name, old, new in change[["attribute", "old", "new"]].to_numpy():
@@ -134,8 +142,15 @@ def _assert_is_a_nearest_flip(world, place, change, limited):
             within[n] = limited[n] & world.seen[n] & (distances[n] <= distances[n][changed[n]])
             within[n][changed[n]] = True
     assert world.classes[tuple(changed)] == change["becomes"].iloc[0] != world.classes[place]
+    box = [[each] for each in changed]
+    for name, low, high in change.dropna(subset="has_room")[
+        ["attribute", "low", "high"]
+    ].to_numpy():
+        box[n] = np.flatnonzero(world.values[n := world.names.index(name)].between(low, high))
+        assert limited[n][box[n]].all()
+    assert (world.classes[np.ix_(*box)] == world.classes[tuple(changed)]).all()
     free = set(np.flatnonzero(np.not_equal(changed, place)))
-    for n, distance in distances.items():
+    for n, distance in () if room else distances.items():
         # A round number may lie a fiftieth of the background's range past the nearest.
         slack = 1e-12 + 0.02 * np.ptp(world.values[n][world.seen[n]].dropna()) * world.is_rounded[n]
         nearer = list(within)

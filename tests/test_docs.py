@@ -13,7 +13,7 @@ from whycheck.runs import executor
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIALS = {page.name: page for page in PAGES if page.name.startswith("tutorial")}
-BLOCK = re.compile(r'^```(python|sh)(?: title="(.*?)")?\n(.*?)^```', re.S | re.M)
+BLOCK = re.compile(r'^```(python|sh|toml)(?: title="(.*?)")?\n(.*?)^```', re.S | re.M)
 STEP = re.compile(BLOCK.pattern + r"(?:\n\n```text\n(.*?)^```)?", BLOCK.flags)
 """A block, and the output that is shown after it."""
 README = ROOT / "README.md"
@@ -129,7 +129,7 @@ def test_a_tutorial_can_be_followed_and_leaves_the_files_that_it_names(name, cli
                 done = cli(*arguments)
                 assert (program, done.status) == ("whycheck", 0), done.err
             assert_shows(shown, done.out)
-    named = re.findall(r"`(runs/[\w./-]+)`", text)
+    named = re.findall(r"`(runs/[\w./-]+|\w+\.csv)`", text)
     assert named
     assert [path for path in named if not Path(path).exists()] == []
 

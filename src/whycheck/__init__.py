@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from whycheck._errors import InputError, Notice, NotSupported, RunError
     from whycheck.explaining.attributions.explanation import Explanation
     from whycheck.explaining.explainer import Explainer
-    from whycheck.explaining.functions import depends, explain, reasons
+    from whycheck.explaining.functions import depends, explain, reason_codes, reasons
     from whycheck.explaining.reasons.depends import Dependence
     from whycheck.explaining.reasons.reasons import Reasons
     from whycheck.reading.table import read_table
@@ -46,6 +46,7 @@ __all__ = [
     "explain",
     "load",
     "read_table",
+    "reason_codes",
     "reasons",
     "stats",
     "verify",
@@ -71,6 +72,7 @@ _HOMES = {
     "explain": "explaining.functions",
     "load": "studies.result",
     "read_table": "reading.table",
+    "reason_codes": "explaining.functions",
     "reasons": "explaining.functions",
     "verify": "studies.verify.study",
 }

@@ -80,9 +80,13 @@ def test_numbers_gaps_and_limits(name, classes, seed):
             [train, *(pd.DataFrame({n: c}) for n, c in zip(NUMBERS, cuts, strict=True))]
         )
     limits = limits_for(seed + len(name), background)
-    why = wc.reasons(model, rows, background=background, **limits, **cut)
+    why = wc.reasons(model, rows, background=background, room=False, **limits, **cut)
     assert why.method in PROOFS, why.notices
     assert assert_reasons_are_right(why, predict, rows, background, **limits, training=known) > 0
+    why = wc.reasons(model, rows[:2], background=background, **limits, **cut)
+    assert_reasons_are_right(
+        why, predict, rows[:2], background, **limits, training=known, room=True
+    )
     varying = rows.columns[rows.nunique() > 1]
     on = varying[(seed + len(name)) % len(varying)]
     assert_dependence_is_right(model, predict, rows, on, known, **cut)

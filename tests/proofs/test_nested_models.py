@@ -87,9 +87,8 @@ def nested_model(seed, table, labels):
 def printed_changes(why):
     text = " ".join(str(why).split())
     for sentence in re.findall(r"(?:smallest change|Or)[^:]*?[: ] ?(.*?)\. The prediction", text):
-        yield {
-            name: float(new) for name, new in re.findall(r"(\w) from \S+ to ([\d.]*\d)", sentence)
-        }
+        moves = re.findall(r"(\w) from \S+ to (?:between ([\d.]+) and )?([\d.]*\d)", sentence)
+        yield [{name: float(ends[side] or ends[1]) for name, *ends in moves} for side in (0, 1)]
 
 
 @pytest.mark.parametrize("seed", range(40 * int(os.environ.get("WHYCHECK_SEEDS", "1"))))
@@ -99,7 +98,7 @@ def test_no_proof_and_no_exact_value_is_wrong(seed):
     # The first row is one change from the corner.
     rows, limits = table.iloc[[LEVELS - 1, LEVELS + seed % LEVELS]], {"fixed": ["c"][: seed % 3]}
 
-    why = wc.reasons(model, rows, background=table, **limits)
+    why = wc.reasons(model, rows, background=table, room=False, **limits)
     assert_reasons_are_right(why, model.predict, rows, table, **limits)
     assert_dependence_is_right(model, model.predict, table, "b")
 
@@ -107,7 +106,7 @@ def test_no_proof_and_no_exact_value_is_wrong(seed):
     alone = wc.reasons(model, row, background=table, **limits)
     changes = list(printed_changes(alone))
     assert len(changes) == alone.changes["option"].nunique()
-    for change in changes:
+    for change in (end for ends in changes for end in ends):
         assert model.predict(row.assign(**change)) != model.predict(row)
 
     if not hasattr(model, "predict_proba"):

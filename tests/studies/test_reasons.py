@@ -58,13 +58,14 @@ def test_an_applicant_is_told_the_nearest_changes_in_her_own_terms():
         [2, "savings", "none", "some"],
         [2, "job", "cook", "chief"],
     ]
-    assert list(why.changes) == ["row", "option", "attribute", "old", "new", "becomes"]
+    assert list(why.changes)[:6] == ["row", "option", "attribute", "old", "new", "becomes"]
+    assert why.changes[["low", "high"]].dropna().to_numpy().tolist() == [[4, 15], [73, 75]]
     assert set(why.changes["row"] + why.changes["becomes"]) == {"anngranted"}
     assert why.flip_size.loc["ann"].tolist() == [1, 0, 1, 2, 2]
     assert why.sufficient.loc["ann"].sum() == 3
     for sentence in (
         "Row ann: predicted declined",
-        "A smallest change: lower months from 48 to 15. The prediction becomes granted.",
+        "A smallest change: lower months from 48 to 15 or less. The prediction becomes granted.",
         "Or: raise savings from none to some and change job from cook to chief.",
         "Flip sizes: 1 for age, months; 2 for savings, job; none for sex.",
         "All this is proven by a search of the model's trees",
@@ -100,6 +101,17 @@ def test_the_order_of_the_columns_and_the_other_rows_have_no_say():
             [[0, "savings", "none", "much"], [0, "job", "cook", "chief"]],
         ),
         ({"fixed": ["age", "months"], "only": {"job": "clerk, cook"}}, []),
+        ({"fixed": "job", "only": {"months": "up, ..60"}}, [[0, "age", 20, 73]]),
+        ({"fixed": "job,age", "only": {"months": ("down", "10..12")}}, [[0, "months", 48, 12]]),
+        ({"fixed": "job,age", "only": {"months": ["down", 6, 60]}}, [[0, "months", 48, 6]]),
+        ({"fixed": "job", "by": {"age": (0, 52), "months": "-50%.."}}, []),
+        ({"fixed": "job", "by": {"age": (54, None), "months": "±60%"}}, [[0, "age", 20, 74]]),
+        (
+            {"fixed": "age,months", "by": {"savings": (2, 2)}},
+            [[0, "savings", "none", "much"], [0, "job", "cook", "chief"]],
+        ),
+        ({"fixed": "job", "require": wc.Rule("months >= 24")}, [[0, "age", 20, 73]]),
+        ({"fixed": "age", "require": "age > 60"}, []),
     ],
 )
 def test_limits_bind_the_changes_alone(limits, expected):
@@ -117,13 +129,26 @@ def test_limits_bind_the_changes_alone(limits, expected):
         ({"only": {"month": "up"}}, "Did you mean `months`"),
         ({"only": {"job": "up"}}, "`job` cannot go only up, since its levels have no order"),
         ({"only": {"job": ["cheif"]}}, "never is in the background. Did you mean `chief`"),
-        ({"only": {"months": "higher"}}, "Give `up` or `down` alone, a range"),
+        ({"only": {"months": "higher"}}, "Give `up` or `down`, a range"),
         ({"only": {"months": (6, 24)}}, 'ambiguous. Write "6..24" for the range'),
         ({"only": {"months": "6.2..6.8"}}, "holds no number that it can take"),
         ({"only": {"job": []}}, "allows `job` no level"),
         ({"fixed": ["age"], "only": {"age": "up"}}, "in both `fixed` and `only`"),
         ({"fixed": list(LOANS)}, "leaves nothing to change"),
-        ({"fixed": ["sex"], "groups": {"who": ["sex", "job"]}}, "Name its group, `who`"),
+        ({"by": {"age": 5}}, "Give the least and the most that a change may add"),
+        ({"by": {"age": (5, 0)}}, "allows `age` no move"),
+        ({"by": {"age": (0.2, 0.8)}}, "allows `age` no move"),
+        ({"by": {"age": ("10%", "-10%")}}, "allows `age` no move"),
+        ({"by": {"job": (0, 1)}}, "no number and no ordered category"),
+        ({"by": {"savings": "±10%"}}, "moves by whole levels"),
+        ({"by": {"age": (0, 5)}, "only": {"age": "down"}}, "opposite directions"),
+        ({"by": {"age": (0, 5)}, "fixed": "age"}, "in both `fixed` and `by`"),
+        ({"require": "agee > 3"}, "names `agee`.*Did you mean `age`"),
+        ({"require": "job == 'cheif'"}, "Did you mean `chief`"),
+        ({"require": "age >"}, "the rule ends where it needs"),
+        ({"require": ["age > 50", "age < 40"]}, "nothing can meet `require`"),
+        ({"require": "age > 80"}, "nothing can meet `require`"),
+        ({"toward": "approved"}, "`approved` is not a class"),
         ({"find": "reasons"}, "`find` of reasons cannot be"),
         ({"budget": 0}, "`budget` of reasons cannot be 0"),
     ],
@@ -131,6 +156,54 @@ def test_limits_bind_the_changes_alone(limits, expected):
 def test_a_mistake_gets_one_clear_message(settings, message):
     with pytest.raises(wc.InputError, match=message):
         wc.reasons(MODEL, APPLICANT, background=LOANS, **settings)
+
+
+def test_a_group_keeps_its_members_order_limits_distances_and_dtypes():
+    table = LOANS.assign(share=(LOANS["months"] / 64).astype("float32"))
+    model, row = tree_of(table, decision(table)), table.loc[[table.index[22 * 9 + 2]]]
+    given = {"background": table, "groups": {"loan": ["months", "share", "job"]}, "find": "changes"}
+
+    def moves(**limits):
+        changes = wc.reasons(
+            model, row, fixed=["age", *limits.pop("fixed", ())], alternatives=0, **given, **limits
+        ).changes
+        return dict(changes[["attribute", "new"]].to_numpy())
+
+    assert moves() == {"months": 14, "share": 14 / 64}
+    assert [type(value) for value in moves().values()] == [int, float]
+    assert (
+        moves(only={"months": "..9"})
+        == moves(by={"months": (-50, -40)})
+        == {"months": 8, "share": 1 / 8}
+    )
+    assert (
+        moves(only={"loan": "up"}) == moves(fixed=["share"]) == {"savings": "some", "job": "chief"}
+    )
+    assert moves(only={"loan": "up", "job": ["clerk"]}) == {}
+    with pytest.raises(wc.InputError, match="Name one of its members: months, share"):
+        moves(by={"loan": (0, 1)})
+
+
+def test_a_number_passes_over_a_spike_to_where_the_class_holds():
+    table = pd.DataFrame({"gain": np.arange(0, 20_001, 10)})
+    is_granted = table["gain"].between(2_990, 3_100) | table["gain"].between(7_300, 12_000)
+    model = DecisionTreeClassifier().fit(table, is_granted | (table["gain"] >= 15_000))
+
+    def advice(**limits):
+        why = wc.reasons(model, table[:1], background=table, find="changes", **limits)
+        return words(why).partition("gain from 0 to ")[2].partition(". The")[0], *why.changes[
+            "has_room"
+        ]
+
+    assert advice() == ("between 7,300 and 12,000", True)
+    assert (
+        advice(room=False)
+        == advice(only={"gain": "0..5000"})
+        == ("between 3,000 and 3,100 (a narrow move)", False)
+    )
+    assert advice(by={"gain": (0, 3_050)}) == ("between 3,000 and 3,050", True)
+    assert advice(only={"gain": "13000.."}) == ("15,000 or more", True)
+    assert advice(require="gain < 7000 or gain > 11000") == ("15,000 or more", True)
 
 
 def test_a_regressor_needs_a_threshold_and_an_unsteady_model_is_refused():
@@ -270,7 +343,11 @@ def test_one_hot_columns_are_refused_until_they_are_grouped_or_declared_separate
         with pytest.raises(wc.InputError, match=r"job_chief, job_clerk, job_cook look.*`groups`"):
             call(model, table[:1], background=table)
     why = wc.reasons(model, table[:1], background=table, groups={"job": list(table)[1:]})
-    assert (why.notices, steps(why)) == ((), [[0, "job", "job_clerk", "job_chief"]])
+    assert (why.notices, steps(why)) == (
+        (),
+        [[0, "job_chief", False, True], [0, "job_clerk", True, False]],
+    )
+    assert "change job from job_clerk to job_chief" in words(why)
     apart = {"background": table, "groups": {"job_chief": ["job_chief"]}}
     assert steps(wc.reasons(model, table[:1], **apart)) == [[0, "job_chief", False, True]]
     with pytest.raises(wc.InputError, match="use `groups`"):

@@ -102,11 +102,8 @@ def test_a_sufficient_value_and_a_group_of_numbers_are_printed_in_full():
     text = " ".join(repr(wc.reasons(model, table[7:8], background=table)).split())
     assert float(re.search(rf"enough that a = ({NUMBER})", text)[1]) == table["a"][7]
     why = wc.reasons(model, table[:1], background=table, groups={"g": list("abcd")})
-    for new in (
-        re.search(r"g from \S+ to (\S+)\. ", " ".join(repr(why).split()))[1],
-        *why.changes["new"],
-    ):
-        assert list(map(float, new.split("/"))) == table.iloc[7, :4].tolist()
+    printed = re.findall(rf"[a-d] from {NUMBER} to ({NUMBER})", " ".join(repr(why).split()))
+    assert list(map(float, printed)) == why.changes["new"].tolist() == table.iloc[7, :4].tolist()
 
 
 def test_a_direction_finds_a_neighbour_that_no_float_tells_apart():

@@ -12,7 +12,7 @@ from whycheck._errors import InputError, Notice, RunError
 from whycheck.cli import commands
 from whycheck.cli.explain import explain
 from whycheck.cli.messages import say
-from whycheck.cli.reasons import depends, reasons
+from whycheck.cli.reasons import depends, reason_codes, reasons
 from whycheck.studies import STUDIES
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for study in STUDIES:
     app.command(study)(commands.study_command(study))
 app.command()(explain)
 app.command()(reasons)
+app.command("reason-codes")(reason_codes)
 app.command()(depends)
 app.command()(commands.generate)
 app.command()(commands.score)

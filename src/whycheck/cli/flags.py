@@ -102,17 +102,20 @@ def _given(
     return given
 
 
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path.name} is not valid TOML in UTF-8: {error}.") from None
+
+
 def over_config(kind: type[Settings], flags: dict[str, Any], config: Path | None) -> dict[str, Any]:
     """A file's settings, overridden by the flags. `read` is merged by key."""
     if config is None:
         return flags
-    try:
-        content = tomllib.loads(config.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {config}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{config.name} is not valid TOML in UTF-8: {error}.") from None
-    given = {name.replace("-", "_"): value for name, value in content.items()}
+    given = {name.replace("-", "_"): value for name, value in read_toml(config).items()}
     for name, flag in kind.flags_by_name().items():
         if flag.path and name in given:
             given[name] = _beside(config.parent, given[name], flag)

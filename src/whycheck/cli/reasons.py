@@ -1,4 +1,4 @@
-"""The `reasons` and `depends` commands. They import the numeric stack only when they run."""
+"""The commands that prove. They import the numeric stack only when they run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -7,11 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from whycheck._errors import InputError
+from whycheck._errors import InputError, require_package
 from whycheck.cli.explain import BackgroundFile, ModelName
-from whycheck.cli.flags import Quiet, row_positions, with_flags
+from whycheck.cli.flags import Quiet, read_toml, row_positions, with_flags
 from whycheck.cli.messages import print_csv, results_only, say, say_notices
-from whycheck.explaining.reasons.settings import DependsSettings, ReasonsSettings
+from whycheck.explaining.reasons.settings import (
+    LIMITS,
+    CodesSettings,
+    DependsSettings,
+    ReasonsSettings,
+)
 from whycheck.reading.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -22,9 +27,7 @@ _FIRST_ROWS = 5
 _File = Annotated[Path, Argument(metavar="FILE", help="The table of rows to ask about.")]
 
 
-@with_flags(
-    ReasonsSettings, "fixed", "only", "alternatives", "find", "groups", "threshold", "budget"
-)
+@with_flags(ReasonsSettings, *LIMITS, "alternatives", "find", "groups", "threshold", "budget")
 def reasons(
     *,
     file: _File,
@@ -61,6 +64,69 @@ def reasons(
         print_csv(why.to_frame(), is_mixed=True)
     else:
         show([why])
+
+
+@with_flags(CodesSettings, "top", "near", "can_change", *LIMITS, "groups", "threshold", "budget")
+def reason_codes(
+    *,
+    file: _File,
+    model: ModelName,
+    background: BackgroundFile = None,
+    codes: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE.toml",
+            help="Each code's attributes and text.  [default: a code for each attribute]",
+        ),
+    ] = None,
+    rows: Annotated[str, Option(metavar="N,N-N|all", help="Counted from 0.")] = "all",
+    key: Annotated[
+        str | None,
+        Option(
+            metavar="COL", help="A column of FILE to copy to each line, such as an applicant's id."
+        ),
+    ] = None,
+    flags: dict[str, Any],
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A .csv or .parquet file to write.  [default: print CSV]"),
+    ] = None,
+    quiet: Quiet = False,
+) -> None:
+    """List the principal reasons for each decision, in your own codes."""
+    from whycheck.explaining.attributions.settings import ExplainSettings
+    from whycheck.explaining.prepared import Request
+    from whycheck.explaining.reasons.codes import find_reason_codes
+    from whycheck.studies.user_files import column_in_file
+    from whycheck.tables.export import write_table
+
+    options, settings = ReadOptions.of(flags.pop("read")), CodesSettings.of(flags)
+    _check_table_file(out, file, background)
+    named = read_toml(codes) if codes else None
+    keys = None if key is None else column_in_file(file, key, options, "--key")
+    with _loaded(model, file, background, options, settings, quiet) as (loaded, progress):
+        request = Request(loaded.prepared, loaded.rows.iloc[row_positions(rows, len(loaded.rows))])
+        found, notices = find_reason_codes(request, named, settings, ExplainSettings(), progress)
+    say_notices(notices)
+    if keys is not None:
+        found.insert(1, f"{key} (key)" if key in found else key, keys.array[found["row"]])
+    if out:
+        write_table(out, found)
+    else:
+        print_csv(found)
+
+
+def _check_table_file(out: Path | None, *inputs: Path | None) -> None:
+    if out is None:
+        return
+    if out.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"--out takes a .csv or .parquet file, not {out.name}.")
+    if not out.parent.is_dir():
+        raise InputError(f"cannot write to {out}: there is no folder {out.parent}.")
+    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out would overwrite the table {out.name}. Name another file.")
+    if out.suffix.lower() == ".parquet":
+        require_package("pyarrow", "a Parquet file")
 
 
 @with_flags(DependsSettings, "groups", "threshold", "budget")

@@ -17,17 +17,26 @@ from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.explaining.attributions.values import ExactValues, explain_rows, prepare_estimates
 from whycheck.explaining.labels import Labels
 from whycheck.explaining.prepared import PreparedModel, Request
+from whycheck.explaining.reasons.codes import find_reason_codes
 from whycheck.explaining.reasons.depends import Dependence
 from whycheck.explaining.reasons.reasons import Reasons
 from whycheck.explaining.reasons.searches import search_dependence, search_reasons
-from whycheck.explaining.reasons.settings import DependsSettings, Question, ReasonsSettings
+from whycheck.explaining.reasons.settings import (
+    LIMITS,
+    CodesSettings,
+    DependsSettings,
+    Question,
+    ReasonsSettings,
+)
 from whycheck.explaining.user_rows import checked_background
 from whycheck.parsing.containers import container_of, with_container_for
 from whycheck.parsing.frames import as_frame
 from whycheck.plugins.host import preserve_global_state
 from whycheck.report.progress import Report, call_progress
+from whycheck.rules.rule import Rule
 
 Progress = bool | Callable[[int, int], None]
+Rules = str | Rule | Sequence[str | Rule]
 
 
 class Explainer:
@@ -183,6 +192,11 @@ class Explainer:
         *,
         fixed: Sequence[Any] | None = None,
         only: Mapping[Any, Any] | None = None,
+        by: Mapping[Any, Any] | None = None,
+        require: Rules | None = None,
+        toward: Any = None,
+        plausible: bool = True,
+        room: bool = True,
         alternatives: int | None = None,
         find: Question | Sequence[Question] | None = None,
         budget: int | None = None,
@@ -194,7 +208,15 @@ class Explainer:
             rows: The rows, in any form that `values` takes. A regressor needs a `threshold`.
             fixed: Attributes that no change may touch.
             only: For an attribute, `"up"`, `"down"`, a range such as `"12..36"`, or a list of the
-                levels that it may change to. Like `fixed`, it binds `changes` alone.
+                levels that it may change to; or a direction with one of those, as `"up, ..65"`.
+            by: For a number, the least and the most that a change may add, as `(0, 5)` or
+                `("-10%", "10%")`. An ordered category counts levels.
+            require: A rule that every changed row must meet, as `"not (term > 36 and age > 70)"`.
+            toward: The class that a change must lead to; by default, any other.
+            plausible: Whether changes keep to the links between attributes that the background
+                shows. Like all the limits above, it binds `changes` alone.
+            room: Whether a number moves to where the new class holds for a stretch, if it can.
+                Otherwise it moves no further than it must.
             alternatives: Other changes to find, beside a smallest; {alternatives} by default.
             find: Which of `sufficient`, `changes` and `flip_size` to work out; by default, all.
             budget: The nodes that a search may spend on each answer for a row; {budget} by default.
@@ -203,14 +225,62 @@ class Explainer:
         Returns:
             Each row's sufficient reason, changes and flip sizes, and what they range over.
         """
-        asked = {"fixed": fixed, "only": only, "alternatives": alternatives, "find": find}
-        settings = ReasonsSettings.of({**asked, "budget": budget}).replace(
-            groups=self._settings.groups
-        )
+        asked = _among(locals(), *LIMITS, "alternatives", "find", "budget")
+        settings = ReasonsSettings.of(asked).replace(groups=self._settings.groups)
         with _progress("Searching", progress) as report:
             found = search_reasons(self._request(rows), settings, report or None)
         _notify_all(found.notices)
         return Reasons(found, settings)
+
+    @CodesSettings.documents()
+    @preserve_global_state
+    def reason_codes(
+        self,
+        rows: Any,
+        *,
+        codes: Mapping[Any, Any] | None = None,
+        top: int | None = None,
+        near: float | None = None,
+        can_change: bool = True,
+        fixed: Sequence[Any] | None = None,
+        only: Mapping[Any, Any] | None = None,
+        by: Mapping[Any, Any] | None = None,
+        require: Rules | None = None,
+        toward: Any = None,
+        plausible: bool = True,
+        room: bool = True,
+        budget: int | None = None,
+        progress: Progress = True,
+    ) -> pd.DataFrame:
+        """Give the principal reasons for each row's decision, largest first.
+
+        They are Shapley values in which each code is one player. Unless the explainer was given
+        an `output`, they are in a unit in which they are exact, if the model has one.
+
+        Args:
+            rows: The rows, in any form that `values` takes. A regressor needs a `threshold`.
+            codes: For each code, its attributes; or `{{"attributes": [...], "text": "..."}}`. An
+                attribute that is in no code is one by itself.
+            top: The most reasons for a row; {top} by default.
+            near: The share of the background to compare with, around the cut-off; by default, all.
+            can_change: Whether to search if each reason alone can change the decision.
+            toward: The class that people want. A row that has it gets no reasons.
+            fixed, only, by, require, plausible, room, budget, progress: As for `reasons`. A fixed
+                attribute can still be a reason.
+
+        Returns:
+            A line for each reason, with its `row`, `rank`, `code` and `value`; whether it
+            `can_change` the decision, and by what `change`; the row's `predicted` class; the
+            value's `unit` and standard `error`; and the code's `text`.
+        """
+        asked = _among(locals(), *LIMITS, "top", "near", "can_change", "budget")
+        settings = CodesSettings.of(asked).replace(groups=self._settings.groups)
+        with _progress("Explaining", progress) as report:
+            found, notices = find_reason_codes(
+                self._request(rows), codes, settings, self._settings, report or None
+            )
+        _notify_all(notices)
+        return found
 
     @DependsSettings.documents()
     @preserve_global_state
@@ -278,6 +348,10 @@ def load_explainer(pickled_by: str, content: bytes) -> Explainer:
         )
     model, background, options = cloudpickle.loads(content)
     return Explainer(model, background, **options)
+
+
+def _among(arguments: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: arguments[name] for name in names}
 
 
 def _progress(title: str, progress: Progress) -> AbstractContextManager[Report | Literal[False]]:

@@ -1,17 +1,24 @@
-"""`explain`, `reasons` and `depends`, each of which makes an `Explainer` for a single call."""
+"""The functions that make an `Explainer` for a single call."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
-from whycheck._settings import Settings
+from whycheck._settings import MODEL_DETAILS, Settings
 from whycheck.explaining.attributions.explanation import Explanation
 from whycheck.explaining.attributions.settings import ExplainSettings
-from whycheck.explaining.explainer import Explainer, Progress
+from whycheck.explaining.explainer import Explainer, Progress, Rules
 from whycheck.explaining.reasons.depends import Dependence, require_both_classes
 from whycheck.explaining.reasons.reasons import Reasons
-from whycheck.explaining.reasons.settings import DependsSettings, Question, ReasonsSettings
+from whycheck.explaining.reasons.settings import (
+    LIMITS,
+    CodesSettings,
+    DependsSettings,
+    Question,
+    ReasonsSettings,
+)
 from whycheck.explaining.user_rows import (
     require_enough_rows,
     require_fit_background,
@@ -85,6 +92,11 @@ def reasons(
     background: Any = None,
     fixed: Sequence[Any] | None = None,
     only: Mapping[Any, Any] | None = None,
+    by: Mapping[Any, Any] | None = None,
+    require: Rules | None = None,
+    toward: Any = None,
+    plausible: bool = True,
+    room: bool = True,
     alternatives: int | None = None,
     find: Question | Sequence[Question] | None = None,
     threshold: float | None = None,
@@ -100,7 +112,9 @@ def reasons(
         rows: A DataFrame of the rows, as the model takes them; or one row.
         background: The rows within whose range a change stays, usually the training rows.
             Without it, `rows` are used, and must be 100 or more, and not all of one class.
-        fixed, only, alternatives, find, budget, progress: As for `Explainer.reasons`.
+        fixed, only, by, require, toward, plausible, room: The limits on changes, as for
+            `Explainer.reasons`.
+        alternatives, find, budget, progress: As for `Explainer.reasons`.
     """
     _check_early(ReasonsSettings, locals())
     explainer = _against(
@@ -110,11 +124,71 @@ def reasons(
         rows,
         fixed=fixed,
         only=only,
+        by=by,
+        require=require,
+        toward=toward,
+        plausible=plausible,
+        room=room,
         alternatives=alternatives,
         find=find,
         budget=budget,
         progress=progress,
     )
+
+
+@preserve_global_state
+def reason_codes(
+    model: Any,
+    rows: Any,
+    *,
+    background: Any = None,
+    codes: Mapping[Any, Any] | None = None,
+    top: int | None = None,
+    near: float | None = None,
+    can_change: bool = True,
+    fixed: Sequence[Any] | None = None,
+    only: Mapping[Any, Any] | None = None,
+    by: Mapping[Any, Any] | None = None,
+    require: Rules | None = None,
+    toward: Any = None,
+    plausible: bool = True,
+    room: bool = True,
+    output: Literal["probability", "logit", "raw"] | None = None,
+    weights: Any = None,
+    threshold: float | None = None,
+    groups: Mapping[str, Sequence[Any]] | None = None,
+    numeric: Sequence[str] | None = None,
+    budget: int | None = None,
+    progress: Progress = True,
+) -> pd.DataFrame:
+    """Give the principal reasons for each row's decision, in your own codes and words.
+
+    Args:
+        model, output, weights, threshold, groups, numeric: As for `Explainer`.
+        rows: A DataFrame of the rows, as the model takes them; or one row.
+        background: The rows to compare with, usually the training rows. Without it, `rows`
+            are used, and must be 100 or more, and not all of one class.
+        codes, top, near, can_change, toward, budget, progress: As for `Explainer.reason_codes`.
+        fixed, only, by, require, plausible, room: The limits on changes, as for
+            `Explainer.reasons`.
+
+    Example:
+        >>> import whycheck as wc
+        >>> from sklearn.ensemble import HistGradientBoostingClassifier
+        >>> train = wc.read_table("breast-cancer")
+        >>> labels = train.pop("class")
+        >>> model = HistGradientBoostingClassifier().fit(train, labels)
+        >>> codes = {"Nodes": ["inv-nodes", "node-caps"]}
+        >>> found = wc.reason_codes(model, train[:1], background=train, codes=codes, top=2)
+        >>> found["rank"].tolist()
+        [1, 2]
+    """
+    given = locals()
+    _check_early(CodesSettings, given)
+    options = {name: given[name] for name in ("output", "weights", *MODEL_DETAILS)}
+    asked = (*LIMITS, "codes", "top", "near", "can_change", "budget", "progress")
+    explainer = _against(model, rows, background, **options)
+    return explainer.reason_codes(rows, **{name: given[name] for name in asked})
 
 
 @preserve_global_state

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from whycheck._arrays import Codes, Indices
 from whycheck.models.model import Outputs
+from whycheck.tables.scales import Member, members_of
 from whycheck.tables.table import MISSING, Attribute, Table
 
 
@@ -18,8 +19,11 @@ class Labels:
     def __init__(self, table: Table, outputs: Outputs, index: pd.Index, columns: pd.Index) -> None:
         self.table, self.index = table, _without_unused_labels(index)
         self._classes = outputs.classes if outputs.has_classes else (None, None)
+        self._members: dict[int, list[Member]] = {}
         labels = columns.tolist()
         places = {str(label): position for position, label in enumerate(labels)}
+        self.columns = {name: labels[place] for name, place in places.items()}
+        """Each column's label, by its text, in the rows' order."""
         first = [places[attribute.columns[0]] for attribute in table.attributes]
         self.order = np.argsort(first)
         # A lone column keeps its label, which need not be text.
@@ -32,6 +36,11 @@ class Labels:
             if names == labels and columns.nlevels == 1
             else pd.Index(names)
         )
+
+    def members(self, attribute: int) -> list[Member]:
+        if attribute not in self._members:
+            self._members[attribute] = members_of(self.table.attributes[attribute])
+        return self._members[attribute]
 
     def frame(self, by_attribute: NDArray[Any]) -> pd.DataFrame:
         return pd.DataFrame(by_attribute[:, self.order], self.index, self.names, copy=False)
@@ -74,7 +83,7 @@ class ExactFrame(pd.DataFrame):
         shown = pd.DataFrame(self, copy=True)
         for position in np.flatnonzero(self.dtypes == np.dtype(object)).tolist():
             cells = self.iloc[:, position]
-            texts = [_exact_text(cell) if _is_float(cell) else cell for cell in cells]
+            texts = [exact_text(cell) if _is_float(cell) else cell for cell in cells]
             shown.isetitem(position, pd.Series(texts, dtype=object).to_numpy())
         return shown
 
@@ -87,7 +96,7 @@ def exact_names(attribute: Attribute, codes: Codes) -> NDArray[np.object_]:
     for position, level in enumerate(levels):
         is_one_hot = len(level) > 1 and names[position] in attribute.columns
         if any(map(_is_float, level)) and not is_one_hot:
-            names[position] = "/".join(map(_exact_text, level))
+            names[position] = "/".join(map(exact_text, level))
     return np.asarray(names[places])
 
 
@@ -138,7 +147,7 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, float | np.floating) and not np.isnan(value)
 
 
-def _exact_text(value: Any) -> str:
+def exact_text(value: Any) -> str:
     if not _is_float(value):
         return MISSING if pd.isna(value) else str(value)
     # In double precision, since the short form of a float32 is another number in a float64 column.

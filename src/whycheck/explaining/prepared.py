@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ from whycheck.parsing.trees import ParsedTrees
 from whycheck.parsing.unwrapping import quietly
 from whycheck.proofs.ladders import Ladders
 from whycheck.proofs.oracle import Prover
+from whycheck.proofs.plausible import AttributeLinks
 from whycheck.proofs.provers import choose_prover
 from whycheck.tables.discretizer import Discretizer, Rows
 from whycheck.tables.schema import Schema
@@ -44,6 +45,8 @@ class Coding:
     """What the levels stand for, if they come from the model's own thresholds."""
     before: "Coding | None" = None
     """The same with fewer levels, whose summaries of the background still hold."""
+    unbinned: ModelAndRows | None = None
+    """The same over the background's own values, if it is binned."""
     _cases: dict[bool, Case] = field(default_factory=dict)
 
     def case(self, *, with_log_odds: bool = False) -> Case:
@@ -75,7 +78,13 @@ class Coding:
 
     @cached_property
     def ladders(self) -> Ladders:
-        return Ladders(self.prover, self.discretizer.intervals)
+        no_rows = Rows.of(self.discretizer.table, self.given.training[:0])
+        return Ladders(self.prover, no_rows, self.discretizer.intervals)
+
+    @cached_property
+    def links(self) -> AttributeLinks:
+        given, recoded = self.unbinned or self.given, self.binned.recoded if self.binned else ()
+        return AttributeLinks.of(given.user.table, given.training, recoded)
 
     def classes(self, codes: Codes) -> Indices:
         """Return the class of each row, asking the model only where its trees leave doubt."""
@@ -120,6 +129,8 @@ class PreparedModel:
     """That to which this one adds some rows' levels."""
     recoded: Sequence[Codes] = ()
     """For each attribute, the codes here of the levels there."""
+    last_derived: dict[object, Any] = field(default_factory=dict, init=False)
+    """What was last worked out for one set of reason codes, which the next call may well have."""
 
     @classmethod
     def of(cls, checked: ModelAndRows, *, asks_model: bool = True) -> "PreparedModel":
@@ -146,7 +157,7 @@ class PreparedModel:
             outputs = user.over(edges.exact).predict(edges.exact.codes)
             if isinstance(model.confirmed(edges.codes, outputs), SumModel):
                 given = replace(checked, user=user, model=model, training=training)
-                return Coding(given, binned.discretizer, binned)
+                return Coding(given, binned.discretizer, binned, unbinned=checked)
         return None
 
     @cached_property

@@ -10,6 +10,7 @@ import pandas as pd
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, counted, listed, shortened, suggestion
 from whycheck.parsing.frames import fitted_names
+from whycheck.reading.grid import Grid
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
 from whycheck.reading.table import read_grid
@@ -33,15 +34,19 @@ def weights_column(weights: Any, background: pd.DataFrame, model: Any) -> Hashab
     return labels[name]
 
 
+def require_column(grid: Grid, name: str, flag: str) -> None:
+    if name not in grid.cells.columns:
+        raise InputError(
+            f"{flag} names `{shortened(name)}`, which is not a column of {grid.source}. "
+            + suggestion(name, grid.cells.columns)
+        )
+
+
 def weights_in_file(path: Path, name: str, options: ReadOptions) -> Floats:
     """The checked weights in a column of a file."""
     source = open_source(path, options)
     grid = source.grid()
-    if name not in grid.cells.columns:
-        raise InputError(
-            f"--weights names `{shortened(name)}`, which is not a column of {grid.source}. "
-            + suggestion(name, grid.cells.columns)
-        )
+    require_column(grid, name, "--weights")
     if name == options.target:
         raise InputError(f"`{name}` is the target, so it cannot hold the weights too.")
     others = tuple(grid.cells.columns.drop(name))

@@ -75,7 +75,7 @@ class BlackBoxOracle(Oracle):
             rows = np.repeat(self.at[None], len(values), axis=0)
             rows[:, free] = values
             self.left -= 0 if self.prover.is_small else max(CALL, QUERY * len(rows))
-            if (flipping := rows[self.prover.decide(self.codes(rows)) != self.own]).size:
+            if (flipping := rows[self.is_rival(self.prover.decide(self.codes(rows)))]).size:
                 return Answer(flipping[(flipping != self.at).sum(axis=1).argmin()])
         return NO
 

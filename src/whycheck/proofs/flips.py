@@ -10,9 +10,9 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices, Mask, all_states, batches, distinct_rows
 from whycheck._errors import NotSupported, counted
 from whycheck.games.case import Case
+from whycheck.proofs.linear import flip_sets
 from whycheck.proofs.oracle import QUERY, Oracle, Prover, SumProver
 from whycheck.proofs.provers import proved
-from whycheck.proofs.sets import flip_sets
 from whycheck.rules.truth_table import flip_scores
 
 UNDECIDED = -1
@@ -36,7 +36,7 @@ def flip_sizes(oracle: Oracle) -> tuple[Indices, int]:
     oracle.renew()
     sizes = np.zeros(len(oracle.row), dtype=np.int64)
     sizes[oracle.movable] = UNDECIDED
-    sets, size = flip_sets(oracle, oracle.movable, oracle.is_open), 0
+    sets, size = flip_sets(oracle), 0
     while sets.has_larger and (sizes == UNDECIDED).any():
         size += 1
         for witness in sets.of_size(size, only_minimal=True):

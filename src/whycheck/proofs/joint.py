@@ -263,6 +263,7 @@ class JointOracle(Oracle):
         lasts = np.flatnonzero(is_open)[counts.cumsum() - 1]
         at = np.where(is_open[self._inner_row], self._inner_row, lasts)
         oracle = inner.oracle(inner.examples[at], self.own)
+        oracle.rival = self.rival
         # Only a real row can be put to the real model. Any other in doubt counts as a witness.
         vars(oracle).update(at=at, judged=iter if is_loose.any() else partial(self._judge, box))
         most = min(most, _NODES_IF_LOOSE) if is_loose.sum() > _MANY_LOOSE else most

@@ -1,178 +1,306 @@
-"""Where a change may take each attribute, from the nearest value to the furthest."""
+"""Where a change may take each attribute of a row, and how far each of those moves is."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_integer_dtype, is_numeric_dtype
 
-from whycheck._arrays import Codes, Floats, Indices, Mask
+from whycheck._arrays import Codes, Floats, Indices, Mask, distinct_rows
+from whycheck.proofs.limits import Limit, Limits
+from whycheck.proofs.offers import Offers, list_offers, span_of
 from whycheck.proofs.oracle import Prover
+from whycheck.tables.discretizer import Rows, with_numbers
 from whycheck.tables.intervals import Intervals
-from whycheck.tables.table import Attribute
+from whycheck.tables.scales import Member, holds_plain_numbers, members_of
 
 _ACROSS_A_GAP = 2
+_MOST_KEPT = 2**14
+"""The candidates of one attribute that are kept for later rows with the same value."""
 
 
-@dataclass(frozen=True)
-class Limits:
-    """What a change may do. Attributes are given by position."""
+class Line(NamedTuple):
+    """Where a number's candidates lie. Together they cover every value that it may move to."""
 
-    directions: Mapping[int, int] = field(default_factory=dict)
-    """1 for only up, and -1 for only down."""
-    levels: Mapping[int, Codes] = field(default_factory=dict)
-    """The only codes to change to."""
-    numbers: Mapping[int, Floats] = field(default_factory=dict)
-    """The only numbers to change to, of an attribute whose codes stand for intervals."""
+    values: Floats
+    starts: Floats
+    """Where the stretch that each one stands for begins, as seen from the row's own value."""
+    stops: Floats
+    ends: Floats
+    """A round number near that stop."""
+    sides: Floats
+    """1 above the row's own value, -1 below it, and 0 for that or a missing one."""
+    endless: tuple[int, ...]
+    """The sides on which the last candidate also stands for all that lies beyond it."""
 
 
 class CandidateValues(NamedTuple):
-    """The bins that an attribute may take, from its own outward, each with its nearest level."""
+    """The values that an attribute of a row may take, of which the first is its own."""
 
     bins: Indices
     levels: Codes
-    distances: Floats
     numbers: Floats
     """As in `Rows`."""
+    distances: Floats
+    is_offered: Mask
+    """False for one that a change may only pass on its way."""
+    places: Indices
+    """In the attribute's links."""
+    facts: Floats
+    """What the requirement reads of each."""
+    line: Line | None
 
-
-def scale_of(attribute: Attribute) -> Floats | None:
-    """Place each level on a line, with NaN for a missing one. Give None if they have no order."""
-    if len(attribute.columns) > 1:
-        return None
-    levels = attribute.levels.iloc[:, 0]
-    if is_integer_dtype(levels) and np.nanmax(np.abs(attribute.numbers()), initial=0) >= 2**53:
-        # From the least, since as floats such neighbours would be one number.
-        least = int(levels.min())
-        return np.array([np.nan if pd.isna(n) else int(n) - least for n in levels], np.float64)
-    if attribute.numeric or is_numeric_dtype(levels):
-        return attribute.numbers()[:, 0]
-    held = infer_dtype(levels)
-    if held in ("decimal", "integer", "floating", "mixed-integer-float"):
-        return pd.to_numeric(levels).to_numpy(np.float64, na_value=np.nan)
-    if held in ("date", "datetime", "datetime64", "timedelta64"):
-        times = levels if held == "timedelta64" else pd.to_datetime(levels, utc=True)
-        return np.asarray((times - times.min()).dt.total_seconds())
-    if attribute.ordered:
-        return np.where(levels.isna(), np.nan, levels.cat.codes)
-    return None
+    def kinds(self) -> Indices:
+        """Number the candidates, so that no link and no requirement parts two of one number."""
+        return distinct_rows(np.column_stack([self.places, self.facts.view(np.int64)]))[1]
 
 
 @dataclass(frozen=True, eq=False)
 class Ladders:
-    """Lists each attribute's `CandidateValues` from any value of its own.
+    """Lists the `CandidateValues` of some rows.
 
-    Distances are Gower's: a share of the background's range, or 1 between categories.
+    Distances are Gower's: for each column, a share of the background's range, or 1 for a category.
     """
 
     prover: Prover
+    rows: Rows
     intervals: Mapping[int, Intervals] = field(default_factory=dict)
+    ranged: Collection[int] = ()
+    """Other numbers, of which what holds at two values holds between them."""
     limits: Limits = field(default_factory=Limits)
+    _usual: dict[tuple[int, bool], Offers] = field(default_factory=dict)
+    """The offers that no limit has a say in. They are shared by all that `within` makes."""
 
-    def within(self, limits: Limits) -> Self:
-        """Return the same under these limits, with all that does not depend on them."""
-        limited = replace(self, limits=limits)
-        vars(limited).update(
-            {name: getattr(self, name) for name in ("scales", "_spans", "is_missing", "_usual")}
-        )
+    def within(self, limits: Limits, rows: Rows, ranged: Collection[int]) -> Self:
+        """Return the same for these rows and limits, with all that does not depend on them."""
+        limited = replace(self, rows=rows, ranged=ranged, limits=limits)
+        vars(limited).update(members=self.members, _spans=self._spans)
         return limited
 
-    @property
-    def limited(self) -> list[int]:
-        """The attributes that a change may take to other bins than proofs range over."""
-        every = range(len(self.scales)) if self.prover.domain else ()
-        return sorted({*every, *self.limits.directions, *self.limits.levels})
+    @cached_property
+    def members(self) -> list[list[Member]]:
+        return list(map(members_of, self.prover.case.attributes))
 
-    def of(self, attribute: int, own: int, number: float = np.nan) -> CandidateValues:
-        """List the candidates from that level, or from that number if the level is an interval."""
-        levels, numbers = self._offers[attribute]
-        distances = np.ones(len(levels))
-        if (scale := self.scales[attribute]) is not None:
-            places = np.where(np.isnan(numbers), scale[levels], numbers)
-            with np.errstate(invalid="ignore"):
-                moves = (places - (scale[own] if np.isnan(number) else number)) / self._spans[
-                    attribute
-                ]
-            distances = np.where(np.isnan(moves), _ACROSS_A_GAP, np.abs(moves))
-            if direction := self.limits.directions.get(attribute):
-                # Levels are sorted, so their codes part those that round to one place on the scale.
-                is_ahead = direction * np.where(moves == 0, levels - own, moves) > 0
-                levels, numbers, distances = (
-                    levels[is_ahead],
-                    numbers[is_ahead],
-                    distances[is_ahead],
-                )
-        # A row may lie far outside the background, and a gap must still come last.
-        distances[self.is_missing[attribute][levels]] = _ACROSS_A_GAP + distances.max(initial=0)
-        levels, numbers = np.concatenate([[own], levels]), np.concatenate([[number], numbers])
-        distances = np.concatenate([[0], distances])
-        nearest = np.argsort(distances, kind="stable")
-        bins = self.prover.starts[attribute] + self.prover.bins[attribute][levels[nearest]]
-        first = np.sort(np.unique(bins, return_index=True)[1])
-        chosen = nearest[first]
-        return CandidateValues(bins[first], levels[chosen], distances[chosen], numbers[chosen])
+    def of(self, attribute: int, position: int) -> CandidateValues:
+        """List the candidates for the row at this position."""
+        own = self.rows.codes[position, attribute], self.rows.numbers[position, attribute].tobytes()
+        known = self._lists[attribute]
+        if own not in known:
+            found = self._list(attribute, position)
+            if len(known) * len(found.bins) > _MOST_KEPT:
+                known.clear()
+            known[own] = found
+        return known[own]
+
+    def own_place(self, attribute: int, position: int) -> int:
+        return int(self._places[attribute][position - len(self.rows)])
+
+    def intervals_of(self, attribute: int) -> Intervals:
+        """Return the intervals of a number, or a single one for all of it, which can round it."""
+        if attribute not in self._intervals:
+            levels, seen = self.prover.case.attributes[attribute], self.prover.seen[attribute]
+            self._intervals[attribute] = Intervals.around(levels, seen)
+        return self._intervals[attribute]
 
     @cached_property
-    def scales(self) -> list[Floats | None]:
-        return list(map(scale_of, self.prover.case.attributes))
+    def _intervals(self) -> dict[int, Intervals]:
+        return dict(self.intervals)
 
     @cached_property
-    def _spans(self) -> list[float]:
-        """The width of each attribute's range in the background, or else 1."""
-        spans = []
-        for attribute, (scale, seen) in enumerate(zip(self.scales, self.prover.seen, strict=True)):
-            places = np.zeros(0) if scale is None else scale[seen]
-            places = self.intervals[attribute].seen if attribute in self.intervals else places
+    def _lists(self) -> list[dict[object, CandidateValues]]:
+        return [{} for _ in self.members]
+
+    def _list(self, attribute: int, position: int) -> CandidateValues:
+        offers, limit, intervals = (
+            self._offers[attribute],
+            self.limits.of(attribute),
+            self.intervals.get(attribute),
+        )
+        own, number = self.rows.codes[position, attribute], self._own_numbers[position, attribute]
+        if intervals:
+            # No other number of the row's own piece would change anything.
+            is_own = (offers.lows <= number) & (number <= offers.highs) | (
+                np.isnan(number) & (offers.levels == own)
+            )
+            offers = offers.within(intervals, limit.step.ends(number)) if limit.step else offers
+            numbers = np.where(offers.highs < number, offers.from_above, offers.from_below)
+            moves = [_Moves(number, numbers, offers.levels - own, is_own)]
+        else:
+            is_own, numbers = offers.levels == own, offers.lows
+            moves = [
+                _Moves.between(member, own, offers.levels) for member in self.members[attribute]
+            ]
+        is_kept, distances = ~is_own, np.zeros(len(is_own))
+        step_ends = self.limits.step_ends.get(attribute, ())
+        for n, (member, span, own_moves) in enumerate(
+            zip(self.members[attribute], self._spans[attribute], moves, strict=True)
+        ):
+            distances += own_moves.distances(member, span, offers.levels)
+            is_kept &= own_moves.allowed(
+                member,
+                self.limits.by_member.get((attribute, n)) or limit._replace(levels=None),
+                offers.levels,
+                step_ends,
+            )
+        places, own_place = self._places[attribute], len(is_own) + position
+        if attribute in self.limits.determined:
+            is_kept &= ~np.isin(places[: len(is_own)], [-1, places[own_place]])
+
+        kept = is_kept.nonzero()[0]
+        codes, with_own = np.append(own, offers.levels[kept]), np.append(own_place, kept)
+        return CandidateValues(
+            self.prover.starts[attribute] + self.prover.bins[attribute][codes],
+            codes,
+            np.append(self.rows.numbers[position, attribute], numbers[kept]),
+            np.append(0, distances[kept]),
+            np.append(True, offers.is_offered[kept]),
+            places[with_own],
+            self._facts[attribute][with_own]
+            if attribute in self._facts
+            else np.zeros((len(codes), 0)),
+            self._line(attribute, number, offers, kept),
+        )
+
+    def _line(self, attribute: int, own: float, offers: Offers, kept: Indices) -> Line | None:
+        if attribute not in self._gapless or not np.isfinite(own):
+            return None
+        endless: tuple[int, ...] = ()
+        if intervals := self.intervals.get(attribute):
+            upward = np.hstack([np.full((4, 1), own), np.take(offers[1:5], kept, axis=1)])
+            starts, stops, values, ends = np.where(upward[1] < own, upward[[1, 0, 3, 2]], upward)
+            if not (limit := self.limits.of(attribute)).step:
+                span = span_of(attribute, intervals, self.limits)
+                endless = intervals.open_sides(*span, is_given=bool(limit.span))
+        else:
+            # Each value stands for those between it and the one before.
+            stops = ends = values = np.append(
+                own, self.members[attribute][0].scale[offers.levels[kept]]
+            )
+            known = np.unique(values)
+            before = np.searchsorted(known, values) - np.nan_to_num(np.sign(values - own))
+            starts = known[before.astype(np.int64)]
+        return Line(values, starts, stops, ends, np.nan_to_num(np.sign(values - own)), endless)
+
+    @cached_property
+    def _own_numbers(self) -> Floats:
+        """Each row's place on the scale of each attribute's first column."""
+        codes, numbers = self.rows.codes.T, self.rows.numbers
+        usual = [members[0].scale[own] for members, own in zip(self.members, codes, strict=True)]
+        return np.where(np.isnan(numbers), np.transpose(usual), numbers)
+
+    @cached_property
+    def _gapless(self) -> set[int]:
+        """The numbers whose offers stand for every value in their range."""
+        gapless = set(self.ranged) - self.limits.constrained
+        for attribute, intervals in self.intervals.items():
+            _, lows, highs, *_ = self._offers[attribute]
+            if intervals.are_adjacent(lows[~np.isnan(lows)], highs[~np.isnan(lows)]):
+                gapless.add(attribute)
+        return gapless - self.limits.pointwise
+
+    @cached_property
+    def _spans(self) -> list[list[float]]:
+        """The width of each column's range in the background, or else 1."""
+
+        def span(attribute: int, member: Member) -> float:
+            intervals = self.intervals.get(attribute)
+            places = intervals.seen if intervals else member.scale[self.prover.seen[attribute]]
             finite = places[np.isfinite(places)]
-            spans.append(float(np.ptp(finite) or 1) if len(finite) else 1)
-        return spans
+            return float(np.ptp(finite) or 1) if len(finite) else 1
+
+        return [[span(n, member) for member in own] for n, own in enumerate(self.members)]
 
     @cached_property
-    def is_missing(self) -> list[Mask]:
-        return [each.levels.isna().any(axis=1).to_numpy() for each in self.prover.case.attributes]
-
-    @cached_property
-    def _usual(self) -> list[tuple[Codes, Floats]]:
-        """What each attribute may change to without limits: all that is within the background."""
-        offers = []
-        for attribute, levels in enumerate(self.prover.seen):
-            numbers = np.zeros(0)
-            if intervals := self.intervals.get(attribute):
-                levels = levels[self.is_missing[attribute][levels]]
-                numbers = (
-                    intervals.destinations(*intervals.seen[[0, -1]])
-                    if len(intervals.seen)
-                    else numbers
-                )
-            offers.append(self._offer(attribute, levels, numbers))
-        return offers
-
-    @cached_property
-    def _offers(self) -> list[tuple[Codes, Floats]]:
-        offers = list(self._usual)
-        for attribute, levels in self.limits.levels.items():
-            offers[attribute] = self._offer(
-                attribute, np.unique(levels), self.limits.numbers.get(attribute, np.zeros(0))
+    def _offers(self) -> list[Offers]:
+        limits, offers = self.limits, []
+        for n in range(len(self.members)):
+            is_usual = n not in limits.by_attribute and n not in limits.required
+            known, key = self._usual if is_usual else {}, (n, n in limits.kept_to_values)
+            if key not in known and n not in limits.fixed:
+                known[key] = list_offers(self.prover, n, self.intervals.get(n), limits)
+            offers.append(
+                Offers.of_levels(np.zeros(0, np.int32)) if n in limits.fixed else known[key]
             )
         return offers
 
-    def _offer(self, attribute: int, levels: Codes, numbers: Floats) -> tuple[Codes, Floats]:
-        """Join levels and numbers as in `Rows`. Among equally near levels, the commonest wins."""
-        bins = self.prover.bins[attribute]
-        if (scale := self.scales[attribute]) is not None:
-            levels = _ends_of_runs(levels, 2 * bins + np.isnan(scale), scale)
-        counts = np.bincount(self.prover.case.training[:, attribute], minlength=len(bins))
-        levels = levels[np.argsort(-counts[levels], kind="stable")]
-        located = self.intervals[attribute].locate(numbers) if len(numbers) else levels[:0]
-        return np.append(located, levels), np.append(numbers, np.full(len(levels), np.nan))
+    def _with_own(self, attribute: int) -> tuple[Codes, Floats]:
+        """Return the codes and the numbers of an attribute's offers, followed by the rows' own."""
+        offers = self._offers[attribute]
+        codes = np.append(offers.levels, self.rows.codes[:, attribute])
+        return codes, np.append(offers.from_below, self._own_numbers[:, attribute])
+
+    @cached_property
+    def _places(self) -> list[Indices]:
+        """The place of each of those in the attribute's links, or -1."""
+        places = [np.full(len(offers.levels) + len(self.rows), -1) for offers in self._offers]
+        for n in self.limits.links.seen:
+            codes, numbers = self._with_own(n)
+            if n not in self.intervals:
+                [member, *_], seen = self.members[n], self.prover.seen[n]
+                is_new = ~np.isin(codes, seen) & holds_plain_numbers(self.prover.case.attributes[n])
+                numbers = np.where(is_new, member.scale[codes], np.nan)
+            places[n] = self.limits.links.places(n, codes, numbers)
+        return places
+
+    @cached_property
+    def _facts(self) -> dict[int, Floats]:
+        """What the requirement reads of each of those."""
+        values: dict[int, pd.DataFrame] = {}
+        for n in self.limits.required:
+            (codes, numbers), attribute = self._with_own(n), self.prover.case.attributes[n]
+            # Text as categories, so that a level which the rule misspells is refused.
+            texts = {
+                name: "category"
+                for name, dtype in attribute.levels.dtypes.items()
+                if dtype.kind == "O"
+            }
+            values[n] = (
+                with_numbers(attribute, numbers).levels
+                if n in self.intervals
+                else attribute.levels.astype(texts).iloc[codes]
+            )
+        return self.limits.requirement.facts(values) if self.limits.requirement else {}
 
 
-def _ends_of_runs(levels: Codes, kinds: Codes, scale: Floats) -> Codes:
-    """Of some levels, the lowest and highest in each run of one kind. No other can be nearest."""
-    order = np.argsort(scale, kind="stable")
-    runs = np.cumsum(np.diff(kinds[order], prepend=-1) != 0)[is_given := np.isin(order, levels)]
-    is_end = (np.diff(runs, prepend=-1) != 0) | (np.diff(runs, append=-1) != 0)
-    return np.asarray(order[is_given][is_end], dtype=np.int32)
+class _Moves(NamedTuple):
+    """What each offer does to one column of a row."""
+
+    start: float
+    ends: Floats
+    """These two are on the column's scale."""
+    steps: Indices
+    """How many codes further each is."""
+    stays: Mask
+
+    @classmethod
+    def between(cls, member: Member, own: int, levels: Codes) -> Self:
+        steps = member.codes[levels] - member.codes[own]
+        return cls(member.scale[own], member.scale[levels], steps, steps == 0)
+
+    def distances(self, member: Member, span: float, levels: Codes) -> Floats:
+        with np.errstate(invalid="ignore"):
+            sizes = abs(self.ends - self.start) / span
+        sizes = np.where(np.isnan(sizes), _ACROSS_A_GAP if member.is_ordered else 1, sizes)
+        # A row may lie far outside the background, and a gap must still come last.
+        sizes[member.is_missing[levels]] = _ACROSS_A_GAP + sizes.max(initial=0)
+        return np.where(self.stays, 0, sizes)
+
+    def allowed(
+        self, member: Member, limit: Limit, levels: Codes, step_ends: Codes | tuple[()]
+    ) -> Mask:
+        is_allowed = np.ones(len(levels), bool)
+        if limit.direction:
+            # Levels are sorted, so their codes part those that round to one place on the scale.
+            is_ahead = self.ends > self.start if limit.direction > 0 else self.ends < self.start
+            is_allowed &= is_ahead | (
+                (self.ends == self.start) & (limit.direction * self.steps > 0)
+            )
+        if limit.step:
+            low, high = ends = member.inward(limit.step.ends(self.start))
+            is_allowed &= (low <= self.ends) & (self.ends <= high)
+            is_allowed &= ~np.isin(levels, step_ends) | np.isin(self.ends, ends)
+        if limit.levels is not None:
+            is_allowed &= np.isin(member.codes[levels], limit.levels)
+        return is_allowed | self.stays

@@ -9,7 +9,7 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices, Mask, compiled
 from whycheck.models.additive import Additive
 from whycheck.proofs.oracle import CALL, NO, UNKNOWN, Answer, Oracle, Ranges, SumProver
-from whycheck.proofs.sets import FlipSets, bits, flip_sets
+from whycheck.proofs.sets import Asker, FlipSets, bits
 
 _STEPS_PER_NODE = 2_048
 
@@ -53,9 +53,9 @@ class LinearOracle(Oracle):
 
     @cached_property
     def needs(self) -> Floats:
-        """How far each class is behind the row's own. That one is out of reach."""
+        """How far each class is behind the row's own. One that is no rival is out of reach."""
         scores = self.prover.scores[:, self.at].sum(axis=1) + self.prover.rule.offsets
-        return np.where(np.arange(len(scores)) == self.own, np.inf, scores[self.own] - scores)
+        return np.where(self.is_rival(np.arange(len(scores))), scores[self.own] - scores, np.inf)
 
     def gains(self, free: Sequence[int], is_open: Mask) -> tuple[Floats, Indices]:
         """Classes x these attributes: the largest move toward each class, and the bin for it."""
@@ -80,20 +80,33 @@ class LinearOracle(Oracle):
         return np.asarray((gains / (abs(self.needs[:, None]) + self.prover.rule.slack)).max(axis=0))
 
 
-@flip_sets.register
-def _(oracle: LinearOracle, attributes: Sequence[int], is_open: Mask) -> FlipSets:
-    return _SubsetSums(oracle, attributes, is_open)
+def flip_sets(oracle: Oracle) -> FlipSets:
+    """Return the search among all movable attributes that suits the kind of oracle."""
+    if not isinstance(oracle, LinearOracle):
+        return FlipSets(oracle, oracle.movable, oracle.is_open)
+    gains, _ = oracle.gains(oracle.movable, oracle.is_open)
+    return SubsetSums(oracle, oracle.movable, oracle.is_open, oracle, gains, is_alone=True)
 
 
-class _SubsetSums(FlipSets):
+class SubsetSums(FlipSets):
     """Finds its candidates by adding up gains, since a linear model has too many sets to learn."""
 
-    def __init__(self, oracle: LinearOracle, attributes: Sequence[int], is_open: Mask) -> None:
-        gains, _ = oracle.gains(attributes, is_open)
-        helps, rivals = gains.any(axis=0), np.isfinite(oracle.needs)
-        self._gains, self._needs = gains[rivals][:, helps], oracle.needs[rivals]
-        self._slack = oracle.prover.rule.slack
-        super().__init__(oracle, np.array(attributes)[helps].tolist(), is_open)
+    def __init__(
+        self,
+        oracle: Asker,
+        attributes: Sequence[int],
+        is_open: Mask,
+        linear: LinearOracle,
+        gains: Floats,
+        *,
+        is_alone: bool,
+    ) -> None:
+        """Unless the gains alone say whether a set flips, they only rule some sets out."""
+        helps, rivals = gains.any(axis=0) | (not is_alone), np.isfinite(linear.needs)
+        self._gains, self._needs = gains[rivals][:, helps], linear.needs[rivals]
+        self._slack = linear.prover.rule.slack
+        self._enough = self._needs + (self._slack if is_alone else np.inf)
+        super().__init__(oracle, np.array(attributes, np.int64)[helps].tolist(), is_open)
 
     def _candidates(self, size: int) -> Iterator[int]:
         oracle = self._oracle
@@ -107,14 +120,19 @@ class _SubsetSums(FlipSets):
             gains, own = np.ascontiguousarray(self._gains[:, others]), self._gains[:, member].copy()
             while self._wanted >> member & 1:
                 most = oracle.left * _STEPS_PER_NODE
-                is_found, steps = _next_subset(gains, own, self._needs, self._slack, picked, most)
+                is_found, steps = _next_subset(
+                    gains, own, self._needs - self._slack, self._enough, picked, most
+                )
                 oracle.left -= 4 + steps // _STEPS_PER_NODE
                 if oracle.left <= 0:
                     self.is_proven = False
                     return
-                if is_found:
-                    yield sum(1 << each for each in [member, *others[picked].tolist()])
-                if not is_found or size == 1:
+                if not is_found:
+                    break
+                members = sum(1 << each for each in [member, *others[picked].tolist()])
+                if not self._holds_a_flip_set(members):
+                    yield members
+                if size == 1:
                     break
         self.has_larger = size < len(self._attributes)
 
@@ -128,7 +146,8 @@ def _gains(
     for rival in range(len(scores)):
         for place, attribute in enumerate(free):
             best = row[attribute]
-            before = most = scores[rival, best] - scores[own, best]
+            before = scores[rival, best] - scores[own, best]
+            most = before if is_open[best] or rival == own else -np.inf
             for each in range(starts[attribute], starts[attribute + 1] if rival != own else 0):
                 if is_open[each] and scores[rival, each] - scores[own, each] > most:
                     best, most = each, scores[rival, each] - scores[own, each]
@@ -138,11 +157,12 @@ def _gains(
 
 @compiled
 def _next_subset(
-    gains: Floats, own: Floats, needs: Floats, slack: float, picked: Indices, most: int
+    gains: Floats, own: Floats, least: Floats, enough: Floats, picked: Indices, most: int
 ) -> tuple[bool, int]:
     """Moves `picked` on to the next columns whose gains, with `own`, may be a minimal flip set.
 
-    It starts from -1s. Gives whether there are any, and the steps that it took.
+    Gains under `least` flip nothing, and those over `enough` do. It starts from -1s.
+    Gives whether there are any, and the steps that it took.
     """
     rivals, count, size = len(gains), gains.shape[1], len(picked)
     # The most and the least that so many of the columns from each one on can add.
@@ -160,7 +180,7 @@ def _next_subset(
                     highs[here] = max(highs[here], highs[column + 1, taken, rival])
                     lows[here] = min(lows[here], lows[column + 1, taken, rival])
     if size == 0:
-        return bool((own >= needs - slack).any()), 1
+        return bool((own >= least).any()), 1
     sums, steps = np.zeros((size + 1, rivals)), 3 * highs.size
     depth = size - 1 if picked[0] >= 0 else 0
     for each in range(depth):
@@ -173,8 +193,8 @@ def _next_subset(
         picked[depth], may_flip, flips_without = column, False, False
         for rival in range(rivals):
             total = sums[depth + 1, rival] = sums[depth, rival] + gains[rival, column]
-            may_flip |= total + own[rival] + highs[column + 1, room, rival] >= needs[rival] - slack
-            flips_without |= total + lows[column + 1, room, rival] > needs[rival] + slack
+            may_flip |= total + own[rival] + highs[column + 1, room, rival] >= least[rival]
+            flips_without |= total + lows[column + 1, room, rival] > enough[rival]
         if not may_flip or flips_without:
             continue
         if room:
@@ -182,9 +202,7 @@ def _next_subset(
             continue
         for each in picked:
             for rival in range(rivals):
-                flips_without |= (
-                    sums[size, rival] + own[rival] - gains[rival, each] > needs[rival] + slack
-                )
+                flips_without |= sums[size, rival] + own[rival] - gains[rival, each] > enough[rival]
         if not flips_without:
             return True, steps
     return False, steps

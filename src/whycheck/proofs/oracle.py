@@ -14,6 +14,7 @@ from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._settings import BUDGET
 from whycheck.games.case import Case
 from whycheck.models.decision import DecisionRule
+from whycheck.proofs.branch_and_bound import STEPS_PER_NODE
 from whycheck.tables.discretizer import Rows
 
 MAX_ENUMERATED = 2**20
@@ -22,6 +23,8 @@ QUERY = 25
 """The nodes that it counts as, to ask the model itself about a row."""
 CALL = 1_000
 """The least that one call to it counts as, since that takes milliseconds however few the rows."""
+TOO_CLOSE = -1
+"""Stands for the class of a row whose lead may be rounding."""
 _QUANTILES, _VALUES_FOR_PULLS = (0, 0.25, 0.5, 0.75, 1), 12
 
 
@@ -66,6 +69,8 @@ class Claim(NamedTuple):
     excluded: int
     numbers: Floats | None = None
     """As in `Rows`."""
+    becomes: int = -1
+    """The class that it is said to have, if any."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -175,14 +180,15 @@ class Prover(ABC):
         """Whether the real model agrees with all the `claims`."""
         if not self.claims:
             return True
-        rows, excluded, numbers = zip(*self.claims, strict=True)
+        rows, excluded, numbers, becomes = zip(*self.claims, strict=True)
         codes, blank, user = np.array(rows), np.full(len(rows[0]), np.nan), self.case.user
         if user is None:
-            return bool((self.real_classes(codes) != excluded).all())
-        exact = Rows(
-            user.table.attributes, codes, np.array([blank if n is None else n for n in numbers])
-        ).exact
-        return bool((user.over(exact).own_classes(exact.codes) != excluded).all())
+            classes = self.real_classes(codes)
+        else:
+            given = np.array([blank if n is None else n for n in numbers])
+            exact = Rows(user.table.attributes, codes, given).exact
+            classes = user.over(exact).own_classes(exact.codes)
+        return bool(np.where(np.less(becomes, 0), classes != excluded, classes == becomes).all())
 
     @abstractmethod
     def oracle(self, row: Codes, own: int) -> "Oracle":
@@ -212,6 +218,8 @@ class Oracle(ABC):
     """The nodes that remain for the question at hand."""
     best_lead: float = 0
     """How near another class came in the last long search, where that is known."""
+    rival: int | None = None
+    """The only class that a no must rule out, if not all. A witness may still have another."""
     _verdicts: dict[bytes, bool] = field(default_factory=dict)
 
     @abstractmethod
@@ -249,11 +257,33 @@ class Oracle(ABC):
     def movable(self) -> list[int]:
         """The attributes with another bin to take, from the strongest pull to the weakest."""
         choices = np.add.reduceat(self.is_open, self.prover.starts[:-1], dtype=np.int64)
-        pulls, attributes = self.pulls().round(9), self.prover.case.attributes
+        return self.by_strength(np.flatnonzero(choices > 1).tolist())
+
+    def by_strength(self, attributes: list[int]) -> list[int]:
+        pulls, named = self._pulls, self.prover.case.attributes
         # By name among equals, so that no answer depends on the order of the columns.
-        return sorted(
-            np.flatnonzero(choices > 1).tolist(), key=lambda n: (-pulls[n], attributes[n].name)
-        )
+        return sorted(attributes, key=lambda n: (-pulls[n], named[n].name))
+
+    @cached_property
+    def _pulls(self) -> list[float]:
+        return list(self.pulls().round(9))
+
+    def is_rival(self, classes: Indices) -> Mask:
+        return np.asarray(classes != self.own if self.rival is None else classes == self.rival)
+
+    def classes(self, bins: Indices, *, settles: bool = True) -> Indices:
+        """Return the classes of rows of bins. If it `settles`, the model judges any `TOO_CLOSE`."""
+        prover, rows = self.prover, self.codes(bins)
+        if not isinstance(prover, SumProver):
+            return prover.decide(rows)
+        classes, leads = prover.rule.decide(rows)
+        self.left -= 4 + int(len(rows) * prover.rule.parts.steps_per_row) // STEPS_PER_NODE
+        is_own = (bins == self.at).all(axis=1)
+        classes[is_close := (leads <= prover.rule.slack) & ~is_own] = TOO_CLOSE
+        if settles and is_close.any():
+            self.left -= max(CALL, QUERY * int(is_close.sum()))
+            classes[is_close] = prover.real_classes(rows[is_close])
+        return np.where(is_own, self.own, classes)
 
     def pulls(self) -> Floats:
         """About how far each attribute alone can lower the output for the row's class."""
@@ -271,9 +301,9 @@ class Oracle(ABC):
         """Rows of bins as rows that differ from this one only where their bins do."""
         return np.where(bins == self.at, self.row, self.prover.examples[bins])
 
-    def claim(self, row: Codes, numbers: Floats | None = None) -> None:
+    def claim(self, row: Codes) -> None:
         """Note a witness, for the real model to confirm."""
-        self.prover.claims.append(Claim(row, self.own, numbers))
+        self.prover.claims.append(Claim(row, self.own))
 
     def judged(self, doubts: Indices) -> Iterator[Indices]:
         """Those of these rows of bins to which the real model gives another class."""

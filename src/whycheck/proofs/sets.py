@@ -5,8 +5,7 @@ A set of attributes is an integer with a bit for each, and the strongest attribu
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import singledispatch
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -57,13 +56,26 @@ def bits(members: int) -> Iterator[int]:
         members ^= lowest
 
 
+class Asker(Protocol):
+    """What the search for sets needs of an `Oracle`."""
+
+    left: int
+
+    @property
+    def at(self) -> Indices: ...
+
+    def ask(self, free: Sequence[int], is_open: Mask, most: int | None = None) -> Answer: ...
+
+    def seeds(self, attribute: int) -> list[set[int]]: ...
+
+
 class FlipSets:
     """Finds a row's minimal flip sets by growing size, and asks only what it cannot infer.
 
     A new one holds no flip set that is known, and meets every sufficient set that is known.
     """
 
-    def __init__(self, oracle: Oracle, attributes: Sequence[int], is_open: Mask) -> None:
+    def __init__(self, oracle: Asker, attributes: Sequence[int], is_open: Mask) -> None:
         self._oracle, self._attributes, self._is_open = oracle, attributes, is_open
         self._all = self._wanted = (1 << len(attributes)) - 1
         self._flips, self._sufficient = (_Family([0] * len(attributes)) for _ in range(2))
@@ -196,6 +208,10 @@ class FlipSets:
             self._flips.add(changed)
         return answer
 
+    def _holds_a_flip_set(self, members: int) -> bool:
+        """Tell whether a smaller set inside this one is known to flip."""
+        return self._flips.missed_by(self._all ^ members).bit_count() > (members in self._witnesses)
+
     def _grown(self, failing: int) -> int:
         for each in reversed(list(bits(self._all ^ failing))):
             answer = self._ask(failing | 1 << each, _TO_GROW)
@@ -206,18 +222,13 @@ class FlipSets:
         return failing
 
     def _changed(self, witness: Indices) -> int:
+        # One that only follows another is not among the attributes.
         return sum(
-            self._bit_of[each] for each in np.flatnonzero(witness != self._oracle.at).tolist()
+            self._bit_of.get(n, 0) for n in (witness != self._oracle.at).nonzero()[0].tolist()
         )
 
     def _named(self, members: int) -> list[int]:
         return [self._attributes[each] for each in bits(members)]
-
-
-@singledispatch
-def flip_sets(oracle: Oracle, attributes: Sequence[int], is_open: Mask) -> FlipSets:
-    """The search among these attributes that suits the kind of oracle."""
-    return FlipSets(oracle, attributes, is_open)
 
 
 class Sufficient(NamedTuple):

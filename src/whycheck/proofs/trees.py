@@ -165,7 +165,7 @@ class TreeOracle(Oracle):
         """For each other class, nearest first: its lead, and the leaves that allow the row."""
         scores, rivals = self.prover.rule.scores(self.row[None])[0], []
         for rival in np.argsort(-scores, kind="stable").tolist():
-            if rival != self.own:
+            if rival != self.own and self.rival in (None, rival):
                 lead = self.prover.leads(self.own, rival)
                 if lead.circuit:
                     lead = lead._replace(circuit=lead.circuit.with_room(len(self.row), DEEPEST))

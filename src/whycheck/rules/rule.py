@@ -6,7 +6,8 @@ less nor greater than anything.
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Mask
+from whycheck._arrays import Floats, Mask
 from whycheck._errors import InputError, listed, suggestion
 from whycheck.reading.levels import false_then_true
 from whycheck.reading.numbers import parse_number
@@ -22,6 +23,7 @@ from whycheck.rules.parser import Column, Leaf, Literal, Node, RuleFault, leaves
 
 _OPERATIONS = {"and": np.logical_and, "xor": np.logical_xor, "or": np.logical_or}
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+COMPARISONS = {**_ORDERINGS, "==": operator.eq, "!=": operator.ne}
 
 
 class Rule:
@@ -68,10 +70,8 @@ class Rule:
         if len(twins := frame.columns[frame.columns.duplicated()].intersection(list(self.columns))):
             raise InputError(f"the table has more than one column named `{twins[0]}`.")
         values: dict[int, Mask] = {}
-        try:
+        with naming_the_place(self):
             _evaluate(self._tree, frame, values)
-        except RuleFault as fault:
-            raise fault.shown_in(self._text) from None
         return values
 
     def __str__(self) -> str:
@@ -85,6 +85,15 @@ class Rule:
 
     def __hash__(self) -> int:
         return hash(self._tree)
+
+
+@contextmanager
+def naming_the_place(rule: Rule) -> Iterator[None]:
+    """Turn a fault of one of the rule's tests into an error that shows where it stands."""
+    try:
+        yield
+    except RuleFault as fault:
+        raise fault.shown_in(str(rule)) from None
 
 
 def tests_of(rule: Rule) -> list[Leaf]:
@@ -143,7 +152,33 @@ def evaluate_leaf(leaf: Leaf, frame: pd.DataFrame) -> Mask:
     return ~equal if leaf.test == "!=" else equal
 
 
-def _as_number(value: object) -> Any:
+def comparable_values(leaf: Leaf, *frames: pd.DataFrame) -> list[Floats]:
+    """Return numbers that compare as a test's two columns do, each taken from its own frame."""
+    sides = [_Values(column, frame) for column, frame in zip(leaf.columns, frames, strict=True)]
+    if leaf.test in _ORDERINGS:
+        found = sides[0].ordered_with(sides[1])
+    else:
+        by_number = any(isinstance(level, Real) for side in sides for level in side.levels)
+        known: dict[object, int] = {}
+        keys = [[as_number(n) if by_number else None for n in side.levels] for side in sides]
+        found = [
+            side.by_row(
+                [
+                    known.setdefault(str(level) if key is None else key, len(known))
+                    for level, key in zip(side.levels, own, strict=True)
+                ],
+                0,
+                int,
+            )
+            for side, own in zip(sides, keys, strict=True)
+        ]
+    return [
+        np.where(side.missing, np.nan, own.astype(float))
+        for side, own in zip(sides, found, strict=True)
+    ]
+
+
+def as_number(value: object) -> Any:
     """The number that a value is or spells, or None. Integers stay exact."""
     if isinstance(value, Real):
         return value
@@ -157,7 +192,7 @@ def _as_number(value: object) -> Any:
 def _same(left: object, right: object) -> bool:
     """Text is compared with text as written, and with a number by the number it spells."""
     if isinstance(left, Real) or isinstance(right, Real):
-        return bool(_as_number(left) == _as_number(right))
+        return bool(as_number(left) == as_number(right))
     return str(left) == str(right)
 
 
@@ -185,7 +220,7 @@ class _Values:
         return np.array([*by_level, missing], dtype=dtype)[self.codes]
 
     def as_flags(self) -> Mask:
-        numbers = [_as_number(level) for level in self.levels]
+        numbers = [as_number(level) for level in self.levels]
         if pair := false_then_true(self.levels):
             numbers = [pair.index(level) for level in self.levels]
         if not (set(numbers) <= {0, 1} or set(numbers) <= {-1, 1}):
@@ -207,18 +242,18 @@ class _Values:
         """Each level's code under its text and under its number, so a long list costs little."""
         found: dict[object, list[int]] = {}
         for code, level in enumerate(self.levels):
-            for key in {str(level), _as_number(level)} - {None}:
+            for key in {str(level), as_number(level)} - {None}:
                 found.setdefault(key, []).append(code)
         return found
 
     def matching(self, literal: Literal) -> list[int]:
         """The codes of the levels that equal it."""
         value, by_key = literal.value, self._codes_by_key
-        if isinstance(value, bool) and set(map(_as_number, self.levels)) <= {-1, 1}:
+        if isinstance(value, bool) and set(map(as_number, self.levels)) <= {-1, 1}:
             value = 1 if value else -1
-        alike = {*by_key.get(str(value), ()), *by_key.get(_as_number(value), ())}
+        alike = {*by_key.get(str(value), ()), *by_key.get(as_number(value), ())}
         matches = [code for code in alike if _same(self.levels[code], value)]
-        if self.holds_numbers and _as_number(value) is None:
+        if self.holds_numbers and as_number(value) is None:
             problem = f"`{self.name}` holds numbers, so it cannot be compared with text."
             raise RuleFault(problem, literal.span)
         # Only a categorical column declares every value that it can take.
@@ -242,18 +277,19 @@ class _Values:
             if self.has_order and (isinstance(other.value, str) or not self.all_numbers()):
                 left, right = self.codes, min(self.matching(other))
             else:
-                left, right = self.numbers(), _as_number(other.value)
+                left, right = self.numbers(), as_number(other.value)
                 if right is None:
                     raise RuleFault(f"`{self.name}` can only be ordered by a number.", other.span)
             return np.where(self.missing, False, compare(left, right))
+        return np.where(self.missing | other.missing, False, compare(*self.ordered_with(other)))
+
+    def ordered_with(self, other: "_Values") -> list[Any]:
         if self.has_order and other.has_order and self.levels == other.levels:
-            left, right = self.codes, other.codes
-        else:
-            left, right = self.numbers(), other.numbers()
-        return np.where(self.missing | other.missing, False, compare(left, right))
+            return [self.codes, other.codes]
+        return [self.numbers(), other.numbers()]
 
     def all_numbers(self) -> bool:
-        return all(_as_number(level) is not None for level in self.levels)
+        return all(as_number(level) is not None for level in self.levels)
 
     def numbers(self) -> Any:
         if not self.all_numbers():
@@ -262,4 +298,4 @@ class _Values:
                 "Use `in [...]`, or make it an ordered categorical column.",
                 self.span,
             )
-        return self.by_row([_as_number(level) for level in self.levels], 0, object)
+        return self.by_row([as_number(level) for level in self.levels], 0, object)

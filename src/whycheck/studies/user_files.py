@@ -12,7 +12,7 @@ from whycheck._settings import MODEL_DETAILS, Settings
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.explaining.prepared import PreparedModel
 from whycheck.explaining.user_rows import require_fit_background
-from whycheck.explaining.weights import weights_in_file
+from whycheck.explaining.weights import require_column, weights_in_file
 from whycheck.parsing.frames import as_frame, fitted_names, numeric_columns
 from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.options import ReadOptions
@@ -141,6 +141,12 @@ def _apart(
     if target not in columns or target in needed:
         return frame, None
     return frame.drop(columns=columns[target]), frame[columns[target]]
+
+
+def column_in_file(path: Path, name: str, options: ReadOptions, flag: str) -> "pd.Series[Any]":
+    """Return a column's cells as they are written."""
+    require_column(grid := open_source(path, options).grid(), name, flag)
+    return grid.cells[name]
 
 
 class Files(NamedTuple):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from whycheck._errors import InputError
+
 PARTIAL_SUFFIX = ".partial"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 FORMULA = re.compile(f"'*+[{re.escape(''.join(FORMULA_STARTS))}]")
@@ -20,6 +22,16 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_table(path: Path, frame: pd.DataFrame, *, is_mixed: bool = False) -> None:
+    """Write a frame as Parquet if the file is named so, and otherwise as CSV."""
+    is_parquet = path.suffix.lower() == ".parquet" and not is_mixed
+    content = frame.to_parquet(index=False) if is_parquet else csv_bytes(frame, is_mixed=is_mixed)
+    try:
+        write_atomically(path.expanduser(), content)
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}.") from None
 
 
 def csv_bytes(frame: pd.DataFrame, *, is_mixed: bool = False) -> bytes:

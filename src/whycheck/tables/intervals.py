@@ -1,12 +1,15 @@
 """The stretches of a number that a model does not tell apart, and round numbers inside them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 
-from whycheck._arrays import Floats, Indices
+from whycheck._arrays import Codes, Floats, Indices
+from whycheck.tables.table import Attribute
 
 LARGEST_WHOLE = 2**53 - 1
 """Past this, a float cannot tell whole numbers apart."""
@@ -48,6 +51,14 @@ class Intervals:
     are_codes: bool
     """Whether the background has so few numbers that a change should keep to them if it can."""
 
+    @classmethod
+    def around(cls, attribute: Attribute, seen: Codes) -> Self:
+        """Make one interval of all the numbers of an attribute, of which these levels occur."""
+        dtype, numbers = number_dtype(attribute.arrays[0].dtype), attribute.numbers()[seen, 0]
+        assert dtype is not None
+        lows, highs = np.reshape(number_limits(dtype), (2, 1))
+        return cls(lows, highs, dtype, numbers[~np.isnan(numbers)], not attribute.numeric)
+
     def locate(self, numbers: Floats) -> Indices:
         """Return each number's interval, or -1."""
         places = np.searchsorted(self.lows, numbers, side="right") - 1
@@ -64,21 +75,56 @@ class Intervals:
         first = np.searchsorted(self.seen, self.lows)
         end = np.searchsorted(self.seen, self.highs, side="right")
         middles = np.append(self.seen, 0)[(first + end) // 2]
-        from_below, from_above = self._entries(self.lows, self.highs)
+        from_below, from_above = self.round_ends(self.lows, self.highs)
         unseen = np.where(self.highs < self.span[0], from_above, from_below)
         return np.where(first < end, middles, np.where(self.lows < self.highs, unseen, self.lows))
 
-    def destinations(self, low: float, high: float) -> Floats:
-        """List the numbers in a range that a change may take: one near each interval's ends."""
-        lows = np.maximum(self.lows, self._at_least(low))
-        highs = np.minimum(self.highs, -self._at_least(-high))
-        numbers = np.concatenate(self._entries(lows[lows <= highs], highs[lows <= highs]))
-        if self.are_codes:
-            seen = self.seen[(lows[0] <= self.seen) & (self.seen <= highs[-1])]
-            numbers = np.append(seen, numbers[~np.isin(self.locate(numbers), self.locate(seen))])
-        return np.unique(numbers)
+    def pieces(
+        self, low: float, high: float, starts: Sequence[float] = (), stops: Sequence[float] = ()
+    ) -> tuple[Floats, Floats]:
+        """Return the ends of the intervals within a range, cut to start and stop at these too."""
+        low, high = self.inward(low, high)
+        after = self._next(0 - self._at_least(-np.array([*stops, high])), 1)
+        lows = np.unique(np.r_[self.lows, self._at_least(np.array([*starts, low])), after])
+        lows = lows[(self.locate(lows) >= 0) & (low <= lows) & (lows <= high)]
+        before_next = np.append(self._next(lows[1:], -1), high)[: len(lows)]
+        return lows + 0.0, np.minimum(self.highs[self.locate(lows)], before_next) + 0.0
 
-    def _entries(self, lows: Floats, highs: Floats) -> tuple[Floats, Floats]:
+    def inward(self, low: float, high: float) -> Floats:
+        """Return the first and the last number of the dtype in a range."""
+        return np.asarray(self._at_least(np.array([low, -high], np.float64)) * [1, -1] + 0.0)
+
+    def are_adjacent(self, lows: Floats, highs: Floats) -> bool:
+        return np.array_equal(self._next(highs[:-1], 1), lows[1:])
+
+    def open_sides(self, low: float, high: float, *, is_given: bool) -> tuple[int, ...]:
+        """List the sides on which nothing changes past a range. A given one must have no end."""
+        least, most = number_limits(self.dtype)
+        is_open = (
+            self.lows[0] <= least and (low == -np.inf if is_given else low <= self.highs[0]),
+            self.highs[-1] >= most and (high == np.inf if is_given else high >= self.lows[-1]),
+        )
+        return tuple(compress((-1, 1), is_open))
+
+    def entries(self, lows: Floats, highs: Floats) -> Floats:
+        """Return the number that a change takes in each piece from below, and that from above."""
+        entries, is_wide = np.array([lows, highs]), lows < highs
+        entries[:, is_wide] = self.round_ends(lows[is_wide], highs[is_wide])
+        if self.are_codes:
+            first, end = self.seen.searchsorted(lows), self.seen.searchsorted(highs, "right")
+            entries[:, first < end] = self.seen[np.array([first, end - 1])[:, first < end]]
+        return entries
+
+    def round_from(self, start: float, stop: float) -> float:
+        """Return a round number that lies between two, and near the first."""
+        side, ends = (
+            1 if start <= stop else -1,
+            np.clip([[start], [stop]], *number_limits(self.dtype)),
+        )
+        with np.errstate(all="ignore"):
+            return float(side * self._round_above(*(side * ends))[0] + 0.0)
+
+    def round_ends(self, lows: Floats, highs: Floats) -> tuple[Floats, Floats]:
         """Return a round number near the low end of each interval, and one near its high end."""
         with np.errstate(all="ignore"):
             return self._round_above(lows, highs), 0 - self._round_above(-highs, -lows)
@@ -123,6 +169,12 @@ class Intervals:
             else np.ceil(numbers)
         )
 
-    def _at_least(self, bound: float) -> float:
-        """Return the first number of the dtype from a bound up. As a float32, 0.1 counts as 0.1."""
-        return float(self._cast(np.array(bound))) if abs(bound) <= LARGEST else bound
+    def _at_least(self, bounds: Floats) -> Floats:
+        """Return the first number of the dtype from each bound up. A float32 0.1 counts as 0.1."""
+        return np.where(abs(bounds) <= LARGEST, self._cast(bounds.clip(-LARGEST, LARGEST)), bounds)
+
+    def _next(self, numbers: Floats, side: int) -> Floats:
+        if self.dtype.kind != "f":
+            return numbers + side
+        with np.errstate(over="ignore"):
+            return np.asarray(np.nextafter(numbers.astype(self.dtype), side * np.inf), np.float64)

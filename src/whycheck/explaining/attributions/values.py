@@ -360,7 +360,10 @@ def _target(outputs: Outputs, target: Any) -> int | None:
 
 
 def _method(method: Any, settings: ExplainSettings) -> AttributionMethod:
-    explainers = [Shapley()] if method is None else resolve_explainers([method], own_model=True)
+    method = Shapley() if method is None else method
+    explainers = (
+        [method] if isinstance(method, Shapley) else resolve_explainers([method], own_model=True)
+    )
     if len(explainers) > 1:
         raise InputError(f"name one method, not {len(explainers)}. `audit` compares several.")
     explainer = _with_pairs(explainers[0]) if settings.interactions else explainers[0]

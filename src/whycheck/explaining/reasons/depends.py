@@ -13,11 +13,11 @@ from whycheck.explaining.labels import Labels, has_dictionary
 from whycheck.explaining.obstacles import why_unread
 from whycheck.explaining.reasons.extents import VALUES
 from whycheck.explaining.reasons.searches import DependenceFound, Searched
-from whycheck.explaining.reasons.wording import MORE_BUDGET, extent_of_all, facts, move
-from whycheck.proofs.ladders import scale_of
+from whycheck.explaining.reasons.wording import MORE_BUDGET, extent_of_all, facts, moves
 from whycheck.report.document import Cell
 from whycheck.report.notebook import notebook_html
 from whycheck.report.terminal import as_text, bullets, plain, tables
+from whycheck.tables.scales import scale_of
 from whycheck.tables.table import Attribute
 
 _RANGES, _MOST_LEVELS = 10, 20
@@ -153,7 +153,7 @@ def _example(found: Searched[DependenceFound], labels: Labels, position: int) ->
     if pair is None:
         return []
     before, after = (found.class_names[n] for n in found.becomes)
-    change = f"{move(labels, position, *pair)}, and the prediction goes from {before} to {after}"
+    change = f"{moves(labels, *pair)}, and the prediction goes from {before} to {after}"
     if flips.any():
         return [f"For example, in row {labels.index[flips][0]}, {change}."]
     others = facts(labels, pair[0], np.arange(pair.shape[1]) != position)

@@ -1,20 +1,26 @@
 """Says which values of each attribute a proof ranges over, and adds those of a user's range."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
 import pandas as pd
 
+from whycheck._arrays import Codes, Floats
 from whycheck.explaining.prepared import Coding, PreparedModel
-from whycheck.explaining.reasons.limits import range_of
+from whycheck.explaining.reasons.limits import range_of, split_direction, step_of
 from whycheck.parsing.user_model import UserModel
 from whycheck.proofs.joint import JointProver
+from whycheck.proofs.ladders import Ladders
+from whycheck.proofs.limits import Limits
 from whycheck.proofs.linear import LinearProver
-from whycheck.proofs.oracle import Prover
+from whycheck.proofs.oracle import Prover, SumProver
 from whycheck.proofs.trees import TreeProver
 from whycheck.tables.intervals import number_dtype, number_limits
+from whycheck.tables.scales import holds_plain_numbers, members_of
+from whycheck.tables.table import Attribute
 
 RANGE: Final = "the background's range"
 VALUES: Final = "the background's values"
@@ -49,20 +55,24 @@ def _whole_extent(coding: Coding, prover: Prover, position: int) -> Extent:
     intervals = coding.discretizer.intervals.get(position)
     extent = "any whole number" if intervals and intervals.dtype.kind != "f" else "any value"
     return extent + " or none" * bool(
-        coding.ladders.is_missing[position][prover.levels[position]].any()
+        any(
+            member.is_missing[prover.levels[position]].any()
+            for member in coding.ladders.members[position]
+        )
     )
 
 
-def change_extents(coding: Coding, extents: list[Extent]) -> list[Extent]:
+def change_extents(ladders: Ladders, extents: list[Extent]) -> list[Extent]:
     """Return what a change may take each attribute to, without limits.
 
     A category's range is its levels, but a number has others between the background's.
     """
-    has_ranges = bool(coding.discretizer.intervals) or RANGE in extents
-    ranged = []
-    for position, attribute in enumerate(coding.given.user.table.attributes):
+    has_ranges, ranged = bool(ladders.intervals) or RANGE in extents, []
+    for position, attribute in enumerate(ladders.prover.case.attributes):
         is_category = all(levels.dtype.kind in "bO" for levels in attribute.arrays)
-        is_ranged = position in coding.discretizer.intervals or extents[position] == RANGE
+        is_ranged = position in ladders.intervals and position not in ladders.limits.kept_to_values
+        is_ranged |= extents[position] == RANGE and position not in ladders.limits.constrained
+        is_ranged |= has_ranges and position in ladders.limits.fixed
         ranged.append(RANGE if is_ranged or (is_category and has_ranges) else VALUES)
     return ranged
 
@@ -80,24 +90,11 @@ def _keeps_order(prepared: PreparedModel, position: int) -> bool:
 
 
 def range_rows(prepared: PreparedModel, only: Mapping[str, Any]) -> pd.DataFrame | None:
-    """Make rows with the numbers that must be levels for the ranges in `only` to be searched.
-
-    An attribute whose levels stand for intervals needs none, and an encoder would not know them.
-    """
-    user, by_threshold, rows = prepared.checked.user, prepared.by_threshold, []
-    for position, attribute in enumerate(user.table.attributes if only else ()):
-        dtype, route = number_dtype(attribute.arrays[0].dtype), prepared.routes.get(position)
-        if dtype is None or len(attribute.columns) > 1 or (route and route.levels is not None):
-            continue
-        if (
-            by_threshold
-            and isinstance(by_threshold.prover, TreeProver | JointProver)
-            and position in by_threshold.discretizer.intervals
-        ):
-            continue
-        if (ends := range_of(attribute.name, only.get(attribute.name))) is None or not ends[
-            0
-        ] <= ends[1]:
+    """Make rows with the numbers that must be levels for the ranges in `only` to be searched."""
+    rows = []
+    for position, attribute in _coded_by_value(prepared, only):
+        ends = range_of(attribute.name, split_direction(attribute, only[attribute.name])[1])
+        if ends is None or not ends[0] <= ends[1]:
             continue
         numbers = np.array([end for end in ends if np.isfinite(end)], dtype=np.float64)
         if len(numbers) == 2 and np.ptp(numbers) and prepared.structure.parsed:
@@ -105,18 +102,69 @@ def range_rows(prepared: PreparedModel, only: Mapping[str, Any]) -> pd.DataFrame
             numbers = np.append(
                 numbers, np.linspace(numbers[0], numbers[1], _STEPS).round(digits - 1)
             )
-        if dtype.kind != "f":
+        if attribute.arrays[0].dtype.kind != "f":
             numbers = np.append(np.floor(numbers), np.ceil(numbers))
-        least, most = number_limits(dtype)
-        numbers = numbers[(max(ends[0], least) <= numbers) & (numbers <= min(ends[1], most))]
-        numbers, label = (
-            np.unique(numbers.astype(dtype)),
-            user.labels[user.order[user.table.owners == position][0]],
-        )
-        frame = user.frame(prepared.checked.training[[0] * len(numbers)])
-        frame[label] = pd.array(numbers, frame[label].dtype)
-        rows += _taken(user, frame)
+        rows += _rows_with(prepared, position, numbers[(ends[0] <= numbers) & (numbers <= ends[1])])
     return pd.concat(rows, ignore_index=True) if rows else None
+
+
+def step_rows(
+    prepared: PreparedModel, by: Mapping[str, Any], frame: pd.DataFrame
+) -> pd.DataFrame | None:
+    """Do as `range_rows`, for the values at which these rows' steps end."""
+    rows = []
+    for position, attribute in _coded_by_value(prepared, by):
+        [member], step = members_of(attribute), step_of(attribute.name, by[attribute.name])
+        own = pd.to_numeric(prepared.schema.named(frame)[attribute.name], errors="coerce").dropna()
+        numbers = np.ravel([member.inward(step.ends(float(number))) for number in own.unique()])
+        rows += _rows_with(prepared, position, numbers)
+    return pd.concat(rows, ignore_index=True) if rows else None
+
+
+def with_step_ends(coding: Coding, limits: Limits, ends: Codes) -> Limits:
+    """Add the levels of these rows that lie within the range of an attribute that has a step."""
+    found = {}
+    for position, limit in limits.by_attribute.items():
+        if limit.step and not (
+            limit.is_a_list or position in limits.links.seen or position in coding.ladders.intervals
+        ):
+            scale, usual = coding.ladders.members[position][0].scale, coding.prover.seen[position]
+            low, high = limit.span or (np.fmin.reduce(scale[usual]), np.fmax.reduce(scale[usual]))
+            new = np.setdiff1d(ends[:, position], usual if limit.levels is None else limit.levels)
+            found[position] = new[(low <= scale[new]) & (scale[new] <= high)]
+    return replace(limits, step_ends=found)
+
+
+def _coded_by_value(
+    prepared: PreparedModel, names: Mapping[str, Any]
+) -> Iterator[tuple[int, Attribute]]:
+    """Yield the named numbers that need more levels to reach other values.
+
+    An attribute whose levels stand for intervals needs none, and an encoder would not know them.
+    """
+    for position, attribute in enumerate(prepared.checked.user.table.attributes if names else ()):
+        if attribute.name not in names or not holds_plain_numbers(attribute):
+            continue
+        route, binned = prepared.routes.get(position), prepared.by_threshold
+        has_intervals = (
+            binned
+            and isinstance(binned.prover, SumProver)
+            and position in binned.discretizer.intervals
+        )
+        if not has_intervals and not (route and route.levels is not None):
+            yield position, attribute
+
+
+def _rows_with(prepared: PreparedModel, position: int, numbers: Floats) -> list[pd.DataFrame]:
+    user = prepared.checked.user
+    dtype = number_dtype(user.table.attributes[position].arrays[0].dtype)
+    assert dtype is not None
+    least, most = number_limits(dtype)
+    distinct = np.unique(numbers[(least <= numbers) & (numbers <= most)].astype(dtype))
+    label = user.labels[user.order[user.table.owners == position][0]]
+    frame = user.frame(prepared.checked.training[[0] * len(distinct)])
+    frame[label] = pd.array(distinct, frame[label].dtype)
+    return _taken(user, frame) if len(frame) else []
 
 
 def _taken(user: UserModel, frame: pd.DataFrame) -> list[pd.DataFrame]:

@@ -1,25 +1,34 @@
 """Checks the attributes and levels that a user names, and turns them into positions and codes."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from operator import ge, le
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
+from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from whycheck._arrays import Codes, Floats
-from whycheck._errors import InputError, shortened, suggestion
+from whycheck._errors import InputError, listed, shortened, suggestion
 from whycheck.explaining.labels import exact_names
 from whycheck.explaining.prepared import Coding
-from whycheck.proofs.ladders import Limits, scale_of
+from whycheck.explaining.reasons.settings import DIRECTIONS, ChangeSettings
+from whycheck.explaining.units import find_class
+from whycheck.models.model import Outputs
+from whycheck.proofs.limits import Limit, Limits, Step
+from whycheck.proofs.plausible import AttributeLinks
+from whycheck.rules.requirement import Requirement
+from whycheck.rules.rule import Rule
 from whycheck.tables.intervals import Intervals
+from whycheck.tables.scales import Member, scale_of
 from whycheck.tables.table import MISSING, Attribute, Table
 
-_DIRECTIONS = {"up": 1, "down": -1}
 _STEP = re.compile(r"(\+-?|\+/-|±)\s*[\d.]|-0$")
+_NO_LEVELS: Codes = np.zeros(0, np.int32)
+_Place = tuple[int, int | None]
+"""An attribute, and one of its members unless the whole is meant."""
 
 
 def position_of(table: Table, name: str, setting: str) -> int:
@@ -34,36 +43,176 @@ def position_of(table: Table, name: str, setting: str) -> int:
     )
 
 
-def checked_limits(
-    coding: Coding, offered: Codes, fixed: Iterable[str], only: Mapping[str, Any]
-) -> tuple[set[int], Limits]:
-    """Return the attributes that are fixed, and the limits on the others.
+def checked_limits(coding: Coding, offered: Codes, settings: ChangeSettings) -> Limits:
+    """Return the limits by position and code.
 
     `offered` is rows whose levels a change may take, though proofs do not range over them.
     """
-    table = coding.given.user.table
-    held = {position_of(table, name, "fixed") for name in fixed}
-    if len(held) == len(table.attributes):
+    table, members = coding.given.user.table, coding.ladders.members
+    fixed = {_find(coding, name, "fixed") for name in settings.fixed}
+    if sum(member is None for _, member in fixed) == len(table.attributes):
         raise InputError("`fixed` names every attribute, which leaves nothing to change.")
-    directions, levels, numbers = {}, {}, {}
-    for name, allowed in only.items():
-        attribute = table.attributes[position := position_of(table, name, "only")]
-        if position in held:
-            raise InputError(f"`{name}` is in both `fixed` and `only`. Leave it out of one.")
-        is_direction = isinstance(allowed, str) and allowed.lower() in _DIRECTIONS
-        if is_direction and scale_of(attribute) is not None:
-            directions[position] = _DIRECTIONS[allowed.lower()]
-        elif is_direction and allowed not in attribute.level_names():
-            raise InputError(
-                f"`{name}` cannot go only {allowed}, since its levels have no order. "
-                "List the levels that it may take instead."
+    limits = {place: Limit(levels=_NO_LEVELS) for place in fixed if place[1] is not None}
+    for setting in ("only", "by"):
+        for name, given in getattr(settings, setting).items():
+            position, _ = place = _find(coding, name, setting)
+            if fixed & {place, (position, None)}:
+                raise InputError(
+                    f"`{name}` is in both `fixed` and `{setting}`. Leave it out of one."
+                )
+            found = (
+                _only(coding, offered, place, given)
+                if setting == "only"
+                else _by(members[position], place, name, given)
             )
-        elif intervals := coding.discretizer.intervals.get(position):
-            levels[position], numbers[position] = _numbers(attribute, intervals, allowed)
-        else:
-            known = np.union1d(coding.prover.levels[position], offered[:, position])
-            levels[position] = _codes(attribute, known, allowed)
-    return held, Limits(directions, levels, numbers)
+            for place, more in found:
+                limits[place] = limits.get(place, Limit())._replace(**more)
+                _require_a_way(name, limits[place])
+    rules = [f"({rule})" if settings.require[1:] else rule for rule in settings.require]
+    return Limits(
+        {position for position, member in fixed if member is None},
+        {position: limit for (position, member), limit in limits.items() if member is None},
+        {
+            (position, member): limit
+            for (position, member), limit in limits.items()
+            if member is not None
+        },
+        links=coding.links if settings.plausible else AttributeLinks(),
+        requirement=Requirement(Rule(" and ".join(rules)), table) if rules else None,
+        toward=wanted_class(coding.given.user.outputs, settings.toward),
+        wants_room=settings.room,
+    )
+
+
+def wanted_class(outputs: Outputs, toward: Any) -> int | None:
+    position = None if toward is None else find_class(outputs, toward, "`toward`")
+    if isinstance(position, str):
+        raise InputError(
+            "`toward` is the class that a change leads to, so it cannot be `predicted`."
+        )
+    return position
+
+
+def _find(coding: Coding, name: str, setting: str) -> _Place:
+    table = coding.given.user.table
+    for position, members in enumerate(() if name in table.names else coding.ladders.members):
+        if len(members) > 1 and name in table.attributes[position].columns:
+            return position, table.attributes[position].columns.index(name)
+    return position_of(table, name, setting), None
+
+
+def _ordered(members: list[Member], place: _Place) -> list[_Place]:
+    """List the columns that have an order, of those that a name stands for."""
+    position, member = place
+    if member is not None or len(members) == 1:
+        return [place] * members[member or 0].is_ordered
+    return [(position, n) for n, each in enumerate(members) if each.is_ordered]
+
+
+def _only(
+    coding: Coding, offered: Codes, place: _Place, allowed: Any
+) -> Iterator[tuple[_Place, dict[str, Any]]]:
+    (position, member), members = place, coding.ladders.members[place[0]]
+    attribute = coding.given.user.table.attributes[position]
+    known = np.union1d(coding.prover.levels[position], offered[:, position])
+    if member is not None:
+        attribute, known = members[member].attribute, np.unique(members[member].codes[known])
+    direction, rest = split_direction(attribute, allowed)
+    if direction and not _ordered(members, place):
+        raise InputError(
+            f"`{attribute.name}` cannot go only {direction}, since its levels have no order. "
+            "List the levels that it may take instead."
+        )
+    for ordered in _ordered(members, place) if direction else ():
+        yield ordered, {"direction": DIRECTIONS[direction]}
+    if direction and rest is None:
+        return
+    if intervals := coding.discretizer.intervals.get(position):
+        yield place, _numbers(attribute, intervals, rest)
+    else:
+        span = range_of(attribute.name, rest) if attribute.holds_numbers else None
+        yield place, {"levels": _codes(attribute, known, rest), "span": span}
+
+
+def split_direction(attribute: Attribute, allowed: Any) -> tuple[str, Any]:
+    """Take `up` or `down` out of a limit. What is left may be None."""
+    is_text, has_order = isinstance(allowed, str), scale_of(attribute) is not None
+    if not (is_text or pd.api.types.is_list_like(allowed)):
+        return "", allowed
+    items = re.split(r",|(?i:(?<=^up)|(?<=^down))\s", allowed.strip()) if is_text else [*allowed]
+    words = [each for each in items if isinstance(each, str) and each.strip().lower() in DIRECTIONS]
+    # A level may be called `up`.
+    is_level = bool(words) and words[0].strip() in attribute.level_names()
+    if len(words) == 1 and not (is_level and (items[1:] or not is_text or not has_order)):
+        items = [each for each in items if each is not words[0]]
+    elif has_order and len(items) == 1 and ".." in str(items[0]):
+        words = [""]
+    else:
+        return "", allowed
+    is_whole = len(items) == 1 and (".." in str(items[0]) or pd.api.types.is_list_like(items[0]))
+    rest = ",".join(items) if is_text else items[0] if is_whole else items
+    return words[0].strip().lower(), rest if items else None
+
+
+def _by(
+    members: list[Member], place: _Place, name: str, given: Any
+) -> Iterator[tuple[_Place, dict[str, Any]]]:
+    ordered, step = _ordered(members, place), step_of(name, given)
+    if len(ordered) > 1:
+        columns = listed([members[n or 0].attribute.name for _, n in ordered])
+        raise InputError(f"`by` names the group `{name}`. Name one of its members: {columns}.")
+    levels = members[ordered[0][1] or 0].attribute.levels.iloc[:, 0] if ordered else None
+    if levels is None or infer_dtype(levels).startswith(("date", "timedelta")):
+        raise InputError(
+            f"`by` names `{name}`, which is no number and no ordered category. Use `only`."
+        )
+    if any(step.shares) and isinstance(levels.dtype, pd.CategoricalDtype):
+        raise InputError(f"`{name}` moves by whole levels, so `by` cannot give it a percentage.")
+    is_whole = levels.dtype.kind != "f" and infer_dtype(levels) in (
+        "integer",
+        "boolean",
+        "categorical",
+    )
+    low, high = (np.ceil(step.amounts[0]), np.floor(step.amounts[1])) if is_whole else step.amounts
+    is_empty = low > high or low == high == 0
+    if (
+        is_empty
+        if not any(step.shares)
+        else step.shares[0] > step.shares[1] and not any(step.amounts)
+    ):
+        raise InputError(
+            f"`by` allows `{name}` no move. Give the least first, or put it in `fixed`."
+        )
+    yield ordered[0], {"step": step}
+
+
+def step_of(name: str, given: Any) -> Step:
+    """Read a pair, `low..high` or `±most`. An end is a number, a percentage, or left out."""
+    ends = list(given) if isinstance(given, list | tuple | np.ndarray) else str(given).split("..")
+    if len(ends) == 1 and (both := re.fullmatch(r"\s*(?:±|\+/?-)(.+)", str(ends[0]))):
+        ends = [f"-{both[1].strip()}", both[1]]
+    texts = ["" if end is None else str(end).strip() for end in ends]
+    with suppress(ValueError):
+        sizes = [
+            float(text.removesuffix("%") if text else usual)
+            for text, usual in zip(texts, ("-inf", "inf"), strict=True)
+        ]
+        is_share = np.array([text.endswith("%") for text in texts])
+        if not np.isnan(sizes).any():
+            return Step(
+                tuple(np.where(is_share, 0, sizes)), tuple(np.where(is_share, sizes, 0) / 100)
+            )
+    raise InputError(
+        f"`by` gives `{name}` `{shortened(str(given))}`. Give the least and the most that a change "
+        "may add, as in (0, 5), `0..5` or `-10%..10%`."
+    )
+
+
+def _require_a_way(name: str, limit: Limit) -> None:
+    if limit.step and limit.direction:
+        furthest = np.add(limit.step.amounts, limit.step.shares)[int(limit.direction > 0)]
+        if limit.direction * furthest <= 0:
+            raise InputError(f"`only` and `by` allow `{name}` opposite directions, and so no move.")
 
 
 def range_of(name: str, allowed: Any) -> tuple[float, float] | None:
@@ -74,12 +223,12 @@ def range_of(name: str, allowed: Any) -> tuple[float, float] | None:
     return _number(name, low) if low else -np.inf, _number(name, high) if high else np.inf
 
 
-def _numbers(attribute: Attribute, intervals: Intervals, allowed: Any) -> tuple[Codes, Floats]:
+def _numbers(attribute: Attribute, intervals: Intervals, allowed: Any) -> dict[str, Any]:
     """Find the missing level, if that is allowed, and the numbers that are. Any number will do."""
     if ends := range_of(attribute.name, allowed):
-        if not len(numbers := intervals.destinations(*map(float, ends))):
+        if not len(intervals.pieces(*ends)[0]):
             raise _empty_range(attribute, allowed, "no number that it can take")
-        return np.zeros(0, np.int32), numbers
+        return {"levels": _NO_LEVELS, "span": ends}
     values = _listed(attribute, allowed)
     is_gap = np.array(
         [value == MISSING if isinstance(value, str) else pd.isna(value) is True for value in values]
@@ -95,9 +244,9 @@ def _numbers(attribute: Attribute, intervals: Intervals, allowed: Any) -> tuple[
         if not is_right:
             raise InputError(
                 f"`only` allows `{attribute.name}` to be `{shortened(str(value))}`, which it "
-                "cannot be. Give `up` or `down` alone, a range as `low..high`, or numbers."
+                "cannot be. Give `up` or `down`, a range as `low..high`, or numbers."
             )
-    return gaps[: int(is_gap.any())], numbers[~is_gap]
+    return {"levels": gaps[: int(is_gap.any())], "numbers": numbers[~is_gap]}
 
 
 def _listed(attribute: Attribute, allowed: Any) -> list[Any]:
@@ -136,7 +285,7 @@ def _codes(attribute: Attribute, seen: Codes, allowed: Any) -> Codes:
         if isinstance(level, str) and scale is not None and level not in by_name:
             spellings += [_number(attribute.name, level), f"{level} 00:00:00"]
         if (code := next((by_name[each] for each in spellings if each in by_name), None)) is None:
-            remedy = "Give `up` or `down` alone, a range as `low..high`, or values that it has."
+            remedy = "Give `up` or `down`, a range as `low..high`, or values that it has."
             if not attribute.holds_numbers:
                 remedy = suggestion(str(level), names)
             raise InputError(
@@ -175,8 +324,8 @@ def _number(name: str, text: str) -> float:
     if _STEP.match(text.strip()):
         raise InputError(
             f"`only` gives `{name}` the bound `{shortened(text)}`, which looks like a step from "
-            "the row's own value. `only` takes the values themselves, such as `30..35`, or a "
-            "direction, `up` or `down`."
+            "the row's own value. Give steps in `by` (--by). `only` takes the values themselves, "
+            "such as `30..35`."
         )
     for kind in (int, float):
         with suppress(ValueError):

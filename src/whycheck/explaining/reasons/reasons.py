@@ -4,24 +4,23 @@ from collections.abc import Iterator
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
-from whycheck._arrays import Codes, Indices
-from whycheck._errors import InputError, counted
-from whycheck.explaining.labels import ExactFrame, Labels
+from whycheck._errors import counted
+from whycheck.explaining.labels import ExactFrame, exact_names
+from whycheck.explaining.reasons.options import Options
 from whycheck.explaining.reasons.searches import RowReasons, Searched
 from whycheck.explaining.reasons.settings import ReasonsSettings
-from whycheck.explaining.reasons.wording import limits, provenance, sentences
+from whycheck.explaining.reasons.wording import limits, links, links_in_force, provenance, sentences
 from whycheck.plugins.host import preserve_global_state
-from whycheck.proofs.changes import Changes
 from whycheck.proofs.flips import UNDECIDED
 from whycheck.report.notebook import notebook_html
 from whycheck.report.terminal import as_text, bullets, plain
-from whycheck.tables.export import csv_bytes, write_atomically
+from whycheck.tables.export import write_table
 
 MOST_SHOWN = 10
 
@@ -40,9 +39,9 @@ class Reasons:
         most_shown: int = MOST_SHOWN,
     ) -> None:
         self._found, self._labels = found, found.labels
-        self._limits, self._most_shown = limits(settings.fixed, settings.only), most_shown
+        self._limits, self._most_shown = limits(settings), most_shown
         self._searches = [answer.changes for answer in found.answers if answer.changes]
-        self._options = _Options.of(found, self._searches)
+        self._options = Options.of(found, self._searches)
         self.method, self.notices = found.method, found.notices
         self.unread = found.unread
         """Why the model is a black box, whose answers may be undecided; or empty."""
@@ -81,13 +80,51 @@ class Reasons:
 
     @cached_property
     def changes(self) -> pd.DataFrame | None:
-        """A line for each attribute of each change. Option 0 is a smallest change."""
+        """A line for each column of each change. Option 0 is a smallest change.
+
+        The class holds for every mix of numbers from `low` to `high`.
+        """
         return self._options.by_change(self._labels) if self._searches else None
+
+    @cached_property
+    def links(self) -> pd.DataFrame:
+        """What made changes plausible: a line for each determination, and each forbidden pair."""
+        found, lines = self._found.limits.links, []
+        for link in links_in_force(self._found.limits):
+            names = [found.attributes[n].name for n in link[:2]]
+            if link.determines:
+                lines.append((names[0], None, "determines", names[1], None, None, None))
+                continue
+            first, second = (
+                found.attributes[n].objects[found.seen[n]]
+                if len(found.attributes[n].columns) == 1
+                else exact_names(found.attributes[n], found.seen[n])
+                for n in link[:2]
+            )
+            expected = (
+                np.outer(link.counts.sum(axis=1), link.counts.sum(axis=0)) / link.counts.sum()
+            )
+            lines += [
+                (
+                    names[0],
+                    first[one],
+                    "excludes",
+                    names[1],
+                    second[other],
+                    link.counts[one, other],
+                    expected[one, other],
+                )
+                for one, other in np.argwhere(~link.is_allowed)
+            ]
+        columns = ["attribute", "level", "link", "other", "other_level", "rows", "expected"]
+        return pd.DataFrame(lines, columns=columns, dtype=object).astype(
+            {"rows": "Int64", "expected": float}
+        )
 
     @cached_property
     def can_change(self) -> "pd.Series[Any] | None":
         """Whether any change within the limits alters the class; <NA> if that is undecided."""
-        known = [bool(one.rows) if one.rows or one.is_smallest else None for one in self._searches]
+        known = [search.can_change for search in self._searches]
         return pd.Series(known, self._labels.index, "boolean", "can_change") if known else None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -103,10 +140,7 @@ class Reasons:
     @preserve_global_state
     def to_csv(self, path: str | PathLike[str]) -> None:
         """Write all the answers, with a line for each attribute of each row."""
-        try:
-            write_atomically(Path(path).expanduser(), csv_bytes(self._frame, is_mixed=True))
-        except OSError as error:
-            raise InputError(f"cannot write to {path}: {error.strerror}.") from None
+        write_table(Path(path), self._frame, is_mixed=True)
 
     def to_frame(self) -> pd.DataFrame:
         """Give all the answers, with a line for each attribute of each row."""
@@ -141,7 +175,7 @@ class Reasons:
         found, stated_limits = self._found, self._limits
         text, shown = provenance(found), len(self._paragraphs)
         if self.changes is not None:
-            text += stated_limits
+            text += stated_limits + links(found.limits)
         if self.flip_size is not None:
             text += (
                 " A flip size of 1 means that the attribute alone can alter the prediction; 2, "
@@ -149,7 +183,7 @@ class Reasons:
             )
             text += ", whatever the limits." if stated_limits else "."
         if self.changes is not None and len(self.changes):
-            text += " A change describes the model, and need not be one that could really happen."
+            text += " A change describes the model, and need not be one that a person can make."
         if len(found.rows) > shown:
             text += f" These are the first {shown} of {counted(len(found.rows), 'row')}."
         return text
@@ -166,58 +200,3 @@ class Reasons:
 
     def _repr_html_(self) -> str:
         return notebook_html(self._paragraphs, [self._closing, *self.notices])
-
-
-class _Options(NamedTuple):
-    """The changes of all rows, one after another."""
-
-    rows: Codes
-    """The rows that were asked about."""
-    owners: Indices
-    """For each change, the position of its row."""
-    numbers: Indices
-    """Its place among that row's changes."""
-    changed: Codes
-    becomes: Indices
-
-    @classmethod
-    def of(cls, found: Searched[Any], searches: list[Changes]) -> Self:
-        places = [(row, n) for row, search in enumerate(searches) for n in range(len(search.rows))]
-        owners, numbers = np.array(places, dtype=np.int64).reshape(-1, 2).T
-        rows = [row for search in searches for row in search.rows]
-        changed = np.array(rows, dtype=np.int32).reshape(-1, found.rows.shape[1])
-        return cls(found.rows, owners, numbers, changed, found.becomes)
-
-    def by_change(self, labels: Labels) -> pd.DataFrame:
-        """Make a line for each attribute of each change."""
-        before = self.rows[self.owners]
-        cells = change, place = np.nonzero((self.changed != before)[:, labels.order])
-        columns = {
-            "row": labels.index.to_flat_index()[self.owners[change]],
-            "option": self.numbers[change],
-            "attribute": labels.names[place],
-            "old": pd.Series(labels.values(before)[cells], dtype=object),
-            "new": pd.Series(labels.values(self.changed)[cells], dtype=object),
-            "becomes": labels.classes(self.becomes[change], "becomes"),
-        }
-        return ExactFrame(columns)
-
-    def by_cell(self, labels: Labels) -> dict[str, Any]:
-        """Make two columns for each option, with a line for each attribute of each row."""
-        values, becomes = labels.values(self.changed), labels.classes(self.becomes, "becomes")
-        names = labels.table.to_names(self.changed)[:, labels.order]
-        # An empty cell says that the attribute stays as it is.
-        values = np.where(pd.isna(values), names, values)
-        values[values == ""] = '""'
-        change, moved = np.nonzero((self.changed != self.rows[self.owners])[:, labels.order])
-        contents, columns = (
-            {"new": values[change, moved], "becomes": becomes.to_numpy()[change]},
-            {},
-        )
-        for number in np.unique(self.numbers):
-            chosen = self.numbers[change] == number
-            for name, cells in contents.items():
-                column = np.full(self.rows.shape, None, dtype=object)
-                column[self.owners[change[chosen]], moved[chosen]] = cells[chosen]
-                columns[f"{name}_{number}"] = pd.Series(column.ravel(), dtype=object)
-        return columns

@@ -7,27 +7,33 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Codes, Indices, distinct_rows
-from whycheck._errors import InputError, listed
+from whycheck._arrays import Codes, Indices, Mask, distinct_rows
+from whycheck._errors import InputError, listed, shortened
 from whycheck._parallel import ParallelConfig
 from whycheck.explaining.labels import Labels
-from whycheck.explaining.prepared import CodedRows, Coding, Request
+from whycheck.explaining.prepared import CodedRows, Coding, PreparedModel, Request
 from whycheck.explaining.reasons.extents import (
+    RANGE,
     VALUES,
     Extent,
     change_extents,
     extents_of,
     range_rows,
+    step_rows,
+    with_step_ends,
 )
-from whycheck.explaining.reasons.limits import checked_limits, position_of
+from whycheck.explaining.reasons.limits import checked_limits, position_of, wanted_class
 from whycheck.explaining.reasons.settings import DependsSettings, ReasonsSettings
 from whycheck.explaining.units import class_name
 from whycheck.parsing.build import asking_the_model
+from whycheck.parsing.user_model import UserModel
 from whycheck.proofs.black_box import BlackBoxProver
-from whycheck.proofs.changes import Changes, find_changes
+from whycheck.proofs.changes import Changes, can_meet, find_changes
+from whycheck.proofs.constraints import Constraints
 from whycheck.proofs.dependence import Dependent, dependence
 from whycheck.proofs.flips import UNDECIDED, enumerated_sizes, flip_sizes
 from whycheck.proofs.ladders import Ladders
+from whycheck.proofs.limits import Limits
 from whycheck.proofs.oracle import Prover, SumProver
 from whycheck.proofs.provers import UNCONFIRMED
 from whycheck.proofs.sets import Sufficient, sufficient_reason
@@ -52,6 +58,7 @@ class Searched(Generic[Answers]):
     extents: list[Extent]
     """For each attribute, what the proofs range over."""
     change_extents: list[Extent]
+    limits: Limits
     background_rows: int
     method: str
     unread: str
@@ -84,45 +91,88 @@ class DependenceFound(NamedTuple):
 
 
 def search_reasons(
-    request: Request, settings: ReasonsSettings, progress: Report | None
+    request: Request, settings: ReasonsSettings, progress: Report | None, free: Mask | None = None
 ) -> Searched[list[RowReasons]]:
-    """Find what `settings` asks for, for each row."""
-    prepared, ends = request.prepared, range_rows(request.prepared, settings.only)
-    widened = request if ends is None else request._replace(prepared=prepared.with_levels_of(ends))
+    """Find what `settings` asks for. `free` is rows x the attributes that changes may be in."""
+    prepared = request.prepared
+    ends = range_rows(prepared, settings.only), step_rows(prepared, settings.by, request.frame)
+    widened = request
+    if added := [frame for frame in ends if frame is not None]:
+        widened = request._replace(prepared=prepared.with_levels_of(pd.concat(added)))
     coded = coding, rows, _, _ = _code(widened, settings)
-    offered = None if ends is None else coding.discretizer.encode(prepared.schema.columns_of(ends))
+    of_ranges, of_steps = (
+        (
+            (frame is not None and coding.discretizer.encode(prepared.schema.columns_of(frame)))
+            or rows[:0]
+        ).codes
+        for frame in ends
+    )
     with asking_the_model():
         prover = _prover_for(coded, settings, progress)
-        fixed, limits = checked_limits(
-            coding, (offered or rows[:0]).codes, settings.fixed, settings.only
+        extents = extents_of(prepared, coding, prover)
+        asked = settings if "changes" in settings.find else settings.replace(plausible=False)
+        limits = with_step_ends(coding, checked_limits(coding, of_ranges, asked), of_steps)
+        ranged = [n for n, extent in enumerate(extents) if extent == RANGE]
+        ladders = coding.ladders.within(limits, rows, ranged)
+        _require_a_way(prepared, prover, ladders)
+        answers = _reasons(
+            prover, ladders, settings, np.ones(rows.codes.shape, bool) if free is None else free
         )
-        answers = _reasons(prover, rows, fixed, coding.ladders.within(limits), settings)
         if _is_refuted(prover):
-            return search_reasons(request.unread(UNCONFIRMED), settings, progress)
-        searches = [answer.changes for answer in answers if answer.changes]
+            return search_reasons(request.unread(UNCONFIRMED), settings, progress, free)
+        options = [
+            option for answer in answers if answer.changes for option in answer.changes.options
+        ]
         moved = rows.followed_by(
-            [row for search in searches for row in search.rows],
-            [numbers for search in searches for numbers in search.numbers],
+            [option.row for option in options], [option.numbers for option in options]
         )
         exact = iter(moved.exact.codes[len(rows) :])
         for position, answer in enumerate(answers):
             if answer.changes:
-                changes = answer.changes._replace(rows=[next(exact) for _ in answer.changes.rows])
-                answers[position] = answer._replace(changes=changes)
-        return _found(answers, request, coded, moved, prover, extents_of(prepared, coding, prover))
+                options = [option._replace(row=next(exact)) for option in answer.changes.options]
+                answers[position] = answer._replace(
+                    changes=answer.changes._replace(options=options)
+                )
+        return _found(answers, request, coded, moved, prover, extents, ladders)
+
+
+def check_limits(request: Request, settings: ReasonsSettings) -> int | None:
+    """Refuse wrong limits before any long work. Return the class that they lead to, if any."""
+    user = _with_classes(request.prepared)
+    if any(settings.pick("fixed", "only", "by", "require").values()):
+        first = request._replace(frame=request.frame[:1])
+        search_reasons(first, settings, None, np.zeros((1, len(user.table.attributes)), bool))
+    return wanted_class(user.outputs, settings.toward)
+
+
+def _require_a_way(prepared: PreparedModel, prover: Prover, ladders: Ladders) -> None:
+    """Refuse a requirement that neither a real row nor any change to these rows meets."""
+    if (requirement := ladders.limits.requirement) is None:
+        return
+    for position, (row, own) in enumerate(zip(prover.case.rows, prover.case.targets, strict=True)):
+        if can_meet(prover.oracle(row, own), Constraints(ladders, position)):
+            return
+    if not requirement.rule.evaluate(
+        prepared.checked.user.table.to_frame(prepared.checked.training)
+    ).any():
+        raise InputError(
+            "nothing can meet `require`. No row of the background does, and no change within the "
+            f"other limits: {shortened(str(requirement.rule), 200)}"
+        )
 
 
 def _reasons(
-    prover: Prover, rows: Rows, fixed: set[int], ladders: Ladders, settings: ReasonsSettings
+    prover: Prover, ladders: Ladders, settings: ReasonsSettings, free: Mask
 ) -> list[RowReasons]:
-    case, find, count = prover.case, settings.find, 1 + settings.alternatives
-    first, kinds = distinct_rows(np.hstack([rows.codes, rows.numbers.view(np.int64)]))
+    case, find, count, rows = prover.case, settings.find, 1 + settings.alternatives, ladders.rows
+    first, kinds = distinct_rows(np.hstack([rows.codes, rows.numbers.view(np.int64), free]))
     found: list[RowReasons] = []
-    for position in case.parallel.tracked(first, len(first)):
+    for position in case.parallel.tracked(first.tolist(), len(first)):
         oracle = prover.oracle(case.rows[position], case.targets[position])
         sufficient, changes = sufficient_reason(oracle) if "sufficient" in find else None, None
         if "changes" in find:
-            changes = find_changes(oracle, ladders, count, fixed, rows.numbers[position])
+            among = free[position].nonzero()[0].tolist()
+            changes = find_changes(oracle, Constraints(ladders, position), count, among)
         if "flip_size" not in find:
             found.append(RowReasons(sufficient, changes, None, 0))
         elif prover.is_small and isinstance(prover, BlackBoxProver):
@@ -166,17 +216,21 @@ def search_dependence(
             rows = rows.followed_by([dependent.pair], [numbers])
             dependent = dependent._replace(pair=rows.exact.codes[-2:])
             example = coding.given.user.over(rows.exact).frame(rows.exact.codes[-2:])
-        return _found(DependenceFound(dependent, example), request, coded, rows, prover, extents)
+        answers = DependenceFound(dependent, example)
+        return _found(answers, request, coded, rows, prover, extents, coding.ladders)
 
 
-def _code(request: Request, settings: DependsSettings) -> CodedRows:
-    prepared = request.prepared
-    user = prepared.checked.user
-    if not user.outputs.has_classes:
+def _with_classes(prepared: PreparedModel) -> UserModel:
+    if not prepared.checked.user.outputs.has_classes:
         raise InputError(
             "the model gives a number, not a class. Give the `threshold` (--threshold) above "
             "which your decision changes."
         )
+    return prepared.checked.user
+
+
+def _code(request: Request, settings: DependsSettings) -> CodedRows:
+    prepared, user = request.prepared, _with_classes(request.prepared)
     _require_groups(user.table, prepared.checked.training, settings.groups)
     with asking_the_model():
         # Trees that cannot be searched are a black box, which only its values say anything about.
@@ -210,6 +264,7 @@ def _found(
     rows: Rows,
     prover: Prover,
     extents: list[Extent],
+    ladders: Ladders,
 ) -> Searched[Answers]:
     """Put the answers with all that shows them. `rows` is the request's, and then the answers'."""
     coding, count = coded.coding, len(coded.rows)
@@ -222,7 +277,8 @@ def _found(
         predicted=coded.predicted,
         becomes=coding.classes(others) if len(others) else coded.predicted[:0],
         extents=extents,
-        change_extents=change_extents(coding, extents),
+        change_extents=change_extents(ladders, extents),
+        limits=ladders.limits,
         background_rows=len(prover.case.training),
         method=prover.method,
         unread=_why_unsearched(prover, coding),

@@ -1,4 +1,4 @@
-"""The settings of `reasons` and `depends`."""
+"""The settings of `reasons`, `reason_codes` and `depends`."""
 
 import re
 from collections.abc import Mapping, Set
@@ -15,25 +15,40 @@ from whycheck._settings import (
     Tidied,
     Within,
     names,
+    one_or_many,
 )
 
 Question = Literal["sufficient", "changes", "flip_size"]
+DIRECTIONS = {"up": 1, "down": -1}
 
 
 def _parse_only(texts: list[str]) -> dict[str, str]:
-    only = {}
+    only: dict[str, str] = {}
     for text in texts:
         # A level may hold `=`, so only a direction, before or after it, makes a comma a divider.
-        for piece in re.split(r"(?:(?<==up)|(?<==down)),|,(?=[^=,]+=(?:up|down)(?:,|$))", text):
+        dividers = r"(?:(?<==up)|(?<==down)),(?=[^,]*=)|,(?=[^=,]+=(?:up|down)(?:,|$))"
+        for piece in re.split(dividers, text):
             name, _, allowed = (each.strip() for each in piece.partition("="))
             if not name or not allowed:
                 raise InputError(
                     f"cannot read --only `{text}`. Write it as COL=up, COL=LOW..HIGH or COL=A,B."
                 )
-            if name in only:
+            if name in only and len({only[name], allowed} & set(DIRECTIONS)) != 1:
                 raise InputError(f"--only names `{name}` twice. Give it once.")
-            only[name] = allowed
+            only[name] = f"{only[name]},{allowed}" if name in only else allowed
     return only
+
+
+def _parse_by(texts: list[str]) -> dict[str, str]:
+    by = {}
+    for piece in names(",".join(texts)):
+        name, _, step = (each.strip() for each in piece.rpartition("="))
+        if not name or not step:
+            raise InputError(f"cannot read --by `{piece}`. Write it as COL=0..5 or COL=-10%..10%.")
+        if name in by:
+            raise InputError(f"--by names `{name}` twice. Give it once.")
+        by[name] = step
+    return by
 
 
 def _with_names_as_text(value: Any) -> Any:
@@ -57,8 +72,8 @@ class DependsSettings(Settings):
     threshold: Threshold = None
 
 
-class ReasonsSettings(DependsSettings):
-    study: ClassVar[str] = "reasons"
+class ChangeSettings(DependsSettings):
+    """The limits on changes."""
 
     fixed: Annotated[
         Texts,
@@ -74,10 +89,55 @@ class ReasonsSettings(DependsSettings):
         Tidied(_with_names_as_text),
         Flag(
             "COL=up|down|LOW..HIGH|LEVEL,...",
-            "The direction, range or levels that a change may take. May be repeated.",
+            "The direction, range or levels that a change may take. May be repeated, and a "
+            "direction goes with either of the others, as in age=up,..65.",
             parse=_parse_only,
         ),
     ] = {}
+    by: Annotated[
+        dict[str, Any],
+        Tidied(_with_names_as_text),
+        Flag(
+            "COL=LOW..HIGH",
+            "How far a change may move from the row's own value, as in age=0..5 or "
+            "income=-10%..10%. May be repeated.",
+            parse=_parse_by,
+        ),
+    ] = {}
+    require: Annotated[
+        list[str],
+        Tidied(lambda value: list(map(str, one_or_many(value)))),
+        Flag("RULE", "A rule that every changed row must meet. May be repeated.", parse=list),
+    ] = []
+    toward: Annotated[Any, Flag("CLASS", "The class that a change must lead to.", "any other")] = (
+        None
+    )
+    plausible: Annotated[
+        bool,
+        Flag(
+            "",
+            "Keep to the links between attributes that the background shows.",
+            "yes",
+            name="--plausible/--no-plausible",
+        ),
+    ] = True
+    room: Annotated[
+        bool,
+        Flag(
+            "",
+            "Move a number to where the new class holds for a stretch, not just to the nearest.",
+            "yes",
+            name="--room/--no-room",
+        ),
+    ] = True
+
+
+LIMITS = ("fixed", "only", "by", "require", "toward", "plausible", "room")
+
+
+class ReasonsSettings(ChangeSettings):
+    study: ClassVar[str] = "reasons"
+
     alternatives: Annotated[
         int, Within(ge=0, le=100), Flag("N", "Other changes to find, beside a smallest.")
     ] = 2
@@ -87,3 +147,23 @@ class ReasonsSettings(DependsSettings):
         Tidied(names),
         Flag("NAME,...", "The answers to work out.", parse=lambda texts: names(",".join(texts))),
     ] = ["sufficient", "changes", "flip_size"]
+
+
+class CodesSettings(ChangeSettings):
+    study: ClassVar[str] = "reason_codes"
+
+    top: Annotated[int, Within(ge=1), Flag("N", "The most reasons for a row.")] = 4
+    near: Annotated[
+        float | None,
+        Within(gt=0, le=1),
+        Flag("SHARE", "Compare with this share of the background, around the cut-off.", "all rows"),
+    ] = None
+    can_change: Annotated[
+        bool,
+        Flag(
+            "",
+            "Search whether each reason alone can change the decision.",
+            "yes",
+            name="--can-change/--no-can-change",
+        ),
+    ] = True

@@ -1,5 +1,6 @@
 """A row's reasons as plain sentences."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,17 +9,24 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Indices, Mask
 from whycheck._errors import counted, joined, listed, shortened
-from whycheck.explaining.labels import Labels, exact_names
+from whycheck.explaining.labels import Labels, exact_names, exact_text
 from whycheck.explaining.obstacles import why_unread
 from whycheck.explaining.reasons.extents import RANGE, VALUES, Extent
 from whycheck.explaining.reasons.searches import RowReasons, Searched
+from whycheck.explaining.reasons.settings import DIRECTIONS, ChangeSettings
 from whycheck.proofs.changes import Changes
 from whycheck.proofs.flips import UNDECIDED
-from whycheck.proofs.ladders import scale_of
+from whycheck.proofs.limits import Limits
+from whycheck.proofs.plausible import AttributeLink
+from whycheck.proofs.room import Stretch
 from whycheck.proofs.sets import Sufficient
+from whycheck.tables.scales import Member, holds_plain_numbers
+from whycheck.tables.table import Attribute
 
 MORE_BUDGET = "A larger `budget` (--budget) may settle more."
 _MOST_NAMED = 20
+_YEARS = 1_800, 2_200
+"""Numbers that all lie between these get no commas between their thousands."""
 
 
 def _some_joined(texts: Sequence[str], word: str = "and") -> str:
@@ -49,31 +57,64 @@ def sentences(
 def facts(labels: Labels, row: Codes, chosen: Mask) -> str:
     """`a = 1 and b = x`"""
     held = [n for n in labels.order if chosen[n]]
-    return _some_joined([f"{_name(labels, n)} = {_levels(labels, n, row[[n]])[0]}" for n in held])
+    return _some_joined(
+        [f"{_name(labels, n)} = {_levels(labels.table.attributes[n], row[[n]])[0]}" for n in held]
+    )
 
 
-def limits(fixed: Sequence[str], only: Mapping[str, Any]) -> str:
+def limits(settings: ChangeSettings) -> str:
     """The limits as they were understood, so that a reader can check them."""
-    parts = [f"{_some_joined(list(map(shortened, fixed)))} fixed"] if fixed else []
-    for name, allowed in only.items():
-        if isinstance(allowed, str) and ".." not in allowed:
-            allowed = allowed.split(",")
-        levels = allowed if pd.api.types.is_list_like(allowed) else [allowed]
-        parts.append(
-            f"{shortened(name)} only {_some_joined([str(each).strip() for each in levels], 'or')}"
+    parts = (
+        [f"{_some_joined(list(map(shortened, settings.fixed)))} fixed"] if settings.fixed else []
+    )
+    for name, allowed in settings.only.items():
+        allowed = allowed.split(",") if isinstance(allowed, str) else allowed
+        levels = [
+            str(each).strip()
+            for each in (allowed if pd.api.types.is_list_like(allowed) else [allowed])
+        ]
+        ways = [level for level in levels if level in DIRECTIONS and levels[1:]]
+        rest = _some_joined([level for level in levels if level not in ways[:1]], "or")
+        parts.append(f"{shortened(name)} only {', to '.join([*ways[:1], rest])}")
+    for name, step in settings.by.items():
+        ends = (
+            [step] if isinstance(step, str) else ["" if end is None else str(end) for end in step]
         )
+        parts.append(f"{shortened(name)} by {'..'.join(ends)}")
+    parts += [shortened(rule, 200) for rule in settings.require]
     return f" Limits on changes: {'; '.join(parts)}." if parts else ""
 
 
+def links_in_force(limits: Limits) -> list[AttributeLink]:
+    return [link for link in limits.links.links if not {link.first, link.second} <= {*limits.fixed}]
+
+
+def links(limits: Limits) -> str:
+    """Say which of the background's links the changes keep to."""
+    names, used = [shortened(each.name) for each in limits.links.attributes], links_in_force(limits)
+    ruling = [
+        f"{names[link.first]} determines {names[link.second]}" for link in used if link.determines
+    ]
+    parts = [_some_joined(ruling)] if ruling else []
+    if rare := [link for link in used if not link.determines]:
+        pairs = counted(sum(int((~link.is_allowed).sum()) for link in rare), "pair")
+        tied = sorted({names[n] for link in rare for n in (link.first, link.second)})
+        parts.append(f"it all but lacks {pairs} of levels of {_some_joined(tied)}")
+    shown = "; ".join(parts)
+    return f" Plausible changes keep to what the background shows: {shown}." if parts else ""
+
+
 def _name(labels: Labels, attribute: int) -> str:
-    name = labels.table.names[attribute]
-    return f"column {name}" if name.isdigit() else shortened(name)
+    return _called(labels.table.attributes[attribute])
 
 
-def _levels(labels: Labels, attribute: int, codes: Codes) -> list[str]:
+def _called(attribute: Attribute) -> str:
+    return f"column {attribute.name}" if attribute.name.isdigit() else shortened(attribute.name)
+
+
+def _levels(attribute: Attribute, codes: Codes) -> list[str]:
     """Name levels in full, to be typed back in; and in quotes where they would be invisible."""
-    names = exact_names(labels.table.attributes[attribute], codes)
-    texts = [name.removesuffix(" 00:00:00") for name in names]
+    texts = [name.removesuffix(" 00:00:00") for name in exact_names(attribute, codes)]
     return [text if text and text == text.strip() else f'"{text}"' for text in texts]
 
 
@@ -124,38 +165,74 @@ def _changes(
     searched: Searched[Any], position: int, found: Changes, becomes: Sequence[str], within: str
 ) -> Iterator[str]:
     labels, row = searched.labels, searched.rows[position]
-    if not found.rows:
+    toward, kind = (
+        searched.limits.toward,
+        "plausible change" if links_in_force(searched.limits) else "change",
+    )
+    if toward is not None and toward == searched.predicted[position]:
+        yield f"No change is needed for {searched.class_names[toward]}."
+    elif not found.options:
         extent = extent_of_all(labels, searched.change_extents)
         where = f"{within} and {extent}" if within else f" within {extent}"
+        effect = (
+            "alter the prediction" if toward is None else f"lead to {searched.class_names[toward]}"
+        )
         yield (
-            f"No change{where} can alter the prediction."
+            f"No {kind}{where} can {effect}."
             if found.is_smallest
-            else f"No change was found{within}. It is undecided whether there is one."
+            else f"No {kind} was found{within}. It is undecided whether there is one."
         )
-    for option, (changed, outcome) in enumerate(zip(found.rows, becomes, strict=True)):
+    for number, (option, outcome) in enumerate(zip(found.options, becomes, strict=True)):
         first = (
-            f"A smallest change{within}"
+            f"A smallest {kind}{within}"
             if found.is_smallest
-            else f"A change{within}, perhaps not a smallest"
+            else f"A {kind}{within}, perhaps not a smallest"
         )
-        moves = _some_joined(
-            [move(labels, n, row, changed) for n in labels.order if changed[n] != row[n]]
-        )
-        yield f"{'Or' if option else first}: {moves}. The prediction becomes {outcome}."
-    if found.rows and found.is_smallest and not found.is_complete:
+        text = moves(labels, row, option.row, option.stretches)
+        yield f"{'Or' if number else first}: {text}. The prediction becomes {outcome}."
+    if found.options and found.is_smallest and not found.is_complete:
         yield "It is undecided whether there are nearer values or other changes."
 
 
-def move(labels: Labels, position: int, row: Codes, changed: Codes) -> str:
-    attribute, verb = labels.table.attributes[position], "change"
-    codes = np.array([row[position], changed[position]])
-    if (scale := scale_of(attribute)) is not None:
-        before, after = scale[codes]
-        # A flag or a date is neither raised nor lowered.
-        if attribute.ordered or (attribute.holds_numbers and not np.isin(scale, [0, 1]).all()):
-            verb = "raise" if after > before else "lower" if after < before else verb
-    old, new = _levels(labels, position, codes)
-    return f"{verb} {_name(labels, position)} from {old} to {new}"
+def moves(
+    labels: Labels, row: Codes, changed: Codes, stretches: Mapping[int, Stretch] | None = None
+) -> str:
+    """`raise a from 1 to 5 or more and change b from x to y`"""
+    texts = [
+        _move(member, member.codes[[row[n], changed[n]]], (stretches or {}).get(n))
+        for n in labels.order
+        if changed[n] != row[n]
+        for member in labels.members(n)
+        if member.codes[row[n]] != member.codes[changed[n]]
+    ]
+    return _some_joined(texts)
+
+
+def _move(member: Member, codes: Indices, stretch: Stretch | None) -> str:
+    attribute, verb = member.attribute, "change"
+    old, new = _levels(attribute, codes.astype(np.int32))
+    # A flag or a date is neither raised nor lowered.
+    if member.is_ordered and (
+        attribute.ordered or (attribute.holds_numbers and not np.isin(member.scale, [0, 1]).all())
+    ):
+        before, after = (member.scale[(member.codes == code).argmax()] for code in codes)
+        verb = "raise" if after > before else "lower" if after < before else verb
+    texts = [old, new, exact_text(stretch.end) if stretch else new]
+    if attribute.numeric and holds_plain_numbers(attribute):
+        is_year = all(_YEARS[0] <= number <= _YEARS[1] for number in attribute.numbers()[codes, 0])
+        texts = texts if is_year else list(map(_with_commas, texts))
+    old, new, end = texts
+    if stretch and stretch.is_endless and end != new:
+        new += " or less" if stretch.end < attribute.numbers()[codes[1], 0] else " or more"
+    elif stretch and end != new:
+        ends = (end, new) if stretch.end < attribute.numbers()[codes[1], 0] else (new, end)
+        new = f"between {' and '.join(ends)}"
+    narrow = " (a narrow move)" if stretch and not stretch.has_room else ""
+    return f"{verb} {_called(attribute)} from {old} to {new}{narrow}"
+
+
+def _with_commas(number: str) -> str:
+    return re.sub(r"(?<![\d.e+])\d{4,15}(?!\d)", lambda digits: f"{int(digits[0]):,}", number)
 
 
 def _sizes(labels: Labels, sizes: Indices, searched: int) -> str:
