@@ -1,5 +1,6 @@
 """Plausible changes and reason codes for declined rows, under a calibrated LightGBM Pipeline."""
 
+import warnings
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
@@ -142,6 +143,7 @@ def codes() -> bool:
     model, rng = calibrated(table, labels, ensemble=False), np.random.default_rng(0)
     rows = table.sample(CODED_ROWS, replace=True, random_state=0).reset_index(drop=True)
     rows["fnlwgt"] += rng.integers(1_000, size=len(rows))
+    warnings.simplefilter("ignore", wc.Notice)
     explainer, met = wc.Explainer(model, table, output="raw"), True
     given = {"codes": CODES, "can_change": False}
     assert not explainer.reason_codes(rows[:1], **given)["error"].any()

@@ -27,14 +27,14 @@ class Notices:
     skipped: Collection[int] = ()
     """The attributes whose levels stand for intervals, which no row is the first to have."""
 
-    def about(self, rows: Codes) -> Iterator[str]:
-        """Yield every notice for these rows."""
+    def about(self, rows: Codes, known: tuple[Floats, Indices] | None = None) -> Iterator[str]:
+        """Yield every notice for these rows, whose outputs and classes may be `known`."""
         yield from self.about_rows(rows) or self._about_background
         yield from self._about_model
         user = self.user
         if self._may_overrule and len(rows):
-            largest = user.outputs.decide(user.predict(rows))
-            if count := int((user.own_classes(rows) != largest).sum()):
+            outputs, classes = known or (user.predict(rows), user.own_classes(rows))
+            if count := int((classes != user.outputs.decide(outputs)).sum()):
                 yield (
                     f"In {counted(count, 'row')}, `predict` gives another class than the one with "
                     f"the highest {user.outputs.kind}. The class of `predict` is the one used here."

@@ -30,7 +30,8 @@ class Constraints:
         self.kinds = cache(lambda attribute: ladders.of(attribute, position).kinds())
         self._links: dict[int, list[tuple[int, Mask]]] = {}
         """For each attribute, the others that it is linked to, with their places x its own."""
-        self._places = {n: ladders.own_place(n, position) for n in ladders.limits.links.seen}
+        self._narrowed: dict[object, Box] = {}
+        self._places = {n: int(self.candidates(n).places[0]) for n in ladders.limits.links.seen}
         self.followers: dict[int, list[int]] = {}
         """For each attribute, those that it determines. They move with it, as one change."""
         for first, second, _, is_allowed, determines, _ in ladders.limits.links.links:
@@ -52,7 +53,15 @@ class Constraints:
 
     def narrow(self, box: Box) -> Box | None:
         """Drop the candidates that no value left to a linked attribute goes with, if any remain."""
-        box, waiting = dict(box), [n for n in box if n in self._links]
+        linked = {n: is_taken for n, is_taken in box.items() if n in self._links}
+        key = tuple((n, is_taken.tobytes()) for n, is_taken in linked.items())
+        if key not in self._narrowed:
+            self._narrowed[key] = self._narrow(linked)
+        box = box | self._narrowed[key]
+        return box if all(map(np.count_nonzero, box.values())) else None
+
+    def _narrow(self, box: Box) -> Box:
+        waiting = list(box)
         while waiting:
             attribute = waiting.pop()
             supported: Any = True
@@ -67,7 +76,7 @@ class Constraints:
             if np.count_nonzero(left) < np.count_nonzero(box[attribute]):
                 box[attribute] = left
                 waiting += [n for n, _ in self._links[attribute] if n in box and n not in waiting]
-        return box if all(map(np.count_nonzero, box.values())) else None
+        return box
 
     def conflict(self, point: Point) -> Conflict | None:
         """Return None if a change may be this. Otherwise, some that fail for the same reason."""

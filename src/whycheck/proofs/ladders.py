@@ -70,8 +70,8 @@ class Ladders:
     ranged: Collection[int] = ()
     """Other numbers, of which what holds at two values holds between them."""
     limits: Limits = field(default_factory=Limits)
-    _usual: dict[tuple[int, bool], Offers] = field(default_factory=dict)
-    """The offers that no limit has a say in. They are shared by all that `within` makes."""
+    _usual: dict[object, "_Known"] = field(default_factory=dict)
+    """What is known of attributes that no limit has a say in. All that `within` makes share it."""
 
     def within(self, limits: Limits, rows: Rows, ranged: Collection[int]) -> Self:
         """Return the same for these rows and limits, with all that does not depend on them."""
@@ -86,16 +86,13 @@ class Ladders:
     def of(self, attribute: int, position: int) -> CandidateValues:
         """List the candidates for the row at this position."""
         own = self.rows.codes[position, attribute], self.rows.numbers[position, attribute].tobytes()
-        known = self._lists[attribute]
-        if own not in known:
+        known = self._known[attribute].lists
+        if (found := known.get(own)) is None:
             found = self._list(attribute, position)
             if len(known) * len(found.bins) > _MOST_KEPT:
                 known.clear()
             known[own] = found
-        return known[own]
-
-    def own_place(self, attribute: int, position: int) -> int:
-        return int(self._places[attribute][position - len(self.rows)])
+        return found
 
     def intervals_of(self, attribute: int) -> Intervals:
         """Return the intervals of a number, or a single one for all of it, which can round it."""
@@ -108,13 +105,9 @@ class Ladders:
     def _intervals(self) -> dict[int, Intervals]:
         return dict(self.intervals)
 
-    @cached_property
-    def _lists(self) -> list[dict[object, CandidateValues]]:
-        return [{} for _ in self.members]
-
     def _list(self, attribute: int, position: int) -> CandidateValues:
         offers, limit, intervals = (
-            self._offers[attribute],
+            self._known[attribute].offers,
             self.limits.of(attribute),
             self.intervals.get(attribute),
         )
@@ -144,7 +137,7 @@ class Ladders:
                 offers.levels,
                 step_ends,
             )
-        places, own_place = self._places[attribute], len(is_own) + position
+        places, own_place = self._places(attribute), len(is_own) + position
         if attribute in self.limits.determined:
             is_kept &= ~np.isin(places[: len(is_own)], [-1, places[own_place]])
 
@@ -164,7 +157,7 @@ class Ladders:
         )
 
     def _line(self, attribute: int, own: float, offers: Offers, kept: Indices) -> Line | None:
-        if attribute not in self._gapless or not np.isfinite(own):
+        if not self._known[attribute].is_gapless or not np.isfinite(own):
             return None
         endless: tuple[int, ...] = ()
         if intervals := self.intervals.get(attribute):
@@ -191,16 +184,6 @@ class Ladders:
         return np.where(np.isnan(numbers), np.transpose(usual), numbers)
 
     @cached_property
-    def _gapless(self) -> set[int]:
-        """The numbers whose offers stand for every value in their range."""
-        gapless = set(self.ranged) - self.limits.constrained
-        for attribute, intervals in self.intervals.items():
-            _, lows, highs, *_ = self._offers[attribute]
-            if intervals.are_adjacent(lows[~np.isnan(lows)], highs[~np.isnan(lows)]):
-                gapless.add(attribute)
-        return gapless - self.limits.pointwise
-
-    @cached_property
     def _spans(self) -> list[list[float]]:
         """The width of each column's range in the background, or else 1."""
 
@@ -213,36 +196,47 @@ class Ladders:
         return [[span(n, member) for member in own] for n, own in enumerate(self.members)]
 
     @cached_property
-    def _offers(self) -> list[Offers]:
-        limits, offers = self.limits, []
-        for n in range(len(self.members)):
-            is_usual = n not in limits.by_attribute and n not in limits.required
-            known, key = self._usual if is_usual else {}, (n, n in limits.kept_to_values)
-            if key not in known and n not in limits.fixed:
-                known[key] = list_offers(self.prover, n, self.intervals.get(n), limits)
-            offers.append(
-                Offers.of_levels(np.zeros(0, np.int32)) if n in limits.fixed else known[key]
-            )
-        return offers
+    def _known(self) -> list["_Known"]:
+        limits, found = self.limits, []
+        for n, members in enumerate(self.members):
+            is_limited = n in limits.by_attribute or n in limits.required or members[1:]
+            known = {} if is_limited else self._usual
+            if (key := (n, n in limits.fixed, n in limits.links.seen)) not in known:
+                known[key] = self._learn(n)
+            found.append(known[key])
+        return found
+
+    def _learn(self, attribute: int) -> "_Known":
+        limits, intervals = self.limits, self.intervals.get(attribute)
+        if attribute in limits.fixed:
+            return _Known(Offers.of_levels(np.zeros(0, np.int32)), False, {})
+        offers = list_offers(self.prover, attribute, intervals, limits)
+        is_gapless = attribute in self.ranged and attribute not in limits.constrained
+        if intervals:
+            is_piece = ~np.isnan(offers.lows)
+            is_gapless = intervals.are_adjacent(offers.lows[is_piece], offers.highs[is_piece])
+        return _Known(offers, is_gapless and attribute not in limits.pointwise, {})
 
     def _with_own(self, attribute: int) -> tuple[Codes, Floats]:
         """Return the codes and the numbers of an attribute's offers, followed by the rows' own."""
-        offers = self._offers[attribute]
+        offers = self._known[attribute].offers
         codes = np.append(offers.levels, self.rows.codes[:, attribute])
         return codes, np.append(offers.from_below, self._own_numbers[:, attribute])
 
+    def _places(self, attribute: int) -> Indices:
+        """Return the place of each of those in the attribute's links, or -1."""
+        if attribute not in self._known_places:
+            (codes, numbers), links = self._with_own(attribute), self.limits.links
+            if attribute not in self.intervals:
+                is_number = holds_plain_numbers(self.prover.case.attributes[attribute])
+                is_new = is_number and ~np.isin(codes, self.prover.seen[attribute])
+                numbers = np.where(is_new, self.members[attribute][0].scale[codes], np.nan)
+            self._known_places[attribute] = links.places(attribute, codes, numbers)
+        return self._known_places[attribute]
+
     @cached_property
-    def _places(self) -> list[Indices]:
-        """The place of each of those in the attribute's links, or -1."""
-        places = [np.full(len(offers.levels) + len(self.rows), -1) for offers in self._offers]
-        for n in self.limits.links.seen:
-            codes, numbers = self._with_own(n)
-            if n not in self.intervals:
-                [member, *_], seen = self.members[n], self.prover.seen[n]
-                is_new = ~np.isin(codes, seen) & holds_plain_numbers(self.prover.case.attributes[n])
-                numbers = np.where(is_new, member.scale[codes], np.nan)
-            places[n] = self.limits.links.places(n, codes, numbers)
-        return places
+    def _known_places(self) -> dict[int, Indices]:
+        return {}
 
     @cached_property
     def _facts(self) -> dict[int, Floats]:
@@ -262,6 +256,14 @@ class Ladders:
                 else attribute.levels.astype(texts).iloc[codes]
             )
         return self.limits.requirement.facts(values) if self.limits.requirement else {}
+
+
+class _Known(NamedTuple):
+    offers: Offers
+    is_gapless: bool
+    """Whether they stand for every value in their range."""
+    lists: dict[object, CandidateValues]
+    """The candidates of some rows, by their own value."""
 
 
 class _Moves(NamedTuple):

@@ -55,7 +55,8 @@ class AttributeLinks:
 
     def places(self, attribute: int, codes: Codes, numbers: Floats) -> Indices:
         """Return each value's place, or -1. Where a number is given, it is that of the nearest."""
-        seen = self.seen[attribute]
+        if (seen := self.seen.get(attribute)) is None:
+            return np.full(len(codes), -1)
         is_same = codes[:, None] == (self.recoded[attribute][seen] if self.recoded else seen)
         places = np.where(is_same.any(axis=1), is_same.argmax(axis=1), -1)
         if (is_number := np.isfinite(numbers)).any():

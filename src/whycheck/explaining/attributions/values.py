@@ -214,7 +214,7 @@ def explain_rows(
     parallel = ParallelConfig(settings.jobs or core_count(), progress)
     seed = seed_for(settings.seed, "background")
     case = question.case(coding).anew(rows.codes, targets, seed, parallel)
-    notices = list(coding.notices.about(rows.codes))
+    notices = list(coding.notices.about(rows.codes, (real, predicted)))
     found, cost = _apply(explainer, case, settings)
     if found.exact or isinstance(explainer, Shapley):
         _require_additive(explainer, found, case, real)

@@ -282,7 +282,7 @@ def _found(
         background_rows=len(prover.case.training),
         method=prover.method,
         unread=_why_unsearched(prover, coding),
-        notices=tuple(coding.notices.about(coded.rows.codes)),
+        notices=tuple(coding.notices.about(coded.rows.codes, (coded.outputs, coded.predicted))),
     )
 
 
