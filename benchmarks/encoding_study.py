@@ -9,6 +9,8 @@ With `--shuffles N`, counts false findings on N shuffles of the labels instead.
 
 import argparse
 import logging
+import os
+import re
 import sys
 import tempfile
 import time
@@ -28,6 +30,7 @@ from sklearn import metrics
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_diabetes
 from sklearn.model_selection import StratifiedKFold, cross_val_predict, cross_val_score
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
@@ -42,11 +45,12 @@ from whycheck.metrics.behaviour import fresh_masks
 from whycheck.studies.encodings.analysis import Scores
 from whycheck.studies.encodings.plan import plan_encodings
 from whycheck.studies.encodings.settings import EncodingsSettings
-from whycheck.studies.encodings.split import SplitTask
+from whycheck.studies.encodings.split import SplitTask, explain_locally
 
 LEAST_RATIO, PEER_ROWS = 5, 6
 EMPLOYERS, MOST_MEGABYTES, AUC_TOLERANCE = 500, 2_000, 0.003
 FOR_TREES = "native,onehot,target,frequency"
+NUMBERS = "standard,quantile,bins,tree_bins,spline"
 SHOWN = ("tuning_score", "auc", "surrogate_fidelity", "local_fidelity")
 MODELS = {"mlp": MLPClassifier, "svm": SVC}
 ENCODERS = {
@@ -217,20 +221,89 @@ def _not_explained(*arguments: object) -> None:
     raise wc.NotSupported("left out of this benchmark")
 
 
-def false_findings(shuffles: int, **settings: object) -> int:
-    """Ten splits, as by default, but little tuning. KernelSHAP has no part in it."""
+def numbers_shuffled() -> bool:
+    """How often shuffled labels give a best encoding of numbers, or of any kind for a quantity."""
+    study = {"particles": 0, "models": "linear,lightgbm", "max_rows": 2}
+    numbers = {"numbers": NUMBERS, "encodings": "onehot"}
+    table, labels = adult_table()
+    classes = table.assign(income=labels).sample(400, random_state=0)
+    missed = False
+    for name, rows, more in [
+        ("Numbers, 400 rows of adult", classes, numbers),
+        ("Numbers, diabetes", load_diabetes(as_frame=True).frame, numbers),
+        ("Categories, student grades", _grades(), {"encodings": "ordinal,onehot,target"}),
+    ]:
+        print(name)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            missed |= false_findings(40, rows, **study, **more)
+    return not missed
+
+
+def numbers_real() -> bool:
+    """The encodings of numbers on three real tables, under a linear model and a booster."""
+    table, labels = adult_table()
+    for name, rows, more in [
+        ("adult", table.assign(income=labels), {"accuracy_metric": "auc", "sample": 5_000}),
+        ("diabetes", load_diabetes(as_frame=True).frame, {}),
+        ("student grades", _grades(), {}),
+    ]:
+        study = {"models": "linear,lightgbm", "encodings": "onehot", "numbers": NUMBERS}
+        study |= {"particles": 4, "steps": 1, "max_rows": 5, "jobs": 1}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            result = wc.compare_encodings(rows, rows.columns[-1], **study, **more)
+        shown = result.summary().query("metric in ['auc', 'r2', 'surrogate_fidelity']")
+        means = shown.pivot(index=["metric", "model"], columns="encoding", values="mean")
+        print(f"{name}\n{means.round(3).to_string()}\n{result.verdict}\n", flush=True)
+    return True
+
+
+def numbers_planted() -> bool:
+    """How often an encoding beats `standard` on a U-shaped effect, for a line and for a booster."""
+    met = True
+    for kind in ("quantity", "classes"):
+        gains = []
+        for seed in range(10):
+            dose, trend, idle, noise = np.random.default_rng(seed).normal(size=(4, 1_000))
+            risk = dose**2 + trend / 2 + noise / 2
+            table = pd.DataFrame({"dose": dose, "trend": trend, "idle": idle})
+            table["y"] = risk if kind == "quantity" else risk > np.median(risk)
+            study = {"models": "linear,lightgbm", "numbers": NUMBERS, "particles": 0, "max_rows": 1}
+            with warnings.catch_warnings(action="ignore"):
+                result = wc.compare_encodings(table, "y", seed=seed, jobs=1, **study)
+            pairs = result.details("comparisons").query("question == 'accuracy'")
+            gains.append(pairs.query("second == 'standard' and holm_p_value < 0.05"))
+        wins = pd.concat(gains).query("model != '(all)'").groupby(["model", "first"])["difference"]
+        print(f"{kind}: wins in 10 runs\n{wins.agg(['size', 'mean']).round(3)}", flush=True)
+        counts = wins.size()
+        met &= all(counts.get(("linear", name)) == 10 for name in ("bins", "spline"))
+        met &= all(counts.get(("lightgbm", name), 0) <= 1 for name in ("bins", "spline"))
+    return met
+
+
+def _grades() -> pd.DataFrame:
+    """Cortez and Silva's final grades in mathematics, without the two earlier ones."""
+    file = Path(os.environ["WHYCHECK_REFERENCE_DATA"], "awkward", "student-mat.csv")
+    return wc.read_table(file, target="G3", drop=["G1", "G2"], numeric=["G3", "age"])
+
+
+def false_findings(shuffles: int, rows: pd.DataFrame | None = None, **settings: object) -> int:
+    """Shuffle the last column, and count the verdicts. Only with `max_rows` does KernelSHAP run."""
     settings = {"particles": 2, "steps": 0, "tuning_folds": 2} | settings
-    metric = settings.get("accuracy_metric", "balanced_accuracy")
-    table = wc.read_table("breast-cancer").dropna()
+    table = wc.read_table("breast-cancer").dropna() if rows is None else rows.copy()
+    target = "class" if rows is None else table.columns[-1]
+    explain = explain_locally if "max_rows" in settings else _not_explained
     counts, aucs = Counter(), defaultdict(list)
     for seed in range(shuffles):
-        table["class"] = table["class"].sample(frac=1, random_state=seed).array
-        with patch("whycheck.studies.encodings.split.explain_locally", _not_explained):
-            result = wc.compare_encodings(table, seed=seed, jobs=1, **settings)
-        groups = result.details("groups").query(f"grouped == '{metric}'")
-        accuracy = result.verdict.splitlines()[0]
-        counts["names a winner"] += " wins" in accuracy.replace("no encoding wins", "")
-        counts["claims any difference"] += " beats " in accuracy
+        table[target] = table[target].sample(frac=1, random_state=seed).array
+        with patch("whycheck.studies.encodings.split.explain_locally", explain):
+            result = wc.compare_encodings(table, target, seed=seed, jobs=1, **settings)
+        groups = result.details("groups").query(f"grouped == '{Scores(result._run).accuracy}'")
+        counts["names a winner"] += " wins:" in result.verdict.replace("no encoding wins", "")
+        counts["claims any difference"] += bool(
+            re.search(" beats? ", result.verdict.split("\n")[0])
+        )
         scores = Scores(result._run)
         counts["models"] += len(scores.guessing) * len(scores.encodings)
         counts["of which may be guessing"] += sum(map(len, scores.guessing.values()))

@@ -13,6 +13,8 @@ Mask = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 Codes = NDArray[np.int32]
 """Rows x attributes: each cell is the position of the value among its attribute's levels."""
+Labels = NDArray[Any]
+"""What a model learns: classes, which count from 0, or the floats of a quantity."""
 
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")
@@ -43,6 +45,18 @@ def compiled(
         # Numba found nowhere to write its cache, so each process compiles afresh.
         kernel = jit(**options)(function)
     return cast("Callable[_Arguments, _Returned]", kernel)
+
+
+def is_quantity(labels: Labels) -> bool:
+    return labels.dtype.kind == "f"
+
+
+def standard_scores(numbers: Floats) -> Floats:
+    """Return the z-scores of the numbers, with 0 for a gap."""
+    known = numbers[~np.isnan(numbers)]
+    if not len(known):
+        return np.zeros(len(numbers))
+    return np.asarray(np.nan_to_num((numbers - known.mean()) / (known.std() or 1)))
 
 
 def batches(count: int, cost_each: int, budget: int) -> Iterator[slice]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats, Indices
+from whycheck._arrays import Codes, Floats, Indices, Labels, standard_scores
 from whycheck._settings import Balance
 from whycheck.tables.encoders import Encoder
 from whycheck.tables.encoding import Encoding
@@ -22,11 +22,11 @@ class TrainingSet(NamedTuple):
 
     encoding: Encoding
     inputs: Floats
-    labels: Indices
+    labels: Labels
 
 
 def training_set(
-    table: Table, training: Codes, labels: Indices, encoder: Encoder, balance: Balance, seed: int
+    table: Table, training: Codes, labels: Labels, encoder: Encoder, balance: Balance, seed: int
 ) -> TrainingSet:
     """Encodes and balances the training rows.
 
@@ -83,7 +83,8 @@ def _oversampled(
     values = training.astype(np.float64)
     for position in np.flatnonzero(numeric):
         numbers = table.attributes[position].numbers()[training[:, position], 0]
-        values[:, position] = _standardised(numbers)
+        # No unit may decide who is a neighbour.
+        values[:, position] = standard_scores(numbers)
     if numeric.all():
         sampler = _sampler("SMOTE", labels, seed)
     else:
@@ -95,14 +96,6 @@ def _oversampled(
         nearest = np.searchsorted((seen[1:] + seen[:-1]) / 2, made[:, position])
         made[:, position] = training[first[nearest], position]
     return np.vstack([training, made.astype(np.int32)]), balanced
-
-
-def _standardised(numbers: Floats) -> Floats:
-    """Z-scores, with 0 for a gap, so that no unit decides who is a neighbour."""
-    known = numbers[~np.isnan(numbers)]
-    if not len(known):
-        return np.zeros(len(numbers))
-    return np.asarray(np.nan_to_num((numbers - known.mean()) / (known.std() or 1)))
 
 
 def _sampler(name: str, labels: Indices, seed: int, *arguments: Any) -> Any:

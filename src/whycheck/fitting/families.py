@@ -27,7 +27,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
-from whycheck._arrays import Floats, Indices
+from whycheck._arrays import Floats, Labels, is_quantity
 from whycheck._errors import InputError, NotSupported, listed, suggestion
 from whycheck.fitting.balancing import TrainingSet
 from whycheck.models.model import Model
@@ -37,6 +37,7 @@ from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.specs import (
     each_spec,
+    entry_points_of,
     labelled,
     name_of,
     seeded,
@@ -49,18 +50,18 @@ from whycheck.tables.encoding import Encoding
 
 class Booster(NamedTuple):
     description: str
-    classifier: str
-    """The name of its class."""
+    prefix: str
+    """What comes before `Classifier` and `Regressor` in the names of its classes."""
     defaults: dict[str, Any]
     """Where they differ from the library's: one thread, since tasks fill the cores, and no log."""
 
 
 BOOSTERS = {
-    "lightgbm": Booster("LightGBM with 100 trees.", "LGBMClassifier", {"n_jobs": 1, "verbose": -1}),
-    "xgboost": Booster("XGBoost with 100 trees.", "XGBClassifier", {"n_jobs": 1}),
+    "lightgbm": Booster("LightGBM with 100 trees.", "LGBM", {"n_jobs": 1, "verbose": -1}),
+    "xgboost": Booster("XGBoost with 100 trees.", "XGB", {"n_jobs": 1}),
     "catboost": Booster(
         "CatBoost with 100 trees.",
-        "CatBoostClassifier",
+        "CatBoost",
         {
             "thread_count": 1,
             "verbose": False,
@@ -132,12 +133,22 @@ class Family:
     def fingerprint(self) -> str:
         return fingerprint_code(self.prototype)
 
-    def build(self, labels: Indices, seed: int, **settings: Any) -> Any:
-        """Make an unfitted estimator with probabilities. The user's settings override these."""
+    def build(self, labels: Labels, seed: int, **settings: Any) -> Any:
+        """Make an unfitted estimator for such labels. The user's settings override these.
+
+        It gives probabilities, or a quantity in the target's units.
+        """
         if self.name == "catboost":
             # It lists only the settings that were given, so `seeded` finds no seed to set.
             settings["random_seed"] = seed
         estimator = seeded(self.prototype, seed).set_params(**{**settings, **self.settings})
+        if is_quantity(labels):
+            if not is_regressor(estimator):
+                raise NotSupported("the target is a quantity, and the estimator is no regressor")
+            # Their default step sizes and margins suit a target with a spread of about 1.
+            if self.name in ("mlp", "svm"):
+                return TransformedTargetRegressor(estimator, transformer=StandardScaler())
+            return estimator
         if hasattr(estimator, "predict_proba"):
             return estimator
         if not hasattr(estimator, "decision_function"):
@@ -147,21 +158,11 @@ class Family:
             raise NotSupported("a class has one training row, too few to calibrate probabilities")
         return CalibratedClassifierCV(estimator, cv=folds, ensemble=False)
 
-    def build_for(self, encoding: Encoding, labels: Indices, seed: int, **settings: Any) -> Any:
+    def build_for(self, encoding: Encoding, labels: Labels, seed: int, **settings: Any) -> Any:
         """Build the estimator, set to split on the encoding's categories if that has any."""
         estimator = self.build(labels, seed, **settings)
         if encoding.categories:
             estimator.set_params(**_category_settings(estimator, encoding.categories))
-        return estimator
-
-    def build_regressor(self, seed: int) -> Any:
-        """Make an unfitted estimator that predicts in the target's units."""
-        estimator = seeded(self.prototype, seed).set_params(**self.settings)
-        if not is_regressor(estimator):
-            raise NotSupported("the target is a quantity, and the estimator is no regressor")
-        # Their default step sizes and margins suit a target with a spread of about 1.
-        if self.name in ("mlp", "svm"):
-            return TransformedTargetRegressor(estimator, transformer=StandardScaler())
         return estimator
 
     def fit(self, training: TrainingSet, seed: int, *, read: bool = True, **settings: Any) -> Model:
@@ -183,13 +184,14 @@ class Family:
                 f"the estimator puts its classes out of order ({listed(order)}), as CatBoost does "
                 "when `class_names` or `class_weights` lists them so"
             )
-        return as_model(estimator, encoding, int(labels.max()) + 1, container, read=read)
+        classes = 0 if is_quantity(labels) else int(labels.max()) + 1
+        return as_model(estimator, encoding, classes, container, read=read)
 
 
 def resolve_families(specs: Iterable[Any], *, is_regression: bool = False) -> list[Family]:
-    """Return the families that these names, classifiers or `module:object` texts stand for."""
+    """Return the families that these names, estimators or `module:object` texts stand for."""
     families: dict[str, Family] = {}
-    names = [*FAMILIES, *BOOSTERS]
+    names = [*FAMILIES, *BOOSTERS, *{"linear"} - set(entry_points_of("models"))]
     for spec in each_spec(specs):
         if isinstance(spec, str) and name_of(spec) in names:
             family = _built_in(name_of(spec), settings_of(spec), is_regression)
@@ -202,9 +204,10 @@ def resolve_families(specs: Iterable[Any], *, is_regression: bool = False) -> li
     return list(families.values())
 
 
-def _built_in(name: str, settings: dict[str, Any], is_regression: bool) -> Family:
+def _built_in(given: str, settings: dict[str, Any], is_regression: bool) -> Family:
+    name = "logistic" if given == "linear" else given
     if name in BOOSTERS:
-        prototype = _unfitted_booster(name)
+        prototype = _unfitted_booster(name, is_regression)
     else:
         prototype = REGRESSORS[name] if is_regression else FAMILIES[name][0]
     known = [*prototype.get_params(), *(_UNLISTED_IN_LIGHTGBM if name == "lightgbm" else ())]
@@ -213,13 +216,13 @@ def _built_in(name: str, settings: dict[str, Any], is_regression: bool) -> Famil
         known, synonyms = list(signature(type(prototype)).parameters), _CATBOOST_SYNONYMS
     if unknown := [setting for setting in settings if setting not in known]:
         hint = suggestion(unknown[0], known)
-        raise InputError(f"the model `{name}` has no setting `{unknown[0]}`. {hint}")
-    label = labelled(name, {key: str(value) for key, value in settings.items()})
+        raise InputError(f"the model `{given}` has no setting `{unknown[0]}`. {hint}")
+    label = labelled(given, {key: str(value) for key, value in settings.items()})
     return Family(label, prototype, name, {synonyms.get(k, k): v for k, v in settings.items()})
 
 
-def _unfitted_booster(name: str) -> Any:
-    """Return the library's classifier, or raise an error that names the extra to install."""
+def _unfitted_booster(name: str, is_regression: bool) -> Any:
+    """Return the library's estimator, or raise an error that names the extra to install."""
     if find_spec(name) is None:
         raise InputError(
             f"the model `{name}` needs the package {name}, which whycheck's extra `{name}` holds. "
@@ -230,7 +233,8 @@ def _unfitted_booster(name: str) -> Any:
     except (ImportError, OSError) as error:
         # Such as a missing OpenMP runtime.
         raise InputError(f"{name} is installed, but cannot be loaded: {error}") from error
-    return getattr(library, BOOSTERS[name].classifier)(**BOOSTERS[name].defaults)
+    kind = BOOSTERS[name].prefix + ("Regressor" if is_regression else "Classifier")
+    return getattr(library, kind)(**BOOSTERS[name].defaults)
 
 
 def without_categories(estimator: Any, settings: Mapping[str, Any]) -> str:

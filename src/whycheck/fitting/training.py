@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whycheck._arrays import Floats, Indices, compiled
+from whycheck._arrays import Floats, Indices, Labels, compiled, is_quantity
 from whycheck.models.lanes import UNITS, product
 from whycheck.models.network import Network
 
@@ -189,21 +189,21 @@ def _pass(
 
 def fit_perceptron(
     inputs: Floats,
-    labels: Indices,
+    labels: Labels,
     seed: int,
     hidden_layer_sizes: int = 100,
     alpha: float = 1e-4,
     learning_rate_init: float = 1e-3,
     max_iter: int = 200,
 ) -> Network:
-    """Fit scikit-learn's `MLPClassifier` with one hidden layer.
+    """Fit scikit-learn's `MLPClassifier` with one hidden layer, or for a quantity `MLPRegressor`.
 
     Tuning fits thousands of small networks, and there the library's overhead is most of the time.
     This draws the same random numbers and takes the same steps, so it ends on the same weights.
     """
     rng = np.random.RandomState(seed)
-    classes, units = int(labels.max()) + 1, hidden_layer_sizes
-    outputs = 1 if classes == 2 else classes
+    is_regression, units = is_quantity(labels), hidden_layer_sizes
+    outputs = 1 if is_regression or labels.max() == 1 else int(labels.max()) + 1
 
     def glorot(fan_in: int, fan_out: int) -> Floats:
         """The weights, and below them the biases."""
@@ -214,18 +214,19 @@ def fit_perceptron(
     parameters = np.concatenate([first.ravel(), second.T.ravel()])
     moments = np.zeros((2, len(parameters)))
     padded = np.ascontiguousarray(np.column_stack([inputs, np.ones(len(inputs))]))
-    settings = units, outputs, float(alpha), float(learning_rate_init)
+    settings = units, outputs, float(alpha), float(learning_rate_init), is_regression
+    targets = labels.astype(np.float64)
     order, least, stalled = np.arange(len(inputs)), np.inf, 0
     for epoch in range(max_iter):
         rng.shuffle(order)
-        loss = _perceptron_pass(padded, labels, order, parameters, moments, epoch, settings)
+        loss = _perceptron_pass(padded, targets, order, parameters, moments, epoch, settings)
         stalled = stalled + 1 if loss > least - _TOLERANCE else 0
         least = min(least, loss)
         if stalled > _PATIENCE:
             break
     first = parameters[: first.size].reshape(first.shape)
     second = np.ascontiguousarray(parameters[first.size :].reshape(outputs, -1).T)
-    if outputs == 1:
+    if outputs == 1 and not is_regression:
         second = second * [-0.5, 0.5]
     return Network((first[:-1], second[:-1]), (first[-1], second[-1]))
 
@@ -233,15 +234,15 @@ def fit_perceptron(
 @compiled
 def _perceptron_pass(
     inputs: Floats,
-    labels: Indices,
+    labels: Floats,
     order: Indices,
     parameters: Floats,
     moments: Floats,
     epoch: int,
-    settings: tuple[int, int, float, float],
+    settings: tuple[int, int, float, float, bool],
 ) -> float:
     """Pass once over the rows, whose last column is 1, and return the mean penalised loss."""
-    units, outputs, alpha, rate = settings
+    units, outputs, alpha, rate, is_regression = settings
     width, size = inputs.shape[1], inputs.shape[1] * units
     gradient = np.empty_like(parameters)
     first, second = parameters[:size].reshape(width, units), parameters[size:].reshape(outputs, -1)
@@ -268,9 +269,12 @@ def _perceptron_pass(
                 for unit in range(units):
                     logit += max(hidden[row, unit], 0.0) * second[output, unit]
                 errors[output] = logit
-            if outputs == 1:
+            if is_regression:
+                errors[0] -= label
+                total += errors[0] ** 2 / 2
+            elif outputs == 1:
                 errors[0] = 1 / (1 + np.exp(-errors[0])) - label
-                right = 1 - abs(errors[0])
+                total -= np.log(max(1 - abs(errors[0]), _LEAST_PROBABILITY))
             else:
                 top, mass = errors.max(), 0.0
                 for output in range(outputs):
@@ -278,9 +282,8 @@ def _perceptron_pass(
                     mass += errors[output]
                 for output in range(outputs):
                     errors[output] /= mass
-                right = errors[label]
-                errors[label] -= 1
-            total -= np.log(max(right, _LEAST_PROBABILITY))
+                total -= np.log(max(errors[int(label)], _LEAST_PROBABILITY))
+                errors[int(label)] -= 1
             back[:] = 0
             for output in range(outputs):
                 error = errors[output]

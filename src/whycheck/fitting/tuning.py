@@ -1,17 +1,21 @@
 """Chooses a model's settings by particle swarm and cross-validation, and fits it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import is_regressor
 
-from whycheck._arrays import Floats, Indices
+from whycheck._arrays import Floats, Labels, is_quantity, standard_scores
 from whycheck.fitting.balancing import TrainingSet
 from whycheck.fitting.families import Family
 from whycheck.fitting.training import fit_perceptron
 from whycheck.models.model import Model
 from whycheck.models.network import NetworkModel
-from whycheck.parsing.svm import CalibratedSvm, calibrated, fit_svm
+from whycheck.parsing.estimator import as_model
+from whycheck.parsing.svm import CalibratedSvm, calibrated, fit_svm, margins
+from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.specs import seeded
 
 _COMPILED_SETTINGS: dict[str, tuple[type, ...]] = {
@@ -67,11 +71,18 @@ SPACES: dict[str, Space] = {
     },
     "catboost": {"learning_rate": _LEARNING_RATE, "depth": _DEPTH, "l2_leaf_reg": Range(1, 30)},
 }
+_REGRESSOR_SPACES = SPACES | {
+    # On a noisy quantity, a larger C only makes each fit take seconds.
+    "svm": SPACES["svm"] | {"C": Range(1e-2, 1e2)},
+    "logistic": {"alpha": Range(1e-3, 1e3)},
+    "forest": SPACES["forest"] | {"max_features": Range(0.1, 1)},
+}
 
 
 def space_of(family: Family) -> Space:
     """Return what is left to tune, once the user's own settings are taken out."""
-    space = SPACES.get(family.name, {})
+    is_regression = family.name in SPACES and is_regressor(family.prototype)
+    space = (_REGRESSOR_SPACES if is_regression else SPACES).get(family.name, {})
     return {name: span for name, span in space.items() if name not in family.settings}
 
 
@@ -85,20 +96,20 @@ class TuningFold(NamedTuple):
     training: TrainingSet
     inputs: Floats
     """The held-out rows, all of them real."""
-    labels: Indices
+    labels: Labels
 
 
 def tune(
     family: Family,
     folds: Sequence[TuningFold],
-    score: Callable[[Indices, Floats], float],
+    score: Callable[[Labels, Floats], float],
     particles: int,
     steps: int,
     seed: int,
 ) -> tuple[dict[str, float], float]:
     """Find the best settings, and their score on the held-out rows of all folds together.
 
-    `score` is given those rows' labels and probabilities.
+    `score` is given those rows' labels and the model's outputs.
     """
     space = space_of(family)
     labels = np.concatenate([fold.labels for fold in folds])
@@ -115,21 +126,39 @@ def tune(
 def fit_model(
     family: Family, training: TrainingSet, seed: int, tuned: Mapping[str, Any], *, read: bool = True
 ) -> Model:
-    if family.name == "svm":
-        svm = _uncalibrated_svm(family, training, seed, tuned)
-        return calibrated(svm, training.inputs, training.labels)
-    settings = {**tuned, **family.settings}
-    if family.name == "mlp" and all(
+    (encoding, inputs, labels), settings = training, {**tuned, **family.settings}
+    is_compiled = family.name == "mlp" and all(
         type(value) in _COMPILED_SETTINGS.get(name, ()) and value > 0
         for name, value in settings.items()
-    ):
-        network = fit_perceptron(training.inputs, training.labels, seed, **settings)
-        return NetworkModel.of(network, training.encoding)
-    return family.fit(training, seed, read=read, **tuned)
+    )
+    if not is_compiled and family.name != "svm":
+        return family.fit(training, seed, read=read, **tuned)
+    if is_quantity(labels):
+        targets = standard_scores(labels)
+        if is_compiled:
+            standard = fit_perceptron(inputs, targets, seed, **settings).logits
+        else:
+            unfitted = seeded(family.prototype, seed).set_params(**settings)
+            standard = partial(margins, fitted_quietly(unfitted, inputs, targets, seed))
+        return as_model(_InUnits(standard, labels.mean(), labels.std()), encoding, 0, read=False)
+    if is_compiled:
+        return NetworkModel.of(fit_perceptron(inputs, labels, seed, **settings), encoding)
+    return calibrated(_uncalibrated_svm(family, training, seed, tuned), inputs, labels)
+
+
+class _InUnits(NamedTuple):
+    """A regressor of the standardised target, which predicts in the target's own units."""
+
+    standard: Callable[[Floats], Floats]
+    mean: float
+    spread: float
+
+    def predict(self, inputs: Floats) -> Floats:
+        return self.mean + self.spread * self.standard(inputs)
 
 
 def _predict(family: Family, fold: TuningFold, seed: int, tuned: Mapping[str, Any]) -> Floats:
-    if family.name == "svm":
+    if family.name == "svm" and not is_quantity(fold.labels):
         # Calibration changes no class, and would take five more fits.
         return _uncalibrated_svm(family, fold.training, seed, tuned).at_inputs(fold.inputs)
     return fit_model(family, fold.training, seed, tuned, read=False).at_inputs(fold.inputs)

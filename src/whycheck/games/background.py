@@ -12,8 +12,8 @@ from scipy.special import ndtri, stdtrit
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, compiled, distinct_rows
 from whycheck.games.kmeans import kmeans
-from whycheck.tables.encoders import standardised
 from whycheck.tables.encoding import Encoding
+from whycheck.tables.number_encoders import standardised
 from whycheck.tables.table import Attribute, Table
 
 Summary = Literal["rows", "kmeans"]

@@ -1,4 +1,4 @@
-"""A fitted scikit-learn-style classifier of encoded rows, as a model."""
+"""A fitted scikit-learn-style estimator of encoded rows, as a model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from whycheck._arrays import Codes, Floats
-from whycheck.models.model import EstimatorInputs, Model, Output, Outputs
+from whycheck.models.model import EstimatorInputs, Model, Output, Outputs, by_class
 from whycheck.models.network import Network, NetworkModel
 from whycheck.parsing.composite import parse_formula
 from whycheck.parsing.known import look_up, why_failed
@@ -15,17 +15,21 @@ from whycheck.parsing.svm import accelerated
 from whycheck.tables.encoding import Encoding
 
 _PROBES = 500
+_QUANTITY = Outputs((0, 1), "score", has_classes=False)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EstimatorModel(Model):
     estimator: Any
-    """Fitted on the classes 0, 1, ..., each of which it has seen."""
+    """Fitted on the classes 0, 1, ..., each of which it has seen; or on a quantity."""
     encoding: Encoding
     container: Callable[[Floats], Any] = np.asarray
     """Puts encoded rows in the form that the estimator was fitted on."""
 
     def at_inputs(self, inputs: Floats, output: Output = "probability") -> Floats:
+        if not self.outputs.has_classes:
+            predictions = np.asarray(self.estimator.predict(self.container(inputs)), np.float64)
+            return by_class(predictions.reshape(len(inputs), 1), "score")
         probabilities = self.estimator.predict_proba(self.container(inputs))
         return self.outputs.rescaled(np.asarray(probabilities, dtype=np.float64), output)
 
@@ -44,10 +48,13 @@ def as_model(
     *,
     read: bool = True,
 ) -> Model:
-    """The estimator as a model. Reading its trees pays only if it will be asked about many rows."""
-    if network := as_network(estimator):
+    """Make a model of the estimator, which is a regressor if it has 0 `classes`.
+
+    Reading its trees pays only if it will be asked about many rows.
+    """
+    if classes and (network := as_network(estimator)):
         return NetworkModel.of(network, encoding)
-    outputs = Outputs.of_classes(classes)
+    outputs = Outputs.of_classes(classes) if classes else _QUANTITY
     model = EstimatorModel(
         estimator=accelerated(estimator), encoding=encoding, outputs=outputs, container=container
     )

@@ -79,11 +79,12 @@ def calibrated(svm: CalibratedSvm, inputs: Floats, labels: Indices) -> Calibrate
 
 
 def margins(fitted: Any, inputs: Any) -> Floats:
-    """`SVC.decision_function(fitted, inputs)`"""
+    """`SVC.decision_function(fitted, inputs)`, or the `predict` of an `SVR`."""
     # scikit-learn keeps what `gamma="scale"` came to only in this private attribute.
     gamma = getattr(fitted, "_gamma", None)
-    if fitted.kernel != "rbf" or len(fitted.classes_) != 2 or gamma is None:
-        return np.asarray(SVC.decision_function(fitted, inputs))
+    if fitted.kernel != "rbf" or fitted.dual_coef_.shape[0] != 1 or gamma is None:
+        method = SVC.decision_function if isinstance(fitted, SVC) else type(fitted).predict
+        return np.asarray(method(fitted, inputs))
     vectors, weights, rows = map(_dense, (fitted.support_vectors_, fitted.dual_coef_, inputs))
     # Far from 0, the squares below would swallow the differences between rows.
     vectors, rows = vectors - vectors[0], rows - vectors[0]

@@ -199,6 +199,21 @@ def target_column(reading: Reading, *, may_be_quantity: bool) -> str:
     raise InputError(f"{reading.source} has no evident target. Name it with --target. {hint}.")
 
 
+def learnable_column(reading: Reading) -> tuple[str, bool]:
+    """Name the target, and tell whether it is a quantity. It must vary, and have no gaps."""
+    name = target_column(reading, may_be_quantity=True)
+    if (column := reading.frame[name]).dtype.kind not in "iuf":
+        return class_column(reading), False
+    if (gaps := ~np.isfinite(column.to_numpy(np.float64, na_value=np.nan))).any():
+        raise InputError(
+            f"the target `{name}` is missing or infinite in {counted(int(gaps.sum()), 'row')}, "
+            f"first in {reading.place(int(gaps.argmax()))}. Remove or fill those rows."
+        )
+    if column.nunique() < 2:
+        raise InputError(f"the target `{name}` has only one value. Name another with --target.")
+    return name, True
+
+
 def class_column(reading: Reading) -> str:
     """The name of the target, which is refused unless every row has a class."""
     frame, name = reading.frame, target_column(reading, may_be_quantity=False)

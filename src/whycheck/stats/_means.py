@@ -166,14 +166,18 @@ def lucky_lead(metric: str, class_rows: Floats, splits: int, overlap: float) -> 
     `class_rows` counts each class's test rows in one split. They fix the spread of a guess, so
     unlike a t-test over splits, this works for one split and for scores that never vary.
     """
-    if metric == "auc":
+    if metric == "r2":
+        # A guess gains at most its squared correlation with the target, whose error this is.
+        error = 1 / np.sqrt(class_rows.sum())
+    elif metric == "auc":
         # Mann and Whitney's variance, for each class against the rest.
         error = np.sqrt((1 / class_rows + 1 / (class_rows.sum() - class_rows)) / 12).mean()
     else:
         # A class's recall is a binomial share, whose variance is largest at one half.
         error = np.sqrt((0.25 / class_rows).sum()) / len(class_rows)
     shrinkage = min(1, inflation(splits, overlap) / splits)
-    return float(stats.norm.ppf((1 + CONFIDENCE) / 2) * error * np.sqrt(shrinkage))
+    lead = float(stats.norm.ppf((1 + CONFIDENCE) / 2) * error * np.sqrt(shrinkage))
+    return lead**2 if metric == "r2" else lead
 
 
 def estimate_over_splits(tables: Sequence[Floats], overlap: float) -> Estimate:

@@ -14,6 +14,7 @@ from whycheck.studies import STUDIES
 from whycheck.studies.study import study_named
 from whycheck.tables.embedded import EMBEDDED
 from whycheck.tables.encoders import ENCODINGS
+from whycheck.tables.number_encoders import NUMBERS
 
 
 def catalogue_blocks() -> Iterator[RenderableType]:
@@ -36,6 +37,8 @@ def catalogue_blocks() -> Iterator[RenderableType]:
     yield from tables(["explainer", "method and settings"], [explainers, peers], WIDTH, left=2)
     yield plain("Change a setting as in 'lime(samples=500)'. Name your own as module:function.\n")
     yield from tables(["encoding", "columns"], [list(ENCODINGS.items())], WIDTH, left=2)
+    numbers = [[name, description] for name, (_, description) in NUMBERS.items()]
+    yield from tables(["encoding of numbers", "columns"], [numbers], WIDTH, left=2)
     models = [[name, description] for name, (_, description) in FAMILIES.items()]
     boosters = [
         [name, f"{each.description} Only in encodings and bench; needs the extra `{name}`."]
@@ -43,7 +46,7 @@ def catalogue_blocks() -> Iterator[RenderableType]:
     ]
     yield from tables(["model", "kind"], [models, boosters], WIDTH, left=2)
     yield plain(
-        "In explain and audit, a model fits a regressor if the target is a quantity, and logistic, "
+        "Except in bench, a model fits a regressor if the target is a quantity, and logistic, "
         "also called linear, is then ridge regression.\n"
     )
     for study in STUDIES:

@@ -31,21 +31,15 @@ _MIXED_ROWS = 200
 
 
 def names_family(spec: object) -> bool:
-    names = {*FAMILIES, *entry_points_of("models")}
-    return isinstance(spec, str) and (name_of(_unaliased(spec)) in names or _names_booster(spec))
+    alias = [] if Path("linear").is_file() else ["linear"]
+    names = {*FAMILIES, *alias, *entry_points_of("models")}
+    return isinstance(spec, str) and (name_of(spec) in names or _names_booster(spec))
 
 
 def _names_booster(spec: str) -> bool:
     """Whether it names a boosting library, and no file or plug-in."""
     name = name_of(spec)
     return name in BOOSTERS and name not in entry_points_of("models") and not Path(spec).is_file()
-
-
-def _unaliased(spec: str) -> str:
-    """`linear` is the family `logistic`, unless a file or plug-in has that name."""
-    is_taken = "linear" in entry_points_of("models") or Path("linear").is_file()
-    is_alias = name_of(spec) == "linear" and not is_taken
-    return spec.replace("linear", "logistic", 1) if is_alias else spec
 
 
 def fit_pipeline(
@@ -63,7 +57,7 @@ def fit_pipeline(
             f"whycheck fits `{name_of(spec)}` only in `encodings` and `bench`. Give the file of a "
             "model that you fitted, or name `boosting` for scikit-learn's boosted trees."
         )
-    families = resolve_families([_unaliased(spec)], is_regression=is_regression)
+    families = resolve_families([spec], is_regression=is_regression)
     if len(families) > 1:
         raise InputError(f"name one model, not {len(families)}.")
     categorical = [name for name in features.columns if name not in numeric]
@@ -73,10 +67,8 @@ def fit_pipeline(
     columns = ColumnTransformer(encoders, verbose_feature_names_out=False)
     family, values = families[0], np.asarray(labels.tolist())
     try:
-        if is_regression:
-            estimator = family.build_regressor(seed)
-        else:
-            estimator = family.build(pd.factorize(values)[0], seed)
+        targets = values.astype(np.float64) if is_regression else pd.factorize(values)[0]
+        estimator = family.build(targets, seed)
         return fitted_quietly(make_pipeline(columns, estimator), features, values, seed)
     except (NotSupported, ValueError) as error:
         raise InputError(f"cannot fit `{spec}`: {error}") from error

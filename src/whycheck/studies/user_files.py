@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from whycheck._errors import InputError, counted, listed, suggestion
+from whycheck._errors import InputError, listed, suggestion
 from whycheck._settings import MODEL_DETAILS, Settings
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.explaining.prepared import PreparedModel
@@ -17,7 +17,7 @@ from whycheck.parsing.frames import as_frame, fitted_names, numeric_columns
 from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import SCHEMA, open_source
-from whycheck.reading.table import Reading, class_column, read, read_grid, target_column
+from whycheck.reading.table import learnable_column, read, read_grid
 from whycheck.studies.file_cells import Spellings, cells_as_fitted, cells_like
 from whycheck.studies.model_loading import fit_pipeline, load_and_name, names_family
 from whycheck.tables.table import MAX_CLASSES
@@ -96,8 +96,7 @@ def _fitted_here(
     family: str, data: Any, options: ReadOptions, seed: int, details: dict[str, Any]
 ) -> Loaded:
     reading = read(data, options)
-    is_regression = reading.frame[target_column(reading, may_be_quantity=True)].dtype.kind in "iuf"
-    target = _quantity_column(reading) if is_regression else class_column(reading)
+    target, is_regression = learnable_column(reading)
     features, labels = reading.frame.drop(columns=target), reading.frame[target]
     numeric = numeric_columns(features, details.get("numeric"))
     model = fit_pipeline(family, features, labels, numeric, seed, is_regression=is_regression)
@@ -117,20 +116,6 @@ def _fitted_here(
         )
     given = ModelAndRows.of(model, features, **details)
     return Loaded(given, family, reading.name, labels, (*reading.notices, *notices))
-
-
-def _quantity_column(reading: Reading) -> str:
-    """Name a numeric target, which is refused unless it varies and every row has a value."""
-    name = str(reading.target)
-    column = reading.frame[name]
-    if (gaps := ~np.isfinite(column.to_numpy(np.float64, na_value=np.nan))).any():
-        raise InputError(
-            f"the target `{name}` is missing or infinite in {counted(int(gaps.sum()), 'row')}, "
-            f"first in {reading.place(int(gaps.argmax()))}. Remove or fill those rows."
-        )
-    if column.nunique() < 2:
-        raise InputError(f"the target `{name}` has only one value. Name another with --target.")
-    return name
 
 
 def _apart(

@@ -1,15 +1,15 @@
 """The encodings by name. Each is fitted on training rows only."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
-from whycheck._arrays import Codes, Floats, Indices
+from whycheck._arrays import Codes, Floats, Indices, Labels, is_quantity, standard_scores
 from whycheck._errors import InputError, listed, suggestion
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.specs import each_spec, name_of, unfitted, unused_label
@@ -18,18 +18,18 @@ from whycheck.tables.encoding import (
     Encoding,
     assemble,
     indicator_block,
-    number_block,
     signed_encoding,
 )
+from whycheck.tables.number_encoders import NumberEncoder
 from whycheck.tables.table import Attribute, Table
-from whycheck.tables.transformer import transformer_blocks
+from whycheck.tables.transformer import chooses_columns, transformer_blocks
 
 ENCODINGS = {
     "ordinal": "One column of 0, 1, 2, ... in the order of the levels.",
     "onehot": "A 0/1 column for each level.",
     "dummy": "A 0/1 column for each level but the first.",
     "binary": "The level's number, from 1, in binary digits.",
-    "target": "The smoothed share of the class among rows of that level, cross-fitted.",
+    "target": "The smoothed mean of the target among rows of that level, cross-fitted.",
     "frequency": "The share of training rows that have that level.",
     "native": "The model's own categories. Only in `encodings`, and for boosted trees.",
     "signed": "That of Tritscher et al.: flags and one-hot columns are -1/1.",
@@ -50,34 +50,46 @@ class Encoder:
     """The user's own. Without one, `label` names a built-in encoding."""
     signed_indicators: bool = False
     """One-hot and dummy columns are -1/1, as on the data of Tritscher et al."""
+    numbers: NumberEncoder = field(default_factory=NumberEncoder)
+    crossed: str = ""
+    """The label that it had before it was crossed with `numbers`."""
 
     @property
     def name(self) -> str:
         """That of a built-in encoding. Empty for a user's own transformer."""
-        return self.label if self.transformer is None else ""
+        return self.crossed or self.label if self.transformer is None else ""
+
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether it encodes the numeric attributes itself, so that `numbers` has no say."""
+        return chooses_columns(self.transformer) if not self.name else self.name == "signed"
 
     def fingerprint(self) -> str:
         return fingerprint_code(self.transformer)
 
-    def fit(self, table: Table, training: Codes, labels: Indices, seed: int) -> Fitted:
+    def fit(self, table: Table, training: Codes, labels: Labels, seed: int) -> Fitted:
         """Fits the encoding, or raises `NotSupported` if it does not apply to the table."""
         learned: dict[int, Block] = {}
         cross_fitted: dict[int, Floats] = {}
+        takes_numbers = self.takes_numbers
+        chosen = [n for n, each in enumerate(table.attributes) if takes_numbers or not each.numeric]
         if self.transformer is not None:
             learned, cross_fitted = transformer_blocks(
-                self.transformer, table, training, labels, seed
+                self.transformer, table, training, labels, seed, chosen
             )
-        elif self.label == "target":
-            learned, cross_fitted = _target_blocks(table, training, labels, seed)
-        elif self.label == "signed":
+        elif self.name == "target":
+            learned, cross_fitted = _target_blocks(table, training, labels, seed, chosen)
+        elif self.name == "signed":
             encoding = signed_encoding(table, training)
             return Fitted(encoding, encoding.transform(training))
-        blocks = [
-            learned[position] if position in learned else self._block(attribute, codes)
-            for position, (attribute, codes) in enumerate(
-                zip(table.attributes, training.T, strict=True)
-            )
-        ]
+        for position, attribute in enumerate(table.attributes):
+            codes = training[:, position]
+            if position not in chosen:
+                learned[position], values = self.numbers.fit(attribute, codes, labels, seed)
+                cross_fitted |= {} if values is None else {position: values}
+            elif position not in learned:
+                learned[position] = self._block(attribute, codes)
+        blocks = [learned[position] for position in sorted(learned)]
         encoding = assemble(table, blocks, training)
         if self.name == "native":
             encoding = replace(encoding, categories=_categories(table, encoding, training))
@@ -87,10 +99,8 @@ class Encoder:
         return Fitted(encoding, inputs)
 
     def _block(self, attribute: Attribute, codes: Codes) -> Block:
-        if attribute.numeric:
-            return standardised(attribute, codes)
-        block = _BY_LEVEL[self.label](attribute, codes)
-        is_signed = self.signed_indicators and self.label in ("onehot", "dummy")
+        block = _BY_LEVEL[self.name](attribute, codes)
+        is_signed = self.signed_indicators and self.name in ("onehot", "dummy")
         return block.signed() if is_signed else block
 
 
@@ -119,6 +129,28 @@ def resolve_encoders(specs: Iterable[Any], *, allows_native: bool = False) -> li
     return list(encoders.values())
 
 
+def cross_encoders(
+    encoders: list[Encoder], numbers: list[NumberEncoder], *, has_categories: bool
+) -> list[Encoder]:
+    """Pair each encoding of categories with each of numbers, as in `onehot+bins`.
+
+    Without categories they would all be alike, so only those of numbers are told apart.
+    """
+    whole = [encoder for encoder in encoders if encoder.takes_numbers]
+    rest = [encoder for encoder in encoders if encoder not in whole]
+    if not rest:
+        raise InputError(
+            f"`numbers` would have no effect, since {listed(each.label for each in whole)} encodes "
+            "numbers itself. Add an encoding such as `onehot`."
+        )
+    crossed = {encoder.label: encoder for encoder in whole}
+    for encoder, number in product(rest if has_categories else [Encoder("onehot")], numbers):
+        label = f"{encoder.label}+{number.label}" if has_categories else number.label
+        label = unused_label(label, crossed)
+        crossed[label] = replace(encoder, label=label, numbers=number, crossed=encoder.label)
+    return list(crossed.values())
+
+
 def unseen_levels(table: Table, training: Codes, rows: Codes) -> str:
     """Names the categories in `rows` that training never saw, or is empty."""
     return listed(
@@ -127,14 +159,6 @@ def unseen_levels(table: Table, training: Codes, rows: Codes) -> str:
         if not attribute.numeric
         for code in np.setdiff1d(met, seen)
     )
-
-
-def standardised(attribute: Attribute, codes: Codes) -> Block:
-    levels = attribute.numbers()
-    seen = pd.DataFrame(levels[codes])
-    spread = seen.std(ddof=0).to_numpy()
-    scaled = (levels - seen.mean().to_numpy()) / np.where(spread > 0, spread, 1)
-    return number_block(attribute, scaled, codes)
 
 
 def _ordinal(attribute: Attribute, codes: Codes) -> Block:
@@ -205,23 +229,24 @@ _BY_LEVEL: dict[str, Callable[[Attribute, Codes], Block]] = {
 
 
 def _target_blocks(
-    table: Table, training: Codes, labels: Indices, seed: int
+    table: Table, training: Codes, labels: Labels, seed: int, chosen: list[int]
 ) -> tuple[dict[int, Block], dict[int, Floats]]:
     """Each categorical attribute's block, and its training values from the other folds' rows."""
-    chosen = [n for n, attribute in enumerate(table.attributes) if not attribute.numeric]
     if not chosen:
         return {}, {}
     present = np.unique(labels)
-    classes = present[-1:] if len(present) <= 2 else present
+    classes = present[-1:] if len(present) <= 2 or is_quantity(labels) else present
+    # A quantity is standardised, so that its unit does not outweigh the other columns.
+    targets = standard_scores(labels)[None] if is_quantity(labels) else labels == classes[:, None]
     categories = [np.arange(size) for size in table.sizes[chosen]]
 
     def shares(rows: Indices) -> list[Floats]:
         # Class by class, so that a fold which lacks one still gives every column.
         by_class = [
             TargetEncoder(categories, target_type="continuous")
-            .fit(training[rows][:, chosen], (labels[rows] == each).astype(np.float64))
+            .fit(training[rows][:, chosen], target[rows].astype(np.float64))
             .encodings_
-            for each in classes
+            for target in targets
         ]
         return [np.column_stack(columns) for columns in zip(*by_class, strict=True)]
 

@@ -29,6 +29,12 @@ class Block(NamedTuple):
     def signed(self) -> "Block":
         return self._replace(values=2 * self.values - 1)
 
+    def with_gaps(self, attribute: Attribute, filling: Floats) -> "Block":
+        """Add a last level for a missing number, which takes `filling` and sets a new column."""
+        values = np.vstack([self.values, filling])
+        values = np.column_stack([values, np.arange(len(values)) == len(self.values)])
+        return Block(values, [*self.columns, f"{attribute.name}={MISSING}"], self.continuous)
+
 
 @dataclass(frozen=True, eq=False)
 class Encoding:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 
-from whycheck._arrays import Codes, Floats, Indices
+from whycheck._arrays import Codes, Floats, Indices, Labels
 from whycheck._errors import NotSupported
 from whycheck.plugins.host import seeded_globals
 from whycheck.plugins.specs import seeded
@@ -23,16 +23,15 @@ Moving = tuple[Indices, Floats]
 """The output columns that move with an attribute, and their values at its levels."""
 
 
-def transformer_blocks(
-    prototype: Any, table: Table, training: Codes, labels: Indices, seed: int
-) -> tuple[dict[int, Block], dict[int, Floats]]:
-    """The block of each attribute that it is given, and what `fit_transform` made of training.
+def chooses_columns(transformer: Any) -> bool:
+    parts = [transformer, *transformer.get_params().values()]
+    return any(isinstance(part, ColumnTransformer) for part in parts)
 
-    It is given the categorical attributes; or all of them, if it chooses its own columns.
-    """
-    parts = [prototype, *prototype.get_params().values()]
-    chooses = any(isinstance(part, ColumnTransformer) for part in parts)
-    chosen = [n for n, each in enumerate(table.attributes) if chooses or not each.numeric]
+
+def transformer_blocks(
+    prototype: Any, table: Table, training: Codes, labels: Labels, seed: int, chosen: list[int]
+) -> tuple[dict[int, Block], dict[int, Floats]]:
+    """Return each chosen attribute's block, and what `fit_transform` made of training."""
     if not chosen:
         return {}, {}
     given = Table(tuple(table.attributes[n] for n in chosen), training[:, chosen])

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import mean_absolute_error, r2_score
 
 from whycheck._arrays import Indices
 from whycheck._errors import InputError
@@ -18,6 +17,7 @@ from whycheck.explainers.base import AttributionMethod
 from whycheck.explainers.shapley import Shapley, affords_structure, exact_output
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.explaining.user_rows import require_fit_background
+from whycheck.metrics.regression import regression_scores
 from whycheck.runs.task import DATA_PART, Part, Row, measured, rng_for, unmeasured
 from whycheck.studies.audit.settings import AuditSettings
 from whycheck.studies.model_loading import names_family
@@ -84,8 +84,7 @@ def _measure_fit(loaded: Loaded) -> Iterator[tuple[str, float]]:
         sample = rng_for(0).permutation(np.flatnonzero(np.isfinite(values)))[:_ROWS_FOR_FIT]
         if len(np.unique(values[sample])) > 1:
             predicted = given.predict(given.training[sample])[0][:, 1]
-            yield "r2", r2_score(values[sample], predicted)
-            yield "mean_absolute_error", mean_absolute_error(values[sample], predicted)
+            yield from regression_scores(values[sample], predicted).items()
 
 
 def _exact_output(given: ModelAndRows, settings: AuditSettings) -> str:

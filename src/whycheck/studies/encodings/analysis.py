@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Floats
+from whycheck._arrays import Floats, is_quantity
 from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run
 from whycheck.stats import _means, _pairs, _ranks
@@ -18,12 +18,12 @@ from whycheck.stats._means import Interval
 from whycheck.stats._ranks import borda_points, places
 from whycheck.stats._scott_knott import fit_anova, groups_of
 from whycheck.studies.encodings.metrics import (
-    ACCURACY,
-    BASELINE,
     BORDA,
+    CLASSES,
     DECIDES,
     ERRORS,
     METRICS,
+    QUANTITY,
     VOTERS,
     direction,
 )
@@ -77,6 +77,7 @@ class Scores:
         self.models: list[str] = arrange(self.settings["models"])
         self.encodings: list[str] = arrange(self.settings["encodings"])
         self.accuracy: str = self.settings.get("accuracy_metric", DECIDES["accuracy"])
+        self.kind = QUANTITY if self.accuracy == "r2" else CLASSES
         self.decides = DECIDES | {"accuracy": self.accuracy}
         """The measure on which each question's verdict rests."""
         self.tested = [self.decides[question] for question in VOTERS]
@@ -88,7 +89,7 @@ class Scores:
             test, rows = self.facts["test_rows"], self.facts["rows"]
             self.overlap = float((test / (rows - test)).max())
         cells = table[table["metric"].isin(METRICS) & (table["encoding"] != "")]
-        outcomes = (cells["metric"] == "accuracy").groupby([cells["dataset"], cells["repeat"]])
+        outcomes = (cells["metric"] == self.kind.plain).groupby([cells["dataset"], cells["repeat"]])
         finished = cells[outcomes.transform("sum") == len(self.models) * len(self.encodings)]
         wide = finished.pivot(index=[*_CELL, "repeat"], columns="encoding", values="value")
         self._cells = {key: rows.droplevel([*_CELL]) for key, rows in wide.groupby(_CELL)}
@@ -102,12 +103,14 @@ class Scores:
 
     def _find_guessing(self) -> dict[tuple[str, str], list[str]]:
         metric, data, guessing = self.accuracy, self.data, {}
-        baseline = select(self.run.table, model=BASELINE, metric=metric)
+        baseline = select(self.run.table, model=self.kind.baseline, metric=metric)
         bars = baseline.groupby("dataset")["value"].mean().to_dict()
         for dataset, model in product(self.datasets, self.models):
             frame, bar = self.cell(dataset, model, metric), bars.get(dataset, 0)
             if len(frame) and dataset in data:
-                class_rows = TEST_SHARE * np.bincount(data[dataset]["labels"]).astype(np.float64)
+                labels = data[dataset]["labels"]
+                sizes = np.array([len(labels)]) if is_quantity(labels) else np.bincount(labels)
+                class_rows = TEST_SHARE * sizes.astype(np.float64)
                 bar += _means.lucky_lead(metric, class_rows, len(frame), self.overlap)
             guessing[dataset, model] = list(frame.columns[_ranks.settled(frame.mean() - bar) <= 0])
         return guessing
@@ -131,7 +134,7 @@ class Scores:
         """Return splits x the encodings that may compete. Only in accuracy may one that guesses."""
         if metric != BORDA:
             frame = self.cell(dataset, model, metric)
-            barred = [] if metric in ACCURACY else self.guessing[dataset, model]
+            barred = [] if metric in self.kind.accuracy else self.guessing[dataset, model]
             return frame[[name for name in among or frame if name in frame and name not in barred]]
         errors = [self.ranked(dataset, model, name, among) for name in ERRORS]
         shared = [name for name in errors[0] if all(name in frame for frame in errors)]
@@ -179,7 +182,7 @@ def summarise(scores: Scores) -> pd.DataFrame:
 
     def estimate(results: pd.DataFrame) -> Interval:
         mean = _means.estimate_over_splits([results["value"].dropna().to_numpy()], scores.overlap)
-        return mean.interval(METRICS[results["metric"].iloc[0]].span)
+        return mean.interval(scores.kind.metrics[results["metric"].iloc[0]].span)
 
     results = select(scores.run.table, metric=list(METRICS))
     return summarise_scores(results, _SUMMARY_CELL, estimate, "splits")
@@ -198,12 +201,17 @@ def surrogate_rules(scores: Scores) -> pd.DataFrame:
     """List every leaf of every tree, each tree's largest first."""
     schemas = {dataset: read_schema(arrays) for dataset, arrays in scores.data.items()}
     records = [
-        (dataset, *fit, rule, str(scores.data[dataset]["classes"][predicts]), rows)
+        (dataset, *fit, rule, name_prediction(scores.data[dataset], predicts), rows)
         for (dataset, *fit), tree in scores.fits("tree_left")
         if dataset in schemas
         for rule, predicts, rows in leaves(schemas[dataset], tree)
     ]
     return pd.DataFrame(records, columns=[*_FIT, "rule", "predicts", "training_rows"])
+
+
+def name_prediction(data: Arrays, predicted: Any) -> str | float:
+    """Name the class at that position. A quantity stays the number that it is."""
+    return str(data["classes"][predicted]) if len(data["classes"]) else predicted
 
 
 def compare_pairs(scores: Scores) -> pd.DataFrame:
@@ -226,7 +234,7 @@ def compare_models(scores: Scores) -> pd.DataFrame:
     Wilcoxon's test takes each encoding on each split as a pair.
     """
     tests, wilcoxon = {}, []
-    for metric in ("accuracy", *scores.tested):
+    for metric in dict.fromkeys((scores.kind.plain, *scores.tested)):
         for first, second in combinations(scores.models, 2):
             gaps = {
                 name: (scores.ranked(name, first, metric) - scores.ranked(name, second, metric))
@@ -303,7 +311,8 @@ def rank_models(scores: Scores) -> pd.DataFrame:
         for peers in dict.fromkeys(tuple(scores.peers(dataset, name)) for name in scores.models):
             ballots = {
                 model: [
-                    scores.votes(dataset, model, m).get(encoding, np.nan) for m in VOTERS[question]
+                    scores.votes(dataset, model, metric).get(encoding, np.nan)
+                    for metric in scores.kind.voters[question]
                 ]
                 for model in peers
             }
@@ -319,7 +328,7 @@ def rank_models(scores: Scores) -> pd.DataFrame:
 def count_places(scores: Scores) -> pd.DataFrame:
     """Count how often each encoding's mean takes each place, over measures, models and tables."""
     records = []
-    for question, metrics in VOTERS.items():
+    for question, metrics in scores.kind.voters.items():
         counts: Counter[tuple[str, int]] = Counter()
         for metric in metrics:
             cells = (scores.votes(*key, metric) for key in product(scores.datasets, scores.models))

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from math import inf
+from typing import NamedTuple
 
-from whycheck._arrays import Floats, Indices
-from whycheck.metrics.classification import accuracy, auc, balanced_accuracy
+from whycheck._arrays import Floats, Labels, is_quantity
+from whycheck.metrics.classification import accuracy, auc, balanced_accuracy, classification_scores
 from whycheck.metrics.metric import Metric
+from whycheck.metrics.regression import regression_scores, unexplained_share
 
 _CORRELATION, _R2, _COUNT = (-1, 1), (-inf, 1), (0, inf)
 
@@ -28,6 +30,12 @@ ACCURACY = {
         title="Spearman",
     ),
     "accuracy_error": Metric(False, "The share of test rows got wrong.", title="model error"),
+}
+REGRESSION = {
+    "r2": Metric(True, "The share of the test rows' variance that is explained.", _R2, title="R²"),
+    "mean_absolute_error": Metric(
+        False, "The mean distance from the target, in its units.", _COUNT, title="mean error"
+    ),
 }
 TUNING = {
     "tuning_score": Metric(True, "The cross-validated score of the settings that were chosen."),
@@ -82,7 +90,17 @@ LOCAL = {
     ),
     "additivity_error": Metric(False, "How far the base and SHAP values sum from the prediction."),
 }
-METRICS = ACCURACY | TUNING | SURROGATE | LOCAL
+METRICS = ACCURACY | REGRESSION | TUNING | SURROGATE | LOCAL
+_FOR_A_QUANTITY = {
+    name: METRICS[name]._replace(text=text, span=span)
+    for name, text, span in [
+        ("accuracy_error", "1 - R², on test rows.", _COUNT),
+        ("tuning_score", TUNING["tuning_score"].text, _R2),
+        ("surrogate_fidelity", "The rank correlation of model and tree, on test rows.", (-1, 1)),
+        ("surrogate_error", "The share of the model's variance that the tree misses.", _COUNT),
+        ("local_mse", "SHAP's squared error under hiding, over the target's variance.", _COUNT),
+    ]
+}
 
 BORDA = "borda_points"
 """Not stored: the other encodings that one beats in a split, summed over the three errors."""
@@ -96,18 +114,53 @@ DECIDES = {
     "tradeoff": BORDA,
 }
 """The one measure on which each question's verdict rests, unless `accuracy_metric` is set."""
-VOTERS = {
+VOTERS: dict[str, tuple[str, ...]] = {
     "accuracy": ("accuracy", "f1", "auc", "spearman"),
     "global": ("surrogate_fidelity", "surrogate_depth", "surrogate_leaves"),
     "local": ("local_fidelity",),
 }
 """The measures in the paper's Borda counts and its counts of places."""
-OBJECTIVES: dict[str, Callable[[Indices, Floats], float]] = {
+OBJECTIVES: dict[str, Callable[[Labels, Floats], float]] = {
     "balanced_accuracy": lambda labels, given: balanced_accuracy(labels, given.argmax(axis=1)),
     "accuracy": lambda labels, given: accuracy(labels, given.argmax(axis=1)),
     "auc": lambda labels, given: auc(labels, given, set(labels.tolist())),
+    "r2": lambda labels, given: 1 - unexplained_share(labels, given[:, 1]),
 }
-"""What tuning may maximise, from labels and probabilities."""
+"""What tuning may maximise, from labels and a model's outputs."""
+
+
+class TargetKind(NamedTuple):
+    """What the study measures where the target holds classes, or where it is a quantity."""
+
+    accuracy: dict[str, Metric]
+    metrics: dict[str, Metric]
+    voters: dict[str, tuple[str, ...]]
+    plain: str
+    """The simplest score of accuracy."""
+    baseline: str
+    """The name of the model that learns nothing."""
+    guess: str
+    """What that model does."""
+
+
+CLASSES = TargetKind(ACCURACY, METRICS, VOTERS, "accuracy", "majority", "naming the majority class")
+QUANTITY = TargetKind(
+    REGRESSION | {"accuracy_error": _FOR_A_QUANTITY["accuracy_error"]},
+    METRICS | _FOR_A_QUANTITY,
+    VOTERS | {"accuracy": tuple(REGRESSION)},
+    "r2",
+    "mean",
+    "predicting the mean",
+)
+
+
+def accuracy_scores(labels: Labels, outputs: Floats, positive: int | None) -> dict[str, float]:
+    """Score a model's outputs: a probability for each class, or a quantity in the last column."""
+    if is_quantity(labels):
+        scores = regression_scores(labels, outputs[:, -1])
+        return scores | {"accuracy_error": 1 - scores["r2"]}
+    scores = classification_scores(labels, outputs, positive)
+    return scores | {"accuracy_error": 1 - scores["accuracy"]}
 
 
 def direction(metric: str) -> int:
@@ -115,8 +168,4 @@ def direction(metric: str) -> int:
 
 
 def in_words(metric: str) -> str:
-    return metric.replace("_", " ").replace("borda", "Borda").replace("auc", "AUC")
-
-
-BASELINE = "majority"
-"""The model that always names the commonest class."""
+    return {"auc": "AUC", "r2": "R²", BORDA: "Borda points"}.get(metric, metric.replace("_", " "))

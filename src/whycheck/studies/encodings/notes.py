@@ -7,7 +7,7 @@ import pandas as pd
 from whycheck._errors import counted, listed
 from whycheck.studies.encodings import analysis
 from whycheck.studies.encodings.analysis import ALL, BOTH_FIDELITIES, Scores
-from whycheck.studies.encodings.metrics import VOTERS, in_words
+from whycheck.studies.encodings.metrics import QUANTITY, VOTERS, in_words
 from whycheck.studies.encodings.split import folds_to_score
 from whycheck.studies.tidy import describe_notes, select
 
@@ -21,6 +21,7 @@ def design(scores: Scores) -> Iterator[str]:
         if name in scores.facts.index:
             facts = scores.facts.astype(int).loc[name].to_dict()
             classes = "F1 and AUC are means over the classes"
+            classes = "the target is a quantity" if scores.kind is QUANTITY else classes
             yield (
                 f"{name}: {facts['rows']:,} of {facts['rows_read']:,} rows, "
                 f"{counted(facts['attributes'], 'attribute')}; "
@@ -106,7 +107,7 @@ def encodings_notes(scores: Scores) -> Iterator[str]:
     def values(metric: str) -> pd.DataFrame:
         return select(scores.run.table, metric=metric, status="ok")
 
-    fitted, tuned = (set(values(metric)["model"]) for metric in ("accuracy", "tuning_score"))
+    fitted, tuned = (set(values(metric)["model"]) for metric in (scores.kind.plain, "tuning_score"))
     untuned = [model for model in scores.models if model in fitted - tuned]
     if untuned and scores.settings["particles"]:
         yield f"Not tuned, for lack of a range to search: {listed(untuned)}."
@@ -137,9 +138,10 @@ def encodings_notes(scores: Scores) -> Iterator[str]:
             "attributes changes nothing."
         )
     if len(errors := values("additivity_error")):
+        unit = " standard deviations of the target" if scores.kind is QUANTITY else ""
         yield (
-            f"SHAP values sum to the prediction within {errors['value'].max():.0e}. They do so by "
-            "construction, so that is no evidence of fidelity."
+            f"SHAP values sum to the prediction within {errors['value'].max():.0e}{unit}. They do "
+            "so by construction, so that is no evidence of fidelity."
         )
 
 

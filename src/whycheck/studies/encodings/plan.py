@@ -5,37 +5,51 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from itertools import cycle
 
 import numpy as np
 
 from whycheck._errors import InputError, listed
 from whycheck.fitting.balancing import MANY_ROWS
 from whycheck.fitting.families import BOOSTERS, Family, resolve_families
-from whycheck.metrics.classification import classification_scores
+from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.specs import unused_label
-from whycheck.reading.table import read
+from whycheck.reading.table import Reading, learnable_column, read
 from whycheck.runs.run import Plan, require_few_tasks
 from whycheck.runs.task import DATA_PART, DataTask, Part, Row, file_name, measured
-from whycheck.studies.encodings.metrics import BASELINE
+from whycheck.studies.encodings.metrics import accuracy_scores
 from whycheck.studies.encodings.named_settings import readings, renumbered, with_weighted_class_last
 from whycheck.studies.encodings.sample import Sample, clean
 from whycheck.studies.encodings.settings import SAMPLE, EncodingsSettings
 from whycheck.studies.encodings.split import SplitTask, mismatch
 from whycheck.studies.encodings.surrogate import schema_arrays
-from whycheck.tables.encoders import Encoder, resolve_encoders, unseen_levels
+from whycheck.tables.encoders import Encoder, cross_encoders, resolve_encoders, unseen_levels
+from whycheck.tables.number_encoders import NUMBERS, resolve_numbers
 
 _OF_A_SPLIT = ("balance", "particles", "steps", "tuning_folds", "tune_for", "players", "max_rows")
 
 
 def plan_encodings(settings: EncodingsSettings) -> Plan:
-    families = resolve_families(settings.models)
     encoders = resolve_encoders(settings.encodings, allows_native=True)
+    numbers = [] if settings.numbers is None else resolve_numbers(settings.numbers)
+    tables = _read_tables(settings)
+    is_regression = _is_regression(tables)
+    settings = settings.for_target(next(iter(tables)), is_quantity=is_regression)
+    families = resolve_families(settings.models, is_regression=is_regression)
+    if not settings.sample and all(family.needs_sample for family in families):
+        settings = settings.replace(sample=SAMPLE)
+    datasets = [with_weighted_class_last(data, families) for data in _datasets(tables, settings)]
+    if numbers:
+        are_numeric = [each.numeric for data in datasets for each in data.table.attributes]
+        if not any(are_numeric):
+            raise InputError(
+                "`numbers` would have no effect, since no attribute is numeric. If some are "
+                "amounts, name them in --numeric."
+            )
+        encoders = cross_encoders(encoders, numbers, has_categories=not all(are_numeric))
     require_few_tasks(
         {"splits": settings.splits, "tables": len(settings.tables), "encodings": len(encoders)}
     )
-    if not settings.sample and all(family.needs_sample for family in families):
-        settings = settings.replace(sample=SAMPLE)
-    datasets = [with_weighted_class_last(data, families) for data in _datasets(settings)]
     fitted = {data: [renumbered(family, data) for family in families] for data in datasets}
     # Without the user's tables, which workers have no need of.
     protocol = EncodingsSettings(**settings.pick("seed", "sample", "min_class", *_OF_A_SPLIT))
@@ -72,7 +86,12 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
             # A built-in one is told by its label, and by any version that the manifest lacks.
             "model": {family.label: family.fingerprint() for family in families if not family.name}
             | {f.label: import_module(f.name).__version__ for f in families if f.name in BOOSTERS},
-            "encoding": {e.label: e.fingerprint() for e in encoders if e.transformer is not None},
+            "encoding": {e.label: e.fingerprint() for e in encoders if e.transformer is not None}
+            | {
+                f"numbers: {each.label}": fingerprint_code(each.transformer)
+                for each in numbers
+                if each.label not in NUMBERS
+            },
         },
         notices=[
             *_skipped(families, encoders, settings),
@@ -131,16 +150,34 @@ def _skipped(
             yield f"Skipping {encoder.label} for {listed(labels)}: {reason}."
 
 
-def _datasets(settings: EncodingsSettings) -> list[Sample]:
-    datasets: dict[str, Sample] = {}
-    for position, source in enumerate(settings.tables):
-        target, positive = (
-            names[position % len(names)] if names else None
-            for names in (settings.target, settings.positive)
-        )
+def _read_tables(settings: EncodingsSettings) -> dict[str, Reading]:
+    tables: dict[str, Reading] = {}
+    for source, target in zip(settings.tables, cycle(settings.target or [""]), strict=False):
         reading = read(source, settings.read.replace(target=target or settings.read.target))
-        name = unused_label(reading.name, datasets)
-        data = clean(name, reading, positive, settings)
+        tables[unused_label(reading.name, tables)] = reading
+    return tables
+
+
+def _is_regression(tables: dict[str, Reading]) -> bool:
+    quantities = [name for name, reading in tables.items() if learnable_column(reading)[1]]
+    if 0 < len(quantities) < len(tables):
+        raise InputError(
+            f"the target is a quantity in {listed(quantities)}, but holds classes in "
+            f"{listed(name for name in tables if name not in quantities)}. Study them apart."
+        )
+    return bool(quantities)
+
+
+def _datasets(tables: dict[str, Reading], settings: EncodingsSettings) -> list[Sample]:
+    datasets: dict[str, Sample] = {}
+    for name, positive in zip(tables, cycle(settings.positive or [""]), strict=False):
+        data = clean(name, tables[name], positive, settings)
+        for number in range(0 if data.classes else settings.splits):
+            if not all(np.ptp(data.labels[rows]) for rows in data.split(settings.seed, number)):
+                raise InputError(
+                    f"the target of {name} has one value in so many rows that some split holds no "
+                    "other, and so has no R². Cut it into classes, or give more rows."
+                )
         for other in datasets.values():
             if other.fingerprint == data.fingerprint:
                 raise InputError(
@@ -152,19 +189,18 @@ def _datasets(settings: EncodingsSettings) -> list[Sample]:
 
 
 def _describe(data: Sample, splits: int, seed: int) -> Part:
-    """Store a table's rows, and the majority baseline's scores on each of its splits."""
+    """Store a table's rows, and the baseline's scores on each of its splits."""
     blank, baseline = Row(dataset=data.name, truth=""), []
     for split in range(splits):
         training, test = data.split(seed, split)
-        shares = np.bincount(data.labels[training]) / len(training)
-        guesses = np.tile(shares, (len(test), 1))
-        scores = classification_scores(data.labels[test], guesses, data.positive)
-        scores["accuracy_error"] = 1 - scores["accuracy"]
-        baseline += measured(replace(blank, model=BASELINE, repeat=split), scores)
+        taught = data.labels[training]
+        guess = np.bincount(taught) / len(taught) if data.classes else taught.mean()
+        scores = accuracy_scores(data.labels[test], np.tile(guess, (len(test), 1)), data.positive)
+        baseline += measured(replace(blank, model=data.kind.baseline, repeat=split), scores)
     facts = measured(blank, data.counts | {"test_rows": len(test)})
     arrays = {
-        "classes": np.array(data.classes),
-        "labels": data.labels.astype(np.int32),
+        "classes": np.array(data.classes, dtype=str),
+        "labels": data.labels.astype(np.int32) if data.classes else data.labels,
         "source_rows": data.source_rows,
         **schema_arrays(data.table),
     }

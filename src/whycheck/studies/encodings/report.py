@@ -1,5 +1,6 @@
 """The report of an encoding study: each question's tables and charts, and a surrogate tree."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -28,15 +29,13 @@ from whycheck.stats._ranks import settled
 from whycheck.studies.encodings import analysis, notes
 from whycheck.studies.encodings.analysis import ALL, Scores, summarise, trade_off
 from whycheck.studies.encodings.metrics import (
-    ACCURACY,
-    BASELINE,
     ERRORS,
     LOCAL,
     METRICS,
     SURROGATE,
     in_words,
 )
-from whycheck.studies.encodings.surrogate import leaves, read_schema, walk
+from whycheck.studies.encodings.surrogate import leaves, predicted_at, read_schema, walk
 from whycheck.studies.encodings.verdict import TITLES
 from whycheck.studies.tidy import select
 from whycheck.tables.stored import Arrays
@@ -44,7 +43,7 @@ from whycheck.tables.stored import Arrays
 _DOTS = "Small dots are splits; the large mark is their mean, and the line its 95% interval."
 _OPENINGS = {
     "accuracy": f"Does the encoding change how well a model predicts? {_DOTS} A dashed line is "
-    "the baseline, which always names the majority class. It is left out if it lies far below.",
+    "the baseline: always {guess}. It is left out if it lies far below.",
     "global": f"Can a decision tree, the surrogate, stand in for the model? {_DOTS}",
     "local": f"Do SHAP values describe what the model does to one row? {_DOTS}",
 }
@@ -68,7 +67,7 @@ _FAR_BELOW = 3
 """In multiples of the range of the scores."""
 
 _CAPTIONS = {
-    "accuracy": "How well each model predicts test rows, beside always naming the majority class.",
+    "accuracy": "How well each model predicts test rows, beside always {guess}.",
     "global": "How well a decision tree imitates the model on test rows (1 is perfectly), and how "
     "large that tree is. Its rules are in the table `rules`.",
     "local": "How well KernelSHAP predicts the model when random attributes are hidden, as a rank "
@@ -80,10 +79,6 @@ _CAPTIONS = {
 }
 
 _NOT_SHOWN = (*ERRORS, "additivity_error")
-_COLUMNS = {
-    question: {name: each.title for name, each in metrics.items() if name not in _NOT_SHOWN}
-    for question, metrics in {"accuracy": ACCURACY, "global": SURROGATE, "local": LOCAL}.items()
-}
 
 _BOUNDS = ("floor", "ceiling")
 _ERROR_NAMES = {name: METRICS[name].title for name in ERRORS}
@@ -96,7 +91,7 @@ def encodings_document(run: Run, verdict: Verdict) -> Document:
     summary, tests, design = summarise(scores), notes.statistics(scores), list(notes.design(scores))
     means = read_scores(summary, ["dataset", "model", "encoding", "metric"], "splits")
     borda, counts, sheets = analysis.rank_models(scores), analysis.count_places(scores), {}
-    for question in _COLUMNS:
+    for question in _OPENINGS:
         sheets[question] = [_question(scores, question, means, select(borda, question=question))]
         if scores.settings["preset"] == "paper":
             sheets[question] += _places(select(counts, question=question), question)
@@ -105,9 +100,11 @@ def encodings_document(run: Run, verdict: Verdict) -> Document:
     def evidence() -> Iterator[Section]:
         yield Section("What was run", points=design)
         for question, opening in _OPENINGS.items():
-            metrics = [scores.decides[question], *(["accuracy"] if question == "accuracy" else [])]
+            plain = [scores.kind.plain] if question == "accuracy" else []
+            metrics = dict.fromkeys([scores.decides[question], *plain])
             charts = (_spread(scores, means, *key) for key in product(scores.datasets, metrics))
-            yield Section(TITLES[question], opening, list(chain(*charts)), sheets[question])
+            text = opening.format(guess=scores.kind.guess)
+            yield Section(TITLES[question], text, list(chain(*charts)), sheets[question])
         yield Section("Trade-off", _TRADE_OFF, list(_errors(scores)), sheets["tradeoff"])
         yield Section("Groups and tests", _GROUPS, list(_groups(scores)), points=tests)
         yield _tree_section(scores, summary)
@@ -138,15 +135,15 @@ def _spread(scores: Scores, means: _Means, dataset: str, metric: str) -> Iterato
         if score.scored:
             marks.append(Mark(f"{model}, {encoding}", look_of(encoding), *score[:3], values=values))
     drawn = results["value"][results["encoding"].ne("")]
-    baseline = means[dataset, BASELINE, "", metric]
+    baseline = means[dataset, scores.kind.baseline, "", metric]
     span = drawn.max() - drawn.min()
     # An axis that reached down to the baseline would hide the gaps between encodings.
     is_far_below = span and drawn.min() - baseline.mean > _FAR_BELOW * span
-    line = (BASELINE, baseline.mean) if baseline.scored and not is_far_below else None
+    line = (scores.kind.baseline, baseline.mean) if baseline.scored and not is_far_below else None
     title = capitalised(in_words(metric)) + (f" on {dataset}" if len(scores.datasets) > 1 else "")
     if marks:
         draw = partial(plots.interval_plot, marks, in_words(metric), line)
-        yield Chart(title, draw, METRICS[metric].text)
+        yield Chart(title, draw, scores.kind.metrics[metric].text)
 
 
 def _groups(scores: Scores) -> Iterator[Chart]:
@@ -170,7 +167,7 @@ def _errors(scores: Scores) -> Iterator[Chart]:
     for metric, name in _ERROR_NAMES.items():
         bars = [Mark(row["encoding"], look_of(row["encoding"]), row[metric]) for row in rows]
         draw = partial(plots.bar_plot, bars, name, 4 if metric == "local_mse" else 3)
-        yield Chart(f"The {name}", draw, f"{METRICS[metric].text} {where}")
+        yield Chart(f"The {name}", draw, f"{scores.kind.metrics[metric].text} {where}")
     x, y, _ = _ERROR_NAMES
     points = [
         Point(row["encoding"], look_of(row["encoding"]), row[x], row[y], row["unbeaten"])
@@ -200,7 +197,10 @@ def _tree_section(scores: Scores, summary: pd.DataFrame) -> Section:
         split, tree = trees[dataset, model, encoding]
         results = select(scores.run.table, dataset=dataset, model=model, encoding=encoding)
         facts = select(results, repeat=split).set_index("metric")["value"]
-        caption = f"It and the model differ on {percent(facts['surrogate_error'])}% of test rows."
+        error = percent(facts["surrogate_error"])
+        caption = f"It and the model differ on {error}% of test rows."
+        if "tree_value" in tree:
+            caption = f"On test rows, it misses {error}% of the model's variance."
         if facts["surrogate_depth"] > _DEPTH:
             caption = f"The first {_DEPTH} levels of {facts['surrogate_depth']:.0f}. {caption}"
         data, name = scores.data[dataset], f"{scores.place(dataset, model)} with {encoding}"
@@ -210,7 +210,7 @@ def _tree_section(scores: Scores, summary: pd.DataFrame) -> Section:
     return Section(
         "The surrogate tree",
         "This is the first split's tree, for a model and encoding that no other passes in mean "
-        f"{in_words(scores.accuracy)}. Its classes are the model's predictions, not the true ones. "
+        f"{in_words(scores.accuracy)}. It learns the model's predictions, not the truth. "
         "Other splits give other trees, and `rules.csv` holds them all.",
         charts,
         sheets,
@@ -222,16 +222,27 @@ def _top_nodes(data: Arrays, tree: Arrays) -> Iterator[tuple[int, str, str]]:
     for node, path in walk(schema, tree):
         if len(path) <= _DEPTH:
             condition = schema[path[-1][0]].condition(path[-1][1]) if path else "all training rows"
-            predicted = shortened(str(data["classes"][tree["tree_class"][node]]), 40)
-            share = "mostly" if tree["tree_attribute"][node] >= 0 else "predicts"
+            predicted = shortened(_prediction(data, predicted_at(tree, node)), 40)
+            inner = "mostly" if "tree_class" in tree else "on average"
+            share = inner if tree["tree_attribute"][node] >= 0 else "predicts"
             rows = counted(int(tree["tree_rows"][node]), "row")
             yield len(path), condition, f"{rows}, {share} {predicted}"
+
+
+def _prediction(data: Arrays, predicted: Any) -> str:
+    name = analysis.name_prediction(data, predicted)
+    return name if isinstance(name, str) else format(name, _spec_for(data["labels"].std()))
+
+
+def _spec_for(size: float) -> str:
+    """Return the format that shows three digits of a number of that size."""
+    return f"z,.{max(0, 2 - math.floor(math.log10(size or 1)))}f"
 
 
 def _largest_rules(data: Arrays, tree: Arrays, name: str) -> Sheet:
     rules = leaves(read_schema(data), tree)
     body = [
-        [f"{leaf.training_rows:,}", str(data["classes"][leaf.predicts]), leaf.rule or "always"]
+        [f"{leaf.training_rows:,}", _prediction(data, leaf.predicts), leaf.rule or "always"]
         for leaf in rules[:_MOST_RULES]
     ]
     return Sheet(
@@ -244,13 +255,14 @@ def _largest_rules(data: Arrays, tree: Arrays, name: str) -> Sheet:
 
 
 def _question(scores: Scores, question: str, means: _Means, borda: pd.DataFrame) -> Sheet:
-    columns = _COLUMNS[question]
+    asked = {"accuracy": scores.kind.accuracy, "global": SURROGATE, "local": LOCAL}[question]
+    columns = {name: each.title for name, each in asked.items() if name not in _NOT_SHOWN}
     firsts = borda.loc[borda["place"] == 1, ["dataset", "encoding", "model"]]
     best = set(firsts.itertuples(index=False, name=None))
     voted = bool(best) and question != "local"
 
     def rows(dataset: str) -> Iterator[list[Cell]]:
-        baseline = [(BASELINE, "")] if question == "accuracy" else []
+        baseline = [(scores.kind.baseline, "")] if question == "accuracy" else []
         for model, encoding in [*product(scores.models, scores.encodings), *baseline]:
             winners = [m for m in scores.peers(dataset, model) if (dataset, encoding, m) in best]
             outcome = "" if model not in winners else "wins" if len(winners) == 1 else "ties"
@@ -258,7 +270,8 @@ def _question(scores: Scores, question: str, means: _Means, borda: pd.DataFrame)
             yield [model, encoding, *cells, *([outcome] if voted else [])]
 
     header = ["model", "encoding", *columns.values()]
-    terms = {name: METRICS[key].text for key, name in columns.items() if name not in _BOUNDS}
+    metrics = scores.kind.metrics
+    terms = {name: metrics[key].text for key, name in columns.items() if name not in _BOUNDS}
     by_table = {dataset: list(rows(dataset)) for dataset in scores.datasets}
     if not voted:
         return _sheet(scores, question, header, by_table, terms)
@@ -272,6 +285,8 @@ def _cell(score: Score, metric: str, scores: Scores) -> Cell:
         return score.absence
     if metric in scores.tested:
         return Number(score.mean, "z.3f", score.reach, aside=score.coverage())
+    if metric == "mean_absolute_error":
+        return Number(score.mean, _spec_for(score.mean))
     is_count = metric in ("surrogate_depth", "surrogate_leaves")
     return Number(score.mean, ".1f" if is_count else "z.3f")
 
@@ -300,7 +315,7 @@ def _trade_off(scores: Scores) -> list[Sheet]:
         by_table[row["dataset"]].append([row["model"], row["encoding"], *errors, place, front])
     by_table = {name: rows for name, rows in by_table.items() if rows}
     header = ["model", "encoding", *_ERROR_NAMES.values(), "Borda", "front"]
-    terms = {name: METRICS[metric].text for metric, name in _ERROR_NAMES.items()}
+    terms = {name: scores.kind.metrics[metric].text for metric, name in _ERROR_NAMES.items()}
     terms["Borda"] = "Its place when the three errors vote by rank; 1 is best."
     return [_sheet(scores, "tradeoff", header, by_table, terms)] if by_table else []
 
@@ -319,4 +334,5 @@ def _sheet(
     for name, rows in by_table.items():
         if len(scores.datasets) > 1 and name != ALL:
             rows.insert(0, [f"{name}:", *[""] * (len(header) - 1)])
-    return Sheet(title, _CAPTIONS[question], header, list(by_table.values()), 2, terms)
+    caption = _CAPTIONS[question].format(guess=scores.kind.guess)
+    return Sheet(title, caption, header, list(by_table.values()), 2, terms)

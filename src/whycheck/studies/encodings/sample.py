@@ -3,28 +3,31 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from whycheck._arrays import Indices, Mask, digest
+from whycheck._arrays import Indices, Labels, Mask, digest, is_quantity
 from whycheck._errors import InputError, counted, listed, suggestion
-from whycheck.reading.table import Reading, class_column
+from whycheck.reading.table import Reading, learnable_column
 from whycheck.runs.task import rng_for, seed_for
+from whycheck.studies.encodings.metrics import CLASSES, QUANTITY, TargetKind
 from whycheck.studies.encodings.settings import EncodingsSettings
 from whycheck.tables.table import LabelledTable, Table
 
 TEST_SHARE = 0.2
+_STRATA, _LEAST_ROWS = 5, 50
 
 
 @dataclass(frozen=True, eq=False)
 class Sample(LabelledTable):
-    """The rows of a table that are studied."""
+    """The rows of a table that are studied. A quantity has no classes, and floats for labels."""
 
     name: str
     positive: int | None
-    """None where there are more than two classes."""
+    """None unless there are two classes."""
     source_rows: Indices
     """Each row's position in the table as it was read."""
     counts: dict[str, int]
@@ -36,6 +39,14 @@ class Sample(LabelledTable):
         return digest(self.table.fingerprint(), self.labels, *self.classes)
 
     @property
+    def kind(self) -> TargetKind:
+        return CLASSES if self.classes else QUANTITY
+
+    @cached_property
+    def strata(self) -> Indices:
+        return _strata(self.labels)
+
+    @property
     def training_rows(self) -> int:
         """How many there are in each split."""
         return len(self.labels) - math.ceil(TEST_SHARE * len(self.labels))
@@ -45,7 +56,7 @@ class Sample(LabelledTable):
         training, test = train_test_split(
             np.arange(len(self.labels)),
             test_size=TEST_SHARE,
-            stratify=self.labels,
+            stratify=self.strata,
             random_state=seed_for(seed, self.fingerprint, number, "split"),
         )
         return np.sort(training), np.sort(test)
@@ -53,7 +64,7 @@ class Sample(LabelledTable):
 
 def clean(name: str, reading: Reading, positive: str | None, settings: EncodingsSettings) -> Sample:
     """Drop the rows and classes that cannot be studied, and sample the rest if they are many."""
-    column = class_column(reading)
+    column, is_regression = learnable_column(reading)
     features, target = reading.frame.drop(columns=column), reading.frame[column]
     if features.columns.empty:
         raise InputError(f"{name} has no column besides its target, `{target.name}`.")
@@ -67,26 +78,25 @@ def clean(name: str, reading: Reading, positive: str | None, settings: Encodings
         kept &= ~gaps.any(axis=1).to_numpy()
     complete = int(kept.sum())
 
-    codes, levels = pd.factorize(target, sort=True)
-    names = [str(level) for level in levels]
-    sizes = np.bincount(codes[kept], minlength=len(names))
-    large = np.flatnonzero(sizes >= settings.min_class)
-    if len(large) < 2:
-        held = listed(f"{level} has {size}" for level, size in zip(names, sizes, strict=True))
-        raise InputError(
-            f"{name} needs two classes of {settings.min_class} rows or more (--min-class), but in "
-            f"`{target.name}` {held}. {' '.join(notices)}".strip()
-        )
-    if small := [f"{names[n]} ({sizes[n]})" for n in np.flatnonzero(sizes) if n not in large]:
+    classes: list[str] = []
+    levels = [] if is_regression else pd.factorize(target, sort=True)[1].tolist()
+    if is_regression:
+        labels = target.to_numpy(np.float64)[kept]
+        if complete < _LEAST_ROWS:
+            raise InputError(
+                f"{name} needs {_LEAST_ROWS} rows or more to study the quantity `{column}`, but "
+                f"has {complete}. {' '.join(notices)}".strip()
+            )
         notices.append(
-            f"Dropped the classes of under {settings.min_class} rows (--min-class): "
-            f"{listed(small)}."
+            f"The target `{column}` is a quantity, so the models are regressors. "
+            f"If each value is a class, add --nominal {column}."
         )
-    kept &= np.isin(codes, large)
-    rows, labels = np.flatnonzero(kept), np.searchsorted(large, codes[kept])
+    else:
+        kept, labels, classes = _large_classes(name, target, kept, settings.min_class, notices)
+    rows = np.flatnonzero(kept)
     if settings.sample and len(rows) > settings.sample:
         rng = rng_for(settings.seed, "sample")
-        chosen = stratified_sample(labels, settings.sample, settings.min_class, rng)
+        chosen = stratified_sample(_strata(labels), settings.sample, settings.min_class, rng)
         notices.append(
             f"Studying a stratified sample of {chosen.sum():,} of {len(rows):,} rows; "
             "raise --sample for more."
@@ -94,12 +104,11 @@ def clean(name: str, reading: Reading, positive: str | None, settings: Encodings
         rows, labels = rows[chosen], labels[chosen]
 
     table = Table.from_frame(features.iloc[rows])
-    if all(attribute.numeric for attribute in table.attributes):
+    if settings.numbers is None and all(attribute.numeric for attribute in table.attributes):
         notices.append(
             "Every attribute is numeric, so there are no categories to encode. "
-            "If some are codes, name them in --nominal or --ordered."
+            "If some are codes, name them in --nominal or --ordered; or else see --numbers."
         )
-    classes = [names[n] for n in large]
     counts = {
         "rows_read": len(target),
         "rows_incomplete": len(target) - complete,
@@ -112,12 +121,39 @@ def clean(name: str, reading: Reading, positive: str | None, settings: Encodings
         labels,
         tuple(classes),
         name,
-        _positive(name, positive, classes, labels),
+        _positive(name, positive, classes, labels) if classes else None,
         rows,
         counts,
         tuple(map(str, sorted(levels, key=lambda level: (isinstance(level, str), level)))),
         notices=(*reading.notices, *notices),
     )
+
+
+def _large_classes(
+    name: str, target: "pd.Series[Any]", kept: Mask, least: int, notices: list[str]
+) -> tuple[Mask, Indices, list[str]]:
+    """Return the kept rows of the classes that have enough, their labels, and those classes."""
+    codes, levels = pd.factorize(target, sort=True)
+    names = [str(level) for level in levels]
+    sizes = np.bincount(codes[kept], minlength=len(names))
+    large = np.flatnonzero(sizes >= least)
+    if len(large) < 2:
+        held = listed(f"{level} has {size}" for level, size in zip(names, sizes, strict=True))
+        raise InputError(
+            f"{name} needs two classes of {least} rows or more (--min-class), but in "
+            f"`{target.name}` {held}. {' '.join(notices)}".strip()
+        )
+    if small := [f"{names[n]} ({sizes[n]})" for n in np.flatnonzero(sizes) if n not in large]:
+        notices.append(f"Dropped the classes of under {least} rows (--min-class): {listed(small)}.")
+    kept = kept & np.isin(codes, large)
+    return kept, np.searchsorted(large, codes[kept]), [names[n] for n in large]
+
+
+def _strata(labels: Labels) -> Indices:
+    """Return each row's class, or the fifth of the rows in which its quantity lies."""
+    if not is_quantity(labels):
+        return labels
+    return np.asarray(labels.argsort(kind="stable").argsort() * _STRATA // len(labels))
 
 
 def stratified_sample(labels: Indices, rows: int, least: int, rng: np.random.Generator) -> Mask:

@@ -21,6 +21,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 # AUC needs no threshold, so oversampling for the threshold's sake would only cost time.
 _FOR_AUC = {"tune_for": "auc", "balance": "none"}
+_FOR_A_QUANTITY: dict[str, Any] = {"preset": None, "positive": [], "balance": "none"}
+_FOR_A_QUANTITY |= {"accuracy_metric": "r2", "tune_for": "r2"}
 SAMPLE = 2_000
 """The rows that a slow model is cut to, unless a sample is asked for."""
 
@@ -61,13 +63,16 @@ class EncodingsSettings(StudySettings):
         "onehot",
         "dummy",
     ]
+    numbers: Annotated[
+        Specs | None, Flag("NAME,...", "Encodings of numbers, to cross with those.", "standard")
+    ] = None
     splits: Annotated[int, Within(ge=1, le=1_000), Flag("N", "Stratified 80/20 splits.")] = 10
     preset: Annotated[
         Literal["paper"] | None, Flag("paper", "Follow the protocol of Hakkoum and Idri.")
     ] = None
     accuracy_metric: Annotated[
-        Literal["balanced_accuracy", "auc"],
-        Flag("METRIC", "Rest the accuracy verdict on auc or balanced_accuracy.", "the latter"),
+        Literal["balanced_accuracy", "auc", "r2"],
+        Flag("METRIC", "For the verdict: balanced_accuracy or auc; r2 for a quantity.", None),
     ] = "balanced_accuracy"
     balance: Annotated[
         Balance, Flag("smoten|smote|none", "How to balance training rows.", "smoten; none for auc")
@@ -80,8 +85,8 @@ class EncodingsSettings(StudySettings):
         int, Within(ge=2, le=100), Flag("N", "Folds that score a particle.")
     ] = 3
     tune_for: Annotated[
-        Literal["balanced_accuracy", "accuracy", "auc"],
-        Flag("METRIC", "accuracy, balanced_accuracy or auc.", "--accuracy-metric"),
+        Literal["balanced_accuracy", "accuracy", "auc", "r2"],
+        Flag("METRIC", "accuracy, balanced_accuracy, auc or r2.", "--accuracy-metric"),
     ] = "balanced_accuracy"
     players: Annotated[Players, Flag("attribute|column", "What KernelSHAP hides.")] = "attribute"
     max_rows: Annotated[int, Within(ge=1), Flag("N", "The most rows to explain a split.")] = 100
@@ -110,6 +115,23 @@ class EncodingsSettings(StudySettings):
         chosen = {name: value for name, value in given.items() if value is not None}
         defaults = _FOR_AUC if str(given.get("accuracy_metric")) == "auc" else {}
         return super().of(defaults | PRESETS.get(str(given.get("preset")), {}) | chosen)
+
+    def for_target(self, table: str, *, is_quantity: bool) -> Self:
+        """Return the settings for this kind of target. Refuse any that is for the other kind."""
+        if not is_quantity:
+            if "r2" in (self.accuracy_metric, self.tune_for):
+                raise InputError(
+                    f"`r2` is for a quantity, but the target of {table} holds classes. "
+                    "If its values are amounts, name it in --numeric."
+                )
+            return self
+        for name, fitting in _FOR_A_QUANTITY.items():
+            if self.is_given(name) and getattr(self, name) != fitting:
+                raise InputError(
+                    f"this `{name}` is for classes, but the target of {table} is a quantity. Leave "
+                    "the setting out, or name the target in --nominal if each value is a class."
+                )
+        return self.replace(**_FOR_A_QUANTITY)
 
     def check(self) -> None:
         if not self.tables:

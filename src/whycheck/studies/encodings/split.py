@@ -21,7 +21,6 @@ from whycheck.games.case import Case, column_case
 from whycheck.games.game import worth_of
 from whycheck.games.queries import Queries
 from whycheck.metrics.behaviour import additivity_error, fresh_masks, local_scores
-from whycheck.metrics.classification import classification_scores
 from whycheck.plugins.host import seeded_globals
 from whycheck.runs.task import (
     Part,
@@ -35,7 +34,7 @@ from whycheck.runs.task import (
     setback,
     unmeasured,
 )
-from whycheck.studies.encodings.metrics import ACCURACY, LOCAL, OBJECTIVES, SURROGATE
+from whycheck.studies.encodings.metrics import LOCAL, OBJECTIVES, SURROGATE, accuracy_scores
 from whycheck.studies.encodings.named_settings import misplaced
 from whycheck.studies.encodings.sample import Sample, stratified_sample
 from whycheck.studies.encodings.settings import SAMPLE, EncodingsSettings
@@ -94,8 +93,8 @@ class SplitTask:
         training, _ = self.dataset.split(self.protocol.seed, self.split)
         whole = sampled = TrainingRows(self, training)
         if not self.protocol.sample and len(training) > SAMPLE:
-            labels, rng = self.dataset.labels[training], rng_for(self.seed("sample"))
-            chosen = stratified_sample(labels, SAMPLE, self.protocol.min_class, rng)
+            strata, rng = self.dataset.strata[training], rng_for(self.seed("sample"))
+            chosen = stratified_sample(strata, SAMPLE, self.protocol.min_class, rng)
             sampled = TrainingRows(self, training[chosen])
         return [(family, sampled if family.needs_sample else whole) for family in self.families]
 
@@ -110,8 +109,8 @@ class SplitTask:
 
     def tuning_rows(self, training: Indices) -> list[tuple[Indices, Indices]]:
         """Return each tuning fold's rows to learn from, and its rows to score."""
-        labels, rng = self.dataset.labels[training], rng_for(self.seed("folds"))
-        folds = deal_folds(labels, self.protocol.tuning_folds, rng)
+        strata, rng = self.dataset.strata[training], rng_for(self.seed("folds"))
+        folds = deal_folds(strata, self.protocol.tuning_folds, rng)
         scored = np.unique(folds)[: folds_to_score(len(training), self.protocol.tuning_folds)]
         return [(training[folds != fold], training[folds == fold]) for fold in scored]
 
@@ -125,7 +124,7 @@ class SplitTask:
             repeat=self.split,
         )
         stages = (
-            (cell, ACCURACY),
+            (cell, self.dataset.kind.accuracy),
             (replace(cell, explainer="tree"), SURROGATE),
             (replace(cell, explainer=KernelShap.name, players=self.protocol.players), LOCAL),
         )
@@ -165,24 +164,27 @@ class SplitTask:
             facts["impossible_share"] = prepared.encoding.impossible(made).mean()
         model = fit_model(family, prepared, seed, tuned)
         codes = data.table.codes
-        probabilities = model.at_inputs(prepared.encoding.transform(codes[test]))
-        if not np.isfinite(probabilities).all():
-            raise ValueError("the model gave probabilities that are not finite")
-        scores = classification_scores(data.labels[test], probabilities, data.positive)
-        predicted = probabilities.argmax(axis=1)
+        outputs = model.at_inputs(prepared.encoding.transform(codes[test]))
+        if not np.isfinite(outputs).all():
+            raise ValueError("the model gave outputs that are not finite")
+        predicted = model.outputs.decide(outputs)
         arrays: dict[str, NDArray[Any]] = {
             "setting_names": np.array(list(tuned), dtype=str),
             "setting_values": np.array(list(tuned.values()), dtype=np.float64),
             "test_rows": test.astype(np.int32),
-            "probabilities": probabilities,
+            **({"probabilities": outputs} if data.classes else {"predictions": outputs[:, 1]}),
         }
-        yield scores | {"accuracy_error": 1 - scores["accuracy"]} | facts, arrays
+        yield accuracy_scores(data.labels[test], outputs, data.positive) | facts, arrays
         queries, attributes = Queries(model), data.table.attributes
         case = Case(queries, attributes, codes[test], predicted, codes[training], seed, "rows")
         yield imitate(case)
         chosen = np.sort(rng_for(self.seed("rows")).permutation(len(test))[: protocol.max_rows])
         case = replace(case, rows=case.rows[chosen], targets=predicted[chosen])
         scores, arrays = explain_locally(case, protocol.players, self.seed("masks"))
+        if not data.classes:
+            # Free of the target's unit, so that tables can be pooled.
+            scores["local_mse"] /= data.labels[training].var()
+            scores["additivity_error"] /= data.labels[training].std()
         yield scores, arrays | {"explained_rows": test[chosen].astype(np.int32)}
 
 

@@ -32,7 +32,7 @@ STUDY = Study(
     verdict=encodings_verdict,
     document=encodings_document,
     compared=Compared(
-        {name: METRICS[name] for name in (*(DECIDES[question] for question in VOTERS), "auc")},
+        {name: METRICS[name] for name in (*map(DECIDES.__getitem__, VOTERS), "auc", "r2")},
         ["model", "encoding"],
         decisive=("missing", "min_class"),
     ),
@@ -58,14 +58,15 @@ def compare_encodings(
     positive: str | int | Sequence[str | int] | None = None,
     models: Any = None,
     encodings: Any = None,
+    numbers: Any = None,
     splits: int | None = None,
     preset: Literal["paper"] | None = None,
-    accuracy_metric: Literal["balanced_accuracy", "auc"] | None = None,
+    accuracy_metric: Literal["balanced_accuracy", "auc", "r2"] | None = None,
     balance: Balance | None = None,
     particles: int | None = None,
     steps: int | None = None,
     tuning_folds: int | None = None,
-    tune_for: Literal["balanced_accuracy", "accuracy", "auc"] | None = None,
+    tune_for: Literal["balanced_accuracy", "accuracy", "auc", "r2"] | None = None,
     players: Players | None = None,
     max_rows: int | None = None,
     missing: Literal["drop", "keep"] | None = None,
@@ -82,15 +83,20 @@ def compare_encodings(
 
     Args:
         tables: A DataFrame, a path or an embedded name, or several. `{tables}` by default.
-        target: The column of classes: one name, or one for each table. Found by name by default.
+        target: The column of classes or amounts: one name, or one for each table. Found by name
+            by default.
         positive: The class that F1 is about, given in the same way. By default the rarer of two.
-        models: Names such as `"forest(max_depth=4)"`, or scikit-learn classifiers.
+        models: Names such as `"forest(max_depth=4)"`, or scikit-learn estimators.
             `{models}` by default.
         encodings: Names, or scikit-learn transformers. `{encodings}` by default.
+        numbers: Encodings of numbers, each of which is crossed with each of `encodings`:
+            `standard`, the default, `quantile`, `bins`, `tree_bins`, `spline`, or your own
+            transformers as `{{"name": transformer}}`.
         splits: Stratified 80/20 splits, shared by all models and encodings. {splits} by default.
         preset: `paper` changes the defaults to the protocol of Hakkoum and Idri.
         accuracy_metric: What the accuracy verdict rests on. `{accuracy_metric}` by default.
             `auc` also changes the defaults of `tune_for` to `auc`, and of `balance` to `none`.
+            A quantity is judged and tuned by `r2`, and not balanced.
         balance: `smoten` before encoding, the default; plain `smote` after it; or `none`.
         particles: The size of the swarm that tunes each model. {particles} by default; 0 for no
             tuning.

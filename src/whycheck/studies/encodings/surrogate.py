@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import is_bool_dtype
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from whycheck._arrays import Codes, Indices, Mask
+from whycheck._arrays import Codes, Floats, Labels, Mask, is_quantity, standard_scores
 from whycheck._errors import InputError
 from whycheck.games.case import Case
+from whycheck.metrics.behaviour import rank_correlation
 from whycheck.metrics.classification import accuracy, matthews
+from whycheck.metrics.regression import unexplained_share
 from whycheck.rules.parser import parse
 from whycheck.tables.encoding import Encoding
 from whycheck.tables.stored import Arrays
@@ -25,20 +27,34 @@ Measured = tuple[dict[str, float], dict[str, NDArray[Any]]]
 """Scores, and the arrays to store beside them."""
 _Path = list[tuple[int, Mask]]
 """For each step down a tree, the attribute that is asked about and the levels that go that way."""
+_LEAST_GAIN = 1e-4
+"""The share of a quantity's variance that a split must explain. Else each row gets a leaf."""
 
 
 def imitate(case: Case) -> Measured:
-    """Grow a full tree on the model's classes for the training rows, and test it."""
-    encoding = case.queries.encoding
-    taught = case.queries.at(case.training).argmax(axis=1)
+    """Grow a tree on the model's predictions for the training rows, and test it."""
+    encoding, has_classes = case.queries.encoding, case.model.outputs.has_classes
+    outputs = case.queries.at(case.training)
+    taught: Labels = outputs.argmax(axis=1) if has_classes else outputs[:, 1]
     if encoding.categories:
         encoding = _ordered_by_class(encoding, case.training, taught)
-    fitted = DecisionTreeClassifier(random_state=case.seed)
-    fitted.fit(encoding.transform(case.training), taught)
-    imitation = fitted.predict(encoding.transform(case.rows))
+    training, test = encoding.transform(case.training), encoding.transform(case.rows)
+    if has_classes:
+        fitted = DecisionTreeClassifier(random_state=case.seed).fit(training, taught)
+        at_nodes = fitted.classes_[fitted.tree_.value[:, 0].argmax(axis=1)].astype(np.int32)
+        imitation = at_nodes[fitted.apply(test)]
+        fidelity, error = matthews(case.targets, imitation), 1 - accuracy(case.targets, imitation)
+        stored = {"surrogate_classes": imitation, "tree_class": at_nodes}
+    else:
+        fitted = DecisionTreeRegressor(min_impurity_decrease=_LEAST_GAIN, random_state=case.seed)
+        fitted.fit(training, standard_scores(taught))
+        at_nodes = taught.mean() + taught.std() * fitted.tree_.value[:, 0, 0]
+        imitation = at_nodes[fitted.apply(test)]
+        fidelity, error = _agreement(case.queries.at(case.rows)[:, 1], imitation)
+        stored = {"surrogate_predictions": imitation, "tree_value": at_nodes}
     scores = {
-        "surrogate_fidelity": matthews(case.targets, imitation),
-        "surrogate_error": 1 - accuracy(case.targets, imitation),
+        "surrogate_fidelity": fidelity,
+        "surrogate_error": error,
         "surrogate_depth": fitted.get_depth(),
         "surrogate_leaves": fitted.get_n_leaves(),
     }
@@ -51,31 +67,38 @@ def imitate(case: Case) -> Measured:
         for column, threshold in zip(tree.feature[asks], tree.threshold[asks], strict=True)
     ]
     arrays = {
-        "surrogate_classes": imitation,
         "tree_left": tree.children_left,
         "tree_right": tree.children_right,
         "tree_attribute": np.where(asks, encoding.owners[tree.feature.clip(0)], -1),
-        "tree_class": fitted.classes_[tree.value[:, 0].argmax(axis=1)],
         "tree_rows": tree.n_node_samples,
     }
     goes_left = np.packbits(np.concatenate([np.zeros(0, dtype=bool), *sides]))
     narrow = {name: values.astype(np.int32) for name, values in arrays.items()}
-    return scores, {**narrow, "tree_goes_left": goes_left}
+    return scores, {**narrow, **stored, "tree_goes_left": goes_left}
 
 
-def _ordered_by_class(encoding: Encoding, training: Codes, taught: Indices) -> Encoding:
-    """Rank the encoding's native categories by each class's share of their rows.
+def _agreement(predicted: Floats, imitation: Floats) -> tuple[float, float]:
+    """Return the fidelity and the error of a tree that imitates a regressor."""
+    if not np.ptp(predicted):
+        # As for a constant class: no correlation, and the share of rows on which they differ.
+        return 0, float(np.mean(~np.isclose(predicted, imitation)))
+    centred = (values[None] - predicted.mean() for values in (predicted, imitation))
+    return rank_correlation(*centred).item(), unexplained_share(predicted, imitation)
+
+
+def _ordered_by_class(encoding: Encoding, training: Codes, taught: Labels) -> Encoding:
+    """Rank the encoding's native categories by each class's share of their rows, or their mean.
 
     The tree splits only on thresholds, and the order of the codes means nothing. For two classes,
     the best split of all rows into two sets of levels is a threshold in this order.
     """
     classes = np.unique(taught)
     classes = classes[-1:] if len(classes) <= 2 else classes
+    targets = pd.DataFrame(taught if is_quantity(taught) else taught[:, None] == classes)
     blocks = list(encoding.blocks)
     for owner in encoding.owners[list(encoding.categories)]:
-        is_class = pd.DataFrame(taught[:, None] == classes)
-        shares = is_class.groupby(training[:, owner]).mean().reindex(range(len(blocks[owner])))
-        blocks[owner] = shares.fillna(is_class.mean()).rank(method="first").to_numpy()
+        shares = targets.groupby(training[:, owner]).mean().reindex(range(len(blocks[owner])))
+        blocks[owner] = shares.fillna(targets.mean()).rank(method="first").to_numpy()
     width = sum(block.shape[1] for block in blocks)
     return Encoding(tuple(blocks), ("",) * width, np.zeros(width, dtype=bool))
 
@@ -126,7 +149,8 @@ class StoredAttribute:
 class Leaf(NamedTuple):
     rule: str
     """Empty for a tree that asks nothing."""
-    predicts: int
+    predicts: Any
+    """The position of a class, or a quantity."""
     training_rows: int
 
 
@@ -181,8 +205,12 @@ def leaves(schema: list[StoredAttribute], tree: Arrays) -> list[Leaf]:
             for attribute, levels in path:
                 allowed[attribute] = levels & allowed.get(attribute, True)
             rule = " and ".join(schema[n].condition(levels) for n, levels in allowed.items())
-            rules.append(Leaf(rule, int(tree["tree_class"][node]), int(tree["tree_rows"][node])))
+            rules.append(Leaf(rule, predicted_at(tree, node), int(tree["tree_rows"][node])))
     return sorted(rules, key=lambda leaf: -leaf.training_rows)
+
+
+def predicted_at(tree: Arrays, node: int) -> Any:
+    return tree["tree_class" if "tree_class" in tree else "tree_value"][node].item()
 
 
 def _kind(attribute: Attribute) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 
-from whycheck._errors import listed
+from whycheck._errors import joined, listed
 from whycheck.fitting.families import BOOSTERS
 from whycheck.plugins.specs import name_of
 from whycheck.report.document import Finding, Verdict, capitalised
@@ -20,7 +20,7 @@ from whycheck.stats._means import CONFIDENCE, Estimate, estimate_over_splits, po
 from whycheck.stats._pairs import detected, find_beaten
 from whycheck.stats._ranks import best_first, leaders, settled
 from whycheck.studies.encodings.analysis import ALL, Scope, Scores, compare_pairs, trade_off
-from whycheck.studies.encodings.metrics import BASELINE, BORDA, ERRORS, in_words
+from whycheck.studies.encodings.metrics import BORDA, CLASSES, ERRORS, in_words
 from whycheck.studies.tidy import select
 
 TITLES = {
@@ -31,11 +31,11 @@ TITLES = {
 }
 _LARGE_TUNING_GAP = 0.1
 _NEAR_CEILING, _LARGE_R2_GAP = 0.02, 0.1
-_FEW_SPLITS = 5
+_FEW_SPLITS, _MOST_LEADS = 5, 6
 _WELL_BEYOND = 1.25
 
 _POWER = 0.8
-_NEVER_CUT = {"logistic", "forest", "boosting", *BOOSTERS}
+_NEVER_CUT = {"logistic", "linear", "forest", "boosting", *BOOSTERS}
 _USUAL_SPLITS = 10
 _SPLITS = (3, 4, 5, 7, 10, 15, 20, 30, 50, 100, 200, 500, 1_000)
 
@@ -219,11 +219,19 @@ def _shortfalls(scores: Scores, metric: str) -> list[tuple[float, str]]:
 
 
 def _beats(tests: pd.DataFrame) -> str:
-    leads = []
+    """Word the leads. Of many, those that beat the same encodings share a clause, without gaps."""
+    clauses: dict[tuple[str, str], list[str]] = {}
+    is_brief = len(tests) > _MOST_LEADS
     for name, rows in tests.groupby("first", sort=False):
-        beaten = " and ".join(f"{test['second']} {_by(test)}" for _, test in rows.iterrows())
-        leads.append(f"{name!s} beats {beaten}{rows['catch'].iloc[0]}")
-    return "; ".join(leads)
+        gaps = " and ".join(f"{test['second']} {_by(test)}" for _, test in rows.iterrows())
+        beaten, catch = joined(list(rows["second"])) if is_brief else gaps, rows["catch"].iloc[0]
+        alone = "" if is_brief and not catch else str(name)
+        clauses.setdefault((beaten + catch, alone), []).append(str(name))
+    text = "; ".join(
+        f"{joined(names)} {'beats' if len(names) == 1 else 'beat'} {beaten}"
+        for (beaten, _), names in clauses.items()
+    )
+    return f"{text} (the table `comparisons` has the gaps)" if is_brief else text
 
 
 def _by(test: "pd.Series[Any]") -> str:
@@ -274,7 +282,9 @@ def _about_models(scores: Scores, dataset: str, results: pd.DataFrame) -> Iterat
         by_model = {model: sorted(set(encodings_of(model))) for model in scores.models}
         return ", ".join(f"{model} ({listed(names)})" for model, names in by_model.items() if names)
 
-    majority = select(results, model=BASELINE, metric="accuracy").set_index("repeat")["value"]
+    majority = select(results, model=CLASSES.baseline, metric="accuracy").set_index("repeat")[
+        "value"
+    ]
 
     def no_more_accurate(model: str) -> Iterable[str]:
         leads = scores.cell(dataset, model, "accuracy").sub(majority, axis=0).mean()
@@ -294,7 +304,7 @@ def _about_models(scores: Scores, dataset: str, results: pd.DataFrame) -> Iterat
         )
     if weak := those(lambda model: scores.guessing[dataset, model]):
         yield (
-            "these are not shown to beat the majority baseline in "
+            f"these are not shown to beat the {scores.kind.baseline} baseline in "
             f"{in_words(scores.accuracy)}, so they win nothing: {weak}."
         )
     if hopeful := those(overtuned):

@@ -1,0 +1,132 @@
+"""The encodings of numbers. Each is fitted on the training rows of one attribute at a time."""
+
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.preprocessing import KBinsDiscretizer, QuantileTransformer, SplineTransformer
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from whycheck._arrays import Codes, Floats, Labels, is_quantity, standard_scores
+from whycheck._errors import InputError, shortened, suggestion
+from whycheck.plugins.specs import each_spec, labelled, name_of, settings_of, unfitted, unused_label
+from whycheck.tables.encoding import Block, number_block
+from whycheck.tables.table import Attribute, Table
+from whycheck.tables.transformer import transformer_blocks
+
+
+class TreeBins(BaseEstimator):  # type: ignore[misc]
+    """Gives a 0/1 column for each leaf of a small tree that predicts the target from one number."""
+
+    def __init__(self, max_leaf_nodes: int = 10, min_samples_leaf: float = 0.05) -> None:
+        self.max_leaf_nodes, self.min_samples_leaf = max_leaf_nodes, min_samples_leaf
+
+    def fit(self, numbers: pd.DataFrame, labels: Labels) -> Self:
+        kind = DecisionTreeClassifier
+        if is_quantity(labels):
+            kind, labels = DecisionTreeRegressor, standard_scores(labels)
+        # By rank, since the tree's single precision would merge large numbers such as time stamps.
+        seen, ranks = np.unique(numbers.to_numpy()[:, 0], return_inverse=True)
+        tree = kind(**self.get_params(), random_state=0).fit(ranks[:, None], labels).tree_
+        below = np.sort(tree.threshold[tree.children_left >= 0]).astype(np.int64)
+        self.edges_ = (seen[below] + seen[below + 1]) / 2
+        return self
+
+    def transform(self, numbers: pd.DataFrame) -> Floats:
+        return np.eye(len(self.edges_) + 1)[np.searchsorted(self.edges_, numbers.to_numpy()[:, 0])]
+
+
+NUMBERS: dict[str, tuple[Any, str]] = {
+    "standard": (None, "One column, with a mean of 0 and a standard deviation of 1."),
+    "quantile": (QuantileTransformer(), "One column: the share of training rows below the value."),
+    "bins": (KBinsDiscretizer(10), "A 0/1 column for each of up to 10 equally full bins."),
+    "tree_bins": (TreeBins(), "A 0/1 column for each of up to 10 bins that a tree chooses."),
+    "spline": (SplineTransformer(), "Seven cubic B-splines on evenly spaced knots."),
+}
+# About fewer rows or distinct values than quantiles or bins, and a default that is changing.
+_EXPECTED = "n_quantiles|Bins whose width|The current default behavior, quantile_method"
+
+
+@dataclass(frozen=True, eq=False)
+class NumberEncoder:
+    label: str = "standard"
+    transformer: Any = None
+    """Without one, numbers are standardised."""
+
+    def fit(
+        self, attribute: Attribute, codes: Codes, labels: Labels, seed: int
+    ) -> tuple[Block, Floats | None]:
+        """Return the attribute's block, and the training rows' columns if those differ from it."""
+        numbers = attribute.numbers()
+        is_known = np.asarray(~np.isnan(numbers).any(axis=1))
+        rows = is_known[codes]
+        if self.transformer is None or len(np.unique(codes[rows])) < 2:
+            return standardised(attribute, codes), None
+        # The missing level is the last, so the others keep their codes without it.
+        levels = pd.DataFrame(numbers[is_known], columns=attribute.columns)
+        table = Table((Attribute(attribute.name, levels, numeric=True),), codes[rows, None])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _EXPECTED)
+            blocks, fitted = transformer_blocks(
+                self.transformer, table, table.codes, labels[rows], seed, [0]
+            )
+        block = blocks[0]
+        if not is_known.all():
+            median = np.sort(codes[rows])[rows.sum() // 2]
+            block = block.with_gaps(attribute, block.values[median])
+        if not fitted:
+            return block, None
+        inputs = block.values[codes]
+        inputs[rows, : fitted[0].shape[1]] = fitted[0]
+        return block, inputs
+
+
+def standardised(attribute: Attribute, codes: Codes) -> Block:
+    levels = attribute.numbers()
+    seen = pd.DataFrame(levels[codes])
+    spread = seen.std(ddof=0).to_numpy()
+    scaled = (levels - seen.mean().to_numpy()) / np.where(spread > 0, spread, 1)
+    return number_block(attribute, scaled, codes)
+
+
+def resolve_numbers(specs: Iterable[Any]) -> list[NumberEncoder]:
+    """Return the encoders that these names, transformers or `module:object` texts stand for."""
+    encoders: dict[str, NumberEncoder] = {}
+    for name, spec in _with_names(specs):
+        if isinstance(spec, str) and name_of(spec) in NUMBERS:
+            label, transformer = _built_in(name_of(spec), settings_of(spec))
+        else:
+            label, transformer = unfitted(spec, "encoding", "transform", NUMBERS)
+            label = unused_label(label, {*encoders, *NUMBERS})
+        if name in encoders or name in NUMBERS:
+            raise InputError(f"`{name}` already names an encoding of numbers. Choose another name.")
+        encoders[name or label] = NumberEncoder(name or label, transformer)
+    if not encoders:
+        raise InputError(f"no encoding of numbers is named. {suggestion('', NUMBERS)}")
+    return list(encoders.values())
+
+
+def _with_names(specs: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """Pair each with the name that it has in a mapping or in `name=...`, or with an empty one."""
+    for spec in each_spec(specs):
+        if isinstance(spec, Mapping):
+            yield from ((str(name), value) for name, value in spec.items())
+        elif isinstance(spec, str) and (named := re.fullmatch(r"([^=(]+)=(.*)", spec)):
+            yield named[1].strip(), named[2].strip()
+        else:
+            yield "", spec
+
+
+def _built_in(name: str, settings: dict[str, Any]) -> tuple[str, Any]:
+    prototype = NUMBERS[name][0]
+    known = prototype.get_params() if prototype else {}
+    if unknown := [setting for setting in settings if setting not in known]:
+        hint = suggestion(unknown[0], known)
+        raise InputError(f"the encoding `{name}` has no setting `{shortened(unknown[0])}`. {hint}")
+    label = labelled(name, {key: str(value) for key, value in settings.items()})
+    return label, prototype and type(prototype)(**known | settings)
