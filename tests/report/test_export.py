@@ -1,19 +1,24 @@
 import csv
 import io
+import re
 import warnings
+from decimal import Decimal
 from functools import partial
 
 import matplotlib
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from report_helpers import HOSTILE, Reading
 
 import whycheck as wc
 from whycheck.explainers.registry import METHODS
 from whycheck.report.document import Number, Sheet
-from whycheck.report.export import as_csv, as_latex, as_markdown
+from whycheck.report.export import as_csv, as_markdown
 from whycheck.report.figures import FIGURE_FORMATS, figure_bytes
-from whycheck.report.plots import Mark, bar_plot, look_of
+from whycheck.report.latex import as_latex
+from whycheck.report.plots import Look, Mark, assign_looks, bar_plot
 
 NAMES = [*HOSTILE, "a|b", "*c* `d` &amp;", "\\input{e}--~"]
 SHEET = Sheet(
@@ -22,7 +27,7 @@ SHEET = Sheet(
 
 
 def bars(*names):
-    return partial(bar_plot, [Mark(name, look_of(name), 1) for name in names], "size")
+    return partial(bar_plot, [Mark(name, Look("k", "o"), 1) for name in names], "size")
 
 
 def test_csv_keeps_names_from_running_and_numbers_as_numbers():
@@ -38,7 +43,7 @@ def test_markdown_renders_names_as_they_are_written():
 
 
 def test_latex_escapes_every_special_character():
-    lines = as_latex(SHEET).decode().splitlines()
+    lines = as_latex(SHEET, "tab:b").decode().splitlines()
     assert r"\caption{\textless{}b\textgreater{}. 50\%}" in lines
     assert [line.partition(" & ")[0] for line in lines if "234" in line] == [
         r"\textless{}script\textgreater{}",
@@ -66,10 +71,26 @@ def test_a_character_that_no_font_has_is_named():
         figure_bytes(bars("\U0010fffd", "血圧"), "svg")
 
 
-def test_no_two_built_in_explainers_look_alike_and_settings_keep_the_colour():
-    assert len({look_of(name)[:2] for name in METHODS}) == len(METHODS)
-    assert look_of("lime(samples=5)").color == look_of("lime").color
-    assert look_of("lime(samples=5)") != look_of("lime")
+def test_no_two_methods_of_a_run_look_alike_and_a_curve_is_one_method():
+    others = [f"shapiq.method{n}" for n in range(40)]
+    curves = {"lime": ["lime(samples=5)", "lime(samples=9)"]}
+    looks = assign_looks([*METHODS.keys() - {"lime"}, *others, *curves["lime"]], curves)
+    assert len({look[:2] for look in looks.values()}) == len(METHODS) + len(others)
+    assert looks["lime(samples=5)"] == looks["lime(samples=9)"]
+    assert looks["kernel_shap"] == assign_looks(["kernel_shap"])["kernel_shap"]
+    assert len({look.color for look in assign_looks(others[:7]).values()}) == 7
+
+
+@given(st.floats(0, 1), st.floats(0, 2))
+def test_no_margin_runs_past_the_range_of_a_percent(share, reach):
+    cell = Number.percent(share, reach)
+    mean, sign, margin = re.fullmatch(r"(\S+) (.)(\S+)", str(cell)).groups()
+    low = Decimal(0) if sign == "+" else Decimal(mean) - Decimal(margin)
+    high = Decimal(100) if sign == "-" else Decimal(mean) + Decimal(margin)
+    assert 0 <= low <= max(0, 100 * (share - reach)) + 0.15
+    assert 100 >= high >= min(100, 100 * (share + reach)) - 0.15
+    [row] = csv.DictReader(io.StringIO(as_csv(Sheet("", "", ["x"], [[[cell]]], 0)).decode()))
+    assert (Decimal(row["x low"]), Decimal(row["x high"])) == (low, high)
 
 
 def test_a_csv_column_of_numbers_holds_only_numbers():

@@ -90,6 +90,36 @@ def test_a_browser_shows_a_report_with_no_error_and_no_request(runs, browser, st
     assert base64.b64decode(browser.print_page()).startswith(b"%PDF")
 
 
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_every_latex_table_compiles_and_can_be_cited(runs, packages, tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("install pdflatex with booktabs, and put it on PATH")
+    lines = [rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"]
+    for study in STUDIES:
+        runs[study].report(tmp_path / study, export="tex")
+        for file in sorted((tmp_path / study).glob("tables/*.tex")):
+            # Other scripts need another engine.
+            table = re.sub("[\u0400-\u04ff\u3000-\u9fff]", "x", file.read_text("utf-8"))
+            lines += [table, r"\clearpage"]
+    (tmp_path / "paper.tex").write_text("\n".join([*lines, r"\end{document}"]), "utf-8")
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    labels = re.findall(r"newlabel\{tab:(.*?)\}", (tmp_path / "paper.aux").read_text("utf-8"))
+    assert sorted(labels) == sorted(file.stem for file in tmp_path.glob("*/tables/*.tex"))
+
+
+def test_a_latex_table_marks_the_best_and_those_that_the_comparisons_leave_tied(tmp_path):
+    explainers = "exact_shapley,kernel_shap(samples=20),saliency,minimal_flips,random"
+    result = wc.bench(**SMALL | {"rule": "f1 xor f2 xor f3", "folds": 6}, explainers=explainers)
+    table = (result.report(tmp_path, export="tex").parent / "tables/exact-match.tex").read_text()
+    marks = re.findall(r"^(\S+) & \\(textbf|underline)", table.replace(r"\_", "_"), re.M)
+    pairs = result.details("comparisons").query("metric == 'exact_match'")
+    p_values = pairs.query("first == 'exact_shapley'").set_index("second")["holm_p_value"]
+    assert p_values["saliency"] < 0.05 < p_values["kernel_shap(samples=20)"]
+    assert dict(marks) == {"exact_shapley": "textbf", "kernel_shap(samples=20)": "underline"}
+
+
 @pytest.mark.parametrize("study", STUDIES)
 def test_the_verdict_comes_first_and_the_command_last(runs, study):
     text = page(runs[study]).text

@@ -11,7 +11,7 @@ from scipy import stats
 
 import whycheck as wc
 from whycheck.stats._means import corrected_p_value, estimate_over_splits
-from whycheck.stats._pairs import Gap, compare_pairs, find_beaten
+from whycheck.stats._pairs import Gap, compare_pairs, find_beaten, find_standings
 from whycheck.stats._ranks import borda_points, places, unbeaten, wilcoxon_p_value, winner_changes
 from whycheck.stats._scott_knott import cuts, fit_anova
 
@@ -118,8 +118,9 @@ def test_pairs_are_corrected_within_their_family_and_an_untested_pair_still_coun
     assert find_beaten(pairs, ["b", "c"]) == set()
 
 
-def test_testing_only_the_leaders_pairs_is_corrected_for_all_that_could_have_been_tested():
-    gaps = {("a", "b"): Gap(1, 0, 2, 0.01), ("a", "c"): Gap(1, 0, 2, 0.03)}
-    assert find_beaten(compare_pairs(gaps), ["a"]) == {"b", "c"}
-    assert find_beaten(compare_pairs(gaps, tests=3), ["a"]) == {"b"}
-    assert find_beaten(compare_pairs({}), ["a"]) == set()
+def test_those_not_shown_to_be_behind_every_leader_are_tied_with_the_best():
+    gaps = {("a", "b"): Gap(0, -1, 1, 1), ("c", "d"): Gap(1, 0, 2, 0.001)}
+    gaps |= {(best, other): Gap(1, 0, 2, 0.001) for best in "ab" for other in "cd"}
+    gaps["b", "c"] = Gap(1, -1, 3, 0.4)
+    assert find_standings(compare_pairs(gaps)) == {"a": "best", "b": "best", "c": "tied"}
+    assert find_standings(compare_pairs({})) == {}

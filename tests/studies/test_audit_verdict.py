@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
@@ -55,6 +56,21 @@ def test_the_verdict_leads_with_the_exact_answer_and_then_names_the_best_in_thre
         assert len(rest) == pd.notna(verdict.leader)
         assert re.search(r"`(\w+)`", lead)[1] == re.match(r"wc\.(\w+)", first_call)[1]
         assert pd.isna(verdict.leader) or verdict.leader in ranking.partition(";")[0]
+
+
+def test_every_pair_is_compared_on_the_same_rows_and_equal_explainers_do_not_differ():
+    result = wc.audit(LINEAR, TABLE, explainers=[terms, twin, noise, crashes], **QUICK)
+    means = result.summary().set_index(["metric", "explainer"])["mean"]
+    pairs = result.details("comparisons").set_index(["metric", "first", "second"])
+    assert pairs.loc["contributed", "terms", "twin"].tolist() == [0, 0, 0, 1, 1]
+    for metric, sign in {"contributed": 1, "suffices": -1}.items():
+        assert len(pairs.loc[metric]) == 3
+        gap, low, high, p_value, corrected = pairs.loc[metric, "terms", "noise"]
+        assert gap == pytest.approx(sign * (means[metric, "terms"] - means[metric, "noise"]))
+        # Sixty rows make ten batches.
+        error = (high - low) / 2 / stats.t.ppf(0.975, 9)
+        assert p_value == pytest.approx(2 * stats.t.sf(gap / error, 9))
+        assert corrected == pytest.approx(3 * p_value)
 
 
 def test_where_nothing_is_proven_the_verdict_offers_no_proof():

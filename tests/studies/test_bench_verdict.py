@@ -8,6 +8,7 @@ from scipy import stats
 
 import whycheck as wc
 from whycheck.stats._means import network_interval, network_p_value, skewed_interval
+from whycheck.studies.bench.analysis import annotate, compare_explainers
 from whycheck.studies.bench.verdict import bench_verdict
 
 
@@ -42,6 +43,32 @@ def test_the_verdict_ranks_only_contenders_with_every_score():
     assert "No detectable difference from it on 4 networks: close (82.5%)." in verdict
     assert "Detectably worse: poor (10.5%). Not shown to beat chance on `d`: poor." in verdict
     assert verdict.endswith("Failed in 1 of 4 folds: picky.")
+
+
+def test_every_pair_has_the_paired_t_test_and_a_lower_error_is_the_better():
+    scores = dict(zip("abc", np.random.default_rng(0).normal(0.6, 0.1, (3, 8)), strict=True))
+    table = pd.concat([results(scores, 10**6), results(scores, 10**6, metric="shapley_error")])
+    table = table.drop_duplicates(ignore_index=True)
+    pairs = compare_explainers(annotate(table)).groupby("metric")
+    assert pairs.size().to_dict() == {"exact_match": 3, "shapley_error": 3}
+    for metric, rows in pairs:
+        tests = [stats.ttest_rel(scores[r.first], scores[r.second]) for r in rows.itertuples()]
+        assert rows["p_value"].tolist() == pytest.approx([test.pvalue for test in tests])
+        assert {test.statistic > 0 for test in tests} == {metric == "exact_match"}
+        assert rows["holm_p_value"].min() == pytest.approx(min(1, 3 * rows["p_value"].min()))
+    lowest = [-test.confidence_interval().high for test in tests]
+    assert rows["low"].tolist() == pytest.approx(lowest)
+
+
+@pytest.mark.parametrize(("calls", "is_told"), [(99, True), (101, False)])
+def test_an_explainer_that_is_worse_on_a_tenth_of_the_calls_is_said_to_have_had_fewer(
+    calls, is_told
+):
+    scores = results({"a": [0.9, 0.91, 0.9], "b": [0.5, 0.52, 0.5]})
+    costs = results({"a": [1_000] * 3, "b": [calls] * 3}, metric="queries").query("explainer != ''")
+    verdict = str(bench_verdict(pd.concat([scores, costs], ignore_index=True)))
+    assert "Detectably worse: b" in verdict
+    assert ("b did worse with under a tenth" in verdict) == is_told
 
 
 def test_a_half_finished_fold_does_not_decide_the_verdict():
@@ -148,7 +175,7 @@ def test_four_of_four_rows_leave_at_least_the_exact_binomial_margin():
     of_rows = 1 - stats.binomtest(4, 4).proportion_ci().low
     of_networks = 0.2 * stats.binomtest(0, 2).proportion_ci().high
     assert (row["low"], row["high"]) == pytest.approx((1 - np.hypot(of_rows, of_networks), 1))
-    assert f"100.0 ±{100 * (1 - row['low']):.1f}" in repr(result)
+    assert f"100.0 -{100 * (1 - row['low']):.1f}" in repr(result)
 
 
 @pytest.mark.parametrize(("networks", "rows"), [(2, 2), (4, 1), (5, 1), (10, 2)])

@@ -33,6 +33,11 @@ class Metric(NamedTuple):
         return {True: "higher", False: "lower", None: "neither"}[self.higher_is_better]
 
     @property
+    def width(self) -> float:
+        """The most by which two scores can differ."""
+        return self.span[1] - self.span[0]
+
+    @property
     def in_report(self) -> str:
         return self.gloss or self.text
 

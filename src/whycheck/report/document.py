@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -11,6 +11,8 @@ from whycheck.runs.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_MOST_NUMBER_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -24,24 +26,53 @@ class Number:
     interval: tuple[float, float] | None = None
     aside: str = ""
     """Shown in brackets, such as how many folds it rests on."""
+    span: tuple[float, float] | None = None
+    """The values that it can take, at which its margin is cut short."""
+    standing: str = ""
+    """`best` among those that it was compared with, or `tied` with the best."""
 
     @classmethod
-    def percent(cls, share: float, reach: float = math.nan, aside: str = "") -> Self:
+    def percent(
+        cls,
+        share: float,
+        reach: float = math.nan,
+        aside: str = "",
+        span: tuple[float, float] = (0, 1),
+    ) -> Self:
         """A share in percent. Its margin is in points, and is never rounded down to 0."""
-        return cls(in_percent(share), ".1f", max(100 * reach, 0.1), aside=aside)
+        margin, (least, most) = max(100 * reach, 0.1), span
+        return cls(in_percent(share), ".1f", margin, aside=aside, span=(100 * least, 100 * most))
 
     @property
     def has_margin(self) -> bool:
         return not math.isnan(self.margin)
+
+    def rounded(self, number: float) -> float:
+        """Round a number to the digits that this one is shown with."""
+        return float(format(number, self.spec.replace(",", "")))
+
+    def sides(self) -> tuple[float, float]:
+        """Return how far the margin reaches below and above the value, as those are shown."""
+        value, margin = self.rounded(self.value), self.rounded(self.margin)
+        least, most = self.span or (-math.inf, math.inf)
+        return self.rounded(min(margin, value - least)), self.rounded(min(margin, most - value))
+
+    def ends(self) -> tuple[float, float]:
+        """Return the interval that the margin stands for."""
+        (below, above), value = self.sides(), self.rounded(self.value)
+        return value - below, value + above
 
     def pieces(self) -> tuple[str, str]:
         """The text before the margin, and the text from there on."""
         text, aside = format(self.value, self.spec), f" ({self.aside})" if self.aside else ""
         if self.interval:
             text += f" [{self.interval[0]:{self.spec}}, {self.interval[1]:{self.spec}}]"
-        return (
-            (text, f" ±{self.margin:{self.spec}}{aside}") if self.has_margin else (text + aside, "")
-        )
+        if not self.has_margin:
+            return text + aside, ""
+        # Where the range cuts one side short, the other has its own sign.
+        below, above = self.sides()
+        sign = "±" if below == above else "-" if below > above else "+"
+        return text, f" {sign}{max(below, above):{self.spec}}{aside}"
 
     def __str__(self) -> str:
         return "".join(self.pieces())
@@ -61,6 +92,10 @@ class Starred:
 
 Cell = str | Number | Starred | None
 """None is a value that was not measured."""
+
+
+def with_standing(cell: Cell, standing: str | None) -> Cell:
+    return replace(cell, standing=standing) if standing and isinstance(cell, Number) else cell
 
 
 def capitalised(text: str) -> str:
@@ -93,12 +128,24 @@ class Sheet:
     def rows(self) -> list[Sequence[Cell]]:
         return [row for section in self.sections for row in section]
 
+    def column_pieces(self) -> list[list[int]]:
+        """Divide the columns into tables that fit a printed page. Each repeats those of text."""
+        left, width = self.text_columns, len(self.header)
+        count = math.ceil((width - left) / _MOST_NUMBER_COLUMNS) or 1
+        step = math.ceil((width - left) / count) or 1
+        starts = range(left, left + count * step, step)
+        return [[*range(left), *range(start, min(start + step, width))] for start in starts]
+
     @property
     def legend(self) -> dict[str, str]:
         """Its abbreviations, terms and footnotes."""
         starred = [row[0] for row in self.rows if isinstance(row[0], Starred)]
         footnotes = {f"{each.name} *": each.footnote for each in starred}
         return {**self.abbreviations, **self.terms, **footnotes}
+
+    @property
+    def full_caption(self) -> str:
+        return " ".join([self.caption, *(f"{term}: {text}" for term, text in self.legend.items())])
 
 
 @dataclass(frozen=True)

@@ -12,34 +12,18 @@ from typing import TypeVar
 import pandas as pd
 
 from whycheck._errors import InputError, suggestion
-from whycheck.report.document import Cell, Chart, Document, Number, Sheet, text_of
+from whycheck.report.document import Cell, Chart, Document, Number, Sheet
 from whycheck.report.figures import FIGURE_FORMATS, figure_bytes
 from whycheck.report.html import SIGNATURE, html_page
+from whycheck.report.latex import as_latex
 from whycheck.report.plots import heat_map
-from whycheck.report.terminal import printable
+from whycheck.report.terminal import one_line
 from whycheck.tables.export import csv_bytes, write_atomically
 
 _Titled = TypeVar("_Titled", Sheet, Chart)
 _OTHER_NAMES = {"markdown": "md", "latex": "tex"}
-_LATEX = str.maketrans(
-    {each: f"\\{each}" for each in "#$%&_{}"}
-    # At the start of a row, these would be options of the line break before it.
-    | {each: f"{{{each}}}" for each in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        '"': r"\texttt{\char34}",
-        "-": "{-}",
-        "±": r"$\pm$",
-        "²": r"\textsuperscript{2}",
-        "✓": r"$\surd$",
-    }
-)
+_TABLE_FORMATS = ("csv", "md", "tex")
+_FORMATS = (*FIGURE_FORMATS, *_TABLE_FORMATS)
 
 
 def write_report(
@@ -101,17 +85,24 @@ def _exports(page: Document, formats: Collection[str]) -> Iterator[tuple[str, by
     for suffix in formats:
         if suffix in _TABLE_FORMATS:
             for stem, sheet in _by_file_stem(sheets).items():
-                yield f"tables/{stem}.{suffix}", _TABLE_FORMATS[suffix](sheet)
+                yield f"tables/{stem}.{suffix}", _table_bytes(sheet, stem, suffix)
         else:
             for stem, chart in _by_file_stem(charts).items():
                 yield f"figures/{stem}.{suffix}", figure_bytes(chart.draw, suffix)
+
+
+def _table_bytes(sheet: Sheet, stem: str, suffix: str) -> bytes:
+    if suffix == "tex":
+        return as_latex(sheet, f"tab:{stem}")
+    return as_csv(sheet) if suffix == "csv" else as_markdown(sheet)
 
 
 def _by_file_stem(items: Iterable[_Titled]) -> dict[str, _Titled]:
     """Give them names that are safe on any file system, and all different."""
     named: dict[str, _Titled] = {}
     for item in items:
-        stem = re.sub("[^a-z0-9]+", "-", item.title.lower().replace("'", ""))[:80].strip("-")
+        title = item.title.lower().replace("'", "").replace("²", "2")
+        stem = re.sub("[^a-z0-9]+", "-", title)[:80].strip("-")
         choices = chain([stem], (f"{stem}-{number}" for number in count(2)))
         named[next(name for name in choices if name not in named)] = item
     return named
@@ -136,21 +127,20 @@ def _fields(cell: Cell, among_numbers: bool) -> dict[str, str | float]:
     if not isinstance(cell, Number):
         return {" note" if among_numbers else "": str(cell)} if cell else {}
     low, high = cell.interval or (math.nan, math.nan)
+    if cell.has_margin and cell.span:
+        low, high = cell.ends()
     numbers = {"": cell.value, " ±": cell.margin, " low": low, " high": high}
     known = {
-        name: _rounded(each, cell.spec) for name, each in numbers.items() if not math.isnan(each)
+        name: round(each) if cell.spec.endswith(".0f") else cell.rounded(each)
+        for name, each in numbers.items()
+        if not math.isnan(each)
     }
     return {**known, " note": cell.aside} if cell.aside else dict(known)
 
 
-def _rounded(value: float, spec: str) -> float:
-    """The value, rounded to the digits that the report shows."""
-    return round(value) if spec.endswith(".0f") else float(format(value, spec.replace(",", "")))
-
-
 def as_markdown(sheet: Sheet) -> bytes:
     def text(cell: Cell) -> str:
-        return re.sub(r"([\\`*_\[\]<>|$~&#])", r"\\\1", _one_line(cell))
+        return re.sub(r"([\\`*_\[\]<>|$~&#])", r"\\\1", one_line(cell))
 
     def line(row: Sequence[Cell]) -> str:
         return f"| {' | '.join(map(text, row))} |"
@@ -158,42 +148,5 @@ def as_markdown(sheet: Sheet) -> bytes:
     sides = [":--" if n < sheet.text_columns else "--:" for n in range(len(sheet.header))]
     rows = map(line, sheet.rows)
     table = "\n".join([line(sheet.header), line(sides), *rows])
-    blocks = [f"**{text(sheet.title)}**", text(_legend(sheet)), table]
+    blocks = [f"**{text(sheet.title)}**", text(sheet.full_caption), table]
     return ("\n\n".join(filter(None, blocks)) + "\n").encode()
-
-
-def as_latex(sheet: Sheet) -> bytes:
-    def text(cell: Cell) -> str:
-        # Only a run of hyphens needs breaking up, which would become a dash.
-        return re.sub(r"(?<!\{-\})\{-\}", "-", _one_line(cell).translate(_LATEX))
-
-    def line(row: Sequence[Cell]) -> str:
-        return " & ".join(map(text, row)) + r" \\"
-
-    sides = "l" * sheet.text_columns + "r" * (len(sheet.header) - sheet.text_columns)
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{text(f'{sheet.title}. {_legend(sheet)}'.strip())}}}",
-        rf"\begin{{tabular}}{{{sides}}}",
-        r"\toprule",
-        line(sheet.header),
-        *(each for section in sheet.sections for each in (r"\midrule", *map(line, section))),
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return ("\n".join(lines) + "\n").encode()
-
-
-def _legend(sheet: Sheet) -> str:
-    return " ".join([sheet.caption, *(f"{term}: {text}" for term, text in sheet.legend.items())])
-
-
-def _one_line(cell: Cell) -> str:
-    return printable(text_of(cell)).replace("\n", " ")
-
-
-_TABLE_FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
-_FORMATS = (*FIGURE_FORMATS, *_TABLE_FORMATS)

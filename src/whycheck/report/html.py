@@ -15,7 +15,6 @@ from whycheck.report.figures import inline_svg
 from whycheck.report.terminal import printable
 
 SIGNATURE = '<meta name="generator" content="whycheck">'
-_MOST_NUMBER_COLUMNS = 8
 _CODE = re.compile(r"(?<![\w`])`([^`\s](?:[^`]*[^`\s])?)`(?![\w`])")
 _RULE = re.compile(r"(?<= is )`(.*)`(?=[.,])")
 
@@ -58,9 +57,7 @@ def _prose(text: str) -> Markup:
 
 def _pieces(sheet: Sheet) -> Iterator[tuple[list[_Laid], list[list[list[_Laid]]]]]:
     """Give a table's header and sections in pieces, of as many columns as fit a printed page."""
-    left, width = sheet.text_columns, len(sheet.header)
-    pieces = math.ceil((width - left) / _MOST_NUMBER_COLUMNS) or 1
-    step = math.ceil((width - left) / pieces) or 1
+    left, pieces = sheet.text_columns, sheet.column_pieces()
 
     def cell(content: Cell, column: int, row: int) -> _Laid:
         if column < left:
@@ -69,14 +66,14 @@ def _pieces(sheet: Sheet) -> Iterator[tuple[list[_Laid], list[list[list[_Laid]]]
         strength = sheet.shades[row][column - left] if row < len(sheet.shades) else math.nan
         return _Laid(mean, False, margin, "" if math.isnan(strength) else shade(strength))
 
-    for start in range(left, left + pieces * step, step):
-        columns, places = [*range(left), *range(start, min(start + step, width))], count()
+    for columns in pieces:
+        places = count()
         sections = [
             [
                 [cell(row[column], column, place) for column in columns]
                 for row, place in zip(section, places, strict=False)
                 # A row of references may apply to none of these columns.
-                if pieces == 1 or not number or any(row[n] is not None for n in columns[left:])
+                if len(pieces) == 1 or not number or any(row[n] is not None for n in columns[left:])
             ]
             for number, section in enumerate(sheet.sections)
         ]

@@ -1,9 +1,8 @@
 """The kinds of chart that the studies' reports share. Names stand beside their marks."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
-from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_COLOURS, _MARKERS = (BLUE, VERMILION, SKY, GREEN, ORANGE, PURPLE, BLACK), "<>pXh+"
+_COLOURS, _MARKERS = (BLUE, VERMILION, SKY, GREEN, ORANGE, PURPLE, BLACK), "osD^v<>pXhP*"
 WIDTH = 4.4
 """In inches: two figures fit side by side on a page, and one fits a phone."""
 
@@ -75,13 +74,34 @@ _LOOKS = {
 }
 
 
-def look_of(label: str) -> Look:
-    """An explainer's or encoding's look. It depends on the label alone, so it never changes."""
-    if label in _LOOKS:
-        return _LOOKS[label]
-    number, name = crc32(label.encode(errors="replace")), label.partition("(")[0]
-    colour = _LOOKS[name].color if name in _LOOKS else _COLOURS[number % len(_COLOURS)]
-    return Look(colour, _MARKERS[number % len(_MARKERS)], "-.")
+Looks = Mapping[str, Look]
+
+
+def assign_looks(labels: Iterable[str], curves: Mapping[str, Iterable[str]] | None = None) -> Looks:
+    """Give each method of a run a look of its own, for all its figures.
+
+    A built-in name always has the same. The labels on a curve share that curve's.
+    """
+    curves = curves or {}
+    curve_of = {label: name for name, members in curves.items() for label in members}
+    methods = sorted({curve_of.get(label, label) for label in labels})
+    looks = {name: _LOOKS[name] for name in methods if name in _LOOKS and name not in curves}
+    for name in [name for name in methods if name not in looks]:
+        # The rarest colour and marker, and among those the ones of the name without settings.
+        usual, taken = _LOOKS.get(name.partition("(")[0], Look("", "")), list(looks.values())
+        merits = {
+            (colour, marker): (
+                sum(each[:2] == (colour, marker) for each in taken),
+                sum(each.color == colour for each in taken),
+                sum(each.marker == marker for each in taken),
+                colour != usual.color,
+                marker != usual.marker,
+            )
+            for colour, marker in product(_COLOURS, _MARKERS)
+        }
+        best = min(merits, key=merits.__getitem__)
+        looks[name] = Look(*best, "--" if merits[best][1] else "-")
+    return looks | {label: looks[name] for label, name in curve_of.items() if name in looks}
 
 
 class Mark(NamedTuple):
@@ -108,6 +128,7 @@ class Curve(NamedTuple):
     """Means at several places along x, with the ends of their intervals."""
 
     name: str
+    look: Look
     x: Floats
     mean: Floats
     low: Floats
@@ -160,13 +181,15 @@ def bar_plot(bars: Sequence[Mark], measure: str, digits: int = 3) -> "Figure":
     return figure
 
 
-def line_plot(curves: pd.DataFrame, x: str, y: str, *, percents: bool = False) -> "Figure":
+def line_plot(
+    curves: pd.DataFrame, looks: Looks, x: str, y: str, *, percents: bool = False
+) -> "Figure":
     """A line for each column."""
     names = [str(name) for name in curves]
     figure, axes = _labelled_axes(names, x, y)
     ends = []
     for name in names:
-        look, curve = look_of(name), curves[name]
+        look, curve = looks[name], curves[name]
         axes.plot(curve.index, curve, **look._asdict(), markersize=3.5, linewidth=1.1)
         known = curve.dropna()
         ends.append(Point(name, look, known.index[-1], known.iloc[-1]))
@@ -206,15 +229,23 @@ def cost_plot(marks: Sequence[Mark], costs: Sequence[float], measure: str, cost:
     return figure
 
 
-def curve_plot(curves: Sequence[Curve], x: str, y: str, *, is_error: bool) -> "Figure":
-    """Curves with error bars. x is on a log scale; so is an error, while other y are percents."""
-    labels = [wrapped(curve.name, 62) for curve in curves]
+def curve_plot(
+    curves: Sequence[Curve], floors: Mapping[str, float], x: str, y: str, *, is_error: bool
+) -> "Figure":
+    """Curves with error bars, and a level line for each of the `floors`.
+
+    x is on a log scale; so is an error, while other y are percents.
+    """
+    labels = [wrapped(name, 62) for name in (*(curve.name for curve in curves), *floors)]
     lines = sum(1 + label.count("\n") for label in labels)
     figure, axes = drawing.new_axes(WIDTH, 3 + 1.1 * LINE * lines)
-    for curve, look in zip(curves, _distinct_looks([each.name for each in curves]), strict=True):
+    for curve in curves:
+        look = curve.look
         style = (look if len(curve.x) > 1 else look._replace(linestyle="none"))._asdict()
         axes.plot(curve.x, curve.mean, **style, markersize=4.5, linewidth=1.2)
         axes.vlines(curve.x, curve.low, curve.high, color=look.color, linewidth=1)
+    for level, dashes in zip(floors.values(), (":", "-.", "--"), strict=False):
+        axes.axhline(level, color=GREY, linestyle=dashes, linewidth=1.2)
     _log_scale(axes, "x", np.concatenate([curve.x for curve in curves]))
     if len(curves) == 1 and len(places := curves[0].x) <= _MOST_TICKS:
         axes.set_xticks(places, [_short_number(float(f"{each:.3g}")) for each in places])
@@ -223,7 +254,7 @@ def curve_plot(curves: Sequence[Curve], x: str, y: str, *, is_error: bool) -> "F
         ends = [np.concatenate([each.mean, each.high]) for each in curves]
         # The lower end of a wide interval may be 0, which must not stretch the axis.
         lows = [np.maximum(each.low, each.mean / 2) for each in curves]
-        _log_scale(axes, "y", np.concatenate([*ends, *lows]))
+        _log_scale(axes, "y", np.hstack([*ends, *lows, *floors.values()]))
     else:
         axes.set_ylim(-3, 103)
     axes.grid(color="#E8E8E8", linewidth=0.6)
@@ -261,19 +292,6 @@ def _short_number(value: float) -> str:
         if value >= size:
             return f"{value / size:g}{suffix}"
     return f"{value:g}"
-
-
-def _distinct_looks(names: Sequence[str]) -> list[Look]:
-    """Each name's usual look, unless an earlier one has that colour."""
-    looks: list[Look] = []
-    for place, name in enumerate(names):
-        look = look_of(re.split(r"[(,]|: ", name)[0])
-        taken = [each.color for each in looks]
-        if look.color in taken:
-            colour = min(_COLOURS, key=taken.count)
-            look = Look(colour, _MARKERS[place % len(_MARKERS)], look.linestyle)
-        looks.append(look)
-    return looks
 
 
 def _symbol(point: Point) -> dict[str, Any]:

@@ -30,6 +30,10 @@ def printable(text: str) -> str:
     return "".join(each if is_safe(each) else ascii(each)[1:-1] for each in text)
 
 
+def one_line(cell: Cell) -> str:
+    return printable(text_of(cell)).replace("\n", " ")
+
+
 def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style=style)
 

@@ -10,6 +10,7 @@ from whycheck._arrays import Floats, Indices
 from whycheck._errors import listed
 from whycheck.explainers.controls import Constant
 from whycheck.metrics.behaviour import rank_correlation
+from whycheck.report.document import Number
 from whycheck.report.scores import score_columns
 from whycheck.runs.run import Run
 from whycheck.runs.task import Part
@@ -160,6 +161,12 @@ def output_digits(run: Run) -> int:
         return 3
     gaps = select(run.table, metric="gap_important")["value"]
     return int(max(0, 2 - np.floor(np.log10(gaps.max())))) if gaps.max() > 0 else 3
+
+
+def write_score(mean: float, margin: float, digits: int, span: tuple[float, float]) -> Number:
+    # Rows that all agree give a t margin of 0, though others need not agree.
+    margin = max(margin, 10.0**-digits) if margin > 1e-9 else np.nan
+    return Number(mean, f"z,.{digits}f", margin, span=span)
 
 
 def is_quantity(run: Run) -> bool:

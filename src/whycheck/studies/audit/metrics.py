@@ -121,6 +121,7 @@ CHARACTER = {
 }
 
 MEASURES = ANSWERS | OWN_TRUTH | FAITHFULNESS | CHARACTER
+OF_A_USER = Metric(None, "", _ANY)
 PLANTED = {
     "exact_match": METRICS["exact_match"]._replace(
         gloss="The share of rows in which every attribute that the rule needs outranks all others."

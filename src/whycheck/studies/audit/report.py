@@ -20,19 +20,22 @@ from whycheck.report.document import (
     Sheet,
     Verdict,
     run_document,
+    with_standing,
 )
-from whycheck.report.plots import Mark, bar_plot, interval_plot, line_plot, look_of
+from whycheck.report.plots import Looks, Mark, bar_plot, interval_plot, line_plot
 from whycheck.report.scores import percent_cell, read_scores
 from whycheck.rules.planted import SHAPES
 from whycheck.rules.rule import Rule
 from whycheck.runs.run import Run
 from whycheck.runs.task import MODEL_PART
+from whycheck.stats._pairs import find_standings
 from whycheck.studies.audit import analysis, metrics
 from whycheck.studies.audit.analysis import described, has_classes, is_quantity, stacked
 from whycheck.studies.audit.metrics import MEASURES, OF_CLASSES, QUESTIONS
-from whycheck.studies.audit.standings import Standing, standings
+from whycheck.studies.audit.standings import Standing, compare_explainers, standings
 from whycheck.studies.audit.verdict import recommended
 from whycheck.studies.planted.labels import marked, star_notes
+from whycheck.studies.sweeps import looks_of
 from whycheck.studies.tidy import describe_notes, select
 
 _MOST_ATTRIBUTES = 15
@@ -104,7 +107,7 @@ def _evidence(run: Run, answers: list[Sheet], details: list[Sheet]) -> list[Sect
             "whose lines overlap can still differ. “Like a control” means not shown to beat both "
             "controls: `constant` gives every row the attributes' mean importance, and `random` "
             "gives noise.",
-            [_chart(standing) for standing in standings(run).values() if len(standing.scores)],
+            [_chart(each, looks_of(run)) for each in standings(run).values() if len(each.scores)],
             answers,
         ),
         Section(
@@ -126,7 +129,7 @@ def _evidence(run: Run, answers: list[Sheet], details: list[Sheet]) -> list[Sect
     ]
 
 
-def _chart(standing: Standing) -> Chart:
+def _chart(standing: Standing, looks: Looks) -> Chart:
     question, marks = standing.question, []
     near = f"within {question.margin}\nof the best" if standing.placed("close") else "best"
     groups = {
@@ -139,7 +142,7 @@ def _chart(standing: Standing) -> Chart:
     }
     for group, labels in groups.items():
         for label in labels:
-            marks.append(Mark(label, look_of(label), *standing.interval(label), group=group))
+            marks.append(Mark(label, looks[label], *standing.interval(label), group=group))
     measure = f"{question.axis} ({question.about.better} is better)"
     return Chart(question.asks, partial(interval_plot, marks, measure), question.about.text)
 
@@ -160,9 +163,10 @@ def _curves(run: Run) -> Iterator[Chart]:
         caption += " A row at or below the threshold counts as 1 minus the model's number."
     for kind, change in (("deletion", "removed"), ("insertion", "put back")):
         means = {label: stacked(run, label, kind).loc[rows].mean().to_numpy() for label in labels}
+        curves = pd.DataFrame(means, steps)
         yield Chart(
             f"{kind.title()}: {'lower' if kind == 'deletion' else 'higher'} is better",
-            partial(line_plot, pd.DataFrame(means, steps), f"attributes {change}", measure),
+            partial(line_plot, curves, looks_of(run), f"attributes {change}", measure),
             caption,
         )
 
@@ -178,7 +182,8 @@ def _importance(run: Run, choice: str | None) -> Section:
     part = f" These are the top {len(shown)} of {len(sizes)}." if len(shown) < len(sizes) else ""
     charts = []
     if choice and choice in sizes:
-        bars = [Mark(name, look_of(choice), sizes[choice][name]) for name in shown]
+        look = looks_of(run)[choice]
+        bars = [Mark(name, look, sizes[choice][name]) for name in shown]
         draw = partial(bar_plot, bars, "mean absolute attribution", analysis.output_digits(run))
         charts.append(Chart(f"Overall importance by {choice}", draw, part))
     top = shares.loc[shown[:8]].T
@@ -306,6 +311,12 @@ class _ScoreSheets:
         means = means.sort_values(ascending=False, kind="stable", na_position="first")
         self._labels = [label for label in means.index if label in set(scored["explainer"])]
         self._costs = analysis.costs(run).reindex(self._labels)
+        pairs = compare_explainers(run).groupby("metric")
+        self._standings = {name: find_standings(own) for name, own in pairs if _is_ranked(name)}
+        # On the questions, a table must say what the verdict says.
+        for name, standing in standings(run).items():
+            unbeaten = dict.fromkeys(standing.placed("close", "undecided"), "tied")
+            self._standings[name] = unbeaten | dict.fromkeys(standing.best, "best")
 
     def answers(self) -> Iterator[Sheet]:
         """Yield the one short table: each question's score and the user's own, beside the cost."""
@@ -349,7 +360,8 @@ class _ScoreSheets:
             )
         about_rules = "Clones of the estimator, fitted on these rows under known rules."
         about_cost = "Calls and time are for each explained row."
-        users = {name: Metric(None, "", title=name) for name in run.manifest.settings["metrics"]}
+        names = run.manifest.settings["metrics"]
+        users = {name: metrics.OF_A_USER._replace(title=name) for name in names}
         sheets = [
             self._sheet("The model's own truth", about_truth, metrics.OWN_TRUTH | users),
             self._sheet("Planted rules", about_rules, metrics.PLANTED, truth="rule"),
@@ -384,9 +396,10 @@ class _ScoreSheets:
         score = self._scores[truth, metric, label]
         digits = self._digits if metric in metrics.IN_OUTPUT_UNITS else 3
         digits = QUESTIONS[metric].digits if metric in QUESTIONS else digits
-        # Rows that all agree give a t margin of 0, though others need not agree.
-        reach = max(score.reach, 10.0**-digits) if margin and score.reach > 1e-9 else np.nan
-        return Number(score.mean, f"z,.{digits}f", reach) if score.scored else None
+        span = (MEASURES | metrics.PLANTED).get(metric, metrics.OF_A_USER).span
+        cell = analysis.write_score(score.mean, score.reach if margin else np.nan, digits, span)
+        standing = self._standings.get(metric, {}).get(label) if truth == "flips" else None
+        return with_standing(cell, standing) if score.scored else None
 
     def _cost(self, label: str) -> list[Cell]:
         calls, seconds, _ = (column[label] for _, column in self._costs.items())
@@ -409,6 +422,10 @@ class _ScoreSheets:
         }
         header = [*sheet.header, "agreement", calls, "ms", "impossible"]
         return replace(sheet, header=header, sections=[body], terms={**sheet.terms, **terms})
+
+
+def _is_ranked(metric: object) -> bool:
+    return MEASURES.get(str(metric), metrics.OF_A_USER).higher_is_better is not None
 
 
 def _exact_answers(run: Run) -> Iterator[tuple[str, Number]]:

@@ -1,6 +1,7 @@
 """Ranks the explainers on each question, and chooses one."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import filterfalse, permutations
 from typing import Literal
 
@@ -14,11 +15,13 @@ from whycheck.metrics.ranking import TIE_TOLERANCE
 from whycheck.plugins.specs import name_of
 from whycheck.runs.run import Run
 from whycheck.stats._means import CONFIDENCE, Estimate, Interval, estimate_over_batches, holm
-from whycheck.stats._pairs import Gap, compare_pairs, find_beaten
+from whycheck.stats._pairs import Gap, compare_pairs, find_beaten, measure_gaps
+from whycheck.stats._ranks import settled
 from whycheck.studies.audit import analysis
 from whycheck.studies.audit.analysis import attributions, batches_of, by_row, costs
-from whycheck.studies.audit.metrics import OF_CLASSES, QUESTIONS, Question
-from whycheck.studies.planted.labels import is_the_truth
+from whycheck.studies.audit.metrics import MEASURES, OF_A_USER, OF_CLASSES, QUESTIONS, Question
+from whycheck.studies.planted.labels import is_contender, is_the_truth
+from whycheck.studies.tidy import select
 
 Place = Literal["leader", "close", "undecided", "behind", "like a control", "ruled out"]
 _RARE_GAP = 10
@@ -65,6 +68,31 @@ def standings(run: Run) -> dict[str, Standing]:
         for name, question in QUESTIONS.items()
         if analysis.has_classes(run) or name not in OF_CLASSES
     }
+
+
+def compare_explainers(run: Run) -> pd.DataFrame:
+    """Test every pair of contenders that have a score on all the rows. The better comes first."""
+    gaps: dict[tuple[str, ...], Gap] = {}
+    scored = select(run.table, truth="flips", status="ok")["metric"].unique()
+    for metric in (*MEASURES, *run.manifest.settings.get("metrics", ())):
+        # Explainers may have this one in different units.
+        if metric not in scored or metric == "shapley_error":
+            continue
+        about = MEASURES.get(metric, OF_A_USER)
+        scores = by_row(run, metric)
+        scores = scores[[label for label in scores if is_contender(str(label))]].dropna(how="all")
+        signed = scores.dropna(axis=1) * (-1 if about.higher_is_better is False else 1)
+        lead = partial(_lead, signed, batches_of(run, signed), about.width)
+        gaps |= measure_gaps(signed.mean().dropna(), lead, metric)
+    return compare_pairs(gaps, ["metric"])
+
+
+def _lead(scores: pd.DataFrame, batches: Indices, widest: float, first: str, second: str) -> Gap:
+    gaps = settled((scores[first] - scores[second]).to_numpy())
+    estimate = estimate_over_batches(gaps, batches)
+    # Gaps can agree by chance. At best every row in which the two differ favours the same one.
+    least = min(1, 2.0 ** (1 - np.count_nonzero(gaps)))
+    return Gap(*estimate.interval((-widest, widest)), max(estimate.p_value(), least))
 
 
 def reversed_explainers(run: Run) -> list[str]:

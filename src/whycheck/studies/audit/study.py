@@ -15,6 +15,7 @@ from whycheck.studies.audit.metrics import ANSWERS, MEASURES
 from whycheck.studies.audit.plan import plan_audit
 from whycheck.studies.audit.report import audit_document, cell_notes
 from whycheck.studies.audit.settings import AuditSettings
+from whycheck.studies.audit.standings import compare_explainers
 from whycheck.studies.audit.verdict import audit_verdict, places, recommended, verdicts
 from whycheck.studies.planted.labels import marked
 from whycheck.studies.result import Result, run_call
@@ -42,6 +43,7 @@ STUDY = Study(
     details={
         "verdicts": verdicts,
         "places": places,
+        "comparisons": compare_explainers,
         "costs": lambda run: costs(run).reset_index(),
         "agreement": agreement,
         "importance": importance,

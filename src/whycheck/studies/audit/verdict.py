@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from whycheck.studies.audit.standings import (
     reversed_explainers,
     standings,
 )
+from whycheck.studies.sweeps import describe_budgets
 from whycheck.studies.tidy import select
 
 _NO_LONGER_COMPUTED = (
@@ -102,6 +104,8 @@ def _finding(run: Run, standing: Standing) -> Finding:
         sentences = [_why_none_is_recommended(run, standing)]
     else:
         sentences = [_name_the_best(standing), _describe_distance(run, standing)]
+        worse, costs = standing.placed("behind", "like a control"), analysis.costs(run)
+        sentences += describe_budgets(sorted(worse), standing.best, costs["model_calls"])
         for label in dict.fromkeys([standing.best[0], standing.recommended]):
             calls.append(_call(run, label))
             if towards := _stored(run, label, "toward"):
@@ -154,10 +158,12 @@ def _describe_distance(run: Run, standing: Standing) -> str:
     """Say how far the best explainer is from the exact answer."""
     label, name, digits = standing.best[0], standing.question.name, standing.question.digits
     estimate = standing.estimate(label)
-    rows, score = standing.scores.index.get_level_values(-1), f"{estimate.mean:z.{digits}f}"
-    # Rows that all agree give a t margin of 0, though others need not agree.
-    if estimate.margin > 1e-9:
-        score += f" ±{max(estimate.margin, 10.0**-digits):.{digits}f}"
+    rows = standing.scores.index.get_level_values(-1)
+    score = analysis.write_score(
+        estimate.mean, estimate.margin, digits, standing.question.about.span
+    )
+    if score.has_margin and len(set(score.sides())) > 1:
+        score = replace(score, margin=np.nan, interval=score.ends())
     opening = f"Over {counted(len(rows), 'row')}, {label}"
 
     def share(explainer: str, array: str) -> float:

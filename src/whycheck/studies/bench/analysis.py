@@ -1,17 +1,28 @@
 """Reads a benchmark's results: means over networks, costs, and failures by pattern."""
 
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Floats, Indices
-from whycheck.explainers.registry import Sweep
 from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run
 from whycheck.runs.task import Part
-from whycheck.stats._means import Interval, effective_rows, network_interval, skewed_interval
-from whycheck.studies.bench.metrics import METRICS, SHARES
+from whycheck.stats._means import (
+    Interval,
+    corrected_p_value,
+    effective_rows,
+    estimate_mean,
+    network_interval,
+    network_p_value,
+    skewed_interval,
+)
+from whycheck.stats._pairs import ALL, Gap, compare_pairs, find_standings, measure_gaps
+from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR, SHARES
+from whycheck.studies.planted.labels import is_contender
+from whycheck.studies.sweeps import add_curves, looks_of
 from whycheck.studies.tidy import select
 
 SETUP = ["model", "encoding", "players"]
@@ -21,6 +32,8 @@ _FOLD_CELL = ["dataset", *SETUP, "explainer", "repeat", "fold"]
 _COSTS = ["queries", "impossible_share", "seconds"]
 _REFERENCES = ["chance", "rule_shapley"]
 _LONGEST_HEADER = 22
+_FAMILY = ["setup", "metric", "dataset"]
+_BY_DATASET = ("exact_match", *PAIRS_AND_SETS, SHAPLEY_ERROR)
 
 
 class Benchmark:
@@ -43,11 +56,25 @@ class Benchmark:
         self.attributing = [label for label in self.labels if label not in others]
         """The explainers, less those that gave only pairs or sets."""
         self.unit = "models" if "models" in self.settings else "networks"
+        self.looks = looks_of(run)
         self.is_absolute = self.settings["ranking"] == "absolute"
 
     @cached_property
     def failures(self) -> pd.DataFrame:
         return _count_failures(self.run)
+
+    @cached_property
+    def _standings(self) -> dict[Any, dict[str, str]]:
+        families = compare_explainers(self.table).groupby(_FAMILY)
+        return {key: find_standings(pairs) for key, pairs in families}
+
+    def standings(self, results: pd.DataFrame, metric: str) -> dict[str, str]:
+        """Say who is best in a metric, or tied with the best, among results of one setup."""
+        if (cells := results[results["explainer"] != ""]).empty:
+            return {}
+        names = cells["dataset"].unique()
+        key = cells["setup"].iloc[0], metric, names[0] if len(names) == 1 else ALL
+        return self._standings.get(key, {})
 
     def parts_with(self, array: str, **wanted: object) -> list[Part]:
         """Return the parts that hold this array, and whose results have the wanted values."""
@@ -105,21 +132,19 @@ def summarise(run: Run) -> pd.DataFrame:
     }
     for name, cost in costs.items():
         summary[name] = cost.reindex(pd.MultiIndex.from_frame(summary[_CELL[:-1]])).to_numpy()
-    places = {label: (s.name, value) for s in sweeps_of(run) for label, value in s.values.items()}
-    if places:
-        points = pd.DataFrame(places.values(), list(places), ["curve", "swept_value"])
-        summary = summary.join(points, on="explainer")
-    return summary
-
-
-def sweeps_of(run: Run) -> list[Sweep]:
-    return [Sweep(**each) for each in run.manifest.settings.get("sweeps", [])]
+    return add_curves(summary, run)
 
 
 def queries_per_row(table: pd.DataFrame) -> pd.DataFrame:
     """Divide each of the annotated results' `queries` by the rows that its fold explained."""
     asked = select(table, metric="queries")
     return asked.assign(value=asked["value"] / asked["rows"])
+
+
+def calls_per_row(results: pd.DataFrame) -> "pd.Series[float]":
+    """Return each explainer's queries for a row, averaged over data sets."""
+    calls = queries_per_row(results).groupby(["explainer", "dataset"])["value"].mean()
+    return calls.groupby("explainer").mean()
 
 
 def pooled(scored: pd.DataFrame) -> Interval:
@@ -145,6 +170,35 @@ def stratify(scores: "pd.Series[float]") -> tuple[list[Floats], float]:
     strata = [datasets == name for name in sorted(set(datasets))]
     values = scores.to_numpy(np.float64)
     return [values[mask] for mask in strata], effective_rows([rows[mask] for mask in strata])
+
+
+def compare_explainers(table: pd.DataFrame) -> pd.DataFrame:
+    """Test every pair of contenders on each score, from annotated results. The better is first.
+
+    All data sets are taken together, and for the main scores each alone as well.
+    """
+    cells = table[table["explainer"].ne("") & ~table["metric"].isin(_COSTS)]
+    gaps: dict[tuple[str, ...], Gap] = {}
+    for (setup, metric), rows in cells.groupby(["setup", "metric"], sort=False):
+        scopes = {str(name): own for name, own in rows.groupby("dataset", sort=False)}
+        if len(scopes) > 1:
+            scopes = {ALL: rows} | (scopes if metric in _BY_DATASET else {})
+        for name, own in scopes.items():
+            scores = paired_scores(own)
+            scores = scores[[label for label in scores if is_contender(str(label))]]
+            if metric in METRICS and not METRICS[metric].higher_is_better:
+                scores = -scores
+            means = scores.groupby(level="dataset").mean().mean().dropna()
+            lead = partial(_lead, scores, is_share=metric in SHARES)
+            gaps |= measure_gaps(means, lead, str(setup), str(metric), name)
+    return compare_pairs(gaps, _FAMILY)
+
+
+def _lead(scores: pd.DataFrame, first: str, second: str, *, is_share: bool) -> Gap:
+    strata, rows = stratify(scores[first] - scores[second])
+    if is_share:
+        return Gap(*network_interval(strata, rows, least=-1), network_p_value(strata, rows))
+    return Gap(*estimate_mean(strata).interval(), corrected_p_value(strata, overlap=0))
 
 
 def with_setups(table: pd.DataFrame) -> pd.DataFrame:

@@ -92,7 +92,7 @@ def losses_section(bench: Benchmark) -> Section:
 
 
 def _lost(loss: Interval) -> Number:
-    return replace(with_margin(loss), value=100 * loss.mean, spec="z.1f")
+    return replace(with_margin(loss, span=(-1, 1)), value=100 * loss.mean, spec="z.1f")
 
 
 def hardest_patterns(bench: Benchmark) -> Iterator[Sheet]:

@@ -40,7 +40,7 @@ def bench_document(run: Run, verdict: Verdict) -> Document:
                 "Exact match",
                 "An attribute is relevant in a row if it helps to decide that row's label. An "
                 "explanation is an exact match if it ranks all of those first.",
-                list(scores.overall_charts(bench.matches)),
+                list(scores.overall_charts(bench)),
                 exact,
             ),
             Section(

@@ -9,32 +9,24 @@ import pandas as pd
 
 from whycheck._errors import listed, percent
 from whycheck.metrics.ranking import METRICS as RANKING
-from whycheck.report.document import Cell, Chart, Number, Section, Sheet, capitalised
-from whycheck.report.plots import (
-    Curve,
-    Mark,
-    cost_plot,
-    curve_plot,
-    interval_plot,
-    line_plot,
-    look_of,
-)
+from whycheck.report.document import Cell, Chart, Number, Section, Sheet, capitalised, with_standing
+from whycheck.report.plots import Mark, cost_plot, interval_plot, line_plot
 from whycheck.report.scores import Score, percent_cell
 from whycheck.rules.rule import Rule
 from whycheck.rules.suites import RULES, SUITES
 from whycheck.stats._means import Interval
 from whycheck.studies.bench.analysis import (
     Benchmark,
+    calls_per_row,
     facts,
     mean_of,
     paired_scores,
     pooled,
-    queries_per_row,
-    sweeps_of,
     with_setup,
 )
 from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.planted.labels import is_the_truth, marked
+from whycheck.studies.sweeps import Race
 from whycheck.studies.tidy import select
 
 _GRADED = {name: metric for name, metric in RANKING.items() if name != "exact_match"}
@@ -88,14 +80,17 @@ def exact_matches(bench: Benchmark) -> Iterator[Sheet]:
         caption = (
             "Percent of test rows in which every relevant attribute outranks all others"
             f"{' by absolute value' if bench.is_absolute else ''}, "
-            f"± the longer side of the 95% interval over {bench.unit}."
+            f"± the longer side of the 95% interval over {bench.unit}. It has one sign where the "
+            "other side ends at 0 or 100."
         )
         if any(map(len, _facts(columns, "rule_agreement"))):
             caption += (
                 " Agreement is the percent of independently drawn rows on which the model follows "
                 "the rule: trained on the table's own rows, and as it was scored."
             )
-        sheet = _heat_map(f"Exact match{title}", caption, "exact_match", bench.attributing, columns)
+        sheet = _heat_map(
+            bench, f"Exact match{title}", caption, "exact_match", bench.attributing, columns
+        )
         terms = {str(name): _TERMS[str(name)] for name, *_ in [*references, training[0]]}
         yield replace(sheet, sections=[sheet.rows, references, training], terms=terms)
 
@@ -106,7 +101,9 @@ def pair_and_set_scores(bench: Benchmark) -> Iterator[Sheet]:
         labels = list(select(bench.run.table, metric=name)["explainer"].unique())
         caption = f"{metric.in_report} ± is the longer side of the 95% interval over {bench.unit}."
         for title, columns in _panels(bench) if labels else ():
-            yield _heat_map(capitalised(metric.title) + title, caption, name, labels, columns)
+            yield _heat_map(
+                bench, capitalised(metric.title) + title, caption, name, labels, columns
+            )
 
 
 def _panels(bench: Benchmark) -> Iterator[tuple[str, Columns]]:
@@ -125,14 +122,15 @@ def _panels(bench: Benchmark) -> Iterator[tuple[str, Columns]]:
 
 
 def _heat_map(
-    title: str, caption: str, metric: str, labels: Sequence[str], columns: Columns
+    bench: Benchmark, title: str, caption: str, metric: str, labels: Sequence[str], columns: Columns
 ) -> Sheet:
-    body, shades = [], []
+    body, shades, of_metric = [], [], [select(rows, metric=metric) for rows in columns.values()]
+    standings = [bench.standings(rows, metric) for rows in of_metric]
     for label in labels:
-        results = [select(rows, metric=metric, explainer=label) for rows in columns.values()]
+        results = [select(rows, explainer=label) for rows in of_metric]
         scores = [Score.of(rows, pooled) for rows in results]
         cells = [score.absence or with_margin(score, score.coverage()) for score in scores]
-        body.append([marked(label), *cells])
+        body.append([marked(label), *map(with_standing, cells, (s.get(label) for s in standings))])
         shades.append([rows["value"].mean() for rows in results])
     return Sheet(title, caption, ["explainer", *columns], [body], shades=shades)
 
@@ -151,9 +149,11 @@ def _mean_facts(columns: Columns, headers: dict[str, str]) -> list[list[Cell]]:
     ]
 
 
-def with_margin(score: Score | Interval, aside: str = "") -> Number:
+def with_margin(
+    score: Score | Interval, aside: str = "", span: tuple[float, float] = (0, 1)
+) -> Number:
     """Write the mean in percent, with the longer side of its interval."""
-    return Number.percent(score.mean, score.reach, aside)
+    return Number.percent(score.mean, score.reach, aside, span)
 
 
 def graded_scores(bench: Benchmark) -> Iterator[Sheet]:
@@ -163,11 +163,17 @@ def graded_scores(bench: Benchmark) -> Iterator[Sheet]:
     terms = {_GRADED[name].title: _GRADED[name].in_report for name in graded}
     for setup, rows in scored.groupby("setup", sort=False):
         most, body = rows.groupby(["explainer", "metric"]).size().max(), []
+        standings = {
+            name: bench.standings(select(bench.cells, setup=setup), name) for name in graded
+        }
         for label in bench.labels:
             results = partial(select, rows, explainer=label)
             if results(metric="exact_match").empty:
                 continue
-            cells = [with_margin(pooled(results(metric=name))) for name in graded]
+            cells = [
+                with_standing(with_margin(pooled(results(metric=name))), standings[name].get(label))
+                for name in graded
+            ]
             cells += [Number(results(metric=name)["value"].mean(), ".3g") for name in extra]
             seconds = results(metric="seconds")["value"]
             share = f"{len(seconds)} of {most}" if len(seconds) < most else ""
@@ -185,9 +191,10 @@ def graded_scores(bench: Benchmark) -> Iterator[Sheet]:
             )
 
 
-def overall_charts(cells: pd.DataFrame) -> Iterator[Chart]:
+def overall_charts(bench: Benchmark) -> Iterator[Chart]:
+    cells = bench.matches
     scores = paired_scores(cells) if cells["setup"].nunique() == 1 else pd.DataFrame()
-    marks = [_percent_mark(name, mean_of(scores[name])) for name in _charted(scores)]
+    marks = [_percent_mark(bench, name, mean_of(scores[name])) for name in _charted(scores)]
     if len(marks) > 1:
         yield Chart(
             "Exact match over all data sets",
@@ -201,8 +208,9 @@ def _charted(scores: pd.DataFrame) -> list[str]:
     return [label for label in map(str, scores) if len(scores) and not is_the_truth(label)]
 
 
-def _percent_mark(label: str, interval: Interval) -> Mark:
-    return Mark(label, look_of(label), 100 * interval.mean, 100 * interval.low, 100 * interval.high)
+def _percent_mark(bench: Benchmark, label: str, interval: Interval) -> Mark:
+    mean, low, high = (100 * end for end in interval)
+    return Mark(label, bench.looks[label], mean, low, high)
 
 
 def _left_out(cells: pd.DataFrame, scores: pd.DataFrame) -> str:
@@ -243,7 +251,9 @@ def growth_charts(bench: Benchmark) -> Iterator[Chart]:
             curves, floors = 100 * by_size[_charted(means)], chance.reindex(means.index)
             yield Chart(
                 with_setup(f"{suite.title()} rules", setup),
-                partial(line_plot, curves, "features in the rule", _MEASURE, percents=True),
+                partial(
+                    line_plot, curves, bench.looks, "features in the rule", _MEASURE, percents=True
+                ),
                 "" if floors.hasnans else f"Chance is at most {percent(floors.max())}%.",
             )
 
@@ -255,7 +265,9 @@ def cost_section(bench: Benchmark) -> Section:
         scores = paired_scores(cells)
         labels = sorted(_charted(scores), key=lambda label: calls[label])
         if len(labels) > 1:
-            marks = [_percent_mark(name, pooled(select(cells, explainer=name))) for name in labels]
+            marks = [
+                _percent_mark(bench, name, pooled(select(cells, explainer=name))) for name in labels
+            ]
             costs = calls[labels].tolist()
             draw = partial(cost_plot, marks, costs, "exact match, %", "calls a row")
             caption = f"Means, with 95% intervals.{_left_out(cells, scores)}"
@@ -271,9 +283,8 @@ def cost_section(bench: Benchmark) -> Section:
 def _setups(bench: Benchmark) -> Iterator[tuple[str, pd.DataFrame, "pd.Series[float]"]]:
     """Yield each setup, its explainers' results, and their model calls for a row."""
     for setup, rows in bench.cells.groupby("setup", sort=False):
-        calls = queries_per_row(rows).groupby(["explainer", "dataset"])["value"].mean()
-        if len(calls):
-            yield str(setup), rows, calls.groupby("explainer").mean()
+        if len(calls := calls_per_row(rows)):
+            yield str(setup), rows, calls
 
 
 def sweep_section(bench: Benchmark) -> Section:
@@ -300,51 +311,21 @@ def sweep_section(bench: Benchmark) -> Section:
 def _curve_charts(
     bench: Benchmark, scored: pd.DataFrame, calls: "pd.Series[float]", setup: str
 ) -> Iterator[Chart]:
-    """Chart one score against model calls, and against label setting that leaves those alone."""
     if scored.empty:
         return
-    metric, sweeps = scored["metric"].iloc[0], sweeps_of(bench.run)
+    metric = scored["metric"].iloc[0]
     # An explainer that lacks a data set is left out, since that would move its mean.
     by_label = {
-        str(label): rows
+        str(label): pooled(rows)
         for label, rows in scored.groupby("explainer", sort=False)
         if rows["dataset"].nunique() == scored["dataset"].nunique()
     }
     parts = bench.parts_with("error_output") if metric == SHAPLEY_ERROR else []
     units = {part.rows[0].explainer: str(part.arrays["error_output"]) for part in parts}
-
-    def curve(name: str, places: dict[str, float]) -> Curve:
-        labels = sorted((label for label in places if label in by_label), key=places.__getitem__)
-        intervals = 100 * np.array([pooled(by_label[label]) for label in labels]).reshape(-1, 3)
-        for unit, words in (("logit", ", in logits"), ("raw", ", in raw scores")):
-            name += words * (unit in map(units.get, labels))
-        return Curve(name, np.array([places[label] for label in labels]), *intervals.T)
-
-    def chart(curves: list[Curve], x: str, against: str, caption: str = "") -> Chart:
-        return Chart(
-            with_setup(f"{capitalised(METRICS[metric].title)} against {against}", setup),
-            partial(curve_plot, curves, x, _CURVES[metric], is_error=metric == SHAPLEY_ERROR),
-            f"Means over data sets, with 95% intervals over the fitted models.{caption}",
-        )
-
-    joined, swept = [], {label for sweep in sweeps for label in sweep.values}
-    for sweep in sweeps:
-        least, *_, most = sorted(sweep.values.values())
-        name = f"{sweep.name}: {sweep.setting} {least:,} to {most:,}"
-        by_calls = curve(name, {label: calls[label] for label in sweep.values if label in calls})
-        if len(by_calls.x) > 1 and np.ptp(by_calls.x) <= 0.01 * by_calls.x.max():
-            against = f"{sweep.setting} of {sweep.name}"
-            yield chart([curve(sweep.name, sweep.values)], sweep.setting, against)
-        elif len(by_calls.x):
-            joined.append(by_calls)
-    if joined:
-        alone = [label for label in by_label if label not in swept and not is_the_truth(label)]
-        absent = [label for sweep in sweeps for label in sweep.values if label not in by_label]
-        caption = f" Left out, for lack of this score: {listed(absent)}." if absent else ""
-        points = [curve(label, {label: calls[label]}) for label in alone]
-        yield chart(
-            [*joined, *points], "model calls for each explained row", "model calls", caption
-        )
+    race = Race(bench.run, by_label, calls, units, is_error=metric == SHAPLEY_ERROR)
+    caption = "Means over data sets, with 95% intervals over the fitted models."
+    for chart in race.charts(capitalised(METRICS[metric].title), _CURVES[metric], caption):
+        yield replace(chart, title=with_setup(chart.title, setup))
 
 
 def budget_sheets(bench: Benchmark) -> Iterator[Sheet]:
@@ -355,7 +336,7 @@ def budget_sheets(bench: Benchmark) -> Iterator[Sheet]:
             [
                 marked(label),
                 Number(calls[label], ",.0f") if label in calls else None,
-                *(_pooled_cell(select(rows, metric=name), label) for name in names),
+                *(_pooled_cell(bench, rows, name, label) for name in names),
             ]
             for label in bench.labels
         ]
@@ -369,11 +350,14 @@ def budget_sheets(bench: Benchmark) -> Iterator[Sheet]:
         )
 
 
-def _pooled_cell(rows: pd.DataFrame, label: str) -> Cell:
-    """Write an explainer's mean over data sets, from every explainer's results for one metric."""
+def _pooled_cell(bench: Benchmark, results: pd.DataFrame, metric: str, label: str) -> Cell:
+    """Write an explainer's mean over data sets, from every explainer's results in one setup."""
+    rows = select(results, metric=metric)
     score = Score.of(select(rows, explainer=label), pooled)
     if not score.scored:
         return score.absence if score.skipped or score.failed else None
     aside = score.coverage(select(rows, status="ok")["explainer"].value_counts().max())
+    cell = with_margin(score, aside, METRICS[metric].span)
     # The error of an exact method has no margin.
-    return Number.percent(0, aside=aside) if score.high < 1e-9 else with_margin(score, aside)
+    cell = Number.percent(0, aside=aside) if score.high < 1e-9 else cell
+    return with_standing(cell, bench.standings(rows, metric).get(label))

@@ -11,7 +11,13 @@ from whycheck.report.comparison import Compared
 from whycheck.rules.rule import Rule
 from whycheck.rules.suites import DEFAULT_FEATURES
 from whycheck.runs.task import Row
-from whycheck.studies.bench.analysis import SETUP, failures_by_pattern, summarise
+from whycheck.studies.bench.analysis import (
+    SETUP,
+    annotate,
+    compare_explainers,
+    failures_by_pattern,
+    summarise,
+)
 from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.report import bench_document
@@ -48,7 +54,10 @@ STUDY = Study(
         further_keys=SETUP,
         label=marked,
     ),
-    details={"failures": failures_by_pattern},
+    details={
+        "failures": failures_by_pattern,
+        "comparisons": lambda run: compare_explainers(annotate(run.table)),
+    },
     holds=_holds,
 )
 

@@ -1,6 +1,5 @@
 """A benchmark's verdict: which explainers lead, which are detectably behind, and which failed."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,12 +8,12 @@ import pandas as pd
 from whycheck._errors import counted, joined, listed, percent
 from whycheck.report.document import Finding, Verdict
 from whycheck.report.scores import Score
-from whycheck.stats._means import network_interval, network_p_value
-from whycheck.stats._pairs import Gap, compare_pairs, find_beaten
+from whycheck.stats._pairs import ALL, find_beaten
 from whycheck.stats._ranks import best_first, leaders
 from whycheck.studies.bench import analysis
-from whycheck.studies.bench.analysis import FOLD, pooled, stratify
+from whycheck.studies.bench.analysis import FOLD, pooled
 from whycheck.studies.planted.labels import is_contender
+from whycheck.studies.sweeps import describe_budgets
 from whycheck.studies.tidy import select
 
 _LARGE_GAP = 0.05
@@ -32,8 +31,9 @@ def bench_verdict(table: pd.DataFrame) -> Verdict:
     for setup, cells in deciding.groupby("setup"):
         paragraphs = list(_of_pairs_and_sets(cells))
         matches = select(cells, metric="exact_match")
+        calls = analysis.calls_per_row(select(table, setup=setup))
         if matches["value"].count() or not paragraphs:
-            paragraphs.insert(0, _of_attributions(matches, chance))
+            paragraphs.insert(0, _of_attributions(matches, chance, calls))
         paragraphs[-1] += _setbacks(cells)
         for first, *rest in paragraphs:
             findings.append(Finding([f"With {setup!s}: {first}" if setup else first, *rest]))
@@ -82,20 +82,30 @@ def _of_pairs_and_sets(cells: pd.DataFrame) -> Iterator[list[str]]:
         ]
 
 
-def _of_attributions(cells: pd.DataFrame, chance: "pd.Series[float]") -> list[str]:
+def _of_attributions(
+    cells: pd.DataFrame, chance: "pd.Series[float]", calls: "pd.Series[float]"
+) -> list[str]:
     if (scores := analysis.paired_scores(cells)).index.empty:
         return [_NOTHING]
     contenders = sorted(filter(is_contender, cells["explainer"].unique()))
     complete = [label for label in contenders if label in scores]
     noun = "network" if (cells["model"] == "mlp").all() else "model"
-    sentences = list(_ranking(scores[complete], chance, noun)) if complete else []
+    pairs = analysis.compare_explainers(cells)
+    pairs = select(pairs, dataset=ALL) if cells["dataset"].nunique() > 1 else pairs
+    sentences = list(_ranking(scores[complete], pairs, chance, calls, noun)) if complete else []
     if len(complete) < len(contenders):
         sentences.append(f"An explainer that lacks a score on some {noun}s is not ranked.")
     return sentences or ["No explainer in this run is ranked."]
 
 
-def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]", noun: str) -> Iterator[str]:
-    """Rank the explainers, from scores that are networks x explainers."""
+def _ranking(
+    scores: pd.DataFrame,
+    pairs: pd.DataFrame,
+    chance: "pd.Series[float]",
+    calls: "pd.Series[float]",
+    noun: str,
+) -> Iterator[str]:
+    """Rank the explainers, from scores that are networks x explainers, and the tests of pairs."""
     means = scores.groupby(level="dataset").mean()
     overall = best_first(means.mean())
     best, labels = leaders(overall), [str(label) for label in overall.index]
@@ -125,7 +135,8 @@ def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]", noun: str) -> Ite
     if scores.groupby(level="dataset").size().min() < 2:
         yield f"With one {noun} for a data set, no difference can be tested."
         return
-    worse = _detectably_worse(scores, best, others)
+    beaten = find_beaten(pairs, best)
+    worse = [label for label in others if label in beaten]
     if close := [label for label in others if label not in worse]:
         yield (
             f"No detectable difference from {'it' if len(best) == 1 else 'them'} on "
@@ -135,6 +146,7 @@ def _ranking(scores: pd.DataFrame, chance: "pd.Series[float]", noun: str) -> Ite
             yield "Gaps that large may well be real; more repeats or rows would tell."
     if worse:
         yield f"Detectably worse: {shown(worse)}."
+        yield from describe_budgets(worse, best, calls)
     for name, rows in scores.groupby(level="dataset"):
         if weak := [label for label in labels if _may_be_chance(rows[label], floors[str(name)])]:
             yield f"Not shown to beat chance on `{name}`: {listed(weak)}."
@@ -144,19 +156,3 @@ def _may_be_chance(scores: "pd.Series[float]", chance: float) -> bool:
     mean, low, _ = analysis.mean_of(scores)
     # One network gives no interval.
     return bool(np.fmin(mean, low) <= chance)
-
-
-def _detectably_worse(scores: pd.DataFrame, best: list[str], others: list[str]) -> list[str]:
-    """Name those of the others that are detectably behind every one of the best."""
-
-    def lead(leader: str, label: str) -> Gap:
-        strata, rows = stratify(scores[leader] - scores[label])
-        return Gap(*network_interval(strata, rows, least=-1), network_p_value(strata, rows))
-
-    # Of leaders that tie, the one with the least certain lead stands for all.
-    gaps = {
-        (best[0], label): max((lead(leader, label) for leader in best), key=lambda gap: gap.p_value)
-        for label in others
-    }
-    beaten = find_beaten(compare_pairs(gaps, tests=math.comb(scores.shape[1], 2)), best)
-    return [label for label in others if label in beaten]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, product
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run
 from whycheck.stats import _means, _pairs, _ranks
 from whycheck.stats._means import Interval
+from whycheck.stats._pairs import ALL
 from whycheck.stats._ranks import borda_points, places
 from whycheck.stats._scott_knott import fit_anova, groups_of
 from whycheck.studies.encodings.metrics import (
@@ -32,7 +34,6 @@ from whycheck.studies.encodings.surrogate import leaves, read_schema
 from whycheck.studies.tidy import select
 from whycheck.tables.stored import Arrays
 
-ALL = "(all)"
 _CELL = ["dataset", "model", "metric"]
 _SUMMARY_CELL = ["dataset", "model", "encoding", "players", "explainer", "metric"]
 _FIT = ["dataset", "model", "encoding", "repeat"]
@@ -54,6 +55,12 @@ class Scope(NamedTuple):
     def gaps(self, first: str, second: str) -> list[Floats]:
         """Return for each table how far the first encoding is ahead in each split."""
         return [(table[first] - table[second]).to_numpy() for table in self.tables]
+
+    def widest_gap(self, scores: "Scores", metric: str) -> float:
+        """Return the most by which two encodings can differ."""
+        if metric == BORDA:
+            return len(ERRORS) * (len(self.means) - 1)
+        return scores.kind.metrics[metric].width
 
     @property
     def means(self) -> "pd.Series[float]":
@@ -219,13 +226,16 @@ def compare_pairs(scores: Scores) -> pd.DataFrame:
 
     Holm's correction spans all of a question's rows, since the verdict may report any of them.
     """
-    gaps = {}
+    gaps: dict[tuple[str, ...], _pairs.Gap] = {}
     for question, metric in scores.decides.items():
         for scope in scores.scopes(metric):
-            for pair in combinations(_ranks.best_first(scope.means).index, 2):
-                key = question, metric, scope.dataset, scope.model, *pair
-                gaps[key] = _test(scope.gaps(*pair), scores.overlap)
-    return _pairs.compare_pairs(gaps, ["question", "metric", "dataset", "model"])
+            lead = partial(_lead, scope, scores.overlap, scope.widest_gap(scores, metric))
+            gaps |= _pairs.measure_gaps(scope.means, lead, question, metric, *scope[:2])
+    return _pairs.compare_pairs(gaps, ["question"], ["metric", "dataset", "model"])
+
+
+def _lead(scope: Scope, overlap: float, widest: float, first: str, second: str) -> _pairs.Gap:
+    return _test(scope.gaps(first, second), overlap, widest)
 
 
 def compare_models(scores: Scores) -> pd.DataFrame:
@@ -245,11 +255,13 @@ def compare_models(scores: Scores) -> pd.DataFrame:
             }
             for name, names in _table_sets([name for name in gaps if gaps[name].size]):
                 by_split = [gaps[table].mean(axis=1) for table in names]
-                tests[metric, name, first, second] = _test(by_split, scores.overlap)
+                tests[metric, name, first, second] = _test(
+                    by_split, scores.overlap, METRICS[metric].width
+                )
                 wilcoxon.append(
                     _ranks.wilcoxon_p_value(np.hstack([gaps[t].ravel() for t in names]))
                 )
-    table = _pairs.compare_pairs(tests, ["metric", "dataset"])
+    table = _pairs.compare_pairs(tests, ["metric"], ["dataset"])
     table.insert(table.shape[1] - 1, "wilcoxon_p_value", wilcoxon)
     return table
 
@@ -299,8 +311,8 @@ def _table_sets(names: list[str]) -> list[tuple[str, list[str]]]:
     return [(name, [name]) for name in names] + ([(ALL, names)] if len(names) > 1 else [])
 
 
-def _test(gaps: list[Floats], overlap: float) -> _pairs.Gap:
-    interval = _means.estimate_over_splits(gaps, overlap).interval()
+def _test(gaps: list[Floats], overlap: float, widest: float) -> _pairs.Gap:
+    interval = _means.estimate_over_splits(gaps, overlap).interval((-widest, widest))
     return _pairs.Gap(*interval, _means.corrected_p_value(gaps, overlap))
 
 

@@ -34,7 +34,7 @@ ACCURACY = {
 REGRESSION = {
     "r2": Metric(True, "The share of the test rows' variance that is explained.", _R2, title="R²"),
     "mean_absolute_error": Metric(
-        False, "The mean distance from the target, in its units.", _COUNT, title="mean error"
+        False, "The mean distance from the target, in its units.", _COUNT, title="MAE"
     ),
 }
 TUNING = {

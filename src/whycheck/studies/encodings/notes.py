@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from whycheck._errors import counted, listed
+from whycheck.stats._pairs import ALL
 from whycheck.studies.encodings import analysis
-from whycheck.studies.encodings.analysis import ALL, BOTH_FIDELITIES, Scores
+from whycheck.studies.encodings.analysis import BOTH_FIDELITIES, Scores
 from whycheck.studies.encodings.metrics import QUANTITY, VOTERS, in_words
 from whycheck.studies.encodings.split import folds_to_score
 from whycheck.studies.tidy import describe_notes, select

@@ -21,13 +21,15 @@ from whycheck.report.document import (
     Verdict,
     capitalised,
     run_document,
+    with_standing,
 )
-from whycheck.report.plots import Mark, Point, look_of
+from whycheck.report.plots import Mark, Point, assign_looks
 from whycheck.report.scores import Score, read_scores
 from whycheck.runs.run import Run
+from whycheck.stats._pairs import ALL, find_standings
 from whycheck.stats._ranks import settled
 from whycheck.studies.encodings import analysis, notes
-from whycheck.studies.encodings.analysis import ALL, Scores, summarise, trade_off
+from whycheck.studies.encodings.analysis import Scores, summarise, trade_off
 from whycheck.studies.encodings.metrics import (
     ERRORS,
     LOCAL,
@@ -91,8 +93,10 @@ def encodings_document(run: Run, verdict: Verdict) -> Document:
     summary, tests, design = summarise(scores), notes.statistics(scores), list(notes.design(scores))
     means = read_scores(summary, ["dataset", "model", "encoding", "metric"], "splits")
     borda, counts, sheets = analysis.rank_models(scores), analysis.count_places(scores), {}
+    pairs = analysis.compare_pairs(scores)
     for question in _OPENINGS:
-        sheets[question] = [_question(scores, question, means, select(borda, question=question))]
+        own = (select(table, question=question) for table in (borda, pairs))
+        sheets[question] = [_question(scores, question, means, *own)]
         if scores.settings["preset"] == "paper":
             sheets[question] += _places(select(counts, question=question), question)
     sheets["tradeoff"] = _trade_off(scores)
@@ -129,11 +133,12 @@ def encodings_document(run: Run, verdict: Verdict) -> Document:
 
 def _spread(scores: Scores, means: _Means, dataset: str, metric: str) -> Iterator[Chart]:
     results, marks = select(scores.run.table, dataset=dataset, metric=metric), []
+    looks = assign_looks(scores.encodings)
     for model, encoding in product(scores.models, scores.encodings):
         score = means[dataset, model, encoding, metric]
         values = select(results, model=model, encoding=encoding)["value"].tolist()
         if score.scored:
-            marks.append(Mark(f"{model}, {encoding}", look_of(encoding), *score[:3], values=values))
+            marks.append(Mark(f"{model}, {encoding}", looks[encoding], *score[:3], values=values))
     drawn = results["value"][results["encoding"].ne("")]
     baseline = means[dataset, scores.kind.baseline, "", metric]
     span = drawn.max() - drawn.min()
@@ -147,16 +152,17 @@ def _spread(scores: Scores, means: _Means, dataset: str, metric: str) -> Iterato
 
 
 def _groups(scores: Scores) -> Iterator[Chart]:
+    looks = assign_looks(scores.encodings)
     for measure, rows in notes.groupings(scores):
         marks = [
-            Mark(row["name"], look_of(row["encoding"]), row["mean"], group=f"group {row['group']}")
+            Mark(row["name"], looks[row["encoding"]], row["mean"], group=f"group {row['group']}")
             for row in rows.to_dict("records")
         ]
         yield Chart(f"Groups by {measure}", partial(plots.interval_plot, marks, f"mean {measure}"))
 
 
 def _errors(scores: Scores) -> Iterator[Chart]:
-    table = trade_off(scores)
+    table, looks = trade_off(scores), assign_looks(scores.encodings)
     if table.empty:
         return
     dataset, model = table[["dataset", "model"]].iloc[0]
@@ -165,12 +171,12 @@ def _errors(scores: Scores) -> Iterator[Chart]:
     if model != ALL:
         where = f"For {scores.place(dataset, model)}."
     for metric, name in _ERROR_NAMES.items():
-        bars = [Mark(row["encoding"], look_of(row["encoding"]), row[metric]) for row in rows]
+        bars = [Mark(row["encoding"], looks[row["encoding"]], row[metric]) for row in rows]
         draw = partial(plots.bar_plot, bars, name, 4 if metric == "local_mse" else 3)
         yield Chart(f"The {name}", draw, f"{scores.kind.metrics[metric].text} {where}")
     x, y, _ = _ERROR_NAMES
     points = [
-        Point(row["encoding"], look_of(row["encoding"]), row[x], row[y], row["unbeaten"])
+        Point(row["encoding"], looks[row["encoding"]], row[x], row[y], row["unbeaten"])
         for row in rows
     ]
     yield Chart(
@@ -254,7 +260,9 @@ def _largest_rules(data: Arrays, tree: Arrays, name: str) -> Sheet:
     )
 
 
-def _question(scores: Scores, question: str, means: _Means, borda: pd.DataFrame) -> Sheet:
+def _question(
+    scores: Scores, question: str, means: _Means, borda: pd.DataFrame, pairs: pd.DataFrame
+) -> Sheet:
     asked = {"accuracy": scores.kind.accuracy, "global": SURROGATE, "local": LOCAL}[question]
     columns = {name: each.title for name, each in asked.items() if name not in _NOT_SHOWN}
     firsts = borda.loc[borda["place"] == 1, ["dataset", "encoding", "model"]]
@@ -266,8 +274,12 @@ def _question(scores: Scores, question: str, means: _Means, borda: pd.DataFrame)
         for model, encoding in [*product(scores.models, scores.encodings), *baseline]:
             winners = [m for m in scores.peers(dataset, model) if (dataset, encoding, m) in best]
             outcome = "" if model not in winners else "wins" if len(winners) == 1 else "ties"
-            cells = [_cell(means[dataset, model, encoding, name], name, scores) for name in columns]
-            yield [model, encoding, *cells, *([outcome] if voted else [])]
+            cells = {n: _cell(means[dataset, model, encoding, n], n, scores) for n in columns}
+            if encoding and encoding not in scores.guessing[dataset, model]:
+                standings = find_standings(select(pairs, dataset=dataset, model=model))
+                tested = scores.decides[question]
+                cells[tested] = with_standing(cells[tested], standings.get(encoding))
+            yield [model, encoding, *cells.values(), *([outcome] if voted else [])]
 
     header = ["model", "encoding", *columns.values()]
     metrics = scores.kind.metrics
@@ -284,7 +296,8 @@ def _cell(score: Score, metric: str, scores: Scores) -> Cell:
     if score.absence:
         return score.absence
     if metric in scores.tested:
-        return Number(score.mean, "z.3f", score.reach, aside=score.coverage())
+        span = METRICS[metric].span
+        return Number(score.mean, "z.3f", score.reach, aside=score.coverage(), span=span)
     if metric == "mean_absolute_error":
         return Number(score.mean, _spec_for(score.mean))
     is_count = metric in ("surrogate_depth", "surrogate_leaves")

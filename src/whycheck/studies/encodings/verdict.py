@@ -17,10 +17,10 @@ from whycheck.plugins.specs import name_of
 from whycheck.report.document import Finding, Verdict, capitalised
 from whycheck.runs.run import Run
 from whycheck.stats._means import CONFIDENCE, Estimate, estimate_over_splits, power_over_splits
-from whycheck.stats._pairs import detected, find_beaten
+from whycheck.stats._pairs import ALL, detected, find_beaten
 from whycheck.stats._ranks import best_first, leaders, settled
-from whycheck.studies.encodings.analysis import ALL, Scope, Scores, compare_pairs, trade_off
-from whycheck.studies.encodings.metrics import BORDA, CLASSES, ERRORS, in_words
+from whycheck.studies.encodings.analysis import Scope, Scores, compare_pairs, trade_off
+from whycheck.studies.encodings.metrics import BORDA, CLASSES, in_words
 from whycheck.studies.tidy import select
 
 TITLES = {
@@ -330,7 +330,7 @@ def _unsettled(
     estimates = (estimate_over_splits(pair, scores.overlap) for pair in gaps)
     widest = max(estimates, key=lambda each: each.mean + each.margin)
     reach = widest.mean + widest.margin
-    largest_possible = len(ERRORS) * (len(scope.means) - 1) if metric == BORDA else 1
+    largest_possible = scope.widest_gap(scores, metric) if metric == BORDA else 1
     # A gap that is the same in every split gives no spread to go by.
     if reach >= largest_possible or np.isclose(widest.error, 0, atol=1e-12):
         yield "So few splits could miss a gap of any size."
