@@ -1,21 +1,32 @@
 """The audit: its time, and how its verdicts vary with the seed."""
 
+import tempfile
 import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import permutations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from default_method import adult, adult_table
-from timing import timed
+from lightgbm import LGBMClassifier
+from timing import command, timed
 
 import whycheck as wc
 from whycheck._arrays import Floats, Indices
 
 SEEDS, TRIALS, DRAWS, MOST_TOLD_APART = 10, 40, 4, 0.05
 _AHEAD, _BEHIND = ["leader", "close"], ["behind", "like a control", "ruled out"]
+RACE = [
+    "shapley(background=[8,32,128,512,2048], output=logit)",
+    "kernel_shap(background=[4,16,64,256], samples=128, output=logit)",
+    "shap.sampling(nsamples=[128,512,2048,8192,32768], output=logit)",
+    "shap.permutation(background=[4,16,64,256,1024], max_evals=29, output=logit)",
+    "shap.kernel(background=[4,16,64,256], nsamples=128, output=logit)",
+    "shapiq.KernelSHAP(background=[4,16,64,256], budget=128, pairing_trick=True, output=logit)",
+]
 
 
 def speed() -> bool:
@@ -29,6 +40,26 @@ def speed() -> bool:
         audit(max_rows=2, planted=False, jobs=1)
         print(f"{name}: {timed(partial(audit, jobs=1))[1]:.0f} s", flush=True)
     return True
+
+
+def race() -> bool:
+    """Error against model calls for LightGBM on adult. `shapley` must lead from 1,000 calls on."""
+    table, labels = adult_table()
+    with tempfile.TemporaryDirectory() as folder:
+        file, model, out = (Path(folder, name) for name in ("adult.csv", "adult.txt", "race"))
+        table.assign(income=labels).to_csv(file, index=False)
+        LGBMClassifier(n_jobs=1, verbose=-1).fit(table, labels).booster_.save_model(model)
+        flags = ["--target", "income", "--max-rows", 100, "--no-planted", "--jobs", 1]
+        command(
+            "audit", file, "--model", model, *flags, "--out", out, "--explainers", ",".join(RACE)
+        )
+        errors = wc.load(out).summary().query("metric == 'relative_shapley_error' and rows > 0")
+    print(errors[["explainer", "queries_per_row", "mean", "low", "high"]].to_string(index=False))
+    is_ours = errors["explainer"].str.startswith("shapley")
+    ours, others = errors[is_ours], errors[~is_ours].query("queries_per_row >= 1_000")
+    # Ours at its nearest smaller budget.
+    nearest = ours["queries_per_row"].searchsorted(others["queries_per_row"]) - 1
+    return bool((ours["mean"].to_numpy()[nearest] < others["mean"]).all())
 
 
 def seeds() -> bool:

@@ -50,6 +50,7 @@ BENCHMARKS = {
     "intervals": intervals.main,
     "audit": audits.speed,
     "audit_seeds": audits.seeds,
+    "race": audits.race,
     "encodings": encoding_study.main,
     "encodings_adult": encoding_study.adult,
     "encodings_shuffled": encoding_study.shuffled,

@@ -102,7 +102,11 @@ def test_the_shapley_error_is_the_distance_from_brute_force_over_all_training_ro
         return 4 * brute_force(model, rows, background, target)
 
     options = SMALL | {"features": 5, "max_rows": 8, "metrics": "shapley_error"}
-    explainers = [brute_force, too_large, f"exact_shapley(output={output}, background=3)"]
+    explainers = [
+        brute_force,
+        too_large,
+        f"exact_shapley(output={output}, background=3, summary=kmeans)",
+    ]
     errors = wc.bench(**options, explainers=explainers).table.query("metric == 'shapley_error'")
     by_label = errors.groupby("explainer", sort=False)
     assert by_label["value"].mean().tolist()[:2] == pytest.approx([0, 3], abs=1e-9)
@@ -110,6 +114,21 @@ def test_the_shapley_error_is_the_distance_from_brute_force_over_all_training_ro
     # Exact for three centres is not exact, and the note says why.
     assert by_label["value"].min().iloc[2] > 0.02
     assert "3 cluster centres" in by_label["note"].first().iloc[2]
+
+
+def test_with_a_shapley_error_the_estimators_use_real_rows_and_otherwise_the_papers_protocol():
+    def run(explainers, **more):
+        table = wc.bench(**SMALL, max_rows=10, explainers=explainers, **more).table
+        return table.groupby(["metric", "explainer"], sort=False)["value"].mean()
+
+    fair = run("kernel_shap,shapley_sampling(permutations=50)", metrics="shapley_error")
+    assert fair["shapley_error"].iloc[0] < 1e-9
+    assert fair["shapley_error"].iloc[1] < 0.05
+    named = "kernel_shap(summary=kmeans),shapley_sampling(baseline=zero, output=logit)"
+    plain = run("kernel_shap,shapley_sampling")
+    papers = run(named, metrics="shapley_error")
+    assert papers["shapley_error"].min() > 0.05
+    assert papers["relevance_mass"].tolist() == plain["relevance_mass"].tolist()
 
 
 def test_values_in_an_unknown_unit_get_no_shapley_error():

@@ -1,6 +1,7 @@
-"""Runs shap, lime and captum as explainers: set up for whole attributes, or at their defaults."""
+"""Runs shap, shapiq, lime and captum as explainers: for whole attributes, or at their defaults."""
 
 import inspect
+import logging
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -8,18 +9,26 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
 from whycheck._arrays import Codes, Floats
-from whycheck._errors import InputError, NotSupported, require_package, shortened, suggestion
+from whycheck._errors import (
+    InputError,
+    NotSupported,
+    listed,
+    require_package,
+    shortened,
+    suggestion,
+)
 from whycheck.explainers.base import Attributions, Traits
 from whycheck.explainers.shapley_sampling import usual_budget
 from whycheck.games.background import Background
 from whycheck.games.case import CENTRES, SAMPLED_ROWS, Case
+from whycheck.games.game import worth_of
 from whycheck.models.model import Output
 from whycheck.models.network import Network
 from whycheck.plugins.host import seeded_globals
@@ -50,7 +59,13 @@ class Adapter:
         import_module(self.traits.package)
         with seeded_globals(int(rng.integers(2**31))), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return self.method(case, defaults, settings)
+            # shap logs its advice against a large background for every batch.
+            logger = logging.getLogger(self.traits.package)
+            was_disabled, logger.disabled = logger.disabled, True
+            try:
+                return self.method(case, defaults, settings)
+            finally:
+                logger.disabled = was_disabled
 
 
 def _among(settings: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
@@ -67,13 +82,30 @@ def _training_inputs(case: Case) -> Floats:
     return case.queries.encoding.transform(case.unweighted)
 
 
+def _random_rows(case: Case, size: int) -> Background:
+    """Draw a simple random sample of the background, as a library's user would."""
+    rows = np.random.default_rng(case.seed).permutation(case.unweighted)[:size]
+    is_whole = len(rows) == len(case.unweighted)
+    return Background(rows, np.full(len(rows), 1 / len(rows)), "whole" if is_whole else "sample")
+
+
+def _row_by_row(case: Case, explain: Callable[[int], Floats]) -> Floats:
+    """Return a row of values for each, from a function that explains the row at a position."""
+    values = []
+    for position, seed in enumerate(_row_seeds(case)):
+        with seeded_globals(seed):
+            values.append(explain(position))
+    return np.array(values, dtype=np.float64)
+
+
 # shap
 
 _OF_KERNEL_CALL = ("gc_collect", "l1_reg", "nsamples", "silent")
+_OF_SAMPLING_CALL = ("min_samples_per_feature", "nsamples")
 _OF_TREE_EXPLAINER = ("feature_perturbation", "model_output")
 
 # shap builds every mix of every background row, so it gets the whole of a small background only.
-_MOST_KERNEL_ROWS, _TREE_BACKGROUND = 1_000, 100
+_MOST_KERNEL_ROWS, _USUAL_ROWS = 1_000, 100
 _TOLERANCE = 1e-3
 
 
@@ -82,16 +114,18 @@ def _shap_kernel(case: Case, defaults: bool, settings: dict[str, Any]) -> Attrib
     shap, queries, link = import_module("shap"), case.queries, settings.get("link", "identity")
     if link == "logit" and case.model.outputs.kind != "probability":
         raise NotSupported("`link=logit` needs a model that gives probabilities")
+    output = settings.get("output", "probability")
     asked, background = {"silent": True, **_among(settings, _OF_KERNEL_CALL)}, None
     if defaults:
         training, rows = _training_inputs(case), case.inputs
         summary = shap.kmeans(training, min(CENTRES, len(np.unique(training, axis=0))))
         explainer = shap.KernelExplainer(
-            lambda inputs: queries.at_inputs(inputs, "probability"), summary, link=link
+            lambda inputs: queries.at_inputs(inputs, output), summary, link=link
         )
     else:
-        background, rows = case.background(), case.rows.astype(np.float64)
-        if len(background.rows) > _MOST_KERNEL_ROWS:
+        size, rows = settings.get("background"), case.rows.astype(np.float64)
+        background = _random_rows(case, size) if size else case.background()
+        if not size and len(background.rows) > _MOST_KERNEL_ROWS:
             background = case.background(SAMPLED_ROWS)
         # The one form of background that shap takes with weights.
         names = [attribute.name for attribute in case.attributes]
@@ -99,20 +133,55 @@ def _shap_kernel(case: Case, defaults: bool, settings: dict[str, Any]) -> Attrib
             background.rows.astype(np.float64), names, None, background.weights.copy()
         )
         explainer = shap.KernelExplainer(
-            lambda codes: queries.at(codes.astype(np.int32)), weighted, link=link
+            lambda codes: queries.at(codes.astype(np.int32), output), weighted, link=link
         )
         asked = {"l1_reg": False, "nsamples": usual_budget(rows.shape[1], background), **asked}
-    values = np.empty(rows.shape)
-    for position, seed in enumerate(_row_seeds(case)):
-        with seeded_globals(seed):
-            found = explainer.shap_values(rows[[position]], **asked)
-        values[position] = found[0, :, case.targets[position]]
+    values = _row_by_row(
+        case, lambda n: explainer.shap_values(rows[[n]], **asked)[0, :, case.targets[n]]
+    )
     return Attributions(
         case.by_attribute(values) if defaults else values,
         base=np.asarray(explainer.expected_value)[case.targets],
         output="logit" if link == "logit" else None,
         background=background,
     )
+
+
+def _shap_permutation(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+    """shap's PermutationExplainer, over whole attributes."""
+    shap, output = import_module("shap"), settings.get("output", "probability")
+    background = _random_rows(case, settings.get("background", _USUAL_ROWS))
+    masker = shap.maskers.Independent(background.rows.astype(np.float64), len(background.rows))
+    explainer = shap.PermutationExplainer(
+        lambda codes: case.queries.at(codes.astype(np.int32), output), masker
+    )
+    asked, base = _among(settings, ["max_evals"]), np.empty(len(case.rows))
+
+    def explain(position: int) -> Floats:
+        found = explainer(case.rows[[position]].astype(np.float64), silent=True, **asked)
+        base[position] = found.base_values[0, case.targets[position]]
+        return np.asarray(found.values[0, :, case.targets[position]])
+
+    return Attributions(_row_by_row(case, explain), base=base, background=background)
+
+
+def _shap_sampling(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+    """shap's SamplingExplainer, over whole attributes and the whole background."""
+    output, training = settings.get("output", "probability"), case.unweighted
+
+    def predict(codes: Floats) -> Floats:
+        if case.user and np.array_equal(codes, training):
+            # Like any other explainer, it pays for these once, and only where they count.
+            case.training_outputs("probability")
+            return case.training_outputs(output)[case.sampler.in_proportion]
+        return case.queries.at(codes.astype(np.int32), output)
+
+    explainer = import_module("shap").SamplingExplainer(predict, training.astype(np.float64))
+    rows, asked = case.rows.astype(np.float64), _among(settings, _OF_SAMPLING_CALL)
+    values = _row_by_row(
+        case, lambda n: explainer.shap_values(rows[n], silent=True, **asked)[:, case.targets[n]]
+    )
+    return Attributions(values, base=explainer.expected_value[case.targets], background=case.whole)
 
 
 def _shap_tree(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
@@ -123,16 +192,14 @@ def _shap_tree(case: Case, defaults: bool, settings: dict[str, Any]) -> Attribut
     if not is_demanded and (defaults or perturbation == "tree_path_dependent"):
         return _by_tree_explainer(case, {}, settings)
     if not (obstacle := _obstacle_to_background(estimator, inputs, settings)):
-        sample = np.random.default_rng(case.seed).permutation(case.unweighted)[:_TREE_BACKGROUND]
+        used = _random_rows(case, _USUAL_ROWS)
         unit = "probability" if case.model.outputs.kind == "probability" else "raw"
-        given = {"data": case.model.trees(sample).inputs, "model_output": unit}
-        is_whole = len(sample) == len(case.unweighted)
-        used = Background(sample, np.full(len(sample), 1 / len(sample)), "sample")
+        given = {"data": case.model.trees(used.rows).inputs, "model_output": unit}
         # Boosting over several classes, for one, has no probability that is a sum over leaves.
         obstacle = "for this model"
         with suppress(Exception):
             found = _by_tree_explainer(case, given, settings)
-            return replace(found, background=case.whole if is_whole else used)
+            return replace(found, background=case.whole if used.kind == "whole" else used)
     if is_demanded:
         raise NotSupported(f"shap cannot use `feature_perturbation=interventional` {obstacle}")
     note = (
@@ -196,6 +263,50 @@ def _output_of_sums(sums: Floats, case: Case) -> Output:
         f"to {min(direct, through_logits):.3g}. Either shap has misread the trees, or the "
         "model turns their sum into its output by a link that whycheck has not read"
     )
+
+
+# shapiq
+
+
+def _approximator(name: str) -> Any:
+    """Find shapiq's estimator of Shapley values of that name."""
+    kinds = import_module("shapiq.approximator").SV_APPROXIMATORS
+    # shapiq leaves a placeholder for one whose extra is not installed.
+    by_name = {f"shapiq.{kind.__name__}": kind for kind in kinds if not inspect.isabstract(kind)}
+    if name not in by_name:
+        raise InputError(f"there is no explainer `{shortened(name)}`. {suggestion(name, by_name)}")
+    return by_name[name]
+
+
+def _shapiq_settings(kind: Any) -> list[str]:
+    """List the settings of an approximator that leave it an estimator of Shapley values."""
+    taken = inspect.signature(kind).parameters
+    fixed = {"n", "random_state", "kwargs", "index", "top_order", "sampling_weights"}
+    # Without an `index`, the order is that of the game which it fits.
+    return [each for each in taken if each not in fixed | {"max_order" * ("index" in taken)}]
+
+
+def _shapiq(kind: Any, case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+    """shapiq's approximator of Shapley values of that name, over whole attributes."""
+    background = _random_rows(case, settings.get("background", _USUAL_ROWS))
+    output, players = settings.get("output", "probability"), len(case.attributes)
+    taken, base = inspect.signature(kind).parameters, np.empty(len(case.rows))
+    given = _among({"index": "SV", "max_order": 1}, taken) if "index" in taken else {}
+    given |= _among(settings, _shapiq_settings(kind))
+    budget = settings.get("budget", min(2**players, usual_budget(players, background)))
+
+    def explain(position: int) -> Floats:
+        def worth(masks: Any) -> Floats:
+            return worth_of(row, np.atleast_2d(masks).astype(bool), background, output).ravel()
+
+        row, seed = case.among(slice(position, position + 1)), np.random.randint(2**31)  # noqa: NPY002
+        # shapiq's own games are worth 0 with no player.
+        base[position] = worth(np.zeros(players)).item()
+        approximator = kind(n=players, random_state=seed, **given)
+        found = approximator.approximate(budget, lambda masks: worth(masks) - base[position])
+        return np.array([found[(player,)] for player in range(players)])
+
+    return Attributions(_row_by_row(case, explain), base=base, background=background)
 
 
 # lime
@@ -282,7 +393,7 @@ _OF_CAPTUM_CALL = (
     "stdevs",
     "verbose",
 )
-_MOST_ENUMERATED, _BASELINES = 8, 100
+_MOST_ENUMERATED = 8
 
 
 def _captum_settings(name: str, given: dict[str, Any]) -> list[str]:
@@ -342,9 +453,7 @@ def _baselines(name: str, case: Case, number: float | None) -> Floats | None:
         return np.full((2 if name in _NEED_ROWS else 1, case.inputs.shape[1]), float(number))
     if name not in _NEED_ROWS:
         return None
-    # captum takes no weights, so this is a simple random sample.
-    sample = np.random.default_rng(case.seed).permutation(case.unweighted)[:_BASELINES]
-    return case.queries.encoding.transform(sample)
+    return case.queries.encoding.transform(_random_rows(case, _USUAL_ROWS).rows)
 
 
 def _forward(name: str, case: Case) -> Any:
@@ -380,7 +489,10 @@ def sequential(network: Network) -> Any:
 
 DESCRIPTIONS = {
     "shap.kernel": _shap_kernel.__doc__,
+    "shap.permutation": _shap_permutation.__doc__,
+    "shap.sampling": _shap_sampling.__doc__,
     "shap.tree": _shap_tree.__doc__,
+    "shapiq.<approximator>": _shapiq.__doc__,
     "lime.tabular": _lime_tabular.__doc__,
     "captum.<Class>": _captum.__doc__,
 }
@@ -388,6 +500,8 @@ _SHAP_TRAITS = Traits(package="shap", output="probability", additive=True)
 _captum_traits = partial(Traits, package="captum", output="logit")
 PEERS: dict[str, tuple[_LibraryCall, Traits]] = {
     "shap.kernel": (_shap_kernel, _SHAP_TRAITS),
+    "shap.permutation": (_shap_permutation, _SHAP_TRAITS),
+    "shap.sampling": (_shap_sampling, _SHAP_TRAITS),
     "shap.tree": (_shap_tree, replace(_SHAP_TRAITS, perturbs=False)),
     "lime.tabular": (_lime_tabular, Traits(package="lime", output="probability")),
 } | {
@@ -399,21 +513,51 @@ PEERS: dict[str, tuple[_LibraryCall, Traits]] = {
 }
 CAPTUM_GRADIENTS = {f"captum.{name}" for name in CAPTUM_CLASSES if name not in _PERTURBING}
 _SETTINGS = {
-    "shap.kernel": ("link", *_OF_KERNEL_CALL),
-    "shap.tree": ("approximate", *_OF_TREE_EXPLAINER),
-    "lime.tabular": (*_OF_LIME, *_OF_LIME_CALL),
+    "shap.kernel": ("defaults", "background", "output", "link", *_OF_KERNEL_CALL),
+    "shap.permutation": ("background", "output", "max_evals"),
+    "shap.sampling": ("output", *_OF_SAMPLING_CALL),
+    "shap.tree": ("defaults", "approximate", *_OF_TREE_EXPLAINER),
+    "lime.tabular": ("defaults", *_OF_LIME, *_OF_LIME_CALL),
 }
+
+
+def is_peer(name: str) -> bool:
+    return name in PEERS or (name.startswith("shapiq.") and ":" not in name)
+
+
+def _check_own_settings(name: str, settings: Mapping[str, Any]) -> None:
+    """Check the settings that whycheck acts on itself."""
+    for setting in ("background", "budget"):
+        if type(count := settings.get(setting, 1)) is not int or count < 1:
+            raise InputError(f"`{setting}` of `{name}` must be a whole number, from 1.")
+    if (output := settings.get("output", "probability")) not in get_args(Output):
+        raise InputError(f"`output` of `{name}` must be one of {listed(get_args(Output))}.")
+    if output != "probability" and settings.get("link", "identity") != "identity":
+        raise InputError(f"give `{name}` an `output` or a `link`, but not both.")
+    if settings.get("defaults") and "background" in settings:
+        raise InputError(f"with `defaults`, `{name}` chooses its own background.")
 
 
 def make_adapter(name: str, settings: dict[str, Any]) -> Adapter:
     """Refuses any setting that would have no effect, since the libraries pass over some."""
-    call, traits = PEERS[name]
-    require_package(traits.package, f"`{name}`")
-    if passed_on := [each for each in settings if each != "defaults"]:
-        known = _SETTINGS.get(name) or _captum_settings(name.removeprefix("captum."), settings)
-        if unknown := [each for each in passed_on if each not in known]:
-            hint = suggestion(unknown[0], ["defaults", *known])
-            raise InputError(f"`{name}` takes no setting `{unknown[0]}` here. {hint}")
+    require_package(name.partition(".")[0], f"`{name}`")
+    known: Collection[str] = ["defaults"]
+    if name in PEERS:
+        call, traits = PEERS[name]
+        if name in _SETTINGS or settings.keys() - known:
+            known = _SETTINGS.get(name) or [
+                *known,
+                *_captum_settings(name.partition(".")[2], settings),
+            ]
+    else:
+        call = partial(_shapiq, kind := _approximator(name))
+        traits = Traits(package="shapiq", output="probability")
+        known = ["budget", "background", "output", *_shapiq_settings(kind)]
+    if unknown := [each for each in settings if each not in known]:
+        hint = suggestion(unknown[0], known)
+        raise InputError(f"`{name}` takes no setting `{unknown[0]}` here. {hint}")
+    _check_own_settings(name, settings)
+    traits = replace(traits, output=settings.get("output", traits.output))
     if not isinstance(settings.get("defaults", False), bool):
         raise InputError(f"`defaults` of `{name}` must be True or False.")
     if not isinstance(baseline := settings.get("baselines") or 0, int | float):

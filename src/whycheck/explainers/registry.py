@@ -25,7 +25,7 @@ from whycheck.explainers.exact_interactions import ExactInteractions
 from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.function import FunctionExplainer
 from whycheck.explainers.lime import Lime
-from whycheck.explainers.peers import CAPTUM_GRADIENTS, PEERS, make_adapter
+from whycheck.explainers.peers import CAPTUM_GRADIENTS, PEERS, is_peer, make_adapter
 from whycheck.explainers.shapley import Shapley
 from whycheck.plugins.specs import (
     each_spec,
@@ -64,11 +64,12 @@ NEED_GRADIENTS = CAPTUM_GRADIENTS | {
     name for name, method in METHODS.items() if method.__module__ == gradients.__name__
 }
 CONTROLS = (Constant.name, Random.name)
-_OF_OWN_MODEL: dict[str, type[Method]] = METHODS | {
-    "minimal_flips": occlusion.MinimalFlipsOfOwnModel,
+ON_REAL_ROWS: dict[str, type[Method]] = METHODS | {
     "occlusion": occlusion.OcclusionOfOwnModel,
     "shapley_sampling": shapley_sampling.ShapleySamplingOfOwnModel,
 }
+"""The methods with the background for a baseline, where the paper has zeros."""
+OF_OWN_MODEL = ON_REAL_ROWS | {"minimal_flips": occlusion.MinimalFlipsOfOwnModel}
 
 ExplainerSpec = str | Callable[..., Any]
 MAX_SWEEP = 100
@@ -93,17 +94,17 @@ def resolve_explainers(
 
     A text may list several, as in `lime(samples=500, alpha=2),saliency,my_module:explain`.
     """
-    return resolve_with_sweeps(specs, own_model=own_model)[0]
+    return resolve_with_sweeps(specs, OF_OWN_MODEL if own_model else METHODS)[0]
 
 
 def resolve_with_sweeps(
-    specs: Iterable[ExplainerSpec], *, own_model: bool = False
+    specs: Iterable[ExplainerSpec], methods: dict[str, type[Method]] = METHODS
 ) -> tuple[list[AttributionMethod], list[Sweep]]:
     """As `resolve_explainers`, with the curves that sweeps among them form."""
     explainers: dict[str, AttributionMethod] = {}
     sweeps: list[Sweep] = []
     for spec in each_spec(specs):
-        recipe, variants = _recipe(spec, _OF_OWN_MODEL if own_model else METHODS), {}
+        recipe, variants = _recipe(spec, methods), {}
         for chosen in _combine(recipe.name, recipe.swept):
             explainer = recipe.make(recipe.settings | chosen, explainers)
             explainers[explainer.label], variants[explainer.label] = explainer, chosen
@@ -128,7 +129,7 @@ def _recipe(spec: ExplainerSpec, methods: dict[str, type[Method]]) -> _Recipe:
         return _of_function(spec, "")
     name, settings = name_of(spec), settings_of(spec)
     lists = {key: value for key, value in settings.items() if isinstance(value, list)}
-    if name in PEERS:
+    if is_peer(name):
         # A captum user would mean several `baselines` as one for each column.
         lists = {key: v for key, v in lists.items() if key != "baselines" or len(v) <= 1}
         return _Recipe(name, settings, lists, lambda chosen, _: make_adapter(name, chosen))
@@ -136,8 +137,8 @@ def _recipe(spec: ExplainerSpec, methods: dict[str, type[Method]]) -> _Recipe:
         raise InputError("there is no explainer `shap`. Did you mean `kernel_shap`?")
     if name in methods:
         return _Recipe(name, settings, lists, lambda chosen, _: _built_in(methods[name], chosen))
-    is_peer = name.partition(".")[0] in ("shap", "lime", "captum") and "." in name
-    function = _callable(plugged(name, "explainer", PEERS if is_peer else methods), name)
+    is_like_a_peer = name.partition(".")[0] in ("shap", "lime", "captum") and "." in name
+    function = _callable(plugged(name, "explainer", PEERS if is_like_a_peer else methods), name)
     return _of_function(partial(function, **settings), name)
 
 

@@ -37,7 +37,7 @@ def as_latex(sheet: Sheet, label: str) -> bytes:
         r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit.",
         r"\begin{table}",
         r"\providecommand{\resizebox}[3]{#3}",
-        r"\centering",
+        r"\centering\renewcommand{\arraystretch}{1.2}",
         rf"\caption{{{_write_cell(caption)}}}",
         rf"\label{{{label}}}",
         *(line for columns in sheet.column_pieces() for line in _tabular(sheet, columns)),

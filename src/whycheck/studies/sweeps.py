@@ -8,14 +8,30 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import joined, listed
+from whycheck.explainers.base import AttributionMethod
 from whycheck.explainers.registry import Sweep
 from whycheck.report.document import Chart
 from whycheck.report.plots import Curve, Looks, assign_looks, curve_plot
 from whycheck.runs.run import Run
 from whycheck.stats._means import Interval
-from whycheck.studies.planted.labels import is_the_truth
+from whycheck.studies.planted.labels import is_contender, is_the_truth
 
-_IN_UNIT = {"logit": ", in logits", "raw": ", in raw scores"}
+MOST_NAMED = 8
+"""A verdict counts more explainers than this, where it would name them."""
+_READERS = ("shapley", "exact_shapley", "exact_interactions", "shap.tree")
+IN_UNIT = {"logit": ", in logits", "raw": ", in raw scores"}
+
+
+def find_racers(explainers: Sequence[AttributionMethod], sweeps: Sequence[Sweep]) -> list[str]:
+    """Name those that may only ask the model: in a run with a sweep, all but the exact ones."""
+    swept = {label for sweep in sweeps for label in sweep.values}
+
+    def is_exact(explainer: AttributionMethod) -> bool:
+        is_whole = getattr(explainer, "background", None) is None
+        return explainer.name in _READERS and is_whole and explainer.label not in swept
+
+    labels = [each.label for each in explainers if is_contender(each.label) and not is_exact(each)]
+    return labels if sweeps else []
 
 
 def sweeps_of(run: Run) -> list[Sweep]:
@@ -42,8 +58,9 @@ def describe_budgets(
     """Say which of the worse explainers had far fewer model calls than any of the best."""
     least = calls.reindex(list(best)).min()
     if cheap := [label for label in worse if calls.get(label, np.inf) < least / 10]:
+        names = joined(cheap) if len(cheap) <= MOST_NAMED else f"{len(cheap)} explainers"
         yield (
-            f"The budgets differ: {joined(cheap)} did worse with under a tenth of the "
+            f"The budgets differ: {names} did worse with under a tenth of the "
             f"{least:,.0f} model calls a row that the best took."
         )
 
@@ -64,7 +81,7 @@ class Race:
     def charts(self, title: str, axis: str, caption: str) -> Iterator[Chart]:
         """Chart the score against model calls, and against any setting that leaves those alone."""
         floors = {
-            f"the reference's own error{_IN_UNIT.get(unit, '')}": 100 * error
+            f"the reference's own error{IN_UNIT.get(unit, '')}": 100 * error
             for unit, error in self.floors.items()
         }
 
@@ -95,7 +112,7 @@ class Race:
     def _curve(self, name: str, places: Mapping[str, float]) -> Curve:
         labels = sorted((label for label in places if label in self.scores), key=places.__getitem__)
         intervals = 100 * np.array([self.scores[label] for label in labels]).reshape(-1, 3)
-        for unit, words in _IN_UNIT.items():
+        for unit, words in IN_UNIT.items():
             name += words * (unit in map(self.units.get, labels) and f"={unit}" not in name)
         look = looks_of(self.run)[next(iter(places), self.run.manifest.settings["explainers"][0])]
         return Curve(name, look, np.array([places[label] for label in labels]), *intervals.T)

@@ -1,6 +1,7 @@
 """Reads an audit's results: scores, costs and attributions, pooled over its tasks."""
 
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from whycheck.runs.task import Part
 from whycheck.stats._means import estimate_over_batches
 from whycheck.studies.audit.metrics import MEASURES
 from whycheck.studies.audit.tasks import TRUTH_PART
+from whycheck.studies.sweeps import add_curves, sweeps_of
 from whycheck.studies.tidy import select
 from whycheck.tables.stored import Arrays, stored_rows
 
@@ -118,7 +120,37 @@ def summarise(run: Run) -> pd.DataFrame:
                 interval = estimate_over_batches(values[scored], batches[scored]).interval(span)
             counts = [statuses.tolist().count(status) for status in ("skipped", "failed")]
             records.append((truth, explainer, metric, *interval, scored.sum(), *counts))
-    return pd.DataFrame(records, columns=["truth", "explainer", "metric", *score_columns("rows")])
+    summary = pd.DataFrame(
+        records, columns=["truth", "explainer", "metric", *score_columns("rows")]
+    )
+    if sweeps_of(run):
+        summary["queries_per_row"] = summary["explainer"].map(
+            costs(run)["model_calls"][racers(run)]
+        )
+    return add_curves(summary, run)
+
+
+def racers(run: Run) -> list[str]:
+    """Name the explainers that could only ask the model, and that have any score."""
+    scored = costs(run).index
+    return [label for label in run.manifest.settings.get("racing", ()) if label in scored]
+
+
+def stored(run: Run, label: str, name: str) -> list[Any]:
+    """List a single value that the explainer's parts may hold, from each that does."""
+    parts = (part for part in run.parts if part.rows[0].explainer == label)
+    return [part.arrays[name].item() for part in parts if name in part.arrays]
+
+
+def reference_errors(run: Run) -> dict[str, float]:
+    """Return the relative error of the Shapley values in each unit in which they are estimates."""
+    errors = {}
+    for label in run.manifest.settings["explainers"]:
+        if (own := stacked(run, label, "reference_error").to_numpy(np.float64)).size and (
+            own > 0
+        ).any():
+            errors[stored(run, label, "output")[0]] = float(np.nanmean(own))
+    return errors
 
 
 def attributions(run: Run) -> dict[str, pd.DataFrame]:

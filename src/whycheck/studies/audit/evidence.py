@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import NotSupported
 from whycheck.explainers.base import AttributionMethod
+from whycheck.explainers.interventional import exact_steps, interventional_shap
 from whycheck.explainers.occlusion import MinimalFlipsOfOwnModel
 from whycheck.explainers.shapley import DRAWS, Shapley, affords_structure
 from whycheck.games.background import Background
@@ -28,12 +29,24 @@ from whycheck.proofs.oracle import QUERY, Prover
 from whycheck.proofs.provers import proved
 from whycheck.runs.task import rng_for
 from whycheck.studies.audit.explaining import Measure
+from whycheck.studies.audit.metrics import SHAPLEY_ERRORS
 
 _SEARCH = MinimalFlipsOfOwnModel()
 _ROWS_FOR_REMOVAL, _ROWS_FOR_FILLING, _MOST_FILLING = 64, 256, 512
 _NARROW = 32
 _SMALL_MASKS, _NEIGHBOURS_TRIED = 100, 30
 _DEFINES = "it defines this measure"
+_DRAWS_IN_A_RACE = 4 * DRAWS
+
+
+class Reference(NamedTuple):
+    """Shapley values for the whole background."""
+
+    values: Floats
+    is_exact: Mask
+    """The rows in which they are no estimate."""
+    errors: Floats
+    """About how far they are off, by the mean of each row."""
 
 
 @dataclass(eq=False)
@@ -56,31 +69,32 @@ class Evidence:
     case: Case
     seeds: Indices
     """For each row, that of its batch."""
+    judges_race: bool = False
+    """Whether the Shapley values must be exact, or else very close, even if that is slow."""
     seconds: dict[str, float] = field(default_factory=dict)
     """What each answer took to work out."""
-    _shapley: dict[Output, tuple[Floats, Mask]] = field(default_factory=dict)
+    _shapley: dict[Output, Reference] = field(default_factory=dict)
 
     @property
     def flips(self) -> Flips:
         return self._search[0]
 
-    def shapley(self, unit: Output) -> tuple[Floats, Mask]:
-        """Return values for the whole background, and the rows in which they are no estimate."""
+    def shapley(self, unit: Output) -> Reference:
         if unit not in self._shapley:
             with self._timing(unit):
-                self._shapley[unit] = _shapley_values(self.case, unit)
+                self._shapley[unit] = _shapley_values(self.case, unit, self.judges_race)
         return self._shapley[unit]
 
     @cached_property
     def fewest_held(self) -> Fewest:
-        start = self._places(self.shapley("probability")[0])
+        start = self._places(self.shapley("probability").values)
         with self._timing("suffices"):
             return self._holding.fewest(start)
 
     def score_contributions(self, card: Scorecard, measure: Measure | None, defines: bool) -> None:
         """Compare the values with Shapley values in their own unit, unless they are those."""
         output = measure.output if measure else "probability"
-        exact, is_exact = self.shapley(output)
+        exact, is_exact, errors = self.shapley(output)
         card.arrays |= {"output": np.array(output), "is_contributed_exact": is_exact}
         if output != "probability":
             card.arrays["shapley"] = exact
@@ -92,11 +106,16 @@ class Evidence:
             card.scores["contributed"] = behaviour.cosine(card.values, exact)
             card.scores["same_top"] = behaviour.same_top(card.values, exact)
         if defines and is_exact.all():
-            card.reasons["shapley_error"] = _DEFINES
-        elif output == "probability" and (measure or not card.explainer.traits.built_in):
-            card.scores["shapley_error"] = np.abs(card.values - exact).mean(axis=1)
+            card.reasons |= dict.fromkeys(SHAPLEY_ERRORS, _DEFINES)
+        elif measure or not card.explainer.traits.built_in:
+            distances, size = (
+                np.abs(card.values - exact).mean(axis=1),
+                np.abs(exact).mean() or np.nan,
+            )
+            card.scores |= dict(zip(SHAPLEY_ERRORS, (distances, distances / size), strict=True))
+            card.arrays["reference_error"] = errors / size
         else:
-            card.reasons["shapley_error"] = "its values are on another scale"
+            card.reasons |= dict.fromkeys(SHAPLEY_ERRORS, "its values are on another scale")
 
     def score_decisions(self, card: Scorecard) -> None:
         """Compare the order of the values with what keeps each row's class, or changes it."""
@@ -217,13 +236,18 @@ class Evidence:
         return self.case.background(usual=_ROWS_FOR_REMOVAL)
 
 
-def _shapley_values(case: Case, output: Output) -> tuple[Floats, Mask]:
+def _shapley_values(case: Case, output: Output, judges_race: bool) -> Reference:
     # With nothing remembered, since the report says what this costs.
-    case = replace(case, queries=Queries(case.model))
-    values = np.empty(case.rows.shape)
-    is_exact = case.affordable(case.rows) | affords_structure(case, output)
-    for chosen, draws in ((is_exact, None), (~is_exact, 2 * DRAWS)):
-        if chosen.any():
-            method, rng = Shapley(background=draws, output=output), rng_for(case.seed, "truth")
-            values[chosen] = method.explain(case.among(chosen), rng).values
-    return values, is_exact
+    case, errors = replace(case, queries=Queries(case.model)), np.zeros(len(case.rows))
+    if affords_structure(case, output) or (judges_race and np.isfinite(exact_steps(case, output))):
+        return Reference(interventional_shap(case, output).values, errors == 0, errors)
+    values, is_exact = np.empty(case.rows.shape), case.affordable(case.rows)
+    rng = rng_for(case.seed, "truth")
+    if is_exact.any():
+        values[is_exact] = Shapley(output=output).explain(case.among(is_exact), rng).values
+    if not is_exact.all():
+        method = Shapley(background=_DRAWS_IN_A_RACE if judges_race else DRAWS, output=output)
+        one, other = (method.explain(case.among(~is_exact), rng).values for _ in range(2))
+        # The mean of two independent estimates is as far off as half their difference.
+        values[~is_exact], errors[~is_exact] = (one + other) / 2, abs(one - other).mean(axis=1) / 2
+    return Reference(values, is_exact, errors)

@@ -6,6 +6,8 @@ from whycheck.metrics.metric import Metric
 from whycheck.metrics.ranking import METRICS
 
 _ANY, _SIZE, _SIGNED = (-float("inf"), float("inf")), (0, float("inf")), (-1, 1)
+RELATIVE_ERROR = "relative_shapley_error"
+SHAPLEY_ERRORS = ("shapley_error", RELATIVE_ERROR)
 
 ANSWERS = {
     "contributed": Metric(
@@ -50,10 +52,16 @@ OWN_TRUTH = {
     ),
     "shapley_error": Metric(
         False,
-        "The mean absolute distance from Shapley values for the whole background: exact ones, or "
-        "where those are costly a close estimate.",
+        "The mean absolute distance from Shapley values for the whole background, in the "
+        "explainer's own unit: exact ones, or where those are costly a close estimate.",
         _SIZE,
         title="Shapley error",
+    ),
+    RELATIVE_ERROR: Metric(
+        False,
+        "The Shapley error as a share of the size of the Shapley values.",
+        _SIZE,
+        title="relative error",
     ),
 }
 FAITHFULNESS = {
@@ -172,7 +180,10 @@ CHARACTER_WITHOUT_CLASSES = CHARACTER | {
         text="The rank correlation with its answer for a row that differs in one attribute."
     )
 }
-IN_OUTPUT_UNITS = [
-    name for name in OWN_TRUTH | FAITHFULNESS if MEASURES[name].span in (_ANY, _SIZE)
-]
-"""The scores in the unit of the model's output, which are those without an upper bound."""
+IN_OUTPUT_UNITS = (
+    "shapley_error",
+    "deletion_area",
+    "insertion_area",
+    "gap_important",
+    "gap_unimportant",
+)

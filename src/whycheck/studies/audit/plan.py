@@ -1,7 +1,7 @@
 """Turns an audit's settings into tasks, and describes the table and the model."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from whycheck.explainers.base import AttributionMethod
 from whycheck.explainers.exact_interactions import ExactInteractions
 from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.occlusion import MinimalFlips
-from whycheck.explainers.registry import CONTROLS, METHODS, resolve_explainers
+from whycheck.explainers.registry import CONTROLS, METHODS, OF_OWN_MODEL, Sweep, resolve_with_sweeps
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.metrics.metric import resolve_metrics
 from whycheck.plugins.calls import describe_failure
@@ -26,6 +26,7 @@ from whycheck.studies.audit.settings import AuditSettings
 from whycheck.studies.audit.tasks import ROWS_PER_TASK, PlantedTask, RowsTask
 from whycheck.studies.model_loading import names_family, predict_mixed_rows, record_model
 from whycheck.studies.planted.dataset import Dataset, from_planted_rules
+from whycheck.studies.sweeps import find_racers
 from whycheck.studies.user_files import load_model_and_rows
 from whycheck.tables.redaction import Redactor
 
@@ -48,14 +49,15 @@ def plan_audit(settings: AuditSettings) -> Plan:
         raise InputError("an audit needs at least two attributes and two different rows.")
     positions = rng_for(seed, "rows").permutation(distinct)[: settings.max_rows]
     rows = given.training[positions]
-    explainers = _explainers(settings, given, rows)
+    explainers, sweeps = _explainers(settings, given, rows)
     blank = Row(
         dataset=loaded.data_name, truth="flips", model=loaded.model_name, players=settings.players
     )
     shared = given, explainers, settings.players, seed
+    racing = find_racers(explainers, sweeps)
     tasks: list[Task] = [
-        RowsTask(*shared, replace(blank, repeat=0, fold=n), positions[places], batches, metrics)
-        for n, (places, batches) in enumerate(_divide(len(positions)))
+        RowsTask(*shared, replace(blank, repeat=0, fold=n), positions[at], batches, metrics, racing)
+        for n, (at, batches) in enumerate(_divide(len(positions)))
     ]
     planted, obstacle = _planted(given, settings)
     for dataset in planted:
@@ -75,6 +77,7 @@ def plan_audit(settings: AuditSettings) -> Plan:
             "explainers": [explainer.label for explainer in explainers],
             "metrics": [metric.label for metric in metrics],
             **settings.pick(*MODEL_DETAILS, "players", "max_rows", "planted"),
+            **({"sweeps": list(map(asdict, sweeps)), "racing": racing} if sweeps else {}),
         },
         fingerprints={
             "data set": {loaded.data_name: table.fingerprint()},
@@ -112,7 +115,7 @@ def _fingerprint(given: ModelAndRows) -> str:
 
 def _explainers(
     settings: AuditSettings, given: ModelAndRows, rows: Codes
-) -> list[AttributionMethod]:
+) -> tuple[list[AttributionMethod], list[Sweep]]:
     """List the explainers to audit, with the controls that the verdicts measure them against."""
     specs = settings.explainers
     if specs is None:
@@ -121,7 +124,7 @@ def _explainers(
         if not case.affords_whole:
             left_out.add(ExactShapley.name)
         specs = [name for name in METHODS if name not in left_out]
-    return resolve_explainers([*specs, *CONTROLS], own_model=True)
+    return resolve_with_sweeps([*specs, *CONTROLS], OF_OWN_MODEL)
 
 
 def _planted(given: ModelAndRows, settings: AuditSettings) -> tuple[list[Dataset], str]:

@@ -28,14 +28,15 @@ from whycheck.rules.planted import SHAPES
 from whycheck.rules.rule import Rule
 from whycheck.runs.run import Run
 from whycheck.runs.task import MODEL_PART
+from whycheck.stats._means import Interval
 from whycheck.stats._pairs import find_standings
 from whycheck.studies.audit import analysis, metrics
 from whycheck.studies.audit.analysis import described, has_classes, is_quantity, stacked
-from whycheck.studies.audit.metrics import MEASURES, OF_CLASSES, QUESTIONS
+from whycheck.studies.audit.metrics import MEASURES, OF_CLASSES, QUESTIONS, RELATIVE_ERROR
 from whycheck.studies.audit.standings import Standing, compare_explainers, standings
 from whycheck.studies.audit.verdict import recommended
 from whycheck.studies.planted.labels import marked, star_notes
-from whycheck.studies.sweeps import looks_of
+from whycheck.studies.sweeps import IN_UNIT, Race, looks_of
 from whycheck.studies.tidy import describe_notes, select
 
 _MOST_ATTRIBUTES = 15
@@ -48,6 +49,7 @@ _CALLS = {
     "model_calls": ("calls", "The rows that the model had to work out for it."),
     "queries": ("queries", "The rows that it asked the model about."),
 }
+_RACE_HEADER = ["explainer", "model calls", "Shapley error"]
 _WORST_ROWS = {
     "contributed": (
         "contributions",
@@ -67,6 +69,7 @@ _WORST_ROWS = {
 def audit_document(run: Run, verdict: Verdict) -> Document:
     settings, sheets = run.manifest.settings, _ScoreSheets(run)
     answers = list(sheets.answers()) if analysis.asks_questions(run) else []
+    race = sheets.race()
     audited = analysis.attributions(run).keys() - CONTROLS
     unplanted = select(run.table, metric="passed_gate", status="skipped")
     unscored = list(cell_notes(run, scored=False))
@@ -76,8 +79,8 @@ def audit_document(run: Run, verdict: Verdict) -> Document:
         f"An audit of {counted(len(audited), 'explainer')} on the model "
         f"`{settings['model']}` and the table `{settings['dataset']}`.",
         verdict,
-        brief=[Section(sheets=answers or sheets.details()[:1])],
-        evidence=lambda: _evidence(run, answers, sheets.details()),
+        brief=[Section(sheets=[*race.sheets, *(answers or sheets.details()[:1])])],
+        evidence=lambda: [race, *_evidence(run, answers, sheets.details())],
         scope=_SCOPE,
         notes=list(_notes(run)),
         setbacks=[
@@ -235,10 +238,19 @@ def _notes(run: Run) -> Iterator[str]:
             f"for 95% of background rows. Every smaller set was tried in {proven:,} of "
             f"{counted(len(fewest), 'row')}."
         )
+    yield from _about_reference(run)
     yield from _outdated(run)
     yield from star_notes(settings["explainers"])
     yield from _about_rules(run, scored=True)
     yield from cell_notes(run, scored=True)
+
+
+def _about_reference(run: Run) -> Iterator[str]:
+    for unit, error in analysis.reference_errors(run).items():
+        yield (
+            f"The Shapley values{IN_UNIT.get(unit, '').lstrip(',')} are estimates, with a relative "
+            f"error of about {percent(error)}%. That is a floor under any error from them."
+        )
 
 
 def _outdated(run: Run) -> Iterator[str]:
@@ -339,6 +351,39 @@ class _ScoreSheets:
             header = ["explainer", *names, "calls", "ms"]
             yield Sheet("Distance from the exact answers", "\n".join(lines), header, [body, exact])
 
+    def race(self) -> Section:
+        """Give the error against model calls, if the run has a sweep."""
+        run, calls = self._run, self._costs.iloc[:, 0]
+        scores = {n: self._scores["flips", RELATIVE_ERROR, n] for n in analysis.racers(run)}
+        most = max((score.scored for score in scores.values()), default=0)
+        # A mean over other rows could not be compared.
+        errors = {
+            n: Interval(*score[:3]) for n, score in scores.items() if 0 < score.scored == most
+        }
+        units = {label: analysis.stored(run, label, "output")[0] for label in errors}
+        floors = {u: e for u, e in analysis.reference_errors(run).items() if u in units.values()}
+        body: list[list[Cell]] = []
+        for label, error in errors.items():
+            cell = Number.percent(error.mean, error.reach, span=MEASURES[RELATIVE_ERROR].span)
+            standing = self._standings.get(RELATIVE_ERROR, {}).get(label)
+            body.append([label, Number(calls[label], ",.0f"), with_standing(cell, standing)])
+        caption = " ".join(
+            [
+                "The distance from the Shapley values in each explainer's own unit, as a percent "
+                f"of their size, with its 95% interval over {counted(most, 'row')}.",
+                *_about_reference(run),
+            ]
+        )
+        race = Race(run, errors, calls, units, is_error=True, floors=floors)
+        return Section(
+            "Error against budget",
+            "These explainers could ask the model, but not read it. Every row that one asks about "
+            "is a call, repeats and the background's own rows included. A method that aims at "
+            "other values, such as LIME, need not approach 0.",
+            list(race.charts("Shapley error", "Shapley error, %", caption)),
+            [Sheet("Error against budget", caption, _RACE_HEADER, [body])] if body else [],
+        )
+
     def details(self) -> list[Sheet]:
         """Return the tables of all the other scores."""
         run, character = self._run, metrics.CHARACTER_WITHOUT_CLASSES
@@ -398,6 +443,9 @@ class _ScoreSheets:
         digits = QUESTIONS[metric].digits if metric in QUESTIONS else digits
         span = (MEASURES | metrics.PLANTED).get(metric, metrics.OF_A_USER).span
         cell = analysis.write_score(score.mean, score.reach if margin else np.nan, digits, span)
+        if metric == "shapley_error":
+            units = analysis.stored(self._run, label, "output")
+            cell = replace(cell, aside="".join({"logit", "raw"}.intersection(units)))
         standing = self._standings.get(metric, {}).get(label) if truth == "flips" else None
         return with_standing(cell, standing) if score.scored else None
 

@@ -14,6 +14,7 @@ from whycheck.explainers.base import AttributionMethod
 from whycheck.explainers.exact_shapley import ExactShapley
 from whycheck.explainers.shapley import Shapley, exact_output
 from whycheck.explaining.coded_model import ModelAndRows, cautions
+from whycheck.games.black_box import as_black_box
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.metrics import behaviour
@@ -80,6 +81,8 @@ class RowsTask(_AuditTask):
     batches: Indices
     """Each row's batch. No two batches of a run share a random draw that a verdict rests on."""
     metrics: list[ExtraMetric]
+    racing: list[str]
+    """The explainers that may only ask the model."""
     first_part = TRUTH_PART
 
     @property
@@ -90,14 +93,15 @@ class RowsTask(_AuditTask):
         rows = self.given.training[self.positions]
         outputs, predicted = self.given.predict(rows)
         seeds = np.array([seed_for(self.seed, "batch", batch) for batch in self.batches.tolist()])
-        evidence = Evidence(self.given.case(rows, predicted, seed_for(self.seed, self.name)), seeds)
+        case = self.given.case(rows, predicted, seed_for(self.seed, self.name))
+        evidence = Evidence(case, seeds, judges_race=bool(self.racing))
         if TRUTH_PART in wanted:
             yield guarded(TRUTH_PART, self.blank, ["rows_explained"], lambda: self._truth(evidence))
         yield from self._score_explainers(wanted, MEASURES, partial(self._score, evidence, outputs))
 
     def _truth(self, evidence: Evidence) -> Part:
         flips, case = evidence.flips, evidence.case
-        shapley, is_exact = evidence.shapley("probability")
+        shapley, is_exact, _ = evidence.shapley("probability")
         facts = {
             "rows_explained": len(self.positions),
             "relevant_attributes": (flips.scores > 0).sum(axis=1).mean(),
@@ -123,14 +127,19 @@ class RowsTask(_AuditTask):
     ) -> Part:
         # With nothing remembered, so that no explainer's time is paid by another.
         alone = replace(evidence.case, queries=Queries(self.given.model), _shared={})
+        is_racing = explainer.label in self.racing
+        alone = as_black_box(alone) if is_racing else alone
         answer, cost = explain_in_batches(explainer, alone, self.players, evidence.seeds)
+        if is_racing:
+            # Only whycheck's own explainers can spare the model a repeat.
+            cost["model_calls"] = cost["queries"]
         stability = dict(self._score_stability(explainer, evidence, alone, answer.values))
         answer, measure = turn_to_targets(explainer, answer, alone, self.players)
         note = "; ".join(cautions(explainer, answer, evidence.case, outputs, cost, self.players))
         is_shapley = answer.exact and explainer.name in (Shapley.name, ExactShapley.name)
         is_shapley |= self.players == "attribute" and explainer.label in _WHOLE_BACKGROUND
         card = Scorecard(explainer, answer.values, stability)
-        evidence.score_contributions(card, measure, defines=is_shapley)
+        evidence.score_contributions(card, measure, defines=is_shapley and not is_racing)
         if alone.model.outputs.has_classes:
             evidence.score_decisions(card)
         evidence.score_behaviour(card)

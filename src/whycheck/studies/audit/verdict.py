@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from whycheck.studies.audit.standings import (
     reversed_explainers,
     standings,
 )
-from whycheck.studies.sweeps import describe_budgets
+from whycheck.studies.sweeps import MOST_NAMED, describe_budgets
 from whycheck.studies.tidy import select
 
 _NO_LONGER_COMPUTED = (
@@ -85,16 +85,10 @@ def places(run: Run) -> pd.DataFrame:
 
 def _call(run: Run, label: str) -> str:
     data, position = described(run), run.manifest.settings["explainers"].index(label)
-    towards = _stored(run, label, "toward")
+    towards = analysis.stored(run, label, "toward")
     if "calls_toward" in data and towards:
         return str(data["calls_toward"][position, towards[0]])
     return str(data["calls"][position]) if "calls" in data else ""
-
-
-def _stored(run: Run, label: str, name: str) -> list[Any]:
-    """List a single value that the explainer's parts may hold, from each that does."""
-    parts = (part for part in run.parts if part.rows[0].explainer == label)
-    return [part.arrays[name].item() for part in parts if name in part.arrays]
 
 
 def _finding(run: Run, standing: Standing) -> Finding:
@@ -108,7 +102,7 @@ def _finding(run: Run, standing: Standing) -> Finding:
         sentences += describe_budgets(sorted(worse), standing.best, costs["model_calls"])
         for label in dict.fromkeys([standing.best[0], standing.recommended]):
             calls.append(_call(run, label))
-            if towards := _stored(run, label, "toward"):
+            if towards := analysis.stored(run, label, "toward"):
                 sentences.append(
                     f"The values of {label} support the class "
                     f"`{described(run)['classes'][towards[0]]}` in every row, whatever its own."
@@ -150,7 +144,8 @@ def _name_the_best(standing: Standing) -> str:
         margin = standing.question.margin
         clauses.append(f"{choice} is within {margin} with under half the model calls")
     if rivals := sorted({*standing.placed("close", "undecided")} - {*best, choice}):
-        clauses.append(f"{joined(rivals)} {'are' if rivals[1:] else 'is'} not shown to be behind")
+        names = joined(rivals) if len(rivals) <= MOST_NAMED else f"{len(rivals)} others"
+        clauses.append(f"{names} {'are' if rivals[1:] else 'is'} not shown to be behind")
     return f"Of those compared, {'; '.join(clauses)}."
 
 
@@ -194,7 +189,7 @@ def _describe_distance(run: Run, standing: Standing) -> str:
 
 def _name_unit(run: Run, label: str) -> str:
     """Say which of the model's outputs the explainer's values were compared in."""
-    data, outputs = described(run), _stored(run, label, "output")
+    data, outputs = described(run), analysis.stored(run, label, "output")
     if "logit" in outputs:
         return " of the logit" if len(data.get("classes", ())) > 2 else " of the log-odds"
     if "raw" in outputs:

@@ -21,6 +21,7 @@ from whycheck.explainers.shapley import Shapley, affords_structure
 from whycheck.fitting.balancing import TrainingSet
 from whycheck.fitting.families import Family
 from whycheck.fitting.training import BATCH_SIZE, HIDDEN, LEARNING_RATE, train_to_gate
+from whycheck.games.black_box import as_black_box
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.metrics.metric import ExtraMetric
@@ -181,6 +182,8 @@ class FoldTask:
     seed: int
     measures_error: bool = False
     keeps_explanations: bool = True
+    racing: Collection[str] = ()
+    """The explainers that may only ask the model."""
 
     @property
     def name(self) -> str:
@@ -243,7 +246,7 @@ class FoldTask:
             targets=gold.labels[rows],  # Past the gate, these are the predicted classes.
             training=codes[training_rows],
             seed=seed_for(*self._identity, "background"),
-            summary="kmeans" if self.dataset.papers else "rows",
+            summary="kmeans" if self.dataset.papers and not self.measures_error else "rows",
         )
         return Fold(gated, rows, case)
 
@@ -278,8 +281,9 @@ class FoldTask:
         truths: Truths,
     ) -> Part:
         blank, rng = self._blank(explainer.label, players), rng_for(*self._identity, explainer.name)
+        case = as_black_box(truths.case) if explainer.label in self.racing else truths.case
         with timed(explainer):
-            answer, cost = apply_explainer(explainer, truths.case, players, rng, any_kind=True)
+            answer, cost = apply_explainer(explainer, case, players, rng, any_kind=True)
         facts, note, further = {}, answer.note, []
         arrays: dict[str, NDArray[Any]] = {"rows": rows.astype(np.int32)}
         if answer.pairs is not None:

@@ -10,7 +10,12 @@ from whycheck._arrays import Indices, distinct_rows
 from whycheck._errors import InputError, listed
 from whycheck._settings import Ranking
 from whycheck.explainers.base import AttributionMethod
-from whycheck.explainers.registry import BENCH_METHODS, NEED_GRADIENTS, resolve_with_sweeps
+from whycheck.explainers.registry import (
+    BENCH_METHODS,
+    NEED_GRADIENTS,
+    ON_REAL_ROWS,
+    resolve_with_sweeps,
+)
 from whycheck.fitting.families import Family, resolve_families
 from whycheck.metrics.metric import resolve_metrics
 from whycheck.metrics.ranking import chance, scorable, score_rows
@@ -30,6 +35,7 @@ from whycheck.studies.bench.settings import (
     BenchSettings,
 )
 from whycheck.studies.planted.dataset import Dataset, require_scorable
+from whycheck.studies.sweeps import find_racers
 from whycheck.tables.encoders import Encoder, resolve_encoders
 from whycheck.tables.stored import table_arrays
 
@@ -37,10 +43,13 @@ _LARGE_DOMAIN = 2**20
 
 
 def plan_bench(settings: BenchSettings) -> Plan:
-    named = settings.explainers
-    explainers, sweeps = resolve_with_sweeps(BENCH_METHODS if named is None else named)
+    named = BENCH_METHODS if settings.explainers is None else settings.explainers
+    explainers, sweeps = resolve_with_sweeps(named)
     metrics = resolve_metrics(settings.metrics, METRICS)
     measures_error = bool(sweeps) or SHAPLEY_ERROR in each_spec(settings.metrics)
+    if measures_error:
+        # Zeros and cluster centres have an error that no budget removes.
+        explainers, sweeps = resolve_with_sweeps(named, ON_REAL_ROWS)
     families = resolve_families(settings.models)
     _require_runnable(explainers, families)
     encoders = None if settings.encodings is None else resolve_encoders(settings.encodings)
@@ -80,6 +89,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
             settings.seed,
             measures_error,
             keeps_explanations=keep == "all" or not repeat,
+            racing=find_racers(explainers, sweeps),
         )
         for repeat in range(repeats)
         for fold in range(settings.folds)

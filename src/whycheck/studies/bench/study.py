@@ -50,7 +50,7 @@ STUDY = Study(
     compared=Compared(
         {name: METRICS[name] for name in ("exact_match", *PAIRS_AND_SETS, SHAPLEY_ERROR)},
         ["explainer"],
-        decisive=("truth", "ranking", "groups"),
+        decisive=("truth", "ranking", "groups", SHAPLEY_ERROR),
         further_keys=SETUP,
         label=marked,
     ),
