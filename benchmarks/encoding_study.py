@@ -222,21 +222,17 @@ def _not_explained(*arguments: object) -> None:
 
 
 def numbers_shuffled() -> bool:
-    """How often shuffled labels give a best encoding of numbers, or of any kind for a quantity."""
-    study = {"particles": 0, "models": "linear,lightgbm", "max_rows": 2}
-    numbers = {"numbers": NUMBERS, "encodings": "onehot"}
+    """How often shuffled labels give a best encoding of numbers, for classes and a quantity."""
+    study = {"models": "linear,lightgbm", "encodings": "onehot", "numbers": NUMBERS}
     table, labels = adult_table()
-    classes = table.assign(income=labels).sample(400, random_state=0)
     missed = False
-    for name, rows, more in [
-        ("Numbers, 400 rows of adult", classes, numbers),
-        ("Numbers, diabetes", load_diabetes(as_frame=True).frame, numbers),
-        ("Categories, student grades", _grades(), {"encodings": "ordinal,onehot,target"}),
+    for name, rows in [
+        ("Classes: 400 rows of adult", table.assign(income=labels).sample(400, random_state=0)),
+        ("A quantity: diabetes", load_diabetes(as_frame=True).frame),
     ]:
         print(name)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            missed |= false_findings(40, rows, **study, **more)
+        with warnings.catch_warnings(action="ignore"):
+            missed |= false_findings(40, rows, particles=0, max_rows=2, **study)
     return not missed
 
 

@@ -135,6 +135,15 @@ def test_with_enough_calls_a_librarys_estimator_gives_the_shapley_values(spec, t
 
 
 @pytest.mark.parametrize(
+    "method",
+    ["shap.permutation(max_evals=11)", "shap.sampling(nsamples=40)", "shapiq.SVARM(budget=20)"],
+)
+def test_a_row_gets_the_same_estimate_in_any_batch(method):
+    both, one = (wc.explain(MODEL, TABLE[n:2], background=TABLE, method=method) for n in (0, 1))
+    assert both.values.iloc[1].tolist() == one.values.iloc[0].tolist()
+
+
+@pytest.mark.parametrize(
     ("spec", "cause"),
     [
         ("shapiq.KernelShap", "Did you mean `shapiq.KernelSHAP`"),

@@ -184,8 +184,14 @@ def test_a_guess_at_its_best_scale_passes_the_lucky_lead_once_in_forty():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_shuffled_quantity_gives_no_winner(seed):
-    table = valley(120, seed).assign(y=np.random.default_rng(seed + 9).lognormal(size=120))
-    study = QUICK | {"encodings": "onehot", "numbers": "standard,tree_bins", "splits": 4}
+    table = valley(120, seed).assign(y=np.random.default_rng(seed + 9).lognormal(0, 2, 120))
+    # The SVM predicts about the median, which is often nearer than the mean.
+    study = QUICK | {
+        "models": "svm",
+        "encodings": "onehot",
+        "numbers": "standard,bins",
+        "splits": 4,
+    }
     assert wc.compare_encodings(table, "y", **study).details("winners").empty
 
 

@@ -152,8 +152,10 @@ def _shap_permutation(case: Case, defaults: bool, settings: dict[str, Any]) -> A
     shap, output = import_module("shap"), settings.get("output", "probability")
     background = _random_rows(case, settings.get("background", _USUAL_ROWS))
     masker = shap.maskers.Independent(background.rows.astype(np.float64), len(background.rows))
+    # Without a seed, it would reseed NumPy from the system.
+    seed = np.random.randint(2**31)  # noqa: NPY002
     explainer = shap.PermutationExplainer(
-        lambda codes: case.queries.at(codes.astype(np.int32), output), masker
+        lambda codes: case.queries.at(codes.astype(np.int32), output), masker, seed=seed
     )
     asked, base = _among(settings, ["max_evals"]), np.empty(len(case.rows))
 
@@ -283,7 +285,8 @@ def _shapiq_settings(kind: Any) -> list[str]:
     taken = inspect.signature(kind).parameters
     fixed = {"n", "random_state", "kwargs", "index", "top_order", "sampling_weights"}
     # Without an `index`, the order is that of the game which it fits.
-    return [each for each in taken if each not in fixed | {"max_order" * ("index" in taken)}]
+    fixed |= {"max_order"} if "index" in taken else set()
+    return [each for each in taken if each not in fixed]
 
 
 def _shapiq(kind: Any, case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
@@ -299,7 +302,8 @@ def _shapiq(kind: Any, case: Case, defaults: bool, settings: dict[str, Any]) -> 
         def worth(masks: Any) -> Floats:
             return worth_of(row, np.atleast_2d(masks).astype(bool), background, output).ravel()
 
-        row, seed = case.among(slice(position, position + 1)), np.random.randint(2**31)  # noqa: NPY002
+        row = case.among(slice(position, position + 1))
+        seed = np.random.randint(2**31)  # noqa: NPY002
         # shapiq's own games are worth 0 with no player.
         base[position] = worth(np.zeros(players)).item()
         approximator = kind(n=players, random_state=seed, **given)
@@ -541,14 +545,12 @@ def _check_own_settings(name: str, settings: Mapping[str, Any]) -> None:
 def make_adapter(name: str, settings: dict[str, Any]) -> Adapter:
     """Refuses any setting that would have no effect, since the libraries pass over some."""
     require_package(name.partition(".")[0], f"`{name}`")
-    known: Collection[str] = ["defaults"]
     if name in PEERS:
         call, traits = PEERS[name]
-        if name in _SETTINGS or settings.keys() - known:
-            known = _SETTINGS.get(name) or [
-                *known,
-                *_captum_settings(name.partition(".")[2], settings),
-            ]
+        known: Collection[str] = _SETTINGS.get(name, ["defaults"])
+        # Importing captum takes seconds.
+        if traits.package == "captum" and settings.keys() - known:
+            known = [*known, *_captum_settings(name.removeprefix("captum."), settings)]
     else:
         call = partial(_shapiq, kind := _approximator(name))
         traits = Traits(package="shapiq", output="probability")

@@ -113,13 +113,15 @@ class Scores:
         baseline = select(self.run.table, model=self.kind.baseline, metric=metric)
         bars = baseline.groupby("dataset")["value"].mean().to_dict()
         for dataset, model in product(self.datasets, self.models):
-            frame, bar = self.cell(dataset, model, metric), bars.get(dataset, 0)
+            # No constant has an R² above 0, but a lucky one may pass the training mean's.
+            frame, bar = self.cell(dataset, model, metric), max(bars.get(dataset, 0), 0)
             if len(frame) and dataset in data:
                 labels = data[dataset]["labels"]
                 sizes = np.array([len(labels)]) if is_quantity(labels) else np.bincount(labels)
                 class_rows = TEST_SHARE * sizes.astype(np.float64)
                 bar += _means.lucky_lead(metric, class_rows, len(frame), self.overlap)
-            guessing[dataset, model] = list(frame.columns[_ranks.settled(frame.mean() - bar) <= 0])
+            leads = _ranks.settled(frame.mean().to_numpy(np.float64) - bar)
+            guessing[dataset, model] = list(frame.columns[leads <= 0])
         return guessing
 
     def place(self, dataset: str, model: str) -> str:
