@@ -13,7 +13,7 @@ from whycheck.studies.bench.fold import FoldTask
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.settings import BenchSettings
 
-LEAST_RATIO = 250
+LEAST_RATIO = 300
 
 Step = tuple[float, float | None]
 """CPU seconds, and the exact match where the step is an explainer."""

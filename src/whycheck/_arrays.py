@@ -149,7 +149,9 @@ def all_states(sizes: Indices) -> Codes:
 
 def independent_rows(rows: Codes, count: int, rng: np.random.Generator) -> Codes:
     """New rows, in which each attribute is drawn from a row of its own."""
-    return np.take_along_axis(rows, rng.integers(len(rows), size=(count, rows.shape[1])), axis=0)
+    width = rows.shape[1]
+    cells = width * rng.integers(len(rows), size=(count, width)) + np.arange(width)
+    return np.asarray(rows.take(cells))
 
 
 def digest(*parts: str | NDArray[Any]) -> str:

@@ -172,7 +172,9 @@ class Case:
     def affordable(self, rows: Codes) -> Mask:
         """The rows for which every mix with every background row can be asked about."""
         rows, others = self.levelled(rows), self.whole_levelled.rows
-        is_affordable = np.full(len(rows), len(others) <= MOST_CALLS)
+        is_affordable, width = np.full(len(rows), len(others) <= MOST_CALLS), rows.shape[1]
+        if width <= MAX_DIFFERING and len(others) << width <= self._most_mixes:
+            return is_affordable
         # A few background rows mostly suffice to show that a row is not.
         for some in (others[:_FIRST_ROWS], others):
             if is_affordable.any():

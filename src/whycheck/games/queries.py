@@ -322,11 +322,12 @@ def weighted_look_up(
     """
     values = np.empty((len(masks), len(targets)))
     kept, filled = np.empty(len(targets), np.int32), np.empty(len(weights), np.int32)
-    merged, known = np.zeros(table.shape[1]), np.zeros(table.shape)
-    known_for = np.full(table.shape, -1)
+    flat, starts = table.ravel(), (targets * table.shape[1]).astype(np.int32)
+    merged, known, known_for = np.zeros(table.shape[1]), np.zeros(len(flat)), np.full(len(flat), -1)
     places, shares = np.empty(len(weights) + 1, np.uint32), np.empty(len(weights) + 1)
+    distinct = np.empty(len(targets) + 1, np.uint32)
     for mask in range(len(masks)):
-        kept[:], filled[:], count = 0, 0, 0
+        kept[:], filled[:], count, needed = starts, 0, 0, 0
         for attribute in range(masks.shape[1]):
             sums, terms = (kept, rows) if masks[mask, attribute] else (filled, others)
             for each in range(len(sums)):
@@ -337,12 +338,15 @@ def weighted_look_up(
         for place in filled.view(np.uint32):
             places[count], shares[count] = place, merged[place]
             count, merged[place] = count + (merged[place] > 0), 0
+        # Listed without a branch, which the processor could not foresee.
+        for place in kept.view(np.uint32):
+            distinct[needed] = place
+            needed, known_for[place] = needed + (known_for[place] != mask), mask
+        for place in distinct[:needed]:
+            total, own = 0.0, flat[place:]
+            for other in range(count):
+                total += shares[other] * own[places[other]]
+            known[place] = total
         for row, place in enumerate(kept.view(np.uint32)):
-            target = np.uint32(targets[row])
-            if known_for[target, place] != mask:
-                total = 0.0
-                for other in range(count):
-                    total += shares[other] * table[target, place + places[other]]
-                known[target, place], known_for[target, place] = total, mask
-            values[mask, row] = known[target, place]
+            values[mask, row] = known[place]
     return values

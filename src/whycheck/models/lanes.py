@@ -5,14 +5,15 @@ product about as on computing it, and Numba does not keep an array in registers 
 layer's values are one variable here, of the type `Lanes`. `Network` has the plain definitions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import pack_array
+from numba.core.cgutils import get_or_insert_function
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
 from whycheck._arrays import Codes, Floats, Indices, compiled
@@ -21,10 +22,12 @@ UNITS = 20
 _BLOCK = 32
 """Rows at a time: few enough that every layer's values stay in the nearest cache."""
 
-# In fours, since LLVM would round a single vector of 20 up to 32.
-_FOUR = ir.VectorType(ir.DoubleType(), 4)
-_ALL = ir.ArrayType(_FOUR, UNITS // 4)
-_ZEROS, _FLAGS = _FOUR(None), ["contract"]
+# In pieces, since LLVM would round a single vector of 20 up to 32. It halves those of 8 if need be.
+_DOUBLE, _WIDTHS = ir.DoubleType(), (8, 8, 4)
+_PIECES = [ir.VectorType(_DOUBLE, width) for width in _WIDTHS]
+_ALL = ir.LiteralStructType(_PIECES)
+_TOGETHER = 4 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 2
+"""The rows whose sums fit in the registers at once, and so share each load of the weights."""
 # With sums in a fixed order, a row's output does not depend on its place among the others.
 _kernel = partial(compiled, reorders=False)
 _intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
@@ -43,15 +46,41 @@ class _InRegisters(models.PrimitiveModel):
 _LANES = Lanes("Lanes")
 
 
-def _address(context: Any, builder: Any, signature: Any, array: Any, row: Any) -> Any:
-    """Where a row of a contiguous array starts."""
+def _addresses(context: Any, builder: Any, signature: Any, array: Any, row: Any) -> list[Any]:
+    """Where each piece of a row of a contiguous array starts."""
     data = context.make_array(signature.args[0])(context, builder, array).data
-    return builder.gep(builder.bitcast(data, _ALL.as_pointer()), [row])
+    start = builder.gep(data, [builder.mul(row, row.type(UNITS))])
+    return [
+        builder.bitcast(builder.gep(start, [row.type(sum(_WIDTHS[:n]))]), piece.as_pointer())
+        for n, piece in enumerate(_PIECES)
+    ]
 
 
-def _by_fours(builder: Any, operation: Callable[..., Any], *operands: Any) -> Any:
-    fours = [[builder.extract_value(each, n) for each in operands] for n in range(_ALL.count)]
-    return pack_array(builder, [operation(*each) for each in fours])
+def _split(builder: Any, values: Any) -> list[Any]:
+    return [builder.extract_value(values, n) for n in range(len(_PIECES))]
+
+
+def _join(builder: Any, pieces: Iterable[Any]) -> Any:
+    joined = _ALL(None)
+    for position, piece in enumerate(pieces):
+        joined = builder.insert_value(joined, piece, position)
+    return joined
+
+
+def _by_pieces(builder: Any, operation: Callable[..., Any], *operands: Any) -> Any:
+    return _join(builder, map(operation, *(_split(builder, each) for each in operands)))
+
+
+def _fused(builder: Any, left: Any, right: Any, total: Any) -> Any:
+    """`left * right + total`, in one step where the processor has one."""
+    kind = ir.FunctionType(total.type, [total.type] * 3)
+    function = get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{total.type.count}f64")
+    return builder.call(function, [left, right, total])
+
+
+def _take(builder: Any, vector: Any, positions: list[int]) -> Any:
+    order = ir.Constant(ir.VectorType(ir.IntType(32), len(positions)), positions)
+    return builder.shuffle_vector(vector, vector, order)
 
 
 @_intrinsic
@@ -64,7 +93,8 @@ def _row(_: Any, array: Any, row: Any) -> Any:
     """`array[row]`, where the array is contiguous and its last axis has `UNITS` numbers."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.load(_address(context, builder, signature, *given), align=8)
+        addresses = _addresses(context, builder, signature, *given)
+        return _join(builder, [builder.load(each, align=8) for each in addresses])
 
     return (_LANES(array, types.intp), emit) if array.layout == "C" else None
 
@@ -74,7 +104,9 @@ def _put(_: Any, array: Any, row: Any, values: Any) -> Any:
     """`array[row] = values`"""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        builder.store(given[2], _address(context, builder, signature, *given[:2]), align=8)
+        addresses = _addresses(context, builder, signature, *given[:2])
+        for piece, address in zip(_split(builder, given[2]), addresses, strict=True):
+            builder.store(piece, address, align=8)
 
     return (types.void(array, types.intp, values), emit) if array.layout == "C" else None
 
@@ -84,13 +116,13 @@ def _added(_: Any, total: Any, factor: Any, values: Any) -> Any:
     """`total + factor * values`"""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        first = builder.insert_element(_ZEROS, given[1], ir.IntType(32)(0))
-        factors = builder.shuffle_vector(first, _ZEROS, ir.VectorType(ir.IntType(32), 4)(None))
+        first = builder.insert_element(_PIECES[0](None), given[1], ir.IntType(32)(0))
 
         def step(total: Any, values: Any) -> Any:
-            return builder.fadd(total, builder.fmul(factors, values, flags=_FLAGS), flags=_FLAGS)
+            factors = _take(builder, first, [0] * values.type.count)
+            return _fused(builder, factors, values, total)
 
-        return _by_fours(builder, step, given[0], given[2])
+        return _by_pieces(builder, step, given[0], given[2])
 
     return _LANES(total, types.float64, values), emit
 
@@ -101,9 +133,10 @@ def _active(_: Any, signs: Any, values: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         def step(signs: Any, values: Any) -> Any:
-            return builder.select(builder.fcmp_ordered("<=", signs, _ZEROS), _ZEROS, values)
+            zeros = values.type(None)
+            return builder.select(builder.fcmp_ordered("<=", signs, zeros), zeros, values)
 
-        return _by_fours(builder, step, *given)
+        return _by_pieces(builder, step, *given)
 
     return _LANES(signs, values), emit
 
@@ -113,10 +146,11 @@ def _dot(_: Any, left: Any, right: Any) -> Any:
     """`left @ right`"""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        total = _ZEROS
-        for four in range(_ALL.count):
-            factors = (builder.extract_value(each, four) for each in given)
-            total = builder.fadd(total, builder.fmul(*factors, flags=_FLAGS), flags=_FLAGS)
+        total = _PIECES[-1](None)
+        for pieces in zip(*(_split(builder, each) for each in given), strict=True):
+            for start in range(0, pieces[0].type.count, 4):
+                left, right = (_take(builder, each, [*range(start, start + 4)]) for each in pieces)
+                total = _fused(builder, left, right, total)
         a, b, c, d = (builder.extract_element(total, ir.IntType(32)(n)) for n in range(4))
         return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
 
@@ -137,33 +171,42 @@ class Layers(NamedTuple):
     last_biases: Floats
 
 
+@partial(_kernel, inline=True)
+def _sums(rows: Floats, places: Any, weights: Floats, first: int, start: Any) -> Any:
+    """`start + rows[place] @ weights[first:]` for the first `_TOGETHER` of four places."""
+    one = two = three = four = start
+    for each in range(rows.shape[1]):
+        shared = _row(weights, first + each)
+        one = _added(one, rows[np.uint64(places[0]), each], shared)
+        two = _added(two, rows[np.uint64(places[1]), each], shared)
+        if _TOGETHER == 4:
+            three = _added(three, rows[np.uint64(places[2]), each], shared)
+            four = _added(four, rows[np.uint64(places[3]), each], shared)
+    return one, two, three, four
+
+
 @_kernel
 def product(rows: Floats, weights: Floats, start: Floats, out: Floats) -> None:
     """`out[:] = rows @ weights + start`, added in that order."""
-    # Two rows at once, which share each load of the weights.
-    for one in range(0, len(rows), 2):
-        other = min(one + 1, len(rows) - 1)
-        upper = lower = _zeros()
-        for each in range(rows.shape[1]):
-            shared = _row(weights, each)
-            upper = _added(upper, rows[np.uint64(one), each], shared)
-            lower = _added(lower, rows[np.uint64(other), each], shared)
-        _put(out, one, _added(upper, 1.0, _row(start, 0)))
-        _put(out, other, _added(lower, 1.0, _row(start, 0)))
+    last = len(rows) - 1
+    for one in range(0, len(rows), _TOGETHER):
+        places = one, min(one + 1, last), min(one + 2, last), min(one + 3, last)
+        sums = _sums(rows, places, weights, 0, _zeros())
+        for each in range(_TOGETHER):
+            _put(out, places[each], _added(sums[each], 1.0, _row(start, 0)))
 
 
 @_kernel
 def _onward(layers: Layers, values: Floats, count: int) -> None:
     """From the first layer's outputs for `count` rows in `values[0]`, fills in the others'."""
     for layer in range(len(layers.inner)):
-        for one in range(0, count, 2):
-            upper = lower = _row(layers.biases, layer + 1)
-            for unit in range(UNITS):
-                shared = _row(layers.inner, layer * UNITS + unit)
-                upper = _added(upper, values[layer, one, unit], shared)
-                lower = _added(lower, values[layer, one + 1, unit], shared)
-            _put(values, (layer + 1) * _BLOCK + one, _active(upper, upper))
-            _put(values, (layer + 1) * _BLOCK + one + 1, _active(lower, lower))
+        rows, biases = values[layer], _row(layers.biases, layer + 1)
+        for one in range(0, count, _TOGETHER):
+            sums = _sums(
+                rows, (one, one + 1, one + 2, one + 3), layers.inner, layer * UNITS, biases
+            )
+            for each in range(_TOGETHER):
+                _put(values, (layer + 1) * _BLOCK + one + each, _active(sums[each], sums[each]))
 
 
 @_kernel

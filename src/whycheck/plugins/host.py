@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ContextDecorator, ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -59,13 +60,21 @@ def look_in_current_folder() -> None:
 
 preserve_global_state = _Shared(_saved)
 """Wraps a public function, which then leaves the warning filters and import path as they were."""
-_blas_limits = _Shared(lambda: ThreadpoolController().select(user_api="blas").limit(limits=1))
+
+
+@lru_cache(maxsize=2)
+def _find_pools(modules: int, api: str) -> ThreadpoolController:
+    """Search the loaded libraries. That is slow, and an import is what brings new ones."""
+    return ThreadpoolController().select(user_api=api)
+
+
+_blas_limits = _Shared(lambda: _find_pools(len(sys.modules), "blas").limit(limits=1))
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Holds BLAS, whose limit is the process's, and OpenMP, whose limit is the thread's, to one."""
-    with _blas_limits, ThreadpoolController().select(user_api="openmp").limit(limits=1):
+    with _blas_limits, _find_pools(len(sys.modules), "openmp").limit(limits=1):
         yield
 
 

@@ -149,7 +149,7 @@ def calls_per_row(results: pd.DataFrame) -> "pd.Series[float]":
 
 def pooled(scored: pd.DataFrame) -> Interval:
     """Average the data sets' means, from one explainer's annotated results for one metric."""
-    metric, scores = scored["metric"].iloc[0], scored.set_index([*FOLD, "rows"])["value"]
+    metric, scores = scored["metric"].iloc[0], scored.set_index(["dataset", "rows"])["value"]
     if metric in SHARES:
         return mean_of(scores)
     # Nothing is known about the range of a user's metric.
