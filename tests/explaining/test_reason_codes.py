@@ -200,3 +200,17 @@ def test_one_command_writes_what_notices_need(cli):
         done = cli(*given, *more)
         assert (done.status, done.out, message in done.err) == (2, "", True)
     assert Path("new.csv").read_bytes() == before
+
+
+def test_a_requirement_that_only_a_later_row_can_meet_is_not_refused():
+    rows = pd.DataFrame({"income": range(100), "age": np.arange(100) % 50 + 20})
+    model = LinearRegression().fit(rows, rows["income"])
+    found = wc.reason_codes(
+        model,
+        [{"income": 10, "age": 30}, {"income": 10, "age": 90}],
+        background=rows,
+        threshold=80.5,
+        fixed=["age"],
+        require="age > 80",
+    )
+    assert found["can_change"].tolist() == [False, True]

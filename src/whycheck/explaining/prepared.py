@@ -169,6 +169,12 @@ class PreparedModel:
         model = self.structure.over(self.checked.user, self.checked.rows, earlier=earlier)
         return Coding(replace(self.checked, model=model), self.values, before=before)
 
+    @property
+    def for_values(self) -> Coding:
+        """The coding for Shapley values, which is by threshold wherever that lasts."""
+        # Nearly every row brings a ratio new values, and the thresholds would be found again.
+        return (not self.structure.has_joint_columns and self.by_threshold) or self.by_value
+
     @cached_property
     def values(self) -> Discretizer:
         """Codes the background's own values, and no others."""

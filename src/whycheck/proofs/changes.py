@@ -11,6 +11,7 @@ from whycheck._arrays import Codes, Floats
 from whycheck._settings import BUDGET
 from whycheck.games.case import Case
 from whycheck.proofs.constraints import Constraints, Point
+from whycheck.proofs.enumeration import Enumeration
 from whycheck.proofs.ladders import Ladders
 from whycheck.proofs.limited import Check, LimitedOracle
 from whycheck.proofs.oracle import CALL, Answer, Claim, Oracle, Prover
@@ -118,6 +119,10 @@ def _nearest_of(
 
 class _Move:
     """A witness, to be brought nearer to its row in the attributes that it changes."""
+
+    _enumeration: Enumeration | None
+    _room: Room
+    """Both are made by `settle`, which most moves never reach."""
 
     def __init__(self, oracle: LimitedOracle, witness: Point, budget: int) -> None:
         self._oracle, self._point, self._floor = oracle, witness, oracle.left - budget

@@ -15,7 +15,7 @@ from whycheck.explainers.interventional import InterventionalShap, exact_solver
 from whycheck.explainers.shapley import Shapley, affords_structure
 from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.explaining.attributions.values import Explained, explain_rows
-from whycheck.explaining.prepared import Coding, PreparedModel, Request
+from whycheck.explaining.prepared import PreparedModel, Request
 from whycheck.explaining.units import PREDICTED, has_log_odds
 from whycheck.games.case import Case
 from whycheck.models.model import Output
@@ -103,12 +103,8 @@ def _last(prepared: PreparedModel, key: object, make: Callable[[], _Made]) -> _M
     return found
 
 
-def _coding(prepared: PreparedModel) -> Coding:
-    return (not prepared.structure.has_joint_columns and prepared.by_threshold) or prepared.by_value
-
-
 def _case(prepared: PreparedModel, output: Output, count: int = 0) -> Case:
-    case = _coding(prepared).case(with_log_odds=output != "raw")
+    case = prepared.for_values.case(with_log_odds=output != "raw")
     return case.of_rows(
         np.broadcast_to(case.training[0], (count, len(case.attributes))), np.zeros(count, np.int64)
     )
@@ -133,7 +129,7 @@ def _near(prepared: PreparedModel, share: float | None) -> Indices:
         return np.arange(len(checked.training))
     if len(checked.user.outputs.classes) > 2:
         raise InputError("a model of over two classes has no cut-off for `near`. Leave it out.")
-    coding, half = _coding(prepared), round(share * len(checked.training) / 2)
+    coding, half = prepared.for_values, round(share * len(checked.training) / 2)
     scores, classes = (
         coding.given.predict_quickly(coding.given.training)[:, 1],
         coding.classes(coding.given.training),

@@ -270,8 +270,7 @@ def prepare_estimates(prepared: PreparedModel, settings: ExplainSettings) -> Non
     """Work out the tables of the default method's control variates."""
     question = _Question.of(prepared, None, None, settings)
     assert isinstance(question.explainer, Shapley)
-    coding = None if prepared.structure.has_joint_columns else prepared.by_threshold
-    question.explainer.prepare_estimates(question.case(coding or prepared.by_value))
+    question.explainer.prepare_estimates(question.case(prepared.for_values))
 
 
 def _apply(

@@ -94,27 +94,9 @@ def search_reasons(
     request: Request, settings: ReasonsSettings, progress: Report | None, free: Mask | None = None
 ) -> Searched[list[RowReasons]]:
     """Find what `settings` asks for. `free` is rows x the attributes that changes may be in."""
-    prepared = request.prepared
-    ends = range_rows(prepared, settings.only), step_rows(prepared, settings.by, request.frame)
-    widened = request
-    if added := [frame for frame in ends if frame is not None]:
-        widened = request._replace(prepared=prepared.with_levels_of(pd.concat(added)))
-    coded = coding, rows, _, _ = _code(widened, settings)
-    of_ranges, of_steps = (
-        (
-            (frame is not None and coding.discretizer.encode(prepared.schema.columns_of(frame)))
-            or rows[:0]
-        ).codes
-        for frame in ends
-    )
+    coded, prover, extents, ladders = _limited_search(request, settings, progress)
+    rows = coded.rows
     with asking_the_model():
-        prover = _prover_for(coded, settings, progress)
-        extents = extents_of(prepared, coding, prover)
-        asked = settings if "changes" in settings.find else settings.replace(plausible=False)
-        limits = with_step_ends(coding, checked_limits(coding, of_ranges, asked), of_steps)
-        ranged = [n for n, extent in enumerate(extents) if extent == RANGE]
-        ladders = coding.ladders.within(limits, rows, ranged)
-        _require_a_way(prepared, prover, ladders)
         answers = _reasons(
             prover, ladders, settings, np.ones(rows.codes.shape, bool) if free is None else free
         )
@@ -139,10 +121,38 @@ def search_reasons(
 def check_limits(request: Request, settings: ReasonsSettings) -> int | None:
     """Refuse wrong limits before any long work. Return the class that they lead to, if any."""
     user = _with_classes(request.prepared)
-    if any(settings.pick("fixed", "only", "by", "require").values()):
-        first = request._replace(frame=request.frame[:1])
-        search_reasons(first, settings, None, np.zeros((1, len(user.table.attributes)), bool))
+    if settings.require:
+        _limited_search(request, settings, None)
+    elif settings.fixed or settings.only or settings.by:
+        _limited_search(request._replace(frame=request.frame[:1]), settings, None)
     return wanted_class(user.outputs, settings.toward)
+
+
+def _limited_search(
+    request: Request, settings: ReasonsSettings, progress: Report | None
+) -> tuple[CodedRows, Prover, list[Extent], Ladders]:
+    """Code the rows and check the limits, which is all that comes before the first search."""
+    prepared = request.prepared
+    ends = range_rows(prepared, settings.only), step_rows(prepared, settings.by, request.frame)
+    if added := [frame for frame in ends if frame is not None]:
+        request = request._replace(prepared=prepared.with_levels_of(pd.concat(added)))
+    coded = coding, rows, _, _ = _code(request, settings)
+    of_ranges, of_steps = (
+        (
+            (frame is not None and coding.discretizer.encode(prepared.schema.columns_of(frame)))
+            or rows[:0]
+        ).codes
+        for frame in ends
+    )
+    with asking_the_model():
+        prover = _prover_for(coded, settings, progress)
+        extents = extents_of(prepared, coding, prover)
+        asked = settings if "changes" in settings.find else settings.replace(plausible=False)
+        limits = with_step_ends(coding, checked_limits(coding, of_ranges, asked), of_steps)
+        ranged = [n for n, extent in enumerate(extents) if extent == RANGE]
+        ladders = coding.ladders.within(limits, rows, ranged)
+        _require_a_way(prepared, prover, ladders)
+    return coded, prover, extents, ladders
 
 
 def _require_a_way(prepared: PreparedModel, prover: Prover, ladders: Ladders) -> None:
