@@ -4,8 +4,10 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import whycheck as wc
+from whycheck.proofs import effects
 
 
 def same(values, value):
@@ -57,7 +59,8 @@ class Everything:
             name: each.array[place.ravel()]
             for name, each, place in zip(both, self.values, places, strict=True)
         }
-        self.classes = np.reshape(predict(pd.DataFrame(mixes)), places.shape[1:])
+        self.rows = pd.DataFrame(mixes)
+        self.classes = np.reshape(predict(self.rows), places.shape[1:])
 
     def place(self, row):
         pairs = zip(self.names, self.values, strict=True)
@@ -177,3 +180,71 @@ def assert_dependence_is_right(model, predict, table, on, training=None, **setti
         assert len(set(np.ravel(predict(test.example)))) == 2
         assert test.example.drop(columns=on).duplicated().tolist() == [False, True]
     return test.answer, bool(test.rows.any())
+
+
+def only_by_search(monkeypatch):
+    """Leave directions and effects to the search: no rows are enumerated, and none climb."""
+    monkeypatch.setattr(effects.Effects, "_is_small", False)
+    monkeypatch.setattr(effects, "_MIXES", 1)
+    monkeypatch.setattr(effects, "_PASSES", 0)
+
+
+def assert_influence_is_right(model, rows, background, on, training=None, raw=None):
+    """Check a direction, an effect and the rows' moves. Tell whether all are settled exactly."""
+    names = ("predict_proba", "decision_function", "predict")
+    outputs = next(getattr(model, name) for name in names if hasattr(model, name))
+    target = None if outputs == model.predict else model.classes_[-1]
+    test = wc.depends(model, rows, background=background, on=on, target=target)
+    axis, both = list(rows).index(on), pd.concat([background, rows])
+
+    def over_all(score):
+        """Return the attribute's values, in order, x all mixes of the others x columns."""
+        scores = np.reshape(score(world.rows), (*world.classes.shape, -1)).astype(np.float64)
+        scores = np.moveaxis(scores[np.ix_(*world.proven)], axis, 0)
+        return scores.reshape(len(scores), -1, scores.shape[-1])
+
+    world = Everything(lambda grid: grid.index, both, rows[:0], test.ranges_over, training)
+    values, curves = (
+        world.values[axis][world.proven[axis]].reset_index(drop=True),
+        over_all(outputs),
+    )
+    noise = 1e-6 * abs(curves).max()
+
+    moves = {"changes": np.ptp(curves, axis=0).max()}
+    if values.dtype.kind in "iuf":
+        steps = np.diff(curves[values.dropna().sort_values().index, :, -1], axis=0)
+        moves |= {"rises": steps.max(initial=0), "falls": (-steps).max(initial=0)}
+    assert list(test.moves.index) == list(moves)
+    for way, size in moves.items():
+        if test.moves["possible"].isna()[way]:
+            continue
+        assert size > 0 if test.moves["possible"][way] else size <= noise, way
+        assert (way in test.pairs) == test.moves["possible"][way]
+    for way, pair in test.pairs.items():
+        assert pair.drop(columns=on).duplicated().tolist() == [False, True]
+        gaps = np.diff(np.reshape(outputs(pair), (2, -1)), axis=0)[0]
+        slope = gaps.any() if way == "changes" else gaps[-1] * np.diff(pair[on])[0]
+        assert slope < 0 if way == "falls" else slope > 0
+    if "falls" in moves:
+        rises, falls = (moves[way] > noise for way in ("rises", "falls"))
+        claims = {"up": not falls, "down": not rises, "none": not (rises or falls)}
+        assert claims.get(test.direction, True)
+        others = pd.concat([rows.assign(**{on: value}) for value in values.dropna()])
+        gaps = np.reshape(outputs(others), (values.count(), len(rows), -1))[..., -1]
+        gaps = gaps - np.reshape(outputs(rows), (len(rows), -1))[:, -1]
+        sides = np.nan_to_num(np.sign(np.subtract.outer(values.dropna().values, rows[on].values)))
+        drops = (-gaps * sides).max(axis=0).clip(0)
+        assert (drops > noise).mean() <= test.moves["share"]["falls"] <= (drops > 0).mean()
+        assert test.moves["largest"]["falls"] == pytest.approx(drops.max(), abs=noise)
+
+    scores = {"probability": curves, "prediction": curves}
+    if raw:
+        scores[test.effect_unit] = over_all(raw)
+    elif test.effect_unit == "log-odds":
+        scores["log-odds"] = np.log(curves[..., 1:] / curves[..., :1])
+    elif test.effect_unit == "log of the prediction":
+        scores[test.effect_unit] = np.log(curves)
+    if (score := scores.get(test.effect_unit)) is not None:
+        largest, slack = np.ptp(score, axis=0).max(), 2e-5 * abs(score).max()
+        assert test.effect[0] - slack <= largest <= test.effect[1] + slack
+    return test.effect[0] == test.effect[1] and not test.moves["possible"].isna().any()

@@ -8,7 +8,12 @@ import pandas as pd
 import pytest
 from families import cat, labels_of, lgbm, xgb
 from helpers import shapley_by_definition, whole_background_values
-from proof_helpers import assert_dependence_is_right, assert_reasons_are_right
+from proof_helpers import (
+    assert_dependence_is_right,
+    assert_influence_is_right,
+    assert_reasons_are_right,
+    only_by_search,
+)
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -166,6 +171,10 @@ def test_proofs_equal_brute_force(name, seed, monkeypatch):
     for on in ("income", "age"):
         if alike[on].nunique() > 1:
             assert_dependence_is_right(model, predict, alike, on, table)
+    on = ["income", "age", "shop"][turn % 3]
+    assert assert_influence_is_right(model, table[:3], table, on)
+    only_by_search(monkeypatch)
+    assert_influence_is_right(model, table[:2], table, on)
 
 
 @pytest.mark.parametrize(

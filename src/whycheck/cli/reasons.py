@@ -138,14 +138,23 @@ def depends(
     background: Annotated[
         Path | None, Option(metavar="FILE", help="More rows, whose values are tried too.")
     ] = None,
+    toward: Annotated[
+        str | None,
+        Option(
+            metavar="CLASS", help="The class whose direction to find.  [default: the second of two]"
+        ),
+    ] = None,
     flags: dict[str, Any],
     csv: Annotated[bool, Option("--csv", help="Print each row's answer as CSV.")] = False,
     quiet: Quiet = False,
 ) -> None:
-    """Prove whether one attribute alone can change a prediction."""
+    """Prove whether one attribute alone can change a prediction, which way, and how far."""
     from whycheck.explaining.prepared import Request
-    from whycheck.explaining.reasons.depends import Dependence, require_both_classes
-    from whycheck.explaining.reasons.searches import search_dependence
+    from whycheck.explaining.reasons.depends import (
+        Dependence,
+        require_both_classes,
+        search_dependence,
+    )
     from whycheck.report.terminal import show
 
     if len(on) > 1:
@@ -153,7 +162,7 @@ def depends(
     options, settings = ReadOptions.of(flags.pop("read")), DependsSettings.of(flags)
     with _loaded(model, file, background or file, options, settings, quiet) as (loaded, progress):
         request = Request(loaded.prepared, loaded.rows)
-        test = Dependence(search_dependence(request, on[0], settings, progress), on[0])
+        test = Dependence(search_dependence(request, on[0], toward, settings, progress), on[0])
     if background is None:
         require_both_classes(test)
     say_notices(test.notices)

@@ -18,9 +18,9 @@ from whycheck.explaining.attributions.values import ExactValues, explain_rows, p
 from whycheck.explaining.labels import Labels
 from whycheck.explaining.prepared import PreparedModel, Request
 from whycheck.explaining.reasons.codes import find_reason_codes
-from whycheck.explaining.reasons.depends import Dependence
+from whycheck.explaining.reasons.depends import Dependence, search_dependence
 from whycheck.explaining.reasons.reasons import Reasons
-from whycheck.explaining.reasons.searches import search_dependence, search_reasons
+from whycheck.explaining.reasons.searches import search_reasons
 from whycheck.explaining.reasons.settings import (
     LIMITS,
     CodesSettings,
@@ -287,7 +287,7 @@ class Explainer:
     def depends(
         self, table: Any, *, on: Any, budget: int | None = None, progress: Progress = True
     ) -> Dependence:
-        """Prove whether one attribute alone can change the class, in a table or any possible row.
+        """Prove whether one attribute alone can change a prediction, which way, and how far.
 
         Other attributes that stand in for this one, its proxies, are not covered.
 
@@ -298,11 +298,14 @@ class Explainer:
             progress: Whether a slow call shows a bar. Or a function of steps done and total.
 
         Returns:
-            The answer, with an example and the table's rows in which it can.
+            The `answer` for any possible row, and the table's `rows` in which it can; the
+            `direction` of the target's output as it rises; and bounds on its `effect`.
         """
         settings = DependsSettings.of({"budget": budget}).replace(groups=self._settings.groups)
         with _progress("Searching", progress) as report:
-            found = search_dependence(self._request(table), str(on), settings, report or None)
+            found = search_dependence(
+                self._request(table), str(on), self._target, settings, report or None
+            )
         _notify_all(found.notices)
         return Dependence(found, str(on))
 

@@ -198,18 +198,20 @@ def depends(
     *,
     on: Any,
     background: Any = None,
+    target: Any = None,
     threshold: float | None = None,
     groups: Mapping[str, Sequence[Any]] | None = None,
     numeric: Sequence[str] | None = None,
     budget: int | None = None,
     progress: Progress = True,
 ) -> Dependence:
-    """Prove whether one attribute alone can change the class, in the table or in any possible row.
+    """Prove whether one attribute alone can change a prediction, which way, and how far.
 
     Other attributes that stand in for this one, its proxies, are not covered.
 
     Args:
-        model, threshold, groups, numeric: As for `Explainer`. A regressor needs a `threshold`.
+        model, threshold, groups, numeric: As for `Explainer`.
+        target: The class whose output has the `direction`. Of two, by default the second.
         table: A DataFrame, as the model takes it.
         background: More rows whose values an attribute may take, as when `table` is one group.
         on, budget, progress: As for `Explainer.depends`.
@@ -218,7 +220,7 @@ def depends(
     if background is None:
         require_varied_rows(as_frame(table, "the rows"))
     explainer = _for_one_call(
-        model, table, background, groups=groups, numeric=numeric, threshold=threshold
+        model, table, background, target=target, groups=groups, numeric=numeric, threshold=threshold
     )
     test = explainer.depends(table, on=on, budget=budget, progress=progress)
     if background is None:

@@ -18,6 +18,7 @@ class Labels:
 
     def __init__(self, table: Table, outputs: Outputs, index: pd.Index, columns: pd.Index) -> None:
         self.table, self.index = table, _without_unused_labels(index)
+        self.has_classes = outputs.has_classes
         self._classes = outputs.classes if outputs.has_classes else (None, None)
         self._members: dict[int, list[Member]] = {}
         labels = columns.tolist()

@@ -29,7 +29,7 @@ from whycheck.parsing.unwrapping import quietly
 from whycheck.proofs.ladders import Ladders
 from whycheck.proofs.oracle import Prover
 from whycheck.proofs.plausible import AttributeLinks
-from whycheck.proofs.provers import choose_prover
+from whycheck.proofs.provers import choose_prover, quantity_prover
 from whycheck.tables.discretizer import Discretizer, Rows
 from whycheck.tables.schema import Schema
 from whycheck.tables.table import Table, recode
@@ -74,6 +74,8 @@ class Coding:
         domain = [
             np.union1d(*pair).astype(np.int32) for pair in zip(case.seen, added, strict=False)
         ]
+        if not case.model.outputs.has_classes:
+            return quantity_prover(case, domain=domain or None)
         return choose_prover(case, is_strict=True, domain=domain or None)
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import NotSupported
 from whycheck.models.formula import Formula
-from whycheck.models.links import STEP, Affine, Foreign, Link, Median, Piecewise
+from whycheck.models.links import STEP, Affine, Link, Median, Piecewise
 from whycheck.models.parts import Sum
 
 _FARTHEST, _POINTS, _ROUNDS = 80, 1_024, 5
@@ -95,11 +95,7 @@ def _carry_back(formula: Formula, cut: float, count: int) -> tuple[float, float,
     Their input, times the sign that is returned, gives less than the cut up to the first number,
     and more from the second on.
     """
-    sign = 1.0
-    for link in formula.links:
-        if isinstance(link, Foreign) and not link.rises:
-            raise NotSupported(f"its output goes through `{link.name}`, which may rise and fall")
-        sign *= -1 if isinstance(link, Affine) and np.min(link.scale) < 0 else 1
+    sign = formula.slope_sign()
     if not formula.links:
         return sign, cut, cut
     zeros = np.zeros((1, count))

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from whycheck._arrays import Floats
-from whycheck.models.links import Affine, Bounds, Link, Logistic, Logits, Median, Softmax
+from whycheck._errors import NotSupported
+from whycheck.models.links import Affine, Bounds, Foreign, Link, Logistic, Logits, Median, Softmax
 
 _LARGEST_IN_SINGLE, _LARGEST_IN_DOUBLE = 8, 18
 """Up to these, a probability gives its logit back to about 0.0001."""
@@ -70,6 +71,17 @@ class Formula:
     def before(self, count: int) -> Self:
         """Return the formula as it is before its link at this position."""
         return replace(self, links=self.links[:count])
+
+    def slope_sign(self) -> float:
+        """Return 1 if its links together only rise, and -1 if they only fall."""
+        sign = 1.0
+        for link in self.links:
+            if isinstance(link, Foreign) and not link.rises:
+                raise NotSupported(
+                    f"its output goes through `{link.name}`, which may rise and fall"
+                )
+            sign *= -1 if isinstance(link, Affine) and np.min(link.scale) < 0 else 1
+        return sign
 
     def ends_in(self, *kinds: type[Link]) -> bool:
         return bool(self.links) and isinstance(self.links[-1], kinds)

@@ -96,7 +96,7 @@ class SumModel(ParsedModel):
         if isinstance(self.parts, JointSum):
             return None
         if output not in self._as_sums:
-            formula, count = self._formulas[output], self.parts.outputs
+            formula, count = self.formulas[output], self.parts.outputs
             matrix = formula.as_matrix(count) if formula else None
             is_same = matrix is not None and np.array_equal(matrix, np.eye(count))
             self._as_sums[output] = (
@@ -123,7 +123,7 @@ class SumModel(ParsedModel):
             return super().predict(rows, output)
         sums = self.parts.at(rows)
         values = self.from_sums(sums, output)
-        if self._asks_original and (output != "raw" or self._formulas[output] is self.formula):
+        if self._asks_original and (output != "raw" or self.formulas[output] is self.formula):
             low, high = (
                 self.outputs.rescaled(by_class(end, self.outputs.kind), output)
                 for end in self.formula.bounds(sums, sums)
@@ -142,12 +142,12 @@ class SumModel(ParsedModel):
 
     def from_sums(self, sums: Floats, output: Output) -> Floats:
         """Return rows x classes, from what `parts` gives."""
-        if (formula := self._formulas[output]) is None:
+        if (formula := self.formulas[output]) is None:
             return self.outputs.rescaled(self.from_sums(sums, "probability"), output)
         return by_class(formula(sums), self.outputs.kind if formula is self.formula else "margin")
 
     def at_inputs(self, inputs: Floats, output: Output = "probability") -> Floats:
-        is_own = self._formulas[output] is self.formula
+        is_own = self.formulas[output] is self.formula
         return self.read.at_inputs(inputs, "probability" if is_own else output)
 
     def trees(self, rows: Codes) -> EstimatorInputs:
@@ -158,7 +158,7 @@ class SumModel(ParsedModel):
         return np.asarray((high - low).max(axis=1))
 
     @cached_property
-    def _formulas(self) -> dict[Output, Formula | None]:
+    def formulas(self) -> dict[Output, Formula | None]:
         """The formula of each output, unless that can only be worked out from the probability."""
         own, plain = self.formula, self._simplified
         is_sure = plain.ends_in(Logistic, Softmax) and not self._asks_original

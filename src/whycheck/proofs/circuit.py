@@ -27,7 +27,7 @@ _KINDS: dict[type[links.Link], int] = {
     links.Logit: _LOGIT,
 }
 _TINY, _BELOW_ONE, _LARGEST_POWER = links.TINY, float(np.nextafter(1, 0)), 600
-_MOST_GATES, _PIECES, _HALVINGS, _ROUNDS = 2_000, 48, 12, 4
+_MOST_GATES, _PIECES, _HALVINGS, _ROUNDS, _STARTS = 2_000, 48, 12, 4, 4_096
 _WORTH_A_SPLIT = 0.04
 """A gate's range is split if its line is this share of the bound too high."""
 _LEAST_SLOPE = 0.01
@@ -218,6 +218,18 @@ def complete(circuit: Circuit, sums: Floats, side: float) -> float:
         if gate:
             sums[circuit.parents[gate]] += _given(circuit, gate, sums[gate])
     return float(sums[0])
+
+
+@_kernel
+def largest_rise(circuit: Circuit, lows: Floats, highs: Floats, rises: Floats) -> float:
+    """Bound the lead's rise, from each gate's range and the most that its own sum can rise."""
+    for gate in range(len(rises) - 1, 0, -1):
+        step, gain = (highs[gate] - lows[gate]) / _STARTS, 0.0
+        for start in lows[gate] + step * np.arange(_STARTS if rises[gate] > 0 else 0):
+            end = min(start + step + rises[gate], highs[gate])
+            gain = max(gain, _given(circuit, gate, end) - _given(circuit, gate, start))
+        rises[circuit.parents[gate]] += gain
+    return float(rises[0])
 
 
 @_kernel

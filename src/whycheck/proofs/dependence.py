@@ -56,8 +56,7 @@ def _other_levels(
     prover: Prover, attribute: int, rows: Codes, classes: Indices, *, is_tracked: bool = False
 ) -> tuple[Codes, Mask]:
     """For each row, a level that gives it another class, or -1; and whether that is settled."""
-    own = slice(prover.starts[attribute], prover.starts[attribute + 1])
-    levels = np.sort(prover.examples[own][prover.is_open[own]])
+    levels = np.sort(prover.choices[attribute])
     found, is_known = np.full(len(rows), -1, dtype=np.int32), np.ones(len(rows), dtype=bool)
     parallel = prover.case.parallel if is_tracked else ParallelConfig()
     if isinstance(prover, SumProver):
@@ -96,13 +95,10 @@ def _pair_among(rows: Codes, attribute: int, levels: Codes) -> Codes | None:
 
 def _any_pair(prover: Prover, attribute: int) -> tuple[Codes | None, bool]:
     """A pair among all possible rows, and whether the search for one was finished."""
-    own = slice(prover.starts[attribute], prover.starts[attribute + 1])
-    if prover.is_open[own].sum() < 2:
+    if len(prover.choices[attribute]) < 2:
         return None, True
     if prover.is_small:
-        choices = [each[:1] if n == attribute else each for n, each in enumerate(prover.levels)]
-        places = all_states(np.array(list(map(len, choices))))
-        rows = np.column_stack([each[places[:, n]] for n, each in enumerate(choices)])
+        rows = every_row(prover.levels, attribute)
     else:
         rows = independent_rows(prover.case.training, _MIXES, np.random.default_rng(0))
     levels, is_known = _other_levels(prover, attribute, rows, prover.decide(rows))
@@ -110,6 +106,13 @@ def _any_pair(prover: Prover, attribute: int) -> tuple[Codes | None, bool]:
     if pair is not None or (prover.is_small and is_known.all()):
         return pair, True
     return _searched_pair(prover, attribute) if isinstance(prover, SumProver) else (None, False)
+
+
+def every_row(levels: list[Codes], attribute: int) -> Codes:
+    """List every mix of these levels, with only the first of that attribute's."""
+    choices = [own[:1] if n == attribute else own for n, own in enumerate(levels)]
+    places = all_states(np.array(list(map(len, choices))))
+    return np.column_stack([own[places[:, n]] for n, own in enumerate(choices)])
 
 
 def _searched_pair(prover: SumProver, attribute: int) -> tuple[Codes | None, bool]:

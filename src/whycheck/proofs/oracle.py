@@ -144,6 +144,12 @@ class Prover(ABC):
         return is_open
 
     @cached_property
+    def choices(self) -> list[Codes]:
+        """For each attribute, a level of each bin that proofs range over."""
+        by_attribute = (np.split(each, self.starts[1:-1]) for each in (self.examples, self.is_open))
+        return [levels[is_open] for levels, is_open in zip(*by_attribute, strict=True)]
+
+    @cached_property
     def grid(self) -> list[Codes]:
         """`levels`, but of a number only its quartiles, its extremes and a missing value."""
         grid = list(self.levels)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
@@ -12,6 +14,7 @@ from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
 from whycheck.models.joint import JointSum
 from whycheck.models.parts import TreesAndTerms
+from whycheck.models.sums import SumModel
 from whycheck.parsing.decision import STRAYS, checked_rule
 from whycheck.proofs.black_box import BlackBoxProver
 from whycheck.proofs.composite import CompositeProver
@@ -64,6 +67,20 @@ def choose_prover(case: Case, *, is_strict: bool = False, **limits: Any) -> Prov
         case = _asking_predict(case)
     used = None if obstacle == STRAYS else model.used
     return BlackBoxProver(case=case, obstacle=obstacle, used=used, **limits)
+
+
+def quantity_prover(case: Case, **limits: Any) -> Prover:
+    """Return a prover for a model without classes. Only its levels and its sums are of use."""
+    obstacle = case.model.unread
+    if isinstance(case.model, SumModel):
+        parts = case.model.parts
+        try:
+            return _prover_of(
+                DecisionRule.above(parts, np.ones(parts.outputs), 0, 0), case, **limits
+            )
+        except NotSupported as reason:
+            obstacle = str(reason)
+    return BlackBoxProver(case=case, obstacle=obstacle, used=case.model.used, **limits)
 
 
 def _prover_of(rule: DecisionRule, case: Case, **limits: Any) -> SumProver:

@@ -138,7 +138,7 @@ class _Question(NamedTuple):
         cls, prepared: PreparedModel, method: Any, target: Any, settings: ExplainSettings
     ) -> Self:
         outputs = prepared.checked.user.outputs
-        explainer, position = _method(method, settings), _target(outputs, target)
+        explainer, position = _method(method, settings), target_position(outputs, target)
         if settings.output == "logit" and not has_log_odds(outputs):
             raise _no_log_odds(outputs)
         return cls(explainer, None if explainer.traits.finds_flips else position)
@@ -350,7 +350,7 @@ def _is_capped(logits: Floats) -> bool:
     return bool(np.isclose(abs(logits), LARGEST_LOG_ODDS, rtol=1e-9).any())
 
 
-def _target(outputs: Outputs, target: Any) -> int | None:
+def target_position(outputs: Outputs, target: Any) -> int | None:
     """Return the position of the class to explain, or None for each row's own."""
     if target is None or (not outputs.has_classes and str(target) == "1"):
         return 1 if len(outputs.classes) == 2 else None

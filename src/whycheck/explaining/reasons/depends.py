@@ -1,21 +1,38 @@
-"""What `depends` gives back."""
+"""Searches whether and how one attribute matters, and what `depends` gives back."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._arrays import Indices
-from whycheck._errors import InputError, counted, percent, shortened
+from whycheck._errors import InputError, counted, shortened
+from whycheck.explaining.attributions.values import target_position
 from whycheck.explaining.labels import Labels, has_dictionary
 from whycheck.explaining.obstacles import why_unread
-from whycheck.explaining.reasons.extents import VALUES
-from whycheck.explaining.reasons.searches import DependenceFound, Searched
+from whycheck.explaining.prepared import CodedRows, Coding, Request
+from whycheck.explaining.reasons.extents import VALUES, Extent, extents_of
+from whycheck.explaining.reasons.influence import Influence, pair_rows, share_text
+from whycheck.explaining.reasons.limits import position_of
+from whycheck.explaining.reasons.searches import (
+    Searched,
+    code_for_proofs,
+    is_refuted,
+    prover_for,
+    with_context,
+)
+from whycheck.explaining.reasons.settings import DependsSettings
 from whycheck.explaining.reasons.wording import MORE_BUDGET, extent_of_all, facts, moves
+from whycheck.parsing.build import asking_the_model
+from whycheck.proofs.dependence import Dependent, dependence
+from whycheck.proofs.oracle import Prover
+from whycheck.proofs.provers import UNCONFIRMED
 from whycheck.report.document import Cell
 from whycheck.report.notebook import notebook_html
+from whycheck.report.progress import Report
 from whycheck.report.terminal import as_text, bullets, plain, tables
 from whycheck.tables.scales import scale_of
 from whycheck.tables.table import Attribute
@@ -23,29 +40,101 @@ from whycheck.tables.table import Attribute
 _RANGES, _MOST_LEVELS = 10, 20
 
 
+class DependenceFound(NamedTuple):
+    dependent: Dependent
+    example: pd.DataFrame | None
+    """Its pair, as the model takes it."""
+    influence: Influence
+
+
+def prover_of_pairs(
+    request: Request, settings: DependsSettings, progress: Report | None
+) -> tuple[CodedRows, Prover, list[Extent]]:
+    """Code the rows, which count as background too. Also say what each attribute ranges over."""
+    coded = coding, rows, _, _ = code_for_proofs(request, settings)
+    if not all(np.isin(*pair).all() for pair in zip(rows.codes.T, coding.prover.seen, strict=True)):
+        both = np.vstack([coding.given.training, rows.codes])
+        coding = Coding(
+            replace(coding.given, training=both, weights=None), coding.discretizer, coding.binned
+        )
+    with asking_the_model():
+        prover = prover_for(coded._replace(coding=coding), settings, progress)
+        return coded, prover, extents_of(request.prepared, coding, prover, of_pairs=True)
+
+
+def require_other_values(prover: Prover, extents: list[Extent], attribute: int) -> None:
+    if len(prover.levels[attribute]) < 2 and extents[attribute] == VALUES:
+        raise InputError(
+            f"`{prover.case.attributes[attribute].name}` has only one value in the table, so there "
+            "is nothing to change it to. Pass the whole table as `background` (--background)."
+        )
+
+
+def search_dependence(
+    request: Request, on: str, target: Any, settings: DependsSettings, progress: Report | None
+) -> Searched[DependenceFound]:
+    """Find whether one attribute can change the prediction, and how it moves the output."""
+    user = request.prepared.checked.user
+    attribute, column = position_of(user.table, on, "on"), target_position(user.outputs, target)
+    column = 1 if column is None and len(user.outputs.classes) == 2 else column
+    coded, prover, extents = prover_of_pairs(request, settings, progress)
+    require_other_values(prover, extents, attribute)
+    with asking_the_model():
+        dependent = dependence(prover, attribute) if user.outputs.has_classes else None
+        influence = Influence.find(coded, prover, request.frame, attribute, column)
+        if influence is None or is_refuted(prover):
+            return search_dependence(request.unread(UNCONFIRMED), on, target, settings, progress)
+        rows, example = coded.rows, None
+        if dependent is None:
+            is_possible, sizes, shown, _ = influence.moving["changes"]
+            is_known = (sizes > 0) | (is_possible is False)
+            is_known |= np.isfinite(sizes) & influence.tries_every_level
+            dependent = Dependent(sizes > 0, is_known, None, is_possible is not None)
+            example = shown.frame if shown else None
+        elif dependent.pair is not None:
+            position = int(dependent.flips.argmax()) if dependent.flips.any() else None
+            pair = pair_rows(rows, dependent.pair, position, attribute)
+            rows = rows.followed_by([pair.codes], [pair.numbers])
+            dependent = dependent._replace(pair=rows.exact.codes[-2:])
+            example = user.over(rows.exact).frame(rows.exact.codes[-2:])
+        answers = DependenceFound(dependent, example, influence)
+        return with_context(answers, request, coded, rows, prover, extents, coded.coding.ladders)
+
+
 class Dependence:
-    """Whether one attribute alone can change a model's class. It holds no model and no table."""
+    """Whether and how one attribute alone moves a prediction. It holds no model and no table."""
 
     def __init__(self, found: Searched[DependenceFound], on: str) -> None:
-        ((flips, is_known, pair, is_proven), example), labels = found.answers, found.labels
-        position = labels.table.names.index(on)
+        (flips, is_known, _, is_proven), example, influence = found.answers
+        labels, position = found.labels, found.labels.table.names.index(on)
         self.method, self.notices = found.method, found.notices
         self.unread = found.unread
         """Why the model is a black box, whose answers may be undecided; or empty."""
         self.answer: Literal["yes", "no", "unknown"] = (
-            "yes" if pair is not None else "no" if is_proven else "unknown"
+            "yes" if example is not None else "no" if is_proven else "unknown"
         )
-        """Whether it can, for any possible row."""
+        """Whether it can change the class, or a regressor's prediction, of any possible row."""
+        self.direction = influence.direction
+        """Which way the output goes as it rises. None if it has no order, or there is no target."""
+        self.effect, self.effect_unit = influence.effect, influence.effect_unit
+        """Bounds on the most that it alone can move the raw score, and what that score is."""
+        self.moves = influence.table()
+        """Whether the output `changes`, `rises` and `falls`, in any row and in the table."""
+        self.pairs = {
+            way: moving.example.frame for way, moving in influence.moving.items() if moving.example
+        }
+        """For each of those that is possible, two rows that show it."""
+        self._influence_in_words = list(influence.sentences())
         rows = pd.Series(flips, labels.index, name="depends")
         self.rows = rows if is_known.all() else rows.astype("boolean").where(is_known)
         """Whether it can, for each row of the table; <NA> where that is undecided."""
         self.example = example
-        """Two rows, as the model takes them, that differ only there and have different classes."""
+        """Two rows, as the model takes them, that differ only there and in their predictions."""
         self.ranges_over = labels.by_attribute(found.extents, "ranges_over")
         """For each attribute, the values that a possible row may have."""
         self._extent, self._has_one_class = (
             extent_of_all(labels, found.extents),
-            not np.ptp(found.predicted),
+            labels.has_classes and not np.ptp(found.predicted),
         )
         self._is_whole = VALUES not in found.extents
         self._example_in_words = _example(found, labels, position)
@@ -63,12 +152,9 @@ class Dependence:
         """For each level, or range of a number: its rows, and those whose class it can change."""
 
     def __getstate__(self) -> dict[str, Any]:
-        example = self.example
-        if example is not None:
-            # The model needs a column's categories, but they are the values of the whole table.
-            coded = [name for name, dtype in example.dtypes.items() if has_dictionary(dtype)]
-            example = example.astype(dict.fromkeys(coded, object))
-        return vars(self) | {"example": example}
+        pairs = {way: _without_categories(pair) for way, pair in self.pairs.items()}
+        example = None if self.example is None else _without_categories(self.example)
+        return vars(self) | {"example": example, "pairs": pairs}
 
     def _paragraph(self) -> tuple[str, list[str]]:
         name = shortened(str(self.by_level.index.name))
@@ -82,13 +168,15 @@ class Dependence:
         points = []
         if count or undecided:
             doubt = f", and is undecided in {undecided:,}" if undecided else ""
-            share = f"{count:,} of the table's {counted(total, 'row')} ({_percent(count / total)})"
+            share = (
+                f"{count:,} of the table's {counted(total, 'row')} ({share_text(count / total)})"
+            )
             points.append(f"It can in {share}{doubt}.")
         elif self.answer != "no":
             points.append(f"It cannot in any of the table's {counted(total, 'row')}.")
         if self.answer == "unknown":
             points.append("The search could not rule out every other possible row.")
-        return title, [*points, *self._example_in_words]
+        return title, [*points, *self._example_in_words, *self._influence_in_words]
 
     def _table(self) -> tuple[list[str], list[list[Cell]]] | None:
         table = self.by_level
@@ -101,13 +189,14 @@ class Dependence:
             [
                 shortened(str(name)),
                 *(f"{int(row[each]):,}" for each in counts),
-                _percent(row["share"]),
+                share_text(row["share"]),
             ]
             for name, row in table.iterrows()
         ]
 
     def _closing(self) -> str:
         is_proven = self.answer != "unknown" and not self.by_level["undecided"].any()
+        is_proven &= self.direction != "unknown"
         is_cut = len(self.by_level) > _MOST_LEVELS and self.by_level["depends"].any()
         text = f"This is proven by {self.method}."
         if not is_proven:
@@ -148,20 +237,26 @@ def require_both_classes(test: Dependence) -> None:
         )
 
 
+def _without_categories(rows: pd.DataFrame) -> pd.DataFrame:
+    """The model needs a column's categories, but they are the values of the whole table."""
+    coded = [name for name, dtype in rows.dtypes.items() if has_dictionary(dtype)]
+    return rows.astype(dict.fromkeys(coded, object))
+
+
 def _example(found: Searched[DependenceFound], labels: Labels, position: int) -> list[str]:
     flips, _, pair, _ = found.answers.dependent
     if pair is None:
-        return []
+        return (
+            []
+            if labels.has_classes
+            else [*filter(None, [found.answers.influence.example_of("changes")])]
+        )
     before, after = (found.class_names[n] for n in found.becomes)
     change = f"{moves(labels, *pair)}, and the prediction goes from {before} to {after}"
     if flips.any():
         return [f"For example, in row {labels.index[flips][0]}, {change}."]
     others = facts(labels, pair[0], np.arange(pair.shape[1]) != position)
     return [f"For example, take a row with {others}: {change}."]
-
-
-def _percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.001 else f"{percent(share)}%"
 
 
 def _grouped(attribute: Attribute, codes: Any) -> tuple[list[str], Indices]:

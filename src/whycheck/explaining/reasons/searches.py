@@ -1,7 +1,7 @@
 """Runs the searches on a user's model, and says what kind of proof they gave."""
 
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,7 +14,6 @@ from whycheck.explaining.labels import Labels
 from whycheck.explaining.prepared import CodedRows, Coding, PreparedModel, Request
 from whycheck.explaining.reasons.extents import (
     RANGE,
-    VALUES,
     Extent,
     change_extents,
     extents_of,
@@ -22,7 +21,7 @@ from whycheck.explaining.reasons.extents import (
     step_rows,
     with_step_ends,
 )
-from whycheck.explaining.reasons.limits import checked_limits, position_of, wanted_class
+from whycheck.explaining.reasons.limits import checked_limits, wanted_class
 from whycheck.explaining.reasons.settings import DependsSettings, ReasonsSettings
 from whycheck.explaining.units import class_name
 from whycheck.parsing.build import asking_the_model
@@ -30,7 +29,6 @@ from whycheck.parsing.user_model import UserModel
 from whycheck.proofs.black_box import BlackBoxProver
 from whycheck.proofs.changes import Changes, can_meet, find_changes
 from whycheck.proofs.constraints import Constraints
-from whycheck.proofs.dependence import Dependent, dependence
 from whycheck.proofs.flips import UNDECIDED, enumerated_sizes, flip_sizes
 from whycheck.proofs.ladders import Ladders
 from whycheck.proofs.limits import Limits
@@ -84,12 +82,6 @@ class RowReasons(NamedTuple):
         )
 
 
-class DependenceFound(NamedTuple):
-    dependent: Dependent
-    example: pd.DataFrame | None
-    """Its pair, as the model takes it."""
-
-
 def search_reasons(
     request: Request, settings: ReasonsSettings, progress: Report | None, free: Mask | None = None
 ) -> Searched[list[RowReasons]]:
@@ -100,7 +92,7 @@ def search_reasons(
         answers = _reasons(
             prover, ladders, settings, np.ones(rows.codes.shape, bool) if free is None else free
         )
-        if _is_refuted(prover):
+        if is_refuted(prover):
             return search_reasons(request.unread(UNCONFIRMED), settings, progress, free)
         options = [
             option for answer in answers if answer.changes for option in answer.changes.options
@@ -115,7 +107,7 @@ def search_reasons(
                 answers[position] = answer._replace(
                     changes=answer.changes._replace(options=options)
                 )
-        return _found(answers, request, coded, moved, prover, extents, ladders)
+        return with_context(answers, request, coded, moved, prover, extents, ladders)
 
 
 def check_limits(request: Request, settings: ReasonsSettings) -> int | None:
@@ -132,11 +124,11 @@ def _limited_search(
     request: Request, settings: ReasonsSettings, progress: Report | None
 ) -> tuple[CodedRows, Prover, list[Extent], Ladders]:
     """Code the rows and check the limits, which is all that comes before the first search."""
-    prepared = request.prepared
+    _with_classes(prepared := request.prepared)
     ends = range_rows(prepared, settings.only), step_rows(prepared, settings.by, request.frame)
     if added := [frame for frame in ends if frame is not None]:
         request = request._replace(prepared=prepared.with_levels_of(pd.concat(added)))
-    coded = coding, rows, _, _ = _code(request, settings)
+    coded = coding, rows, _, _ = code_for_proofs(request, settings)
     of_ranges, of_steps = (
         (
             (frame is not None and coding.discretizer.encode(prepared.schema.columns_of(frame)))
@@ -145,7 +137,7 @@ def _limited_search(
         for frame in ends
     )
     with asking_the_model():
-        prover = _prover_for(coded, settings, progress)
+        prover = prover_for(coded, settings, progress)
         extents = extents_of(prepared, coding, prover)
         asked = settings if "changes" in settings.find else settings.replace(plausible=False)
         limits = with_step_ends(coding, checked_limits(coding, of_ranges, asked), of_steps)
@@ -197,39 +189,6 @@ def _reasons(
     return [found[kind] for kind in kinds]
 
 
-def search_dependence(
-    request: Request, on: str, settings: DependsSettings, progress: Report | None
-) -> Searched[DependenceFound]:
-    """Find whether one attribute can change the class. The rows count as background too."""
-    attribute = position_of(request.prepared.checked.user.table, on, "on")
-    coded = coding, rows, _, _ = _code(request, settings)
-    if not all(np.isin(*pair).all() for pair in zip(rows.codes.T, coding.prover.seen, strict=True)):
-        both = np.vstack([coding.given.training, rows.codes])
-        coding = Coding(
-            replace(coding.given, training=both, weights=None), coding.discretizer, coding.binned
-        )
-    with asking_the_model():
-        prover = _prover_for(coded._replace(coding=coding), settings, progress)
-        extents = extents_of(request.prepared, coding, prover, of_pairs=True)
-        if len(prover.levels[attribute]) < 2 and extents[attribute] == VALUES:
-            raise InputError(
-                f"`{on}` has only one value in the table, so there is nothing to change it to. "
-                "Pass the whole table as `background` (--background)."
-            )
-        dependent, example = dependence(prover, attribute), None
-        if _is_refuted(prover):
-            return search_dependence(request.unread(UNCONFIRMED), on, settings, progress)
-        if dependent.pair is not None:
-            numbers = np.full(dependent.pair.shape, np.nan)
-            if dependent.flips.any():
-                numbers[:], numbers[1, attribute] = rows.numbers[dependent.flips.argmax()], np.nan
-            rows = rows.followed_by([dependent.pair], [numbers])
-            dependent = dependent._replace(pair=rows.exact.codes[-2:])
-            example = coding.given.user.over(rows.exact).frame(rows.exact.codes[-2:])
-        answers = DependenceFound(dependent, example)
-        return _found(answers, request, coded, rows, prover, extents, coding.ladders)
-
-
 def _with_classes(prepared: PreparedModel) -> UserModel:
     if not prepared.checked.user.outputs.has_classes:
         raise InputError(
@@ -239,8 +198,8 @@ def _with_classes(prepared: PreparedModel) -> UserModel:
     return prepared.checked.user
 
 
-def _code(request: Request, settings: DependsSettings) -> CodedRows:
-    prepared, user = request.prepared, _with_classes(request.prepared)
+def code_for_proofs(request: Request, settings: DependsSettings) -> CodedRows:
+    prepared, user = request.prepared, request.prepared.checked.user
     _require_groups(user.table, prepared.checked.training, settings.groups)
     with asking_the_model():
         # Trees that cannot be searched are a black box, which only its values say anything about.
@@ -257,17 +216,17 @@ def _code(request: Request, settings: DependsSettings) -> CodedRows:
     return coded
 
 
-def _prover_for(coded: CodedRows, settings: DependsSettings, progress: Report | None) -> Prover:
+def prover_for(coded: CodedRows, settings: DependsSettings, progress: Report | None) -> Prover:
     prover, parallel = coded.coding.prover, ParallelConfig(progress=progress)
     case = prover.case.anew(coded.rows.codes, coded.predicted, prover.case.seed, parallel)
     return prover.for_case(case, settings.budget)
 
 
-def _is_refuted(prover: Prover) -> bool:
+def is_refuted(prover: Prover) -> bool:
     return not (isinstance(prover, BlackBoxProver) or prover.confirms_claims())
 
 
-def _found(
+def with_context(
     answers: Answers,
     request: Request,
     coded: CodedRows,
