@@ -269,11 +269,13 @@ def _gathered(
             tags.append(tag)
             pieces.append(rows)
             ends.append(ends[-1] + len(rows))
-            if ends[-1] >= _ROWS_PER_CALL:
+            # A large request gains less from company than it costs to copy.
+            if ends[-1] >= _ROWS_PER_CALL or len(rows) >= _ROWS_PER_CALL // 2:
                 break
         if not tags:
             return
-        yield from zip(tags, np.split(answer(np.concatenate(pieces)), ends[1:-1]), strict=True)
+        gathered = np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+        yield from zip(tags, np.split(answer(gathered), ends[1:-1]), strict=True)
 
 
 @compiled
@@ -320,33 +322,45 @@ def weighted_look_up(
     `rows` and `others` are attributes x rows, and a column's sum is its place in the table. Under
     one mask, rows that agree inside it share their answer, and others that agree outside it merge.
     """
-    values = np.empty((len(masks), len(targets)))
-    kept, filled = np.empty(len(targets), np.int32), np.empty(len(weights), np.int32)
-    flat, starts = table.ravel(), (targets * table.shape[1]).astype(np.int32)
+    values, flat = np.empty((len(masks), len(targets))), table.ravel()
     merged, known, known_for = np.zeros(table.shape[1]), np.zeros(len(flat)), np.full(len(flat), -1)
-    places, shares = np.empty(len(weights) + 1, np.uint32), np.empty(len(weights) + 1)
-    distinct = np.empty(len(targets) + 1, np.uint32)
+    # A line for each number of attributes kept so far, which serves all masks that start alike.
+    lines, width = masks.shape[1] + 1, len(weights) + 1
+    kept, counts = np.empty((lines, len(targets)), np.int32), np.full(lines, len(weights))
+    places, members = np.empty((2, lines, width), np.uint32)
+    shares, distinct = np.empty((lines, width)), np.empty(len(targets) + 1, np.uint32)
+    # The members of a merged group agree in all that is still to come, so one stands for them.
+    kept[0], shares[0, :-1] = targets * table.shape[1], weights
+    places[0, :-1], members[0] = others.sum(axis=0), np.arange(width)
     for mask in range(len(masks)):
-        kept[:], filled[:], count, needed = starts, 0, 0, 0
+        line, is_alike, needed = 0, mask > 0, 0
         for attribute in range(masks.shape[1]):
-            sums, terms = (kept, rows) if masks[mask, attribute] else (filled, others)
-            for each in range(len(sums)):
-                sums[each] += terms[attribute, each]
-        # An unsigned index spares the check for a negative one.
-        for other, place in enumerate(filled.view(np.uint32)):
-            merged[place] += weights[other]
-        for place in filled.view(np.uint32):
-            places[count], shares[count] = place, merged[place]
-            count, merged[place] = count + (merged[place] > 0), 0
-        # Listed without a branch, which the processor could not foresee.
-        for place in kept.view(np.uint32):
+            is_alike &= masks[mask, attribute] == masks[mask - 1, attribute]
+            line += masks[mask, attribute]
+            if masks[mask, attribute] and not is_alike:
+                for row in range(len(targets)):
+                    kept[line, row] = kept[line - 1, row] + rows[attribute, row]
+                before, count = line - 1, 0
+                for other in range(counts[before]):
+                    term = others[attribute, members[before, other]]
+                    places[line, other] = places[before, other] - term
+                    merged[places[line, other]] += shares[before, other]
+                for other in range(counts[before]):
+                    place, at = places[line, other], np.uint64(count)
+                    places[line, at], members[line, at] = place, members[before, other]
+                    shares[line, at] = merged[place]
+                    count, merged[place] = count + (merged[place] > 0), 0
+                counts[line] = count
+        # Listed without a branch, which the processor could not foresee. An unsigned index spares
+        # the check for a negative one.
+        for place in kept[line].view(np.uint32):
             distinct[needed] = place
             needed, known_for[place] = needed + (known_for[place] != mask), mask
         for place in distinct[:needed]:
             total, own = 0.0, flat[place:]
-            for other in range(count):
-                total += shares[other] * own[places[other]]
+            for other in range(counts[line]):
+                total += shares[line, other] * own[places[line, other]]
             known[place] = total
-        for row, place in enumerate(kept.view(np.uint32)):
+        for row, place in enumerate(kept[line].view(np.uint32)):
             values[mask, row] = known[place]
     return values

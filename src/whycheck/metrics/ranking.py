@@ -5,6 +5,7 @@ Every row must have both relevant and irrelevant attributes: see `scorable`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import comb
@@ -29,13 +30,16 @@ class Ranked:
     start: Indices
     stop: Indices
 
-    @property
+    @cached_property
     def count(self) -> Indices:
         return np.asarray(self.relevant.sum(axis=1, keepdims=True))
 
+    @cached_property
+    def _hits(self) -> Indices:
+        return np.pad(self.relevant.cumsum(axis=1), ((0, 0), (1, 0)))
+
     def hits_before(self, positions: Indices) -> Indices:
-        hits = np.pad(self.relevant.cumsum(axis=1), ((0, 0), (1, 0)))
-        return np.take_along_axis(hits, positions, axis=1)
+        return np.take_along_axis(self._hits, positions, axis=1)
 
     def mean_over_relevant(self, by_position: Floats) -> Floats:
         return np.asarray(by_position.mean(axis=1, where=self.relevant))

@@ -171,6 +171,12 @@ class Layers(NamedTuple):
     last_biases: Floats
 
 
+@_kernel
+def aligned(array: Floats) -> Floats:
+    """Copy it to a multiple of 32 bytes, as Numba does, so that no load spans two cache lines."""
+    return array.copy()
+
+
 @partial(_kernel, inline=True)
 def _sums(rows: Floats, places: Any, weights: Floats, first: int, start: Any) -> Any:
     """`start + rows[place] @ weights[first:]` for the first `_TOGETHER` of four places."""

@@ -60,7 +60,8 @@ class Network:
         first, *inner, last = self.weights
         stacked = np.reshape(inner, (-1, lanes.UNITS, lanes.UNITS))
         arrays = first, stacked, self.biases[:-1], last.T, self.biases[-1]
-        return lanes.Layers(*(np.array(each, np.float64, order="C") for each in arrays))
+        layers = lanes.Layers(*(np.array(each, np.float64, order="C") for each in arrays))
+        return layers._replace(inner=lanes.aligned(layers.inner))
 
     def logits(self, inputs: Floats) -> Floats:
         if layers := self.in_lanes():
@@ -153,13 +154,17 @@ class NetworkModel(Model):
 
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
         if layers := self.layers.in_lanes():
-            starts, terms = self.parts.starts, self.parts.values
+            starts, terms = self.parts.starts, self._aligned_terms
             logits = lanes.logits_at_codes(layers, np.ascontiguousarray(rows), starts, terms)
             return self._scaled(logits, output)
         logits = np.empty((len(rows), len(self.outputs.classes)))
         for block in batches(len(rows), 1, BLOCK):
             logits[block] = self.layers.onward(self.parts.at(rows[block]))[-1]
         return self._scaled(logits, output)
+
+    @cached_property
+    def _aligned_terms(self) -> Floats:
+        return lanes.aligned(self.parts.values)
 
     def from_sums(self, sums: Floats, output: Output) -> Floats:
         """Return rows x classes, from what `parts` gives."""
