@@ -1,5 +1,6 @@
 """Reads a benchmark's results: means over networks, costs, and failures by pattern."""
 
+from collections.abc import Collection
 from functools import cached_property, partial, reduce
 from typing import Any
 
@@ -172,17 +173,17 @@ def stratify(scores: "pd.Series[float]") -> tuple[list[Floats], float]:
     return [values[mask] for mask in strata], effective_rows([rows[mask] for mask in strata])
 
 
-def compare_explainers(table: pd.DataFrame) -> pd.DataFrame:
+def compare_explainers(table: pd.DataFrame, alone: Collection[str] = _BY_DATASET) -> pd.DataFrame:
     """Test every pair of contenders on each score, from annotated results. The better is first.
 
-    All data sets are taken together, and for the main scores each alone as well.
+    All data sets are taken together, and for the scores in `alone` each by itself as well.
     """
     cells = table[table["explainer"].ne("") & ~table["metric"].isin(_COSTS)]
     gaps: dict[tuple[str, ...], Gap] = {}
     for (setup, metric), rows in cells.groupby(["setup", "metric"], sort=False):
         scopes = {str(name): own for name, own in rows.groupby("dataset", sort=False)}
         if len(scopes) > 1:
-            scopes = {ALL: rows} | (scopes if metric in _BY_DATASET else {})
+            scopes = {ALL: rows} | (scopes if metric in alone else {})
         for name, own in scopes.items():
             scores = paired_scores(own)
             scores = scores[[label for label in scores if is_contender(str(label))]]

@@ -8,7 +8,7 @@ import pandas as pd
 from whycheck._errors import counted, joined, listed, percent
 from whycheck.report.document import Finding, Verdict
 from whycheck.report.scores import Score
-from whycheck.stats._pairs import ALL, find_beaten
+from whycheck.stats._pairs import find_beaten
 from whycheck.stats._ranks import best_first, leaders
 from whycheck.studies.bench import analysis
 from whycheck.studies.bench.analysis import FOLD, pooled
@@ -90,8 +90,7 @@ def _of_attributions(
     contenders = sorted(filter(is_contender, cells["explainer"].unique()))
     complete = [label for label in contenders if label in scores]
     noun = "network" if (cells["model"] == "mlp").all() else "model"
-    pairs = analysis.compare_explainers(cells)
-    pairs = select(pairs, dataset=ALL) if cells["dataset"].nunique() > 1 else pairs
+    pairs = analysis.compare_explainers(cells, alone=())
     sentences = list(_ranking(scores[complete], pairs, chance, calls, noun)) if complete else []
     if len(complete) < len(contenders):
         sentences.append(f"An explainer that lacks a score on some {noun}s is not ranked.")
