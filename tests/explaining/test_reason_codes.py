@@ -152,7 +152,7 @@ def test_rows_that_have_the_wanted_class_get_no_lines_and_one_without_a_reason_i
             "part of the group",
         ),
         ({"top": 0}, "`top` of reason_codes cannot be 0"),
-        ({"near": 0.001}, "Give a larger share"),
+        ({"near": 0.001}, "^`near` keeps .* Give a larger share"),
         ({"fixed": ["dept"], "can_change": False}, "Did you mean `debt`"),
         ({"toward": "yes"}, "`yes` is not a class"),
     ],

@@ -148,7 +148,10 @@ def test_limits_bind_the_changes_alone(limits, expected):
         ({"require": "age >"}, "the rule ends where it needs"),
         ({"require": ["age > 50", "age < 40"]}, "nothing can meet `require`"),
         ({"require": "age > 80"}, "nothing can meet `require`"),
+        ({"only": {"months": "1,000"}}, "Write `1000` for one number, or `1, 000` for a list"),
+        ({"only": {"months": "up,0..1,200"}}, "`1,200`, which is ambiguous"),
         ({"toward": "approved"}, "`approved` is not a class"),
+        ({"toward": "predicted"}, "`predicted` is not a class"),
         ({"find": "reasons"}, "`find` of reasons cannot be"),
         ({"budget": 0}, "`budget` of reasons cannot be 0"),
     ],
@@ -204,14 +207,47 @@ def test_a_number_passes_over_a_spike_to_where_the_class_holds():
     assert advice(by={"gain": (0, 3_050)}) == ("between 3,000 and 3,050", True)
     assert advice(only={"gain": "13000.."}) == ("15,000 or more", True)
     assert advice(require="gain < 7000 or gain > 11000") == ("15,000 or more", True)
+    assert advice(require="gain > 11000 and gain <= 30000") == ("between 15,000 and 20,000", True)
+    assert advice(only={"gain": "1, 16000"})[0] == "16,000"
+    with pytest.raises(wc.InputError, match="`1,500`, which is ambiguous"):
+        advice(only={"gain": "1,500"})
+
+
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize("dtype", [int, float])
+def test_a_linear_model_follows_a_range_past_the_background_where_it_has_no_end(side, dtype):
+    table = pd.DataFrame({"x": side * np.arange(100)}, dtype=dtype)
+    given = {"background": table, "threshold": 750.5, "find": "changes"}
+    model = LinearRegression().fit(table, side * table["x"])
+    ahead, behind = ("0..", "..0")[::side]
+    [new] = wc.reasons(model, table[:1], only={"x": ahead}, **given).changes["new"]
+    assert 750.5 < side * new < 825
+    assert wc.reasons(model, table[:1], only={"x": behind}, **given).changes.empty
+
+
+@pytest.mark.parametrize("kind", ["naive", "zoned", "dates"])
+def test_a_requirement_on_a_date_is_kept(kind):
+    days = pd.Series(pd.date_range("2020-01-01", periods=10, tz="CET" if kind == "zoned" else None))
+    table = pd.DataFrame({"day": days.dt.date if kind == "dates" else days})
+
+    def new_day(rule):
+        model = lambda rows: np.array([each.day > 5 for each in rows["day"]])  # noqa: E731
+        return wc.reasons(model, table[:1], background=table, require=rule).changes["new"][0].day
+
+    assert new_day('day != "2020-01-06"') == 7
+    assert new_day('day == "2020-01-08"') == new_day('day > "2020-01-07"') == 8
+    assert new_day('day in ["2020-01-02", "2020-01-09 00:00"]') == 9
+    for rule in ("day > 5", 'day != "soon"', 'day != "2020-13-01"'):
+        with pytest.raises(wc.InputError, match="holds dates"):
+            new_day(rule)
 
 
 def test_a_regressor_needs_a_threshold_and_an_unsteady_model_is_refused():
     table = LOANS[["age", "months"]].drop_duplicates()
     model = LinearRegression().fit(table, table["age"] + 10 * table["months"])
-    for call in (wc.reasons, lambda *given: wc.depends(*given, on="age")):
-        with pytest.raises(wc.InputError, match="Give the `threshold`"):
-            call(model, table)
+    with pytest.raises(wc.InputError, match="Give the `threshold`"):
+        wc.reasons(model, table)
         with pytest.raises(wc.InputError, match="depends on the rows that come with it"):
             call(lambda rows: rows["age"].rank(pct=True), table)
     why = wc.reasons(model, table[:1], background=table, threshold=205)

@@ -1,5 +1,6 @@
 """The units that attributions are measured in, and the classes that they speak for."""
 
+from collections.abc import Sequence
 from typing import Any, Final, Literal
 
 import numpy as np
@@ -69,8 +70,16 @@ def class_name(user: UserModel, position: int) -> str:
     return f"{name} ({output_name(user)} {'above' if position else 'at most'} {outputs.cut:.15g})"
 
 
-def find_class(outputs: Outputs, asked: Any, setting: str) -> int | Literal["predicted"]:
-    """Return the position of the class that a user asked for with that setting."""
+def find_target(outputs: Outputs, asked: Any, setting: str) -> int | Literal["predicted"]:
+    """Do as `find_class`, for a setting that may also ask for each row's own class."""
+    # A class that has this name could not be asked for in any other way.
+    if outputs.has_classes and str(asked) == PREDICTED not in map(str, outputs.classes):
+        return PREDICTED
+    return find_class(outputs, asked, setting, [PREDICTED])
+
+
+def find_class(outputs: Outputs, asked: Any, setting: str, others: Sequence[str] = ()) -> int:
+    """Return the position of the class that a user asked for. The setting also takes `others`."""
     if not outputs.has_classes:
         raise InputError(
             f"the model gives a number, so there is no class `{asked}`. "
@@ -79,8 +88,5 @@ def find_class(outputs: Outputs, asked: Any, setting: str) -> int | Literal["pre
     for position, name in enumerate(outputs.classes):
         if name == asked or str(name) == str(asked):
             return position
-    # After the classes, since one that has this name could not be asked for in any other way.
-    if str(asked) == PREDICTED:
-        return PREDICTED
-    choices = (*outputs.classes, PREDICTED)
+    choices = (*outputs.classes, *others)
     raise InputError(f"`{asked}` is not a class. {suggestion(str(asked), choices)}")

@@ -48,7 +48,8 @@ def as_frame(rows: Any, what: str) -> pd.DataFrame:
             f"list of dicts, not {kind}."
         )
     if frame.empty:
-        raise InputError(f"there are no {'columns' if len(frame) else 'rows'} in {what}.")
+        place = "the table that was given" if what == "the rows" else what
+        raise InputError(f"there are no {'columns' if len(frame) else 'rows'} in {place}.")
     if frame.shape[1] > MAX_COLUMNS:
         raise InputError(f"{what} has {frame.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
     if twins := [

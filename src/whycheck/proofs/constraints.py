@@ -27,7 +27,7 @@ class Constraints:
             ladders.limits.requirement,
         )
         self.candidates = cache(lambda attribute: ladders.of(attribute, position))
-        self.kinds = cache(lambda attribute: ladders.of(attribute, position).kinds())
+        self.kinds = cache(lambda attribute: self.candidates(attribute).kinds())
         self._links: dict[int, list[tuple[int, Mask]]] = {}
         """For each attribute, the others that it is linked to, with their places x its own."""
         self._narrowed: dict[object, Box] = {}

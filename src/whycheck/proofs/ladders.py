@@ -85,13 +85,18 @@ class Ladders:
 
     def of(self, attribute: int, position: int) -> CandidateValues:
         """List the candidates for the row at this position."""
-        own = self.rows.codes[position, attribute], self.rows.numbers[position, attribute].tobytes()
-        known = self._known[attribute].lists
+        number, intervals = self.rows.numbers[position, attribute], self.intervals.get(attribute)
+        own, known = (
+            (self.rows.codes[position, attribute], number.tobytes()),
+            self._known[attribute].lists,
+        )
         if (found := known.get(own)) is None:
             found = self._list(attribute, position)
             if len(known) * len(found.bins) > _MOST_KEPT:
                 known.clear()
-            known[own] = found
+            # A number that the background lacks is unlikely to come again.
+            if np.isnan(number) or (intervals and number in intervals.seen):
+                known[own] = found
         return found
 
     def intervals_of(self, attribute: int) -> Intervals:
@@ -163,9 +168,7 @@ class Ladders:
         if intervals := self.intervals.get(attribute):
             upward = np.hstack([np.full((4, 1), own), np.take(offers[1:5], kept, axis=1)])
             starts, stops, values, ends = np.where(upward[1] < own, upward[[1, 0, 3, 2]], upward)
-            if not (limit := self.limits.of(attribute)).step:
-                span = span_of(attribute, intervals, self.limits)
-                endless = intervals.open_sides(*span, is_given=bool(limit.span))
+            endless = self._open_sides(attribute, intervals)
         else:
             # Each value stands for those between it and the one before.
             stops = ends = values = np.append(
@@ -175,6 +178,18 @@ class Ladders:
             before = np.searchsorted(known, values) - np.nan_to_num(np.sign(values - own))
             starts = known[before.astype(np.int64)]
         return Line(values, starts, stops, ends, np.nan_to_num(np.sign(values - own)), endless)
+
+    def _open_sides(self, attribute: int, intervals: Intervals) -> tuple[int, ...]:
+        """List the sides on which neither the model nor a limit tells further numbers apart."""
+        limit, requirement = self.limits.of(attribute), self.limits.requirement
+        low, high = span_of(attribute, intervals, self.limits)
+        starts, stops = requirement.cuts(attribute, intervals.dtype) if requirement else ([], [])
+        return tuple(
+            side
+            for side in intervals.open_sides(low, high, is_given=bool(limit.span))
+            if not limit.step
+            and all(cut < high if side > 0 else cut > low for cut in starts + stops)
+        )
 
     @cached_property
     def _own_numbers(self) -> Floats:

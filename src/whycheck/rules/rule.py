@@ -5,9 +5,10 @@ less nor greater than anything.
 """
 
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -215,6 +216,7 @@ class _Values:
         if series.dtype in (np.float32, pd.Float32Dtype()):
             self.levels = [float(str(np.float32(level))) for level in self.levels]
         self.missing: Mask = self.codes < 0
+        self.holds_dates = pd.api.types.infer_dtype(levels).startswith("date")
 
     def by_row(self, by_level: list[Any], missing: Any, dtype: type = bool) -> Any:
         return np.array([*by_level, missing], dtype=dtype)[self.codes]
@@ -248,6 +250,9 @@ class _Values:
 
     def matching(self, literal: Literal) -> list[int]:
         """The codes of the levels that equal it."""
+        if self.holds_dates:
+            moment = self.moment(literal)
+            return [n for n, level in enumerate(self.levels) if pd.Timestamp(level) == moment]
         value, by_key = literal.value, self._codes_by_key
         if isinstance(value, bool) and set(map(as_number, self.levels)) <= {-1, 1}:
             value = 1 if value else -1
@@ -265,6 +270,18 @@ class _Values:
             )
         return matches
 
+    def moment(self, literal: Literal) -> pd.Timestamp:
+        """Read a date. One without a time zone is in the column's."""
+        with suppress(ValueError):
+            if re.match(r"\d{4}-\d\d-\d\d", text := str(literal.value)):
+                moment, zone = (
+                    pd.Timestamp(text),
+                    getattr(next(iter(self.levels), None), "tzinfo", None),
+                )
+                return moment if moment.tz and zone else moment.tz_localize(zone)
+        problem = f'`{self.name}` holds dates. Compare it with one in quotes, as in "2020-01-31".'
+        raise RuleFault(problem, literal.span)
+
     def equals_column(self, other: "_Values") -> Mask:
         left, right = (side.by_row(side.levels, None, object) for side in (self, other))
         same = np.array([*map(_same, left, right)], dtype=bool)
@@ -274,7 +291,9 @@ class _Values:
         left: Any
         right: Any
         if isinstance(other, Literal):
-            if self.has_order and (isinstance(other.value, str) or not self.all_numbers()):
+            if self.holds_dates:
+                left, right = self.numbers(), self.moment(other).timestamp()
+            elif self.has_order and (isinstance(other.value, str) or not self.all_numbers()):
                 left, right = self.codes, min(self.matching(other))
             else:
                 left, right = self.numbers(), as_number(other.value)
@@ -286,12 +305,18 @@ class _Values:
     def ordered_with(self, other: "_Values") -> list[Any]:
         if self.has_order and other.has_order and self.levels == other.levels:
             return [self.codes, other.codes]
+        if self.holds_dates != other.holds_dates:
+            raise RuleFault(
+                f"only one of `{self.name}` and `{other.name}` holds dates.", other.span
+            )
         return [self.numbers(), other.numbers()]
 
     def all_numbers(self) -> bool:
         return all(as_number(level) is not None for level in self.levels)
 
     def numbers(self) -> Any:
+        if self.holds_dates:
+            return self.by_row([pd.Timestamp(level).timestamp() for level in self.levels], 0, float)
         if not self.all_numbers():
             raise RuleFault(
                 f"`{self.name}` holds text with no order to compare by. "

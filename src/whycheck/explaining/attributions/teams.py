@@ -41,10 +41,8 @@ def team_values(
     prepared, key = request.prepared, (teams.tobytes(), near)
     output = settings.output or _exact_output(prepared)
     if output and affords_structure(_case(prepared, output, len(request.frame)), output):
-        kept = _last(prepared, key, dict[Any, Any])
-        method = _ExactTeams(
-            output=output, solver=partial(_solver, prepared, output, teams, near, kept)
-        )
+        kept = _last(prepared, key, lambda: {"rows": _near(prepared, near)})
+        method = _ExactTeams(output=output, solver=partial(_solver, prepared, output, teams, kept))
         return explain_rows(request, method, PREDICTED, settings, progress), teams
     if near or len(set(teams.tolist())) < len(teams):
         prepared = _last(
@@ -68,17 +66,12 @@ def _solver(
     prepared: PreparedModel,
     output: Output,
     teams: Indices,
-    near: float | None,
     kept: dict[Any, Any],
     case: Case,
 ) -> InterventionalShap:
     """Summarise the background for these teams, unless that is kept for the same model."""
     if kept.get("last", [None])[0] is not case.model:
-        whole, parts, chosen = (
-            exact_solver(case, output),
-            case.model.as_sum(output),
-            _near(prepared, near),
-        )
+        whole, parts, chosen = exact_solver(case, output), case.model.as_sum(output), kept["rows"]
         assert whole is not None
         assert parts is not None
         weights = (

@@ -33,7 +33,7 @@ from whycheck.explaining.units import (
     RAW_SCORE,
     are_mirrored,
     class_name,
-    find_class,
+    find_target,
     has_log_odds,
     output_name,
     raw_name,
@@ -354,7 +354,7 @@ def target_position(outputs: Outputs, target: Any) -> int | None:
     """Return the position of the class to explain, or None for each row's own."""
     if target is None or (not outputs.has_classes and str(target) == "1"):
         return 1 if len(outputs.classes) == 2 else None
-    position = find_class(outputs, target, "the target")
+    position = find_target(outputs, target, "the target")
     return position if isinstance(position, int) else None
 
 

@@ -75,9 +75,8 @@ def find_reason_codes(
     table["predicted"] = labels.classes(found.predicted[row], "predicted")
     table |= {"unit": found.measure, "error": errors[row, code]}
     if any(each.text is not None for each in players):
-        table["text"] = pd.Index(
-            [str(each.name) if each.text is None else each.text for each in players]
-        )[code]
+        texts = [str(each.name) if each.text is None else each.text for each in players]
+        table["text"] = pd.array(texts, "string")[code]
     if not found.exact:
         notices.append(f"The values are estimates, so close ranks may be swapped.{found.obstacle}")
     if (is_left := is_asked & ~is_reason.any(axis=1)).any():
@@ -103,7 +102,7 @@ def _changes(
             can_change.append(answer.changes.can_change)
             first = next(iter(answer.changes.options), None)
             texts.append(first and moves(found.labels, row, first.row, first.stretches))
-    return {"can_change": pd.array(can_change, "boolean"), "change": pd.Series(texts, dtype=object)}
+    return {"can_change": pd.array(can_change, "boolean"), "change": pd.array(texts, "string")}
 
 
 def _checked_codes(codes: Mapping[Any, Any] | None, table: Table) -> list[_Code]:

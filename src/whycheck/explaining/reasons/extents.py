@@ -30,6 +30,8 @@ Extent = str
 
 _STEPS = 200
 """A linear model tries about so many round numbers in a user's range, beside its ends."""
+_FURTHEST = 1_000
+"""It follows an end that is left out for so many times the background's range."""
 
 
 def extents_of(
@@ -97,15 +99,25 @@ def range_rows(prepared: PreparedModel, only: Mapping[str, Any]) -> pd.DataFrame
         if ends is None or not ends[0] <= ends[1]:
             continue
         numbers = np.array([end for end in ends if np.isfinite(end)], dtype=np.float64)
-        if len(numbers) == 2 and np.ptp(numbers) and prepared.structure.parsed:
-            digits = -int(np.floor(np.log10(np.ptp(numbers) / _STEPS)))
-            numbers = np.append(
-                numbers, np.linspace(numbers[0], numbers[1], _STEPS).round(digits - 1)
-            )
+        if prepared.structure.parsed and ends[0] < ends[1]:
+            seen = attribute.numbers()[prepared.checked.training[:, position], 0]
+            numbers = np.append(numbers, _round_numbers(*ends, seen[np.isfinite(seen)]))
         if attribute.arrays[0].dtype.kind != "f":
             numbers = np.append(np.floor(numbers), np.ceil(numbers))
         rows += _rows_with(prepared, position, numbers[(ends[0] <= numbers) & (numbers <= ends[1])])
     return pd.concat(rows, ignore_index=True) if rows else None
+
+
+def _round_numbers(low: float, high: float, seen: Floats) -> Floats:
+    """Spread round numbers over a range, or ever more thinly toward an end that is left out."""
+    if np.isfinite(high - low):
+        digits = -int(np.floor(np.log10((high - low) / _STEPS)))
+        return np.linspace(low, high, _STEPS).round(digits - 1)
+    known = np.append(seen, [end for end in (low, high) if np.isfinite(end)] or seen[:1].sum())
+    first, last = max(low, known.min()), min(high, known.max())
+    past = (np.ptp(known) or 1) * np.geomspace(1 / _STEPS, _FURTHEST, _STEPS)
+    spread = np.r_[first - past, np.linspace(first, last, _STEPS), last + past]
+    return np.array([float(f"{number:.3g}") for number in spread])
 
 
 def step_rows(

@@ -26,6 +26,7 @@ from whycheck.tables.scales import Member, scale_of
 from whycheck.tables.table import MISSING, Attribute, Table
 
 _STEP = re.compile(r"(\+-?|\+/-|±)\s*[\d.]|-0$")
+_THOUSANDS = re.compile(r"(?<!\d)(?<!\d[.,])-?\d{1,3}(,\d{3})+(?!\d)")
 _NO_LEVELS: Codes = np.zeros(0, np.int32)
 _Place = tuple[int, int | None]
 """An attribute, and one of its members unless the whole is meant."""
@@ -85,12 +86,7 @@ def checked_limits(coding: Coding, offered: Codes, settings: ChangeSettings) -> 
 
 
 def wanted_class(outputs: Outputs, toward: Any) -> int | None:
-    position = None if toward is None else find_class(outputs, toward, "`toward`")
-    if isinstance(position, str):
-        raise InputError(
-            "`toward` is the class that a change leads to, so it cannot be `predicted`."
-        )
-    return position
+    return None if toward is None else find_class(outputs, toward, "`toward`")
 
 
 def _find(coding: Coding, name: str, setting: str) -> _Place:
@@ -117,6 +113,8 @@ def _only(
     known = np.union1d(coding.prover.levels[position], offered[:, position])
     if member is not None:
         attribute, known = members[member].attribute, np.unique(members[member].codes[known])
+    if attribute.holds_numbers and isinstance(allowed, str):
+        _require_no_thousands(attribute, allowed)
     direction, rest = split_direction(attribute, allowed)
     if direction and not _ordered(members, place):
         raise InputError(
@@ -132,6 +130,18 @@ def _only(
     else:
         span = range_of(attribute.name, rest) if attribute.holds_numbers else None
         yield place, {"levels": _codes(attribute, known, rest), "span": span}
+
+
+def _require_no_thousands(attribute: Attribute, text: str) -> None:
+    """Refuse a comma that may stand between thousands, since commas part a list."""
+    for match in _THOUSANDS.finditer(text):
+        number, largest = match[0].replace(",", ""), np.nanmax(abs(attribute.numbers()), initial=0)
+        if ".." in text or ",0" in match[0] or abs(int(number)) <= 10 * largest:
+            raise InputError(
+                f"`only` gives `{attribute.name}` `{shortened(match[0])}`, which is ambiguous. "
+                f"Write `{shortened(number)}` for one number, or "
+                f"`{shortened(match[0].replace(',', ', '))}` for a list."
+            )
 
 
 def split_direction(attribute: Attribute, allowed: Any) -> tuple[str, Any]:

@@ -15,7 +15,7 @@ from whycheck.explaining.units import (
     PROBABILITY,
     RAW_SCORE,
     class_name,
-    find_class,
+    find_target,
 )
 from whycheck.metrics.stored import centred, common_offset, cosine, likeness, rounding_errors, size
 from whycheck.runs.task import rng_for
@@ -276,7 +276,7 @@ def allowed_classes(reference: Reference, layout: Layout, toward: Any) -> list[T
     if toward is not None:
         if has_all:
             raise InputError("the attributions cover every class. Leave `toward` out.")
-        return [find_class(outputs, toward, "`toward`")]
+        return [find_target(outputs, toward, "`toward`")]
     if not outputs.has_classes:
         return [1]
     return ["each"] if has_all else [*reversed(range(len(outputs.classes))), PREDICTED]
