@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from whycheck.studies.conformance import check_explainer
     from whycheck.studies.encodings.study import compare_encodings
     from whycheck.studies.result import Result, load
+    from whycheck.studies.review.study import review
     from whycheck.studies.verify.study import verify
 
 __version__ = "0.1.0"
@@ -48,6 +49,7 @@ __all__ = [
     "read_table",
     "reason_codes",
     "reasons",
+    "review",
     "stats",
     "verify",
 ]
@@ -74,6 +76,7 @@ _HOMES = {
     "read_table": "reading.table",
     "reason_codes": "explaining.functions",
     "reasons": "explaining.functions",
+    "review": "studies.review.study",
     "verify": "studies.verify.study",
 }
 

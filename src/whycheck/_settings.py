@@ -182,6 +182,11 @@ def _parse_groups(texts: list[str]) -> dict[str, list[str]]:
 
 Texts = Annotated[list[str], Tidied(lambda value: list(map(str, names(value))))]
 """Columns, whose labels in a user's frame need not be text."""
+TextKeys = Tidied(
+    lambda value: (
+        {str(name): each for name, each in value.items()} if isinstance(value, Mapping) else value
+    )
+)
 GROUP = Flag(
     "NAME=COL,COL",
     "Columns that form one attribute. May be repeated.",

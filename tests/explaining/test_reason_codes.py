@@ -78,7 +78,7 @@ def test_values_and_can_change_equal_brute_force(kind, count):
         for code, can_change, change in lines[["code", "can_change", "change"]].to_numpy():
             # A degree and its years move together.
             free = PLAYERS[code] + ["degree", "years"] * (code != "Money")
-            assert can_change == is_change[among(row, free)].any() == (change is not None)
+            assert can_change == is_change[among(row, free)].any() == pd.notna(change)
     assert set(found["can_change"]) == {True, False}
 
 

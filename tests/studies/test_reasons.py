@@ -248,6 +248,7 @@ def test_a_regressor_needs_a_threshold_and_an_unsteady_model_is_refused():
     model = LinearRegression().fit(table, table["age"] + 10 * table["months"])
     with pytest.raises(wc.InputError, match="Give the `threshold`"):
         wc.reasons(model, table)
+    for call in (wc.reasons, lambda *given: wc.depends(*given, on="age")):
         with pytest.raises(wc.InputError, match="depends on the rows that come with it"):
             call(lambda rows: rows["age"].rank(pct=True), table)
     why = wc.reasons(model, table[:1], background=table, threshold=205)

@@ -83,11 +83,15 @@ def explain(
     attribute: Annotated[
         str | None, Option(metavar="NAME", help="Plot this attribute's effect, by level or value.")
     ] = None,
+    color: Annotated[
+        str | None, Option(metavar="NAME", help="Colour an effect's dots by this attribute.")
+    ] = None,
     quiet: Quiet = False,
 ) -> None:
     """Explain a model's predictions, attribute by attribute."""
     from whycheck.explaining.attributions.explanation import Explanation
     from whycheck.explaining.attributions.figures import (
+        Plot,
         checked_request,
         explanation_figure,
         signs_agree,
@@ -99,7 +103,8 @@ def explain(
     from whycheck.report.terminal import show
     from whycheck.studies.user_files import load_rows_and_background
 
-    _check_plot_file(plot, is_needed=bool(kind or attribute))
+    _check_plot_file(plot, is_needed=bool(kind or attribute or color))
+    kind = kind or (color and "effect")
     options, settings = ReadOptions.of(flags.pop("read")), ExplainSettings.of(flags)
     if kind == "interactions":
         settings = settings.replace(interactions=True)
@@ -118,7 +123,7 @@ def explain(
             positions = _sample(count, settings.seed) if plot else list(range(shown))
         if plot:
             # Now, since the rows may take minutes to explain.
-            checked_request(user.table.names, len(positions), kind, attribute)
+            checked_request(user.table.names, len(positions), Plot(kind, attribute, color))
             _check_one_class(user.outputs.classes, toward, kind, attribute)
         chosen = loaded.rows.iloc[positions]
         try:
@@ -133,7 +138,7 @@ def explain(
     if plot:
         if not (rows or kind or attribute) and count > 1 and signs_agree(found):
             kind = "beeswarm"
-        _save(lambda: explanation_figure(found, index, None, kind, attribute), plot)
+        _save(lambda: explanation_figure(found, index, None, Plot(kind, attribute, color)), plot)
     explanation = Explanation(found.first(shown), index[:shown], chosen.columns)
     if csv:
         _print_csv(explanation, errors, why_estimated(found), of_pairs=settings.interactions)
@@ -152,7 +157,9 @@ def _sample(count: int, seed: int) -> list[int]:
 def _check_plot_file(plot: Path | None, *, is_needed: bool) -> None:
     if plot is None:
         if is_needed:
-            raise InputError("--kind and --attribute choose a plot. Name its file with --plot.")
+            raise InputError(
+                "--kind, --attribute and --color choose a plot. Name its file with --plot."
+            )
     elif plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--plot takes a .png, .svg or .pdf file, not {plot.name}.")
     elif not plot.parent.is_dir():

@@ -5,7 +5,7 @@ or from bounding each of its sums. A black box gets none.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -87,14 +87,14 @@ class Effects:
         self._tried = _thinned(self._levels, _LEVELS_ASKED if steps is None else _MOST_LEVELS)
         self.tries_every_level = len(self._tried) == len(self._levels)
 
-    def moves(self, ways: list[Way], target: int | None, most_rows: int | None) -> dict[Way, Move]:
+    def moves(self, ways: Sequence[Way], target: int | None) -> dict[Way, Move]:
         """Find whether any output changes; and, given an order, if the target's rises or falls."""
         rows, is_ordered = self._prover.case.rows, self._scale is not None and target is not None
         if not (ways := [way for way in ways if is_ordered or way == "changes"]):
             return {}
         sizes = np.full((len(ways), len(rows)), np.nan)
         others = np.zeros(sizes.shape, np.int32)
-        count = min(max(self._most // len(self._tried), 1), most_rows or len(rows))
+        count = max(self._most // len(self._tried), 1)
         chosen = np.sort(self._rng.permutation(len(rows))[:count])
         for piece, curves in self._curves(self._model.predict, rows[chosen], self._tried):
             gaps = curves[:, 1:] - curves[:, :1]

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from rich.cells import cell_len, chop_cells
 
+from whycheck._arrays import Floats
+from whycheck._errors import InputError
 from whycheck.report.terminal import printable
 
 if TYPE_CHECKING:
@@ -22,6 +24,9 @@ SKY, GREEN, ORANGE, PURPLE, BLACK = "#56B4E9", "#009E73", "#E69F00", "#CC79A7", 
 PALE = "#AAAAAA"
 LINE = 0.16
 """The height of a line of text, in inches."""
+ZERO_LINE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "zorder": 0.5}
+_CROWDED = 0.1
+"""Numbers are skewed if nine in ten of them lie within this share of their range."""
 
 
 def shade(strength: float) -> str:
@@ -75,9 +80,15 @@ def add_axes(figure: "Figure", *place: Any, **options: Any) -> "Axes":
     return axes
 
 
-def new_axes(width: float, height: float) -> tuple["Figure", "Axes"]:
-    figure = new_figure(width, height)
-    return figure, add_axes(figure)
+def new_axes(width: float, height: float, ax: "Axes | None" = None) -> tuple["Figure", "Axes"]:
+    """Make a figure of this size with its axes, unless the user has brought their own."""
+    from matplotlib.axes import Axes
+
+    if ax is None:
+        return (figure := new_figure(width, height)), add_axes(figure)
+    if not isinstance(ax, Axes):
+        raise InputError(f"`ax` must be one matplotlib Axes, not {type(ax).__name__}.")
+    return ax.figure.figure, ax
 
 
 class RowSpace(NamedTuple):
@@ -93,13 +104,15 @@ class RowSpace(NamedTuple):
     """Whether the names come on top of `width`."""
 
 
-def named_rows(names: Sequence[str | tuple[str, ...]], space: RowSpace) -> tuple["Figure", "Axes"]:
+def named_rows(
+    names: Sequence[str | tuple[str, ...]], space: RowSpace, ax: "Axes | None" = None
+) -> tuple["Figure", "Axes"]:
     """Return axes with a row for each name, the first on top. A tuple's parts each start a line."""
     in_parts = [(name,) if isinstance(name, str) else name for name in names]
     labels = ["\n".join(wrapped(part, space.name_width) for part in parts) for parts in in_parts]
     pitch = max(space.least_pitch, 0.07 + LINE * most_lines(labels))
     width = space.width + space.widens * widest_line(labels)
-    figure, axes = new_axes(width, space.spare + pitch * len(names))
+    figure, axes = new_axes(width, space.spare + pitch * len(names), ax)
     axes.set_yticks(range(len(names)), labels)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
@@ -140,10 +153,45 @@ def number_axis(axis: Any, label: str, width: int = 64) -> None:
     axis.set_label_text(wrapped(label, width))
 
 
-def add_captions(figure: "Figure", title: str, *notes: str) -> None:
-    """Put the title above the figure, and below it the notes, the last on a line of its own."""
-    inches = figure.get_figwidth()
-    figure.suptitle(wrapped(title, int(10 * inches)))
-    paragraphs = filter(None, (" ".join(notes[:-1]), notes[-1]))
-    text = "\n".join(wrapped(paragraph, int(15 * inches), 4) for paragraph in paragraphs)
-    figure.supxlabel(text, fontsize="small", color=GREY)
+def in_full(number: float) -> str:
+    """Write a number without a power. Years go without a comma."""
+    text = f"{number:z,.0f}" if 10_000 <= abs(number) < 1e12 else f"{number:z.4g}"
+    return text.replace("-", "\N{MINUS SIGN}")
+
+
+def spread_if_skewed(axes: "Axes", numbers: Floats) -> None:
+    """Make the x axis logarithmic on either side of 0, if that spreads crowded numbers out."""
+    from matplotlib.ticker import NullLocator
+
+    if len(sizes := np.abs(numbers[numbers != 0])) < 10:
+        return
+    least = 10 ** np.floor(np.log10(np.quantile(sizes, 0.02)))
+    middle = np.ptp(np.quantile(numbers, [0.05, 0.95]))
+    if middle < _CROWDED * np.ptp(numbers) and sizes.max() > 100 * least:
+        axes.set_xscale("symlog", linthresh=least, linscale=0.5)
+        axes.xaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
+        axes.xaxis.set_major_formatter(lambda value, _: in_full(value))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.autoscale_view()
+        axes.set_xlabel(f"{axes.get_xlabel()} (logarithmic)")
+
+
+class Drawn(NamedTuple):
+    """Some axes, with the words that go around them."""
+
+    axes: "Axes"
+    title: str
+    notes: list[str]
+
+    @property
+    def figure(self) -> "Figure":
+        return self.axes.figure.figure
+
+    def captioned(self) -> "Figure":
+        """Put the title above the figure, and below it the notes, the last on a line of its own."""
+        figure, inches = self.figure, self.figure.get_figwidth()
+        figure.suptitle(wrapped(self.title, int(10 * inches)))
+        paragraphs = filter(None, (" ".join(self.notes[:-1]), self.notes[-1]))
+        text = "\n".join(wrapped(paragraph, int(15 * inches), 4) for paragraph in paragraphs)
+        figure.supxlabel(text, fontsize="small", color=GREY)
+        return figure

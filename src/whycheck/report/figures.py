@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from matplotlib import font_manager, style
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -67,9 +68,9 @@ def inline_svg(draw: Callable[[], Figure], name: str) -> tuple[str, float]:
     return re.sub(r"<[^>]+>", own_ids, svg), float(re.findall(r'width="([\d.]+)pt"', svg)[0])
 
 
-def add_fonts(figure: Figure) -> None:
+def add_fonts(drawn: Artist) -> None:
     """Fall back on any installed font that has the characters which matplotlib's own lacks."""
-    texts = figure.findobj(Text)
+    texts = drawn.findobj(Text)
     lacking = {ord(each) for text in texts for each in text.get_text() if not each.isspace()}
     lacking -= _characters(str(font_manager.findfont(_FONT)))
     families = [_FONT]

@@ -5,6 +5,7 @@ STUDIES = {
     "encodings": "whycheck.studies.encodings.settings:EncodingsSettings",
     "audit": "whycheck.studies.audit.settings:AuditSettings",
     "verify": "whycheck.studies.verify.settings:VerifySettings",
+    "review": "whycheck.studies.review.settings:ReviewSettings",
 }
 """Each study's settings."""
 

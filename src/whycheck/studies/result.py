@@ -26,7 +26,7 @@ from whycheck.studies.settings import StudySettings
 from whycheck.studies.study import study_named
 from whycheck.tables.export import csv_bytes
 
-_DATA = ("data", "rows", "background", "weights", "attributions")
+_DATA = ("data", "table", "since", "rows", "background", "weights", "attributions")
 """The arguments that may hold rows, or a number for each."""
 
 
@@ -50,7 +50,7 @@ class Result:
 
     @property
     def passed(self) -> bool | None:
-        """For `verify`, whether every check was made and none failed. None for other studies."""
+        """Whether every check of `verify` passed, or every requirement of `review`; else None."""
         return self._study.passed(self._run) if self._study.passed else None
 
     @property

@@ -29,6 +29,8 @@ class Loaded(NamedTuple):
     given: ModelAndRows
     model_name: str
     data_name: str
+    features: pd.DataFrame
+    """The rows as they were read, with any column that the model is not given."""
     labels: "pd.Series[Any] | None"
     notices: tuple[str, ...]
 
@@ -62,7 +64,7 @@ def load_model_and_rows(
             raise InputError(f"the target `{target}` is not a column. {hint}")
         features, labels = _apart(frame, target, needed)
         given = ModelAndRows.of(fitted, features, as_array=isinstance(data, np.ndarray), **details)
-        return Loaded(given, label, "data", labels, ())
+        return Loaded(given, label, "data", features, labels, ())
     # The model knows levels as they were written.
     as_written = options.replace(keep_case=options.keep_case is not False)
     source = open_source(data, as_written)
@@ -89,7 +91,7 @@ def load_model_and_rows(
         if labels is not None or needed:
             raise
         raise InputError(f"{error} If a column is the target, name it with --target.") from error
-    return Loaded(given, label, reading.name, labels, reading.notices)
+    return Loaded(given, label, reading.name, features, labels, reading.notices)
 
 
 def _fitted_here(
@@ -115,7 +117,7 @@ def _fitted_here(
             f"add --numeric {target}."
         )
     given = ModelAndRows.of(model, features, **details)
-    return Loaded(given, family, reading.name, labels, (*reading.notices, *notices))
+    return Loaded(given, family, reading.name, features, labels, (*reading.notices, *notices))
 
 
 def _apart(
@@ -126,6 +128,19 @@ def _apart(
     if target not in columns or target in needed:
         return frame, None
     return frame.drop(columns=columns[target]), frame[columns[target]]
+
+
+def has_column(table: Any, name: str, options: ReadOptions) -> bool:
+    if isinstance(table, Path):
+        return open_source(table, options).has_column(name)
+    return table is not None and name in map(str, as_frame(table, "the table").columns)
+
+
+def options_for(table: Any, options: ReadOptions) -> ReadOptions:
+    """Adapt the options to a second table, which may lack some columns, such as the labels."""
+    has_target = options.target is not None and has_column(table, options.target, options)
+    dropped = tuple(name for name in options.drop if has_column(table, name, options))
+    return options.replace(target=options.target if has_target else None, drop=dropped)
 
 
 def column_in_file(path: Path, name: str, options: ReadOptions, flag: str) -> "pd.Series[Any]":
@@ -168,10 +183,7 @@ def load_rows_and_background(
     given, notices = loaded.given, loaded.notices
     rows = given.user.frame(given.training)
     if training != file:
-        # Only the training rows may have some of the columns, such as their labels.
-        has_column = open_source(file, options).has_column
-        target = options.target if options.target and has_column(options.target) else None
-        options = options.replace(target=target, drop=tuple(filter(has_column, options.drop)))
+        options = options_for(file, options)
         scored = load_model_and_rows(given.user.source, file, options, seed, like=rows, **details)
         rows = scored.given.user.frame(scored.given.training)
         notices = tuple(dict.fromkeys(notices + scored.notices))

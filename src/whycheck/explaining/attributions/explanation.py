@@ -1,6 +1,6 @@
 """What `explain` gives back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import copy
 from functools import cached_property
 from importlib import import_module
@@ -13,9 +13,11 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, require_package
 from whycheck.explaining.attributions.figures import (
+    Plot,
+    add_needed_fonts,
     explanation_figure,
     require_one_class,
-    with_fonts,
+    with_class_names,
 )
 from whycheck.explaining.attributions.report import explanation_blocks, explanation_html
 from whycheck.explaining.attributions.settings import PlotKind
@@ -27,6 +29,7 @@ from whycheck.shapley.pairs import pair_places
 from whycheck.tables.table import Table
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -109,9 +112,26 @@ class Explanation:
         errors = self._found.pair_errors
         return None if errors is None else pd.Series(self._in_long_form(errors), name="error")
 
+    def importance(self) -> pd.DataFrame:
+        """Give the table behind the bar chart, with the attribute that matters most first.
+
+        Returns:
+            By attribute, the `mean` of its absolute values, and a 95% interval from `low` to
+            `high`. That covers the choice of rows, and the errors of values that are estimates.
+        """
+        table = self._found.importance().iloc[self._labels.order].set_axis(self._labels.names)
+        return table.sort_values("mean", ascending=False, kind="stable")
+
     @preserve_global_state
     def plot(
-        self, row: Any = None, *, kind: PlotKind | None = None, attribute: Any = None
+        self,
+        row: Any = None,
+        *,
+        kind: PlotKind | None = None,
+        attribute: Any = None,
+        color: Any = None,
+        classes: Mapping[Any, str] | None = None,
+        ax: "Axes | None" = None,
     ) -> "Figure":
         """Draw the attributions of one row or of all, as a matplotlib figure.
 
@@ -123,13 +143,19 @@ class Explanation:
                 for one row whose values add up, and otherwise bars. The kind `interactions` draws
                 pairs: a bar each for one row, and a matrix of their mean sizes for many.
             attribute: The attribute whose `effect` to draw. By default, that with the largest.
+            color: A second attribute, by which to colour the dots of an `effect`.
+            classes: Your own names for the classes, as `{0: "declined", 1: "approved"}`.
+            ax: Your own axes to draw on. Their figure is returned, and gets no title or caption.
         """
         position = None
         if row is not None:
             if not len(positions := np.flatnonzero(self._index == row)):
                 raise InputError(f"there is no row {row!r} among those explained.")
             position = int(positions[0])
-        return with_fonts(explanation_figure(self._found, self._index, position, kind, attribute))
+        found = self._found if classes is None else with_class_names(self._found, classes)
+        figure = explanation_figure(found, self._index, position, Plot(kind, attribute, color, ax))
+        add_needed_fonts(ax or figure)
+        return figure
 
     def to_shap(self) -> Any:
         """A `shap.Explanation`, for shap's plots. Their colours need numbers, so categories are

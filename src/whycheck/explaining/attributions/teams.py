@@ -39,8 +39,8 @@ def team_values(
     `teams` has the first of each attribute's team. `near` is the share of the background to keep.
     """
     prepared, key = request.prepared, (teams.tobytes(), near)
-    output = settings.output or _exact_output(prepared)
-    if output and affords_structure(_case(prepared, output, len(request.frame)), output):
+    output = settings.output or choose_exact_output(prepared)
+    if output and affords_exact(prepared, output, len(request.frame)):
         kept = _last(prepared, key, lambda: {"rows": _near(prepared, near)})
         method = _ExactTeams(output=output, solver=partial(_solver, prepared, output, teams, kept))
         return explain_rows(request, method, PREDICTED, settings, progress), teams
@@ -49,7 +49,7 @@ def team_values(
             prepared, (*key, "regrouped"), lambda: _regrouped(request.prepared, teams, near)
         )
     # A column that is made of one team's attributes no longer stands in the way of exact values.
-    settings = settings.replace(output=settings.output or _exact_output(prepared))
+    settings = settings.replace(output=settings.output or choose_exact_output(prepared))
     found = explain_rows(request._replace(prepared=prepared), None, PREDICTED, settings, progress)
     return found, np.unique(teams, return_inverse=True)[1]
 
@@ -103,7 +103,12 @@ def _case(prepared: PreparedModel, output: Output, count: int = 0) -> Case:
     )
 
 
-def _exact_output(prepared: PreparedModel) -> Output | None:
+def affords_exact(prepared: PreparedModel, output: Output, rows: int) -> bool:
+    """Tell whether so many rows get exact values from the model's structure."""
+    return affords_structure(_case(prepared, output, rows), output)
+
+
+def choose_exact_output(prepared: PreparedModel) -> Output | None:
     """Return an output that is a sum, and that rises with the one which decides."""
     outputs: tuple[Output, ...] = ("logit", "probability", "raw")
     for output in outputs[not has_log_odds(prepared.checked.user.outputs) :]:

@@ -1,11 +1,13 @@
 """Explains some rows of a user's model, and checks the answer against the model itself."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import InputError, NotSupported, notify
@@ -43,13 +45,17 @@ from whycheck.explaining.units import (
 from whycheck.games.case import Case, of_outputs
 from whycheck.metrics.ranking import require_finite
 from whycheck.models.model import LARGEST_LOG_ODDS, Output, Outputs
+from whycheck.parsing.decision import decision_cut
 from whycheck.plugins.calls import describe_failure
 from whycheck.proofs.changes import smallest_changes
 from whycheck.runs.task import rng_for, seed_for
+from whycheck.stats._means import estimate_mean
 from whycheck.tables.discretizer import Rows
 from whycheck.tables.schema import ByColumn
 from whycheck.tables.table import Table
 
+MARGIN = 1.96
+"""Standard errors in a 95% margin."""
 _ROWS_COMPARED, _ROWS_SAMPLED = 100, 1_000
 
 
@@ -88,6 +94,8 @@ class Explained:
     is_weighted: bool
     base: Floats
     outputs: Floats
+    cut_offs: tuple[float, ...]
+    """For each of two classes, the output at which the prediction changes, if that is known."""
     targets: Indices
     is_target_named: bool
     predicted: Indices
@@ -111,6 +119,23 @@ class Explained:
     def changed(self) -> Codes | None:
         """Each row after a smallest change that alters its class."""
         return None if self.becomes is None else self.table.codes[len(self.values) :]
+
+    @cached_property
+    def by_size(self) -> Indices:
+        """The attributes by the mean size of their values, largest first."""
+        return np.argsort(-np.abs(self.values).mean(axis=0), kind="stable")
+
+    @property
+    def known_errors(self) -> Floats:
+        return np.zeros_like(self.values) if self.errors is None else self.errors
+
+    def importance(self) -> pd.DataFrame:
+        """Return each attribute's mean absolute value, with a 95% interval over rows."""
+        sizes = np.abs(self.values)
+        mean, spread = sizes.mean(axis=0), np.array([estimate_mean([n]).margin for n in sizes.T])
+        # The mean error bounds that of the mean, even where rows share their draws.
+        margin = spread + MARGIN * self.known_errors.mean(axis=0)
+        return pd.DataFrame({"mean": mean, "low": (mean - margin).clip(0), "high": mean + margin})
 
     def without_background(self) -> Self:
         return replace(self, source=Rows.of(self.table, self.table.codes))
@@ -256,6 +281,7 @@ def explain_rows(
         is_weighted=coding.given.weights is not None,
         base=np.full(len(targets), np.nan) if found.base is None else found.base,
         outputs=outputs,
+        cut_offs=_cut_offs(case, measure, real, predicted) if is_mirrored else (),
         targets=targets,
         is_target_named=target is not None,
         predicted=predicted,
@@ -312,6 +338,24 @@ def _require_additive(
             f"the values of `{explainer.label}` do not add up to the model's output, so the model "
             "gave a row different outputs in different calls. Make it repeatable."
         )
+
+
+def _cut_offs(case: Case, measure: str, real: Floats, predicted: Indices) -> tuple[float, ...]:
+    """Return the output toward each of two classes, in this measure, at which `predict` changes."""
+    assert case.user is not None
+    user, cut = case.user, None
+    if user.outputs.has_classes and (
+        user.deciding is user or user.steps.threshold is not None or not case.model.unread
+    ):
+        with suppress(NotSupported):
+            cut = decision_cut(user)
+            cut = 0.5 * (user.outputs.kind != "margin") if cut is None else cut
+    if cut is None or ((real[:, 1] > cut) != predicted)[real[:, 1] != cut].any():
+        return ()
+    both = np.array([real[0].sum() - cut, cut])
+    if measure.startswith(LOG_ODDS):
+        return tuple(user.outputs.rescaled(both, "logit"))
+    return tuple(both) if measure == output_name(user) else ()
 
 
 def _logits_called(case: Case, real: Floats, outputs: Floats) -> str:

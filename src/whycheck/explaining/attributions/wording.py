@@ -8,10 +8,8 @@ import numpy as np
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import counted, shortened
-from whycheck.explaining.attributions.values import Explained
+from whycheck.explaining.attributions.values import MARGIN, Explained
 
-MARGIN = 1.96
-"""Standard errors in a 95% margin."""
 _MOST_DECIMALS, _LARGEST_IN_FULL = 10, 1e15
 
 
@@ -144,6 +142,12 @@ def measure_of(found: Explained, targets: Indices | None, link: str) -> str:
     name = shortened(str(found.model_outputs.classes[targets[0]]), 40)
     whose = "each row's predicted class" if np.ptp(targets) else f"class {name}"
     return f"{found.measure} {link} {whose}".strip()
+
+
+def axis_label(found: Explained, targets: Indices | None) -> str:
+    if found.measure:
+        return f"Contribution to the {measure_of(found, targets, 'of')}"
+    return f"Attribution {measure_of(found, targets, 'toward')}".strip()
 
 
 def provenance(found: Explained, margins: str = "with 95% margins") -> str:

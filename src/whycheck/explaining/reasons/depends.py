@@ -28,6 +28,7 @@ from whycheck.explaining.reasons.settings import DependsSettings
 from whycheck.explaining.reasons.wording import MORE_BUDGET, extent_of_all, facts, moves
 from whycheck.parsing.build import asking_the_model
 from whycheck.proofs.dependence import Dependent, dependence
+from whycheck.proofs.effects import Way
 from whycheck.proofs.oracle import Prover
 from whycheck.proofs.provers import UNCONFIRMED
 from whycheck.report.document import Cell
@@ -47,8 +48,8 @@ class DependenceFound(NamedTuple):
     influence: Influence
 
 
-def prover_of_pairs(
-    request: Request, settings: DependsSettings, progress: Report | None
+def _prover_of_pairs(
+    request: Request, attribute: int, settings: DependsSettings, progress: Report | None
 ) -> tuple[CodedRows, Prover, list[Extent]]:
     """Code the rows, which count as background too. Also say what each attribute ranges over."""
     coded = coding, rows, _, _ = code_for_proofs(request, settings)
@@ -59,15 +60,26 @@ def prover_of_pairs(
         )
     with asking_the_model():
         prover = prover_for(coded._replace(coding=coding), settings, progress)
-        return coded, prover, extents_of(request.prepared, coding, prover, of_pairs=True)
-
-
-def require_other_values(prover: Prover, extents: list[Extent], attribute: int) -> None:
+        extents = extents_of(request.prepared, coding, prover, of_pairs=True)
     if len(prover.levels[attribute]) < 2 and extents[attribute] == VALUES:
         raise InputError(
             f"`{prover.case.attributes[attribute].name}` has only one value in the table, so there "
             "is nothing to change it to. Pass the whole table as `background` (--background)."
         )
+    return coded, prover, extents
+
+
+def search_direction(
+    request: Request, on: str, target: int, way: Way, settings: DependsSettings
+) -> Searched[Influence]:
+    """Find only whether a class's output can move that way, as an ordered attribute rises."""
+    attribute = position_of(request.prepared.checked.user.table, on, "on")
+    coded, prover, extents = _prover_of_pairs(request, attribute, settings, None)
+    with asking_the_model():
+        if found := Influence.find(coded, prover, request.frame, attribute, target, [way]):
+            ladders = coded.coding.ladders
+            return with_context(found, request, coded, coded.rows, prover, extents, ladders)
+    return search_direction(request.unread(UNCONFIRMED), on, target, way, settings)
 
 
 def search_dependence(
@@ -77,8 +89,7 @@ def search_dependence(
     user = request.prepared.checked.user
     attribute, column = position_of(user.table, on, "on"), target_position(user.outputs, target)
     column = 1 if column is None and len(user.outputs.classes) == 2 else column
-    coded, prover, extents = prover_of_pairs(request, settings, progress)
-    require_other_values(prover, extents, attribute)
+    coded, prover, extents = _prover_of_pairs(request, attribute, settings, progress)
     with asking_the_model():
         dependent = dependence(prover, attribute) if user.outputs.has_classes else None
         influence = Influence.find(coded, prover, request.frame, attribute, column)

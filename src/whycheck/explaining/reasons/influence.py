@@ -1,6 +1,6 @@
 """How one attribute moves a model's output, in the user's own terms and by the real model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -47,7 +47,7 @@ class Example(NamedTuple):
         before, after = map(Digits.for_size(abs(np.diff(self.outputs)[0]) * 10).plain, self.outputs)
         change = f"{self.move}, and the {output} goes from {before} to {after}."
         if self.row is not None:
-            return f"For example, in {f'row {self.row}' if shows_row else 'one of them'}, {change}"
+            return f"For example, in row {self.row}, {change}"
         if shows_row and self.others:
             return f"For example, take a row with {self.others}: {change}"
         return f"For example, in a made-up row, {change}"
@@ -89,15 +89,11 @@ class Influence:
         frame: pd.DataFrame,
         attribute: int,
         target: int | None,
-        most_rows: int | None = None,
-        *,
-        only_direction: bool = False,
+        ways: Sequence[Way] = ("changes", "rises", "falls"),
     ) -> Self | None:
         """Return None if the real model's outputs refute what was read from it."""
-        effects, user = Effects(prover, attribute), coded.coding.given.user
-        ways: list[Way] = [] if only_direction else ["changes"]
-        moving = {}
-        for way, move in effects.moves([*ways, "rises", "falls"], target, most_rows).items():
+        effects, user, moving = Effects(prover, attribute), coded.coding.given.user, {}
+        for way, move in effects.moves(ways, target).items():
             column, example = 1 if target is None else target, None
             if move.pair is not None:
                 pair = pair_rows(coded.rows, move.pair, move.row, attribute)
@@ -114,7 +110,7 @@ class Influence:
                 user.outputs.kind != "score"
             )
             moving[way] = Moving(is_possible, move.sizes, example, output)
-        effect = None if only_direction else effects.effect
+        effect = effects.effect if "changes" in ways else None
         return cls(
             user.table.names[attribute],
             moving,

@@ -1,7 +1,7 @@
 """The settings of `reasons`, `reason_codes` and `depends`."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from typing import Annotated, Any, ClassVar, Literal
 
 from whycheck._errors import InputError
@@ -10,6 +10,7 @@ from whycheck._settings import (
     GROUP,
     Flag,
     Settings,
+    TextKeys,
     Texts,
     Threshold,
     Tidied,
@@ -51,12 +52,6 @@ def _parse_by(texts: list[str]) -> dict[str, str]:
     return by
 
 
-def _with_names_as_text(value: Any) -> Any:
-    return (
-        {str(name): each for name, each in value.items()} if isinstance(value, Mapping) else value
-    )
-
-
 def _as_sequence(value: Any) -> Any:
     return sorted(value, key=str) if isinstance(value, Set) else value
 
@@ -86,7 +81,7 @@ class ChangeSettings(DependsSettings):
     ] = []
     only: Annotated[
         dict[str, Any],
-        Tidied(_with_names_as_text),
+        TextKeys,
         Flag(
             "COL=up|down|LOW..HIGH|LEVEL,...",
             "The direction, range or levels that a change may take. May be repeated, and a "
@@ -96,7 +91,7 @@ class ChangeSettings(DependsSettings):
     ] = {}
     by: Annotated[
         dict[str, Any],
-        Tidied(_with_names_as_text),
+        TextKeys,
         Flag(
             "COL=LOW..HIGH",
             "How far a change may move from the row's own value, as in age=0..5 or "

@@ -14,7 +14,6 @@ from whycheck._settings import MODEL_DETAILS
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.explaining.user_rows import model_and_rows
 from whycheck.parsing.frames import as_frame
-from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import open_source
 from whycheck.reading.stored_values import StoredValues, read_stored
 from whycheck.runs.run import Plan
@@ -25,7 +24,7 @@ from whycheck.studies.model_loading import (
     predict_mixed_rows,
     record_model,
 )
-from whycheck.studies.user_files import load_model_and_rows
+from whycheck.studies.user_files import has_column, load_model_and_rows
 from whycheck.studies.verify.examination import Examiner
 from whycheck.studies.verify.interpretation import allowed_classes, allowed_units
 from whycheck.studies.verify.layouts import ColumnOwners, Layout, absent_attributes, layouts_of
@@ -107,7 +106,7 @@ def _rows(model: Any, settings: VerifySettings) -> _Rows:
     unused = [] if any(isinstance(each, Path) for each in tables) else settings.read.changed()
     if option := next((name for name in unused if name != "target"), ""):
         raise InputError(f"a DataFrame goes to the model as it is, so `{option}` does not apply.")
-    has_target = [target is not None and _has_column(each, settings.read) for each in tables]
+    has_target = [target is not None and has_column(each, target, settings.read) for each in tables]
     if target is not None and not any(has_target):
         raise InputError(f"the target `{target}` is not a column of the rows or the background.")
     frames: list[Any] = []
@@ -133,12 +132,6 @@ def _rows(model: Any, settings: VerifySettings) -> _Rows:
         given, frame = model_and_rows(model, frames[0], frames[1], settings)
         index = frame.index
     return _Rows(given, list(map(str, index)), name, tuple(dict.fromkeys(notices)))
-
-
-def _has_column(table: Any, options: ReadOptions) -> bool:
-    if isinstance(table, Path):
-        return open_source(table, options).has_column(str(options.target))
-    return table is not None and options.target in as_frame(table, "the table")
 
 
 def _lined_up(rows: _Rows, stored: StoredValues, settings: VerifySettings) -> _Rows:

@@ -1,0 +1,85 @@
+"""The review as a study, and its public function."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from os import PathLike
+from typing import Any, Literal
+
+import numpy as np
+
+from whycheck.metrics.metric import Metric
+from whycheck.report.comparison import Compared
+from whycheck.studies.result import Result, run_call
+from whycheck.studies.review import report
+from whycheck.studies.review.plan import plan_review
+from whycheck.studies.review.settings import ReviewSettings
+from whycheck.studies.study import Study
+
+_METRICS = {
+    "proven": Metric(True, "The requirements that are proven.", (0, np.inf)),
+    "refuted": Metric(False, "The requirements that an example breaks.", (0, np.inf)),
+    "undecided": Metric(False, "The requirements that are neither.", (0, np.inf)),
+}
+STUDY = Study(
+    plan=plan_review,
+    metrics=_METRICS,
+    summary=report.summarise,
+    verdict=report.review_verdict,
+    document=report.review_document,
+    compared=Compared(_METRICS, ["metric"], decisive=("unused", "monotone", "toward")),
+    details={name: partial(report.stored_table, name) for name in report.COLUMNS},
+    passed=report.has_passed,
+)
+
+
+@ReviewSettings.documents()
+def review(
+    model: Any,
+    table: Any,
+    *,
+    unused: Sequence[Any] | None = None,
+    monotone: Mapping[Any, Literal["up", "down"]] | None = None,
+    against: Any = None,
+    since: Any = None,
+    toward: Any = None,
+    target: str | None = None,
+    read: Mapping[str, Any] | None = None,
+    groups: Mapping[str, Sequence[Any]] | None = None,
+    numeric: Sequence[str] | None = None,
+    threshold: float | None = None,
+    budget: int | None = None,
+    max_rows: int | None = None,
+    show_rows: bool | None = None,
+    seed: int | None = None,
+    out: str | PathLike[str] | None = None,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Result:
+    """Review a model for sign-off: prove its requirements, and show what drives it and has changed.
+
+    Args:
+        model: Any fitted model that `explain` takes, or a model file.
+        table: The rows that it is used on, as the model takes them, or in a file.
+        unused: Attributes that must have no effect on the score.
+        monotone: For an attribute, the only way that the score may go as it rises: `up` or `down`.
+        against: Another model of the same classes, such as the one in use.
+        since: Earlier rows, from which to measure drift.
+        toward: The class whose score is reviewed. Of two, by default the second.
+        target: A column of the tables that the model is not given.
+        read: Options for reading the tables, as `read_table` takes them.
+        groups, numeric, threshold: As for `Explainer`. They apply to both models.
+        budget: The nodes that each proof may spend; {budget} by default.
+        max_rows: The most rows to explain where values are estimates; {max_rows} by default.
+        show_rows: Whether an example that breaks a requirement shows its row's other values.
+        seed: {seed} by default.
+        out: A folder to store the run and its report in. Without one, nothing is kept.
+        jobs: Threads for whycheck's own work. One for each core by default.
+        scheduler: A Dask scheduler's address, or a `distributed.Client`, to run on instead.
+        progress: Called with the number of tasks done and their total.
+
+    Returns:
+        A result that has `passed` if every requirement is proven. Its `details` are `requirements`,
+        `importance`, `interactions`, `proxies`, `segments`, `differences` and `drift`.
+    """
+    return run_call("review", ReviewSettings, locals())
