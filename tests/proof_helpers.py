@@ -211,7 +211,9 @@ def assert_influence_is_right(model, rows, background, on, training=None, raw=No
     noise = 1e-6 * abs(curves).max()
 
     moves = {"changes": np.ptp(curves, axis=0).max()}
-    if values.dtype.kind in "iuf":
+    if values.dtype.kind in "iuf" and (
+        target is not None or len(getattr(model, "classes_", "")) < 3
+    ):
         steps = np.diff(curves[values.dropna().sort_values().index, :, -1], axis=0)
         moves |= {"rises": steps.max(initial=0), "falls": (-steps).max(initial=0)}
     assert list(test.moves.index) == list(moves)

@@ -12,7 +12,8 @@ from whycheck._arrays import Codes, Floats, Indices, Mask, batches, compiled
 from whycheck.models import lanes
 from whycheck.models.additive import Additive
 from whycheck.models.decision import DecisionRule
-from whycheck.models.links import softmax
+from whycheck.models.formula import Formula, Sums
+from whycheck.models.links import Softmax, softmax
 from whycheck.models.model import Model, Output, Outputs
 from whycheck.tables.encoding import Encoding
 
@@ -187,6 +188,17 @@ class NetworkModel(Model):
 
     def as_sum(self, output: Output) -> Additive | None:
         return self.parts if output != "probability" and len(self.layers.weights) == 1 else None
+
+    @property
+    def formulas(self) -> dict[Output, Formula | None]:
+        """A single layer's outputs, as formulas of `parts`. Of two classes, the second's."""
+        if len(self.layers.weights) > 1:
+            return {}
+        [biases], scale = self.layers.biases, 1 / self.layers.temperature
+        sums = Formula.of(Sums(slice(0, len(biases))), len(biases))
+        formula = Formula.mix([(sums, scale * np.eye(len(biases)))], scale * biases).then(Softmax())
+        formula = formula.of_second_class() if len(biases) == 2 else formula
+        return {"probability": formula, "raw": formula.before(-1)}
 
     def decision_rule(self, cut: float | None) -> DecisionRule | None:
         if len(self.layers.weights) > 1 or (cut is not None and not 0 < cut < 1):

@@ -19,11 +19,13 @@ from whycheck._settings import BUDGET
 from whycheck.models.decision import DecisionRule
 from whycheck.models.formula import Formula
 from whycheck.models.model import CELLS_PER_CALL, Output
+from whycheck.models.network import NetworkModel
 from whycheck.models.sums import SumModel
 from whycheck.proofs.circuit import Circuit, complete, largest_rise
 from whycheck.proofs.dependence import every_row
 from whycheck.proofs.differences import Difference
 from whycheck.proofs.oracle import Prover, SumProver
+from whycheck.tables.intervals import LARGEST
 from whycheck.tables.scales import scale_of
 
 Way = Literal["changes", "rises", "falls"]
@@ -74,6 +76,9 @@ class Effects:
     def __init__(self, prover: Prover, attribute: int) -> None:
         self._prover, self._attribute, self._rng = prover, attribute, np.random.default_rng(0)
         self._model = prover.case.model.with_log_odds()
+        # A network's log-odds have other sums than those that the prover has.
+        read = self._model if isinstance(self._model, SumModel) else prover.case.model
+        self._formulas = read.formulas if isinstance(read, SumModel | NetworkModel) else {}
         self._scale = scale_of(prover.case.attributes[attribute])
         steps, width = self._model.steps_per_row, len(prover.choices)
         most = _MOST_ASKED if steps is None else _MOST_STEPS / (steps + 100 + 4 * width)
@@ -101,7 +106,9 @@ class Effects:
             by_way = [self._sizes(way, gaps, rows[chosen[piece]], target) for way in ways]
             sizes[:, chosen[piece]] = np.max(by_way, axis=2)
             others[:, chosen[piece]] = self._tried[np.argmax(by_way, axis=2)]
-        sizes[sizes <= self._least("probability")] = 0
+        # A library that computes in single precision cannot show a smaller move.
+        formula = self._formulas.get("probability")
+        sizes[sizes <= self._least("probability", formula.rounding / 10 if formula else 0)] = 0
         moves = {}
         for way, own, levels in zip(ways, sizes, others, strict=True):
             if (row := Move(None, False, own).row) is not None:
@@ -118,13 +125,16 @@ class Effects:
         if self._scale is None or way == "changes":
             # Of two columns, the first only mirrors the second.
             return np.asarray(abs(gaps[..., int(gaps.shape[2] == 2) :]).max(axis=2))
-        sides = np.sign(self._scale[self._tried] - self._scale[rows[:, self._attribute, None]])
+        # CatBoost takes the very least number for a missing one, and no real row goes there.
+        places = np.where(abs(self._scale) < LARGEST, self._scale, np.nan)
+        sides = np.sign(places[self._tried] - places[rows[:, self._attribute, None]])
         return np.asarray(_SIGNS[way] * np.nan_to_num(sides) * gaps[..., target])
 
     @cached_property
     def effect(self) -> Effect:
         """The bounds for the raw score, of any class; or for the output, if there is none."""
-        output, formula = self._raw_score
+        output: Output = "raw" if self._formulas.get("raw") else "probability"
+        formula = self._formulas.get(output)
         if len(self._prover.choices[self._attribute]) < 2:
             return Effect(0, 0, None, output)
         is_single = len(self._model.outputs.classes) == 2 and not (formula and formula.width > 1)
@@ -166,11 +176,11 @@ class Effects:
             if (steps := np.diff(curves[:, 1:])).max() > least:
                 row, step = np.unravel_index(steps.argmax(), steps.shape)
                 return self._with_levels(self._others[piece][row], *tried[step:][:2])[::sign], True
-        if self._is_small or not isinstance(self._model, SumModel):
+        if self._is_small or not (formula := self._formulas.get("probability")):
             return None, self._is_small
         is_proven = False
         with suppress(NotSupported):
-            formula, way = self._model.formula, 1.0
+            way = 1.0
             if len(formula.offsets) == 1:
                 formula, way = formula.before(0), formula.slope_sign()
             _, gates = self._gates(formula, target, way, self._prover.budget)
@@ -213,13 +223,6 @@ class Effects:
         return circuit, [Difference(prover, self._attribute, own, share + 1) for own in matrix.T]
 
     @cached_property
-    def _raw_score(self) -> tuple[Output, Formula | None]:
-        if not isinstance(self._model, SumModel):
-            return "probability", None
-        output: Output = "raw" if self._model.formulas["raw"] else "probability"
-        return output, self._model.formulas[output]
-
-    @cached_property
     def _is_small(self) -> bool:
         """Whether every row of a model that is read can be tried."""
         states = math.prod(map(len, self._prover.choices))
@@ -239,12 +242,13 @@ class Effects:
     def _score(self, output: Output, column: int) -> Score:
         return lambda rows: self._model.predict(rows, output)[:, column]
 
-    def _least(self, output: Output) -> float:
-        """Return the largest move that may be rounding."""
+    def _least(self, output: Output, share: float = 0) -> float:
+        """Return the largest move that may be rounding, or else this share of the usual size."""
         case = self._prover.case
         rows = case.training[:: len(case.training) // _MIXES + 1]
-        noise = case.user.tolerance if case.user and not isinstance(self._model, SumModel) else 0
-        return max(_ROUNDING * float(abs(self._model.predict(rows, output)[:, 1:]).mean()), noise)
+        size = float(abs(self._model.predict(rows, output)[:, 1:]).mean())
+        noise = case.user.tolerance if case.user and not self._formulas else 0
+        return max(max(_ROUNDING, share) * size, noise)
 
     def _with_levels(self, row: Codes, first: int | None, second: int) -> Codes:
         pair = np.array([row, row])

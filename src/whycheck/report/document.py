@@ -174,6 +174,8 @@ class Verdict:
     """What to know before acting on them."""
     is_list: bool = False
     """Whether the findings answer separate questions, and so are listed."""
+    has_points: bool = False
+    """Whether each finding's later sentences are separate points, also in a terminal."""
     is_failure: bool = False
     """Whether what was checked did not pass, which a report shows at a glance."""
 

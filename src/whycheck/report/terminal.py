@@ -124,6 +124,10 @@ def document_blocks(document: Document, width: int) -> Iterator[RenderableType]:
     if verdict.is_list:
         yield bullets(verdict.paragraphs)
         return
+    if verdict.has_points:
+        for finding in verdict.findings:
+            yield from (plain(f"\n{finding.sentences[0]}"), bullets(finding.sentences[1:]))
+        return
     calls = verdict.code.splitlines()
     for line in str(verdict).splitlines():
         # A call that was broken across lines could not be copied and run.

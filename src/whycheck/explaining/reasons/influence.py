@@ -158,7 +158,7 @@ class Influence:
                 yield f"As {name} rises, the {rises.output} {ways[direction]}."
             if direction == "both":
                 way: Way = "rises" if rises.moved < falls.moved else "falls"
-                yield f"{self.extent_in_rows(way)} {self.example_of(way)}"
+                yield f"It {way} {self.extent_in_rows(way)}. {self.example_of(way)}"
         yield self.effect_in_words()
 
     def extent_in_rows(self, way: Way) -> str:
@@ -167,12 +167,11 @@ class Influence:
         rows = counted(moving.tried, "row")
         rows = f"the table's {rows}" if moving.tried == len(moving.sizes) else f"a sample of {rows}"
         if not moving.moved:
-            return (
-                f"It {'does' if self.tries_every_level else 'was seen to do'} so in none of {rows}."
-            )
+            seen = "not in" if self.tries_every_level else "was not seen to in"
+            return f"in some possible rows, but {seen} {rows}"
         largest = Digits.for_size(size := np.nanmax(moving.sizes)).plain(size)
         share = "at least " * (not self.tries_every_level) + share_text(moving.moved / moving.tried)
-        return f"It {way} in {share} of {rows}, by up to {largest}."
+        return f"in {share} of {rows}, by up to {largest}"
 
     def example_of(self, way: Way, *, shows_row: bool = True) -> str:
         moving = self.moving[way]
@@ -185,6 +184,10 @@ class Influence:
             return f"{start} cannot move the {self.effect_unit} at all."
         digits = Digits.for_size((low or high) / 10 if np.isfinite(high) else low)
         least, most = digits.plain(low), digits.plain(high)
+        if low < high and (unit := digits.least):
+            # Outward, so that they are still bounds.
+            least = digits.plain(np.floor(low / unit) * unit)
+            most = digits.plain(np.ceil(high / unit) * unit)
         if np.isinf(high):
             seen = (
                 f"can move the {self.effect_unit} by {least}" if low else "was not seen to matter"

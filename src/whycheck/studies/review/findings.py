@@ -185,7 +185,7 @@ def _by_name(found: Explained) -> pd.DataFrame:
 
 
 def _dots(found: Explained, position: int, seed: int) -> pd.DataFrame:
-    """Keep one attribute's effect in a sample of rows, sorted so that no row can be put together."""
+    """Keep one attribute's effect in some rows, sorted so that no row can be put together."""
     rows = np.random.default_rng([seed, position]).permutation(len(found.values))[:_MOST_DOTS]
     attribute, codes = found.table.attributes[position], found.rows[rows, position]
     is_number = attribute.numeric and len(attribute.columns) == 1
@@ -205,6 +205,8 @@ def _as_arrays(contents: Mapping[str, Any]) -> dict[str, Any]:
     for name, content in contents.items():
         if isinstance(content, pd.DataFrame):
             columns = [np.array(column.tolist()) for _, column in content.items()]
-            content = np.rec.fromarrays(columns, names=list(content.columns))
+            content = np.rec.fromarrays(
+                columns, list(zip(content, (n.dtype for n in columns), strict=True))
+            )
         arrays[name] = np.asarray(content)
     return arrays

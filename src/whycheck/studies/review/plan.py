@@ -40,7 +40,7 @@ def plan_review(settings: ReviewSettings) -> Plan:
         other = _subject(loaded_other, loaded_other.model_name, subject.target, settings)
     if settings.since is not None:
         before = _load(user.source, settings.since, settings, like=subject.frame)
-        name = before.data_name if isinstance(settings.since, Path) else "the earlier rows"
+        name = settings.since.name if isinstance(settings.since, Path) else "the earlier rows"
         earlier = _subject(before, name, subject.target, settings)
         notices += before.notices
     subjects = {"model": subject, "other model": other, "earlier table": earlier}

@@ -64,7 +64,7 @@ def _explained(groups: Indices, target: Floats | Indices) -> float:
         centred = target - target.mean()
         share = (np.bincount(groups, centred) ** 2 / counts).sum() / (centred**2).sum()
     else:
-        cells, sizes = np.unique(target * len(counts) + groups, return_counts=True)
+        cells, sizes = np.unique(target.astype(np.int64) * len(counts) + groups, return_counts=True)
         chance = (np.bincount(target) ** 2).sum() / rows
         share = ((sizes**2 / counts[cells % len(counts)]).sum() - chance) / (rows - chance)
     return float(max(1 - (1 - share) * (rows - 1) / (rows - len(counts)), 0))
@@ -76,7 +76,8 @@ def _forest_score(predictors: Indices, target: Floats | Indices, seed: int) -> f
     if not np.ptp(target):
         return 0
     if target.dtype.kind != "f":
-        target = target[:, None] == pd.Series(target).value_counts().index[:_MOST_LEVELS].to_numpy()
+        common = pd.Series(target).value_counts().index[:_MOST_LEVELS].to_numpy()
+        target = np.equal.outer(target, common).astype(np.float64)
     forest = RandomForestRegressor(
         _TREES, min_samples_leaf=3, max_features=0.33, oob_score=True, random_state=seed
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from whycheck.explaining.attributions.values import MARGIN
 from whycheck.explaining.attributions.wording import Digits, Pair, Share
 from whycheck.explaining.reasons.influence import share_text
 from whycheck.report.document import (
+    Cell,
     Chart,
     Document,
     Finding,
@@ -38,13 +40,13 @@ COLUMNS = {
     "segments": "segment rows other model differs",
     "drift": "attribute shift low high holm_p_value detected",
 }
-_ASKED = {"unused": "unused", "up": "never lowers the score", "down": "never raises the score"}
+_ASKED = {"unused": "unused", "up": "monotone, up", "down": "monotone, down"}
 _WORDS = {"proven": "Proven", "refuted": "Broken", "undecided": "Undecided"}
 _NAMED, _TELLING, _NOTABLE = 3, 0.25, 0.1
 """A verdict names so many attributes, proxies from that R² on, and parts from that share on."""
 _SCOPE = (
-    "A proof is about the model's score alone. It does not show that the model is accurate, fair or "
-    "lawful, and an attribute that it does not use may still reach it through others."
+    "A proof is about the model's score alone. It does not show that the model is accurate, fair "
+    "or lawful, and an attribute that it does not use may still reach it through others."
 )
 
 
@@ -70,7 +72,7 @@ def review_verdict(run: Run) -> Verdict:
     report = _Report(run)
     findings = [getattr(report, f"judge_{part.name}")() for part in run.parts]
     unfinished = Finding(["The review has not been made yet."])
-    return Verdict(findings or [unfinished], is_failure=not has_passed(run))
+    return Verdict(findings or [unfinished], has_points=True, is_failure=not has_passed(run))
 
 
 def review_document(run: Run, verdict: Verdict) -> Document:
@@ -95,12 +97,8 @@ def _names(names: Any) -> str:
     return joined([f"`{shortened(name)}`" for name in names])
 
 
-def _share(share: float) -> Number:
-    return Number.percent(share)
-
-
 class _Report:
-    """Words and draws each part of a run: `judge_` for the verdict, and `show_` for the evidence."""
+    """Words and draws each part of a run: `judge_` gives its verdict, and `show_` its evidence."""
 
     def __init__(self, run: Run) -> None:
         self.stored, self.settings, self.run = _stored(run), run.manifest.settings, run
@@ -135,32 +133,38 @@ class _Report:
         points = [
             f"{_WORDS[status]}. {text}" for status, text in table[["status", "finding"]].values
         ]
-        proxies = self.tables["proxies"].set_index(["kind", "attribute"]).sort_index()
-        for (kind, name), line in proxies.iterrows():  # type: ignore[misc]
-            if kind == "all" and line["explained"] >= _TELLING:
-                best = _names([proxies["predictor"]["best", name]])
+        # Each line for all the others is followed by that of the best one.
+        for (name, _, share, kind), (_, best, *_) in pairwise(self.tables["proxies"].values):
+            if kind == "all" and share >= _TELLING:
                 points.append(
-                    f"Other attributes, above all {best}, reveal {line['explained']:.0%} of "
-                    f"{_names([name])}, and can stand in for it."
+                    f"Other attributes, above all {_names([best])}, explain {share:.0%} of the "
+                    f"variation in {_names([name])}, and can stand in for it."
                 )
         return Finding([lead, *points])
 
     def show_requirements(self) -> Iterator[Section]:
         if (table := self.tables["requirements"]).empty:
             return
-        body = []
+        body: list[list[Cell]] = []
+        points = []
         for line in table.to_dict("records"):
-            text = f"{line['finding']} {line['example']}".replace("`", "")
-            text += f" That row has {line['row']}." if line.get("row") else ""
-            body.append(
-                [shortened(line["attribute"]), _ASKED[line["requirement"]], line["status"], text]
+            names = (
+                shortened(line["attribute"]),
+                _ASKED[line["requirement"]],
+                _WORDS[line["status"]],
             )
+            sizes = Number.percent(line["share"]), Number(line["largest"], ".3g")
+            body.append([*names, *(sizes if line["status"] == "refuted" else (None, None))])
+            if line["example"]:
+                row = f" That row has {line['row']}." if line.get("row") else ""
+                points.append(f"{_names([line['attribute']])}: {line['example']}{row}")
         extents = joined([*dict.fromkeys(table["ranges_over"][table["status"] == "proven"])], "or")
         caption = f"A proof covers every row whose attributes have {extents}. " * bool(extents)
         if table["status"].eq("refuted").any() and not self.run.shows_rows:
             caption += "With `show_rows` (--show-rows), each example has its row's other values."
-        header = ["attribute", "requirement", "result", "evidence"]
-        yield Section("Requirements", sheets=[Sheet("Requirements", caption, header, [body], 4)])
+        header = ["attribute", "requirement", "result", "rows that break it, %", "by up to"]
+        sheet = Sheet("Requirements", caption, header, [body], 3)
+        yield Section("Requirements", sheets=[sheet], points=points)
 
     def judge_drivers(self) -> Finding:
         table, pairs = self.tables["importance"], self.tables["interactions"]
@@ -203,8 +207,8 @@ class _Report:
         ]
         text = "Each dot is a row of a sample. A diamond marks a level's mean."
         yield Section("Effects of the leading attributes", text, charts)
-        body = [
-            [shortened(name), shortened(by), _share(share)]
+        body: list[list[Cell]] = [
+            [shortened(name), shortened(by), Number.percent(share)]
             for name, by, share, _ in self.tables["proxies"].values
         ]
         caption = (
@@ -222,7 +226,7 @@ class _Report:
         lead = (
             f"It decides differently from {other} in {share_text(facts['disagreement'])} of rows."
             if self.toward
-            else f"Its predictions differ from those of {other} by {self._level(facts['mean_gap'])} "
+            else f"Its predictions differ from {other}'s by {self._level(facts['mean_gap'])} "
             "on average."
         )
         if (segments := self.tables["segments"]).empty:
@@ -236,7 +240,7 @@ class _Report:
         ]
         parts = self.tables["differences"].query("share >= @_NOTABLE")[:_NAMED]
         named = joined([f"{_names([name])} ({share:.0%})" for name, _, share in parts.values])
-        cause = f"The difference there comes from {named}."
+        cause = f"The difference comes mainly from {named}."
         if not named:
             cause = "No attribute accounts for that: the scores' level or the cut-off differs."
         return Finding([lead, cause, *points])
@@ -251,9 +255,7 @@ class _Report:
             [segment, f"{rows:,}", self._level(before), self._level(after)]
             for segment, rows, before, after, _ in segments.values
         ]
-        caption = (
-            f"The {self._what}. Each was found in one half of the rows, and held in the other."
-        )
+        caption = f"The {self._what}. Each was found in half of the rows, and held in the rest."
         sheets = [Sheet("Segments", caption, ["segment", "rows", other, "this model"], [body])]
         charts = []
         if len(table := self.tables["differences"]):
@@ -263,8 +265,8 @@ class _Report:
                 draw_bars, [Share(name, mean, 0) for name, mean, _ in shown.values], label
             )
             caption = (
-                f"The mean over the rows {'of the segments ' * bool(body)}in which the models differ. "
-                f"A positive part pushes them apart. {self.stored['about differences']}"
+                f"The mean over the rows {'of the segments ' * bool(body)}in which the models "
+                f"differ. A positive part pushes them apart. {self.stored['about differences']}"
             )
             charts = [_chart("Which attributes account for it", draw, caption)]
         yield Section(f"Against {other}", text, charts, sheets * bool(body), [text][: not charts])
@@ -275,20 +277,19 @@ class _Report:
         change = f"The {self._what} went from {before} to {now}."
         if (moved := table[table["detected"]][:_NAMED]).empty:
             return Finding([f"No drift was detected since {since}.", change])
-        ways = [
-            f"{_names([name])} {'raises' if shift > 0 else 'lowers'} it by "
-            f"{Digits.for_size(abs(shift)).plain(abs(shift))}"
+        pushes = [
+            f"{_names([name])} has pushed the score {'up' if shift > 0 else 'down'}."
             for name, shift in moved[["attribute", "shift"]].values
         ]
         lead = f"Since {since}, the rows have drifted, most in {_names(moved['attribute'][:1])}."
-        return Finding([lead, change, f"As for the mean {self.stored['measure']}, {joined(ways)}."])
+        return Finding([lead, change, *pushes])
 
     def show_drift(self) -> Iterator[Section]:
         table, measure, shift = self.tables["drift"], self.stored["measure"], self.facts["shift"]
         text = (
-            f"From the {counted(int(self.facts['earlier_rows']), 'earlier row')} to these, the mean "
-            f"{measure} moved by {Digits.for_size(abs(shift)).signed(shift)}. That is split here by "
-            "attribute. A star marks a shift beyond chance, at 1% over all attributes."
+            f"From the {counted(int(self.facts['earlier_rows']), 'earlier row')} to these, the "
+            f"mean {measure} moved by {Digits.for_size(abs(shift)).signed(shift)}. That is split "
+            "here by attribute. A star marks a shift beyond chance, at 1% over all attributes."
         )
         shares = [
             Share(name + " *" * detected, shift, (high - shift) / MARGIN)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from whycheck._errors import counted, shortened
+from whycheck._errors import shortened
 from whycheck.explaining.obstacles import why_unread
 from whycheck.explaining.prepared import Request
 from whycheck.explaining.reasons.depends import search_dependence, search_direction
@@ -49,14 +49,13 @@ def _outcomes(subject: Subject) -> Iterator[_Outcome]:
             yield _Outcome(name, "unused", "proven", f"The model is not given `{shortened(name)}`.")
             continue
         found = search_dependence(request, name, None, settings, None)
-        flips, influence = found.answers.dependent.flips, found.answers.influence
+        (flips, is_known, _, _), _, influence = found.answers
         extent = extent_of_all(found.labels, found.extents)
         outcome = _judge(influence, "unused", extent, found.unread)
         if outcome.status == "refuted" and found.labels.has_classes and flips.any():
-            rows = f"{share_text(flips.mean())} of the {counted(len(flips), 'row')}"
-            outcome = outcome._replace(
-                finding=f"{outcome.finding} Alone, it can change the decision in {rows}."
-            )
+            share = "at least " * (not is_known.all()) + share_text(flips.mean())
+            finding = f"{outcome.finding} It can change the decision in {share}."
+            outcome = outcome._replace(finding=finding)
         yield outcome
     for name, direction in given.monotone.items():
         way = _BREAKS[direction]
@@ -68,14 +67,19 @@ def _outcomes(subject: Subject) -> Iterator[_Outcome]:
 def _judge(influence: Influence, requirement: str, extent: str, unread: str) -> _Outcome:
     way, name = _BREAKS[requirement], f"`{shortened(influence.name)}`"
     moving = influence.moving[way]
-    status, verb = _STATUSES[moving.is_possible], way.removesuffix("s")
-    cause = f"with {name}" if way == "changes" else f"as {name} rises"
-    finding = {
-        "proven": f"The {moving.output} never {way} {cause}.",
-        "refuted": f"The {moving.output} can {verb} {cause}. {influence.extent_in_rows(way)}",
-        "undecided": f"The {moving.output} was not seen to {verb} {cause}, but that is not ruled "
-        f"out.{why_unread(unread) or f' {MORE_BUDGET}'}",
-    }[status]
+    status, output = _STATUSES[moving.is_possible], moving.output
+    start = f"With {name}, the {output}" if way == "changes" else f"As {name} rises, the {output}"
+    if status == "refuted":
+        finding = f"{start} {way} {influence.extent_in_rows(way)}."
+    elif status == "proven":
+        finding = (
+            f"{name} has no effect on the {output}."
+            if way == "changes"
+            else f"{start} never {way}."
+        )
+    else:
+        remedy = why_unread(unread) or f" {MORE_BUDGET}"
+        finding = f"{start} was not seen to {way[:-1]}, but that is not ruled out.{remedy}"
     example = influence.example_of(way, shows_row=False)
     if way == "changes" and status != "proven":
         example = f"{influence.effect_in_words()} {example}".strip()
