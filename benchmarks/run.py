@@ -16,6 +16,7 @@ import one_fold
 import own_models
 import proofs
 import recourse
+import reviews
 import scale
 import serving
 import stored_values
@@ -46,6 +47,9 @@ BENCHMARKS = {
     "changes": recourse.changes,
     "reason_codes": recourse.codes,
     "hard_proofs": proofs.hard,
+    "directions": reviews.directions,
+    "review": reviews.cost,
+    "review_planted": reviews.planted,
     "verify": stored_values.main,
     "intervals": intervals.main,
     "audit": audits.speed,

@@ -239,7 +239,7 @@ def assert_influence_is_right(model, rows, background, on, training=None, raw=No
         assert (drops > noise).mean() <= test.moves["share"]["falls"] <= (drops > 0).mean()
         assert test.moves["largest"]["falls"] == pytest.approx(drops.max(), abs=noise)
 
-    scores = {"probability": curves, "prediction": curves}
+    scores = {"prediction" if target is None else "probability": curves}
     if raw:
         scores[test.effect_unit] = over_all(raw)
     elif test.effect_unit == "log-odds":

@@ -12,7 +12,10 @@ import pandas as pd
 import pytest
 from helpers import by_definition
 from matplotlib.collections import PathCollection
+from matplotlib.figure import Figure
+from scipy import stats
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 
 import whycheck as wc
 
@@ -331,3 +334,67 @@ def test_a_saved_xgboost_file_and_a_csv_give_correct_plots_from_one_command(cli,
     means = shares["town"].groupby(HOUSES["town"]).mean().sort_values(ascending=False)
     assert [each for each in texts if each in TOWNS] == list(means.index)
     assert numbers(filter(re.compile(r".* rows?\)$").match, texts)) == close(list(means))
+
+
+def test_importance_is_the_table_behind_the_bars(houses):
+    table, sizes = houses.importance(), SHARES.abs()
+    np.testing.assert_allclose(table["mean"], sizes.mean().sort_values(ascending=False))
+    ends = stats.t.interval(0.95, len(sizes) - 1, sizes.mean(), sizes.sem())
+    np.testing.assert_allclose(table.loc[sizes.columns, ["low", "high"]].T, ends)
+    axes = houses.plot().axes[0]
+    assert names(axes) == list(table.index)
+    lines = np.array(axes.collections[-1].get_segments())[..., 0]
+    np.testing.assert_allclose(lines, table[["low", "high"]])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"row": 3}, {"kind": "beeswarm"}, {"attribute": "town"}, {"kind": "interactions"}],
+)
+def test_a_plot_goes_on_the_users_axes_and_leaves_the_others_alone(options):
+    found, figure = wc.explain(price, HOUSES, background=HOUSES, interactions=True), Figure()
+    other, axes = figure.subplots(1, 2)
+    assert found.plot(**options, ax=axes) is figure
+    assert names(axes) == names(found.plot(**options).axes[0])
+    assert (other.has_data(), figure.get_suptitle()) == (False, "")
+
+
+def test_dots_take_their_colours_from_a_second_attribute(houses):
+    axes = houses.plot(attribute="area", color="town").axes[0]
+    key = axes.get_legend()
+    colours = zip(key.get_texts(), key.legend_handles, strict=True)
+    towns = {tuple(mark.get_color()[:3]): text.get_text() for text, mark in colours}
+    [marks] = dots(axes)
+    shown = [towns[tuple(each[:3])] for each in marks.get_facecolors()]
+    assert shown == HOUSES.dropna().set_index("area")["town"][marks.get_offsets()[:, 0]].tolist()
+    [marks] = dots(houses.plot(attribute="area", color="area").axes[0])
+    assert (np.diff(marks.get_facecolors()[np.argsort(marks.get_offsets()[:, 0]), 1]) > 0).all()
+
+
+def test_only_a_skewed_number_gets_a_logarithmic_axis():
+    table = pd.DataFrame({"x": np.r_[[0] * 900, np.geomspace(10, 1e5, 100)], "z": range(1_000)})
+    found = wc.explain(LinearRegression().fit(table, table.sum(axis=1)), table)
+    assert [found.plot(attribute=n).axes[0].get_xscale() for n in table] == ["symlog", "linear"]
+
+
+@pytest.mark.parametrize("target", ["no", "yes"])
+@pytest.mark.parametrize("output", ["probability", "logit"])
+@pytest.mark.parametrize(("given", "cut"), [("none", 0.5), ("threshold", 0.3), ("wrapped", 0.2)])
+def test_a_waterfall_shows_where_the_models_own_decision_changes(target, output, given, cut):
+    model = LINEAR
+    if given == "wrapped":
+        model = FixedThresholdClassifier(LINEAR, threshold=cut).fit(
+            NUMBERS, LINEAR.predict(NUMBERS)
+        )
+    options = {
+        "target": target,
+        "output": output,
+        "threshold": cut if given == "threshold" else None,
+    }
+    figure = wc.explain(model, NUMBERS, background=NUMBERS, **options).plot(
+        0, classes={target: "Ok"}
+    )
+    cut = cut if target == "yes" else 1 - cut
+    expected = np.log(cut / (1 - cut)) if output == "logit" else cut
+    assert line(figure.axes[0], "cut-off")[0] == pytest.approx(expected)
+    assert figure.axes[0].get_xlabel().endswith("of class Ok")

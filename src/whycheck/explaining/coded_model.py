@@ -124,7 +124,8 @@ def additivity_miss(
     outputs = target_outputs(explainer, found, case, real)
     gap = float(additivity_error(found.values, found.base, outputs).max())
     # A quantity may be a rate of one in a million, where any gap is small beside 1.
-    least = 1 if case.model.outputs.has_classes else np.abs(found.base).max()
+    sizes = np.abs(found.base).max(), 1e-6 * np.abs(found.values).max()
+    least = 1 if case.model.outputs.has_classes else max(sizes)
     return gap if gap > _ADDITIVITY_TOLERANCE * max(least, np.abs(outputs).max()) else 0
 
 

@@ -126,7 +126,7 @@ class Effects:
             # Of two columns, the first only mirrors the second.
             return np.asarray(abs(gaps[..., int(gaps.shape[2] == 2) :]).max(axis=2))
         # CatBoost takes the very least number for a missing one, and no real row goes there.
-        places = np.where(abs(self._scale) < LARGEST, self._scale, np.nan)
+        places = np.where(abs(self._scale) < LARGEST / 2, self._scale, np.nan)
         sides = np.sign(places[self._tried] - places[rows[:, self._attribute, None]])
         return np.asarray(_SIGNS[way] * np.nan_to_num(sides) * gaps[..., target])
 

@@ -120,7 +120,7 @@ class Explained:
         """Each row after a smallest change that alters its class."""
         return None if self.becomes is None else self.table.codes[len(self.values) :]
 
-    @cached_property
+    @property
     def by_size(self) -> Indices:
         """The attributes by the mean size of their values, largest first."""
         return np.argsort(-np.abs(self.values).mean(axis=0), kind="stable")

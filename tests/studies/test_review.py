@@ -1,0 +1,212 @@
+"""`review`, on models whose terms are known."""
+
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.tree import DecisionTreeRegressor
+
+import whycheck as wc
+
+pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")
+SLOPES = {"income": 2, "debt": -1, "age": 0.5, "sex": 0, "months": 0}
+
+
+def applicants(seed, count=1_000):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(count, 3)).round(2), columns=["income", "debt", "age"])
+    return table.assign(
+        sex=1 * (table["debt"] + rng.normal(size=count) > 0), months=12 * table["age"]
+    )
+
+
+def linear(kind=LogisticRegression, **slopes):
+    table = applicants(0)
+    model = kind().fit(table, table["income"] > 0)
+    model.coef_[...], model.intercept_ = list((SLOPES | slopes).values()), 0 * model.intercept_
+    return model
+
+
+def statuses(result):
+    return dict(result.details("requirements")[["attribute", "status"]].to_numpy())
+
+
+def words(result):
+    return " ".join(str(result).split())
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, LinearRegression])
+def test_requirements_follow_the_coefficients(kind):
+    table, asked = applicants(1), {"unused": ["sex"], "monotone": {"income": "up", "debt": "down"}}
+    assert wc.review(linear(kind), table, **asked).passed
+    result = wc.review(linear(kind, sex=1e-4, debt=0.5), table, **asked)
+    assert statuses(result) == {"sex": "refuted", "income": "proven", "debt": "refuted"}
+    assert result.passed is False
+    assert result.details("requirements")["share"].tolist() == [1, 0, 1]
+    assert "of 3 requirements, 2 are broken" in words(result)
+
+
+def test_a_black_box_is_refuted_or_undecided_and_never_passes():
+    def model(rows):
+        return expit(rows["income"] + np.sin(3 * rows["debt"]))
+
+    result = wc.review(model, applicants(1, 200), unused="sex", monotone={"income": "up"})
+    assert (set(statuses(result).values()), result.passed) == ({"undecided"}, False)
+    assert statuses(wc.review(model, applicants(1, 200), monotone={"debt": "up"})) == {
+        "debt": "refuted"
+    }
+
+
+def test_a_use_that_no_row_shows_is_found_and_its_row_is_shown_only_on_request():
+    table = applicants(1)
+    is_corner = (table["income"] > 1) & (table["debt"] > 0.5)
+    model = DecisionTreeRegressor(random_state=0).fit(table, is_corner * (1 + table["sex"]))
+    result = wc.review(model, table[~is_corner], unused=["sex"])
+    [line] = result.details("requirements", show_rows=True).to_dict("records")
+    assert (line["status"], line["share"]) == ("refuted", 0)
+    cells = (fact.split(" = ") for fact in line["row"].replace(" and ", ", ").split(", "))
+    pair = pd.DataFrame({name: float(value) for name, value in cells} | {"sex": [0, 1]})
+    assert np.ptp(model.predict(pair[table.columns])) == 1
+    assert "row" not in result.details("requirements")
+    assert line["row"] not in result._repr_html_()
+
+
+def test_importance_and_proxies_equal_their_algebra_also_for_a_column_that_is_left_out():
+    table = applicants(1, 4_000)
+    inputs = table.drop(columns="sex")
+    model = LinearRegression().fit(inputs, table @ pd.Series(SLOPES))
+    result = wc.review(model, table, unused=["sex"])
+    assert result.passed
+    sizes = ((inputs - inputs.mean()) * model.coef_).abs()
+    importance = result.details("importance").set_index("attribute")
+    np.testing.assert_allclose(importance["mean"], sizes.mean().sort_values(ascending=False))
+    margins = (importance["high"] - importance["mean"])[inputs.columns]
+    np.testing.assert_allclose(margins, 1.96 * sizes.sem(), rtol=0.001)
+    assert result.details("interactions").empty
+    proxies = result.details("proxies").set_index(["attribute", "predictor"])["explained"]
+    assert set(proxies.index) == {
+        *[("age", "months"), ("months", "age")],
+        *[("sex", "the others"), ("sex", "debt")],
+    }
+    # Given the debt, the chance of a 1 is uniform, and its variance is a third of the flag's.
+    assert proxies["sex"].tolist() == pytest.approx([1 / 3] * 2, abs=0.03)
+
+
+def test_drift_is_each_slope_times_the_shift_of_the_mean_with_welchs_interval():
+    now, before = applicants(1, 600), applicants(2, 300)
+    now["debt"] += 0.5
+    result = wc.review(linear(), now, since=before)
+    drift, slopes = result.details("drift").set_index("attribute"), pd.Series(SLOPES)
+    np.testing.assert_allclose(drift["shift"][slopes.index], slopes * (now.mean() - before.mean()))
+    errors = slopes.abs() * np.hypot(now.sem(), before.sem())
+    np.testing.assert_allclose((drift["high"] - drift["shift"])[slopes.index], 1.968 * errors, 1e-3)
+    assert drift.index[drift["detected"]].tolist() == ["debt"] == drift.index[:1].tolist()
+    assert "`debt` has pushed the score down" in words(result)
+
+
+def test_a_black_boxs_drift_is_named_and_samples_of_one_population_seldom_show_any():
+    def model(rows):
+        return expit(2 * rows["income"] - rows["debt"] * rows["sex"])
+
+    shifted = applicants(2, 300).assign(income=lambda rows: rows["income"] - 0.6)
+    drift = wc.review(model, applicants(1, 300), since=shifted, max_rows=100).details("drift")
+    assert drift["attribute"][drift["detected"]].tolist() == ["income"]
+    results = (
+        wc.review(linear(), applicants(n, 150), since=applicants(n + 50, 100)) for n in range(20)
+    )
+    assert sum(result.details("drift")["detected"].any() for result in results) <= 1
+
+
+def test_a_planted_difference_is_placed_and_accounted_for():
+    table = applicants(1, 3_000).drop(columns="months").round(1)
+    is_in = (table["age"] > 0.5) & (table["sex"] == 1)
+    old, new = (
+        DecisionTreeRegressor(random_state=0).fit(table, (table["income"] > 0) + n * is_in)
+        for n in (0, 3)
+    )
+    result = wc.review(new, table, against=old)
+    first = result.details("segments").iloc[0]
+    assert sorted(each.split()[0] for each in first["segment"].split(" and ")) == ["age", "sex"]
+    assert first["model"] - first["other"] > 2.7
+    parts = result.details("differences").set_index("attribute")["mean"]
+    # The two players of the product, at a row in which both are 1.
+    old_share, sex_share = (table["age"] > 0.5).mean(), table["sex"].mean()
+    both = is_in.mean()
+    expected = 1.5 * (1 - both) + 1.5 * np.array([1, -1]) * (sex_share - old_share)
+    assert parts.index[:2].tolist() == ["age", "sex"]
+    np.testing.assert_allclose(parts, [*expected, 0, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_models_that_differ_only_by_noise_have_no_segment(seed):
+    table, rng = applicants(seed, 3_000), np.random.default_rng(seed)
+    old, new = (
+        LogisticRegression().fit(table, table @ pd.Series(SLOPES) > rng.logistic(size=len(table)))
+        for _ in "ab"
+    )
+    result = wc.review(new, table, against=old)
+    [share] = result.table.query("metric == 'disagreement'")["value"]
+    assert share == (new.predict(table) != old.predict(table)).mean() > 0
+    assert result.details("segments").empty
+
+
+def test_several_classes_need_one_to_be_named():
+    table = applicants(1)
+    model = LogisticRegression().fit(table, pd.qcut(table["income"], 3, ["low", "mid", "top"]))
+    with pytest.raises(wc.InputError, match="Name one with `toward`"):
+        wc.review(model, table)
+    for toward, status in {"low": "refuted", "mid": "refuted", "top": "proven"}.items():
+        result = wc.review(model, table, monotone={"income": "up"}, toward=toward)
+        assert statuses(result) == {"income": status}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"unused": ["sx"]}, "`unused` names `sx`, which is not a column. Did you mean `sex`"),
+        ({"monotone": {"incom": "up"}}, "Did you mean `income`"),
+        ({"monotone": {"income": "rising"}}, "`monotone` of review"),
+        ({"monotone": {"both": "up"}, "groups": {"both": ["age", "sex"]}}, "have no order"),
+        ({"unused": ["sex"], "groups": {"both": ["age", "sex"]}}, "Name its group"),
+        ({"against": linear(LinearRegression)}, "must have the same classes"),
+        ({"since": applicants(2, 30)}, "100"),
+        ({"since": applicants(2).drop(columns="debt")}, "debt"),
+    ],
+)
+def test_a_mistake_gets_one_clear_message(settings, message):
+    with pytest.raises(wc.InputError, match=message):
+        wc.review(linear(), applicants(1), **settings)
+
+
+def test_one_command_guards_a_release_and_its_folder_tells_the_same_later(cli):
+    table = applicants(1).rename(columns={"age": "<b>$age$"})
+    table["town"] = pd.Categorical(np.where(table["debt"] > 0, "=Ayr", "Bath"))
+    labels = np.where(table["income"] + table["<b>$age$"] - table["sex"] > 0, "yes", "no")
+    for name, ways in {"new": {"income": 1}, "old": None}.items():
+        model = HistGradientBoostingClassifier(max_iter=20, monotonic_cst=ways)
+        joblib.dump(model.fit(table.drop(columns="months"), labels), f"{name}.joblib")
+    table.assign(label=labels).to_csv("now.csv", index=False)
+    table.assign(income=table["income"] - 1).to_csv("before.csv", index=False)
+    given = ["review", "now.csv", "--model", "new.joblib", "--target", "label"]
+    given += ["--monotone", "income=up", "--against", "old.joblib", "--since", "before.csv"]
+
+    assert cli(*given, "--unused", "months", "--out", "passed").status == 0
+    done = cli(*given, "--unused", "months,sex", "--out", "failed")
+    assert done.status == 3
+    stored = wc.load("failed")
+    assert words(stored) == words(done.out)
+    assert statuses(stored) == {"months": "proven", "sex": "refuted", "income": "proven"}
+    assert pd.read_csv("failed/drift.csv")["attribute"][0] == "income"
+    page = Path("failed/report.html").read_text("utf-8")
+    assert page.count("<svg") >= 7
+    assert "<b>$age" not in page
+    assert stored.report("again.html").read_text("utf-8") == page
+    # Another model or other requirements must not inherit a verdict.
+    assert cli(*given, "--unused", "months,sex", "--out", "passed").status == 2
+    Path("new.joblib").write_bytes(Path("old.joblib").read_bytes())
+    assert cli(*given, "--unused", "months", "--out", "passed").status == 2
