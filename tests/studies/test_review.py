@@ -1,14 +1,19 @@
 """`review`, on models whose terms are known."""
 
+import re
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from families import lgbm, xgb
 from scipy.special import expit
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, SplineTransformer
 from sklearn.tree import DecisionTreeRegressor
 
 import whycheck as wc
@@ -76,6 +81,95 @@ def test_a_use_that_no_row_shows_is_found_and_its_row_is_shown_only_on_request()
     assert line["row"] not in result._repr_html_()
 
 
+def test_a_proof_does_not_rest_on_what_the_table_happens_to_lack():
+    table = applicants(1).drop(columns="months")
+    table["town"] = np.array(["Ayr", "Bath", "Cork"])[np.arange(len(table)) % 3]
+
+    def status(estimator, steps, score, rows, **asked):
+        columns = make_column_transformer(*steps, ("drop", ["town"]), remainder="passthrough")
+        model = make_pipeline(columns, estimator).fit(table, score)
+        return wc.review(model, rows, **asked).details("requirements")["status"].item()
+
+    bent, young = -((table["age"] - 1) ** 2), table[table["age"] < 0.5]
+    splines, up = [(SplineTransformer(), ["age"])], {"monotone": {"age": "up"}}
+    assert status(LinearRegression(), splines, bent, young, **up) == "refuted"
+    assert status(LinearRegression(), splines, bent, young, unused="town") == "proven"
+    one_hot, elsewhere = [(OneHotEncoder(), ["town"])], table[table["town"] != "Cork"]
+    assert (
+        status(Lasso(0.01), one_hot, 1.0 * (table["town"] == "Cork"), elsewhere, unused="town")
+        == "refuted"
+    )
+    assert status(Lasso(0.01), one_hot, table["debt"], elsewhere, unused="town") == "proven"
+    product = [(PolynomialFeatures(interaction_only=True), ["sex", "debt"])]
+    tree, without_debt = DecisionTreeRegressor(max_depth=2), table.assign(debt=0.0)
+    assert (
+        status(tree, product, table["sex"] * table["debt"] > 1, without_debt, unused="sex")
+        != "proven"
+    )
+    table["debt"] = table["debt"].round().where(table["age"] < 1)
+    complete = table.dropna().astype({"debt": int})
+    assert (
+        status(tree, [], table["sex"] * table["debt"].isna(), complete, unused="sex") == "refuted"
+    )
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+def test_levels_rise_in_the_users_order_and_not_by_a_boosters_codes(library, cli):
+    order = ["low", "mid", "high"]
+    table = pd.DataFrame({"grade": pd.Categorical(order * 100), "x": 0.0})
+    ranked = table.astype({"grade": pd.CategoricalDtype(order, ordered=True)})
+    table.to_csv("rows.csv", index=False)
+    for scores, direction in (([1, 2, 3], "up"), ([2, 3, 1], "both")):
+        if library == "lightgbm":
+            booster = lgbm("Regressor").fit(table, scores * 100).booster_
+        else:
+            booster = (
+                xgb("Regressor", enable_categorical=True).fit(table, scores * 100).get_booster()
+            )
+        assert wc.depends(booster, ranked, on="grade").direction == direction
+        booster.save_model(file := "model.txt" if library == "lightgbm" else "model.json")
+        given = ["rows.csv", "--model", file, "--ordered", "grade=low,mid,high"]
+        assert cli("review", *given, "--monotone", "grade=up").status == 3 * (direction != "up")
+    # The last model scores `high` lowest, so no change that goes up can raise its score.
+    limits = {"background": ranked, "threshold": 2, "find": "changes"}
+    for limit in ({"only": {"grade": "up"}}, {"require": "grade > 'mid'"}):
+        assert not wc.reasons(booster, ranked[2:3], **limits, **limit).can_change.item()
+    lacking = ranked[ranked["grade"] != "high"].astype(
+        {"grade": pd.CategoricalDtype(order[:2], True)}
+    )
+    result = wc.review(booster, lacking, monotone={"grade": "up"})
+    assert statuses(result) == {"grade": "undecided"}
+    assert "also knows high" in words(result)
+
+
+def test_earlier_rows_are_matched_by_name_and_a_rare_level_raises_no_alarm():
+    table = applicants(1, 2_000)
+    model = LinearRegression().fit(table.to_numpy(), table.sum(axis=1))
+    assert (
+        wc.review(model, table, since=table[table.columns[::-1]])
+        .details("drift")["shift"]
+        .abs()
+        .max()
+        < 1e-9
+    )
+    table["sex"] = 1 * (table.index % 50 == 49)
+    drift = wc.review(model, table[table["sex"] == 0][:100], since=table).details("drift")
+    assert not drift["detected"].any()
+
+
+def test_a_segments_words_select_its_rows_and_a_date_has_its_proxy():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"lat": 51.5 + rng.random(2_000) / 1e3, "age": rng.random(2_000)})
+    table.loc[::5, "lat"] = np.nan
+    old, new = (DecisionTreeRegressor().fit(table, n * ~(table["lat"] <= 51.5007)) for n in (0, 1))
+    table["born"] = pd.Timestamp("2000") - pd.to_timedelta(table["age"] * 1e4, "D")
+    result = wc.review(new, table, against=old, unused="born")
+    text, rows = result.details("segments").iloc[0, :2]
+    [cut] = re.findall(r"^lat is over ([\d.]+) or missing$", text)
+    assert rows == (~(table["lat"] <= float(cut))).sum()
+    assert result.details("proxies")["explained"].min() > 0.99
+
+
 def test_importance_and_proxies_equal_their_algebra_also_for_a_column_that_is_left_out():
     table = applicants(1, 4_000)
     inputs = table.drop(columns="sex")
@@ -97,13 +191,14 @@ def test_importance_and_proxies_equal_their_algebra_also_for_a_column_that_is_le
     assert proxies["sex"].tolist() == pytest.approx([1 / 3] * 2, abs=0.03)
 
 
-def test_drift_is_each_slope_times_the_shift_of_the_mean_with_welchs_interval():
+def test_drift_is_each_slope_times_the_shift_of_the_mean_with_a_two_sample_interval():
     now, before = applicants(1, 600), applicants(2, 300)
     now["debt"] += 0.5
     result = wc.review(linear(), now, since=before)
     drift, slopes = result.details("drift").set_index("attribute"), pd.Series(SLOPES)
     np.testing.assert_allclose(drift["shift"][slopes.index], slopes * (now.mean() - before.mean()))
-    errors = slopes.abs() * np.hypot(now.sem(), before.sem())
+    pooled = np.sqrt((2 * now.var() + before.var()) / 3 * (1 / 600 + 1 / 300))
+    errors = slopes.abs() * np.maximum(np.hypot(now.sem(), before.sem()), pooled)
     np.testing.assert_allclose((drift["high"] - drift["shift"])[slopes.index], 1.968 * errors, 1e-3)
     assert drift.index[drift["detected"]].tolist() == ["debt"] == drift.index[:1].tolist()
     assert "`debt` has pushed the score down" in words(result)

@@ -18,6 +18,7 @@ from whycheck.metrics.behaviour import additivity_error
 from whycheck.models.model import Model
 from whycheck.parsing.booster_columns import as_fitted
 from whycheck.parsing.build import asking_the_model, user_model
+from whycheck.parsing.frames import orders_of
 from whycheck.parsing.notices import Notices
 from whycheck.parsing.structure import parse_model
 from whycheck.parsing.unwrapping import unwrap
@@ -44,6 +45,7 @@ class ModelAndRows:
         cls, source: Any, background: pd.DataFrame, *, parses: bool = True, **details: Any
     ) -> Self:
         """Check the model, code its background, and parse it. `details` go to `user_model`."""
+        details = {"orders": orders_of(background)} | details
         with asking_the_model():
             background = as_fitted(source, background)
         user = user_model(source, background, **details)

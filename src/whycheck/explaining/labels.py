@@ -117,7 +117,11 @@ def table_of(table: Table, rows: Codes) -> Table:
         else:
             levels = pd.Series(exact_names(attribute, used), dtype=object)
         frame = pd.DataFrame({attribute.columns[0]: levels.reset_index(drop=True)})
-        attributes.append(Attribute(attribute.name, frame, attribute.numeric and is_lone))
+        orders = {
+            name: attribute.ranked[name].iloc[used].dropna().sort_values().tolist()
+            for name in (attribute.orders if is_lone else ())
+        }
+        attributes.append(Attribute(attribute.name, frame, attribute.numeric and is_lone, orders))
     return Table(tuple(attributes), recoded)
 
 

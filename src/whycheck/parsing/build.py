@@ -10,6 +10,7 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Indices
 from whycheck._errors import InputError
+from whycheck.parsing.booster_columns import find_levels
 from whycheck.parsing.frames import fitted_names, model_columns, numeric_columns
 from whycheck.parsing.guard import (
     require_own_outputs,
@@ -23,7 +24,7 @@ from whycheck.parsing.torch_module import TorchModel, TorchModule, is_module
 from whycheck.parsing.user_model import UserModel
 from whycheck.plugins.calls import describe_failure, fitted_quietly
 from whycheck.plugins.specs import seeded
-from whycheck.tables.table import Table
+from whycheck.tables.table import Attribute, Table
 
 _ROWS_TRIED = 2_000
 
@@ -36,6 +37,7 @@ def user_model(
     numeric: list[str] | None = None,
     threshold: float | None = None,
     as_array: bool = False,
+    orders: Mapping[str, Sequence[Any]] | None = None,
 ) -> UserModel:
     """Return the model over its background's values, if it gives its own outputs for those."""
     labels = model_columns(source, background)
@@ -48,6 +50,9 @@ def user_model(
         named = named[sorted(named.columns)]
     with one_value_a_cell():
         table = Table.from_frame(named, groups, numeric_columns(background, numeric))
+    table = replace(
+        table, attributes=tuple(_in_order(each, orders or {}) for each in table.attributes)
+    )
     # An estimator says what its outputs are. Of a function, only many rows can show that.
     count = _ROWS_TRIED // 4 if hasattr(source, "fit") or as_native(source).library else _ROWS_TRIED
     tried = np.sort(np.random.default_rng(0).permutation(len(named))[:count])
@@ -66,6 +71,18 @@ def user_model(
         require_steady(user, probes, values)
         require_own_outputs(user, sample, values, tolerance_of(values), "the background")
     return replace(user, tolerance=tolerance_of(values))
+
+
+def _in_order(attribute: Attribute, orders: Mapping[str, Sequence[Any]]) -> Attribute:
+    """Give an attribute the user's order of its levels, spelt as the model spells them."""
+    own = {}
+    for name in orders.keys() & set(attribute.columns):
+        if isinstance(dtype := attribute.levels[name].dtype, pd.CategoricalDtype):
+            places = zip(orders[name], find_levels(orders[name], dtype.categories), strict=True)
+            own[name] = [
+                *dict.fromkeys(dtype.categories[n] if n >= 0 else level for level, n in places)
+            ]
+    return replace(attribute, orders=own) if own else attribute
 
 
 def refitted_model(user: UserModel, rows: Codes, labels: Indices, seed: int) -> UserModel:

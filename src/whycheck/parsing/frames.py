@@ -119,6 +119,15 @@ def with_levels_of(
     return Table(tuple(attributes), np.column_stack(codes).astype(np.int32)), recoded
 
 
+def orders_of(frame: pd.DataFrame) -> dict[str, list[Any]]:
+    """List the levels of each ordered `category`, by the column's name."""
+    return {
+        str(name): dtype.categories.tolist()
+        for name, dtype in frame.dtypes.items()
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
+    }
+
+
 def stacked(background: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     """The background and then the rows, matched by name. No value is altered."""
     require_columns(background.columns, rows.columns)

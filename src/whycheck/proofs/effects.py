@@ -90,6 +90,10 @@ class Effects:
             is_new = np.diff(prover.bins[attribute][levels], prepend=-1) != 0
             self._levels = levels[is_new | np.isnan(self._scale[levels])]
         self._tried = _thinned(self._levels, _LEVELS_ASKED if steps is None else _MOST_LEVELS)
+        is_gap = prover.case.attributes[attribute].levels.isna().any(axis=1).to_numpy()
+        known = prover.levels[attribute][~is_gap[prover.levels[attribute]]]
+        self.unranked = known[:0] if self._scale is None else known[np.isnan(self._scale[known])]
+        """The levels that the model knows, and that have no place in the user's order."""
         self.tries_every_level = len(self._tried) == len(self._levels)
 
     def moves(self, ways: Sequence[Way], target: int | None) -> dict[Way, Move]:
@@ -117,7 +121,8 @@ class Effects:
                 moves[way] = Move(*self._any_change(), own)
             else:
                 assert target is not None
-                moves[way] = Move(*self._any_move(target, _SIGNS[way]), own)
+                pair, is_settled = self._any_move(target, _SIGNS[way])
+                moves[way] = Move(pair, is_settled and not len(self.unranked), own)
         return moves
 
     def _sizes(self, way: Way, gaps: Floats, rows: Codes, target: int | None) -> Floats:

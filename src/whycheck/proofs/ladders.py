@@ -262,13 +262,13 @@ class Ladders:
             # Text as categories, so that a level which the rule misspells is refused.
             texts = {
                 name: "category"
-                for name, dtype in attribute.levels.dtypes.items()
+                for name, dtype in attribute.ranked.dtypes.items()
                 if dtype.kind == "O"
             }
             values[n] = (
                 with_numbers(attribute, numbers).levels
                 if n in self.intervals
-                else attribute.levels.astype(texts).iloc[codes]
+                else attribute.ranked.astype(texts).iloc[codes]
             )
         return self.limits.requirement.facts(values) if self.limits.requirement else {}
 

@@ -13,13 +13,19 @@ from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.explaining.prepared import PreparedModel
 from whycheck.explaining.user_rows import require_fit_background
 from whycheck.explaining.weights import require_column, weights_in_file
-from whycheck.parsing.frames import as_frame, fitted_names, numeric_columns
+from whycheck.parsing.frames import (
+    as_frame,
+    fitted_names,
+    numeric_columns,
+    orders_of,
+)
 from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.options import ReadOptions
 from whycheck.reading.sources import SCHEMA, open_source
 from whycheck.reading.table import learnable_column, read, read_grid
 from whycheck.studies.file_cells import Spellings, cells_as_fitted, cells_like
 from whycheck.studies.model_loading import fit_pipeline, load_and_name, names_family
+from whycheck.tables.schema import require_columns
 from whycheck.tables.table import MAX_CLASSES
 
 
@@ -46,7 +52,7 @@ def load_model_and_rows(
 ) -> Loaded:
     """Read the table, and load the model or fit the family that `model` names.
 
-    A file is read `like` the model's background, if that is given. `details` go to `user_model`.
+    A table is read `like` the model's background, if that is given. `details` go to `user_model`.
     """
     if names_family(model):
         return _fitted_here(model, data, options, seed, details)
@@ -63,6 +69,10 @@ def load_model_and_rows(
             hint = suggestion(target, frame.columns)
             raise InputError(f"the target `{target}` is not a column. {hint}")
         features, labels = _apart(frame, target, needed)
+        if like is not None and not isinstance(data, np.ndarray):
+            # A model that was fitted on an array goes by position.
+            require_columns(like.columns, features.columns)
+            features = features[like.columns]
         given = ModelAndRows.of(fitted, features, as_array=isinstance(data, np.ndarray), **details)
         return Loaded(given, label, "data", features, labels, ())
     # The model knows levels as they were written.
@@ -86,7 +96,9 @@ def load_model_and_rows(
             for name in numeric_columns(features, None)
             if name in frame and frame[name].dtype.kind in "iuf"
         ]
-        given = ModelAndRows.of(fitted, frame, **{**details, "numeric": numeric})
+        orders = orders_of(features[[name for name in options.ordered if name in features]])
+        details = details | {"numeric": numeric, "orders": orders}
+        given = ModelAndRows.of(fitted, frame, **details)
     except InputError as error:
         if labels is not None or needed:
             raise

@@ -39,7 +39,8 @@ def members_of(attribute: Attribute) -> list[Member]:
     for column in attribute.columns:
         levels, codes = code_levels(attribute.levels[[column]])
         is_quantity = attribute.numeric and is_numeric_dtype(levels[column])
-        members.append(_member(Attribute(column, levels, is_quantity), codes))
+        order = {column: attribute.orders[column]} if column in attribute.orders else {}
+        members.append(_member(Attribute(column, levels, is_quantity, order), codes))
     return members
 
 
@@ -57,7 +58,7 @@ def scale_of(attribute: Attribute) -> Floats | None:
     """Place each level on a line, with NaN for a missing one. Give None if they have no order."""
     if len(attribute.columns) > 1:
         return None
-    levels = attribute.levels.iloc[:, 0]
+    levels = attribute.ranked.iloc[:, 0]
     if is_integer_dtype(levels) and np.nanmax(np.abs(attribute.numbers()), initial=0) >= 2**53:
         # From the least, since as floats such neighbours would be one number.
         least = int(levels.min())

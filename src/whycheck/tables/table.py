@@ -31,6 +31,8 @@ class Attribute:
     levels: pd.DataFrame
     """A row for each distinct value, in order, with a missing one last. A code is a position."""
     numeric: bool = False
+    orders: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """By column, the order that the user gave its levels. A model's codes may have another."""
 
     @cached_property
     def columns(self) -> list[str]:
@@ -51,7 +53,16 @@ class Attribute:
 
     @property
     def ordered(self) -> bool:
-        return self.numeric or all(getattr(each, "ordered", False) for each in self.levels.dtypes)
+        return self.numeric or all(getattr(each, "ordered", False) for each in self.ranked.dtypes)
+
+    @cached_property
+    def ranked(self) -> pd.DataFrame:
+        """The levels in the user's own order. One that has no place in it counts as missing."""
+        ranked = self.levels.copy() if self.orders else self.levels
+        for name, order in self.orders.items():
+            places = pd.Index(order).get_indexer(pd.Index(ranked[name].astype(object)))
+            ranked[name] = pd.Categorical.from_codes(places, pd.Index(order), ordered=True)
+        return ranked
 
     @cached_property
     def holds_numbers(self) -> bool:

@@ -13,6 +13,7 @@ from whycheck.explaining.attributions.values import MARGIN, Explained
 from whycheck.explaining.attributions.wording import Digits, axis_label, provenance
 from whycheck.report import drawing
 from whycheck.report.drawing import BLACK, BLUE, GREY, PALE, VERMILION, ZERO_LINE, Drawn, wrapped
+from whycheck.tables.scales import holds_plain_numbers, scale_of
 from whycheck.tables.table import MISSING, Attribute
 
 if TYPE_CHECKING:
@@ -156,6 +157,8 @@ def _lines(attribute: Attribute, codes: Codes, values: Floats) -> tuple[list[str
     levels, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
     is_missing = attribute.levels.isna().all(axis=1).to_numpy()[levels]
     known, is_lone = np.flatnonzero(~is_missing), len(attribute.columns) == 1
+    if (scale := scale_of(attribute)) is not None:
+        known = known[np.argsort(scale[levels[known]], kind="stable")]
     is_ordered = is_lone and (attribute.ordered or attribute.levels.dtypes.iloc[0].kind in "mM")
 
     def name(place: int) -> str:
@@ -167,7 +170,7 @@ def _lines(attribute: Attribute, codes: Codes, values: Floats) -> tuple[list[str
             lines.append((" to ".join(dict.fromkeys(map(name, run[[0, -1]]))), run))
     else:
         by_count = known[np.argsort(-counts[known], kind="stable")]
-        common = np.sort(by_count if len(known) <= _MOST_LEVELS else by_count[: _MOST_LEVELS - 1])
+        common = known[np.isin(known, by_count[: _MOST_LEVELS - (len(known) > _MOST_LEVELS)])]
         if not (is_ordered or (is_lone and attribute.holds_numbers)):
             means = np.bincount(places, values) / counts
             common = common[np.argsort(-means[common], kind="stable")]
@@ -227,7 +230,7 @@ def _painter(colours: Dots | None) -> tuple[Painter, Callable[["Axes"], object]]
     if colours is None:
         return lambda _, colour: {"color": colour}, id
     attribute, codes, title = colours.attribute, colours.codes, wrapped(colours.attribute.name, 30)
-    if _is_number(attribute):
+    if holds_plain_numbers(attribute) and len(attribute.levels) > len(_COLOURS):
         places, distinct = _ranks(attribute.numbers()[codes, 0])
         by_row = _shades().with_extremes(bad=PALE)(places)
         marked = np.unique(np.linspace(0, len(distinct) - 1, 3 * bool(len(distinct))).astype(int))

@@ -14,7 +14,7 @@ from whycheck.explaining.attributions.values import target_position
 from whycheck.explaining.labels import Labels, has_dictionary
 from whycheck.explaining.obstacles import why_unread
 from whycheck.explaining.prepared import CodedRows, Coding, Request
-from whycheck.explaining.reasons.extents import VALUES, Extent, extents_of
+from whycheck.explaining.reasons.extents import VALUES, Extent, extents_of, uncovered
 from whycheck.explaining.reasons.influence import Influence, pair_rows, share_text
 from whycheck.explaining.reasons.limits import position_of
 from whycheck.explaining.reasons.searches import (
@@ -41,6 +41,10 @@ from whycheck.tables.table import Attribute
 _RANGES, _MOST_LEVELS = 10, 20
 
 
+class OneValueError(InputError):
+    """An attribute has no second value to be changed to."""
+
+
 class DependenceFound(NamedTuple):
     dependent: Dependent
     example: pd.DataFrame | None
@@ -62,24 +66,26 @@ def _prover_of_pairs(
         prover = prover_for(coded._replace(coding=coding), settings, progress)
         extents = extents_of(request.prepared, coding, prover, of_pairs=True)
     if len(prover.levels[attribute]) < 2 and extents[attribute] == VALUES:
-        raise InputError(
+        raise OneValueError(
             f"`{prover.case.attributes[attribute].name}` has only one value in the table, so there "
             "is nothing to change it to. Pass the whole table as `background` (--background)."
         )
     return coded, prover, extents
 
 
-def search_direction(
+def search_influence(
     request: Request, on: str, target: int, way: Way, settings: DependsSettings
 ) -> Searched[Influence]:
-    """Find only whether a class's output can move that way, as an ordered attribute rises."""
+    """Find only whether an attribute can move a class's output in one way."""
     attribute = position_of(request.prepared.checked.user.table, on, "on")
     coded, prover, extents = _prover_of_pairs(request, attribute, settings, None)
     with asking_the_model():
         if found := Influence.find(coded, prover, request.frame, attribute, target, [way]):
+            limited = uncovered(request.prepared, prover, extents, attribute)
+            found = replace(found, uncovered=[prover.case.attributes[n].name for n in limited])
             ladders = coded.coding.ladders
             return with_context(found, request, coded, coded.rows, prover, extents, ladders)
-    return search_direction(request.unread(UNCONFIRMED), on, target, way, settings)
+    return search_influence(request.unread(UNCONFIRMED), on, target, way, settings)
 
 
 def search_dependence(

@@ -11,6 +11,7 @@ import pandas as pd
 from whycheck._arrays import Codes, Floats
 from whycheck.explaining.prepared import Coding, PreparedModel
 from whycheck.explaining.reasons.limits import range_of, split_direction, step_of
+from whycheck.parsing.routes import Route
 from whycheck.parsing.user_model import UserModel
 from whycheck.proofs.joint import JointProver
 from whycheck.proofs.ladders import Ladders
@@ -89,6 +90,35 @@ def _keeps_order(prepared: PreparedModel, position: int) -> bool:
     is_defined = np.nanmin(attribute.numbers(), initial=np.inf) >= route.bound[0]
     is_plain = route.levels is None and route.numbers <= 1 and not route.missing_values
     return bool(route.is_monotone and is_plain and is_defined)
+
+
+def uncovered(
+    prepared: PreparedModel, prover: Prover, extents: list[Extent], attribute: int
+) -> list[int]:
+    """List the attributes whose untried values may undo what is proven of this one's effect."""
+    route, levels = prepared.routes.get(attribute), prover.case.attributes[attribute]
+    is_ignored = extents[attribute] != VALUES and len(prover.choices[attribute]) < 2
+    if route == Route() or is_ignored:
+        return []
+    if not isinstance(prover, LinearProver) or len(prover.scores) > 2:
+        return [n for n, extent in enumerate(extents) if extent == VALUES]
+    # A sum of terms moves alike, whatever the other attributes are.
+    known = route.levels if route and route.is_monotone and not route.numbers else None
+    is_listed = known is not None and pd.Index(known).dropna().isin(levels.objects).all()
+    is_flag = levels.arrays[0].dtype.kind == "b" and len(levels.levels) > 1
+    return [] if is_listed or is_flag or _keeps_order(prepared, attribute) else [attribute]
+
+
+def further_rows(prepared: PreparedModel, name: str) -> list[pd.DataFrame]:
+    """Make rows with an attribute's other values: far-off numbers, or an encoder's levels."""
+    user, frames = prepared.checked.user, [range_rows(prepared, {name: ".."})]
+    position = user.table.names.index(name)
+    if route := prepared.routes.get(position):
+        levels = [*(route.levels or ()), *[np.nan] * route.is_imputed]
+        frame = user.frame(prepared.checked.training[[0] * len(levels)])
+        frame[user.labels[user.order[user.table.owners == position][0]]] = pd.Series(levels)
+        frames += _taken(user, frame) if levels else []
+    return [frame for frame in frames if frame is not None]
 
 
 def range_rows(prepared: PreparedModel, only: Mapping[str, Any]) -> pd.DataFrame | None:

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Codes, Floats
-from whycheck._errors import counted, percent, shortened
+from whycheck._errors import counted, listed, percent, shortened
 from whycheck.explaining.attributions.wording import Digits
 from whycheck.explaining.labels import Labels
 from whycheck.explaining.prepared import CodedRows
 from whycheck.explaining.reasons.wording import facts, moves
-from whycheck.explaining.units import output_name, raw_name
+from whycheck.explaining.units import PROBABILITY, output_name, raw_name
 from whycheck.proofs.effects import Effect, Effects, Move, Way
 from whycheck.proofs.oracle import Prover
 from whycheck.tables.discretizer import Rows
@@ -80,6 +80,10 @@ class Influence:
     effect: tuple[float, float] | None
     effect_unit: str
     tries_every_level: bool
+    unranked: list[str]
+    """The levels that the model knows, and that have no place in the user's order."""
+    uncovered: Sequence[str] = ()
+    """The attributes of which values that were not tried may give another answer."""
 
     @classmethod
     def find(
@@ -106,9 +110,9 @@ class Influence:
                 # The library's own rounding may hide a very small move.
                 example = example if _shows(way, pair, attribute, real[:, column]) else None
             is_possible = True if example else False if move.is_ruled_out else None
-            output = output_name(user) + f" of {user.outputs.classes[column]}" * (
-                user.outputs.kind != "score"
-            )
+            output = output_name(user)
+            if user.outputs.kind != "score" or output == PROBABILITY:
+                output += f" of class {user.outputs.classes[column]}"
             moving[way] = Moving(is_possible, move.sizes, example, output)
         effect = effects.effect if "changes" in ways else None
         return cls(
@@ -117,6 +121,7 @@ class Influence:
             effect and (effect.low, effect.high),
             _unit(prover, effect) if effect else "",
             effects.tries_every_level,
+            list(user.table.attributes[attribute].names_of(effects.unranked)),
         )
 
     @property
@@ -152,7 +157,7 @@ class Influence:
                 unseen = "fall" if rises.example else "rise" if falls.example else "move"
                 yield (
                     f"As {name} rises, the {rises.output}{seen or ' was not seen to move'}. "
-                    f"It is undecided whether it can {unseen}."
+                    f"It is undecided whether it can {unseen}.{self.why_unranked()}"
                 )
             else:
                 yield f"As {name} rises, the {rises.output} {ways[direction]}."
@@ -160,6 +165,10 @@ class Influence:
                 way: Way = "rises" if rises.moved < falls.moved else "falls"
                 yield f"It {way} {self.extent_in_rows(way)}. {self.example_of(way)}"
         yield self.effect_in_words()
+
+    def why_unranked(self) -> str:
+        levels = listed(self.unranked, 5)
+        return f" The model also knows {levels}, which the order of levels lacks." * bool(levels)
 
     def extent_in_rows(self, way: Way) -> str:
         """Say in what share of the real rows the output moves that way, and how far."""

@@ -18,6 +18,7 @@ from whycheck.studies.review.proxies import find_proxies
 from whycheck.studies.review.requirements import check_requirements
 from whycheck.studies.review.segments import find_segments
 from whycheck.studies.review.subject import Subject
+from whycheck.tables.scales import scale_of
 from whycheck.tables.table import Table
 
 _MOST_EFFECTS, _MOST_DOTS, _MOST_PAIRS, _MOST_PAIRED = 6, 2_000, 10, 40
@@ -53,7 +54,7 @@ class ReviewTask:
             yield Part(name, measured(self.blank, measures), _as_arrays(contents))
 
     def _find_requirements(self) -> Found:
-        table = check_requirements(self.subject)
+        table = check_requirements(self.subject, self.earlier)
         counts = {name: sum(table["status"] == name) for name in ("proven", "refuted", "undecided")}
         return {**counts, "rows": len(self.subject.frame)}, {"requirements": table}
 
@@ -139,11 +140,13 @@ class ReviewTask:
             for own, background in ((now, before), (before, now))
         )
         ahead, behind = _by_name(forward), _by_name(backward)[forward.table.names]
-        errors = np.sqrt(
-            ahead.var() / len(ahead)
-            + behind.var() / len(before.frame)
-            + forward.known_errors.mean(axis=0) ** 2
+        count, earlier, spreads = len(ahead), len(before.frame), (ahead.var(), behind.var())
+        # A small table may lack a rare level altogether, so the pooled variance is a floor.
+        pooled = (count * spreads[0] + len(behind) * spreads[1]) / (count + len(behind))
+        variances = np.maximum(
+            spreads[0] / count + spreads[1] / earlier, pooled / count + pooled / earlier
         )
+        errors = np.sqrt(variances + forward.known_errors.mean(axis=0) ** 2)
         shifts = ahead.mean().where(ahead.mean().abs() > _ROUNDING * ahead.abs().max().max(), 0)
         freedom = min(len(ahead), len(behind)) - 1
         margins = stats.t.isf(0.025, freedom) * errors
@@ -189,14 +192,16 @@ def _dots(found: Explained, position: int, seed: int) -> pd.DataFrame:
     rows = np.random.default_rng([seed, position]).permutation(len(found.values))[:_MOST_DOTS]
     attribute, codes = found.table.attributes[position], found.rows[rows, position]
     is_number = attribute.numeric and len(attribute.columns) == 1
-    has_order = attribute.ordered or attribute.levels.dtypes.iloc[0].kind in "biufmM"
+    scale = scale_of(attribute)
     columns = {
         "level": attribute.numbers()[codes, 0] if is_number else attribute.names_of(codes),
         "value": found.values[rows, position],
         "error": found.known_errors[rows, position],
-        "has_order": has_order,
+        "has_order": scale is not None,
     }
-    return pd.DataFrame(columns).iloc[np.lexsort([columns["value"], codes])]
+    return pd.DataFrame(columns).iloc[
+        np.lexsort([columns["value"], codes if scale is None else scale[codes]])
+    ]
 
 
 def _as_arrays(contents: Mapping[str, Any]) -> dict[str, Any]:

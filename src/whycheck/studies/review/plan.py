@@ -1,5 +1,7 @@
 """Reads a review's models and tables, refuses requirements that make no sense, and plans."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,16 +37,20 @@ def plan_review(settings: ReviewSettings) -> Plan:
     subject = _subject(loaded, loaded.model_name, _target(loaded, settings), settings)
     other = earlier = None
     if settings.against is not None:
-        loaded_other = _load(settings.against, settings.table, settings)
+        with _about("against"):
+            loaded_other = _load(settings.against, settings.table, settings)
         _require_same_classes(loaded, loaded_other)
         other = _subject(loaded_other, loaded_other.model_name, subject.target, settings)
     if settings.since is not None:
-        before = _load(user.source, settings.since, settings, like=subject.frame)
-        name = settings.since.name if isinstance(settings.since, Path) else "the earlier rows"
+        with _about("since"):
+            before = _load(user.source, settings.since, settings, like=subject.frame)
+        name = settings.since.name if isinstance(settings.since, Path) else ""
         earlier = _subject(before, name, subject.target, settings)
-        notices += before.notices
+        notices += [*before.notices, *before.given.notices(before.given.training)]
     subjects = {"model": subject, "other model": other, "earlier table": earlier}
     redact = Redactor(with_unused, user.outputs.classes)
+    ordered = (each for each in user.table.attributes if each.name in settings.monotone)
+    orders = {name: order for each in ordered for name, order in each.orders.items()}
     blank = Row(dataset=loaded.data_name, truth="model", model=subject.name)
     return Plan.of(
         [],
@@ -58,13 +64,24 @@ def plan_review(settings: ReviewSettings) -> Plan:
             "against": other and other.name,
             "since": earlier and earlier.name,
             "toward": class_name(user, subject.target) if user.outputs.has_classes else None,
+            "orders": {name: list(map(str, order)) for name, order in orders.items()},
             **settings.pick("unused", "monotone", "budget", "max_rows", *MODEL_DETAILS),
         },
         fingerprints={"data set": {loaded.data_name: with_unused.fingerprint()}}
-        | {kind: {each.name: _fingerprint(each)} for kind, each in subjects.items() if each},
+        | {
+            kind: {each.name or kind: _fingerprint(each)} for kind, each in subjects.items() if each
+        },
         model=record_model(user.source, redact),
         notices=[*dict.fromkeys([*notices, *loaded.given.notices(loaded.given.training)])],
     )
+
+
+@contextmanager
+def _about(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"in `{setting}`, {error}") from error
 
 
 def _load(model: Any, data: Any, settings: ReviewSettings, like: Any = None) -> Loaded:

@@ -29,8 +29,9 @@ def find_proxies(
     rows = np.random.default_rng(seed).permutation(len(table.codes))[:_ROWS_FOR_PAIRS]
     codes = dict(zip(table.names, table.codes[rows].T.astype(np.int64), strict=True))
     attributes = dict(zip(table.names, table.attributes, strict=True))
-    groups = {name: _groups(attributes[name], codes[name]) for name in codes}
-    ranks = {name: rankdata(codes[name]) for name in {*paired, *unused} if attributes[name].numeric}
+    is_ranked = {name: each.numeric or _holds_dates(each) for name, each in attributes.items()}
+    groups = {name: _groups(codes[name], is_ranked=is_ranked[name]) for name in codes}
+    ranks = {name: rankdata(codes[name]) for name in {*paired, *unused} if is_ranked[name]}
 
     def explained(name: str, by: str) -> float:
         return _explained(groups[by], ranks.get(name, codes[name]))
@@ -48,9 +49,13 @@ def find_proxies(
     return pd.DataFrame(lines, columns=["attribute", "predictor", "explained", "kind"])
 
 
-def _groups(attribute: Attribute, codes: Indices) -> Indices:
+def _holds_dates(attribute: Attribute) -> bool:
+    return pd.api.types.infer_dtype(attribute.levels.iloc[:, 0]).startswith(("date", "timedelta"))
+
+
+def _groups(codes: Indices, *, is_ranked: bool) -> Indices:
     """Number an attribute's levels, or ranges of them if it is a number with many."""
-    if attribute.numeric and len(np.unique(codes)) > _RANGES:
+    if is_ranked and len(np.unique(codes)) > _RANGES:
         codes = np.searchsorted(np.quantile(codes, np.arange(1, _RANGES) / _RANGES), codes)
     return np.asarray(pd.factorize(codes)[0])
 

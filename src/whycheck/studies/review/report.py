@@ -41,6 +41,7 @@ COLUMNS = {
     "drift": "attribute shift low high holm_p_value detected",
 }
 _ASKED = {"unused": "unused", "up": "monotone, up", "down": "monotone, down"}
+_MUST = {"unused": "have no effect", "up": "not lower the score", "down": "not raise the score"}
 _WORDS = {"proven": "Proven", "refuted": "Broken", "undecided": "Undecided"}
 _NAMED, _TELLING, _NOTABLE = 3, 0.25, 0.1
 """A verdict names so many attributes, proxies from that R² on, and parts from that share on."""
@@ -104,6 +105,9 @@ class _Report:
         self.stored, self.settings, self.run = _stored(run), run.manifest.settings, run
         self.facts = dict(zip(run.table["metric"], run.table["value"], strict=True))
         self.tables = {name: stored_table(name, run) for name in COLUMNS}
+        self.since = (
+            _names([self.settings["since"]]) if self.settings["since"] else "the earlier rows"
+        )
         self.toward = self.settings["toward"]
 
     def _level(self, value: float) -> str:
@@ -131,14 +135,16 @@ class _Report:
             )
         table = table.sort_values("status", key=lambda n: n != "refuted", kind="stable")
         points = [
-            f"{_WORDS[status]}. {text}" for status, text in table[["status", "finding"]].values
+            f"{_WORDS[status]}: {_names([name])} must {_MUST[asked]}. {text}"
+            for name, asked, status, text in table.iloc[:, :4].values
         ]
         # Each line for all the others is followed by that of the best one.
-        for (name, _, share, kind), (_, best, *_) in pairwise(self.tables["proxies"].values):
+        for (name, _, share, kind), (_, best, alone, _) in pairwise(self.tables["proxies"].values):
             if kind == "all" and share >= _TELLING:
+                most = f", above all {_names([best])}," * bool(alone >= share / 2)
                 points.append(
-                    f"Other attributes, above all {_names([best])}, explain {share:.0%} of the "
-                    f"variation in {_names([name])}, and can stand in for it."
+                    f"Caution: other attributes{most} explain {share:.0%} of the variation in "
+                    f"{_names([name])}, and can stand in for it."
                 )
         return Finding([lead, *points])
 
@@ -158,8 +164,7 @@ class _Report:
             if line["example"]:
                 row = f" That row has {line['row']}." if line.get("row") else ""
                 points.append(f"{_names([line['attribute']])}: {line['example']}{row}")
-        extents = joined([*dict.fromkeys(table["ranges_over"][table["status"] == "proven"])], "or")
-        caption = f"A proof covers every row whose attributes have {extents}. " * bool(extents)
+        caption = "Unless the verdict says otherwise, a proof covers any values of all attributes. "
         if table["status"].eq("refuted").any() and not self.run.shows_rows:
             caption += "With `show_rows` (--show-rows), each example has its row's other values."
         header = ["attribute", "requirement", "result", "rows that break it, %", "by up to"]
@@ -205,7 +210,7 @@ class _Report:
             for place, name in enumerate(importance["attribute"])
             if (key := f"effect {place}") in self.stored
         ]
-        text = "Each dot is a row of a sample. A diamond marks a level's mean."
+        text = "Each dot is a row of a sample. A diamond marks a level's mean in that sample."
         yield Section("Effects of the leading attributes", text, charts)
         body: list[list[Cell]] = [
             [shortened(name), shortened(by), Number.percent(share)]
@@ -234,8 +239,8 @@ class _Report:
                 [lead, "No group of rows was found in which they clearly differ one way."]
             )
         points = [
-            f"{'In' if text == 'all rows' else 'Where'} {text}, the {self._what} goes from "
-            f"{self._level(before)} to {self._level(after)} ({counted(rows, 'row')})."
+            f"{'In' if text == 'all rows' else 'Where'} {text}, the {self._what} is "
+            f"{self._level(after)}, and {self._level(before)} for {other} ({counted(rows, 'row')})."
             for text, rows, before, after, _ in segments.values
         ]
         parts = self.tables["differences"].query("share >= @_NOTABLE")[:_NAMED]
@@ -272,7 +277,7 @@ class _Report:
         yield Section(f"Against {other}", text, charts, sheets * bool(body), [text][: not charts])
 
     def judge_drift(self) -> Finding:
-        since, table = _names([self.settings["since"]]), self.tables["drift"]
+        since, table = self.since, self.tables["drift"]
         before, now = (self._level(self.facts[name]) for name in ("mean_before", "mean_now"))
         change = f"The {self._what} went from {before} to {now}."
         if (moved := table[table["detected"]][:_NAMED]).empty:
@@ -297,7 +302,7 @@ class _Report:
         ]
         draw = partial(draw_bars, shares, f"Shift in the mean {measure}")
         chart = _chart("Drift by attribute", draw, "Lines are 95% intervals.")
-        yield Section(f"Since {shortened(self.settings['since'])}", text, [chart])
+        yield Section("Drift", text, [chart])
 
 
 def _chart(title: str, draw: Any, caption: str) -> Chart:

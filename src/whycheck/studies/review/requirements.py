@@ -1,23 +1,28 @@
 """Proves or refutes each requirement on a model."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from whycheck._errors import shortened
+from whycheck._errors import listed, shortened
+from whycheck.explaining.attributions.wording import Digits
 from whycheck.explaining.obstacles import why_unread
-from whycheck.explaining.prepared import Request
-from whycheck.explaining.reasons.depends import search_dependence, search_direction
+from whycheck.explaining.prepared import PreparedModel, Request
+from whycheck.explaining.reasons.depends import OneValueError, search_dependence, search_influence
+from whycheck.explaining.reasons.extents import further_rows
 from whycheck.explaining.reasons.influence import Influence, share_text
+from whycheck.explaining.reasons.searches import Searched
 from whycheck.explaining.reasons.settings import DependsSettings
 from whycheck.explaining.reasons.wording import MORE_BUDGET, extent_of_all
 from whycheck.proofs.effects import Way
 from whycheck.studies.review.subject import Subject
+from whycheck.tables.table import Table
 
 _BREAKS: dict[str, Way] = {"unused": "changes", "up": "falls", "down": "rises"}
-_STATUSES = {False: "proven", True: "refuted", None: "undecided"}
 
 
 class _Outcome(NamedTuple):
@@ -34,55 +39,100 @@ class _Outcome(NamedTuple):
     example: str = ""
     row: str = ""
     """The other values of the example's row."""
-    ranges_over: str = "any value"
+    ranges_over: str = ""
 
 
-def check_requirements(subject: Subject) -> pd.DataFrame:
-    return pd.DataFrame(_outcomes(subject), columns=list(_Outcome._fields))
-
-
-def _outcomes(subject: Subject) -> Iterator[_Outcome]:
-    request, given = Request(subject.prepared, subject.frame), subject.settings
-    settings = DependsSettings(**given.pick("budget", "groups"))
-    for name in dict.fromkeys(given.unused):
+def check_requirements(subject: Subject, earlier: Subject | None) -> pd.DataFrame:
+    """Check each on the table's values, and then, unless that refutes it, beyond them."""
+    given, outcomes = subject.settings, []
+    asked = [*dict.fromkeys(given.unused, "unused").items(), *given.monotone.items()]
+    widened = cache(partial(_widened, subject, earlier))
+    for name, requirement in asked:
+        shown = f"`{shortened(name)}`"
         if name not in subject.user.table.names:
-            yield _Outcome(name, "unused", "proven", f"The model is not given `{shortened(name)}`.")
+            outcomes.append(
+                _Outcome(
+                    name,
+                    "unused",
+                    "proven",
+                    f"The model is not given {shown}.",
+                    ranges_over="any value",
+                )
+            )
             continue
-        found = search_dependence(request, name, None, settings, None)
-        (flips, is_known, _, _), _, influence = found.answers
-        extent = extent_of_all(found.labels, found.extents)
-        outcome = _judge(influence, "unused", extent, found.unread)
-        if outcome.status == "refuted" and found.labels.has_classes and flips.any():
-            share = "at least " * (not is_known.all()) + share_text(flips.mean())
-            finding = f"{outcome.finding} It can change the decision in {share}."
-            outcome = outcome._replace(finding=finding)
-        yield outcome
-    for name, direction in given.monotone.items():
-        way = _BREAKS[direction]
-        searched = search_direction(request, name, subject.target, way, settings)
-        extent = extent_of_all(searched.labels, searched.extents)
-        yield _judge(searched.answers, direction, extent, searched.unread)
+        outcome = _Outcome(name, requirement, "undecided", f"{shown} has only one value to try.")
+        with suppress(OneValueError):
+            outcome = _check(subject, subject.prepared, name, requirement)
+        if outcome.status != "refuted" and subject.prepared.structure.parsed:
+            with suppress(OneValueError):
+                outcome = _check(subject, widened(name), name, requirement)
+        outcomes.append(outcome)
+    return pd.DataFrame(outcomes, columns=list(_Outcome._fields))
 
 
-def _judge(influence: Influence, requirement: str, extent: str, unread: str) -> _Outcome:
+def _widened(subject: Subject, earlier: Subject | None, name: str) -> PreparedModel:
+    """Return the model over more values than one table happens to have.
+
+    Those are the earlier rows', further ones of this attribute, and fractions and gaps in columns
+    of whole numbers.
+    """
+    prepared, frames = subject.prepared, further_rows(subject.prepared, name)
+    for frame in [earlier.frame, *frames] if earlier else frames:
+        prepared = prepared.with_levels_of(frame)
+        checked = replace(prepared.checked, training=prepared.checked.user.table.codes)
+        prepared = replace(prepared, checked=replace(checked, rows=checked.rows[:0]), before=None)
+    checked, binned = prepared.checked, prepared.by_threshold
+    intervals = binned.discretizer.intervals if binned else {}
+    if not (whole := {n for n, each in intervals.items() if each.dtype.kind != "f"}):
+        return prepared
+    attributes = tuple(
+        replace(each, levels=each.levels.astype(np.float64)) if n in whole else each
+        for n, each in enumerate(checked.user.table.attributes)
+    )
+    user = checked.user.over(Table(attributes, checked.training)).with_encoding()
+    return PreparedModel.of(replace(checked, user=user, model=user))
+
+
+def _check(subject: Subject, prepared: PreparedModel, name: str, requirement: str) -> _Outcome:
+    request, way = Request(prepared, subject.frame), _BREAKS[requirement]
+    settings = DependsSettings(**subject.settings.pick("budget", "groups"))
+    if way != "changes" or prepared is not subject.prepared:
+        searched = search_influence(request, name, subject.target, way, settings)
+        return _judge(searched, searched.answers, requirement)
+    found = search_dependence(request, name, None, settings, None)
+    (flips, is_known, _, _), _, influence = found.answers
+    if (outcome := _judge(found, influence, requirement)).status != "refuted":
+        return outcome
+    share = "at least " * (not is_known.all()) + share_text(flips.mean())
+    decisions = f" It can change the decision in {share}." * bool(
+        found.labels.has_classes and flips.any()
+    )
+    example = outcome.example
+    if influence.effect and (size := influence.effect[0]):
+        moved = f"the {influence.effect_unit} by {Digits.for_size(size).plain(size)}"
+        example += f" In some possible row it moves {moved}."
+    return outcome._replace(finding=outcome.finding + decisions, example=example)
+
+
+def _judge(found: Searched[Any], influence: Influence, requirement: str) -> _Outcome:
     way, name = _BREAKS[requirement], f"`{shortened(influence.name)}`"
-    moving = influence.moving[way]
-    status, output = _STATUSES[moving.is_possible], moving.output
-    start = f"With {name}, the {output}" if way == "changes" else f"As {name} rises, the {output}"
-    if status == "refuted":
-        finding = f"{start} {way} {influence.extent_in_rows(way)}."
-    elif status == "proven":
+    moving, limited = influence.moving[way], listed(influence.uncovered, 6)
+    start = f"{f'With {name}' if way == 'changes' else f'As {name} rises'}, the {moving.output}"
+    if moving.is_possible:
+        status, finding = "refuted", f"{start} {way} {influence.extent_in_rows(way)}."
+    elif moving.is_possible is None:
+        cause = influence.why_unranked() or why_unread(found.unread) or f" {MORE_BUDGET}"
+        status = "undecided"
+        finding = f"{start} was not seen to {way[:-1]}, but that is not ruled out.{cause}"
+    elif way == "changes" and limited:
+        status = "undecided"
         finding = (
-            f"{name} has no effect on the {output}."
-            if way == "changes"
-            else f"{start} never {way}."
+            f"{start} never changes for the values of {limited} that were tried. But the model "
+            "reads it, and may use it for others. To be sure, fit the model without it."
         )
     else:
-        remedy = why_unread(unread) or f" {MORE_BUDGET}"
-        finding = f"{start} was not seen to {way[:-1]}, but that is not ruled out.{remedy}"
-    example = influence.example_of(way, shows_row=False)
-    if way == "changes" and status != "proven":
-        example = f"{influence.effect_in_words()} {example}".strip()
+        status, finding = "proven", f"{start} never {way}."
+        finding += f" That holds for the values of {limited} that were tried." * bool(limited)
     return _Outcome(
         influence.name,
         requirement,
@@ -90,7 +140,8 @@ def _judge(influence: Influence, requirement: str, extent: str, unread: str) -> 
         finding,
         moving.moved / moving.tried,
         float(np.nanmax(moving.sizes)),
-        example,
+        influence.example_of(way, shows_row=False),
         moving.example.others if moving.example else "",
-        extent,
+        (extent_of_all(found.labels, found.extents) if limited else "any value")
+        * (status == "proven"),
     )

@@ -9,7 +9,9 @@ from scipy import stats
 
 from whycheck._arrays import Floats, Indices, Mask
 from whycheck._errors import shortened
-from whycheck.report.drawing import in_full
+from whycheck.runs.task import rng_for
+from whycheck.tables.intervals import number_dtype
+from whycheck.tables.scales import scale_of
 from whycheck.tables.table import Attribute, Table
 
 _MOST_SEGMENTS, _MOST_CONDITIONS, _GAIN = 3, 3, 1.05
@@ -38,15 +40,16 @@ def find_segments(table: Table, gaps: Floats, least: float, seed: int) -> list[S
 
     Each is grown on one half of the rows and tested on the other, leaving out earlier segments.
     """
-    is_trained = np.random.default_rng(seed).random(len(gaps)) < 0.5
+    is_trained = rng_for(seed, "segments").random(len(gaps)) < 0.5
     by_attribute = [*map(_conditions, table.attributes, table.codes.T)]
     found, is_left = [], np.ones(len(gaps), bool)
     for _ in range(_MOST_SEGMENTS):
         grown = [_grow(by_attribute, sign * gaps, is_trained & is_left) for sign in (1, -1)]
         side = int(grown[1][0] > grown[0][0])
         score, segment = grown[side]
-        tested = (1, -1)[side] * gaps[segment.rows & is_left & ~is_trained]
-        if score > 0 and len(tested) >= _LEAST_ROWS:
+        signed = (1, -1)[side] * gaps
+        tested = signed[segment.rows & is_left & ~is_trained]
+        if score > 0 and len(tested) >= _LEAST_ROWS and signed[segment.rows].mean() > least:
             margin = stats.t.isf(_LEVEL, len(tested) - 1) * stats.sem(tested)
             found += [segment] * bool(tested.mean() - margin > least)
         is_left &= ~segment.rows
@@ -55,7 +58,7 @@ def find_segments(table: Table, gaps: Floats, least: float, seed: int) -> list[S
 
 def _grow(by_attribute: list[_Conditions], gaps: Floats, is_used: Mask) -> tuple[float, Segment]:
     """Add conditions for as long as they raise the gaps' sum over the root of their count."""
-    texts: list[str] = []
+    met: dict[str, Mask] = {}
     rows, fewest = np.ones(len(gaps), bool), max(_LEAST_ROWS, _LEAST_SHARE * len(gaps) / 2)
     best = gaps[is_used].sum() / np.sqrt(is_used.sum() or 1)
     for _ in range(_MOST_CONDITIONS):
@@ -64,8 +67,14 @@ def _grow(by_attribute: list[_Conditions], gaps: Floats, is_used: Mask) -> tuple
         score, text, is_met = max(options, key=lambda option: option[0], default=(0, "", None))
         if is_met is None or score <= max(_GAIN * best, 0):
             break
-        best, rows, texts = score, rows & is_met[0][is_met[1]], [*texts, text]
-    return best, Segment(" and ".join(texts) or "all rows", rows)
+        met[text] = is_met[0][is_met[1]]
+        best, rows = score, rows & met[text]
+    for text in list(met):
+        # A later condition may have made it needless.
+        others = [mask for other, mask in met.items() if other != text]
+        if others and np.array_equal(np.all(others, axis=0), rows):
+            del met[text]
+    return best, Segment(" and ".join(met) or "all rows", rows)
 
 
 def _best_conditions(
@@ -79,24 +88,36 @@ def _best_conditions(
 
 
 def _conditions(attribute: Attribute, codes: Indices) -> _Conditions:
-    name, is_gap = shortened(attribute.name), attribute.levels.isna().all(axis=1).to_numpy()[codes]
-    if len(attribute.columns) > 1 or not attribute.ordered:
+    name, scale = shortened(attribute.name), scale_of(attribute)
+    if scale is None or len(scale) < 3:
         common = pd.Series(codes).value_counts().index[:_MOST_LEVELS]
         levels = list(map(shortened, attribute.names_of(common.to_numpy())))
         texts = [f"{name} {verb} {level}" for verb in ("is", "is not") for level in levels]
         is_level = np.eye(len(common), len(common) + 1, dtype=bool)
         bins = common.get_indexer(pd.Index(codes)) % (len(common) + 1)
         return _Conditions(texts, np.vstack([is_level, ~is_level]), bins)
-    places = attribute.numbers()[codes, 0] if attribute.numeric else codes.astype(np.float64)
-    known = places[np.isfinite(places) & ~is_gap]
-    cuts = _round_cuts(known) if attribute.numeric else np.unique(known)[:-1]
-    levels = list(map(in_full, cuts) if attribute.numeric else attribute.names_of(cuts.astype(int)))
-    texts = [f"{name} is {verb} {level}" for verb in ("at most", "over") for level in levels]
+    places, is_known = scale[codes], np.isfinite(scale[codes])
+    if dtype := number_dtype(attribute.arrays[0].dtype):
+        cuts = _round_cuts(places[is_known])
+        levels = [f"{cut:z{',' * (abs(cut) >= 10_000)}.15g}" for cut in cuts.tolist()]
+        cuts = cuts.astype(dtype) if dtype.kind == "f" else cuts
+    else:
+        in_order = codes[is_known][np.argsort(places[is_known])]
+        chosen = pd.unique(in_order[:: len(in_order) // (2 * _CUTS) + 1])
+        cuts, levels = scale[chosen], list(attribute.names_of(chosen.astype(np.int32)))
+    texts = [
+        f"is {verb} {level}".removesuffix(" 00:00:00")
+        for verb in ("at most", "over")
+        for level in levels
+    ]
     is_below = np.tri(len(cuts), len(cuts) + 2, dtype=bool)
     is_missing = np.arange(len(cuts) + 2) > len(cuts)
-    is_met = np.vstack([is_below, ~is_below & ~is_missing, is_missing])
-    bins = np.where(is_gap, len(cuts) + 1, np.searchsorted(cuts, places))
-    return _Conditions([*texts, f"{name} is missing"], is_met, bins)
+    is_met = np.vstack([is_below, ~is_below & ~is_missing])
+    # The plainest come first, and so win a tie.
+    texts = [*texts, "is missing", "is not missing", *(f"{text} or missing" for text in texts)]
+    is_met = np.vstack([is_met, is_missing, ~is_missing, is_met | is_missing])
+    bins = np.where(np.isnan(places), len(cuts) + 1, np.searchsorted(cuts, places))
+    return _Conditions([f"{name} {text}" for text in texts], is_met, bins)
 
 
 def _round_cuts(numbers: Floats) -> Floats:
