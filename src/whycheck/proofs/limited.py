@@ -18,8 +18,12 @@ from whycheck.proofs.oracle import NO, UNKNOWN, Answer, Oracle
 from whycheck.proofs.sets import FlipSets
 from whycheck.rules.requirement import Conflict
 
-_NODES_PER_BOX = 10
+_NODES_PER_BOX, _MOST_REMEMBERED = 10, 500
 Check = Callable[[Point], Conflict | None]
+
+
+def _as_bits(mask: Mask) -> int:
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
 class LimitedOracle:
@@ -31,6 +35,8 @@ class LimitedOracle:
         self.enumeration: Enumeration | None = None
         """One that answers instead of a search, for the boxes that it covers."""
         self._oracles = {(oracle.own, -1): oracle}
+        self._answers: dict[tuple[int, int], list[tuple[int, Answer]]] = {}
+        """For each goal: the bins of a witness, or those among which there is none."""
         self._classes = len(oracle.prover.case.model.outputs.classes)
 
     def renew(self) -> None:
@@ -182,10 +188,22 @@ class LimitedOracle:
         return self._oracles[behind, wanted]
 
     def _flip(self, goal: tuple[int, int], box: Box, is_open: Mask, most: int) -> Answer:
-        oracle = self._oracle(*goal)
+        """Ask the model's oracle, unless an earlier answer settles it, as in a bisection it may."""
+        oracle, taken = self._oracle(*goal), is_open.copy()
+        taken[[own for n, own in enumerate(oracle.at.tolist()) if n not in box]] = True
+        asked, known = _as_bits(taken), self._answers.setdefault(goal, [])
+        for bins, answer in known:
+            if not (asked & ~bins if answer is NO else bins & ~asked):
+                self.left -= 1
+                return answer
         oracle.left = self.left
         answer = oracle.flip(list(box), is_open, most)
         self.left = oracle.left
+        if answer.witness is not None:
+            known.append((sum(1 << each for each in answer.witness.tolist()), answer))
+        elif answer.is_no:
+            known.append((asked, NO))
+        del known[:-_MOST_REMEMBERED]
         return answer
 
     def _halves(self, box: Box, is_open: Mask) -> list[Mask]:
