@@ -145,6 +145,7 @@ def test_rows_that_have_the_wanted_class_get_no_lines_and_one_without_a_reason_i
         ({"codes": {"A": []}}, "has no attributes"),
         ({"codes": {"A": {"atributes": ["debt"]}}}, "Did you mean `attributes`"),
         ({"codes": {"A": {"attributes": "debt", "text": 5}}}, "must be text"),
+        ({"codes": {"A": {"attributes": "debt", "text": ""}}}, "not blank"),
         ({"codes": {"job": ["debt"]}}, "has the name of an attribute outside it"),
         ({"codes": ["debt"]}, "must give each code its attributes"),
         (
@@ -200,6 +201,8 @@ def test_one_command_writes_what_notices_need(cli):
         done = cli(*given, *more)
         assert (done.status, done.out, message in done.err) == (2, "", True)
     assert Path("new.csv").read_bytes() == before
+    Path("codes.toml").write_text("")
+    assert "has no codes" in cli(*given).err
 
 
 def test_a_requirement_that_only_a_later_row_can_meet_is_not_refused():

@@ -103,6 +103,10 @@ def reason_codes(
     options, settings = ReadOptions.of(flags.pop("read")), CodesSettings.of(flags)
     _check_table_file(out, file, background)
     named = read_toml(codes) if codes else None
+    if codes and not named:
+        raise InputError(
+            f"{codes.name} has no codes. For one to each attribute, leave --codes out."
+        )
     keys = None if key is None else column_in_file(file, key, options, "--key")
     with _loaded(model, file, background, options, settings, quiet) as (loaded, progress):
         request = Request(loaded.prepared, loaded.rows.iloc[row_positions(rows, len(loaded.rows))])

@@ -136,8 +136,8 @@ def _checked_code(name: Any, given: Any, table: Table) -> _Code:
                 + suggestion(key, ["attributes", "text"])
             )
         given, text = given.get("attributes", []), given.get("text")
-    if not isinstance(text, str | None):
-        raise InputError(f"the `text` of {called} must be text, in quotes.")
+    if not (text is None or (isinstance(text, str) and text.strip())):
+        raise InputError(f"the `text` of {called} must be text, in quotes, and not blank.")
     columns = set()
     for column in map(
         str, sorted(given, key=str) if isinstance(given, set) else one_or_many(given)
