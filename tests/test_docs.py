@@ -45,7 +45,7 @@ def run_example(tmp_path, monkeypatch, capsys):
         for table in (result.table for result in results):
             assert set(table.query("status == 'failed'")["note"]) == set(), "a cell failed"
             cells = table.query("explainer != ''").groupby(["model", "encoding", "explainer"])
-            assert cells["value"].count().min() > 0, "an explainer was never scored"
+            assert cells["value"].count().all(), "an explainer was never scored"
         asserts = any(isinstance(statement, ast.Assert) for statement in ast.parse(code).body)
         assert results or asserts or capsys.readouterr().out.strip(), "it shows nothing"
 

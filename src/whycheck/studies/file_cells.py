@@ -24,6 +24,7 @@ from whycheck.parsing.libraries import Recorded
 from whycheck.parsing.predictor import Predictor, predictor_of
 from whycheck.reading.grid import Grid
 from whycheck.reading.options import KINDS, ReadOptions
+from whycheck.tables.schema import require_columns
 
 _ROWS_COMPARED = 1_000
 _WITHOUT_GAPS = "text without gaps"
@@ -215,12 +216,12 @@ def cells_as_fitted(model: Any, file: Spellings) -> pd.DataFrame:
 
 def cells_like(background: pd.DataFrame, file: Spellings) -> pd.DataFrame:
     """Return the file's columns in the spellings and dtypes that the background's have."""
+    require_columns(background.columns, file.features.columns)
     columns = {}
     for name, known in background.items():
-        if name in file.features:
-            is_text = any(isinstance(level, str) for level in known.dropna().unique())
-            spellings = file.of_column(str(name), with_text=is_text).values()
-            columns[name] = max(spellings, key=lambda column: column.isin(known).sum())
+        is_text = any(isinstance(level, str) for level in known.dropna().unique())
+        spellings = file.of_column(str(name), with_text=is_text).values()
+        columns[name] = max(spellings, key=lambda column: column.isin(known).sum())
     return stacked(background, pd.DataFrame(columns))[len(background) :].reset_index(drop=True)
 
 

@@ -1,6 +1,7 @@
 """Places an attribute's levels on a line, column by column, where they have an order."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ from pandas.api.types import infer_dtype, is_integer_dtype, is_numeric_dtype
 from whycheck._arrays import Floats, Indices, Mask
 from whycheck.tables.intervals import number_dtype
 from whycheck.tables.table import Attribute, code_levels
+
+_SCALES: WeakKeyDictionary[Attribute, Floats | None] = WeakKeyDictionary()
 
 
 class Member(NamedTuple):
@@ -58,6 +61,12 @@ def scale_of(attribute: Attribute) -> Floats | None:
     """Place each level on a line, with NaN for a missing one. Give None if they have no order."""
     if len(attribute.columns) > 1:
         return None
+    if attribute not in _SCALES:
+        _SCALES[attribute] = _scale(attribute)
+    return _SCALES[attribute]
+
+
+def _scale(attribute: Attribute) -> Floats | None:
     levels = attribute.ranked.iloc[:, 0]
     if is_integer_dtype(levels) and np.nanmax(np.abs(attribute.numbers()), initial=0) >= 2**53:
         # From the least, since as floats such neighbours would be one number.

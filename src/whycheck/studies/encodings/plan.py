@@ -32,6 +32,9 @@ _OF_A_SPLIT = ("balance", "particles", "steps", "tuning_folds", "tune_for", "pla
 def plan_encodings(settings: EncodingsSettings) -> Plan:
     encoders = resolve_encoders(settings.encodings, allows_native=True)
     numbers = [] if settings.numbers is None else resolve_numbers(settings.numbers)
+    sizes = {"splits": settings.splits, "tables": len(settings.tables)}
+    # Before any table is read, and again once the tables have said which encodings are crossed.
+    require_few_tasks(sizes | {"encodings": len(numbers) or len(encoders)})
     tables = _read_tables(settings)
     is_regression = _is_regression(tables)
     settings = settings.for_target(next(iter(tables)), is_quantity=is_regression)
@@ -47,9 +50,7 @@ def plan_encodings(settings: EncodingsSettings) -> Plan:
                 "amounts, name them in --numeric."
             )
         encoders = cross_encoders(encoders, numbers, has_categories=not all(are_numeric))
-    require_few_tasks(
-        {"splits": settings.splits, "tables": len(settings.tables), "encodings": len(encoders)}
-    )
+        require_few_tasks(sizes | {"encodings": len(encoders)})
     fitted = {data: [renumbered(family, data) for family in families] for data in datasets}
     # Without the user's tables, which workers have no need of.
     protocol = EncodingsSettings(**settings.pick("seed", "sample", "min_class", *_OF_A_SPLIT))
