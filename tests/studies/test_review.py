@@ -290,6 +290,8 @@ def test_one_command_guards_a_release_and_its_folder_tells_the_same_later(cli):
     given = ["review", "now.csv", "--model", "new.joblib", "--target", "label"]
     given += ["--monotone", "income=up", "--against", "old.joblib", "--since", "before.csv"]
 
+    as_text = table.astype({"town": str}).drop(columns="months")
+    assert abs(wc.review(model, table, since=as_text).details("drift")["shift"]).max() < 1e-9
     assert cli(*given, "--unused", "months", "--out", "passed").status == 0
     done = cli(*given, "--unused", "months,sex", "--out", "failed")
     assert done.status == 3

@@ -18,6 +18,7 @@ from whycheck.parsing.frames import (
     fitted_names,
     numeric_columns,
     orders_of,
+    stacked,
 )
 from whycheck.reading.numbers import MOST_CODES
 from whycheck.reading.options import ReadOptions
@@ -25,7 +26,6 @@ from whycheck.reading.sources import SCHEMA, open_source
 from whycheck.reading.table import learnable_column, read, read_grid
 from whycheck.studies.file_cells import Spellings, cells_as_fitted, cells_like
 from whycheck.studies.model_loading import fit_pipeline, load_and_name, names_family
-from whycheck.tables.schema import require_columns
 from whycheck.tables.table import MAX_CLASSES
 
 
@@ -70,9 +70,9 @@ def load_model_and_rows(
             raise InputError(f"the target `{target}` is not a column. {hint}")
         features, labels = _apart(frame, target, needed)
         if like is not None and not isinstance(data, np.ndarray):
-            # A model that was fitted on an array goes by position.
-            require_columns(like.columns, features.columns)
-            features = features[like.columns]
+            # A model may go by the positions of columns, or by the codes of categories.
+            features = stacked(like[:1], features)[1:].set_axis(features.index)
+            features.attrs = frame.attrs
         given = ModelAndRows.of(fitted, features, as_array=isinstance(data, np.ndarray), **details)
         return Loaded(given, label, "data", features, labels, ())
     # The model knows levels as they were written.
