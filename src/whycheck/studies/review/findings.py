@@ -119,13 +119,10 @@ class ReviewTask:
         is_chosen = gaps != 0
         if segments:
             is_chosen &= np.any([segment.rows for segment in segments], axis=0)
-        measures = {
-            "disagreement" if has_classes else "mean_gap": abs(
-                differs if has_classes else gaps
-            ).mean(),
-            "mean_of_model": outputs.mean(),
-            "mean_of_other": old_outputs.mean(),
-        }
+        measures = (
+            {"disagreement": differs.mean()} if has_classes else {"mean_gap": abs(gaps).mean()}
+        )
+        measures |= {"mean_of_model": outputs.mean(), "mean_of_other": old_outputs.mean()}
         table = pd.DataFrame(lines, columns=["segment", "rows", "other", "model", "differs"])
         return measures, {"segments": table, **_account(new, old, np.where(is_chosen, gaps, 0))}
 
@@ -174,7 +171,9 @@ def _account(new: Subject, old: Subject, gaps: Floats) -> dict[str, Any]:
     # Signed so that a positive part pushes the way in which the row's decisions differ.
     parts = _by_name(ours).sub(_by_name(theirs), fill_value=0).mul(np.sign(gaps[rows]), axis=0)
     total = ((ours.outputs - theirs.outputs) * np.sign(gaps[rows])).mean()
-    table = pd.DataFrame({"mean": parts.mean(), "share": parts.mean() / (total or np.nan)})
+    # With another cut-off, the scores need not differ in that way at all.
+    shares = parts.mean() / (total if total > 0 else np.nan)
+    table = pd.DataFrame({"mean": parts.mean(), "share": shares})
     table = table.sort_values("mean", ascending=False, kind="stable")
     return {
         "differences": table.rename_axis("attribute").reset_index(),

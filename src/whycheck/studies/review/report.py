@@ -227,7 +227,9 @@ class _Report:
     def judge_differences(self) -> Finding:
         other, facts = _names([self.settings["against"]]), self.facts
         if not facts.get("disagreement", facts.get("mean_gap")):
-            return Finding([f"It predicts just as {other} does, in every row."])
+            return Finding(
+                [f"It {'decides' if self.toward else 'predicts'} as {other} in every row."]
+            )
         lead = (
             f"It decides differently from {other} in {share_text(facts['disagreement'])} of rows."
             if self.toward
