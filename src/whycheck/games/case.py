@@ -137,7 +137,7 @@ class Case:
 
     def sample(self, size: int, rng: np.random.Generator) -> Background:
         positions, weights = self.sampler.draw(size, rng)
-        return Background(self.training[positions], weights, "sample")
+        return Background(self.training.take(positions, axis=0), weights, "sample")
 
     def background(
         self, size: int | None = None, summary: Summary | None = None, *, usual: int = SAMPLED_ROWS

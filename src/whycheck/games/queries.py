@@ -190,12 +190,14 @@ class Queries:
         """
         self._record_mixes(rows, masks, background)
         cached = self._cache(output)
-        budget = _KEYS_PER_BATCH if cached else _MIXES_PER_BATCH
-        for others in batches(len(background), len(masks), budget):
+        cost, budget = len(masks), _KEYS_PER_BATCH
+        if not cached:
+            cost, budget = max(masks.shape), _MIXES_PER_BATCH
+        for others in batches(len(background), cost, budget):
             chosen = background[others]
             # A row's number in the domain is a sum over attributes, so it splits into two parts.
             filled = masked_sums(chosen * cached.strides, ~masks) if cached else None
-            for some in batches(len(rows), len(chosen) * len(masks), budget):
+            for some in batches(len(rows), len(chosen) * cost, budget):
                 if cached is None or filled is None:
                     yield (
                         some,
@@ -228,16 +230,18 @@ class Queries:
         """Rows hardly repeat here, but masks that differ only where two rows agree still do."""
         own, other = np.divmod(np.arange(len(rows) * len(background)), len(background))
         values, words = np.empty((len(own), len(masks))), packed(masks).view(np.int64)
+        differs = packed((rows[:, None] != background).reshape(len(own), -1)).view(np.int64)
+        order = np.argsort(distinct_words(differs)[1], kind="stable")
 
-        def requests() -> Iterator[tuple[tuple[slice, Indices], Codes]]:
-            for pairs in batches(len(own), len(masks), _ROWS_PER_CALL // 4):
+        def requests() -> Iterator[tuple[tuple[Indices, Indices], Codes]]:
+            for some in batches(len(own), len(masks), _ROWS_PER_CALL):
+                pairs = order[some]
                 firsts, seconds = rows[own[pairs]], background[other[pairs]]
-                differs = packed(firsts != seconds).view(np.int64)
-                mixes, places = distinct_mixes(masks, words, firsts, seconds, differs)
+                mixes, places = distinct_mixes(masks, words, firsts, seconds, differs[pairs])
                 yield (pairs, places), mixes
 
         for (pairs, places), outputs in _gathered(requests(), partial(self._predict, output)):
-            values[pairs] = outputs[places, targets[own[pairs], None]]
+            values[pairs] = outputs.take(places * outputs.shape[1] + targets[own[pairs], None])
         return values.reshape(len(rows), len(background), len(masks))
 
     def _cache(self, output: Output) -> PredictionCache | None:
@@ -285,12 +289,14 @@ def distinct_mixes(
     """Mixes and places, where `mixes[places[n]] == np.where(masks, rows[n], others[n])`.
 
     No pair has the same mix twice. `words` is the masks, and `differs` is `rows != others`, packed.
+    It is quickest where pairs that differ in the same attributes follow one another.
     """
     mixes = np.empty((len(rows) * len(masks), rows.shape[1]), dtype=np.int32)
     places, count = np.empty((len(rows), len(masks)), dtype=np.int64), 0
     for pair in range(len(rows)):
         row, other = rows[pair], others[pair]
-        first, kinds = distinct_words(words & differs[pair])
+        if not pair or (differs[pair] != differs[pair - 1]).any():
+            first, kinds = distinct_words(words & differs[pair])
         places[pair] = count + kinds
         for mask in first:
             for n in range(len(row)):

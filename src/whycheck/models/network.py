@@ -154,8 +154,8 @@ class NetworkModel(Model):
         return self._scaled(self.layers.logits(inputs), output)
 
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
-        if layers := self.layers.in_lanes():
-            starts, terms = self.parts.starts, self._aligned_terms
+        if self._in_lanes:
+            (layers, terms), starts = self._in_lanes, self.parts.starts
             logits = lanes.logits_at_codes(layers, np.ascontiguousarray(rows), starts, terms)
             return self._scaled(logits, output)
         logits = np.empty((len(rows), len(self.outputs.classes)))
@@ -164,8 +164,9 @@ class NetworkModel(Model):
         return self._scaled(logits, output)
 
     @cached_property
-    def _aligned_terms(self) -> Floats:
-        return lanes.aligned(self.parts.values)
+    def _in_lanes(self) -> tuple[lanes.Layers, Floats] | None:
+        layers = self.layers.in_lanes()
+        return layers and (layers, lanes.aligned(self.parts.values))
 
     def from_sums(self, sums: Floats, output: Output) -> Floats:
         """Return rows x classes, from what `parts` gives."""
