@@ -74,6 +74,8 @@ def test_an_estimator_in_a_race_cannot_read_the_trees():
     "spec",
     [
         "shapley(background=64)",
+        "shapley(background=16)",
+        "kernel_shap(background=5, samples=40)",
         "shapley_sampling(permutations=1, background=8)",
         "shap.kernel(background=5, nsamples=40)",
         "shap.permutation(background=5, max_evals=50)",
@@ -158,3 +160,12 @@ def test_a_row_gets_the_same_estimate_in_any_batch(method):
 def test_a_setting_that_would_mislead_is_refused(spec, cause):
     with pytest.raises(wc.InputError, match=cause):
         resolve_explainers([spec])
+
+
+def test_an_approximator_that_lacks_its_extra_is_not_called_unknown(monkeypatch):
+    from shapiq import approximator
+
+    placeholder = type("SPEX", (approximator.base.Approximator,), {})
+    monkeypatch.setattr(approximator, "SV_APPROXIMATORS", [placeholder])
+    with pytest.raises(wc.InputError, match="shapiq's own extras"):
+        resolve_explainers(["shapiq.SPEX"])

@@ -273,10 +273,12 @@ def _output_of_sums(sums: Floats, case: Case) -> Output:
 def _approximator(name: str) -> Any:
     """Find shapiq's estimator of Shapley values of that name."""
     kinds = import_module("shapiq.approximator").SV_APPROXIMATORS
-    # shapiq leaves a placeholder for one whose extra is not installed.
-    by_name = {f"shapiq.{kind.__name__}": kind for kind in kinds if not inspect.isabstract(kind)}
+    by_name = {f"shapiq.{kind.__name__}": kind for kind in kinds}
     if name not in by_name:
         raise InputError(f"there is no explainer `{shortened(name)}`. {suggestion(name, by_name)}")
+    # shapiq leaves a placeholder for one whose extra is not installed.
+    if inspect.isabstract(by_name[name]):
+        raise InputError(f"`{name}` needs one of shapiq's own extras, which is not installed.")
     return by_name[name]
 
 
