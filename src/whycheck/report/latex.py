@@ -26,8 +26,8 @@ _ESCAPES = str.maketrans(
     }
 )
 _STANDINGS = {"best": r"\textbf", "tied": r"\underline"}
-_KEY = " Bold: the best of those ranked. Underlined: not shown to be behind it."
-_LONGEST_LINE = 60
+_KEY = " Bold: the best of those ranked. Underlined: not shown to be clearly behind it."
+_LONGEST_LINE = 90
 
 
 def as_latex(sheet: Sheet, label: str) -> bytes:

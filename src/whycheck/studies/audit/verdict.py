@@ -138,14 +138,14 @@ def _why_none_is_recommended(run: Run, standing: Standing) -> str:
 
 
 def _name_the_best(standing: Standing) -> str:
-    best, choice = standing.best, standing.recommended
+    best, choice, margin = standing.best, standing.recommended, standing.question.margin
     clauses = [f"{best[0]} is best" if len(best) == 1 else f"{joined(best)} tie for best"]
     if choice not in best:
-        margin = standing.question.margin
         clauses.append(f"{choice} is within {margin} with under half the model calls")
     if rivals := sorted({*standing.placed("close", "undecided")} - {*best, choice}):
         names = joined(rivals) if len(rivals) <= MOST_NAMED else f"{len(rivals)} others"
-        clauses.append(f"{names} {'are' if rivals[1:] else 'is'} not shown to be behind")
+        verb = "are" if rivals[1:] else "is"
+        clauses.append(f"{names} {verb} not shown to be over {margin} behind")
     return f"Of those compared, {'; '.join(clauses)}."
 
 
