@@ -14,9 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
-from whycheck._arrays import distinct_rows
+from whycheck._arrays import distinct_rows, packed
 from whycheck.games.cache import PredictionCache
 from whycheck.games.kmeans import kmeans
+from whycheck.games.queries import distinct_mixes
 
 
 @pytest.mark.parametrize("features", [5, 18, 40, 70], ids=["filled", "lazy", "hashed", "by pair"])
@@ -32,6 +33,16 @@ def test_mixed_rows_equal_their_definition_in_every_kind_of_domain(features):
         inputs = [2.0 * np.where(masks, row, other) - 1 for other in background]
         expected = weights @ [network.probabilities(each)[:, target] for each in inputs]
         np.testing.assert_allclose(values, expected, atol=1e-12)
+
+
+def test_each_pair_gets_its_own_distinct_mixes_also_after_one_that_differs_alike():
+    rng = np.random.default_rng(0)
+    differs, masks = (rng.random((4, 70)) < 0.05).repeat(3, axis=0), rng.random((50, 70)) < 0.5
+    rows = rng.integers(9, size=differs.shape, dtype=np.int32)
+    others, (words, bits) = rows + differs, (packed(a).view(np.int64) for a in (masks, differs))
+    mixes, places = distinct_mixes(masks, words, rows, others, bits)
+    assert (mixes[places] == np.where(masks, rows[:, None], others[:, None])).all()
+    assert len(mixes) == len(np.unique(mixes, axis=0))
 
 
 @pytest.mark.parametrize("features", [8, 18, 30])
