@@ -16,6 +16,7 @@ import tempfile
 import time
 import warnings
 from collections import Counter, defaultdict
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -25,6 +26,7 @@ from default_method import adult_table
 from imblearn.over_sampling import SMOTEN
 from imblearn.pipeline import make_pipeline
 from lightgbm import LGBMClassifier
+from scipy.special import ndtr
 from scipy.stats import spearmanr
 from sklearn import metrics
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -255,13 +257,14 @@ def numbers_real() -> bool:
     return True
 
 
-def numbers_planted() -> bool:
+def numbers_planted(spreads: tuple[str, ...] = ("normal", "uniform")) -> bool:
     """How often an encoding beats `standard` on a U-shaped effect, for a line and for a booster."""
     met = True
-    for kind in ("quantity", "classes"):
+    for spread, kind in product(spreads, ("quantity", "classes")):
         gains = []
         for seed in range(10):
             dose, trend, idle, noise = np.random.default_rng(seed).normal(size=(4, 1_000))
+            dose = dose if spread == "normal" else 4 * ndtr(dose) - 2
             risk = dose**2 + trend / 2 + noise / 2
             table = pd.DataFrame({"dose": dose, "trend": trend, "idle": idle})
             table["y"] = risk if kind == "quantity" else risk > np.median(risk)
@@ -271,7 +274,8 @@ def numbers_planted() -> bool:
             pairs = result.details("comparisons").query("question == 'accuracy'")
             gains.append(pairs.query("second == 'standard' and holm_p_value < 0.05"))
         wins = pd.concat(gains).query("model != '(all)'").groupby(["model", "first"])["difference"]
-        print(f"{kind}: wins in 10 runs\n{wins.agg(['size', 'mean']).round(3)}", flush=True)
+        print(f"{spread} doses, {kind}: wins in 10 runs")
+        print(wins.agg(["size", "mean"]).round(3), flush=True)
         counts = wins.size()
         met &= all(counts.get(("linear", name)) == 10 for name in ("bins", "spline"))
         met &= all(counts.get(("lightgbm", name), 0) <= 1 for name in ("bins", "spline"))
