@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from families import lgbm, xgb
+from families import cat, lgbm, xgb
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -106,6 +106,11 @@ def test_a_proof_does_not_rest_on_what_the_table_happens_to_lack():
         status(tree, product, table["sex"] * table["debt"] > 1, without_debt, unused="sex")
         != "proven"
     )
+    towns, settings = table[["debt", "town"]], {"cat_features": ["town"], "one_hot_max_size": 5}
+    counter = cat("Regressor", depth=1, **settings).fit(towns, 1.0 * (table["town"] == "Cork"))
+    assert statuses(wc.review(counter, towns[towns["town"] != "Cork"], unused="town")) == {
+        "town": "undecided"
+    }
     table["debt"] = table["debt"].round().where(table["age"] < 1)
     complete = table.dropna().astype({"debt": int})
     assert (

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,30 +43,37 @@ class _Outcome(NamedTuple):
 
 def check_requirements(subject: Subject, earlier: Subject | None) -> pd.DataFrame:
     """Check each on the table's values, and then, unless that refutes it, beyond them."""
-    given, outcomes = subject.settings, []
+    given = subject.settings
     asked = [*dict.fromkeys(given.unused, "unused").items(), *given.monotone.items()]
-    widened = cache(partial(_widened, subject, earlier))
-    for name, requirement in asked:
-        shown = f"`{shortened(name)}`"
-        if name not in subject.user.table.names:
-            outcomes.append(
-                _Outcome(
-                    name,
-                    "unused",
-                    "proven",
-                    f"The model is not given {shown}.",
-                    ranges_over="any value",
-                )
-            )
-            continue
-        outcome = _Outcome(name, requirement, "undecided", f"{shown} has only one value to try.")
-        with suppress(OneValueError):
-            outcome = _check(subject, subject.prepared, name, requirement)
-        if outcome.status != "refuted" and subject.prepared.structure.parsed:
-            with suppress(OneValueError):
-                outcome = _check(subject, widened(name), name, requirement)
-        outcomes.append(outcome)
+    outcomes = [_check(subject, earlier, name, requirement) for name, requirement in asked]
     return pd.DataFrame(outcomes, columns=list(_Outcome._fields))
+
+
+def _check(subject: Subject, earlier: Subject | None, name: str, requirement: str) -> _Outcome:
+    shown, settings = (
+        f"`{shortened(name)}`",
+        DependsSettings(**subject.settings.pick("budget", "groups")),
+    )
+    if name not in subject.user.table.names:
+        finding = f"The model is not given {shown}."
+        return _Outcome(name, requirement, "proven", finding, ranges_over="any value")
+
+    def search(prepared: PreparedModel) -> _Outcome:
+        request, way = Request(prepared, subject.frame), _BREAKS[requirement]
+        found = search_influence(request, name, subject.target, way, settings)
+        return _judge(found, found.answers, requirement)
+
+    with suppress(OneValueError):
+        if requirement == "unused":
+            outcome = _use_in_table(subject, name, settings)
+        else:
+            outcome = search(subject.prepared)
+        if outcome.status == "refuted":
+            return outcome
+    try:
+        return search(_widened(subject, earlier, name))
+    except OneValueError:
+        return _Outcome(name, requirement, "undecided", f"{shown} has only one value to try.")
 
 
 def _widened(subject: Subject, earlier: Subject | None, name: str) -> PreparedModel:
@@ -93,15 +99,11 @@ def _widened(subject: Subject, earlier: Subject | None, name: str) -> PreparedMo
     return PreparedModel.of(replace(checked, user=user, model=user))
 
 
-def _check(subject: Subject, prepared: PreparedModel, name: str, requirement: str) -> _Outcome:
-    request, way = Request(prepared, subject.frame), _BREAKS[requirement]
-    settings = DependsSettings(**subject.settings.pick("budget", "groups"))
-    if way != "changes" or prepared is not subject.prepared:
-        searched = search_influence(request, name, subject.target, way, settings)
-        return _judge(searched, searched.answers, requirement)
-    found = search_dependence(request, name, None, settings, None)
+def _use_in_table(subject: Subject, name: str, settings: DependsSettings) -> _Outcome:
+    """Look for any effect of the attribute. If it has one, say how large, and on how many rows."""
+    found = search_dependence(Request(subject.prepared, subject.frame), name, None, settings, None)
     (flips, is_known, _, _), _, influence = found.answers
-    if (outcome := _judge(found, influence, requirement)).status != "refuted":
+    if (outcome := _judge(found, influence, "unused")).status != "refuted":
         return outcome
     share = "at least " * (not is_known.all()) + share_text(flips.mean())
     decisions = f" It can change the decision in {share}." * bool(
@@ -127,8 +129,8 @@ def _judge(found: Searched[Any], influence: Influence, requirement: str) -> _Out
     elif way == "changes" and limited:
         status = "undecided"
         finding = (
-            f"{start} never changes for the values of {limited} that were tried. But the model "
-            "reads it, and may use it for others. To be sure, fit the model without it."
+            f"{start} never changes for the values of {limited} that were tried, but may for "
+            "others. To be sure, fit the model without that column."
         )
     else:
         status, finding = "proven", f"{start} never {way}."
