@@ -56,7 +56,7 @@ def list_offers(
     (from_below, from_above), codes = intervals.entries(lows, highs), intervals.locate(lows)
     pieces = Offers(codes.astype(np.int32), lows, highs, from_below, from_above, is_offered)
     gaps = Offers.of_levels(levels[levels == len(intervals.lows)])
-    return Offers._make(map(np.concatenate, zip(pieces, gaps, strict=True)))
+    return Offers._make(np.r_[own, gaps[n]] for n, own in enumerate(pieces))
 
 
 def span_of(attribute: int, intervals: Intervals, limits: Limits) -> tuple[float, float]:
