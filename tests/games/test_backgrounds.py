@@ -259,12 +259,13 @@ def test_an_estimate_shows_its_margins_in_text_figures_and_csv(cli, tmp_path):
     printed = re.search(rf"^{top} = .*±(\S+)$", repr(found), re.MULTILINE)
     assert float(printed[1]) == pytest.approx(margin, abs=5e-4)
     assert "estimates for the whole background of 12,000 rows" in found._repr_html_()
-    for row, expected in (
-        (0, margin),
-        (None, 1.96 * found.errors[found.values.abs().mean().idxmax()].mean()),
-    ):
-        (start, _), (end, _) = found.plot(row).axes[0].collections[0].get_segments()[0]
-        assert (end - start) / 2 == pytest.approx(expected)
+    (start, _), (end, _) = found.plot(0).axes[0].collections[0].get_segments()[0]
+    assert (end - start) / 2 == pytest.approx(margin)
+    # For many rows, the estimates' margin comes on top of that of a mean of two.
+    sizes = found.values[first := found.values.abs().mean().idxmax()].abs()
+    _, (end, _) = found.plot().axes[0].collections[0].get_segments()[0]
+    of_estimates = end - sizes.mean() - 12.706205 * sizes.sem()
+    assert of_estimates == pytest.approx(1.96 * found.errors[first].mean(), rel=1e-3)
     CLAIMS.to_csv("claims.csv", index=False)
     (tmp_path / "claimed.py").write_text("def model(rows): return rows['age'] * rows['amount']")
     command = ["explain", "claims.csv", "--model", "claimed:model", "--rows", "0", "--csv"]

@@ -241,7 +241,8 @@ def draw_importance(importance: pd.DataFrame, label: str, ax: "Axes | None" = No
     shares = [Share(str(name), mean, 0) for name, mean in shown["mean"].items()]
     axes = draw_bars(shares, f"Mean absolute {label[0].lower()}{label[1:]}", ax)
     axes.hlines(range(len(shown)), shown["low"], shown["high"], color=BLACK, linewidth=1)
-    axes.set_xlim(left=0)
+    # The interval of a few rows must not dwarf the bars.
+    axes.set_xlim(0, min(axes.get_xlim()[1], 2 * shown["mean"].max()) or None)
     return axes
 
 
