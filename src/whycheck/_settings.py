@@ -164,6 +164,26 @@ def names(value: Any) -> Any:
     return one_or_many(value)
 
 
+def parse_names(texts: list[str]) -> list[str]:
+    """Read the uses of a flag that takes a list, and may be repeated."""
+    return list(names(",".join(texts)))
+
+
+def parse_by_column(
+    flag: str, form: str, texts: list[str], choices: Container[str] | None = None
+) -> dict[str, str]:
+    """Read the uses of a flag that takes `COL=VALUE,...`. `form` is what an error suggests."""
+    values = {}
+    for piece in parse_names(texts):
+        name, _, value = (each.strip() for each in piece.rpartition("="))
+        if not name or not value or (choices is not None and value not in choices):
+            raise InputError(f"cannot read {flag} `{piece}`. Write it as {form}.")
+        if name in values:
+            raise InputError(f"{flag} names `{name}` twice. Give it once.")
+        values[name] = value
+    return values
+
+
 def all_cores_as_none(value: Any) -> Any:
     return None if value == -1 else value
 

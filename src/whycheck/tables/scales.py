@@ -51,6 +51,10 @@ def holds_plain_numbers(attribute: Attribute) -> bool:
     return len(attribute.columns) == 1 and number_dtype(attribute.arrays[0].dtype) is not None
 
 
+def holds_times(attribute: Attribute) -> bool:
+    return infer_dtype(attribute.levels.iloc[:, 0]).startswith(("date", "timedelta"))
+
+
 def _member(attribute: Attribute, codes: Indices) -> Member:
     scale, is_missing = scale_of(attribute), attribute.levels.isna().any(axis=1).to_numpy()
     places = np.full(len(codes), np.nan) if scale is None else scale[codes]

@@ -263,11 +263,8 @@ def _without_categories(rows: pd.DataFrame) -> pd.DataFrame:
 def _example(found: Searched[DependenceFound], labels: Labels, position: int) -> list[str]:
     flips, _, pair, _ = found.answers.dependent
     if pair is None:
-        return (
-            []
-            if labels.has_classes
-            else [*filter(None, [found.answers.influence.example_of("changes")])]
-        )
+        sentence = found.answers.influence.example_of("changes")
+        return [sentence] if sentence and not labels.has_classes else []
     before, after = (found.class_names[n] for n in found.becomes)
     change = f"{moves(labels, *pair)}, and the prediction goes from {before} to {after}"
     if flips.any():

@@ -22,7 +22,7 @@ from whycheck.proofs.plausible import AttributeLinks
 from whycheck.rules.requirement import Requirement
 from whycheck.rules.rule import Rule
 from whycheck.tables.intervals import Intervals
-from whycheck.tables.scales import Member, scale_of
+from whycheck.tables.scales import Member, holds_times, scale_of
 from whycheck.tables.table import MISSING, Attribute, Table
 
 _STEP = re.compile(r"(\+-?|\+/-|±)\s*[\d.]|-0$")
@@ -171,11 +171,12 @@ def _by(
     if len(ordered) > 1:
         columns = listed([members[n or 0].attribute.name for _, n in ordered])
         raise InputError(f"`by` names the group `{name}`. Name one of its members: {columns}.")
-    levels = members[ordered[0][1] or 0].attribute.levels.iloc[:, 0] if ordered else None
-    if levels is None or infer_dtype(levels).startswith(("date", "timedelta")):
+    attribute = members[ordered[0][1] or 0].attribute if ordered else None
+    if attribute is None or holds_times(attribute):
         raise InputError(
             f"`by` names `{name}`, which is no number and no ordered category. Use `only`."
         )
+    levels = attribute.levels.iloc[:, 0]
     if any(step.shares) and isinstance(levels.dtype, pd.CategoricalDtype):
         raise InputError(f"`{name}` moves by whole levels, so `by` cannot give it a percentage.")
     is_whole = levels.dtype.kind != "f" and infer_dtype(levels) in (

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Set
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 from whycheck._errors import InputError
@@ -17,6 +18,8 @@ from whycheck._settings import (
     Within,
     names,
     one_or_many,
+    parse_by_column,
+    parse_names,
 )
 
 Question = Literal["sufficient", "changes", "flip_size"]
@@ -38,18 +41,6 @@ def _parse_only(texts: list[str]) -> dict[str, str]:
                 raise InputError(f"--only names `{name}` twice. Give it once.")
             only[name] = f"{only[name]},{allowed}" if name in only else allowed
     return only
-
-
-def _parse_by(texts: list[str]) -> dict[str, str]:
-    by = {}
-    for piece in names(",".join(texts)):
-        name, _, step = (each.strip() for each in piece.rpartition("="))
-        if not name or not step:
-            raise InputError(f"cannot read --by `{piece}`. Write it as COL=0..5 or COL=-10%..10%.")
-        if name in by:
-            raise InputError(f"--by names `{name}` twice. Give it once.")
-        by[name] = step
-    return by
 
 
 def _as_sequence(value: Any) -> Any:
@@ -76,7 +67,7 @@ class ChangeSettings(DependsSettings):
         Flag(
             "COL,...",
             "Attributes that no change may touch.",
-            parse=lambda texts: names(",".join(texts)),
+            parse=parse_names,
         ),
     ] = []
     only: Annotated[
@@ -96,7 +87,7 @@ class ChangeSettings(DependsSettings):
             "COL=LOW..HIGH",
             "How far a change may move from the row's own value, as in age=0..5 or "
             "income=-10%..10%. May be repeated.",
-            parse=_parse_by,
+            parse=partial(parse_by_column, "--by", "COL=0..5 or COL=-10%..10%"),
         ),
     ] = {}
     require: Annotated[
@@ -140,7 +131,7 @@ class ReasonsSettings(ChangeSettings):
         list[Question],
         Within(min_length=1),
         Tidied(names),
-        Flag("NAME,...", "The answers to work out.", parse=lambda texts: names(",".join(texts))),
+        Flag("NAME,...", "The answers to work out.", parse=parse_names),
     ] = ["sufficient", "changes", "flip_size"]
 
 

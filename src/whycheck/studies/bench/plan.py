@@ -50,6 +50,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
     if measures_error:
         # Zeros and cluster centres have an error that no budget removes.
         explainers, sweeps = resolve_with_sweeps(named, ON_REAL_ROWS)
+    racing = find_racers(explainers, sweeps)
     families = resolve_families(settings.models)
     _require_runnable(explainers, families)
     encoders = None if settings.encodings is None else resolve_encoders(settings.encodings)
@@ -89,7 +90,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
             settings.seed,
             measures_error,
             keeps_explanations=keep == "all" or not repeat,
-            racing=find_racers(explainers, sweeps),
+            racing=racing,
         )
         for repeat in range(repeats)
         for fold in range(settings.folds)

@@ -88,7 +88,7 @@ class ReviewTask:
         most = min(_ROWS_FOR_PAIRS // (1 if found.exact else 10), _MOST_PAIR_CELLS // len(first))
         rows = subject.sample(len(subject.frame), subject.output, most)
         try:
-            paired = subject.explain(subject.frame.iloc[rows], subject.output, "pairs")
+            paired = subject.explain(subject.frame.iloc[rows], subject.output, interactions=True)
         except InputError as error:
             return {"about pairs": f"Interactions are left out: {error}"}
         assert paired.pairs is not None

@@ -144,9 +144,7 @@ def _target(loaded: Loaded, settings: ReviewSettings) -> int:
 def _require_same_classes(*both: Loaded) -> None:
     outputs = [each.given.user.outputs for each in both]
     ours, theirs = (listed(each.classes) if each.has_classes else "a quantity" for each in outputs)
-    if [each.classes == outputs[0].classes for each in outputs] != [True, True] or (
-        outputs[0].has_classes != outputs[1].has_classes
-    ):
+    if len({(each.classes, each.has_classes) for each in outputs}) > 1:
         raise InputError(
             f"the model predicts {ours}, and the one to compare it `against` {theirs}. "
             "They must have the same classes, in the same order."

@@ -11,7 +11,8 @@ from sklearn.metrics import r2_score
 
 from whycheck._arrays import Floats, Indices
 from whycheck.plugins.calls import fitted_quietly
-from whycheck.tables.table import Attribute, Table
+from whycheck.tables.scales import holds_times
+from whycheck.tables.table import Table
 
 NEARLY = 0.8
 """From this share of another's variance on, an attribute nearly determines it."""
@@ -29,7 +30,7 @@ def find_proxies(
     rows = np.random.default_rng(seed).permutation(len(table.codes))[:_ROWS_FOR_PAIRS]
     codes = dict(zip(table.names, table.codes[rows].T.astype(np.int64), strict=True))
     attributes = dict(zip(table.names, table.attributes, strict=True))
-    is_ranked = {name: each.numeric or _holds_dates(each) for name, each in attributes.items()}
+    is_ranked = {name: each.numeric or holds_times(each) for name, each in attributes.items()}
     groups = {name: _groups(codes[name], is_ranked=is_ranked[name]) for name in codes}
     ranks = {name: rankdata(codes[name]) for name in {*paired, *unused} if is_ranked[name]}
 
@@ -47,10 +48,6 @@ def find_proxies(
         # A forest of a few thousand rows may miss what one attribute of many levels shows.
         lines += [(name, "the others", max(together, share), "all"), (name, best, share, "best")]
     return pd.DataFrame(lines, columns=["attribute", "predictor", "explained", "kind"])
-
-
-def _holds_dates(attribute: Attribute) -> bool:
-    return pd.api.types.infer_dtype(attribute.levels.iloc[:, 0]).startswith(("date", "timedelta"))
 
 
 def _groups(codes: Indices, *, is_ranked: bool) -> Indices:

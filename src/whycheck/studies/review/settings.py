@@ -1,5 +1,6 @@
 """The settings of a review."""
 
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 from whycheck._errors import InputError
@@ -12,21 +13,10 @@ from whycheck._settings import (
     Threshold,
     Tidied,
     Within,
-    names,
+    parse_by_column,
+    parse_names,
 )
 from whycheck.studies.settings import MODEL, TableStudySettings, as_path
-
-
-def _parse_monotone(texts: list[str]) -> dict[str, str]:
-    directions = {}
-    for piece in names(",".join(texts)):
-        name, _, direction = (each.strip() for each in piece.rpartition("="))
-        if not name or direction not in ("up", "down"):
-            raise InputError(f"cannot read --monotone `{piece}`. Write it as COL=up or COL=down.")
-        if name in directions:
-            raise InputError(f"--monotone names `{name}` twice. Give it once.")
-        directions[name] = direction
-    return directions
 
 
 class ReviewSettings(TableStudySettings):
@@ -48,7 +38,7 @@ class ReviewSettings(TableStudySettings):
         Flag(
             "COL,...",
             "Attributes that must have no effect on the score.",
-            parse=lambda texts: names(",".join(texts)),
+            parse=parse_names,
         ),
     ] = []
     monotone: Annotated[
@@ -57,7 +47,9 @@ class ReviewSettings(TableStudySettings):
         Flag(
             "COL=up|down,...",
             "The only way that the score may go as each of these rises.",
-            parse=_parse_monotone,
+            parse=partial(
+                parse_by_column, "--monotone", "COL=up or COL=down", choices=("up", "down")
+            ),
         ),
     ] = {}
     against: Annotated[

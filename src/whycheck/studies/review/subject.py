@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -55,9 +54,9 @@ class Subject:
         return np.sort(rng_for(self.settings.seed, "review").permutation(count)[:most])
 
     def explain(
-        self, rows: pd.DataFrame, output: Output | None, kind: Literal["values", "pairs"] = "values"
+        self, rows: pd.DataFrame, output: Output | None, *, interactions: bool = False
     ) -> Explained:
-        asked = {"output": output, "interactions": kind == "pairs"}
+        asked = {"output": output, "interactions": interactions}
         settings = ExplainSettings(**asked, **self.settings.pick("seed", "jobs"))
         outputs = self.user.outputs
         target = outputs.classes[self.target] if outputs.has_classes else None
