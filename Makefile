@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint benchmark
+.PHONY: run test lint docs benchmark
 
 run: $(VENV)/.core
 	$(BIN)/whycheck bench $(ARGS)
@@ -15,6 +15,13 @@ lint: $(VENV)/.with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A broken link is a warning, and any warning fails the build.
+docs: $(VENV)/.with-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site \
+		--doctree-dir build/doctrees . build/site
+	cp build/site/README.html build/site/index.html
+	@echo "Open build/site/index.html"
 
 # DiCE asks for xgboost, which would overwrite the peers' xgboost-cpu.
 benchmark: $(VENV)/.with-peers

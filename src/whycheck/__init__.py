@@ -1,4 +1,4 @@
-"""Find out which explanations you can trust on categorical tabular data.
+"""Find out which explanations you can trust on tabular data.
 
 The names listed here are the public library. Every submodule but `stats` is private.
 """
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from whycheck.studies.review.study import review
     from whycheck.studies.verify.study import verify
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Dependence",
     "Explainer",

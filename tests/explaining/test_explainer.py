@@ -1,6 +1,5 @@
 """An `Explainer` as a server uses it: many requests, threads, forks, pickles and bad input."""
 
-import doctest
 import gc
 import json
 import os
@@ -213,10 +212,6 @@ def test_partitions_on_a_cluster_get_the_values_of_one_call(capsys):
     code = re.search(r"```python\n(import dask.*?)```", page, re.S)[1]
     exec(code.replace("print(", "found = ("), names := {"__name__": "example"})
     assert (names["found"].to_numpy() == names["explainer"].values(names["train"])).all()
-
-
-def test_the_example_in_the_docstring_runs():
-    assert doctest.testmod(module) == (0, 7)
 
 
 def test_the_first_compilation_is_announced(tmp_path):

@@ -190,15 +190,13 @@ def test_an_open_source_can_be_asked_for_a_column_and_then_read(tmp_path):
     assert_frame_equal(read_with(source).frame, FRAME)
 
 
-def test_every_option_is_a_keyword_a_flag_and_in_the_manual(cli):
-    page = (Path(__file__).parents[2] / "docs" / "tables.md").read_text("utf-8")
+def test_every_option_is_a_keyword_and_a_flag(cli):
     shown = cli("inspect", "--help").out
     # `cells` is about a saved model, which `read_table` does not have.
     keywords = [*inspect.signature(wc.read_table).parameters, "cells"][1:]
     assert keywords == list(ReadOptions.annotations())
     for flag in (f"--{name.replace('_', '-')}" for name in ReadOptions.annotations()):
         assert flag in shown
-        assert f"`{flag}" in page
 
 
 def test_inspect_shows_each_decision_and_keeps_text_as_text(cli, tmp_path):

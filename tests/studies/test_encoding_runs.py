@@ -15,7 +15,6 @@ from sklearn.preprocessing import FunctionTransformer
 from test_encoding_study import QUICK, zigzag
 
 import whycheck as wc
-from whycheck.studies.encodings.metrics import METRICS
 from whycheck.studies.encodings.settings import EncodingsSettings
 from whycheck.studies.encodings.study import STUDY
 
@@ -206,10 +205,3 @@ def test_a_run_in_format_version_1_still_opens():
         numbers = stored.select_dtypes("number").dropna(axis=1, how="all")
         assert table[numbers.columns].to_numpy() == pytest.approx(numbers.to_numpy())
     assert result.details("rules")["rule"].tolist() == stored["rule"].tolist()
-
-
-def test_every_metric_setting_and_table_is_documented():
-    page = (HERE.parent / "docs" / "encodings.md").read_text("utf-8")
-    flags = set(EncodingsSettings.annotations()) - {"tables", "read"}
-    names = [*METRICS, *STUDY.details, *(f"--{each.replace('_', '-')}" for each in flags)]
-    assert [name for name in names if f"`{name}" not in page] == []

@@ -48,7 +48,7 @@ def _whycheck(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Find out which explanations you can trust on categorical tabular data."""
+    """Find out which explanations you can trust on tabular data."""
 
 
 def main() -> None:
