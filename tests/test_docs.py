@@ -1,101 +1,100 @@
-import ast
+"""The manual's and the docstrings' examples run. `make docs` checks the links."""
+
+import doctest
+import inspect
 import re
 import shlex
+from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+from manual import BLOCK, assert_shows, follow
+from typer.main import get_command
 
 import whycheck as wc
 from whycheck.cli import app
-from whycheck.explainers.registry import METHODS
 from whycheck.runs import executor
+from whycheck.studies import STUDIES
+from whycheck.studies.study import study_named
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIALS = {page.name: page for page in PAGES if page.name.startswith("tutorial")}
-BLOCK = re.compile(r'^```(python|sh|toml)(?: title="(.*?)")?\n(.*?)^```', re.S | re.M)
-STEP = re.compile(BLOCK.pattern + r"(?:\n\n```text\n(.*?)^```)?", BLOCK.flags)
-"""A block, and the output that is shown after it."""
-README = ROOT / "README.md"
-EXAMPLES = {
-    f"{page.name}-{number}": code
-    for page in PAGES
-    for number, (language, file, code) in enumerate(BLOCK.findall(page.read_text("utf-8")))
-    if language == "python" and not file and page.name not in TUTORIALS and page != README
+PAGES = {
+    page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
+FOLLOWED = sorted(name for name in PAGES if name.startswith(("README", "tutorial")))
+GUIDES = sorted(name for name in PAGES.keys() - FOLLOWED if "```python" in PAGES[name])
+PUBLIC = {name: getattr(wc, name) for name in wc.__all__ if name != "stats"}
+PUBLIC |= {f"stats.{name}": getattr(wc.stats, name) for name in wc.stats.__all__}
+MEMBERS = {
+    f"{name}.{member}": found
+    for name, kind in PUBLIC.items()
+    if inspect.isclass(kind)
+    for member, found in vars(kind).items()
+    if not member.startswith("_")
+}
+FUNCTIONS = {name: each for name, each in (PUBLIC | MEMBERS).items() if inspect.isfunction(each)}
 
 
 @pytest.fixture(autouse=True)
-def _one_job(monkeypatch):
+def _in_an_empty_folder_with_one_job(monkeypatch, tmp_path):
     """Starting workers would cost more than the examples do."""
     monkeypatch.setattr(executor, "_started", lambda work, *_: executor._here(work))
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
-def run_example(tmp_path, monkeypatch, capsys):
-    """Runs code, and checks the results of every study that it ran, printed or not."""
+def run_examples(monkeypatch):
+    """Runs blocks of code in turn, and checks the results of every study that they ran."""
     results, initialise = [], wc.Result.__init__
 
     def record(result, *arguments, **keywords):
         initialise(result, *arguments, **keywords)
         results.append(result)
 
-    def run(code):
-        exec(code, {"__name__": "example"})
+    def run(*blocks):
+        names = {"__name__": "example"}
+        for code in blocks:
+            exec(code, names)
         for table in (result.table for result in results):
             assert set(table.query("status == 'failed'")["note"]) == set(), "a cell failed"
             cells = table.query("explainer != ''").groupby(["model", "encoding", "explainer"])
             assert cells["value"].count().all(), "an explainer was never scored"
-        asserts = any(isinstance(statement, ast.Assert) for statement in ast.parse(code).body)
-        assert results or asserts or capsys.readouterr().out.strip(), "it shows nothing"
 
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(wc.Result, "__init__", record)
     return run
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_does_something_and_no_cell_fails(name, run_example):
-    for library in re.findall(r"^import (\w+)", EXAMPLES[name], re.M):
-        pytest.importorskip(library)
-    run_example(EXAMPLES[name])
+@pytest.mark.parametrize("name", GUIDES)
+def test_a_guides_examples_run_and_no_cell_fails(name, run_examples):
+    blocks = [code for language, _, code in BLOCK.findall(PAGES[name]) if language == "python"]
+    # The cluster has a test of its own, among those that start processes.
+    run_examples(*(code for code in blocks if "import dask" not in code))
 
 
 @pytest.mark.parametrize(
     ("body", "complaint"),
     [("return 1 / 0", "a cell failed"), ("raise wc.NotSupported('no')", "never scored")],
 )
-def test_a_silent_example_that_goes_wrong_is_caught(body, complaint, run_example):
-    code = (
-        f"import whycheck as wc\ndef mine(model, rows): {body}\n"
-        "wc.bench('and', explainers=['random', mine], repeats=1, folds=2)"
-    )
+def test_a_silent_example_that_goes_wrong_is_caught(body, complaint, run_examples):
     with pytest.raises(AssertionError, match=complaint):
-        run_example(code)
+        run_examples(
+            f"import whycheck as wc\ndef mine(model, rows): {body}\n"
+            "wc.bench('and', explainers=['random', mine], repeats=1, folds=2)"
+        )
 
 
-def test_an_example_that_does_nothing_is_caught(run_example):
-    with pytest.raises(AssertionError, match="shows nothing"):
-        run_example("import whycheck as wc")
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_a_page_can_be_followed_and_leaves_the_files_that_it_names(name, cli):
+    def run_command(arguments):
+        done = cli(*arguments)
+        assert done.status == 0, done.err
+        return done.out
 
-
-def test_every_file_that_a_page_shows_is_run_by_a_tutorial():
-    def files(pages):
-        blocks = (block for page in pages for block in BLOCK.findall(page.read_text("utf-8")))
-        return {(file, code) for _, file, code in blocks if file}
-
-    assert files(PAGES) == files(TUTORIALS.values())
-
-
-def assert_shows(shown, printed):
-    """The page's output is the real one, with `...` for what it leaves out."""
-    pieces = [re.escape(" ".join(each.split())) for each in shown.split("...")]
-    assert re.search(".*".join(pieces), " ".join(printed.split())), printed
-
-
-def run_python(code, shown, names, capsys):
-    exec(code, names)
-    assert_shows(shown, capsys.readouterr().out)
+    assert follow(PAGES[name], run_command) > 1
+    named = re.findall(r"`(runs/[\w./-]*|\w+\.csv)`", PAGES[name])
+    assert named
+    assert [path for path in named if not Path(path).exists()] == []
 
 
 def test_output_that_is_out_of_date_is_caught():
@@ -105,59 +104,42 @@ def test_output_that_is_out_of_date_is_caught():
             assert_shows(stale, "a = 1 b c")
 
 
-def test_the_readme_shows_real_output_for_the_model_of_the_first_tutorial(cli, capsys):
-    names = {"__name__": "example"}
-    for _, _, code in BLOCK.findall(TUTORIALS["tutorial-explain.md"].read_text("utf-8")):
-        run_python(code, "", names, capsys)
-    steps = [each for each in STEP.findall(README.read_text("utf-8")) if each[:2] == ("python", "")]
-    assert len(steps) == README.read_text("utf-8").count("```text") > 0
-    for _, _, code, shown in steps:
-        run_python(code, shown, names, capsys)
+def test_every_command_that_a_guide_shows_has_its_flags():
+    """These name the reader's own files, so they are parsed and not run."""
+    lines = re.findall(r"^whycheck ([a-z-]+ .*)", "".join(PAGES.values()).replace("\\\n", ""), re.M)
+    commands = get_command(app).commands
+    shown = [words for words in (shlex.split(n, comments=True) for n in lines if "--" in n)]
+    assert len(shown) > 20
+    for name, *arguments in shown:
+        commands[name].make_context(name, arguments)
 
 
-@pytest.mark.parametrize("name", TUTORIALS)
-def test_a_tutorial_can_be_followed_and_leaves_the_files_that_it_names(name, cli, capsys):
-    text, names = TUTORIALS[name].read_text("utf-8"), {"__name__": "example"}
-    for language, file, code, shown in STEP.findall(text):
-        if file:
-            Path(file).write_text(code)
-        elif language == "python":
-            run_python(code, shown, names, capsys)
-        else:
-            for line in code.replace("\\\n", "").splitlines():
-                program, *arguments = shlex.split(line, comments=True)
-                done = cli(*arguments)
-                assert (program, done.status) == ("whycheck", 0), done.err
-            assert_shows(shown, done.out)
-    named = re.findall(r"`(runs/[\w./-]+|\w+\.csv)`", text)
-    assert named
-    assert [path for path in named if not Path(path).exists()] == []
+@pytest.mark.parametrize("name", PUBLIC | FUNCTIONS)
+def test_a_public_name_has_an_example_that_runs(name):
+    """Each runs after the lines in the package's own docstring."""
+    examples = (PUBLIC | FUNCTIONS)[name].__doc__
+    assert ">>> " in examples
+    test = doctest.DocTestParser().get_doctest(f"{wc.__doc__}\n{examples}", {}, name, None, None)
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert doctest.DocTestRunner(optionflags=flags).run(test).failed == 0
 
 
-def test_links_lead_to_pages_and_headings():
-    for page in PAGES:
-        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
-            text = (page.parent / (path or page.name)).read_text("utf-8")
-            headings = re.findall(r"^#+ (.*)", text, re.M)
-            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
-            assert anchor in ["", *anchors], f"{page.name} links to {path}#{anchor}"
+@pytest.mark.parametrize("name", [*FUNCTIONS, "Explainer", "Rule"])
+def test_a_docstring_has_every_parameter_and_the_result(name):
+    function = (PUBLIC | FUNCTIONS)[name]
+    signature, text = inspect.signature(function), inspect.getdoc(function)
+    listed = re.findall(r"^    ([\w, ]+): ", text.partition("Returns:")[0], re.M)
+    assert set(signature.parameters) - {"self"} <= set(", ".join(listed).split(", "))
+    assert "Returns:" in text or signature.return_annotation is None
 
 
-def test_the_contents_list_every_page():
-    contents = (ROOT / "docs" / "README.md").read_text("utf-8")
-    pages = {page.name for page in (ROOT / "docs").glob("*.md")} - {"README.md"}
-    assert set(re.findall(r"\]\(([\w-]+\.md)\)", contents)) == pages
+def test_every_property_of_a_result_has_a_docstring():
+    properties = {n: m for n, m in MEMBERS.items() if isinstance(m, property | cached_property)}
+    assert len(properties) > 20
+    assert [name for name, found in properties.items() if not found.__doc__] == []
 
 
-def test_every_explainer_and_setting_is_documented():
-    page = (ROOT / "docs" / "explainers.md").read_text("utf-8")
-    for name, method in METHODS.items():
-        assert [each for each in (name, *method.model_fields) if f"`{each}`" not in page] == []
-
-
-def test_every_command_and_public_name_is_in_the_reference():
-    page = (ROOT / "docs" / "commands.md").read_text("utf-8")
-    names = [f"`{each.name or each.callback.__name__}`" for each in app.registered_commands]
-    names += [f"`wc.{name}" for name in wc.__all__]
-    names += [f"`{name}" for name in dir(wc.Result) if not name.startswith("_")]
-    assert [name for name in names if name not in page] == []
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_studys_format_names_each_of_its_tables(study):
+    text = import_module(f"whycheck.studies.{study}").__doc__
+    assert [name for name in study_named(study).details if f"`{name}`" not in text] == []

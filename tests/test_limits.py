@@ -74,7 +74,7 @@ ROW_IN_THE_MANUAL = {
     "MAX_TRUTH_TABLE": "Rows of a rule's truth table",
     "MAX_PATH_ATTRIBUTES": "Attributes on one path of a tree, for exact values from its structure",
     "MAX_DIFFERING": "Attributes in which two rows differ, for exact Shapley values",
-    "MAX_PAIR_VALUES": "[Interactions](interactions.md), as rows x pairs of attributes",
+    "MAX_PAIR_VALUES": "Interactions, as rows x pairs of attributes",
     "MAX_ESTIMATED_ATTRIBUTES": "Attributes, for estimated interactions",
     "MAX_SWEEP": "Explainers that one sweep makes",
     "MAX_STATES": "Possible rows, for caching predictions",
