@@ -44,4 +44,4 @@ if __name__ == "__main__":
     command = Path(sys.executable).with_name("whycheck")
     page = Path(sys.argv[1]).read_text("utf-8")
     count = follow(page, lambda flags: subprocess.check_output([command, *flags], text=True))
-    print(f"{count} examples ran.")
+    sys.exit(not count)

@@ -108,7 +108,7 @@ def test_every_command_that_a_guide_shows_has_its_flags():
     """These name the reader's own files, so they are parsed and not run."""
     lines = re.findall(r"^whycheck ([a-z-]+ .*)", "".join(PAGES.values()).replace("\\\n", ""), re.M)
     commands = get_command(app).commands
-    shown = [words for words in (shlex.split(n, comments=True) for n in lines if "--" in n)]
+    shown = [shlex.split(line, comments=True) for line in lines]
     assert len(shown) > 20
     for name, *arguments in shown:
         commands[name].make_context(name, arguments)

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from sphinx.pycode import ModuleAnalyzer
+from typer import Context
 from typer.main import get_command
 
 import whycheck
@@ -22,6 +23,7 @@ from whycheck.runs import store
 from whycheck.studies import STUDIES
 from whycheck.studies.catalogue import listings
 
+_PROGRAM = get_command(app)
 _FIRST = ["explain", "Explainer", "reasons", "reason_codes", "depends", "review", "verify", "audit"]
 
 
@@ -39,7 +41,7 @@ def python() -> Iterator[str]:
 
 
 def commands() -> Iterator[str]:
-    by_name = get_command(app).commands
+    by_name = _PROGRAM.commands
     reading = [each for each in by_name["inspect"].params if _is_for_reading(each)]
     for name, command in by_name.items():
         own = [each for each in command.params if not _is_for_reading(each)]
@@ -61,11 +63,10 @@ def _is_for_reading(parameter: Any) -> bool:
 def _flags(parameters: Iterable[Any]) -> str:
     rows = []
     for each in parameters:
-        names = "/".join(name for name in (*each.opts, *each.secondary_opts) if name[0] == "-")
-        value = each.metavar or "|".join(map(str, getattr(each.type, "choices", ())))
-        meaning, _, default = each.help.removesuffix("]").partition("  [default: ")
-        default = "required" if each.required else default or each.default or ""
-        rows.append([f"`{f'{names} {value}'.strip()}`", _coded(meaning), _coded(str(default))])
+        names, text = each.get_help_record(Context(_PROGRAM))
+        meaning, _, default = text.partition("  [")
+        default = default.partition("]")[0].removeprefix("default: ")
+        rows.append([f"`{names}`", _coded(meaning), _coded(default)])
     return _table(["Flag", "Meaning", "Default"], rows)
 
 
