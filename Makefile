@@ -7,8 +7,11 @@ BIN := $(VENV)/bin
 run: $(VENV)/.core
 	$(BIN)/whycheck bench $(ARGS)
 
+# `make test MARKS=` runs the slow tests of processes, browsers and LaTeX too.
+MARKS ?= not slow_process
 test: $(VENV)/.with-test
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+	$(BIN)/python tests/compile_kernels.py
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -m '$(MARKS)' $(ARGS)
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

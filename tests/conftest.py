@@ -1,8 +1,10 @@
+import gc
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import one_thread  # noqa: F401
 import pandas as pd
 import pytest
 from hypothesis import settings
@@ -15,6 +17,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # What a test sees must not depend on whether it is the first to need a kernel.
 progress._FirstCompilation.has_come = True
+# Otherwise the collector searches the libraries' million objects again and again.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

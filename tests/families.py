@@ -207,5 +207,16 @@ def brute_force(function, rows, background, weights=None):
     return values, worth[0]
 
 
+def with_thresholds(train, model):
+    """Add the thresholds of extra trees, which lie anywhere between the numbers of training."""
+    scaler, trees = model[0].named_transformers_["pipeline"][-1], model[-1].estimators_
+    added = []
+    for n, name in enumerate(NUMBERS):
+        column = list(model[0].get_feature_names_out()).index(f"pipeline__{name}")
+        cuts = np.concatenate([t.tree_.threshold[t.tree_.feature == column] for t in trees])
+        added.append(pd.DataFrame({name: cuts * scaler.scale_[n] + scaler.mean_[n]}))
+    return pd.concat([train, *added])
+
+
 def without_gaps_in_town(frame):
     return frame.assign(town=frame["town"].fillna(TOWNS[0]))

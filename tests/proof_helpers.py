@@ -1,6 +1,6 @@
 """Every query's answer by brute force, through nothing but the model's own `predict`."""
 
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,13 @@ from whycheck.proofs import effects
 
 
 def same(values, value):
-    values = pd.Series(values, dtype=object)
-    return (values.isna() if pd.isna(value) else values.eq(value)).to_numpy()
+    values = np.asarray(values, dtype=object)
+    return pd.isna(values) if pd.isna(value) else values == value
 
 
 def _holds(column, values):
-    return np.array([same(column, each).any() for each in values])
+    distinct = np.asarray(column.drop_duplicates(), dtype=object)
+    return np.array([same(distinct, each).any() for each in values])
 
 
 def _numbers_around(column):
@@ -59,11 +60,12 @@ class Everything:
             name: each.array[place.ravel()]
             for name, each, place in zip(both, self.values, places, strict=True)
         }
-        self.rows = pd.DataFrame(mixes)
+        self.rows = pd.DataFrame(mixes, copy=False)
+        self._objects = [np.asarray(each, dtype=object) for each in self.values]
         self.classes = np.reshape(predict(self.rows), places.shape[1:])
 
     def place(self, row):
-        pairs = zip(self.names, self.values, strict=True)
+        pairs = zip(self.names, self._objects, strict=True)
         return tuple(int(same(values, row[name]).argmax()) for name, values in pairs)
 
     def allowed(self, place, fixed=(), only=None, *, for_changes=False):
@@ -90,6 +92,11 @@ class Everything:
         return found
 
 
+def _intervals(changes):
+    lines = zip(changes["attribute"], changes["low"], changes["high"], strict=True)
+    return compress(lines, changes["has_room"].notna())
+
+
 def assert_reasons_are_right(
     why, predict, rows, background, fixed=(), only=None, count=3, training=None, room=False
 ):
@@ -98,9 +105,7 @@ def assert_reasons_are_right(
     Unless numbers were asked to have `room`, none may move further than it must.
     """
     new = why.changes.groupby("attribute")["new"].agg(list).to_dict()
-    for name, *ends in why.changes.dropna(subset="has_room")[
-        ["attribute", "low", "high"]
-    ].to_numpy():
+    for name, *ends in _intervals(why.changes):
         new[name] += ends
     world = Everything(predict, background, rows, why.ranges_over, training, new)
     every = set(range(rows.shape[1]))
@@ -135,7 +140,7 @@ def assert_reasons_are_right(
 def _assert_is_a_nearest_flip(world, place, change, limited, room):
     changed, within = list(place), list(limited)
     distances = {}
-    for name, old, new in change[["attribute", "old", "new"]].to_numpy():
+    for name, old, new in zip(change["attribute"], change["old"], change["new"], strict=True):
         values = world.values[n := world.names.index(name)]
         changed[n] = int(same(values, new).argmax())
         assert same(values, old)[place[n]]
@@ -146,9 +151,7 @@ def _assert_is_a_nearest_flip(world, place, change, limited, room):
             within[n][changed[n]] = True
     assert world.classes[tuple(changed)] == change["becomes"].iloc[0] != world.classes[place]
     box = [[each] for each in changed]
-    for name, low, high in change.dropna(subset="has_room")[
-        ["attribute", "low", "high"]
-    ].to_numpy():
+    for name, low, high in _intervals(change):
         box[n] = np.flatnonzero(world.values[n := world.names.index(name)].between(low, high))
         assert limited[n][box[n]].all()
     assert (world.classes[np.ix_(*box)] == world.classes[tuple(changed)]).all()
@@ -172,9 +175,7 @@ def assert_dependence_is_right(model, predict, table, on, training=None, **setti
     varies = (world.classes != world.classes.take([0], axis)).any(axis, keepdims=True)
     varies = np.broadcast_to(varies, world.classes.shape)
     assert test.answer == ("yes" if varies.any() else "no")
-    assert test.rows.tolist() == [
-        varies[world.place(row)] for _, row in table.astype(object).iterrows()
-    ]
+    assert test.rows.tolist() == [varies[world.place(row)] for row in table.to_dict("records")]
     assert (test.example is None) == (test.answer == "no")
     if test.example is not None:
         assert len(set(np.ravel(predict(test.example)))) == 2

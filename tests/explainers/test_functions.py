@@ -119,6 +119,7 @@ def test_an_explainer_that_cannot_be_pickled_runs_in_this_process():
     assert set(result.table["status"]) == {"ok"}
 
 
+@pytest.mark.slow_process
 def test_the_command_line_loads_a_module_from_the_current_folder(cli, tmp_path):
     (tmp_path / "scaled_module.py").write_text(
         "def explain(model, rows, target, sign=1):\n"

@@ -101,6 +101,7 @@ def test_smoothgrad_agrees_with_captum():
     )
 
 
+@pytest.mark.slow_process
 def test_a_function_that_imports_torch_itself_is_seeded_from_the_first_call():
     def noise(model, rows):
         import torch

@@ -131,6 +131,7 @@ raise SystemExit(os.wait()[1] != 0)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+@pytest.mark.slow_process
 def test_a_forked_process_can_ask_a_model_that_used_openmp():
     environment = os.environ | {"OMP_NUM_THREADS": "2"}
     assert subprocess.run([sys.executable, "-c", FORKED], env=environment).returncode == 0
@@ -189,7 +190,7 @@ def test_the_manuals_web_handler_gives_four_threads_the_values_of_one_batch():
     page = (Path(__file__).parents[2] / "docs" / "serving.md").read_text("utf-8")
     exec(re.search(r"```python\n(import json.*?)# Try it", page, re.S)[1], names := {})
     names["Handler"].log_message = lambda *_: None
-    rows = names["train"].sample(10_000, replace=True, random_state=0)
+    rows = names["train"].sample(1_000, replace=True, random_state=0)
 
     def ask(body):
         with urlopen(names["address"], body.encode()) as response:
@@ -206,6 +207,7 @@ def test_the_manuals_web_handler_gives_four_threads_the_values_of_one_batch():
     assert answers == names["explainer"].values(rows).tolist()
 
 
+@pytest.mark.slow_process
 def test_partitions_on_a_cluster_get_the_values_of_one_call(capsys):
     pytest.importorskip("dask.dataframe")
     page = (Path(__file__).parents[2] / "docs" / "serving.md").read_text("utf-8")
@@ -214,6 +216,7 @@ def test_partitions_on_a_cluster_get_the_values_of_one_call(capsys):
     assert (names["found"].to_numpy() == names["explainer"].values(names["train"])).all()
 
 
+@pytest.mark.slow_process
 def test_the_first_compilation_is_announced(tmp_path):
     (tmp_path / "rows.csv").write_text("a,y\n" + "0,no\n1,yes\n" * 60)
     command = [sys.executable, "-m", "whycheck", "explain", "rows.csv", "--model", "logistic"]

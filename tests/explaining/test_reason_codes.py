@@ -3,6 +3,7 @@
 import io
 import math
 import pickle
+from functools import cache
 from itertools import combinations
 from pathlib import Path
 
@@ -24,6 +25,7 @@ UNITS = {"booster": "log-odds", "linear": "log-odds", "ratio": "log-odds"}
 def shapley_values(score, row, background):
     """By the definition, with each code as one player."""
 
+    @cache
     def worth(codes):
         held = [name for code in codes for name in PLAYERS[code]]
         return score(background.assign(**{name: row[name] for name in held})).mean()
@@ -32,7 +34,7 @@ def shapley_values(score, row, background):
     for code in PLAYERS:
         for size in range(count):
             for others in combinations(PLAYERS.keys() - {code}, size):
-                gain = worth([*others, code]) - worth(others)
+                gain = worth(frozenset([*others, code])) - worth(frozenset(others))
                 values[code] += gain / (count * math.comb(count - 1, size))
     return pd.Series(values)
 

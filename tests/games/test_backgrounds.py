@@ -99,10 +99,8 @@ def test_the_default_on_adult_is_within_5_percent_of_shap_given_every_row(adult)
 )
 def test_a_named_method_is_unbiased_and_its_errors_cover_the_background(method):
     model, truth = MODELS["rare event"], exact("rare event")[:10]
-    runs = [
-        wc.explain(model, CLAIMS[:10], background=CLAIMS, method=method, seed=seed)
-        for seed in range(12)
-    ]
+    explainer = wc.Explainer(model, CLAIMS, prepare=False)
+    runs = [explainer.explain(CLAIMS[:10], method=method, seed=seed) for seed in range(12)]
     gaps = np.array([each.values - truth for each in runs])
     errors = np.array([each.errors for each in runs])
     assert np.mean(np.abs(gaps) <= 1.96 * errors) >= 0.92

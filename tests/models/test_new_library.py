@@ -161,6 +161,7 @@ def test_a_new_library_loads_its_own_files_and_gives_its_own_notices(corners, tm
     np.testing.assert_allclose(explanation.output, corners.Corners(RULES).predict_proba(ROWS)[:, 1])
 
 
+@pytest.mark.slow_process
 def test_finding_the_files_imports_none_of_their_libraries():
     code = """
 import sys

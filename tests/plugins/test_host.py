@@ -130,6 +130,7 @@ def python(*arguments, cwd, executable=sys.executable, **variables):
     return done.stdout
 
 
+@pytest.mark.slow_process
 def test_with_nowhere_to_cache_a_command_compiles_afresh_and_draws_its_report(tmp_path):
     # Permissions do not bind root, but nobody can make a folder where a file is.
     copy = tmp_path / "site" / "whycheck"
@@ -143,6 +144,7 @@ def test_with_nowhere_to_cache_a_command_compiles_afresh_and_draws_its_report(tm
     assert "Exact match" in (tmp_path / "run" / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow_process
 def test_libraries_on_pythonpath_are_not_taken_for_the_users_code(tmp_path):
     code = """
 import whycheck as wc
@@ -190,6 +192,7 @@ def test_a_call_needs_no_current_folder(tmp_path, monkeypatch):
     assert wc.explain(MODEL, FRAME[:1], background=FRAME).exact
 
 
+@pytest.mark.slow_process
 def test_the_first_use_of_a_name_draws_nothing_from_the_hosts_random_stream(tmp_path):
     code = """
 import random

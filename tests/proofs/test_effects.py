@@ -7,7 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from composed import CASES, fitted, folds, soft
-from families import FAMILIES, labels_of, lgbm, raw, tables, without_gaps_in_town, xgb
+from families import (
+    FAMILIES,
+    labels_of,
+    lgbm,
+    raw,
+    tables,
+    with_thresholds,
+    without_gaps_in_town,
+    xgb,
+)
 from proof_helpers import assert_influence_is_right, only_by_search
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
@@ -32,11 +41,8 @@ def test_every_family_is_settled_by_the_search(name, classes, seed, monkeypatch)
     make, _, of_sum = FAMILIES[name]
     model = make().fit(train, labels_of(score, classes) if classes else score)
     if name == "extra trees":
-        # Its thresholds are drawn at random, so a grid of the training values would miss some.
         model[-1].set_params(max_depth=3).fit(model[:-1].transform(train), score)
-        train = pd.concat(
-            [train, pd.DataFrame(np.linspace([-0.8, -3], [0.6, 2], 60), None, ["amount", "age"])]
-        )
+        train = with_thresholds(train, model)
     only_by_search(monkeypatch)
     on, sums = ["amount", "age", "plan"][(seed + len(name) + classes) % 3], partial(of_sum, model)
     is_raw = of_sum is raw and classes > 2

@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 from families import (
     FAMILIES,
-    NUMBERS,
     PLANS,
     cat,
     labels_of,
     lgbm,
     tables,
+    with_thresholds,
     without_gaps_in_town,
     xgb,
 )
@@ -59,7 +59,11 @@ def test_numbers_gaps_and_limits(name, classes, seed):
     if name.startswith("catboost"):
         train, others = without_gaps_in_town(train), without_gaps_in_town(others)
     np.random.seed(seed)  # noqa: NPY002
-    model = FAMILIES[name][0]().fit(train, labels_of(score, classes) if classes else score)
+    model = FAMILIES[name][0]()
+    if name == "extra trees":
+        # Each threshold is a new one, and the grid of all rows grows with their square.
+        model[-1].set_params(max_leaf_nodes=20)
+    model.fit(train, labels_of(score, classes) if classes else score)
     rows, background = others[:6], others[6:24]
     # One row's output is the threshold itself, unless its rounding depends on the other rows.
     nudge = 1e-13 * name.startswith("ridge")
@@ -68,22 +72,13 @@ def test_numbers_gaps_and_limits(name, classes, seed):
     def predict(frame):
         return model.predict(frame) if classes else 1 * (model.predict(frame) > cut["threshold"])
 
-    known = train
-    if name == "extra trees":
-        # Its thresholds are drawn at random, and so lie anywhere between those of training.
-        trees = [member.tree_ for member in model[-1].estimators_]
-        cuts = [
-            np.concatenate([t.threshold[t.feature == t.n_features - n] for t in trees])
-            for n in (2, 1)
-        ]
-        known = pd.concat(
-            [train, *(pd.DataFrame({n: c}) for n, c in zip(NUMBERS, cuts, strict=True))]
-        )
+    known = with_thresholds(train, model) if name == "extra trees" else train
     limits = limits_for(seed + len(name), background)
-    why = wc.reasons(model, rows, background=background, room=False, **limits, **cut)
+    explainer = wc.Explainer(model, background, prepare=False, **cut)
+    why = explainer.reasons(rows, room=False, **limits)
     assert why.method in PROOFS, why.notices
     assert assert_reasons_are_right(why, predict, rows, background, **limits, training=known) > 0
-    why = wc.reasons(model, rows[:2], background=background, **limits, **cut)
+    why = explainer.reasons(rows[:2], **limits)
     assert_reasons_are_right(
         why, predict, rows[:2], background, **limits, training=known, room=True
     )

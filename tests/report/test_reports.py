@@ -71,6 +71,7 @@ return faults;
 
 
 @pytest.mark.parametrize("study", STUDIES)
+@pytest.mark.slow_process
 def test_a_browser_shows_a_report_with_no_error_and_no_request(runs, browser, study):
     address = (runs[study].folder / "report.html").as_uri()
     browser.get("about:blank")
@@ -91,6 +92,7 @@ def test_a_browser_shows_a_report_with_no_error_and_no_request(runs, browser, st
 
 
 @pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+@pytest.mark.slow_process
 def test_every_latex_table_compiles_and_can_be_cited(runs, packages, tmp_path):
     if not shutil.which("pdflatex"):
         pytest.skip("install pdflatex with booktabs, and put it on PATH")
@@ -294,6 +296,7 @@ def test_a_failure_to_draw_loses_no_result(monkeypatch, tmp_path):
     assert (tmp_path / "results.csv").exists()
 
 
+@pytest.mark.slow_process
 def test_opening_a_run_does_not_import_matplotlib():
     code = "import sys, whycheck; repr(whycheck.load(sys.argv[1])); print(*sys.modules)"
     found = subprocess.check_output([sys.executable, "-c", code, STORED / "bench_v1"], text=True)

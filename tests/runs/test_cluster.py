@@ -54,6 +54,7 @@ def hold_again(folder):
     return held_explainer(folder)
 
 
+@pytest.mark.slow_process
 def test_a_cluster_gives_the_results_of_one_process_through_every_fault(cli, tmp_path, monkeypatch):
     """One story, since each cluster takes seconds to start."""
     explainers = f"saliency,{held_explainer(tmp_path)}"

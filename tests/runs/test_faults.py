@@ -72,6 +72,7 @@ def failures(result):
     return dict(zip(failed["explainer"], failed["note"], strict=True))
 
 
+@pytest.mark.slow_process
 def test_an_explainer_that_ends_its_process_fails_only_its_cell():
     def segfaults(model, rows):
         os.kill(os.getpid(), signal.SIGSEGV)
@@ -89,6 +90,7 @@ def test_an_explainer_that_ends_its_process_fails_only_its_cell():
     assert_same_results(result, audit("occlusion", jobs=1))
 
 
+@pytest.mark.slow_process
 def test_an_explainer_that_prints_and_exits_with_status_zero_fails_only_its_cell():
     def exits(model, rows):
         print("not for the supervisor", flush=True, file=sys.__stdout__)
@@ -97,6 +99,7 @@ def test_an_explainer_that_prints_and_exits_with_status_zero_fails_only_its_cell
     assert failures(audit("random", exits)) == {"exits": "its process exited with status 0"}
 
 
+@pytest.mark.slow_process
 def test_an_explainer_that_hangs_fails_only_its_cell_and_is_tried_again(tmp_path):
     hang = tmp_path / "hang"
 
@@ -132,6 +135,7 @@ def test_with_one_job_an_explainer_runs_in_the_callers_process():
         wc.bench(**SMALL, explainers=local, timeout=5)
 
 
+@pytest.mark.slow_process
 def test_a_worker_that_keeps_dying_outside_any_cell_stops_the_run():
     class Fatal(LogisticRegression):
         def fit(self, inputs, labels):
@@ -145,6 +149,7 @@ def test_a_worker_that_keeps_dying_outside_any_cell_stops_the_run():
     ("stop", "status", "flags"),
     [(signal.SIGINT, 130, ["--jobs", 2]), (signal.SIGKILL, -9, ["--timeout", 600])],
 )
+@pytest.mark.slow_process
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_results(
     cli, tmp_path, stop, status, flags
 ):
@@ -169,6 +174,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_results(
     assert_same_results(wc.load("run"), wc.bench(**SMALL, explainers=explainers))
 
 
+@pytest.mark.slow_process
 def test_a_killed_run_ends_a_worker_that_holds_the_gil_and_the_children_of_users_code(tmp_path):
     (tmp_path / "study.py").write_text(HANGS_WITH_A_CHILD)
     with started("study.py", cwd=tmp_path, **PIPES) as run:
@@ -185,6 +191,7 @@ def test_a_killed_run_ends_a_worker_that_holds_the_gil_and_the_children_of_users
         assert run.communicate(timeout=30) == ("", "")
 
 
+@pytest.mark.slow_process
 def test_a_crash_is_noticed_and_ends_the_children_of_users_code(tmp_path):
     def leaves_a_child(model, rows):
         # A forked child keeps every pipe of the worker open.
@@ -201,6 +208,7 @@ def test_a_crash_is_noticed_and_ends_the_children_of_users_code(tmp_path):
         until(lambda: has_ended(child), seconds=30)
 
 
+@pytest.mark.slow_process
 def test_workers_leave_the_users_script_its_streams_and_its_own_processes_alone(tmp_path):
     (tmp_path / "study.py").write_text(RUNS_TWICE)
     with started("study.py", cwd=tmp_path, stdin=subprocess.PIPE, **PIPES) as run:
@@ -209,6 +217,7 @@ def test_workers_leave_the_users_script_its_streams_and_its_own_processes_alone(
     assert (run.returncode, set(messages.splitlines())) == (0, {"first b''", "second b''"})
 
 
+@pytest.mark.slow_process
 def test_what_python_prints_as_it_starts_is_not_taken_for_a_workers_message(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("print('welcome', end='', flush=True)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
@@ -236,6 +245,7 @@ def test_what_a_library_makes_after_swallowing_ctrl_c_is_not_stored(tmp_path):
     assert set(wc.load(tmp_path).table["explainer"]) == {"", "saliency"}
 
 
+@pytest.mark.slow_process
 def test_a_disk_that_takes_no_more_stops_the_run_and_it_resumes(cli, tmp_path):
     command = ["bench", *SMALL_FLAGS, "--features", 7, "--explainers", "saliency"]
     settings = SMALL | {"features": 7, "explainers": "saliency"}

@@ -31,6 +31,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*.*") if path.name != ".lock"}
 
 
+@pytest.mark.slow_process
 def test_results_depend_neither_on_the_number_of_workers_nor_on_one_being_killed(tmp_path):
     fatal = tmp_path / "fatal"
 

@@ -179,13 +179,14 @@ def test_where_every_attribute_decides_alone_no_explainer_is_needed_and_the_verd
     assert "Planted rules were skipped: only a scikit-learn-style" in result._repr_html_()
 
 
-def test_a_pipeline_is_refitted_left_untouched_and_audited_alike_on_two_workers(tmp_path):
+@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow_process)])
+def test_a_pipeline_is_refitted_left_untouched_and_audited_alike_on_any_workers(jobs, tmp_path):
     table = GRID.assign(label=np.where(RULE.evaluate(GRID), "yes", "no"))
     model = make_pipeline(OneHotEncoder(), DecisionTreeClassifier()).fit(GRID, table["label"])
     given = {"target": "label", "explainers": "exact_shapley,saliency", "max_rows": 60}
     one, two = (
         wc.audit(model, table, jobs=1, **given),
-        wc.audit(model, table, jobs=2, out=tmp_path, **given),
+        wc.audit(model, table, jobs=jobs, out=tmp_path, **given),
     )
     pd.testing.assert_frame_equal(without_timings(one.table), without_timings(two.table))
     assert model.classes_.tolist() == ["no", "yes"]

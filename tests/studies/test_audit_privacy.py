@@ -52,9 +52,9 @@ def texts_in(folder):
 
 def rows_in(text):
     """The rows with a value of their own in this text."""
-    patterns = [rf"(?<![\d.]){number:.0f}(?!\d)" for number in (*TABLE["income"], *TABLE["debt"])]
-    patterns += TABLE["name"].tolist()
-    return {n % ROWS for n, pattern in enumerate(patterns) if re.search(pattern, text)}
+    found = set(re.findall(r"(?<![\d.])\d+|Person\d+X", text))
+    values = [f"{number:.0f}" for number in (*TABLE["income"], *TABLE["debt"])]
+    return {n % ROWS for n, value in enumerate([*values, *TABLE["name"]]) if value in found}
 
 
 def quotes_its_input(model, rows, background):

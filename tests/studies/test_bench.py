@@ -72,7 +72,7 @@ def test_failures_are_counted_by_the_pattern_of_the_rules_inputs():
 
 def test_rows_that_cannot_be_got_wrong_are_left_out_and_counted():
     rule = "(f1 or f2 or f3 or f4) xor (f5 or f6 or f7 or f8)"
-    result = wc.bench(rule=rule, features=8, explainers="random", repeats=1, folds=2, jobs=2)
+    result = wc.bench(rule=rule, features=8, explainers="random", repeats=1, folds=2, jobs=1)
     assert values(result, "rows_left_out").item() == 4
     assert "4 of 256 rows are left out" in " ".join(str(result).split())
     frame = boolean_frame(8)
@@ -152,6 +152,7 @@ def test_a_relevant_code_that_becomes_zero_gets_a_notice():
     assert notice.startswith("f1: relevant in rows where it enters the network as 0")
 
 
+@pytest.mark.slow_process
 def test_a_seed_gives_the_same_scores_under_another_blas_kernel(tmp_path):
     # The first has ties in its k-means, and the second trains long enough for last bits to grow.
     given = ["--suite", "xor_and_xor,nonlinear_10", "--explainers", "kernel_shap,saliency"]

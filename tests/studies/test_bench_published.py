@@ -73,7 +73,7 @@ def test_a_file_with_every_combination_gets_the_references_of_its_rule(reference
 
 
 def test_shap_and_lime_on_the_basic_suite_are_near_table_1():
-    found = exact_matches(wc.bench("basic", explainers="lime,kernel_shap"))
+    found = exact_matches(wc.bench("basic", explainers="lime,kernel_shap", jobs=1))
     paper = pd.Series({"and": 100, "or": 100, "xor": 100, "xor_and_xor": 95.01, "flow_rule": 98.12})
     np.testing.assert_allclose(found.loc["kernel_shap", paper.index], paper, atol=5)
     assert found.loc["lime", ["and", "or", "flow_rule"]].min() >= 99
@@ -81,13 +81,13 @@ def test_shap_and_lime_on_the_basic_suite_are_near_table_1():
 
 
 def test_deeplift_fails_where_the_paper_says():
-    result = wc.bench("and,or", explainers="deeplift", repeats=5)
+    result = wc.bench("and,or", explainers="deeplift", repeats=5, jobs=1)
     wrong = result.failures().set_index(["dataset", "pattern"])["wrong"]
     assert wrong[[("and", "f1=0 f2=0"), ("or", "f1=1 f2=1")]].sum() > 0.9 * wrong.sum()
 
 
 def test_the_hardest_rule_passes_the_gate():
-    table = wc.bench("nonlinear_10", explainers="saliency", repeats=1).table
+    table = wc.bench("nonlinear_10", explainers="saliency", repeats=1, jobs=1).table
     assert table.loc[table["metric"] == "passed_gate", "value"].tolist() == [1] * 5
 
 
@@ -95,6 +95,11 @@ def test_shap_on_the_authors_flows_is_near_table_1(reference_data):
     flows = reference_data / "flows" / "real_flow.csv"
     with pytest.warns(wc.Notice, match="`f28` is constant, yet marked relevant in 270 rows"):
         result = wc.bench(
-            data=flows, groups=FLOW_GROUPS, explainers="kernel_shap", repeats=1, max_rows=1000
+            data=flows,
+            groups=FLOW_GROUPS,
+            explainers="kernel_shap",
+            repeats=1,
+            max_rows=1000,
+            jobs=1,
         )
     assert exact_matches(result).loc["kernel_shap", "real_flow"] == pytest.approx(93.34, abs=3)

@@ -189,6 +189,7 @@ def test_each_family_passes_the_gate_and_exact_shapley_credits_only_the_rule(mod
     assert (fact(result, "exact_match") == 1).all()
 
 
+@pytest.mark.slow_process
 def test_results_on_a_table_do_not_depend_on_the_number_of_workers():
     given = {"data": patients(), "rule": RULE, "explainers": "lime(samples=200)", **QUICK}
     given |= {"models": "forest(n_estimators=5)", "encodings": "target"}

@@ -140,6 +140,7 @@ def test_a_constant_model_is_not_praised_for_fidelity():
     assert "these do no better" in " ".join(repr(result).split())
 
 
+@pytest.mark.slow_process
 def test_results_depend_neither_on_workers_nor_on_what_else_is_compared():
     tuned = TWO | {"models": "mlp", "particles": 2, "steps": 1}
     alone = wc.compare_encodings(zigzag(80), **tuned | {"encodings": "onehot"}).table

@@ -248,8 +248,16 @@ def test_three_classes_with_text_labels_explain_and_name_the_predicted_one():
 
 
 @pytest.mark.filterwarnings("ignore::whycheck.Notice")
-@pytest.mark.parametrize("method", [None, *SAMPLED, "minimal_flips", "random", "smoothgrad"])
-def test_a_row_gets_the_same_values_alone_in_a_shuffled_batch_and_in_another_process(method):
+@pytest.mark.parametrize(
+    ("method", "is_sent"),
+    [
+        *((method, False) for method in (None, *SAMPLED, "minimal_flips", "random", "smoothgrad")),
+        pytest.param(None, True, marks=pytest.mark.slow_process),
+    ],
+)
+def test_a_row_gets_the_same_values_alone_in_a_shuffled_batch_and_in_another_process(
+    method, is_sent
+):
     rng = np.random.default_rng(0)
     frame = (
         pd.DataFrame(rng.choice(list("mno"), (90, 13)))
@@ -273,7 +281,7 @@ def test_a_row_gets_the_same_values_alone_in_a_shuffled_batch_and_in_another_pro
         pd.testing.assert_frame_equal(
             values(rows.loc[[label]]), together.loc[[label]], atol=1e-12, rtol=0
         )
-    if method is None:
+    if is_sent:
         halves = joblib.Parallel(2)(joblib.delayed(values)(half) for half in (rows[:5], rows[5:]))
         pd.testing.assert_frame_equal(pd.concat(halves), together.sort_index(), atol=1e-12, rtol=0)
 

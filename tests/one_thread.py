@@ -1,0 +1,7 @@
+"""Gives each numeric library one thread, here and in child processes. Import it before they are."""
+
+import os
+
+for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
+    os.environ[f"{library}_NUM_THREADS"] = "1"
+os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
