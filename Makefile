@@ -9,6 +9,9 @@ run: $(VENV)/.core
 
 # `make test MARKS=` runs the slow tests of processes, browsers and LaTeX too.
 MARKS ?= not slow_process
+# glibc keeps the memory of large arrays for the next one, instead of faulting it in again.
+test: export MALLOC_MMAP_THRESHOLD_ = 1000000000
+test: export MALLOC_TRIM_THRESHOLD_ = 2000000000
 test: $(VENV)/.with-test
 	$(BIN)/python tests/compile_kernels.py
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -m '$(MARKS)' $(ARGS)

@@ -1,7 +1,9 @@
 import gc
+import inspect
 import os
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import one_thread  # noqa: F401
@@ -19,6 +21,9 @@ settings.load_profile("seeded")
 progress._FirstCompilation.has_come = True
 # Otherwise the collector searches the libraries' million objects again and again.
 gc.set_threshold(50_000)
+if sys.version_info < (3, 12):
+    # scikit-learn's check of each input calls this many times. Later Pythons cache it themselves.
+    inspect._shadowed_dict = lru_cache(inspect._shadowed_dict)
 
 
 def pytest_collection_finish():
