@@ -9,6 +9,7 @@ import audits
 import composed
 import default_method
 import encoding_study
+import features
 import interactions
 import intervals
 import methods
@@ -26,6 +27,7 @@ import whole_runs
 from threadpoolctl import threadpool_limits
 
 BENCHMARKS = {
+    "features": features.main,
     "fold": one_fold.main,
     "methods": methods.main,
     "models": own_models.main,

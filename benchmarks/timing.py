@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import json
 import os
 import resource
 import subprocess
@@ -9,10 +10,12 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import launcher
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -22,13 +25,6 @@ from whycheck._arrays import Floats
 TURNS, _LEAST_SECONDS = 3, 8
 Returned = TypeVar("Returned")
 _PEAK_UNITS = 1e6 if sys.platform == "darwin" else 1e3
-# A process's peak memory starts at its parent's, so measured processes get a small parent.
-_LAUNCHER = """
-import resource, subprocess, sys, time
-started, quiet = time.perf_counter(), subprocess.DEVNULL
-subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=quiet, stderr=quiet)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def timed(work: Callable[[], Returned], repeats: int = 1) -> tuple[Returned, float]:
@@ -87,21 +83,33 @@ def show(comparisons: Iterable[Comparison]) -> bool:
     return met
 
 
+class Usage(NamedTuple):
+    seconds: float
+    megabytes: float
+    """The peak of the largest process."""
+    cpu: float
+    silence: float
+    """The longest time in which a terminal on standard error got nothing."""
+    printed: str
+    """The last line of standard output."""
+
+
+def measure(*arguments: object, **environment: str) -> Usage:
+    """Run Python with these arguments."""
+    line = [sys.executable, launcher.__file__, *map(str, arguments)]
+    environment = os.environ | {"TERM": "xterm"} | environment
+    return Usage(*json.loads(subprocess.check_output(line, env=environment)))
+
+
 def command(*arguments: object, **environment: str) -> tuple[float, float]:
-    """Runs whycheck in an empty folder. The seconds, and its megabytes, workers aside."""
-    with tempfile.TemporaryDirectory() as folder:
-        printed = subprocess.check_output(
-            [sys.executable, "-c", _LAUNCHER, "-m", "whycheck", *map(str, arguments)],
-            cwd=folder,
-            env=os.environ | environment,
-        )
-    seconds, peak = map(float, printed.split())
-    return seconds, peak / _PEAK_UNITS
+    """Run whycheck in an empty folder. Return the seconds and the megabytes."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        return measure("-m", "whycheck", *arguments, **environment)[:2]
 
 
 def in_a_new_process(work: Callable[[int], tuple[float, ...]], size: int) -> tuple[float, ...]:
     """What `work` gives, and then the peak megabytes."""
-    # An empty fork server is a small parent, as `_LAUNCHER` is for a command.
+    # An empty fork server is a small parent, as `launcher` is for a command.
     context = get_context("forkserver")
     context.set_forkserver_preload([])
     with ProcessPoolExecutor(1, context) as pool:
