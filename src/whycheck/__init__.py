@@ -1,6 +1,12 @@
 """Find out which explanations you can trust on tabular data.
 
-The names listed here are the public library. Every submodule but `stats` is private.
+Every submodule but `stats` is private. The examples in the docstrings run after these lines:
+
+>>> import whycheck as wc
+>>> from sklearn.ensemble import HistGradientBoostingClassifier
+>>> train = wc.read_table("breast-cancer")
+>>> labels = train.pop("class")
+>>> model = HistGradientBoostingClassifier(max_iter=20, max_depth=3).fit(train, labels)
 """
 
 from importlib import import_module

@@ -14,19 +14,48 @@ if TYPE_CHECKING:
 
 
 class InputError(ValueError):
-    """A rule, name, file or setting cannot be used. The message names the cause."""
+    """A rule, name, file or setting cannot be used. This is a `ValueError` that names the cause.
+
+    Example:
+        >>> try:
+        ...     wc.depends(model, train, on="ages")
+        ... except wc.InputError as error:
+        ...     print("Did you mean" in str(error), "age" in str(error))
+        True True
+    """
 
 
 class RunError(RuntimeError):
-    """A run stopped early. Its finished work is stored, and the same call resumes it."""
+    """A run stopped early, as on a full disk. If it had `out`, the same call resumes it.
+
+    Example:
+        >>> try:
+        ...     result = wc.bench("and", explainers="saliency", repeats=1, folds=2, out="first")
+        ... except wc.RunError:
+        ...     result = wc.load("first")  # The work that was finished.
+    """
 
 
 class NotSupported(Exception):
-    """Raised by an explainer to decline a case: its cell is skipped, with this reason."""
+    """Raise this in your explainer to decline a case. Its cell is skipped, with your reason.
+
+    Example:
+        >>> def mine(model, rows):
+        ...     raise wc.NotSupported("it needs images")
+        >>> result = wc.bench("and", explainers=["random", mine], repeats=1, folds=2)
+        >>> set(result.table.query("explainer == 'mine'")["status"])
+        {'skipped'}
+    """
 
 
 class Notice(UserWarning):
-    """Something to know before trusting a result."""
+    """The category of whycheck's warnings, which say what to know before trusting a result.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=wc.Notice):
+        ...     found = wc.explain(model, train[:1], background=train, output="logit")
+    """
 
 
 def notify(message: str) -> None:

@@ -4,13 +4,16 @@
 until there is something to check.
 """
 
+import re
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cache
 from inspect import get_annotations
+from textwrap import fill
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_origin, get_type_hints
 
 from whycheck._errors import InputError, invalid_settings
+from whycheck._parameters import PARAMETERS
 
 Players = Literal["attribute", "column"]
 Ranking = Literal["signed", "absolute"]
@@ -141,14 +144,31 @@ class Settings:
 
     @classmethod
     def documents(cls, **more: object) -> Callable[[_Function], _Function]:
-        """Fills each `{name}` in a function's docstring with that setting's default, or `more`."""
+        """Fill each `{name}` in a docstring with that setting's default, or with `more`.
+
+        A line such as `groups, numeric: {shared}` becomes an entry from `PARAMETERS` for each name.
+        """
         defaults = {name: cls.default_text(name) for name in cls.annotations()} | more
 
-        def fill(function: _Function) -> _Function:
-            function.__doc__ = function.__doc__ and function.__doc__.format_map(defaults)
+        def entries(line: re.Match[str]) -> str:
+            margin, texts = line[1], (f"{name}: {PARAMETERS[name]}" for name in names(line[2]))
+            return "\n".join(
+                fill(
+                    " ".join(text.split()),
+                    96,
+                    initial_indent=margin,
+                    subsequent_indent=margin + "    ",
+                    break_on_hyphens=False,
+                )
+                for text in texts
+            )
+
+        def document(function: _Function) -> _Function:
+            text = re.sub(r"( +)([\w, ]+): \{shared\}", entries, function.__doc__ or "")
+            function.__doc__ = text.format_map(defaults)
             return function
 
-        return fill
+        return document
 
 
 def one_or_many(value: Any) -> Any:

@@ -39,6 +39,7 @@ Progress = bool | Callable[[int, int], None]
 Rules = str | Rule | Sequence[str | Rule]
 
 
+@ExplainSettings.documents()
 class Explainer:
     """Explain any number of rows of one model, which is read and checked only once.
 
@@ -46,36 +47,16 @@ class Explainer:
     background, and is prepared again when it is loaded. Make a new one if the model is refitted.
 
     Args:
-        model: A fitted estimator, Pipeline or Booster, a torch module, or a function from a
-            DataFrame to class probabilities or to one score a row.
-        background: The rows to compare with, usually the training rows.
-        output: What to explain: by default the `probability`, or with `logit` its log-odds. With
-            several classes, a model whose structure is read gives the class's raw score for that.
-            `raw` is the model's own sum before any link or calibration: a booster's margin, or
-            the logarithm of a Poisson model's prediction.
-        target: The class to explain. With two classes, by default the second, for all rows.
-            `"predicted"` takes each row's own, which is the default with more classes.
-        weights: How much each row of the background counts: an array, a Series that is aligned
-            by index, or the name of a column of the background, which then is no attribute.
-        groups: Columns that form one attribute, such as a one-hot block, by its name.
-        numeric: The columns that hold quantities. By default, those with over 10 numbers.
-        threshold: The score or probability above which the second class is predicted. By default
-            the model's `predict` decides, and a function's score is cut at 0.5.
-        prepare: Whether to work out now the tables that make each later row quick. Without them,
-            a single call ends sooner.
-
-    Attributes:
-        attributes: The attributes' names, in the order of the background's columns.
+        model: {shared}
+        background: The rows to compare with, usually the training rows, as a pandas, polars or
+            Arrow table, or an array.
+        output, target, weights, groups, numeric, threshold: {shared}
+        prepare: Whether to work out now the tables that make each later row quick, as by default.
+            Without them, a single call ends sooner.
 
     Example:
-        >>> import whycheck as wc
-        >>> from sklearn.ensemble import HistGradientBoostingClassifier
-        >>> train = wc.read_table("breast-cancer")
-        >>> labels = train.pop("class")
-        >>> model = HistGradientBoostingClassifier().fit(train, labels)
-        >>> explainer = wc.Explainer(model, train, output="logit")
-        >>> explainer.values(train.iloc[0].to_dict()).shape
-        (1, 9)
+        >>> wc.Explainer(model, train, output="logit")
+        <Explainer of 9 attributes against 286 background rows>
     """
 
     @preserve_global_state
@@ -121,14 +102,23 @@ class Explainer:
 
     @property
     def attributes(self) -> list[Any]:
+        """The attributes' names, in the order of the background's columns."""
         return list(self._labels.names)
 
+    @ExplainSettings.documents()
     def values(self, rows: Any) -> Floats:
-        """Return the Shapley values that `explain` gives, as rows x `attributes` and nothing else.
+        """Give the Shapley values of `explain` as a bare array, which is quicker.
 
         Args:
-            rows: A DataFrame, a list of dicts, or an array with the background's columns; or one
-                row, as a dict, a Series or a flat array.
+            rows: {shared}
+
+        Returns:
+            An array of rows x `attributes`.
+
+        Example:
+            >>> explainer = wc.Explainer(model, train, output="logit")
+            >>> explainer.values(train.iloc[0].to_dict()).shape
+            (1, 9)
         """
         schema, columns = self._prepared.schema, None
         if isinstance(rows, dict):
@@ -161,20 +151,14 @@ class Explainer:
         """Give each attribute of each row its share in the model's prediction.
 
         Args:
-            rows: The rows to explain, in any form that `values` takes.
-            method: An explainer, such as `"lime(samples=500)"`. By default `shapley`: Shapley
-                values against the whole background, exact where that is affordable, and otherwise
-                estimated from real rows, with standard errors.
-            interactions: Whether to give the Shapley interaction index of each pair of attributes
-                too. It is exact wherever the values are, and otherwise estimated.
-            players: `column` perturbs encoded columns one by one, as most other tools do.
-            seed: {seed} by default.
-            jobs: Threads for whycheck's own work. By default, one for each core.
-            progress: Whether a slow call shows a bar, in a terminal or a notebook. Or a function,
-                which gets the steps done and their total, from 0 again for each stage.
+            rows, method, interactions, players, seed, jobs, progress: {shared}
 
         Returns:
-            The values, with their base values, errors and plots.
+            An `Explanation`, which has the values with their base values, errors and plots.
+
+        Example:
+            >>> wc.Explainer(model, train, output="logit").explain(train[:3]).exact
+            True
         """
         asked = {"interactions": interactions, "players": players, "seed": seed, "jobs": jobs}
         settings = self._settings.replace(**vars(ExplainSettings.of(asked)))
@@ -204,26 +188,19 @@ class Explainer:
     ) -> Reasons:
         """Prove what suffices for each row's predicted class, and find what would change it.
 
+        The limits, from `fixed` to `room`, bind the changes alone. A regressor needs a `threshold`.
+
         Args:
-            rows: The rows, in any form that `values` takes. A regressor needs a `threshold`.
-            fixed: Attributes that no change may touch.
-            only: For an attribute, `"up"`, `"down"`, a range such as `"12..36"`, or a list of the
-                levels that it may change to; or a direction with one of those, as `"up, ..65"`.
-            by: For a number, the least and the most that a change may add, as `(0, 5)` or
-                `("-10%", "10%")`. An ordered category counts levels.
-            require: A rule that every changed row must meet, as `"not (term > 36 and age > 70)"`.
-            toward: The class that a change must lead to; by default, any other.
-            plausible: Whether changes keep to the links between attributes that the background
-                shows. Like all the limits above, it binds `changes` alone.
-            room: Whether a number moves to where the new class holds for a stretch, if it can.
-                Otherwise it moves no further than it must.
-            alternatives: Other changes to find, beside a smallest; {alternatives} by default.
-            find: Which of `sufficient`, `changes` and `flip_size` to work out; by default, all.
-            budget: The nodes that a search may spend on each answer for a row; {budget} by default.
-            progress: Whether a slow call shows a bar. Or a function of rows done and total.
+            rows, fixed, only, by, require, toward, plausible, room: {shared}
+            alternatives, find, budget, progress: {shared}
 
         Returns:
-            Each row's sufficient reason, changes and flip sizes, and what they range over.
+            A `Reasons`, which has each row's sufficient reason, changes and flip sizes.
+
+        Example:
+            >>> explainer = wc.Explainer(model, train, output="logit")
+            >>> explainer.reasons(train[:1], fixed=["age"]).can_change.tolist()
+            [True]
         """
         asked = _among(locals(), *LIMITS, "alternatives", "find", "budget")
         settings = ReasonsSettings.of(asked).replace(groups=self._settings.groups)
@@ -254,24 +231,23 @@ class Explainer:
     ) -> pd.DataFrame:
         """Give the principal reasons for each row's decision, largest first.
 
-        They are Shapley values in which each code is one player. Unless the explainer was given
-        an `output`, they are in a unit in which they are exact, if the model has one.
+        They are Shapley values in which each code is one player. Unless the explainer was given an
+        `output`, they are in a unit in which they are exact, if the model has one. The tables for
+        the last `codes` and `near` are kept, so later calls with the same ones are quick.
 
         Args:
-            rows: The rows, in any form that `values` takes. A regressor needs a `threshold`.
-            codes: For each code, its attributes; or `{{"attributes": [...], "text": "..."}}`. An
-                attribute that is in no code is one by itself.
-            top: The most reasons for a row; {top} by default.
-            near: The share of the background to compare with, around the cut-off; by default, all.
-            can_change: Whether to search if each reason alone can change the decision.
-            toward: The class that people want. A row that has it gets no reasons.
-            fixed, only, by, require, plausible, room, budget, progress: As for `reasons`. A fixed
-                attribute can still be a reason.
+            rows, codes, top, near, can_change: {shared}
+            fixed, only, by, require, toward, plausible, room, budget, progress: {shared}
 
         Returns:
-            A line for each reason, with its `row`, `rank`, `code` and `value`; whether it
-            `can_change` the decision, and by what `change`; the row's `predicted` class; the
-            value's `unit` and standard `error`; and the code's `text`.
+            A DataFrame with a line for each reason. It has the `row`, `rank`, `code` and `value`;
+            whether it `can_change` the decision, and by what `change`; the row's `predicted` class;
+            the value's `unit` and standard `error`; and the code's `text`, if any has one.
+
+        Example:
+            >>> explainer = wc.Explainer(model, train, output="logit")
+            >>> explainer.reason_codes(train[:1], top=2)["rank"].tolist()
+            [1, 2]
         """
         asked = _among(locals(), *LIMITS, "top", "near", "can_change", "budget")
         settings = CodesSettings.of(asked).replace(groups=self._settings.groups)
@@ -292,14 +268,16 @@ class Explainer:
         Other attributes that stand in for this one, its proxies, are not covered.
 
         Args:
-            table: The rows to count in, in any form that `values` takes.
-            on: The attribute. To test several columns at once, make them one with `groups`.
-            budget: The nodes that the search of all possible rows may spend; {budget} by default.
-            progress: Whether a slow call shows a bar. Or a function of steps done and total.
+            table: The rows to try it in, in any form that `values` takes.
+            on, budget, progress: {shared}
 
         Returns:
-            The `answer` for any possible row, and the table's `rows` in which it can; the
-            `direction` of the target's output as it rises; and bounds on its `effect`.
+            A `Dependence`, which has the `answer` for any possible row, the table's `rows` in which
+            it can, the `direction` of the output as it rises, and bounds on its `effect`.
+
+        Example:
+            >>> wc.Explainer(model, train, output="logit").depends(train, on="deg-malig").answer
+            'yes'
         """
         settings = DependsSettings.of({"budget": budget}).replace(groups=self._settings.groups)
         with _progress("Searching", progress) as report:

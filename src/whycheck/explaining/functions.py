@@ -31,6 +31,7 @@ from whycheck.plugins.host import preserve_global_state
 _REMEDY = "Pass the training rows as `background`."
 
 
+@ExplainSettings.documents()
 @preserve_global_state
 def explain(
     model: Any,
@@ -55,11 +56,16 @@ def explain(
     To explain rows as they arrive, keep an `Explainer` instead.
 
     Args:
-        model, target, output, weights, groups, numeric, threshold: As for `Explainer`.
-        rows: A DataFrame of the rows to explain, as the model takes them; or one row.
-        background: The rows to compare with, usually the training rows. Without it, `rows`
-            are their own background, and must be 100 or more, and not all of one class.
-        method, interactions, players, seed, jobs, progress: As for `Explainer.explain`.
+        model, rows, background, method, target, output, interactions, weights: {shared}
+        groups, numeric, threshold, players, seed, jobs, progress: {shared}
+
+    Returns:
+        An `Explanation`, which has the values with their base values, errors and plots.
+
+    Example:
+        >>> found = wc.explain(model, train[:3], background=train, output="logit")
+        >>> found.values.shape, found.exact
+        ((3, 9), True)
     """
     _check_early(ExplainSettings, locals())
     explainer = _against(
@@ -84,6 +90,7 @@ def explain(
     )
 
 
+@ReasonsSettings.documents()
 @preserve_global_state
 def reasons(
     model: Any,
@@ -107,14 +114,19 @@ def reasons(
 ) -> Reasons:
     """Prove what suffices for each row's predicted class, and find what would change it.
 
+    The limits, from `fixed` to `room`, bind the changes alone. A regressor needs a `threshold`.
+
     Args:
-        model, threshold, groups, numeric: As for `Explainer`. A regressor needs a `threshold`.
-        rows: A DataFrame of the rows, as the model takes them; or one row.
-        background: The rows within whose range a change stays, usually the training rows.
-            Without it, `rows` are used, and must be 100 or more, and not all of one class.
-        fixed, only, by, require, toward, plausible, room: The limits on changes, as for
-            `Explainer.reasons`.
-        alternatives, find, budget, progress: As for `Explainer.reasons`.
+        model, rows, background, fixed, only, by, require, toward, plausible, room: {shared}
+        alternatives, find, threshold, groups, numeric, budget, progress: {shared}
+
+    Returns:
+        A `Reasons`, which has each row's sufficient reason, changes and flip sizes.
+
+    Example:
+        >>> why = wc.reasons(model, train[:1], background=train, fixed=["age"])
+        >>> why.proven.tolist(), "age" in set(why.changes["attribute"])
+        ([True], False)
     """
     _check_early(ReasonsSettings, locals())
     explainer = _against(
@@ -136,6 +148,7 @@ def reasons(
     )
 
 
+@CodesSettings.documents()
 @preserve_global_state
 def reason_codes(
     model: Any,
@@ -163,22 +176,28 @@ def reason_codes(
 ) -> pd.DataFrame:
     """Give the principal reasons for each row's decision, in your own codes and words.
 
+    They are Shapley values in which each code is one player. Without an `output`, they are in a
+    unit in which they are exact, if the model has one. A fixed attribute can still be a reason.
+
     Args:
-        model, output, weights, threshold, groups, numeric: As for `Explainer`.
-        rows: A DataFrame of the rows, as the model takes them; or one row.
-        background: The rows to compare with, usually the training rows. Without it, `rows`
-            are used, and must be 100 or more, and not all of one class.
-        codes, top, near, can_change, toward, budget, progress: As for `Explainer.reason_codes`.
-        fixed, only, by, require, plausible, room: The limits on changes, as for
-            `Explainer.reasons`.
+        model, rows, background, codes, top, near, can_change: {shared}
+        fixed, only, by, require, toward, plausible, room: {shared}
+        output: The unit of the values: `probability`, `logit` or `raw`. By default, an exact one.
+        weights, threshold, groups, numeric, budget, progress: {shared}
+
+    Returns:
+        A DataFrame with a line for each reason, largest first, and these columns.
+
+        - `row`, `rank`, `code`: the row's label, the reason's rank from 1, and its code.
+        - `value`: how far the code pushes toward the row's own class.
+        - `can_change`: whether its attributes alone can change the decision within the limits.
+          False is proven, and `<NA>` undecided. `change` is a smallest such change, in words.
+        - `predicted`: the row's class.
+        - `unit`, `error`: what the value is measured in, and its standard error, or 0 if exact.
+        - `text`: if any code has one, the code's text, or else its name.
 
     Example:
-        >>> import whycheck as wc
-        >>> from sklearn.ensemble import HistGradientBoostingClassifier
-        >>> train = wc.read_table("breast-cancer")
-        >>> labels = train.pop("class")
-        >>> model = HistGradientBoostingClassifier().fit(train, labels)
-        >>> codes = {"Nodes": ["inv-nodes", "node-caps"]}
+        >>> codes = {{"Nodes": ["inv-nodes", "node-caps"]}}
         >>> found = wc.reason_codes(model, train[:1], background=train, codes=codes, top=2)
         >>> found["rank"].tolist()
         [1, 2]
@@ -191,6 +210,7 @@ def reason_codes(
     return explainer.reason_codes(rows, **{name: given[name] for name in asked})
 
 
+@DependsSettings.documents()
 @preserve_global_state
 def depends(
     model: Any,
@@ -210,11 +230,21 @@ def depends(
     Other attributes that stand in for this one, its proxies, are not covered.
 
     Args:
-        model, threshold, groups, numeric: As for `Explainer`.
+        model: {shared}
+        table: The rows to try it in, as a DataFrame that the model takes.
+        on: {shared}
+        background: More rows whose values an attribute may take. Give it if `table` is one group,
+            such as all the women. By default there is only `table`.
         target: The class whose output has the `direction`. Of two, by default the second.
-        table: A DataFrame, as the model takes it.
-        background: More rows whose values an attribute may take, as when `table` is one group.
-        on, budget, progress: As for `Explainer.depends`.
+        threshold, groups, numeric, budget, progress: {shared}
+
+    Returns:
+        A `Dependence`, which has the `answer` for any possible row, the table's `rows` in which
+        it can, the `direction` of the output as it rises, and bounds on its `effect`.
+
+    Example:
+        >>> wc.depends(model, train, on="deg-malig").answer
+        'yes'
     """
     _check_early(DependsSettings, locals())
     if background is None:

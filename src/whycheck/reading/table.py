@@ -291,19 +291,28 @@ def read_table(
         target: The column to predict.
         header: Whether the first line names the columns.
         names: A name for every column, in place of the header's or of c1, c2, ...
-        skip: Lines to skip above the table.
+        skip: Lines to skip above the table. With it, no other line is left out as a title, units,
+            totals or a footnote.
         separator: One character, or `"tab"` or `"space"`.
         charset: The text encoding, such as `"cp1250"`.
         decimal: The decimal mark. The other mark may then separate thousands.
         sheet: The sheet of a workbook.
         na: What stands for a missing value, besides an empty cell. It replaces the usual list.
         nominal: Columns of categories with no order.
-        ordered: Columns of ordered categories, or each column's levels from low to high.
+        ordered: Columns of ordered categories, or each column's levels from low to high. Without
+            levels, their natural order is used, or else the declared or alphabetical one.
         boolean: Columns of two levels, false and true.
         numeric: Columns of quantities.
         id: Columns that identify rows, which are left out.
         drop: Other columns to leave out.
         keep_case: Whether text stays as it is spelled, so that `Yes`, `yes` and `NA` are levels.
+
+    Returns:
+        A DataFrame of `category`, `bool`, `int64` and `float64` columns.
+
+    Example:
+        >>> wc.read_table("breast-cancer")["tumor-size"].cat.categories[:3].tolist()
+        ['0-4', '5-9', '10-14']
     """
     options = {name: value for name, value in locals().items() if name != "source"}
     reading = read(source, ReadOptions.of(options))

@@ -28,7 +28,20 @@ COMPARISONS = {**_ORDERINGS, "==": operator.eq, "!=": operator.ne}
 
 
 class Rule:
-    """A Boolean rule over the columns of a table, such as `(f1 xor f2) and f3`."""
+    """A Boolean rule over the columns of a table. It is parsed, and never run as code.
+
+    Args:
+        text: The rule, such as `(f1 xor f2) and age >= 65`. A test is a true/false column; a
+            comparison by `==`, `!=`, `<`, `<=`, `>` or `>=` with a number, quoted text or date,
+            `true`, `false` or another column; `in [...]`; or `is missing`. From highest to lowest
+            precedence, the operators are `not` (`~ ! ¬`), `and` (`& && ∧`), `xor` (`^ ⊕ ⊗`) and
+            `or` (`| || ∨`). Put a name with spaces or signs in backticks. Text has an order only
+            in an ordered `category`, and a date without a time zone is in its column's.
+
+    Example:
+        >>> wc.Rule("irradiat == 'yes' and age >= '50-59'").columns
+        ('irradiat', 'age')
+    """
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
@@ -42,13 +55,38 @@ class Rule:
         return tuple(mentions(self))
 
     def evaluate(self, frame: pd.DataFrame) -> "pd.Series[bool]":
-        """The rule's value on each row."""
+        """Give the rule's value on each row.
+
+        Args:
+            frame: A pandas DataFrame with the columns that the rule names.
+
+        Returns:
+            A Boolean Series with the frame's index.
+
+        Example:
+            >>> import pandas as pd
+            >>> frame = pd.DataFrame({"a": [0, 0, 1], "b": [0, 1, 1]})
+            >>> wc.Rule("a and b").evaluate(frame).tolist()
+            [False, False, True]
+        """
         return pd.Series(self._evaluate(frame)[id(self._tree)], index=frame.index, dtype=bool)
 
     def relevance(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Which cells decide each row's value, by Definition 1 of Tritscher et al. (2020).
+        """Mark the cells that decide each row's value, by Definition 1 of Tritscher et al. (2020).
 
         Where a column is named twice, the answer depends on how the rule is written.
+
+        Args:
+            frame: A pandas DataFrame with the columns that the rule names.
+
+        Returns:
+            A Boolean DataFrame of the frame's shape.
+
+        Example:
+            >>> import pandas as pd
+            >>> frame = pd.DataFrame({"a": [0, 0, 1], "b": [0, 1, 1]})
+            >>> wc.Rule("a and b").relevance(frame).to_numpy().tolist()
+            [[True, True], [True, False], [True, True]]
         """
         values, relevant = self._evaluate(frame), np.zeros(frame.shape, dtype=bool)
         pending = [(self._tree, np.ones(len(frame), dtype=bool))]

@@ -51,10 +51,19 @@ def scott_knott(
 
     Args:
         frame: One observation a row.
-        value: The column of measurements.
-        treatment: The column that names what is compared.
+        value: The column of measurements; `value` by default.
+        treatment: The column that names what is compared; `treatment` by default.
         block: The column that pairs observations, if they are paired. Every block must hold
             every treatment equally often.
+
+    Returns:
+        The groups, each a list of treatments.
+
+    Example:
+        >>> import pandas as pd
+        >>> values = [9.0, 9.2, 9.1, 8.9, 5.0, 5.2]
+        >>> wc.stats.scott_knott(pd.DataFrame({"treatment": list("aabbcc"), "value": values}))
+        [['a', 'b'], ['c']]
     """
     if not isinstance(frame, pd.DataFrame):
         raise InputError("`frame` must be a DataFrame with one observation a row.")

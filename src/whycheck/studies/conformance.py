@@ -166,9 +166,22 @@ def _checks(explainer: AttributionMethod) -> Iterator[tuple[str, Callable[[], ob
 def check_explainer(explainer: Any, *, strict: bool = True) -> pd.DataFrame:
     """Try an explainer on small networks whose right answer is beyond doubt.
 
-    Gives each `check`, its `status` (`ok`, `warning`, `skipped` or `failed`) and a `note`. If
-    `strict`, a failure raises an AssertionError, so one call makes a test. An explainer that
-    returns values for pairs, or sets, gets the checks of that kind.
+    It catches wrong signs, shapes and seeding. Values for pairs must put the pair of an XOR first.
+    A set fails if it is not sufficient, and gets a warning if it is not minimal.
+
+    Args:
+        explainer: A function `f(model, rows)`, or the name of one explainer.
+        strict: Whether a failure raises an AssertionError, as by default, so one call makes a test.
+
+    Returns:
+        A DataFrame of each `check`, its `status` (`ok`, `warning`, `skipped` or `failed`) and a
+        `note`.
+
+    Example:
+        >>> def mine(model, rows, target):
+        ...     return rows * model.gradient(rows, target)
+        >>> "failed" in set(wc.check_explainer(mine, strict=False)["status"])
+        False
     """
     named = resolve_explainers([explainer])
     if len(named) > 1:

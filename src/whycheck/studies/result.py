@@ -31,21 +31,35 @@ _DATA = ("data", "table", "since", "rows", "background", "weights", "attribution
 
 
 class Result:
-    """A finished or partial run of a study. Print it for a readable summary."""
+    """A finished or partial run of a study. Print it for a readable summary.
+
+    In a notebook, it shows the whole report.
+
+    Attributes:
+        folder: Where the run is stored, or None.
+
+    Example:
+        >>> result = wc.bench("and", explainers=["saliency", "lrp"], repeats=1, folds=2)
+        >>> result.complete, result.folder
+        (True, None)
+    """
 
     def __init__(self, run: Run, folder: Path | None) -> None:
         self._run, self._study = run, study_named(run.manifest.study)
         self.folder = folder
-        """Where the run is stored, if it is."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Every measurement, one to a row, as in `results.csv`."""
+        """Every measurement, one to a row, as in `results.csv`.
+
+        The columns are `dataset`, `truth`, `model`, `encoding`, `players`, `explainer`, `repeat`,
+        `fold`, `metric`, `value`, `status` and `note`.
+        """
         return self._run.table.copy()
 
     @property
     def complete(self) -> bool:
-        """Whether every planned cell has an outcome: scored, skipped or failed."""
+        """Whether every planned cell has been scored, skipped or failed."""
         return not self._run.missing
 
     @property
@@ -64,13 +78,34 @@ class Result:
         return ("" if self.complete else "This run is partial. ") + str(self._verdict)
 
     def summary(self) -> pd.DataFrame:
-        """Each score's mean and 95% interval, as in `summary.csv`."""
+        """Give each score's mean and 95% interval, as in `summary.csv`.
+
+        Returns:
+            A DataFrame with each `metric`, its `mean`, `low` and `high`, and the numbers `skipped`
+            and `failed`. In a sweep, `curve`, `swept_value` and `queries_per_row` let you draw your
+            own figure.
+
+        Example:
+            >>> result = wc.bench("and", explainers=["saliency", "lrp"], repeats=1, folds=2)
+            >>> sorted(result.summary().query("metric == 'exact_match'")["explainer"])
+            ['lrp', 'saliency']
+        """
         return self._study.summary(self._run)
 
     def details(self, name: str, *, show_rows: bool = False) -> pd.DataFrame:
         """Give one of the study's further tables, as in `<name>.csv`.
 
-        With `show_rows`, a table of single rows holds their values too.
+        Args:
+            name: The table. The docstring of each study's function lists them.
+            show_rows: Whether a table of single rows holds their values too. By default, not.
+
+        Returns:
+            The table, as a DataFrame.
+
+        Example:
+            >>> result = wc.bench("and", explainers=["saliency", "lrp"], repeats=1, folds=2)
+            >>> "holm_p_value" in result.details("comparisons")
+            True
         """
         if name not in self._study.details:
             raise InputError(
@@ -80,7 +115,17 @@ class Result:
         return self._study.details[name](self._run.showing_rows() if show_rows else self._run)
 
     def failures(self) -> pd.DataFrame:
-        """How often each explainer misses the exact match on each pattern of the rule's inputs."""
+        """Count how often each explainer of `bench` misses the exact match, by the rule's inputs.
+
+        Returns:
+            A DataFrame with the rows `explained` and `wrong`, and the `failure_rate`, for each
+            explainer and `pattern`.
+
+        Example:
+            >>> result = wc.bench("and", explainers=["saliency", "lrp"], repeats=1, folds=2)
+            >>> result.failures()["pattern"].nunique()
+            4
+        """
         return self.details("failures")
 
     def report(
@@ -91,11 +136,23 @@ class Result:
         force: bool = False,
         show_rows: bool = False,
     ) -> Path:
-        """Write the HTML report to an `.html` file or into a folder, and give its path.
+        """Write the HTML report, which is one file that opens offline.
 
-        `export` names formats in which to write its figures (svg, pdf, png) and tables (csv, md,
-        tex) beside it. Without `force`, nothing is replaced but an earlier report. Only with
-        `show_rows` does it show the values of any row.
+        Args:
+            path: An `.html` file, or a folder to write `report.html` into.
+            export: Formats in which to write its figures (`svg`, `pdf`, `png`) and tables (`csv`,
+                `md`, `tex`), into `figures` and `tables` beside it. By default, none. Numbers are
+                rounded as in the report, and LaTeX tables need `booktabs`.
+            force: Whether to replace other files. By default, only an earlier report is replaced.
+            show_rows: Whether to show the values of the rows that it names. By default, not.
+
+        Returns:
+            The path of the report.
+
+        Example:
+            >>> result = wc.bench("and", explainers=["saliency", "lrp"], repeats=1, folds=2)
+            >>> result.report("first").name
+            'report.html'
         """
         return report_files([self], Path(path), export, force=force, show_rows=show_rows)[0]
 
@@ -156,7 +213,19 @@ def report_files(
 
 
 def load(folder: str | PathLike[str]) -> Result:
-    """Open a stored run, finished or not."""
+    """Open a stored run, finished or not.
+
+    Args:
+        folder: The run folder, as it was given in `out`.
+
+    Returns:
+        The run's `Result`.
+
+    Example:
+        >>> result = wc.bench("and", explainers="saliency", repeats=1, folds=2, out="stored")
+        >>> wc.load("stored").verdict == result.verdict
+        True
+    """
     store = Store(Path(folder).expanduser())
     manifest = store.read_manifest()
     if manifest.study not in STUDIES:

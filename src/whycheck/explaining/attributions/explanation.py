@@ -34,9 +34,25 @@ if TYPE_CHECKING:
 
 
 class Explanation:
-    """One attribution for each attribute of each row. Everything has the rows' own index.
+    """The result of `explain`, with one attribution for each attribute of each row.
 
-    A pickle holds those rows, but not the model or the background, so it is small.
+    Everything has the rows' own index. A pickle holds those rows, but not the model or the
+    background, so it is small.
+
+    Attributes:
+        values: The attributions, as a DataFrame of rows x attributes, measured in `unit`.
+        unit: `probability`, `logit`, `raw`, `score` or `margin`; empty if the method only ranks.
+        exact: Whether the Shapley values, and any interactions, are exact for the whole background.
+        method: The explainer's name, with any changed settings.
+        unread: Why the model is a black box, whose values may have to be estimated; or empty.
+        impossible_share: The share of the explainer's queries that no attribute values could
+            produce, such as a one-hot block with two columns set.
+        notices: The warnings that were given.
+
+    Example:
+        >>> found = wc.explain(model, train[:30], background=train, output="logit")
+        >>> bool(found.additivity_error.max() < 1e-9)
+        True
     """
 
     def __init__(self, found: Explained, index: pd.Index, columns: pd.Index) -> None:
@@ -45,22 +61,24 @@ class Explanation:
         self._index = self._labels.index
         self.method = found.method
         self.unit = found.unit
-        """`probability`, `logit`, `raw`, `score` or `margin`; empty if the method only ranks."""
         self.values = self._labels.frame(found.values)
         self.exact = found.exact
-        """Whether the Shapley values, and any interactions, are exact for the whole background."""
         self.unread = found.unread
-        """Why the model is a black box, whose values may have to be estimated; or empty."""
         self.impossible_share = found.impossible_share
         self.notices = found.notices
 
     @cached_property
     def errors(self) -> pd.DataFrame | None:
-        """Standard errors against the method's values for the whole background, where known."""
+        """The standard errors of `values`, as rows x attributes. They are 0 for an exact row.
+
+        The 95% margin is 1.96 times as large. Only the built-in Shapley methods and a sampled
+        `occlusion` have them, and not with cluster centres or column players. Otherwise it is None.
+        """
         return None if self._found.errors is None else self._labels.frame(self._found.errors)
 
     @cached_property
     def base(self) -> "pd.Series[float]":
+        """The base value from which a row's values start, usually the background's mean output."""
         return pd.Series(self._found.base, self._index, name="base")
 
     @cached_property
@@ -75,6 +93,7 @@ class Explanation:
 
     @cached_property
     def predicted(self) -> "pd.Series[Any]":
+        """Each row's predicted class; None for a model that has no classes."""
         return self._labels.classes(self._found.predicted, "predicted").set_axis(self._index)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,9 +109,10 @@ class Explanation:
 
     @cached_property
     def interactions(self) -> pd.DataFrame | None:
-        """With `interactions=True`: the Shapley interaction index of each pair in each row.
+        """The Shapley interaction index of each pair in each row; None unless it was asked for.
 
-        The columns are `row`, `first`, `second` and `value`.
+        The columns are `row`, the attributes `first` and `second`, and `value`, which is in `unit`.
+        Each pair comes once, in the order of your columns.
         """
         if self._found.pairs is None:
             return None
@@ -118,6 +138,11 @@ class Explanation:
         Returns:
             By attribute, the `mean` of its absolute values, and a 95% interval from `low` to
             `high`. That covers the choice of rows, and the errors of values that are estimates.
+
+        Example:
+            >>> found = wc.explain(model, train[:30], background=train, output="logit")
+            >>> found.importance().index[0]
+            'deg-malig'
         """
         table = self._found.importance().iloc[self._labels.order].set_axis(self._labels.names)
         return table.sort_values("mean", ascending=False, kind="stable")
@@ -136,7 +161,7 @@ class Explanation:
         """Draw the attributions of one row or of all, as a matplotlib figure.
 
         Args:
-            row: A label of the index, to draw that row alone.
+            row: A label of the index, to draw that row alone. By default, all rows are drawn.
             kind: For one row, a `waterfall` from the base value to the output, or a `bar` for
                 each attribute. For many, a `bar` of each attribute's mean size, a `beeswarm` with
                 a dot for each row, or one attribute's `effect` by level. By default, a waterfall
@@ -146,6 +171,14 @@ class Explanation:
             color: A second attribute, by which to colour the dots of an `effect`.
             classes: Your own names for the classes, as `{0: "declined", 1: "approved"}`.
             ax: Your own axes to draw on. Their figure is returned, and gets no title or caption.
+
+        Returns:
+            The matplotlib figure. A beeswarm or an effect needs one class for all rows, so with two
+            classes it turns all values toward the second, and with more it needs a `target`.
+
+        Example:
+            >>> found = wc.explain(model, train[:30], background=train, output="logit")
+            >>> found.plot(row=0).savefig("waterfall.png")
         """
         position = None
         if row is not None:
@@ -158,8 +191,17 @@ class Explanation:
         return figure
 
     def to_shap(self) -> Any:
-        """A `shap.Explanation`, for shap's plots. Their colours need numbers, so categories are
-        coded in `data`, and named in `display_data`."""
+        """Convert the values for shap's plots. With more than two classes, name a `target` first.
+
+        Returns:
+            A `shap.Explanation`. Its colours need numbers, so categories are coded in `data`, and
+            named in `display_data`.
+
+        Example:
+            >>> found = wc.explain(model, train[:30], background=train, output="logit")
+            >>> import shap  # doctest: +SKIP
+            >>> shap.plots.beeswarm(found.to_shap())  # doctest: +SKIP
+        """
         require_package("shap", "to_shap")
         if not self._found.is_target_named:
             require_one_class(self._found, "shap's plots")
@@ -183,7 +225,11 @@ class Explanation:
 
     @cached_property
     def changes(self) -> pd.DataFrame | None:
-        """With `minimal_flips`: for each row, a smallest change that alters the prediction."""
+        """A change that alters each row's prediction, from `minimal_flips`; otherwise None.
+
+        The columns are `attribute`, `old`, `new` and the class that the row `becomes`. It is a
+        smallest change, unless a notice says that the search was partial.
+        """
         if self._found.becomes is None or (changed := self._found.changed) is None:
             return None
         labels, rows = copy(self._labels), self._found.rows

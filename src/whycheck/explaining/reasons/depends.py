@@ -119,36 +119,58 @@ def search_dependence(
 
 
 class Dependence:
-    """Whether and how one attribute alone moves a prediction. It holds no model and no table."""
+    """The result of `depends`, which says whether and how one attribute alone moves a prediction.
+
+    It holds no model and no table. In a pickle, the examples' categories become plain values.
+
+    Attributes:
+        answer: `yes`, `no` or `unknown`. It says whether the attribute can change the class, or a
+            regressor's prediction, of any possible row.
+        rows: Whether it can, for each row of the table; `<NA>` where that is undecided.
+        example: With `yes`, two rows that differ only in that attribute and in their predictions,
+            as the model takes them. The first is from the table if any row of it will do.
+        by_level: For each level, its `rows`, how many of them it `depends` in or are `undecided`,
+            and the `share`. A number with over 20 values is cut into up to ten ranges.
+        direction: Which way the output goes as the attribute rises, in your order of its levels.
+            `up`, `down` and `none` are proven, `both` is shown by `pairs`, and `unknown` is
+            neither. It is None if the attribute has no order, or no class was named.
+        effect: Two bounds on the most that it alone can move the raw score, toward any class. Two
+            rows reach the lower. The upper is proven, and is infinite for a black box.
+        effect_unit: What `effect` is measured in. A model with no raw score has its output bounded.
+        moves: For each way in which the output `changes`, `rises` and `falls`, whether that is
+            `possible`; and among the table's `rows` that were tried, the `share` in which it does
+            and the `largest` move.
+        pairs: For each of those ways that is possible, two rows that show it.
+        ranges_over: For each attribute, the values that a possible row may have.
+        method: How the model was searched.
+        unread: Why the model is a black box, whose answers may be undecided; or empty.
+        notices: The warnings that were given.
+
+    Example:
+        >>> test = wc.depends(model, train, on="deg-malig")
+        >>> len(set(model.predict(test.example)))
+        2
+    """
 
     def __init__(self, found: Searched[DependenceFound], on: str) -> None:
         (flips, is_known, _, is_proven), example, influence = found.answers
         labels, position = found.labels, found.labels.table.names.index(on)
         self.method, self.notices = found.method, found.notices
         self.unread = found.unread
-        """Why the model is a black box, whose answers may be undecided; or empty."""
         self.answer: Literal["yes", "no", "unknown"] = (
             "yes" if example is not None else "no" if is_proven else "unknown"
         )
-        """Whether it can change the class, or a regressor's prediction, of any possible row."""
         self.direction = influence.direction
-        """Which way the output goes as it rises. None if it has no order, or there is no target."""
         self.effect, self.effect_unit = influence.effect, influence.effect_unit
-        """Bounds on the most that it alone can move the raw score, and what that score is."""
         self.moves = influence.table()
-        """Whether the output `changes`, `rises` and `falls`, in any row and in the table."""
         self.pairs = {
             way: moving.example.frame for way, moving in influence.moving.items() if moving.example
         }
-        """For each of those that is possible, two rows that show it."""
         self._influence_in_words = list(influence.sentences())
         rows = pd.Series(flips, labels.index, name="depends")
         self.rows = rows if is_known.all() else rows.astype("boolean").where(is_known)
-        """Whether it can, for each row of the table; <NA> where that is undecided."""
         self.example = example
-        """Two rows, as the model takes them, that differ only there and in their predictions."""
         self.ranges_over = labels.by_attribute(found.extents, "ranges_over")
-        """For each attribute, the values that a possible row may have."""
         self._extent, self._has_one_class = (
             extent_of_all(labels, found.extents),
             labels.has_classes and not np.ptp(found.predicted),
@@ -166,7 +188,6 @@ class Dependence:
         }
         by_level = pd.DataFrame(counts, pd.Index(names, name=on))
         self.by_level = by_level.assign(share=by_level["depends"] / by_level["rows"])
-        """For each level, or range of a number: its rows, and those whose class it can change."""
 
     def __getstate__(self) -> dict[str, Any]:
         pairs = {way: _without_categories(pair) for way, pair in self.pairs.items()}

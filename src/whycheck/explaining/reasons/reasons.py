@@ -26,10 +26,20 @@ MOST_SHOWN = 10
 
 
 class Reasons:
-    """What suffices for each row's class, and what would change it.
+    """The result of `reasons`, which says what suffices for each row's class and what changes it.
 
     Everything has the rows' own index. An answer that `find` left out is None. A pickle holds those
     rows and their changes, but not the model or the background.
+
+    Attributes:
+        method: How the model was searched.
+        unread: Why the model is a black box, whose answers may be undecided; or empty.
+        notices: The warnings that were given.
+
+    Example:
+        >>> why = wc.reasons(model, train[:1], background=train)
+        >>> why.sufficient.shape, why.can_change.tolist()
+        ((1, 9), [True])
     """
 
     def __init__(
@@ -44,22 +54,29 @@ class Reasons:
         self._options = Options.of(found, self._searches)
         self.method, self.notices = found.method, found.notices
         self.unread = found.unread
-        """Why the model is a black box, whose answers may be undecided; or empty."""
 
     @cached_property
     def predicted(self) -> "pd.Series[Any]":
+        """Each row's predicted class."""
         return self._labels.classes(self._found.predicted, "predicted").set_axis(self._labels.index)
 
     @cached_property
     def proven(self) -> "pd.Series[bool]":
-        """Whether no search for the row ran out of budget."""
+        """Whether no search for the row ran out of budget.
+
+        Where one did, the reason still suffices, every change still alters the class, and every
+        flip size that is given is exact. But a smaller reason, or a smaller change, may exist.
+        """
         return pd.Series(
             [answer.is_proven for answer in self._found.answers], self._labels.index, name="proven"
         )
 
     @cached_property
     def sufficient(self) -> pd.DataFrame | None:
-        """Rows x attributes: while these keep their values, the class cannot change."""
+        """A sufficient reason for each row, as a Boolean DataFrame of rows x attributes.
+
+        While these keep their values, the class cannot change, and none of them can be left out.
+        """
         held = [answer.sufficient.held for answer in self._found.answers if answer.sufficient]
         return self._labels.frame(np.array(held)) if held else None
 
@@ -80,15 +97,24 @@ class Reasons:
 
     @cached_property
     def changes(self) -> pd.DataFrame | None:
-        """A line for each column of each change. Option 0 is a smallest change.
+        """The changes that give another class, with a line for each column of each change.
 
-        The class holds for every mix of numbers from `low` to `high`.
+        The columns are `row`, `option`, `attribute`, `old`, `new`, the class that it `becomes`, and
+        for a number `low`, `high` and `has_room`. Option 0 changes the fewest attributes, and each
+        option changes another minimal flip set. The class holds for every mix of numbers from `low`
+        to `high`. Where no interval is proven, as for a black box or a member of a group, both
+        equal `new`, and `has_room` is `<NA>`.
         """
         return self._options.by_change(self._labels) if self._searches else None
 
     @cached_property
     def links(self) -> pd.DataFrame:
-        """What made changes plausible: a line for each determination, and each forbidden pair."""
+        """The links that made changes plausible, among attributes with up to 50 values.
+
+        The columns are `attribute`, `level`, `link`, `other` and `other_level`. The `link` is
+        `determines`, or `excludes` for a pair of levels, which also has its `rows` in the
+        background and those `expected` by chance. Links between fixed attributes are left out.
+        """
         found, lines = self._found.limits.links, []
         for link in links_in_force(self._found.limits):
             names = [found.attributes[n].name for n in link[:2]]
@@ -139,11 +165,31 @@ class Reasons:
 
     @preserve_global_state
     def to_csv(self, path: str | PathLike[str]) -> None:
-        """Write all the answers, with a line for each attribute of each row."""
+        """Write the table of `to_frame` as a CSV file.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            >>> why = wc.reasons(model, train[:1], background=train)
+            >>> why.to_csv("reasons.csv")
+        """
         write_table(Path(path), self._frame, is_mixed=True)
 
     def to_frame(self) -> pd.DataFrame:
-        """Give all the answers, with a line for each attribute of each row."""
+        """Give all the answers, with a line for each attribute of each row.
+
+        Returns:
+            A DataFrame of `row`, `predicted`, `proven`, `can_change`, `attribute`, `value`,
+            `sufficient` and `flip_size`. Then `new_0`, `becomes_0`, `low_0` and `high_0` hold
+            option 0, `new_1` starts option 1, and so on. Those are empty where the option leaves
+            the attribute as it is. The last column is `ranges_over`.
+
+        Example:
+            >>> why = wc.reasons(model, train[:1], background=train)
+            >>> len(why.to_frame())
+            9
+        """
         return self._frame.copy()
 
     @cached_property

@@ -86,23 +86,30 @@ def audit(
         data: The model's rows, as a pandas or polars DataFrame, an Arrow table, a file or an
             embedded table. `{data}` by default.
         target: The column of classes or true values, which the model is not given.
-        read: Options for reading a file, as `read_table` takes them.
-        groups: As in `explain`.
-        numeric: As in `explain`.
-        threshold: As in `explain`.
-        explainers: As in `bench`. The controls `constant` and `random` are always added.
+        read, groups, numeric, threshold: {shared}
+        explainers: Names such as `"lime(samples=500)"`, `"module:function"`, or your own functions.
+            A list of values sweeps a setting. The default is the built-in ones, without
+            `minimal_flips` and `exact_interactions`, or `exact_shapley` if it cannot afford the
+            whole background. The controls `constant` and `random` are always added.
         metrics: Further functions `f(attributions, flip_scores)` that score each row.
-        players: As in `explain`.
-        max_rows: The most rows to explain. {max_rows} by default.
+        players: {shared}
+        max_rows: The most distinct rows to explain, drawn at random. {max_rows} by default.
         planted: Whether to fit clones of the model under known rules. {planted} by default.
         show_rows: Whether the report and `worst_rows` show the values of the rows that they name.
             {show_rows} by default.
-        seed: {seed} by default.
-        out: A folder to store the run in, or to resume it from. Without one, nothing is kept.
-        jobs: Worker processes. One for each core by default.
-        scheduler: A Dask scheduler's address, or a `distributed.Client`, to run on instead.
-        timeout: Seconds that one call of your own or a library's explainer may take.
-        progress: Called with the number of tasks done and their total.
+        seed, out: {shared}
+        jobs: Worker processes; by default, one for each core. With 1, all runs in this process.
+        scheduler, timeout: {shared}
+        progress: A function that is called with the number of tasks done and their total.
+
+    Returns:
+        A `Result`. Its `details` are `verdicts`, `places`, `comparisons`, `costs`, `agreement`,
+        `importance` and `worst_rows`.
+
+    Example:
+        >>> result = wc.audit(model, train, explainers="one_step", max_rows=10, planted=False)
+        >>> result.details("verdicts")["question"].tolist()
+        ['contributed', 'changes', 'suffices']
     """
     result = run_call("audit", AuditSettings, locals())
     for note in cell_notes(result._run, scored=True):

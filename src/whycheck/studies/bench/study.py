@@ -96,7 +96,7 @@ def bench(
     timeout: float | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Result:
-    """Score explainers against known truth.
+    """Score explainers on models that have learnt a known rule, after Tritscher et al. (2020).
 
     Args:
         suite: Suites or single data sets, by name. `basic`, unless there is a rule or data.
@@ -117,19 +117,26 @@ def bench(
         metrics: Further functions `f(attributions, relevant)` that score each row, and the name
             `shapley_error`, which is otherwise measured only in a run with a sweep.
         players: What explainers perturb: `attribute`, the default, `column`, or both.
-        repeats: Of the cross-validation. {repeats} by default, and {paper} for the suite `paper`.
+        repeats: Repeats of the cross-validation. {repeats} by default, and {paper} for `paper`.
         folds: Folds in each repeat. {folds} by default.
-        truth: `rule` for Definition 1, the default; `flips` for the rule's minimal flips.
+        truth: Which attributes count as relevant: by the `rule` as it is written, the default; or
+            those in its minimal `flips`.
         ranking: `signed` toward the predicted class, the default; or `absolute`.
         max_rows: The most rows of a data set to explain in one repeat. {rows:,} by default, and
             {few} for a table with over a million possible rows.
         keep: The repeats whose explanations are stored in `out`: `all`, the default, or the
             `first`, as for the suite `paper`. Every repeat's scores are stored.
-        seed: {seed} by default.
-        out: A folder to store the run in, or to resume it from. Without one, nothing is kept.
-        jobs: Worker processes. One for each core by default.
-        scheduler: A Dask scheduler's address, or a `distributed.Client`, to run on instead.
-        timeout: Seconds that one call of your own or a library's explainer may take.
-        progress: Called with the number of folds done and their total.
+        seed, out: {shared}
+        jobs: Worker processes; by default, one for each core. With 1, all runs in this process.
+        scheduler, timeout: {shared}
+        progress: A function that is called with the number of tasks done and their total.
+
+    Returns:
+        A `Result`. Its `details` are `failures` and `comparisons`.
+
+    Example:
+        >>> result = wc.bench("and", explainers="exact_shapley", repeats=1, folds=2, max_rows=20)
+        >>> result.summary().query("metric == 'exact_match'")["mean"].tolist()
+        [1.0]
     """
     return run_call("bench", BenchSettings, locals())

@@ -87,13 +87,16 @@ def compare_encodings(
             by default.
         positive: The class that F1 is about, given in the same way. By default the rarer of two.
         models: Names such as `"forest(max_depth=4)"`, or scikit-learn estimators.
-            `{models}` by default.
+            `{models}` by default. Your own are not tuned. Their class weights go by your
+            classes, and each encoding sets their categorical columns. Constraints by position
+            count attributes, so an encoding that gives one several columns is skipped.
         encodings: Names, or scikit-learn transformers. `{encodings}` by default.
         numbers: Encodings of numbers, each of which is crossed with each of `encodings`:
             `standard`, the default, `quantile`, `bins`, `tree_bins`, `spline`, or your own
             transformers as `{{"name": transformer}}`.
         splits: Stratified 80/20 splits, shared by all models and encodings. {splits} by default.
-        preset: `paper` changes the defaults to the protocol of Hakkoum and Idri.
+        preset: `paper` changes the defaults to the protocol of Hakkoum and Idri: 1 split, plain
+            SMOTE, 10 folds, tuning for accuracy, column players and no incomplete rows.
         accuracy_metric: What the accuracy verdict rests on. `{accuracy_metric}` by default.
             `auc` also changes the defaults of `tune_for` to `auc`, and of `balance` to `none`.
             A quantity is judged and tuned by `r2`, and not balanced.
@@ -106,14 +109,21 @@ def compare_encodings(
         players: KernelSHAP hides each `attribute`, the default, or each encoded `column`.
         max_rows: The most test rows to explain in one split. {max_rows} by default.
         missing: `keep` a missing value as a level, the default; or `drop` its row.
-        min_class: Classes with fewer rows are dropped. {min_class} by default.
+        min_class: Classes with fewer rows are dropped. {min_class} by default, and at least 5.
         sample: A larger table is sampled down to about this many rows, for all models. By
             default, trees and linear models get every row, and other models {slow_sample:,}.
-        read: Options of `read_table`, for every table.
-        seed: {seed} by default.
-        out: A folder to store the run in, or to resume it from. Without one, nothing is kept.
-        jobs: Worker processes. One for each core by default.
-        scheduler: A Dask scheduler's address, or a `distributed.Client`, to run on instead.
-        progress: Called with the number of tasks done and their total.
+        read, seed, out: {shared}
+        jobs: Worker processes; by default, one for each core. With 1, all runs in this process.
+        scheduler: {shared}
+        progress: A function that is called with the number of tasks done and their total.
+
+    Returns:
+        A `Result`. Its `details` are `comparisons`, `groups`, `winners`, `tradeoff`, `places`,
+        `model_tests`, `model_ranks`, `tuning` and `rules`.
+
+    Example:
+        >>> result = wc.compare_encodings(models="logistic", splits=2, particles=0, max_rows=2)
+        >>> sorted(set(result.details("tradeoff")["encoding"]))
+        ['dummy', 'onehot', 'ordinal']
     """
     return run_call("compare_encodings", EncodingsSettings, locals())

@@ -60,26 +60,31 @@ def review(
 
     Args:
         model: Any fitted model that `explain` takes, or a model file.
-        table: The rows that it is used on, as the model takes them, or in a file.
-        unused: Attributes that must have no effect on the score.
+        table: At least 100 rows that it is used on, as the model takes them, or in a file. They are
+            also the background.
+        unused: Attributes that must have no effect on the score. A column that the model is not
+            given passes, and is still checked for proxies.
         monotone: For an attribute, the only way that the score may go as it rises: `up` or `down`.
-        against: Another model of the same classes, such as the one in use.
-        since: Earlier rows, from which to measure drift.
+        against: Another model of the same classes, such as the one in use. It may take other
+            columns. `groups`, `numeric` and `threshold` apply to both.
+        since: At least 100 earlier rows, from which to measure drift.
         toward: The class whose score is reviewed. Of two, by default the second.
         target: A column of the tables that the model is not given.
-        read: Options for reading the tables, as `read_table` takes them.
-        groups, numeric, threshold: As for `Explainer`. They apply to both models.
-        budget: The nodes that each proof may spend; {budget} by default.
+        read, groups, numeric, threshold, budget: {shared}
         max_rows: The most rows to explain where values are estimates; {max_rows} by default.
         show_rows: Whether an example that breaks a requirement shows its row's other values.
-        seed: {seed} by default.
-        out: A folder to store the run and its report in. Without one, nothing is kept.
-        jobs: Threads for whycheck's own work. One for each core by default.
-        scheduler: A Dask scheduler's address, or a `distributed.Client`, to run on instead.
-        progress: Called with the number of tasks done and their total.
+            {show_rows} by default.
+        seed, out, jobs, scheduler: {shared}
+        progress: A function that is called with the number of tasks done and their total.
 
     Returns:
-        A result that has `passed` if every requirement is proven. Its `details` are `requirements`,
-        `importance`, `interactions`, `proxies`, `segments`, `differences` and `drift`.
+        A `Result` that has `passed` if every requirement is proven. Its `details` are
+        `requirements`, `importance`, `interactions`, `proxies`, `segments`, `differences` and
+        `drift`.
+
+    Example:
+        >>> result = wc.review(model, train, unused=["deg-malig"])
+        >>> result.passed, result.details("requirements")["status"].tolist()
+        (False, ['refuted'])
     """
     return run_call("review", ReviewSettings, locals())

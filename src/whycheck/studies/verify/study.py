@@ -51,29 +51,36 @@ def verify(
     scheduler: Any = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Result:
-    """Check stored attributions against their model. The result's `passed` says how that went.
+    """Check stored attributions against the model that they are said to explain.
 
     Args:
         model: Any fitted model that `explain` takes, or a model file.
-        rows: The rows that were explained, as the model takes them, or in a file.
-        attributions: Their values: a `shap.Explanation`, an array with or without a class axis or
-            a last column of base values, a DataFrame, or a CSV, Parquet or `.npy` file.
+        rows: The rows that were explained, as the model takes them, or in a file. With under 20
+            different rows, the values can fail but cannot pass.
+        attributions: Their values: a `shap.Explanation` or `Explanation`, a DataFrame, an array or
+            sparse matrix, or a CSV, Parquet or `.npy` file. An array may have a class axis in any
+            place, and base values in its first or last column.
         background: The explainer's background, or else the training rows. By default, `rows`.
-        adds_up: False for a method whose values do not add up to the output, such as LIME.
-        output: The unit that the values must be in. By default, any of the model's.
+        adds_up: Whether the values should add up to the output, as by default. Give False for a
+            method such as LIME, whose values are then scaled to the size of the true ones.
+        output: The unit that the values must be in: `probability`, `logit` for the log-odds or the
+            raw score, or `raw` for the latter alone. By default, any of the model's.
         toward: The class that they must speak for, or `"predicted"`. By default they may speak
             for the second class, for each row's predicted class, or for all.
-        target: A column of the tables that the model is not given.
-        read: Options for reading the rows and the background, as `read_table` takes them.
-        groups: As in `explain`.
-        numeric: As in `explain`.
-        threshold: As in `explain`.
+        target: A column of either table that the model is not given.
+        read, groups, numeric, threshold: {shared}
         max_rows: The most rows to compare where whycheck's own values are estimates.
             {max_rows} by default. Where they are exact, every row is compared.
-        seed: {seed} by default.
-        out: A folder to store the run in. Without one, nothing is kept.
-        jobs: Threads for whycheck's own work. One for each core by default.
-        scheduler: A Dask scheduler's address, or a `distributed.Client`, to run on instead.
-        progress: Called with the number of tasks done and their total.
+        seed, out, jobs, scheduler: {shared}
+        progress: A function that is called with the number of tasks done and their total.
+
+    Returns:
+        A `Result`, whose `passed` says how that went. Its `details` are `conclusion`, `checks`,
+        `attributes` and `worst_rows`.
+
+    Example:
+        >>> values = wc.explain(model, train, output="logit").values
+        >>> wc.verify(model, train, values).passed, wc.verify(model, train, 2 * values).passed
+        (True, False)
     """
     return run_call("verify", VerifySettings, locals())
