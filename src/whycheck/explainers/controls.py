@@ -11,7 +11,11 @@ _PAIRS = 256
 
 
 class Constant(Method):
-    """A control: each attribute's mean importance, the same for every row."""
+    """A control: each attribute's mean importance, the same for every row.
+
+    That is how far the output moves, over 256 background rows, when the attribute takes another
+    row's value.
+    """
 
     name: ClassVar[str] = "constant"
 

@@ -24,11 +24,14 @@ from whycheck.shapley.pairs import pair_count, pair_place, require_room
 
 
 class ExactInteractions(ExactShapley):
-    """The values of `exact_shapley`, and the Shapley interaction index of each pair."""
+    """The values of `exact_shapley`, and the Shapley interaction index of each pair.
+
+    The index is that of Grabisch and Roubens (1999).
+    """
 
     name: ClassVar[str] = "exact_interactions"
     summary: Summary | None = "rows"
-    """Even on the suites of Tritscher et al., whose cluster centres would hide true pairs."""
+    """Real rows even on the paper's suites, whose cluster centres would hide true pairs."""
 
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
         require_room(*case.rows.shape)

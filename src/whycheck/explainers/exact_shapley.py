@@ -22,7 +22,11 @@ _MIXES_PER_REQUEST = 2**15
 
 
 class ExactShapley(Method):
-    """Shapley values from every coalition: exact for as much of the background as it uses."""
+    """Shapley values from every coalition: exact for as much of the background as it uses.
+
+    Where it can use the model's structure, it takes the whole background however long that takes.
+    Otherwise it may afford only 20 to 128 rows, and its values are then reported as estimates.
+    """
 
     name: ClassVar[str] = "exact_shapley"
     additive: ClassVar[bool] = True
@@ -31,6 +35,7 @@ class ExactShapley(Method):
     summary: Summary | None = None
     output: Output = "probability"
     max_players: int = Field(default=14, ge=1, le=MAX_DIFFERING)
+    """If more attributes vary, it is skipped unless `budget` suffices. This may be up to 20."""
     budget: int = Field(default=50_000_000, ge=0)
     """With more players than that, the most queries for all the rows together."""
 

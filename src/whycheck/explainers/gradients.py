@@ -11,7 +11,11 @@ from whycheck.games.case import Case
 
 
 class Saliency(Method):
-    """The absolute gradient of the logit."""
+    """The absolute gradient of the logit.
+
+    This follows Simonyan et al. (2014). It adds up the magnitudes of an attribute's columns, which
+    favours attributes with many levels.
+    """
 
     name: ClassVar[str] = "saliency"
 
@@ -21,10 +25,14 @@ class Saliency(Method):
 
 
 class SmoothGrad(Method):
-    """Saliency averaged over noisy copies of the input."""
+    """Saliency averaged over noisy copies of the input.
+
+    This follows Smilkov et al. (2017). The noise is Gaussian.
+    """
 
     name: ClassVar[str] = "smoothgrad"
     samples: int = Field(default=50, ge=1, le=100_000)
+    """The number of copies."""
     noise: float = Field(default=0.15, ge=0, le=100)
     """The standard deviation, as a share of each column's range in training."""
 
@@ -39,7 +47,10 @@ class SmoothGrad(Method):
 
 
 class GradientXInput(Method):
-    """The gradient of the logit, times the input."""
+    """The gradient of the logit, times the input.
+
+    This follows Shrikumar et al. (2016).
+    """
 
     name: ClassVar[str] = "gradient_x_input"
     baseline: ClassVar[str] = "zero"
@@ -56,10 +67,14 @@ class GradientXInput(Method):
 
 
 class IntegratedGradients(GradientXInput):
-    """The mean gradient on the line from zero to the input, times the input."""
+    """The mean gradient on the line from zero to the input, times the input.
+
+    This follows Sundararajan et al. (2017).
+    """
 
     name: ClassVar[str] = "integrated_gradients"
     steps: int = Field(default=100, ge=1, le=100_000)
+    """The points of the right Riemann sum."""
 
     def gradients(self, case: Case) -> Floats:
         total = np.zeros(case.inputs.shape)
@@ -69,10 +84,14 @@ class IntegratedGradients(GradientXInput):
 
 
 class Lrp(GradientXInput):
-    """Layer-wise relevance propagation by the epsilon rule."""
+    """Layer-wise relevance propagation by the epsilon rule.
+
+    This follows Bach et al. (2015). It tends to `gradient_x_input` as epsilon tends to 0.
+    """
 
     name: ClassVar[str] = "lrp"
     epsilon: float = Field(default=1e-4, gt=0)
+    """What is added to each unit's output before dividing by it."""
 
     def gradients(self, case: Case) -> Floats:
         # Each ReLU's slope is its output over its input.
@@ -84,7 +103,10 @@ class Lrp(GradientXInput):
 
 
 class DeepLift(GradientXInput):
-    """DeepLIFT by the rescale rule, from a zero baseline."""
+    """DeepLIFT by the rescale rule, from a zero baseline.
+
+    This follows Shrikumar et al. (2017).
+    """
 
     name: ClassVar[str] = "deeplift"
     additive: ClassVar[bool] = True

@@ -23,17 +23,24 @@ _CELLS_PER_BATCH, _PATTERNS_A_SAMPLE = 2**21, 4
 
 
 class Lime(Method):
-    """Ridge regression on "same as this row" indicators, over nearby samples."""
+    """Ridge regression on "same as this row" indicators, over nearby samples.
+
+    This is LIME (Ribeiro et al., 2016). It samples each attribute from its training values, and
+    asks whether that equals the row's value, or for a number its quartile. No attribute is dropped.
+    """
 
     name: ClassVar[str] = "lime"
     perturbs: ClassVar[bool] = True
     samples: int = Field(default=5_000, ge=2, le=100_000)
+    """The samples for each row, including the row itself."""
     kernel_width: float | None = Field(default=None, ge=1e-3)
+    """At width w, a sample with d differences weighs exp(-d / 2w²). By default, w = 0.75 √M."""
     alpha: float = Field(default=1.0, gt=0)
+    """The ridge penalty."""
     output: Output = "probability"
     neighbourhoods: int = Field(default=16, ge=1, le=10_000)
-    """Samples do not depend on the row, so rows can share them. With a single set, one unlucky
-    draw would move the score of a whole fold by tens of points."""
+    """The number of sets of samples that rows share. With a single set, one unlucky draw would
+    move the score of a whole fold by tens of points."""
 
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
         players = len(case.attributes)

@@ -22,7 +22,11 @@ _MOST_NUMBERS = 64
 
 
 class Occlusion(Method):
-    """How much the output falls when one attribute is removed."""
+    """How much the output falls when one attribute is removed.
+
+    This follows Zeiler and Fergus (2014). Against the background, it uses all rows if the
+    attributes have at most 4,096 levels in total, and otherwise 512.
+    """
 
     name: ClassVar[str] = "occlusion"
     perturbs: ClassVar[bool] = True
@@ -67,7 +71,10 @@ def _falls(case: Case, background: Background, output: Output) -> tuple[Floats, 
 
 
 class OneStep(Method):
-    """The largest fall in output from changing that one attribute."""
+    """The largest fall in output from changing that one attribute.
+
+    It tries the background's levels, or up to 64 of a number's values from end to end.
+    """
 
     name: ClassVar[str] = "one_step"
     perturbs: ClassVar[bool] = True
@@ -93,12 +100,16 @@ def _tried(attribute: Attribute, seen: Codes) -> Codes:
 
 
 class MinimalFlips(Method):
-    """1 / the size of the smallest minimal class-changing set that holds the attribute."""
+    """1 / the size of the smallest minimal class-changing set that holds the attribute.
+
+    It computes the ground truth itself, and so is never ranked. If its budget runs out, a notice
+    says that a 0 means unknown.
+    """
 
     name: ClassVar[str] = "minimal_flips"
     finds_flips: ClassVar[bool] = True
     max_states: int = Field(default=MAX_TRUTH_TABLE, ge=1, le=MAX_ENUMERATED)
-    """The whole domain is enumerated up to this size."""
+    """Up to this many possible rows, all are tried."""
     budget: int = Field(default=10_000, ge=1, le=1_000_000)
     """Past that, the most queries for each row, or a search of the model that costs as much."""
 

@@ -1,4 +1,12 @@
-"""Runs shap, shapiq, lime and captum as explainers: for whole attributes, or at their defaults."""
+"""Runs shap, shapiq, lime and captum as explainers: for whole attributes, or at their defaults.
+
+You must install these libraries yourself. Each row is seeded by its values, so it gets the same
+answer in any batch. The settings named below are passed on, as in `lime.tabular(num_samples=500)`.
+Others are refused, because the libraries silently ignore some.
+
+`output` is as above, and `background` is the size of a simple random sample. With `defaults=True`,
+where it is offered, the library is called as in its own examples.
+"""
 
 import inspect
 import logging
@@ -110,7 +118,13 @@ _TOLERANCE = 1e-3
 
 
 def _shap_kernel(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
-    """shap's KernelExplainer, over whole attributes and with no cut to ten features."""
+    """shap's KernelExplainer, over whole attributes and with no cut to ten features.
+
+    It has no L1 penalty, and the background of `kernel_shap`, but never a whole one of over 1,000
+    rows. With `defaults=True`, it gets encoded columns and 20 `shap.kmeans` centres.
+
+    Settings: `link`, `nsamples`, `l1_reg`, `gc_collect`, `silent`, `output`, `background`.
+    """
     shap, queries, link = import_module("shap"), case.queries, settings.get("link", "identity")
     if link == "logit" and case.model.outputs.kind != "probability":
         raise NotSupported("`link=logit` needs a model that gives probabilities")
@@ -148,7 +162,10 @@ def _shap_kernel(case: Case, defaults: bool, settings: dict[str, Any]) -> Attrib
 
 
 def _shap_permutation(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
-    """shap's PermutationExplainer, over whole attributes."""
+    """shap's PermutationExplainer, over whole attributes.
+
+    Settings: `max_evals`, `output`, and `background`, which is 100 by default.
+    """
     shap, output = import_module("shap"), settings.get("output", "probability")
     background = _random_rows(case, settings.get("background", _USUAL_ROWS))
     masker = shap.maskers.Independent(background.rows.astype(np.float64), len(background.rows))
@@ -168,7 +185,10 @@ def _shap_permutation(case: Case, defaults: bool, settings: dict[str, Any]) -> A
 
 
 def _shap_sampling(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
-    """shap's SamplingExplainer, over whole attributes and the whole background."""
+    """shap's SamplingExplainer, over whole attributes and the whole background.
+
+    Settings: `nsamples`, `min_samples_per_feature`, `output`.
+    """
     output, training = settings.get("output", "probability"), case.unweighted
 
     def predict(codes: Floats) -> Floats:
@@ -187,7 +207,14 @@ def _shap_sampling(case: Case, defaults: bool, settings: dict[str, Any]) -> Attr
 
 
 def _shap_tree(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
-    """shap's TreeExplainer, on probabilities against training rows, checked against the model."""
+    """shap's TreeExplainer, on probabilities against training rows, checked against the model.
+
+    It takes 100 random rows. With `defaults=True` its values are path-dependent. So they are, with
+    a note, for native categories, sparse input or multiclass boosting. Under a log link, they are
+    of the raw score. Its cell fails if they do not add up to the model's output.
+
+    Settings: `approximate`, `feature_perturbation`, `model_output`.
+    """
     estimator, inputs, _ = case.model.trees(case.rows)
     perturbation = settings.get("feature_perturbation", "auto")
     is_demanded = perturbation == "interventional"
@@ -292,7 +319,13 @@ def _shapiq_settings(kind: Any) -> list[str]:
 
 
 def _shapiq(kind: Any, case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
-    """shapiq's approximator of Shapley values of that name, over whole attributes."""
+    """shapiq's approximator of Shapley values of that name, over whole attributes.
+
+    The names are those in shapiq's `SV_APPROXIMATORS`, such as `KernelSHAP` and `SVARM`.
+
+    Settings: `budget`, which defaults as `samples` of `kernel_shap` does; the class's own, such as
+    `pairing_trick`; `output`; and `background`, which is 100 by default.
+    """
     background = _random_rows(case, settings.get("background", _USUAL_ROWS))
     output, players = settings.get("output", "probability"), len(case.attributes)
     taken, base = inspect.signature(kind).parameters, np.empty(len(case.rows))
@@ -329,7 +362,15 @@ _OF_LIME_CALL = ("distance_metric", "num_features", "num_samples", "top_labels")
 
 
 def _lime_tabular(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
-    """lime's LimeTabularExplainer, told which attributes are categories, and keeping them all."""
+    """lime's LimeTabularExplainer, told which attributes are categories, and keeping them all.
+
+    Unlike `lime`, it draws numbers from a truncated normal. With `defaults=True`, it gets encoded
+    columns as numbers, and keeps ten.
+
+    Settings: `num_samples`, `num_features`, `top_labels`, `kernel_width`, `distance_metric`,
+    `feature_selection`, `discretize_continuous`, `discretizer`, `sample_around_instance`,
+    `verbose`.
+    """
     make, queries = import_module("lime.lime_tabular").LimeTabularExplainer, case.queries
     draws = np.random.RandomState()
     given, asked = _among(settings, _OF_LIME), _among(settings, _OF_LIME_CALL)
@@ -418,7 +459,17 @@ def _captum_settings(name: str, given: dict[str, Any]) -> list[str]:
 
 
 def _captum(name: str, case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
-    """captum's class of that name, on the predicted class's logit, with columns grouped."""
+    """captum's class of that name, on the predicted class's logit, with columns grouped.
+
+    The classes are `Saliency`, `InputXGradient`, `IntegratedGradients`, `DeepLift`, `DeepLiftShap`,
+    `GradientShap`, `LRP`, `GuidedBackprop`, `Deconvolution`, `FeatureAblation`,
+    `ShapleyValueSampling`, `ShapleyValues`, `KernelShap` and `Lime`. With `defaults=True`, there is
+    no `feature_mask`.
+
+    Settings, where the class has them: `baselines` (one number for every column), `n_steps`,
+    `method`, `n_samples`, `stdevs`, `eps`, `abs`, `multiply_by_inputs`, `internal_batch_size`,
+    `perturbations_per_eval`, `show_progress`, `verbose`; and any other at its default.
+    """
     torch, encoding = import_module("torch"), case.queries.encoding
     make = getattr(import_module("captum.attr"), name)
     method = make(_forward(name, case), **_among(settings, _OF_CAPTUM))

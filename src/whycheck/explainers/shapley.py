@@ -49,12 +49,17 @@ _FEW_SECONDS = 5e9
 
 
 class Shapley(Method):
-    """Shapley values for the whole background: exact where affordable, else from real rows."""
+    """Shapley values for the whole background: exact where affordable, else from real rows.
+
+    This is the default. It reads the structure of trees and linear models, tries every mix of a
+    small table, and otherwise estimates with standard errors. It never uses cluster centres.
+    """
 
     name: ClassVar[str] = "shapley"
     additive: ClassVar[bool] = True
     perturbs: ClassVar[bool] = True
     background: BackgroundSize = None
+    """The background rows to draw for each row. Four times as many about halve the error."""
     output: Output = "probability"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:

@@ -28,12 +28,18 @@ _MAX_DESIGN_CELLS = 2**25
 
 
 class KernelShap(Method):
-    """Shapley values by weighted regression on up to 2M + 2048 coalitions of M attributes."""
+    """Shapley values by weighted regression on up to 2M + 2048 coalitions of M attributes.
+
+    This is KernelSHAP (Lundberg and Lee, 2017), with no L1 penalty. The smallest and largest
+    coalitions are enumerated, and the rest are sampled in complementary pairs. A large background
+    is cut to 128 rows.
+    """
 
     name: ClassVar[str] = "kernel_shap"
     additive: ClassVar[bool] = True
     perturbs: ClassVar[bool] = True
     samples: int | None = Field(default=None, ge=2, le=100_000)
+    """The coalitions: by default 2M + 2048, or at most 8M + 512 against a sampled background."""
     background: BackgroundSize = None
     summary: Summary | None = None
     output: Output = "probability"
@@ -157,12 +163,16 @@ def regression_design(masks: Mask, weights: Floats, counts: Floats) -> Design:
 
 
 class ShapleySampling(Method):
-    """The mean gain from adding each attribute, over random orders."""
+    """The mean gain from adding each attribute, over random orders.
+
+    This is the sampling of Štrumbelj and Kononenko (2010). Against real rows, it draws 128.
+    """
 
     name: ClassVar[str] = "shapley_sampling"
     additive: ClassVar[bool] = True
     perturbs: ClassVar[bool] = True
     permutations: int = Field(default=5, ge=1, le=10_000)
+    """The random orders. Each sampled background row gets its own; otherwise rows share them."""
     baseline: Baseline = "zero"
     background: BackgroundSize = None
     summary: Summary | None = None

@@ -1,4 +1,51 @@
-"""Gold files, whose rows have known explanations, and the attribution files scored against them."""
+"""Gold files, whose rows have known explanations, and the attribution files scored against them.
+
+### Gold files
+
+A gold file names the *relevant* features of each row, which decide its class. Tritscher et al.
+publish their data in this format. `generate` writes it, and `bench --data` and `score` read it.
+
+```text
+f1,f2,f3,y,explanation
+1,0,1,0,['f2']
+0,0,1,0,"['f1', 'f2']"
+```
+
+- `y` is the row's class, as a number or a text. There must be two classes or more.
+- `explanation` lists the relevant features, or is `[]`. The forms `f1, f2` and `f1; f2`, and R's
+  `c("f1", "f2")`, are read too.
+- Any other column is a feature, and is read as in any table. But a pair of numbers such as 0/1
+  stays numbers, and no column of numbers is guessed to be an id.
+
+A file does not record the options that its table was read with, so give `--ordered`, `--nominal`,
+`--na` or `--keep-case` again where its levels depend on them. `bench` refuses a file in which two
+equal rows have different classes, since no model could get both right. Its network gets flags and
+one-hot columns as -1 and 1, and numbers scaled to lie between 0 and 1.
+
+`--group NAME=COL,COL` makes several columns one attribute. Explainers change them together, their
+signed attributions are added up, and the group is relevant if any of them is.
+
+### Attribution files
+
+An attribution file has a column for each feature, matched by name, and a row for each row of the
+gold file, in the same order.
+
+```text
+f1,f2,f3
+0.02,0.61,-0.01
+0.30,0.33,0.00
+```
+
+- A group may have a single column under its own name.
+- Any other column, such as a base value, is named in a notice and not scored.
+- To score only some rows, add a column `row` with their positions in the gold file. If those could
+  count from 0 or from 1, `score` asks for `--first-row`.
+- Without a header, the columns are taken in the order of the gold file's features.
+- Every scored cell must hold a plain number, with one decimal mark throughout the file.
+
+Both kinds of file may be in any format that whycheck reads. Lines above the header, blank rows, a
+repeated header and a saved index are skipped.
+"""
 
 import ast
 import re

@@ -67,7 +67,11 @@ class ReadOptions(Settings):
         Flag("", "Whether the first line names the columns.", name="--header/--no-header"),
     ] = None
     names: Annotated[_Texts, _list("NAME,...", "A name for every column.")] = ()
-    skip: Annotated[int | None, Within(ge=0), Flag("N", "Lines to skip above the table.")] = None
+    skip: Annotated[
+        int | None,
+        Within(ge=0),
+        Flag("N", "Lines to skip above the table. No others are then left out."),
+    ] = None
     separator: Annotated[
         str | None, Tidied(_separator), Flag("MARK", "One character, or `tab` or `space`.")
     ] = None

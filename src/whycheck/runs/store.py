@@ -1,4 +1,83 @@
-"""The run folder: `run.json`, which says what the run is, and a file for each finished part."""
+"""The run folder: `run.json`, which says what the run is, and a file for each finished part.
+
+Every study stores its run in this format, version 2. Later releases will open it, and a release
+refuses a format that is newer than itself. The folder holds no pickles. A study is a list of
+independent *tasks*, such as folds, and a task saves its work in *parts*, such as one for each
+explainer.
+
+### Files
+
+- `run.json` has the `format_version`, `study`, `state`, `seed`, `settings`, `fingerprints`, package
+  `versions`, `model`, `notices`, `command`, and the parts of all `tasks`.
+- `tasks/<task>/<part>.npz` is one finished part, written atomically. `wc.load` reads only these and
+  `run.json`, or its spare copy `tasks/.run.json` if that is damaged.
+- `results.csv` has every measurement. It is written when the run finishes or stops.
+- `summary.csv`, `report.html` and the study's further tables are written when the run finishes. The
+  table `<name>.csv` is also `result.details(name)`.
+
+`model` describes a user's model by its `name`, `library`, `version`, the classes of its
+`preprocessing`, and up to 200 `settings`. Those named like a key, token or password are hidden.
+
+### Tables
+
+`results.csv` has the columns `dataset`, `truth`, `model`, `encoding`, `players`, `explainer`,
+`repeat`, `fold`, `metric`, `value`, `status` and `note`. Those that do not apply to a row are
+empty. Repeats and folds count from 0, and shares are fractions. `status` is `ok`, `skipped` or
+`failed`; the last two have a reason in `note` and no value.
+
+`summary.csv` gives each score's `mean` and its 95% interval from `low` to `high`, with the number
+of `networks`, `splits` or `rows` behind it, and the numbers `skipped` and `failed`.
+
+`comparisons.csv` tests every pair of explainers or encodings. `first` is the better of the two, and
+`difference` is its lead over `second`, also where a lower score is better. `low` and `high` bound
+that lead at 95%, and `holm_p_value` is `p_value` after Holm's correction. Controls, `minimal_flips`
+and a method that lacks some scores are left out.
+
+### Parts
+
+Open a part with `numpy.load`. Its entry `_rows` holds its rows of `results.csv`, as JSON.
+Attributions are rows x attributes. `rows`, `test_rows` and `explained_rows` are positions in the
+table.
+
+In `bench`, `encodings` and `audit`, each table has a part `data`, with its `attributes` and
+`classes`. Its rows are `codes`, which are positions in `levels_0`, `levels_1` and so on. `bench`
+stores an all-numeric table as `values` instead. `bench` and `audit` add `columns`, and each
+column's attribute in `owners`.
+
+### Resuming
+
+The same command computes only the parts that are missing, damaged or failed. Without `--out`, the
+folder is named after the settings, data and installed versions, so the command finds it again.
+`jobs`, `scheduler` and `timeout` may change.
+
+A folder is refused if it holds other files, is in use, or was started with other settings, data,
+models or explainers. An audited model counts as the same if it gives the same outputs and classes
+on the table and on 200 mixes of its rows. A run also needs the software that began it: the same
+whycheck, minor version of Python, NumPy, SciPy, Numba, pandas, scikit-learn and library of the
+model.
+
+Your own explainer, estimator or transformer is recognised by a *fingerprint* of its compiled code,
+its arguments, and your functions, classes and data that it reads. Comments do not change the
+fingerprint, but a global that varies between runs does, such as a cache. Files that it opens, and
+the state of other libraries' objects, are not covered.
+
+### Your data in a folder
+
+The folders of `bench` and `encodings` hold the whole table, and their reports name levels and quote
+notices and errors whole. The other studies say below what they keep.
+
+An audit stores notices, errors and the model's settings with `(hidden)` in place of every value of
+the table that it recognises. Short numbers and common words are hidden only where they are quoted,
+listed or follow `=`. To read an explainer's whole error, run it with `explain`. The command is
+stored as you typed it.
+
+### Version 1
+
+A folder of version 1 opens with all that it stored, but cannot be resumed, and is not comparable
+with a new run. An audit of version 1 holds the whole table, its planted rules as `rule`, the values
+of its `worst_rows`, and its notices whole. Its proofs rest on weaker checks, so audit the model
+again. An early audit or verification opens without its full verdict.
+"""
 
 import io
 import json

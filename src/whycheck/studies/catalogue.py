@@ -46,7 +46,13 @@ def listings() -> Iterator[Listing]:
     yield Listing("Embedded tables", ["embedded table", "content"], embedded)
     yield Listing("Encodings", ["encoding", "columns"], list(ENCODINGS.items()))
     numbers = [[name, description] for name, (_, description) in NUMBERS.items()]
-    yield Listing("Encodings of numbers", ["encoding of numbers", "columns"], numbers)
+    yield Listing(
+        "Encodings of numbers",
+        ["encoding of numbers", "columns"],
+        numbers,
+        "A missing number becomes the median, and is marked in a column of its own. Change a "
+        "setting as in bins(n_bins=5). Only the encodings study compares these.",
+    )
     models = [[name, description] for name, (_, description) in FAMILIES.items()]
     models += [
         [name, f"{each.description} Only in encodings and bench; needs the extra `{name}`."]
@@ -54,7 +60,9 @@ def listings() -> Iterator[Listing]:
     ]
     about_regressors = (
         "Except in bench, a model fits a regressor if the target is a quantity, and logistic, "
-        "also called linear, is then ridge regression."
+        "also called linear, is then ridge regression. Change a setting as in "
+        "forest(max_depth=8). Only mlp and logistic classifiers have gradients. In bench, models "
+        "are hardly regularised, since its labels have no noise."
     )
     yield Listing("Models", ["model", "kind"], models, about_regressors)
     for study in STUDIES:

@@ -25,14 +25,18 @@ from whycheck.tables.table import Attribute, Table
 from whycheck.tables.transformer import chooses_columns, transformer_blocks
 
 ENCODINGS = {
-    "ordinal": "One column of 0, 1, 2, ... in the order of the levels.",
-    "onehot": "A 0/1 column for each level.",
-    "dummy": "A 0/1 column for each level but the first.",
-    "binary": "The level's number, from 1, in binary digits.",
-    "target": "The smoothed mean of the target among rows of that level, cross-fitted.",
-    "frequency": "The share of training rows that have that level.",
-    "native": "The model's own categories. Only in `encodings`, and for boosted trees.",
-    "signed": "That of Tritscher et al.: flags and one-hot columns are -1/1.",
+    "ordinal": "One column of 0, 1, 2, ... in the order of the levels. An unseen level lies "
+    "between its neighbours, or is -1 if there is no order.",
+    "onehot": "A 0/1 column for each level. An unseen level is all 0.",
+    "dummy": "A 0/1 column for each level but the first. An unseen level is the training mean.",
+    "binary": "The level's number, from 1, in binary digits. An unseen level is all 0.",
+    "target": "The smoothed mean of the target among rows of that level, cross-fitted. An unseen "
+    "level gets the overall mean.",
+    "frequency": "The share of training rows that have that level, or 0 if it is unseen.",
+    "native": "The model's own categories. Only in `encodings`, and for boosted trees. An order "
+    "among the levels is not used.",
+    "signed": "That of Tritscher et al.: flags and one-hot columns are -1/1, and numbers are "
+    "scaled to lie between 0 and 1. An unseen level is all -1.",
 }
 _TARGET_FOLDS = 5
 
