@@ -77,5 +77,5 @@ PARAMETERS = {
     "scheduler": """A Dask scheduler's address, or a `distributed.Client`, to run on in place of
         this machine. A client is left open.""",
     "timeout": """Seconds that one call of your own or a library's explainer may take, with its
-        imports and the model's answers. Past that, its cell fails. By default there is no limit.""",
+        imports and the model's answers. Past that, its cell fails. By default, no limit.""",
 }

@@ -1,4 +1,10 @@
-"""Runs somebody else's function as an explainer, and reads its values, pairs or sets."""
+"""Runs somebody else's function as an explainer, and reads its values, pairs or sets.
+
+Values for pairs give attributions too, where their form allows. shapiq's larger terms are shared
+among their members if its index adds up, and an array gives its diagonal plus half of each pair. A
+set holds names of attributes, or names or positions of columns. A Boolean array counts both as sets
+and as attributions.
+"""
 
 import inspect
 import sys

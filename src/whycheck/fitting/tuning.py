@@ -1,4 +1,9 @@
-"""Chooses a model's settings by particle swarm and cross-validation, and fits it."""
+"""Chooses a model's settings by particle swarm and cross-validation, and fits it.
+
+The ranges are our own, since Hakkoum and Idri give none. Balancing and encoding are fitted again
+inside each fold, so that only real rows are scored. That holds under the preset `paper` too,
+although the paper seems to balance before cross-validation.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

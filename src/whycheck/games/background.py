@@ -56,6 +56,9 @@ def cluster_centres(training: Codes, encoding: Encoding, size: int, seed: int) -
     """k-means centres weighted by cluster size, each attribute snapped to its nearest value.
 
     Whole attributes are snapped, so a one-hot block never ends up with no column set.
+
+    On a real table centres are biased, because they favour common levels and take numbers that few
+    rows have. No standard error can describe that.
     """
     first, kinds = distinct_rows(training)
     if len(first) <= size:

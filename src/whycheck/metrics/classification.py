@@ -1,4 +1,8 @@
-"""How well predicted classes and probabilities match labels. Classes count from 0."""
+"""How well predicted classes and probabilities match labels. Classes count from 0.
+
+Tuning calls these for every particle. scikit-learn's are much slower on few rows, and its AUC
+differs in the last digits from those in stored runs.
+"""
 
 from collections.abc import Iterable
 

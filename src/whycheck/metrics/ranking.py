@@ -1,6 +1,10 @@
 """How well attributions rank the relevant attributes. Each gives a score from 0 to 1 a row.
 
 Every row must have both relevant and irrelevant attributes: see `scorable`.
+
+Attributions are ranked by signed value unless the user asks otherwise. Magnitudes would not fit
+Tritscher et al., who score saliency and gradient x input differently although their magnitudes are
+equal on inputs of -1 and 1.
 """
 
 from collections.abc import Callable

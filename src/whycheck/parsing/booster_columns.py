@@ -1,4 +1,7 @@
-"""Gives a table's columns the dtypes and categories that a boosted model records for them."""
+"""Gives a table's columns the dtypes and categories that a boosted model records for them.
+
+A model without a record goes by codes, so the user must give the levels' order.
+"""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress

@@ -2,6 +2,8 @@
 
 A stand-in has no values. It records the operations that are listed here, all of which take each
 row by itself. Anything else is a peek, after which nothing is known, even if the error is caught.
+
+Sampled rows cannot show which attributes a column reads, since it may read one in rare rows only.
 """
 
 import operator

@@ -1,4 +1,9 @@
-"""Leaves the calling program's global state as it was, whichever threads call whycheck."""
+"""Leaves the calling program's global state as it was, whichever threads call whycheck.
+
+Some things are still shared while a call runs. A warning filter that another thread adds meanwhile
+is lost. Code that may draw from the global generators runs with them seeded, one thread at a time,
+and what other threads draw at that moment can change its results.
+"""
 
 import random
 import sys

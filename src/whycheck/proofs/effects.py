@@ -2,6 +2,9 @@
 
 Witnesses come from trying its levels in rows. Proofs come from trying every row of a small model,
 or from bounding each of its sums. A black box gets none.
+
+Where links stand between a model's members, each member is proven by itself. So members that make
+up for each other leave the direction unknown.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""The one question that every proof asks: can these attributes change this row's class?"""
+"""The one question that every proof asks: can these attributes change this row's class?
+
+The answer is a witness, a proven no, or undecided. A budget counts nodes and not seconds, so that
+results repeat.
+"""
 
 import math
 from abc import ABC, abstractmethod

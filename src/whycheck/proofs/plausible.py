@@ -1,4 +1,10 @@
-"""Finds the links between attributes that a background shows, which a plausible change keeps."""
+"""Finds the links between attributes that a background shows, which a plausible change keeps.
+
+A level *excludes* one of another attribute if independence predicts many rows with both, and the
+background has almost none. An attribute *determines* another if nearly all the rows at each of its
+levels share one level of the other, far beyond chance. Links count rows, whatever their weights. A
+pair that the explained row already has stays allowed.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

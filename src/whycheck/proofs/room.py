@@ -1,4 +1,9 @@
-"""Whether a change's numbers have room to go further, and how far the new class then holds."""
+"""Whether a change's numbers have room to go further, and how far the new class then holds.
+
+Trees have spikes, so the nearest value that changes the class may be one that nobody could rely on.
+Room asks the opposite of the usual question: can any allowed row, a little further along each move,
+lack the new class? The same question widens each interval.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,7 @@
-"""Reads Weka's ARFF format, with dense or sparse rows."""
+"""Reads Weka's ARFF format, with dense or sparse rows.
+
+SciPy's reader fails on sparse rows, strings and accents.
+"""
 
 import re
 from collections.abc import Iterator

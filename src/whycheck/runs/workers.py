@@ -1,4 +1,8 @@
-"""Runs tasks in worker processes, and replaces a process that dies or hangs."""
+"""Runs tasks in worker processes, and replaces a process that dies or hangs.
+
+An explainer that times out or crashes fails only its own cell. A worker that is killed from outside
+is replaced; twice in one cell fails that cell, and twice outside any cell stops the run.
+"""
 
 import hashlib
 import math

@@ -46,8 +46,8 @@ NUMBERS: dict[str, tuple[Any, str]] = {
     "quantile": (QuantileTransformer(), "One column: the share of training rows below the value."),
     "bins": (
         KBinsDiscretizer(10),
-        "A 0/1 column for each of up to 10 equally full bins. A column that is mostly one value may "
-        "get a single bin, and so be lost.",
+        "A 0/1 column for each of up to 10 equally full bins. A column that is mostly one value "
+        "may get a single bin, and so be lost.",
     ),
     "tree_bins": (TreeBins(), "A 0/1 column for each of up to 10 bins that a tree chooses."),
     "spline": (SplineTransformer(), "Seven cubic B-splines on evenly spaced knots."),

@@ -1,4 +1,10 @@
-"""Says which values of each attribute a proof ranges over, and adds those of a user's range."""
+"""Says which values of each attribute a proof ranges over, and adds those of a user's range.
+
+Under trees, a proof covers every number of the column's dtype, and every level that the model
+knows. It covers a missing value too, if the tables hold one or the model may have been fitted on
+one. `minimal_flips` and `audit` keep to the background's values instead, since the explainers that
+they score see no others.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

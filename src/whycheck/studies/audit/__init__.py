@@ -12,8 +12,8 @@
   `metric`.
 - `costs` has the `model_calls` and `seconds` for each explained row, and the `impossible_share`.
   Each explainer starts with an empty cache. In a sweep, repeated queries count too.
-- `agreement` has that of each `explainer` with each `other`.
-- `importance` has that of each `attribute`, by each `explainer`.
+- `agreement` is the mean rank correlation between an `explainer` and an `other`.
+- `importance` is each `attribute`'s mean absolute attribution, by each `explainer`.
 - `worst_rows` has the rows with the lowest `flip_concordance` for the explainer that is recommended
   for `changes`. It names `its_top` and the `flips_top` attribute, and their values only with
   `show_rows`.

@@ -1,4 +1,8 @@
-"""What a model really does on some rows, and how attributions score against that."""
+"""What a model really does on some rows, and how attributions score against that.
+
+Where a smallest flip set or held set is out of reach, the fewest attributes that a search found
+stand in for it. An explainer may beat that search, and so score below 0.
+"""
 
 import time
 from collections.abc import Iterator

@@ -1,6 +1,9 @@
 """Runs an explainer for an audit: batch by batch, and toward each row's own class.
 
 Somebody else's explainer need not say what it measures, so that is worked out from its values.
+
+The unit matters because Shapley values of a probability and of its log-odds differ by more than a
+factor.
 """
 
 from dataclasses import replace

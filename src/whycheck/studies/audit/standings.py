@@ -1,4 +1,9 @@
-"""Ranks the explainers on each question, and chooses one."""
+"""Ranks the explainers on each question, and chooses one.
+
+Tests are t-tests of paired differences, with batches as the independent units. Each batch has its
+own seed and its own sample of the background, so an explainer's luck counts as well as the choice
+of rows. The order in which explainers are listed changes no verdict.
+"""
 
 from dataclasses import dataclass
 from functools import partial

@@ -1,4 +1,8 @@
-"""What `bench` measures, for each kind of explanation."""
+"""What `bench` measures, for each kind of explanation.
+
+A set is not scored by exact match. In the row `0 and 0` both features are relevant, yet either
+alone is a correct anchor.
+"""
 
 from whycheck.metrics.metric import Metric
 from whycheck.metrics.ranking import METRICS as RANKING

@@ -1,4 +1,10 @@
-"""Fits a model until it is the rule: right on every row, and for the right reason."""
+"""Fits a model until it is the rule: right on every row, and for the right reason.
+
+Where attributes are correlated, a model can get every row right by reading a proxy, and a faithful
+explainer would then be scored as wrong. So on a real table the model must also agree with the rule
+on rows whose attributes are drawn independently. Test rows decide when training stops, but enter a
+gradient only where all the possible rows of a small table are added.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
