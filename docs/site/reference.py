@@ -47,7 +47,7 @@ def commands() -> Iterator[str]:
         own = [each for each in command.params if not _is_for_reading(each)]
         arguments = [each.metavar for each in own if each.param_type_name == "argument"]
         yield f"## {name}\n\n```text\n{' '.join(['whycheck', name, *arguments])}\n```"
-        yield inspect.cleandoc(command.help)
+        yield _coded(inspect.cleandoc(command.help))
         if own:
             yield _flags(own)
         if len(own) < len(command.params):
@@ -64,8 +64,10 @@ def _flags(parameters: Iterable[Any]) -> str:
     rows = []
     for each in parameters:
         names, text = each.get_help_record(Context(_PROGRAM))
+        names = each.metavar if each.param_type_name == "argument" else names
         meaning, _, default = text.partition("  [")
         default = default.partition("]")[0].removeprefix("default: ")
+        default = "" if "<=" in default else default  # A range of numbers is no default.
         rows.append([f"`{names}`", _coded(meaning), _coded(default)])
     return _table(["Flag", "Meaning", "Default"], rows)
 

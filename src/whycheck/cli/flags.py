@@ -16,7 +16,10 @@ from whycheck._errors import InputError
 from whycheck._settings import Flag, Settings
 from whycheck.reading.options import ReadOptions
 
-Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings, which flags override.")]
+Config = Annotated[
+    Path | None,
+    Option(metavar="FILE.toml", help="Settings, which flags override. Paths are relative to it."),
+]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 Command = Callable[..., None]
 

@@ -209,9 +209,9 @@ def _shap_sampling(case: Case, defaults: bool, settings: dict[str, Any]) -> Attr
 def _shap_tree(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
     """shap's TreeExplainer, on probabilities against training rows, checked against the model.
 
-    It takes 100 random rows. With `defaults=True` its values are path-dependent. So they are, with
-    a note, for native categories, sparse input or multiclass boosting. Under a log link, they are
-    of the raw score. Its cell fails if they do not add up to the model's output.
+    It takes 100 random rows. With `defaults=True` its values are path-dependent. It also falls back
+    on those, with a note, for native categories, sparse input or multiclass boosting. Under a log
+    link, values are of the raw score. Its cell fails if they do not add up to the model's output.
 
     Settings: `approximate`, `feature_perturbation`, `model_output`.
     """

@@ -1,8 +1,4 @@
-"""How well predicted classes and probabilities match labels. Classes count from 0.
-
-Tuning calls these for every particle. scikit-learn's are much slower on few rows, and its AUC
-differs in the last digits from those in stored runs.
-"""
+"""How well predicted classes and probabilities match labels. Classes count from 0."""
 
 from collections.abc import Iterable
 

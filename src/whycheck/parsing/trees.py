@@ -1,8 +1,4 @@
-"""Trees as their library holds them, over columns, and how they are folded onto attributes.
-
-treelite and shap have readers of their own, but neither takes every library's native categories and
-missing values.
-"""
+"""Trees as their library holds them, over columns, and how they are folded onto attributes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence

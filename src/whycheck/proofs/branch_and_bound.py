@@ -3,8 +3,6 @@
 A node of the search allows some bins of each free attribute, and so some *live* leaves. Its bound
 lets every tree take its best live leaf. A bin's *loss* is how far the bound falls if it is taken.
 Where the leaves go through a `Circuit`, each node first bounds that by a weighted sum of them.
-
-General solvers, such as HiGHS and CP-SAT, are far slower on these searches.
 """
 
 from functools import partial

@@ -1,7 +1,4 @@
-"""Reads Weka's ARFF format, with dense or sparse rows.
-
-SciPy's reader fails on sparse rows, strings and accents.
-"""
+"""Reads Weka's ARFF format, with dense or sparse rows."""
 
 import re
 from collections.abc import Iterator

@@ -1,9 +1,6 @@
 """A worker process that exchanges messages with its parent, and never outlives it.
 
 This module is imported before NumPy and pandas, so it must not import them itself.
-
-An executor of the standard library would not do. Its workers outlive a `kill -9` of their parent,
-and a crash goes unnoticed while a child of the user's code lives.
 """
 
 import gc

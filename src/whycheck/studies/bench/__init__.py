@@ -26,8 +26,8 @@ every combination of its relevant attributes occurs.
 - A data set has `rows`, `rows_left_out`, `chance`, `rule_shapley` and `linear_svm_accuracy`.
 
 `shapley_error` is in the explainer's own output, and is skipped where exact values cost too much.
-Your function's is measured if it states an `output`, or if its values roughly add up to the
-probability.
+Your function's is in logits if it has a parameter `output="logit"`, and otherwise in probability.
+It is skipped if the values seem to be in another unit.
 
 ### Parts of bench
 

@@ -27,8 +27,8 @@ def _rule_texts(value: Any) -> Any:
 class BenchSettings(ExplainerStudySettings):
     """Score explainers against known truth.
 
-    With no options, runs every explainer on the `basic` suite. With --data and no --rule, it
-    takes the truth from a column `explanation`, or else plants rules in the table.
+    With no options, runs most built-in explainers on the `basic` suite. With --data and no --rule,
+    it takes the truth from a column `explanation`, or else plants rules in the table.
     """
 
     study: ClassVar[str] = "bench"
