@@ -12,12 +12,17 @@ import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices, Mask, batches, compiled, distinct_words, packed
 from whycheck.games.cache import MAX_STATES, PredictionCache
+from whycheck.models.ensemble import TreeEnsemble
+from whycheck.models.mixes import pays_to_share_paths, sum_mixes
 from whycheck.models.model import Model, Output
 from whycheck.models.network import Slope
+from whycheck.models.sums import SumModel
 from whycheck.tables.encoding import Encoding
 
 SAMPLE_SIZE = 4_096
 Tag = TypeVar("Tag")
+_Answered = tuple[tuple[Indices, Indices], Floats]
+"""Some pairs of rows, and for each of their masks a place in the outputs that follow."""
 _ROWS_PER_CALL = 2**15
 _KEYS_PER_BATCH, _MIXES_PER_BATCH = 2**18, 2**22
 # Up to this many states, asking about all of them costs less than finding out which are needed.
@@ -240,7 +245,22 @@ class Queries:
                 mixes, places = distinct_mixes(masks, words, firsts, seconds, differs[pairs])
                 yield (pairs, places), mixes
 
-        for (pairs, places), outputs in _gathered(requests(), partial(self._predict, output)):
+        def along_shared_paths(model: SumModel, trees: TreeEnsemble) -> Iterator[_Answered]:
+            for pairs in (order[some] for some in batches(len(own), len(masks), _ROWS_PER_CALL)):
+                sums = sum_mixes(trees, rows[own[pairs]], background[other[pairs]], masks)
+                self.log.evaluated += sum(len(distinct_words(words & differs[n])[0]) for n in pairs)
+                places = np.arange(len(sums)).reshape(len(pairs), -1)
+                yield (pairs, places), model.from_sums(sums, output)
+
+        model, answers = self.model, _gathered(requests(), partial(self._predict, output))
+        if (
+            isinstance(model, SumModel)
+            and model.steps_per_row
+            and isinstance(model.parts, TreeEnsemble)
+            and pays_to_share_paths(model.parts, len(masks))
+        ):
+            answers = along_shared_paths(model, model.parts)
+        for (pairs, places), outputs in answers:
             values[pairs] = outputs.take(places * outputs.shape[1] + targets[own[pairs], None])
         return values.reshape(len(rows), len(background), len(masks))
 

@@ -143,6 +143,13 @@ class Model(ABC):
         """The model whose outputs name this one's classes: itself, unless `predict` overrules."""
         return self
 
+    def exact_outputs(self, rows: Codes) -> Floats:
+        """Return the very outputs from which a parsed model's original takes its classes, ties too.
+
+        They are NaN in each row for which only the original can tell how its sums round.
+        """
+        return np.full((len(rows), len(self.outputs.classes)), np.nan)
+
     @property
     def steps_per_row(self) -> float | None:
         """About the nanoseconds that `predict` takes, if it runs only whycheck's compiled code."""

@@ -64,7 +64,9 @@ class _TiesSettled(Model):
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
         values, doubts = self.parsed.predict_within(rows)
         if (close := self.outputs.leads(values) <= 2 * doubts).any():
-            values[close] = self.parsed.read.deciding.predict(rows[close])
+            values[close] = self.parsed.exact_outputs(rows[close])
+            if (close := close & np.isnan(values[:, 0])).any():
+                values[close] = self.parsed.read.deciding.predict(rows[close])
         return self.outputs.rescaled(values, output)
 
     def at_inputs(self, inputs: Floats, output: Output = "probability") -> Floats:

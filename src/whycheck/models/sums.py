@@ -140,6 +140,12 @@ class SumModel(ParsedModel):
         doubts = self._doubts(sums) if self.formula.is_steep else 0
         return self.from_sums(sums, "probability"), self.tolerance + doubts
 
+    def exact_outputs(self, rows: Codes) -> Floats:
+        # A forest adds up whole votes without rounding, in whatever order its threads end.
+        if self._votes is None or self.by_predict or self.by_column:
+            return super().exact_outputs(rows)
+        return by_class(self._votes.walk(rows) / (len(self._votes.roots) - 1), "probability")
+
     def from_sums(self, sums: Floats, output: Output) -> Floats:
         """Return rows x classes, from what `parts` gives."""
         if (formula := self.formulas[output]) is None:
@@ -194,12 +200,18 @@ class SumModel(ParsedModel):
     @property
     def _vote(self) -> float:
         """One tree's share, in a forest whose every leaf has a single class; otherwise 0."""
+        if (votes := self._votes) is None or np.isnan(votes.values[votes.nodes["left"] < 0]).any():
+            return 0
+        return 1 / (len(votes.roots) - 1)
+
+    @cached_property
+    def _votes(self) -> TreeEnsemble | None:
+        """A forest with 0 or 1 for each class in a leaf of one class, and NaN in any other leaf."""
         parts, is_mean = self.parts, self.is_forest and self.outputs.kind == "probability"
         if not (is_mean and isinstance(parts, TreeEnsemble)):
-            return 0
-        trees = len(parts.roots) - 1
-        votes = trees * parts.values[parts.nodes["left"] < 0]
-        return 1 / trees if (np.minimum(abs(votes), abs(votes - 1)) < 1e-12).all() else 0
+            return None
+        is_whole = np.isin(parts.values, [0, 1 / (len(parts.roots) - 1)]).all(axis=1, keepdims=True)
+        return replace(parts, values=np.where(is_whole, parts.values > 0, np.nan))
 
     @classmethod
     def checked(

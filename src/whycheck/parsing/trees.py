@@ -127,7 +127,7 @@ class ParsedTrees:
         bins, merged = [], []
         for attribute, size in enumerate(columns.sizes.tolist()):
             keys = np.vstack([np.zeros((0, size), dtype=np.int32), *keys_of.pop(attribute, ())])
-            first, kinds = distinct_rows(keys.T)
+            first, kinds = distinct_rows(_as_words(keys.T))
             bins.append(kinds.astype(np.int32))
             merged.append(keys[:, first])
         starts = np.cumsum([0, *(each.size for each in merged)])
@@ -155,6 +155,12 @@ def _joined(trees: list[Tree], roots: Indices) -> Tree:
         np.ascontiguousarray(joined("values"), dtype=np.float64),
         members=np.concatenate(members),
     )
+
+
+def _as_words(keys: NDArray[np.int32]) -> Indices:
+    """Pack each row of keys into as few whole numbers as will hold it, which is quicker to hash."""
+    small = keys.astype(np.min_scalar_type(keys.max(initial=0)), order="C")
+    return np.pad(small, [(0, 0), (0, -keys.shape[1] % 8)]).view(np.int64)
 
 
 # Each of these gives rows of keys, with a key for each level and 0 for a missing value; the row

@@ -21,7 +21,7 @@ from whycheck.proofs.oracle import CALL, Claim, Prover, Ranges, SumProver
 _MOST_QUERIES, _CELLS_PER_CALL = 2**22, 2**21
 _STEPS_PER_ORACLE = 300_000
 """Past this cost of trying every level in a row, it is quicker to search."""
-_MIXES, _NODES_PER_STEP = 2_000, 8
+_MIXES, _NODES_PER_STEP, _FIRST_TRIED = 2_000, 8, 12
 
 
 class Dependent(NamedTuple):
@@ -56,9 +56,27 @@ def _other_levels(
     prover: Prover, attribute: int, rows: Codes, classes: Indices, *, is_tracked: bool = False
 ) -> tuple[Codes, Mask]:
     """For each row, a level that gives it another class, or -1; and whether that is settled."""
+    parallel = prover.case.parallel if is_tracked else ParallelConfig()
+    found, is_known = np.full(len(rows), -1, dtype=np.int32), np.ones(len(rows), dtype=bool)
+    choices = prover.choices[attribute]
+    if isinstance(prover, SumProver) and len(choices) > 4 * _FIRST_TRIED:
+        # Bins go by their value or their mean effect, so a few from end to end flip most rows.
+        few = choices[np.linspace(0, len(choices) - 1, _FIRST_TRIED).round().astype(int)]
+        found = _nearest_flips(prover, attribute, rows, classes, few, parallel)
+    rest = found < 0
+    # The first that flips is the example, which is to have the nearest level of all.
+    rest[(~rest).argmax()] = True
+    levels, is_known[rest] = _search_levels(prover, attribute, rows[rest], classes[rest], parallel)
+    found[rest] = np.where(levels < 0, found[rest], levels)
+    return found, is_known | (found >= 0)
+
+
+def _search_levels(
+    prover: Prover, attribute: int, rows: Codes, classes: Indices, parallel: ParallelConfig
+) -> tuple[Codes, Mask]:
+    """Do as `_other_levels`, by a search for each row, or by trying all levels that it affords."""
     levels = np.sort(prover.choices[attribute])
     found, is_known = np.full(len(rows), -1, dtype=np.int32), np.ones(len(rows), dtype=bool)
-    parallel = prover.case.parallel if is_tracked else ParallelConfig()
     if isinstance(prover, SumProver):
         if len(levels) * (prover.rule.parts.steps_per_row + 100) > _STEPS_PER_ORACLE:
             for position in parallel.tracked(range(len(rows)), len(rows)):
@@ -72,6 +90,20 @@ def _other_levels(
         most = max(_MOST_QUERIES * prover.budget // BUDGET // len(rows), 2)
         is_known[:] = len(levels) <= most
         levels = levels[np.linspace(0, len(levels) - 1, min(most, len(levels))).round().astype(int)]
+    found = _nearest_flips(prover, attribute, rows, classes, levels, parallel)
+    return found, is_known | (found >= 0)
+
+
+def _nearest_flips(
+    prover: Prover,
+    attribute: int,
+    rows: Codes,
+    classes: Indices,
+    levels: Codes,
+    parallel: ParallelConfig,
+) -> Codes:
+    """For each row, return the nearest of these levels that gives it another class, or -1."""
+    found = np.empty(len(rows), dtype=np.int32)
     pieces = list(batches(len(rows), len(levels) * rows.shape[1], _CELLS_PER_CALL))
     for piece in parallel.tracked(pieces, len(pieces)):
         tried = np.repeat(rows[piece, None], len(levels), axis=1)
@@ -82,7 +114,7 @@ def _other_levels(
             axis=1
         )
         found[piece] = np.where(flips.any(axis=1), levels[nearest], -1)
-    return found, is_known | (found >= 0)
+    return found
 
 
 def _pair_among(rows: Codes, attribute: int, levels: Codes) -> Codes | None:

@@ -17,6 +17,7 @@ from whycheck.games.case import Case
 KEPT_SHARE = 0.95
 _MOST_SETS, _MOST_NEARBY = 2_048, 256
 """The sets to try for a row: all of the smallest sizes, and then of each size below the best."""
+_SETS_IN_TURN = 4, 16, 64
 _FIRST_FILLINGS, _CELLS_PER_CALL = 16, 2**21
 
 
@@ -70,12 +71,14 @@ class Holding:
         width, found = places.shape[1], dict[int, Mask]()
         if not len(rows):
             return found
-        by_place = _sets_among_first(size, width)
-        for some in batches(len(rows), by_place.size, _CELLS_PER_CALL):
-            held = by_place[:, places[rows[some]]].reshape(-1, width)
-            owners = np.tile(rows[some], len(by_place))
-            for each in np.flatnonzero(self._suffice(owners, held))[::-1]:
-                found[int(owners[each])] = held[each]
+        # A set that suffices must be tried on every filling, so a row stops at its first.
+        for by_place in np.split(_sets_among_first(size, width), _SETS_IN_TURN):
+            rows = rows[~np.isin(rows, list(found))]
+            for some in batches(len(rows), by_place.size, _CELLS_PER_CALL) if len(by_place) else ():
+                held = by_place[:, places[rows[some]]].reshape(-1, width)
+                owners = np.tile(rows[some], len(by_place))
+                for each in np.flatnonzero(self._suffice(owners, held))[::-1]:
+                    found[int(owners[each])] = held[each]
         return found
 
     def _suffice(self, owners: Indices, held: Mask) -> Mask:

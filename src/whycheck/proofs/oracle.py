@@ -291,8 +291,7 @@ class Oracle(ABC):
         is_own = (bins == self.at).all(axis=1)
         classes[is_close := (leads <= prover.rule.slack) & ~is_own] = TOO_CLOSE
         if settles and is_close.any():
-            self.left -= max(CALL, QUERY * int(is_close.sum()))
-            classes[is_close] = prover.real_classes(rows[is_close])
+            classes[is_close] = self._settled(rows[is_close])
         return np.where(is_own, self.own, classes)
 
     def pulls(self) -> Floats:
@@ -320,7 +319,16 @@ class Oracle(ABC):
         # A row that sits on the boundary may round either way, but it is no witness against itself.
         doubts = doubts[(doubts != self.at).any(axis=1)]
         if new := [each for each in doubts if each.tobytes() not in self._verdicts]:
-            self.left -= max(CALL, QUERY * len(new))
-            flips = self.prover.real_classes(self.codes(np.array(new))) != self.own
+            flips = self._settled(self.codes(np.array(new))) != self.own
             self._verdicts.update(zip((each.tobytes() for each in new), flips, strict=True))
         return (each for each in doubts if self._verdicts[each.tobytes()])
+
+    def _settled(self, rows: Codes) -> Indices:
+        """Return the real classes of rows at the boundary, and count what that costs."""
+        model = self.prover.case.model
+        outputs = model.exact_outputs(rows)
+        classes, is_open = model.outputs.decide(outputs), np.isnan(outputs[:, 0])
+        if is_open.any():
+            classes[is_open] = self.prover.real_classes(rows[is_open])
+        self.left -= max(CALL if is_open.any() else QUERY, QUERY * int(is_open.sum()), len(rows))
+        return classes

@@ -5,6 +5,9 @@ A set of attributes is an integer with a bit for each, and the strongest attribu
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import compress, count
+from operator import or_
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +21,7 @@ _SHARES = 0.015, 0.01, 0.95
 """What one question about a sufficient reason may take of the nodes left, in each pass."""
 _SEEDED = 4
 """From this size, sets are many enough that seeds repay the work of finding them."""
+_DIGITS = bytes.maketrans(b"01", b"\0\1")
 
 
 @dataclass(eq=False)
@@ -35,9 +39,7 @@ class _Family:
 
     def missed_by(self, members: int) -> int:
         """The sets that hold none of these."""
-        met = 0
-        for each in bits(members):
-            met |= self.holding[each]
+        met = reduce(or_, compress(self.holding, _flags(members)), 0)
         return ((1 << len(self.sets)) - 1) ^ met
 
     def met_by(self, members: int) -> tuple[int, int, int]:
@@ -51,9 +53,12 @@ class _Family:
 
 def bits(members: int) -> Iterator[int]:
     """The positions of a set's members, from the lowest."""
-    while members:
-        yield (lowest := members & -members).bit_length() - 1
-        members ^= lowest
+    return compress(count(), _flags(members))
+
+
+def _flags(members: int) -> bytes:
+    """Return a 0 or 1 for each position, which is quicker than a loop over the bits."""
+    return bin(members)[:1:-1].encode().translate(_DIGITS)
 
 
 class Asker(Protocol):
@@ -228,7 +233,7 @@ class FlipSets:
         )
 
     def _named(self, members: int) -> list[int]:
-        return [self._attributes[each] for each in bits(members)]
+        return list(compress(self._attributes, _flags(members)))
 
 
 class Sufficient(NamedTuple):

@@ -1,7 +1,7 @@
 """Proofs about an ensemble of trees."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, Self
 
@@ -25,10 +25,11 @@ from whycheck.proofs.circuit import Circuit
 from whycheck.proofs.climbing import climb
 from whycheck.proofs.leaves import WORD, Leaves, Runs, Words, allowed_by, as_flags
 from whycheck.proofs.oracle import CALL, NO, UNKNOWN, Answer, Oracle, Ranges, SumProver
+from whycheck.proofs.rivals import largest_leads
 from whycheck.proofs.tree_pairs import tree_ranges
 
 _MOST_WORDS, _MOST_COMPARISONS = 2**26, 2**34
-_ROWS_FOR_EFFECTS, _MOST_SEEDS = 8, 200
+_ROWS_FOR_EFFECTS, _MOST_SEEDS, _NODES_TO_SCREEN = 8, 200, 3
 _BEFORE_CLIMBING, _LONGEST_STRETCH = 500, 50_000
 """The nodes that the search takes before it first lets `climb` try, and at most between tries."""
 
@@ -115,6 +116,13 @@ class TreeProver(SumProver):
             orders.append(levels[np.lexsort([levels, effects])])
         return orders
 
+    @cached_property
+    def screens_rivals(self) -> bool:
+        """Whether there are several rivals, each of whose scores is one output of the trees."""
+        rule = self.rule
+        is_plain = rule.parts is self.ensemble and rule.formula is None
+        return is_plain and len(rule.mix) > 2 and np.array_equal(rule.mix, np.eye(len(rule.mix)))
+
     def oracle(self, row: Codes, own: int) -> "TreeOracle":
         return TreeOracle(self, row, own)
 
@@ -159,18 +167,41 @@ def _values(ensemble: TreeEnsemble, mix: Floats, own: int, rival: int) -> Floats
 @dataclass(eq=False)
 class TreeOracle(Oracle):
     prover: TreeProver
+    _laid_out: dict[int, tuple[Lead, Words]] = field(default_factory=dict)
 
     @cached_property
-    def _rivals(self) -> list[tuple[Lead, Words]]:
-        """For each other class, nearest first: its lead, and the leaves that allow the row."""
-        scores, rivals = self.prover.rule.scores(self.row[None])[0], []
-        for rival in np.argsort(-scores, kind="stable").tolist():
-            if rival != self.own and self.rival in (None, rival):
-                lead = self.prover.leads(self.own, rival)
-                if lead.circuit:
-                    lead = lead._replace(circuit=lead.circuit.with_room(len(self.row), DEEPEST))
-                rivals.append((lead, allowed_by(lead.leaves, self.at)))
-        return rivals
+    def _rivals(self) -> Indices:
+        """The other classes, nearest first."""
+        classes = np.argsort(-self.prover.rule.scores(self.row[None])[0], kind="stable")
+        return np.asarray(classes[self.is_rival(classes) & (classes != self.own)])
+
+    def _against(self, rival: int) -> tuple[Lead, Words]:
+        """Return the rival's lead, and the leaves that allow the row."""
+        if rival not in self._laid_out:
+            lead = self.prover.leads(self.own, rival)
+            if lead.circuit:
+                lead = lead._replace(circuit=lead.circuit.with_room(len(self.row), DEEPEST))
+            self._laid_out[rival] = lead, allowed_by(lead.leaves, self.at)
+        return self._laid_out[rival]
+
+    def _within_reach(self, free: Indices) -> list[int]:
+        """List the rivals that no quick bound rules out."""
+        rivals: list[int] = self._rivals.tolist()
+        if len(rivals) < 2 or not self.prover.screens_rivals:
+            return rivals
+        trees, (bins, room, least) = self.prover.ensemble, self._for_screening
+        given = trees.nodes, trees.keys, trees.values, trees.roots, trees.groups
+        leads, steps = largest_leads(*given, bins, free, int(self.own), room)
+        self.left -= _NODES_TO_SCREEN + steps // STEPS_PER_NODE
+        is_near = (leads >= least).tolist()
+        return [rival for rival in rivals if is_near[rival]]
+
+    @cached_property
+    def _for_screening(self) -> tuple[Codes, Indices, Floats]:
+        """The row in the trees' bins; room to walk them; and the lead that each class needs."""
+        prover, (_, _, offsets, slack, _) = self.prover, self.prover.rule
+        room = np.empty(prover.ensemble.leaf_counts.max(), np.int64)
+        return prover.order[self.at], room, offsets[self.own] - offsets - slack
 
     def seeds(self, attribute: int) -> list[set[int]]:
         """To count, the attribute must lead some tree to a better leaf than its own value would.
@@ -178,7 +209,7 @@ class TreeOracle(Oracle):
         Reaching that leaf takes other changes too, which for a rarely used attribute are few.
         """
         needs = []
-        for (_, leaves, _, circuit), of_row in self._rivals:
+        for (_, leaves, _, circuit), of_row in map(self._against, self._rivals.tolist()):
             if circuit and circuit.terms[:, slice(*leaves.starts[attribute:][:2])].any():
                 return [{attribute}]
             starts, is_leaf = WORD * leaves.words.astype(int), as_flags(leaves.every)
@@ -199,9 +230,12 @@ class TreeOracle(Oracle):
         return seeds if sum(0.5 ** (len(each) - 1) for each in seeds) <= 1 else [{attribute}]
 
     def flip(self, free: Sequence[int], is_open: Mask, most: int) -> Answer:
-        floor, attributes, answer = self.left - most, np.array(free), NO
+        rivals = self._within_reach(attributes := np.array(free))
+        floor, answer = self.left - most, NO
         climbing, stretch = climb(self, free, is_open), _BEFORE_CLIMBING
-        for (runs, leaves, offset, circuit), of_row in self._rivals:
+        for (runs, leaves, offset, circuit), of_row in map(self._against, rivals):
+            if self.left <= floor:
+                return UNKNOWN
             stack, end, top = self.prover.stack_for(runs), PAUSED, 0
             question = leaves, stack, self.at, of_row, offset, self.prover.rule.slack, attributes
             while end == PAUSED:

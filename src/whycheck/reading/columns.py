@@ -1,7 +1,6 @@
 """Decides the kind of each column, from its text or its dtype, and converts its values."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -125,11 +124,11 @@ class _TextColumn:
         codes, values = pd.factorize(column)
         as_written = set(known)
         # What pandas holds as missing is an empty text.
-        self.texts = [t if t in as_written else t.strip() for t in map(str, [*values, ""])]
+        self.texts = [t if t in as_written else t.strip() for t in map(str, [*values.tolist(), ""])]
         self.codes = np.where(codes < 0, len(values), codes)
-        counts = Counter[str]()
+        counts: dict[str, int] = {}
         for text, size in zip(self.texts, np.bincount(self.codes).tolist(), strict=False):
-            counts[text] += size
+            counts[text] = counts.get(text, 0) + size
         self.keeps_words = bool(na is not None or known or grid.marks_missing or options.keep_case)
         """Whether a word such as NA is known to be a level, if it stands among text."""
         keeps_words = self.keeps_words or not levels.MAY_MEAN_MISSING.isdisjoint(options.order)
@@ -140,7 +139,16 @@ class _TextColumn:
 
     @cached_property
     def all_numbers(self) -> bool:
-        return numbers.has_amounts(self.counts) and all(map(is_number, self.counts))
+        texts = self.counts
+        return numbers.has_amounts(texts) and (self._is_simple or all(map(is_number, texts)))
+
+    @cached_property
+    def _is_simple(self) -> bool:
+        return numbers.are_simple(self.counts)
+
+    @cached_property
+    def _units(self) -> set[str]:
+        return {""} if self._is_simple else units(self.counts)
 
     def read(self, marks: Mapping[str, str]) -> Column:
         """Read the column. `marks` has an example of each decimal mark that the table shows."""
@@ -165,7 +173,7 @@ class _TextColumn:
             return self._as_id(reason)
         if kind == "numeric":
             return self._as_numbers(marks, reason)
-        if not kind and self.all_numbers and len(units(counts)) <= 1:
+        if not kind and self.all_numbers and len(self._units) <= 1:
             if not (any(map(_CODE.fullmatch, counts)) and all(map(str.isdigit, counts))):
                 return self._as_numbers(marks, None)
             reason = "codes with leading zeros or many digits"
@@ -196,7 +204,9 @@ class _TextColumn:
         word = numbers.shared_word(self.counts) if self.options.kind else ""
         bare = {text: text.replace(word, "").strip() if word else text for text in self.counts}
         mark = self.grid.decimal or numbers.choose_decimal_mark(bare, marks)
-        number_of = {}
+        if self._is_simple and mark == ".":
+            return {text: float(text) if "." in text else int(text) for text in bare}
+        number_of: dict[str, Number] = {}
         for text, digits in bare.items():
             if (number := parse(digits, mark)) is None:
                 remedy = "Correct it, or list it in --na if it stands for a missing value."
@@ -212,10 +222,11 @@ class _TextColumn:
         values = set(number_of.values())
         if why := options.why_numbers_are_ids(values, rows):
             return self._as_id(why)
-        numbers.refuse_mixed_units(number_of)
+        if len(self._units) > 1:
+            numbers.refuse_mixed_units(number_of)
         if not (self.grid.decimal or self.grid.has_floats or (reason and not options.kind)):
             numbers.refuse_thousands(number_of, marks)
-        if not reason:
+        if not (reason or any(self._units)):
             numbers.refuse_labels(number_of, rows, has_gaps=bool(self.markers))
         coded = options.are_classes_or_flags(values, rows) if reason else are_codes(values, rows)
         if coded and not options.kind:
@@ -223,7 +234,7 @@ class _TextColumn:
         if not reason:
             whole = all(isinstance(value, int) for value in values)
             reason = counted(len(values), "distinct whole number") if whole else "numbers"
-            unit = "".join(units(number_of))
+            unit = "".join(self._units)
             reason += f", read without `{unit}`" if unit else ""
         exact = not self.markers and all(
             isinstance(n, int) or (n.is_integer() and abs(n) < 2**53) for n in number_of.values()

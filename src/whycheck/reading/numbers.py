@@ -94,6 +94,11 @@ def is_number(text: str) -> bool:
     return bool(_SIMPLE.fullmatch(text)) or any(parse(text, mark) is not None for mark in ".,")
 
 
+def are_simple(texts: Iterable[str]) -> bool:
+    """Tell whether all are just digits, with perhaps a minus sign and a decimal point."""
+    return all(map(_SIMPLE.fullmatch, texts))
+
+
 def has_amounts(numbers: Collection[str]) -> bool:
     """Tell whether any of these is surely an amount. (1), (2) and (3) are labels, not debts."""
     return any(not re.fullmatch(r"\([\d.,]*\)", text) for text in numbers)
@@ -185,11 +190,10 @@ def refuse_mixed_units(texts: Collection[str]) -> None:
 
 
 def refuse_labels(numbers: Mapping[str, Number], rows: int, *, has_gaps: bool) -> None:
-    """Refuse numbers that may be labels, which reading them as numbers would garble."""
+    """Refuse unitless numbers that may be labels, which reading them as numbers would garble."""
     values, remedy = set(numbers.values()), "Add --numeric for quantities, or --nominal for labels."
-    # Amounts with a unit, and flags, are neither labels nor codes.
-    if any(units(numbers)) or values == {0, 1}:
-        return
+    if values == {0, 1}:
+        return  # Flags are neither labels nor codes.
     bracketed = [text for text in numbers if text[0] == "("]
     has_minus = any(number < 0 and text[0] != "(" for text, number in numbers.items())
     # Accountants write no minus sign, and their amounts are not a few small codes.

@@ -195,7 +195,10 @@ class Evidence:
         case, nodes = self.case, _SEARCH.budget * QUERY
         if isinstance(case.model.as_sum("logit") or case.model.as_sum("probability"), TreeEnsemble):
             # A node takes longer with each attribute, and wide searches seldom finish anyway.
-            nodes = max(1, int(nodes * min(1, _NARROW / len(case.attributes)) ** 2))
+            share = min(1, _NARROW / len(case.attributes)) ** 2
+            # So do those among many classes, of which the flip sets are as many times more.
+            share /= np.sqrt(max(len(case.model.outputs.classes) - 1, 1))
+            nodes = max(1, int(nodes * share))
         try:
             with self._timing("changes"):
                 return proved(case, flips_by, max_states=_SEARCH.max_states, budget=nodes)
