@@ -19,15 +19,20 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # What a test sees must not depend on whether it is the first to need a kernel.
 progress._FirstCompilation.has_come = True
-# Otherwise the collector searches the libraries' million objects again and again.
-gc.set_threshold(50_000)
 if sys.version_info < (3, 12):
     # scikit-learn's check of each input calls this many times. Later Pythons cache it themselves.
     inspect._shadowed_dict = lru_cache(inspect._shadowed_dict)
 
 
-def pytest_collection_finish():
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector off the imported libraries, which it would search in vain."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

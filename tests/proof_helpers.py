@@ -166,8 +166,14 @@ def _assert_is_a_nearest_flip(world, place, change, limited, room):
 
 
 def assert_dependence_is_right(model, predict, table, on, training=None, **settings):
-    """Gives the answer, and whether a row of the table showed it."""
-    test = wc.depends(model, table, background=table, on=on, **settings)
+    """Gives the answer, and whether a row of the table showed it.
+
+    `model` may be an `Explainer` against the table, which spares reading the model again.
+    """
+    if isinstance(model, wc.Explainer):
+        test = model.depends(table, on=on)
+    else:
+        test = wc.depends(model, table, background=table, on=on, **settings)
     world, axis = (
         Everything(predict, table, table[:0], test.ranges_over, training),
         list(table).index(on),
@@ -190,12 +196,26 @@ def only_by_search(monkeypatch):
     monkeypatch.setattr(effects, "_PASSES", 0)
 
 
-def assert_influence_is_right(model, rows, background, on, training=None, raw=None):
-    """Check a direction, an effect and the rows' moves. Tell whether all are settled exactly."""
+def _outputs_and_target(model):
     names = ("predict_proba", "decision_function", "predict")
     outputs = next(getattr(model, name) for name in names if hasattr(model, name))
-    target = None if outputs == model.predict else model.classes_[-1]
-    test = wc.depends(model, rows, background=background, on=on, target=target)
+    return outputs, None if outputs == model.predict else model.classes_[-1]
+
+
+def explainer_of_influence(model, background):
+    return wc.Explainer(model, background, prepare=False, target=_outputs_and_target(model)[1])
+
+
+def assert_influence_is_right(model, rows, background, on, training=None, raw=None, explainer=None):
+    """Check a direction, an effect and the rows' moves. Tell whether all are settled exactly.
+
+    An `explainer` from `explainer_of_influence` spares reading the model again.
+    """
+    outputs, target = _outputs_and_target(model)
+    if explainer:
+        test = explainer.depends(rows, on=on)
+    else:
+        test = wc.depends(model, rows, background=background, on=on, target=target)
     axis, both = list(rows).index(on), pd.concat([background, rows])
 
     def over_all(score):

@@ -202,11 +202,12 @@ def test_threads_give_up_their_rows_when_the_caller_is_interrupted():
         end = time.monotonic() + 20 * (0 not in positions)
         while time.monotonic() < end:
             queries.at(case.rows)
+        finished.append(0 in positions)
 
-    case.parallel, started = ParallelConfig(2, interrupt), time.monotonic()
+    case.parallel, finished = ParallelConfig(2, interrupt), []
     with pytest.raises(KeyboardInterrupt):
         case.for_each_row(work)
-    assert time.monotonic() - started < 10
+    assert finished == [True]
 
 
 def test_intervals_cover_where_a_class_is_rare():

@@ -186,9 +186,16 @@ def test_leaf_tables_keep_under_their_cap_and_change_no_value(cap, monkeypatch):
     assert (explainer.values(table[7:8]) == expected[7:8]).all(axis=None)
 
 
-def test_the_manuals_web_handler_gives_four_threads_the_values_of_one_batch():
+def serving_example(start):
+    """The manual's block that starts so, after the first, which makes the explainer."""
     page = (Path(__file__).parents[2] / "docs" / "serving.md").read_text("utf-8")
-    exec(re.search(r"```python\n(import json.*?)# Try it", page, re.S)[1], names := {})
+    first, *others = re.findall(r"```python\n(.*?)```", page, re.S)
+    return first, next(code for code in others if code.startswith(start))
+
+
+def test_the_manuals_web_handler_gives_four_threads_the_values_of_one_batch():
+    first, code = serving_example("import json")
+    exec(first + code.partition("# Try it")[0], names := {})
     names["Handler"].log_message = lambda *_: None
     rows = names["train"].sample(1_000, replace=True, random_state=0)
 
@@ -210,9 +217,8 @@ def test_the_manuals_web_handler_gives_four_threads_the_values_of_one_batch():
 @pytest.mark.slow_process
 def test_partitions_on_a_cluster_get_the_values_of_one_call(capsys):
     pytest.importorskip("dask.dataframe")
-    page = (Path(__file__).parents[2] / "docs" / "serving.md").read_text("utf-8")
-    code = re.search(r"```python\n(import dask.*?)```", page, re.S)[1]
-    exec(code.replace("print(", "found = ("), names := {"__name__": "example"})
+    first, code = serving_example("import dask")
+    exec(first + code.replace("print(", "found = ("), names := {"__name__": "example"})
     assert (names["found"].to_numpy() == names["explainer"].values(names["train"])).all()
 
 

@@ -41,6 +41,8 @@ from whycheck.explaining.prepared import PreparedModel
 pytestmark = pytest.mark.filterwarnings("ignore")
 SEEDS = range(int(os.environ.get("WHYCHECK_SEEDS", "1")))
 TREES = [name for name in FAMILIES if not name.startswith(("logistic", "ridge", "linear"))]
+SCALED = ["extra trees", "boosting", "exponential loss", "boosted regression"]
+"""Finding their thresholds takes so many cells that even larger calls must be several."""
 VALUES = "the background's values"
 
 
@@ -66,15 +68,16 @@ def _no_new_levels(monkeypatch):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.usefixtures("_no_new_levels")
 def test_new_numbers_get_exact_values_with_no_new_preparation(name, seed, monkeypatch):
-    if seed % 2 == 0:
-        # As a large model is worked through: a few trees and thresholds at a time.
-        monkeypatch.setattr("whycheck.shapley.branches._NODES_AT_ONCE", 20)
-        monkeypatch.setattr("whycheck.parsing.thresholds.CELLS_PER_CALL", 2_000)
     make, counts, function = FAMILIES[name]
     (train, score, _), rng, classes = tables(seed), np.random.default_rng(seed), counts[-1]
     train = without_gaps_in_town(train) if name.startswith("catboost") else train
     np.random.seed(seed)  # noqa: NPY002
     model = make().fit(train, labels_of(score, classes) if classes else score)
+    if seed % 2 == 0:
+        # As a large model is worked through: a few trees and thresholds at a time.
+        monkeypatch.setattr("whycheck.shapley.branches._NODES_AT_ONCE", 20)
+        cells = 30_000 if name in SCALED else 2_000
+        monkeypatch.setattr("whycheck.parsing.thresholds.CELLS_PER_CALL", cells)
     # CatBoost keeps only hashes of its levels, so those must be the background's.
     background = train[:12]
     rows = (

@@ -49,8 +49,8 @@ def assert_equals_brute_force(model, function, others, output=None, weights=None
     found = wc.explain(model, rows, background=background, output=output, weights=weights)
     expected, bases = brute_force(function, rows, background, weights)
     # Small tables are exact by other means too, so the reading itself is asked for.
-    read = ModelAndRows.of(model, others).model
-    assert read.as_sum(output or "probability"), read.unread
+    given = ModelAndRows.of(model, others)
+    assert given.model.as_sum(output or "probability"), given.model.unread
     assert found.exact
     each, targets = np.arange(len(rows)), [1 if n is None else n for n in found.target]
     if expected.shape[2] == 1:
@@ -60,7 +60,6 @@ def assert_equals_brute_force(model, function, others, output=None, weights=None
     assert found.values.to_numpy() == pytest.approx(expected[each, :, targets], abs=tolerance)
     assert found.base.to_numpy() == pytest.approx(bases[each, targets], abs=tolerance)
     # The compiled evaluator, in the model's usual output.
-    given = ModelAndRows.of(model, others)
     codes = given.user.table.codes
     assert given.model.predict(codes) == pytest.approx(given.user.predict(codes), abs=tolerance)
 

@@ -43,10 +43,11 @@ def decision(model, table, classes):
 def test_reasons_and_dependence_are_those_of_brute_force(name, classes, seed):
     model, table = fitted(name, classes, seed)
     (predict, settings), rows = decision(model, table, classes), table[:5]
-    why = wc.reasons(model, rows, background=table, **settings)
+    explainer = wc.Explainer(model, table, prepare=False, **settings)
+    why = explainer.reasons(rows)
     assert why.unread == ""
     assert assert_reasons_are_right(why, predict, rows, table) > 0
-    assert_dependence_is_right(model, predict, table, "abcd"[seed % 4], **settings)
+    assert_dependence_is_right(explainer, predict, table, "abcd"[seed % 4])
 
 
 LARGER = {

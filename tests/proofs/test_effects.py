@@ -17,7 +17,7 @@ from families import (
     without_gaps_in_town,
     xgb,
 )
-from proof_helpers import assert_influence_is_right, only_by_search
+from proof_helpers import assert_influence_is_right, explainer_of_influence, only_by_search
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -59,9 +59,10 @@ def test_a_small_composite_is_settled_and_its_search_claims_nothing_false(
     name, classes, seed, monkeypatch
 ):
     (model, table), on = fitted(name, classes, seed), "abcd"[(seed + len(name)) % 4]
-    assert assert_influence_is_right(model, table[:9], table, on)
+    explainer = explainer_of_influence(model, table)
+    assert assert_influence_is_right(model, table[:9], table, on, explainer=explainer)
     only_by_search(monkeypatch)
-    assert_influence_is_right(model, table[:1], table, on)
+    assert_influence_is_right(model, table[:1], table, on, explainer=explainer)
 
 
 def numbers(seed, width=4, levels=6, count=1_500):

@@ -12,6 +12,7 @@ from proof_helpers import (
     assert_dependence_is_right,
     assert_influence_is_right,
     assert_reasons_are_right,
+    explainer_of_influence,
     only_by_search,
 )
 from sklearn.calibration import CalibratedClassifierCV
@@ -168,13 +169,15 @@ def test_proofs_equal_brute_force(name, seed, monkeypatch):
     assert_reasons_are_right(why, predict, table[:3], table[3:], ["plan"], training=table)
     # The rows of one class seldom show a pair, and so leave it to the search.
     alike = table[predict(table) == 0][:4]
+    among_alike = wc.Explainer(model, alike, prepare=False)
     for on in ("income", "age"):
         if alike[on].nunique() > 1:
-            assert_dependence_is_right(model, predict, alike, on, table)
+            assert_dependence_is_right(among_alike, predict, alike, on, table)
     on = ["income", "age", "shop"][turn % 3]
-    assert assert_influence_is_right(model, table[:3], table, on)
+    explainer = explainer_of_influence(model, table)
+    assert assert_influence_is_right(model, table[:3], table, on, explainer=explainer)
     only_by_search(monkeypatch)
-    assert_influence_is_right(model, table[:2], table, on)
+    assert_influence_is_right(model, table[:2], table, on, explainer=explainer)
 
 
 @pytest.mark.parametrize(

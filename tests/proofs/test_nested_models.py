@@ -98,12 +98,13 @@ def test_no_proof_and_no_exact_value_is_wrong(seed):
     # The first row is one change from the corner.
     rows, limits = table.iloc[[LEVELS - 1, LEVELS + seed % LEVELS]], {"fixed": ["c"][: seed % 3]}
 
-    why = wc.reasons(model, rows, background=table, room=False, **limits)
+    explainer = wc.Explainer(model, table, prepare=False)
+    why = explainer.reasons(rows, room=False, **limits)
     assert_reasons_are_right(why, model.predict, rows, table, **limits)
-    assert_dependence_is_right(model, model.predict, table, "b")
+    assert_dependence_is_right(explainer, model.predict, table, "b")
 
     row = rows[:1]
-    alone = wc.reasons(model, row, background=table, **limits)
+    alone = explainer.reasons(row, **limits)
     changes = list(printed_changes(alone))
     assert len(changes) == alone.changes["option"].nunique()
     for change in (end for ends in changes for end in ends):

@@ -166,8 +166,8 @@ def test_large_category_codes_give_the_same_answer_as_small_ones(method, start):
             method=method,
         ).values
 
-    pd.testing.assert_frame_equal(values(start), values(0))
-    assert values(0)["a"].abs().min() > 0 or method not in ("exact_shapley", "kernel_shap")
+    pd.testing.assert_frame_equal(values(start), expected := values(0))
+    assert expected["a"].abs().min() > 0 or method not in ("exact_shapley", "kernel_shap")
 
 
 @pytest.mark.parametrize("method", SAMPLED)
