@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
+from whycheck import _progress as progress
 from whycheck.cli import main
-from whycheck.report import progress
 
 pytest.register_assert_rewrite("proof_helpers")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -306,7 +306,8 @@ PARAMETERS = {
         That costs far more than the values do.""",
     "on": "The attribute to test. To test several columns at once, make them one with `groups`.",
     "progress": """Whether a slow call shows a bar in a terminal or a notebook, as by default. Or a
-        function, which gets the steps done and their total, from 0 again for each stage.""",
+        function, which gets the steps done and their total: a study's tasks, or else those of each
+        stage in turn.""",
     "seed": "{seed} by default. It seeds every random choice, so that results repeat.",
     "jobs": """Threads for whycheck's own work; by default, one for each core. A black box is called
         from one thread only.""",

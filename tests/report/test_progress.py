@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 import whycheck as wc
+from whycheck import _progress as progress
+from whycheck._progress import show_progress, time_left
 from whycheck.explainers.base import Attributions
 from whycheck.explainers.shapley import Shapley
-from whycheck.report import progress
-from whycheck.report.progress import call_progress, time_left
 
 ROWS = pd.DataFrame({"a": [0.1, 0.9], "b": [0.2, 0.3]})
 ERASE_LINE, HIDE_CURSOR, SHOW_CURSOR = "\x1b[2K", "\x1b[?25l", "\x1b[?25h"
@@ -36,6 +36,8 @@ def work(monkeypatch):
         return Attributions(np.zeros(case.rows.shape), base=case.model.predict(case.rows)[:, 1])
 
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: state.now))
+    # Only a reported step draws, unless a test lets the ticks through.
+    monkeypatch.setattr(progress._Status, "_tick", lambda *_: None)
     monkeypatch.setattr(Shapley, "explain", explain)
     monkeypatch.setenv("TERM", "xterm")
     return state
@@ -80,12 +82,67 @@ def test_a_call_that_fails_erases_its_bar_and_leaves_it_to_the_next(work, monkey
 
 
 def test_of_two_calls_at_once_only_one_has_the_bar(work, monkeypatch):
+    def call(title, during=lambda: None):
+        with show_progress(title) as report:
+            work.now += 5
+            report(1, 4)
+            during()
+
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    with call_progress("First") as first, call_progress("Second") as second:
-        work.now += 5
-        first(1, 4)
-        second(1, 4)
+    other = threading.Thread(target=call, args=["Second"])
+    call("First", lambda: (other.start(), other.join()))
     assert ("First" in terminal.getvalue(), "Second" in terminal.getvalue()) == (True, False)
+
+
+@pytest.fixture
+def slow_call(monkeypatch):
+    """Gives a terminal, and a function that reports no step but waits for a bar to be drawn."""
+    drawn = threading.Event()
+
+    class Watched(Terminal):
+        def write(self, text):
+            written = super().write(text)
+            if "so far" in text or "left" in text:
+                drawn.set()
+            return written
+
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_DRAWINGS", 0.01)
+    monkeypatch.setenv("TERM", "xterm")
+    return Watched(), drawn
+
+
+TABLE = pd.DataFrame(np.random.default_rng(0).integers(2, size=(120, 3)) / 2).add_prefix("x")
+CALLS = {
+    "explain": lambda model, **quiet: wc.explain(model, TABLE, **quiet),
+    "reasons": lambda model, **quiet: wc.reasons(model, TABLE[:1], background=TABLE, **quiet),
+    "reason_codes": lambda model, **quiet: wc.reason_codes(model, TABLE, **quiet),
+    "depends": lambda model, **quiet: wc.depends(model, TABLE, on="x0", **quiet),
+    "review": lambda model, **quiet: wc.review(model, TABLE, jobs=1, **quiet),
+    "verify": lambda model, **quiet: wc.verify(model, TABLE, TABLE, jobs=1, **quiet),
+    "audit": lambda model, **quiet: wc.audit(model, TABLE, explainers="random", jobs=1, **quiet),
+}
+
+
+@pytest.mark.parametrize("name", [*CALLS, "Explainer"])
+def test_a_call_shows_a_bar_even_before_its_first_step(name, slow_call, monkeypatch):
+    terminal, drawn = slow_call
+    monkeypatch.setattr(sys, "stderr", terminal)
+
+    def model(rows):
+        assert drawn.wait(60), "the model's very first call was not shown"
+        return rows["x0"] + 0.25
+
+    CALLS.get(name, lambda model: wc.Explainer(model, TABLE))(model)
+    assert terminal.getvalue().endswith(ERASE_LINE)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_no_call_inside_a_quiet_one_draws(name, slow_call, monkeypatch):
+    terminal, _ = slow_call
+    monkeypatch.setattr(sys, "stderr", terminal)
+    CALLS[name](lambda rows: rows["x0"] + 0.25, progress=False)
+    assert terminal.getvalue() == ""
 
 
 def test_a_notebook_gets_one_output_that_is_updated_and_then_emptied(work, monkeypatch):
@@ -100,8 +157,8 @@ def test_a_notebook_gets_one_output_that_is_updated_and_then_emptied(work, monke
     )
     monkeypatch.setitem(sys.modules, "IPython", ipython)
     assert written(monkeypatch, io.StringIO()) == ""
-    assert [action for action, _ in shown] == ["display"] + ["update"] * 9
-    assert "<progress value='0.600'></progress> 60%, about 0:00:04 left" in shown[4][1]
+    assert [action for action, _ in shown] == ["display"] + ["update"] * 8
+    assert "<progress value='0.600'></progress> Explaining 60%, about 0:00:04 left" in shown[4][1]
     assert shown[-1][1] == ""
 
 

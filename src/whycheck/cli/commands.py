@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option, echo
 
 from whycheck._errors import InputError
 from whycheck.cli.flags import Command, Config, Quiet, over_config, with_flags
-from whycheck.cli.messages import results_only, say, say_notices
+from whycheck.cli.messages import say, say_notices, working
 from whycheck.reading.options import ReadOptions
 from whycheck.studies import STUDIES, study_module
 from whycheck.studies.bench.settings import BenchSettings
@@ -36,10 +36,7 @@ def study_command(study: str) -> Command:
         config: Config = None,
         quiet: Quiet = False,
     ) -> None:
-        from whycheck.runs.process import import_for_good
-
         settings = kind.of(over_config(kind, kind.from_flags(flags), config))
-        import_for_good(study_module(study))
         _run(settings, export or [], quiet=quiet)
 
     command.__doc__ = kind.__doc__
@@ -47,35 +44,38 @@ def study_command(study: str) -> Command:
 
 
 def _run(settings: StudySettings, export: list[str], *, quiet: bool) -> None:
-    from whycheck.report.export import export_formats
-    from whycheck.report.progress import task_progress
-    from whycheck.report.terminal import show
-    from whycheck.studies.result import report_files, run_plan
-    from whycheck.studies.study import study_named
-
-    # Before the run, which a misspelt format would otherwise waste.
-    formats, is_first = export_formats(export), True
+    module, is_first = study_module(settings.study), True
 
     def report_progress(done: int, total: int) -> None:
         nonlocal is_first
         if done and is_first:
             say(f"Resuming: {done:,} of {total:,} {plan.unit}s are already stored.")
         is_first = False
-        advance(done, total)
+        if advance:
+            advance(done, total)
 
-    with results_only():
+    with working("Preparing", module, quiet=quiet):
+        from whycheck._progress import count_tasks
+        from whycheck.report.export import export_formats
+        from whycheck.report.terminal import show
+        from whycheck.studies.result import report_files, run_plan
+        from whycheck.studies.study import study_named
+
+        # Before the run, which a misspelt format would otherwise waste.
+        formats = export_formats(export)
         plan = study_named(settings.study).plan(settings)
         folder = settings.out or plan.manifest.default_folder(Path("runs"))
         plan = plan.started_by(shlex.join(["whycheck", *sys.argv[1:]]))
         try:
-            with task_progress(plan.unit, say) as advance:
+            with count_tasks(plan.unit, True) as advance:
                 result = run_plan(plan, settings, folder, None if quiet else report_progress)
         except KeyboardInterrupt:
             say(f"Interrupted. Finished work is kept in {folder}, and the same command resumes.")
             raise Exit(130) from None
     show([result])
     # Like the folder's other files, its figures follow the results.
-    exports = report_files([result], folder, formats, force=True)[1:] if formats else []
+    with working("Drawing", module, quiet=quiet or not formats):
+        exports = report_files([result], folder, formats, force=True)[1:] if formats else []
     if not quiet:
         files = sorted(p.name for p in folder.iterdir() if p.suffix in (".csv", ".html"))
         files += dict.fromkeys(f"{path.parent.name}/" for path in exports)
@@ -96,13 +96,14 @@ def generate(
 
     The columns are the features, y and explanation.
     """
-    from whycheck.report.terminal import printable
-    from whycheck.studies.bench.datasets import build_datasets, write_datasets
-
     if not flags.keys() & {"suite", "rule", "data"}:
         raise InputError("say what to generate, with --suite, --rule or --data.")
-    datasets = build_datasets(BenchSettings.of(flags))
-    paths = write_datasets(datasets, out, overwrite=force)
+    with working("Generating", "whycheck.studies.bench.datasets"):
+        from whycheck.report.terminal import printable
+        from whycheck.studies.bench.datasets import build_datasets, write_datasets
+
+        datasets = build_datasets(BenchSettings.of(flags))
+        paths = write_datasets(datasets, out, overwrite=force)
     say_notices(dict.fromkeys(text for dataset in datasets for text in dataset.gold.notices))
     for path in paths:
         echo(printable(str(path)))
@@ -137,17 +138,18 @@ def score(
 
     To score only some rows, give ATTRIBUTIONS a `row` column with their numbers.
     """
-    from whycheck.report.terminal import show
-    from whycheck.studies.score import score_blocks, score_files
+    with working("Scoring", "whycheck.studies.score"):
+        from whycheck.report.terminal import show
+        from whycheck.studies.score import score_blocks, score_files
 
-    scored = score_files(
-        gold,
-        attributions,
-        groups=flags.get("groups", {}),
-        ranking=flags.get("ranking", BenchSettings.ranking),
-        toward=toward,
-        first_row=first_row,
-    )
+        scored = score_files(
+            gold,
+            attributions,
+            groups=flags.get("groups", {}),
+            ranking=flags.get("ranking", BenchSettings.ranking),
+            toward=toward,
+            first_row=first_row,
+        )
     say_notices(scored.notices)
     if csv:
         echo(scored.summary.to_csv(index=False, lineterminator="\n"), nl=False)
@@ -169,12 +171,13 @@ def inspect_table(
 
     Each decision comes with the flag that overrides it.
     """
-    from whycheck.reading import table
-    from whycheck.report.inspection import described, inspect_blocks
-    from whycheck.report.terminal import show
-
     given = over_config(ReadOptions, flags, config)["read"]
-    reading = table.read(file, ReadOptions.of(given))
+    with working("Reading", "whycheck.reading.table"):
+        from whycheck.reading import table
+        from whycheck.report.inspection import described, inspect_blocks
+        from whycheck.report.terminal import show
+
+        reading = table.read(file, ReadOptions.of(given))
     if as_json:
         echo(json.dumps(described(reading), indent=2, default=str))
     else:
@@ -200,21 +203,25 @@ def report(
     ] = False,
 ) -> None:
     """Rebuild a run's HTML report, or compare several runs."""
-    from whycheck.report.terminal import printable
-    from whycheck.studies.result import load, report_files
-
     places = [folder.resolve() for folder in folders]
     if len(set(places)) < len(places):
         raise InputError("a run folder is named twice. Give each one once.")
-    results = [load(folder) for folder in folders]
     out = out or (folders[0] if len(folders) == 1 else Path("comparison"))
-    for path in report_files(results, out, export or (), force=force, show_rows=show_rows):
+    with working("Drawing", "whycheck.studies.result"):
+        from whycheck.report.terminal import printable
+        from whycheck.studies.result import load, report_files
+
+        results = [load(folder) for folder in folders]
+        paths = report_files(results, out, export or (), force=force, show_rows=show_rows)
+    for path in paths:
         echo(printable(str(path)))
 
 
 def list_names() -> None:
     """List the suites, data, explainers, encodings, models and metrics."""
-    from whycheck.report.terminal import show
-    from whycheck.studies.catalogue import catalogue_blocks
+    with working("Listing", "whycheck.studies.catalogue"):
+        from whycheck.report.terminal import show
+        from whycheck.studies.catalogue import catalogue_blocks
 
-    show(catalogue_blocks())
+        blocks = list(catalogue_blocks())
+    show(blocks)

@@ -1,7 +1,6 @@
 """The `explain` command. It imports the numeric stack only when it runs."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +8,7 @@ from typer import Argument, Option
 
 from whycheck._errors import InputError, NotSupported, listed
 from whycheck.cli.flags import Quiet, row_positions, with_flags
-from whycheck.cli.messages import print_csv, results_only, say, say_notices
+from whycheck.cli.messages import print_csv, say, say_notices, working
 from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.reading.options import ReadOptions
 from whycheck.studies.settings import MODEL
@@ -89,20 +88,6 @@ def explain(
     quiet: Quiet = False,
 ) -> None:
     """Explain a model's predictions, attribute by attribute."""
-    from whycheck.explaining.attributions.explanation import Explanation
-    from whycheck.explaining.attributions.figures import (
-        Plot,
-        checked_request,
-        explanation_figure,
-        signs_agree,
-    )
-    from whycheck.explaining.attributions.values import explain_rows
-    from whycheck.explaining.attributions.wording import why_estimated
-    from whycheck.explaining.prepared import Request
-    from whycheck.report.progress import call_progress
-    from whycheck.report.terminal import show
-    from whycheck.studies.user_files import load_rows_and_background
-
     _check_plot_file(plot, is_needed=bool(kind or attribute or color))
     kind = kind or (color and "effect")
     options, settings = ReadOptions.of(flags.pop("read")), ExplainSettings.of(flags)
@@ -110,7 +95,20 @@ def explain(
         settings = settings.replace(interactions=True)
     elif settings.interactions and not (kind or attribute):
         kind = "interactions"
-    with results_only(), nullcontext() if quiet else call_progress("Explaining", say) as progress:
+    with working("Explaining", "whycheck.studies.user_files", quiet=quiet) as progress:
+        from whycheck.explaining.attributions.explanation import Explanation
+        from whycheck.explaining.attributions.figures import (
+            Plot,
+            checked_request,
+            explanation_figure,
+            signs_agree,
+        )
+        from whycheck.explaining.attributions.values import explain_rows
+        from whycheck.explaining.attributions.wording import why_estimated
+        from whycheck.explaining.prepared import Request
+        from whycheck.report.terminal import show
+        from whycheck.studies.user_files import load_rows_and_background
+
         loaded = load_rows_and_background(
             model, file, background, options, settings, seed=settings.seed, weights_column=weights
         )
@@ -133,13 +131,15 @@ def explain(
         except NotSupported as reason:
             advice = "" if settings.interactions else " Choose another --method."
             raise InputError(f"{reason}{advice}") from None
-    say_notices([*loaded.notices, *found.notices])
-    index = chosen.index
-    if plot:
-        if not (rows or kind or attribute) and count > 1 and signs_agree(found):
-            kind = "beeswarm"
-        _save(lambda: explanation_figure(found, index, None, Plot(kind, attribute, color)), plot)
-    explanation = Explanation(found.first(shown), index[:shown], chosen.columns)
+        say_notices([*loaded.notices, *found.notices])
+        index = chosen.index
+        if plot:
+            if not (rows or kind or attribute) and count > 1 and signs_agree(found):
+                kind = "beeswarm"
+            _save(
+                lambda: explanation_figure(found, index, None, Plot(kind, attribute, color)), plot
+            )
+        explanation = Explanation(found.first(shown), index[:shown], chosen.columns)
     if csv:
         _print_csv(explanation, errors, why_estimated(found), of_pairs=settings.interactions)
     else:

@@ -1,14 +1,16 @@
 """Notices, which go to standard error, and tables, which go to standard output."""
 
 import sys
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, redirect_stdout
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 from typer import echo
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from whycheck._progress import Report
 
 
 def print_csv(frame: "pd.DataFrame", *, is_mixed: bool = False) -> None:
@@ -31,6 +33,15 @@ def say_notices(notices: Iterable[str]) -> None:
         say(f"Notice: {notice}")
 
 
-def results_only() -> AbstractContextManager[object]:
-    """Keeps standard output for results, by sending what users' code prints to standard error."""
-    return redirect_stdout(sys.stderr)
+@contextmanager
+def working(title: str, module: str, *, quiet: bool = False) -> Iterator["Report | None"]:
+    """Show that a command is at work, from before the slow import of its main module.
+
+    Standard output is kept for results, so what users' code prints goes to standard error.
+    """
+    from whycheck._progress import show_progress
+    from whycheck.runs.process import import_for_good
+
+    with show_progress(title, not quiet, log=say) as report, redirect_stdout(sys.stderr):
+        import_for_good(module)
+        yield report

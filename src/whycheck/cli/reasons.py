@@ -1,7 +1,7 @@
 """The commands that prove. They import the numeric stack only when they run."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +10,7 @@ from typer import Argument, Option
 from whycheck._errors import InputError, require_package
 from whycheck.cli.explain import BackgroundFile, ModelName
 from whycheck.cli.flags import Quiet, read_toml, row_positions, with_flags
-from whycheck.cli.messages import print_csv, results_only, say, say_notices
+from whycheck.cli.messages import print_csv, say, say_notices, working
 from whycheck.explaining.reasons.settings import (
     LIMITS,
     CodesSettings,
@@ -20,7 +20,7 @@ from whycheck.explaining.reasons.settings import (
 from whycheck.reading.options import ReadOptions
 
 if TYPE_CHECKING:
-    from whycheck.report.progress import Report
+    from whycheck._progress import Report
     from whycheck.studies.user_files import Files
 
 _FIRST_ROWS = 5
@@ -45,13 +45,13 @@ def reasons(
     quiet: Quiet = False,
 ) -> None:
     """Prove what suffices for a prediction, and what would change it."""
-    from whycheck.explaining.prepared import Request
-    from whycheck.explaining.reasons.reasons import Reasons
-    from whycheck.explaining.reasons.searches import search_reasons
-    from whycheck.report.terminal import show
-
     options, settings = ReadOptions.of(flags.pop("read")), ReasonsSettings.of(flags)
     with _loaded(model, file, background, options, settings, quiet) as (loaded, progress):
+        from whycheck.explaining.prepared import Request
+        from whycheck.explaining.reasons.reasons import Reasons
+        from whycheck.explaining.reasons.searches import search_reasons
+        from whycheck.report.terminal import show
+
         count = len(loaded.rows)
         positions = row_positions(
             rows or ("all" if csv else f"0-{min(_FIRST_ROWS, count) - 1}"), count
@@ -94,12 +94,6 @@ def reason_codes(
     quiet: Quiet = False,
 ) -> None:
     """List the principal reasons for each decision, in your own codes."""
-    from whycheck.explaining.attributions.settings import ExplainSettings
-    from whycheck.explaining.prepared import Request
-    from whycheck.explaining.reasons.codes import find_reason_codes
-    from whycheck.studies.user_files import column_in_file
-    from whycheck.tables.export import write_table
-
     options, settings = ReadOptions.of(flags.pop("read")), CodesSettings.of(flags)
     _check_table_file(out, file, background)
     named = read_toml(codes) if codes else None
@@ -107,8 +101,14 @@ def reason_codes(
         raise InputError(
             f"{codes.name} has no codes. For one to each attribute, leave --codes out."
         )
-    keys = None if key is None else column_in_file(file, key, options, "--key")
     with _loaded(model, file, background, options, settings, quiet) as (loaded, progress):
+        from whycheck.explaining.attributions.settings import ExplainSettings
+        from whycheck.explaining.prepared import Request
+        from whycheck.explaining.reasons.codes import find_reason_codes
+        from whycheck.studies.user_files import column_in_file
+        from whycheck.tables.export import write_table
+
+        keys = None if key is None else column_in_file(file, key, options, "--key")
         request = Request(loaded.prepared, loaded.rows.iloc[row_positions(rows, len(loaded.rows))])
         found, notices = find_reason_codes(request, named, settings, ExplainSettings(), progress)
     say_notices(notices)
@@ -153,18 +153,18 @@ def depends(
     quiet: Quiet = False,
 ) -> None:
     """Prove whether one attribute alone can change a prediction, which way, and how far."""
-    from whycheck.explaining.prepared import Request
-    from whycheck.explaining.reasons.depends import (
-        Dependence,
-        require_both_classes,
-        search_dependence,
-    )
-    from whycheck.report.terminal import show
-
     if len(on) > 1:
         raise InputError("give --on once. To test several columns together, use --group.")
     options, settings = ReadOptions.of(flags.pop("read")), DependsSettings.of(flags)
     with _loaded(model, file, background or file, options, settings, quiet) as (loaded, progress):
+        from whycheck.explaining.prepared import Request
+        from whycheck.explaining.reasons.depends import (
+            Dependence,
+            require_both_classes,
+            search_dependence,
+        )
+        from whycheck.report.terminal import show
+
         request = Request(loaded.prepared, loaded.rows)
         test = Dependence(search_dependence(request, on[0], toward, settings, progress), on[0])
     if background is None:
@@ -186,10 +186,9 @@ def _loaded(
     quiet: bool,
 ) -> Iterator[tuple["Files", "Report | None"]]:
     """Give the model with all the file's rows, and what to tell of progress."""
-    from whycheck.report.progress import call_progress
-    from whycheck.studies.user_files import load_rows_and_background
+    with working("Searching", "whycheck.studies.user_files", quiet=quiet) as progress:
+        from whycheck.studies.user_files import load_rows_and_background
 
-    with results_only(), nullcontext() if quiet else call_progress("Searching", say) as progress:
         loaded = load_rows_and_background(model, file, background, options, settings)
         say_notices(loaded.notices)
         yield loaded, progress

@@ -1,7 +1,7 @@
 """`Explainer`, which reads a model once, and the functions that make one for a single call."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from copy import deepcopy
 from importlib.metadata import version
 from typing import Any, Literal
@@ -12,6 +12,7 @@ import pandas as pd
 
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, counted, notify
+from whycheck._progress import Progress, show_progress
 from whycheck.explaining.attributions.explanation import Explanation
 from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.explaining.attributions.values import ExactValues, explain_rows, prepare_estimates
@@ -32,10 +33,10 @@ from whycheck.explaining.user_rows import checked_background
 from whycheck.parsing.containers import container_of, with_container_for
 from whycheck.parsing.frames import as_frame
 from whycheck.plugins.host import preserve_global_state
-from whycheck.report.progress import Report, call_progress
 from whycheck.rules.rule import Rule
 
-Progress = bool | Callable[[int, int], None]
+_MANY_ROWS = 100
+"""For fewer, exact values take less time than a bar takes to set up."""
 Rules = str | Rule | Sequence[str | Rule]
 
 
@@ -85,16 +86,16 @@ class Explainer:
             "prepare": prepare,
         }
         self._options = deepcopy(self._options) if prepare else self._options
-        checked, self._layouts = checked_background(
-            model, self._background, self._settings, weights, as_array=self._is_array
-        )
-        self._prepared = PreparedModel.of(checked, asks_model=not prepare)
-        self._labels = Labels(
-            checked.user.table, checked.user.outputs, pd.RangeIndex(0), self._background.columns
-        )
-        self._exact = None
-        if prepare:
-            with call_progress("Preparing"):
+        with show_progress("Preparing") if prepare else nullcontext():
+            checked, self._layouts = checked_background(
+                model, self._background, self._settings, weights, as_array=self._is_array
+            )
+            self._prepared = PreparedModel.of(checked, asks_model=not prepare)
+            self._labels = Labels(
+                checked.user.table, checked.user.outputs, pd.RangeIndex(0), self._background.columns
+            )
+            self._exact = None
+            if prepare:
                 self._exact = ExactValues.prepare(self._prepared, target, self._settings)
                 # This checks the settings, gives the notices, and compiles what a request needs.
                 self.explain(checked.user.frame(checked.training[:1]), progress=False)
@@ -131,9 +132,12 @@ class Explainer:
         elif isinstance(rows, pd.DataFrame) and not rows.empty and rows.columns.is_unique:
             columns = schema.columns_of(rows)
             columns = columns if schema.has_dtypes_of(columns) else None
-        if self._exact and columns and (values := self._exact.of(columns)) is not None:
-            return values[:, self._labels.order]
-        return np.array(self.explain(rows, progress=False).values[self._labels.names])
+        if self._exact and columns:
+            is_long = len(next(iter(columns.values()))) > _MANY_ROWS
+            with show_progress("Explaining") if is_long else nullcontext():
+                if (values := self._exact.of(columns)) is not None:
+                    return values[:, self._labels.order]
+        return np.array(self.explain(rows).values[self._labels.names])
 
     @ExplainSettings.documents()
     @preserve_global_state
@@ -162,9 +166,9 @@ class Explainer:
         """
         asked = {"interactions": interactions, "players": players, "seed": seed, "jobs": jobs}
         settings = self._settings.replace(**vars(ExplainSettings.of(asked)))
-        with _progress("Explaining", progress) as report:
+        with show_progress("Explaining", progress) as report:
             request = self._request(rows)
-            found = explain_rows(request, method, self._target, settings, report or None)
+            found = explain_rows(request, method, self._target, settings, report)
         _notify_all(found.notices)
         return Explanation(found, request.frame.index, request.frame.columns)
 
@@ -204,8 +208,8 @@ class Explainer:
         """
         asked = _among(locals(), *LIMITS, "alternatives", "find", "budget")
         settings = ReasonsSettings.of(asked).replace(groups=self._settings.groups)
-        with _progress("Searching", progress) as report:
-            found = search_reasons(self._request(rows), settings, report or None)
+        with show_progress("Searching", progress) as report:
+            found = search_reasons(self._request(rows), settings, report)
         _notify_all(found.notices)
         return Reasons(found, settings)
 
@@ -251,9 +255,9 @@ class Explainer:
         """
         asked = _among(locals(), *LIMITS, "top", "near", "can_change", "budget")
         settings = CodesSettings.of(asked).replace(groups=self._settings.groups)
-        with _progress("Explaining", progress) as report:
+        with show_progress("Explaining", progress) as report:
             found, notices = find_reason_codes(
-                self._request(rows), codes, settings, self._settings, report or None
+                self._request(rows), codes, settings, self._settings, report
             )
         _notify_all(notices)
         return found
@@ -280,10 +284,8 @@ class Explainer:
             'yes'
         """
         settings = DependsSettings.of({"budget": budget}).replace(groups=self._settings.groups)
-        with _progress("Searching", progress) as report:
-            found = search_dependence(
-                self._request(table), str(on), self._target, settings, report or None
-            )
+        with show_progress("Searching", progress) as report:
+            found = search_dependence(self._request(table), str(on), self._target, settings, report)
         _notify_all(found.notices)
         return Dependence(found, str(on))
 
@@ -333,10 +335,6 @@ def load_explainer(pickled_by: str, content: bytes) -> Explainer:
 
 def _among(arguments: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {name: arguments[name] for name in names}
-
-
-def _progress(title: str, progress: Progress) -> AbstractContextManager[Report | Literal[False]]:
-    return call_progress(title) if progress is True else nullcontext(progress)
 
 
 def _notify_all(notices: Sequence[str]) -> None:

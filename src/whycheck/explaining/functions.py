@@ -6,10 +6,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from whycheck._progress import Progress, show_progress
 from whycheck._settings import MODEL_DETAILS, Settings
 from whycheck.explaining.attributions.explanation import Explanation
 from whycheck.explaining.attributions.settings import ExplainSettings
-from whycheck.explaining.explainer import Explainer, Progress, Rules
+from whycheck.explaining.explainer import Explainer, Rules
 from whycheck.explaining.reasons.depends import Dependence, require_both_classes
 from whycheck.explaining.reasons.reasons import Reasons
 from whycheck.explaining.reasons.settings import (
@@ -68,26 +69,27 @@ def explain(
         ((3, 9), True)
     """
     _check_early(ExplainSettings, locals())
-    explainer = _against(
-        model,
-        rows,
-        background,
-        target=target,
-        output=output,
-        weights=weights,
-        groups=groups,
-        numeric=numeric,
-        threshold=threshold,
-    )
-    return explainer.explain(
-        rows,
-        method=method,
-        interactions=interactions,
-        players=players,
-        seed=seed,
-        jobs=jobs,
-        progress=progress,
-    )
+    with show_progress("Explaining", progress is True):
+        explainer = _against(
+            model,
+            rows,
+            background,
+            target=target,
+            output=output,
+            weights=weights,
+            groups=groups,
+            numeric=numeric,
+            threshold=threshold,
+        )
+        return explainer.explain(
+            rows,
+            method=method,
+            interactions=interactions,
+            players=players,
+            seed=seed,
+            jobs=jobs,
+            progress=progress,
+        )
 
 
 @ReasonsSettings.documents()
@@ -129,23 +131,24 @@ def reasons(
         ([True], False)
     """
     _check_early(ReasonsSettings, locals())
-    explainer = _against(
-        model, rows, background, groups=groups, numeric=numeric, threshold=threshold
-    )
-    return explainer.reasons(
-        rows,
-        fixed=fixed,
-        only=only,
-        by=by,
-        require=require,
-        toward=toward,
-        plausible=plausible,
-        room=room,
-        alternatives=alternatives,
-        find=find,
-        budget=budget,
-        progress=progress,
-    )
+    with show_progress("Searching", progress is True):
+        explainer = _against(
+            model, rows, background, groups=groups, numeric=numeric, threshold=threshold
+        )
+        return explainer.reasons(
+            rows,
+            fixed=fixed,
+            only=only,
+            by=by,
+            require=require,
+            toward=toward,
+            plausible=plausible,
+            room=room,
+            alternatives=alternatives,
+            find=find,
+            budget=budget,
+            progress=progress,
+        )
 
 
 @CodesSettings.documents()
@@ -206,8 +209,9 @@ def reason_codes(
     _check_early(CodesSettings, given)
     options = {name: given[name] for name in ("output", "weights", *MODEL_DETAILS)}
     asked = (*LIMITS, "codes", "top", "near", "can_change", "budget", "progress")
-    explainer = _against(model, rows, background, **options)
-    return explainer.reason_codes(rows, **{name: given[name] for name in asked})
+    with show_progress("Explaining", progress is True):
+        explainer = _against(model, rows, background, **options)
+        return explainer.reason_codes(rows, **{name: given[name] for name in asked})
 
 
 @DependsSettings.documents()
@@ -247,15 +251,22 @@ def depends(
         'yes'
     """
     _check_early(DependsSettings, locals())
-    if background is None:
-        require_varied_rows(as_frame(table, "the rows"))
-    explainer = _for_one_call(
-        model, table, background, target=target, groups=groups, numeric=numeric, threshold=threshold
-    )
-    test = explainer.depends(table, on=on, budget=budget, progress=progress)
-    if background is None:
-        require_both_classes(test)
-    return test
+    with show_progress("Searching", progress is True):
+        if background is None:
+            require_varied_rows(as_frame(table, "the rows"))
+        explainer = _for_one_call(
+            model,
+            table,
+            background,
+            target=target,
+            groups=groups,
+            numeric=numeric,
+            threshold=threshold,
+        )
+        test = explainer.depends(table, on=on, budget=budget, progress=progress)
+        if background is None:
+            require_both_classes(test)
+        return test
 
 
 def _check_early(settings: type[Settings], given: dict[str, Any]) -> None:

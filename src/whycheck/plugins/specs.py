@@ -8,8 +8,6 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from importlib.metadata import entry_points
 from typing import Any
 
-from sklearn.base import clone
-
 from whycheck._errors import InputError, shortened, suggestion
 from whycheck.plugins.host import look_in_current_folder
 
@@ -157,6 +155,9 @@ def seeded(estimator: Any, seed: int) -> Any:
 
 
 def _fresh(estimator: Any) -> Any:
+    # Imported here, so that reading a table does not wait for scikit-learn.
+    from sklearn.base import clone
+
     # CatBoost copies the lists that it is given, for which `clone` refuses it.
     if any(each.__module__.startswith("catboost.") for each in type(estimator).__mro__):
         return type(estimator)(**estimator.get_params())

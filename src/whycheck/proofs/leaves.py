@@ -62,8 +62,9 @@ class Runs:
         nodes, bins, lefts = _turns(ensemble.nodes, ensemble.keys, starts, order, most // 8).T
         tree_of = np.searchsorted(ensemble.roots, nodes, side="right") - 1
         pairs = ensemble.nodes["attribute"][nodes].astype(np.int64) * trees + tree_of
-        keys, runs = np.unique(pairs * starts[-1] + bins, return_inverse=True)
-        pairs, firsts = np.divmod(keys, starts[-1])
+        by_run = np.argsort(keys := pairs * starts[-1] + bins, kind="stable")
+        is_new = np.diff(keys := keys[by_run], prepend=-1) > 0
+        pairs, firsts = np.divmod(keys[is_new], starts[-1])
         widths = -(-ensemble.leaf_counts // WORD)
         places = np.append(0, np.cumsum(widths[pairs % trees]))
         if len(nodes) >= most // 8 or places[-1] + attributes * widths.sum() > most:
@@ -71,7 +72,7 @@ class Runs:
         spans = np.searchsorted(
             pairs, np.add.outer(np.arange(attributes) * trees, range(trees + 1))
         )
-        turns = np.column_stack([runs, nodes, lefts])[np.argsort(runs, kind="stable")]
+        turns = np.column_stack([is_new.cumsum() - 1, nodes[by_run], lefts[by_run]])
         indices = (starts, np.append(0, np.cumsum(widths)), spans, firsts, places)
         return cls(ensemble, turns, *(each.astype(np.uint32) for each in indices))
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, counted, listed, notify, suggestion
+from whycheck._progress import show_progress
 from whycheck.plugins.host import preserve_global_state
 from whycheck.reading.columns import Column, ColumnOptions, read_columns
 from whycheck.reading.grid import GIVEN, Decision, Grid, check_size
@@ -259,6 +260,7 @@ def _copies_of_target(frame: pd.DataFrame, target: str) -> Iterator[str]:
 
 
 @preserve_global_state
+@show_progress("Reading")
 def read_table(
     source: str | PathLike[str] | pd.DataFrame,
     *,

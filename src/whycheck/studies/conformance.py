@@ -12,6 +12,7 @@ import pandas as pd
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import InputError, NotSupported
+from whycheck._progress import show_progress
 from whycheck.explainers.base import AttributionMethod, Attributions
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.games.case import Case
@@ -163,6 +164,7 @@ def _checks(explainer: AttributionMethod) -> Iterator[tuple[str, Callable[[], ob
 
 
 @preserve_global_state
+@show_progress("Checking")
 def check_explainer(explainer: Any, *, strict: bool = True) -> pd.DataFrame:
     """Try an explainer on small networks whose right answer is beyond doubt.
 

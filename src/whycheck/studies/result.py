@@ -12,6 +12,7 @@ import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._errors import InputError, RunError, notify, suggestion
+from whycheck._progress import count_tasks, show_progress
 from whycheck.plugins.calls import describe_failure
 from whycheck.plugins.host import preserve_global_state
 from whycheck.report.comparison import Entry, comparison
@@ -77,6 +78,7 @@ class Result:
         """What the study found, in plain words."""
         return ("" if self.complete else "This run is partial. ") + str(self._verdict)
 
+    @show_progress("Summarising")
     def summary(self) -> pd.DataFrame:
         """Give each score's mean and 95% interval, as in `summary.csv`.
 
@@ -92,6 +94,7 @@ class Result:
         """
         return self._study.summary(self._run)
 
+    @show_progress("Summarising")
     def details(self, name: str, *, show_rows: bool = False) -> pd.DataFrame:
         """Give one of the study's further tables, as in `<name>.csv`.
 
@@ -170,15 +173,18 @@ class Result:
         return html_fragment(self._document)
 
     @cached_property
+    @show_progress("Summarising")
     def _verdict(self) -> Verdict:
         return self._study.verdict(self._run)
 
     @cached_property
+    @show_progress("Summarising")
     def _document(self) -> Document:
         return self._study.document(self._run, self._verdict)
 
 
 @preserve_global_state
+@show_progress("Drawing")
 def report_files(
     results: Sequence[Result],
     out: Path,
@@ -212,6 +218,7 @@ def report_files(
     return write_report(comparison(entries), out, export, force=force)
 
 
+@show_progress("Loading")
 def load(folder: str | PathLike[str]) -> Result:
     """Open a stored run, finished or not.
 
@@ -240,9 +247,11 @@ def load(folder: str | PathLike[str]) -> Result:
 def run_call(function: str, kind: type[StudySettings], arguments: Mapping[str, Any]) -> Result:
     """Run a study for its public function, given that function's name and arguments."""
     given = {name: value for name, value in arguments.items() if name != "progress"}
-    settings = kind.of(given)
-    plan = study_named(kind.study).plan(settings).started_by(_written_call(function, given))
-    return run_plan(plan, settings, settings.out, arguments["progress"])
+    settings, progress = kind.of(given), arguments["progress"]
+    with show_progress("Preparing", progress is True):
+        plan = study_named(kind.study).plan(settings).started_by(_written_call(function, given))
+        with count_tasks(plan.unit, progress) as report:
+            return run_plan(plan, settings, settings.out, report)
 
 
 def run_plan(

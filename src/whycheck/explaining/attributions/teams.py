@@ -10,6 +10,7 @@ from pydantic import Field
 
 from whycheck._arrays import Indices
 from whycheck._errors import InputError, counted
+from whycheck._progress import Report
 from whycheck.explainers.base import Attributions
 from whycheck.explainers.interventional import InterventionalShap, exact_solver
 from whycheck.explainers.shapley import Shapley, affords_structure
@@ -19,7 +20,6 @@ from whycheck.explaining.prepared import PreparedModel, Request
 from whycheck.explaining.units import PREDICTED, has_log_odds
 from whycheck.games.case import Case
 from whycheck.models.model import Output
-from whycheck.report.progress import Report
 from whycheck.shapley.tables import summarise
 from whycheck.tables.table import Table
 

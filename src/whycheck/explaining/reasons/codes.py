@@ -8,6 +8,7 @@ import pandas as pd
 
 from whycheck._arrays import Mask
 from whycheck._errors import InputError, counted, listed, shortened, suggestion
+from whycheck._progress import Report
 from whycheck._settings import one_or_many
 from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.explaining.attributions.teams import team_values
@@ -16,7 +17,6 @@ from whycheck.explaining.prepared import Request
 from whycheck.explaining.reasons.searches import check_limits, search_reasons
 from whycheck.explaining.reasons.settings import CodesSettings, ReasonsSettings
 from whycheck.explaining.reasons.wording import moves
-from whycheck.report.progress import Report
 from whycheck.tables.table import Table
 
 _STANDARD_ERRORS, _ROUNDING = 2, 1e-9

@@ -10,6 +10,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._arrays import Indices
 from whycheck._errors import InputError, counted, shortened
+from whycheck._progress import Report
 from whycheck.explaining.attributions.values import target_position
 from whycheck.explaining.labels import Labels, has_dictionary
 from whycheck.explaining.obstacles import why_unread
@@ -33,7 +34,6 @@ from whycheck.proofs.oracle import Prover
 from whycheck.proofs.provers import UNCONFIRMED
 from whycheck.report.document import Cell
 from whycheck.report.notebook import notebook_html
-from whycheck.report.progress import Report
 from whycheck.report.terminal import as_text, bullets, plain, tables
 from whycheck.tables.scales import scale_of
 from whycheck.tables.table import Attribute

@@ -10,6 +10,7 @@ import pandas as pd
 from whycheck._arrays import Codes, Indices, Mask, distinct_rows
 from whycheck._errors import InputError, listed, shortened
 from whycheck._parallel import ParallelConfig
+from whycheck._progress import Report
 from whycheck.explaining.labels import Labels
 from whycheck.explaining.prepared import CodedRows, Coding, PreparedModel, Request
 from whycheck.explaining.reasons.extents import (
@@ -35,7 +36,6 @@ from whycheck.proofs.limits import Limits
 from whycheck.proofs.oracle import Prover, SumProver
 from whycheck.proofs.provers import UNCONFIRMED
 from whycheck.proofs.sets import Sufficient, sufficient_reason
-from whycheck.report.progress import Report
 from whycheck.tables.discretizer import Rows
 from whycheck.tables.table import Table
 

@@ -1,12 +1,13 @@
 """The audit as a study, and its public function."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
 import pandas as pd
 
 from whycheck._errors import notify
+from whycheck._progress import Progress
 from whycheck._settings import Players
 from whycheck.report.comparison import Compared
 from whycheck.runs.run import Run
@@ -73,7 +74,7 @@ def audit(
     jobs: int | None = None,
     scheduler: Any = None,
     timeout: float | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress = True,
 ) -> Result:
     """Find out which explainer is right about this model.
 
@@ -100,7 +101,7 @@ def audit(
         seed, out: {shared}
         jobs: Worker processes; by default, one for each core. With 1, all runs in this process.
         scheduler, timeout: {shared}
-        progress: A function that is called with the number of tasks done and their total.
+        progress: {shared}
 
     Returns:
         A `Result`. Its `details` are `verdicts`, `places`, `comparisons`, `costs`, `agreement`,

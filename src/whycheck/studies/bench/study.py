@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from whycheck._progress import Progress
 from whycheck._settings import Ranking
 from whycheck.report.comparison import Compared
 from whycheck.rules.rule import Rule
@@ -94,7 +95,7 @@ def bench(
     jobs: int | None = None,
     scheduler: Any = None,
     timeout: float | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress = True,
 ) -> Result:
     """Score explainers on models that have learnt a known rule, after Tritscher et al. (2020).
 
@@ -129,7 +130,7 @@ def bench(
         seed, out: {shared}
         jobs: Worker processes; by default, one for each core. With 1, all runs in this process.
         scheduler, timeout: {shared}
-        progress: A function that is called with the number of tasks done and their total.
+        progress: {shared}
 
     Returns:
         A `Result`. Its `details` are `failures` and `comparisons`.

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from whycheck._progress import Progress
 from whycheck._settings import Balance, Players
 from whycheck.report.comparison import Compared
 from whycheck.runs.run import Run
@@ -77,7 +78,7 @@ def compare_encodings(
     out: str | PathLike[str] | None = None,
     jobs: int | None = None,
     scheduler: Any = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress = True,
 ) -> Result:
     """Find out which encoding keeps a model accurate and explainable.
 
@@ -115,7 +116,7 @@ def compare_encodings(
         read, seed, out: {shared}
         jobs: Worker processes; by default, one for each core. With 1, all runs in this process.
         scheduler: {shared}
-        progress: A function that is called with the number of tasks done and their total.
+        progress: {shared}
 
     Returns:
         A `Result`. Its `details` are `comparisons`, `groups`, `winners`, `tradeoff`, `places`,

@@ -1,12 +1,13 @@
 """The review as a study, and its public function."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 
+from whycheck._progress import Progress
 from whycheck.metrics.metric import Metric
 from whycheck.report.comparison import Compared
 from whycheck.studies.result import Result, run_call
@@ -54,7 +55,7 @@ def review(
     out: str | PathLike[str] | None = None,
     jobs: int | None = None,
     scheduler: Any = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress = True,
 ) -> Result:
     """Review a model for sign-off: prove its requirements, and show what drives it and has changed.
 
@@ -75,7 +76,7 @@ def review(
         show_rows: Whether an example that breaks a requirement shows its row's other values.
             {show_rows} by default.
         seed, out, jobs, scheduler: {shared}
-        progress: A function that is called with the number of tasks done and their total.
+        progress: {shared}
 
     Returns:
         A `Result` that has `passed` if every requirement is proven. Its `details` are

@@ -1,9 +1,10 @@
 """Verification as a study, and its public function."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
+from whycheck._progress import Progress
 from whycheck.report.comparison import Compared
 from whycheck.studies.result import Result, run_call
 from whycheck.studies.study import Study
@@ -49,7 +50,7 @@ def verify(
     out: str | PathLike[str] | None = None,
     jobs: int | None = None,
     scheduler: Any = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress = True,
 ) -> Result:
     """Check stored attributions against the model that they are said to explain.
 
@@ -72,7 +73,7 @@ def verify(
         max_rows: The most rows to compare where whycheck's own values are estimates.
             {max_rows} by default. Where they are exact, every row is compared.
         seed, out, jobs, scheduler: {shared}
-        progress: A function that is called with the number of tasks done and their total.
+        progress: {shared}
 
     Returns:
         A `Result`, whose `passed` says how that went. Its `details` are `conclusion`, `checks`,
