@@ -76,13 +76,13 @@ def dice(given: Workload, rows: int) -> tuple[str, float]:
     finder, as_text = dice_for(given.model, given.table)
 
     def search() -> None:
-        for row in (given.table[n : n + 1] for n in range(2)):
+        for row in (given.table[n : n + 1] for n in range(min(rows, 3))):
             rival = int(given.model.predict_proba(row)[0].argsort()[-2])
             # It raises where it finds none.
             with suppress(Exception):
                 finder.generate_counterfactuals(row.astype(as_text), 1, rival, random_seed=0)
 
-    return "DiCE", timed(search)[1] * rows / 2
+    return "DiCE", timed(search)[1] * rows / min(rows, 3)
 
 
 def model_alone(calls: Callable[[Workload, int], int]) -> Beside:
@@ -135,7 +135,7 @@ JOBS = {
         fastest_values,
     ),
     "Explainer": Job(10, _serve, "", values_of_single_rows),
-    "reasons": Job(2, _about_rows("reasons"), f"reasons {_MODEL} --rows {{span}}", dice),
+    "reasons": Job(1, _about_rows("reasons"), f"reasons {_MODEL} --rows {{span}}", dice),
     "reason_codes": Job(
         10, _about_rows("reason_codes"), f"reason-codes {_MODEL} --rows {{span}}", dice
     ),
@@ -232,7 +232,7 @@ def main(chosen: Container[str] = ()) -> bool:
                     line = {"job": job, "workload": workload, "scale": scale}
                     lines.append(line | _time(job, given, JOBS[job].rows * scale))
                     print(*(f"{n:.3g}" if isinstance(n, float) else n for n in lines[-1].values()))
-    table = pd.DataFrame(lines).set_index(["job", "workload", "scale"]).unstack().loc[jobs]
+    table = pd.DataFrame(lines).set_index(["job", "workload", "scale"]).unstack()
     print(table.to_string(float_format="{:.3g}".format, na_rep=""))
     growth = table["python"].max(axis=1) / table["python"].min(axis=1).clip(lower=0.1)
     return bool(table["silence"].max(axis=None) <= MOST_SILENCE and growth.max() <= MOST_GROWTH)
@@ -274,10 +274,9 @@ def _call(name: str, rows: int) -> None:
     for public in wc.__all__:
         getattr(wc, public)
     print(MARK, file=sys.stderr, flush=True)
-    if (seconds := timed(work)[1]) < 3:
-        seconds = timed(work)[1]
+    seconds = timed(work)[1]
     print(MARK, file=sys.stderr, flush=True)
-    print(seconds)
+    print(timed(work)[1] if seconds < 3 else seconds)
 
 
 if __name__ == "__main__":

@@ -66,6 +66,7 @@ BENCHMARKS = {
     "start": whole_runs.start_up,
     "workers": whole_runs.workers,
     "growth": whole_runs.growth,
+    "hardest": scale.hardest,
     "levels": scale.levels,
     "attributes": scale.attributes,
     "paper": whole_runs.paper,

@@ -1,6 +1,7 @@
 """Whether time and memory follow the job, and not the number of levels or attributes."""
 
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from timing import in_a_new_process, timed
+from workloads import forest, mixed_table
 
 import whycheck as wc
 
@@ -38,6 +40,25 @@ def attributes() -> bool:
             flush=True,
         )
     return whole / in_model < MOST_OVERHEAD
+
+
+def hardest() -> bool:
+    """A default audit among 19 classes, and `depends` on a category of 10,000 levels."""
+    from lightgbm import LGBMClassifier
+
+    warnings.simplefilter("ignore", wc.Notice)
+    table, _ = mixed_table(30_000, 4, 1)
+    rng = np.random.default_rng(0)
+    codes = rng.integers(10_000, size=len(table))
+    table["zip"] = pd.Categorical([f"z{code}" for code in codes])
+    labels = np.log(table["x0"]) + rng.normal(size=10_000)[codes] > rng.logistic(size=len(table))
+    # Its defaults would all but ignore levels that are so rare.
+    model = LGBMClassifier(min_data_per_group=3, cat_smooth=1, n_jobs=1, verbose=-1)
+    model.fit(table, labels)
+    print(f"depends: {timed(lambda: wc.depends(model, table, on='zip'), repeats=2)[1]:.1f} s")
+    model, table, _, _ = forest(1)
+    print(f"audit: {timed(lambda: wc.audit(model, table, jobs=1))[1]:.0f} s")
+    return True
 
 
 def _audit(count: int) -> tuple[float, float]:

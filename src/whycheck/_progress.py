@@ -22,7 +22,7 @@ Progress = bool | Report
 _Draw = Callable[[float | None, str], None]
 """Takes the share that is done, if it is known, and the words that go beside it."""
 
-_QUIET_SECONDS = 1.2
+_QUIET_SECONDS = 1.1
 _SECONDS_BETWEEN_DRAWINGS, _SECONDS_BETWEEN_LINES = 0.2, 10
 _COMPILING = "compiling, which takes some seconds once for each installation"
 _one_bar = threading.Lock()

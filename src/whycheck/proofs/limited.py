@@ -18,7 +18,7 @@ from whycheck.proofs.oracle import NO, UNKNOWN, Answer, Oracle
 from whycheck.proofs.sets import FlipSets
 from whycheck.rules.requirement import Conflict
 
-_NODES_PER_BOX, _MOST_REMEMBERED = 10, 500
+_NODES_PER_BOX, _MOST_REMEMBERED = 10, 100
 Check = Callable[[Point], Conflict | None]
 
 
@@ -196,7 +196,8 @@ class LimitedOracle:
             if not (asked & ~bins if answer is NO else bins & ~asked):
                 self.left -= 1
                 return answer
-        oracle.left = self.left
+        # Setting up a large box takes as long as a few nodes do.
+        oracle.left = self.left - len(box) // 4
         answer = oracle.flip(list(box), is_open, most)
         self.left = oracle.left
         if answer.witness is not None:
