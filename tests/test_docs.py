@@ -106,7 +106,8 @@ def test_output_that_is_out_of_date_is_caught():
 
 def test_every_command_that_a_guide_shows_has_its_flags():
     """These name the reader's own files, so they are parsed and not run."""
-    lines = re.findall(r"^whycheck ([a-z-]+ .*)", "".join(PAGES.values()).replace("\\\n", ""), re.M)
+    blocks = [code for kind, _, code in BLOCK.findall("".join(PAGES.values())) if kind == "sh"]
+    lines = re.findall(r"^whycheck (.*)", "".join(blocks).replace("\\\n", ""), re.M)
     commands = get_command(app).commands
     shown = [shlex.split(line, comments=True) for line in lines]
     assert len(shown) > 20

@@ -9,6 +9,7 @@ import subprocess
 from importlib import import_module
 from pathlib import Path
 
+import pytest
 from process_helpers import started
 
 ROOT = Path(__file__).parents[1]
@@ -102,6 +103,7 @@ def write_files(folder):
     (folder / "levels.csv").write_text(table([*names[:6], "flag"], rows))
 
 
+@pytest.mark.slow_process
 def test_every_limit_is_refused_within_a_cap_on_memory_and_time(tmp_path):
     write_files(tmp_path)
     cases = REFUSED | SKIPPED

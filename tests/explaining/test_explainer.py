@@ -197,7 +197,7 @@ def test_the_manuals_web_handler_gives_four_threads_the_values_of_one_batch():
     first, code = serving_example("import json")
     exec(first + code.partition("# Try it")[0], names := {})
     names["Handler"].log_message = lambda *_: None
-    rows = names["train"].sample(1_000, replace=True, random_state=0)
+    rows = names["train"].sample(10_000, replace=True, random_state=0)
 
     def ask(body):
         with urlopen(names["address"], body.encode()) as response:

@@ -1,5 +1,6 @@
 """What is learned of a user's function from a stand-in, against the function on real rows."""
 
+import gc
 import math
 from contextlib import suppress
 from itertools import product
@@ -156,3 +157,15 @@ def test_a_function_that_treats_the_stand_in_otherwise_is_not_followed(function)
 def test_numpys_where_takes_frames_by_position():
     first, second = traced(lambda r: np.where(r[["a", "b"]] == 1, r[["b", "a"]], r[["a", "b"]]))
     assert first.parents == second.parents == {0, 1}
+
+
+def test_the_garbage_collectors_callbacks_are_not_taken_for_the_functions_code():
+    before = gc.get_threshold()
+    gc.callbacks.append(lambda *_: None)
+    gc.set_threshold(3)
+    try:
+        assert [column.parents for column in traced(in_place)] == [{3}, {1}, {0}, {0, 1}]
+        assert gc.isenabled()
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*before)

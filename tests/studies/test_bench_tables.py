@@ -242,7 +242,7 @@ def test_the_share_of_impossible_rows_equals_its_definition(name, players, monke
 
 def mixed_one_by_one(queries, rows, targets, masks, background, output):
     mixed = np.where(masks[:, None], rows[:, None, None], background)
-    outputs = queries._predict(output, mixed.reshape(-1, rows.shape[1]))
+    outputs = queries.model.predict(mixed.reshape(-1, rows.shape[1]), output)
     outputs = outputs.reshape(*mixed.shape[:3], -1)[np.arange(len(rows)), :, :, targets]
     return outputs.transpose(0, 2, 1)
 

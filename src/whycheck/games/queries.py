@@ -131,7 +131,9 @@ class Queries:
         """Rows x classes."""
         self.record(len(rows), rows.__getitem__)
         cached = self._cache(output)
-        return cached.look_up(rows @ cached.strides) if cached else self._predict(output, rows)
+        if cached:
+            return cached.look_up(rows @ cached.strides)
+        return _predict(self.model, self.log, output, rows)
 
     @cached_property
     def deciding(self) -> "Queries":
@@ -252,7 +254,8 @@ class Queries:
                 places = np.arange(len(sums)).reshape(len(pairs), -1)
                 yield (pairs, places), model.from_sums(sums, output)
 
-        model, answers = self.model, _gathered(requests(), partial(self._predict, output))
+        model = self.model
+        answers = _gathered(requests(), partial(_predict, model, self.log, output))
         if (
             isinstance(model, SumModel)
             and model.steps_per_row
@@ -266,15 +269,17 @@ class Queries:
 
     def _cache(self, output: Output) -> PredictionCache | None:
         if output not in self._caches and self.is_cached:
-            predict = partial(self._predict, output)
+            # Not a method, whose cycle would keep the cache's memory until a collection.
+            predict = partial(_predict, self.model, self.log, output)
             self._caches[output] = PredictionCache(
                 predict, self.sizes, len(self.model.outputs.classes)
             )
         return self._caches.get(output)
 
-    def _predict(self, output: Output, rows: Codes) -> Floats:
-        self.log.evaluated += len(rows)
-        return self.model.predict(rows, output)
+
+def _predict(model: Model, log: QueryLog, output: Output, rows: Codes) -> Floats:
+    log.evaluated += len(rows)
+    return model.predict(rows, output)
 
 
 def _codes_as_columns(sizes: Indices) -> Encoding:

@@ -6,6 +6,7 @@ row by itself. Anything else is a peek, after which nothing is known, even if th
 Sampled rows cannot show which attributes a column reads, since it may read one in rare rows only.
 """
 
+import gc
 import operator
 import sys
 from collections.abc import Callable
@@ -88,7 +89,9 @@ def _follow(
         path.append((frame.f_code, frame.f_lasti))
         return note
 
-    made, before = None, sys.gettrace()
+    made, before, was_collecting = None, sys.gettrace(), gc.isenabled()
+    # A finalizer or a callback of the collector would pass for the function's own code.
+    gc.disable()
     # Python 3.12 reports instructions only if some frame asked for them before tracing began.
     sys._getframe().f_trace_opcodes = True
     sys.settrace(note)
@@ -97,6 +100,8 @@ def _follow(
             made = function(table)
     finally:
         sys.settrace(before)
+        if was_collecting:
+            gc.enable()
     return made, path
 
 
