@@ -108,6 +108,8 @@ def _serve(given: Workload, rows: int) -> None:
     explainer = wc.Explainer(given.model, given.table, output=given.output)
     for row in given.table[:rows].to_dict("records"):
         explainer.values(row)
+        # Each row is a call of its own, so no silence lasts beyond it.
+        print(file=sys.stderr, flush=True)
 
 
 def _about_rows(function: str, **options: Any) -> Callable[[Workload, int], Any]:

@@ -1,5 +1,6 @@
 """Shows how far some long work has come: as a bar in a terminal or a notebook, or in a log."""
 
+import os
 import sys
 import threading
 import time
@@ -28,6 +29,17 @@ _COMPILING = "compiling, which takes some seconds once for each installation"
 _one_bar = threading.Lock()
 """Calls on several threads would draw over each other, so one at a time has the bar."""
 _current: ContextVar["_Status | None"] = ContextVar("status", default=None)
+
+
+def _forget_bars() -> None:
+    """Start afresh in a forked child, which has the locks but not the threads that hold them."""
+    global _one_bar
+    _one_bar = threading.Lock()
+    _current.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_bars)
 
 
 @contextmanager
@@ -200,6 +212,8 @@ def _terminal_bar(stream: TextIO, owns_stderr: bool) -> Iterator[_Draw]:
         bar.update(task.id, description=text, visible=True, refresh=True)
 
     bar.start()
+    # A process that is killed could not show it again.
+    bar.console.show_cursor()
     try:
         yield draw
     finally:

@@ -1,6 +1,7 @@
 """Progress bars, on a clock that the tests move."""
 
 import io
+import os
 import sys
 import threading
 from types import SimpleNamespace
@@ -56,7 +57,7 @@ def test_a_slow_call_draws_a_bar_and_erases_it_without_swapping_the_streams(work
     text = written(monkeypatch, terminal)
     assert ("Explaining" in text, "20%" in text, "10%" in text) == (True, True, False)
     assert text.endswith(ERASE_LINE)
-    assert text.count(HIDE_CURSOR) == text.count(SHOW_CURSOR) == 1
+    assert text.rindex(HIDE_CURSOR) < text.index(SHOW_CURSOR) < text.index("Explaining")
     assert streams == {(stdout, terminal)}
     for thread in set(threading.enumerate()) - threads:
         thread.join(30)
@@ -143,6 +144,23 @@ def test_no_call_inside_a_quiet_one_draws(name, slow_call, monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal)
     CALLS[name](lambda rows: rows["x0"] + 0.25, progress=False)
     assert terminal.getvalue() == ""
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_during_a_bar_gets_a_bar_of_its_own(work, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    with show_progress("Parent") as report:
+        work.now += 5
+        report(1, 4)
+        if not (child := os.fork()):
+            try:
+                sys.stderr = terminal = Terminal()
+                with show_progress("Child") as report:
+                    work.now += 5
+                    report(1, 4)
+            finally:
+                os._exit("Child" not in terminal.getvalue())
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_notebook_gets_one_output_that_is_updated_and_then_emptied(work, monkeypatch):

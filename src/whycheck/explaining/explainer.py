@@ -35,8 +35,6 @@ from whycheck.parsing.frames import as_frame
 from whycheck.plugins.host import preserve_global_state
 from whycheck.rules.rule import Rule
 
-_MANY_ROWS = 100
-"""For fewer, exact values take less time than a bar takes to set up."""
 Rules = str | Rule | Sequence[str | Rule]
 
 
@@ -133,7 +131,8 @@ class Explainer:
             columns = schema.columns_of(rows)
             columns = columns if schema.has_dtypes_of(columns) else None
         if self._exact and columns:
-            is_long = len(next(iter(columns.values()))) > _MANY_ROWS
+            # A request is spared the microseconds that it takes to set a bar up.
+            is_long = len(next(iter(columns.values()))) > self._exact.quick_rows
             with show_progress("Explaining") if is_long else nullcontext():
                 if (values := self._exact.of(columns)) is not None:
                     return values[:, self._labels.order]

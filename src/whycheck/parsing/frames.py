@@ -25,7 +25,12 @@ def as_frame(rows: Any, what: str) -> pd.DataFrame:
     """Any table as a pandas DataFrame; a Series, a dict or a flat array is one row."""
     if isinstance(rows, pd.Series):
         frame = pd.DataFrame([rows.to_dict()], index=[0 if rows.name is None else rows.name])
-    elif isinstance(rows, Mapping) and all(np.ndim(value) == 0 for value in rows.values()):
+    elif isinstance(rows, Mapping):
+        if several := [key for key, cell in rows.items() if pd.api.types.is_list_like(cell)]:
+            raise InputError(
+                f"a dict is one row, but `{several[0]}` does not hold one value. "
+                "For several rows, give a DataFrame or a list of dicts."
+            )
         frame = pd.DataFrame([dict(rows)])
     elif isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
         frame = pd.DataFrame([dict(row) for row in rows])

@@ -102,7 +102,8 @@ def load_model_and_rows(
     except InputError as error:
         if labels is not None or needed:
             raise
-        raise InputError(f"{error} If a column is the target, name it with --target.") from error
+        hint = "If a column is the target, name it with --target."
+        raise InputError(f"{error}{'.' * (str(error)[-1] not in '.?')} {hint}") from error
     return Loaded(given, label, reading.name, features, labels, reading.notices)
 
 

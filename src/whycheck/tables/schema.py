@@ -64,7 +64,7 @@ def require_columns(labels: Iterable[Hashable], given: Collection[Hashable]) -> 
     if absent := [label for label in labels if label not in given]:
         raise InputError(
             f"the rows lack {listed(absent, 5)}, which the background has. "
-            f"They have: {listed(given)}."
+            f"They have: {listed(given) or 'nothing'}."
         )
 
 

@@ -54,6 +54,8 @@ from whycheck.tables.discretizer import Rows
 from whycheck.tables.schema import ByColumn
 from whycheck.tables.table import Table
 
+_FEW_ROWS, _STEPS_A_SECOND = 100, 1e9
+
 MARGIN = 1.96
 """Standard errors in a 95% margin."""
 _ROWS_COMPARED, _ROWS_SAMPLED = 100, 1_000
@@ -206,6 +208,11 @@ class ExactValues:
         if not affords_structure(case.of_rows(case.training[:1], np.zeros(1, np.int64)), output):
             return None
         return cls(question, coding, prepare_exact(case, output))
+
+    @cached_property
+    def quick_rows(self) -> int:
+        """So many rows surely take under a second, even against trees whose tables are not kept."""
+        return _FEW_ROWS if self.solver.tables.steps(_FEW_ROWS) < _STEPS_A_SECOND else 0
 
     def of(self, columns: ByColumn) -> Floats | None:
         """Return the rows' values, or None if one of them has a value that has no code."""
