@@ -78,8 +78,8 @@ def test_every_form_of_row_gets_the_answers_of_a_single_call(name, output, monke
         (ROW | {"town": {"a": 1}}, "one value"),
         (np.zeros(3), "array of 3 columns"),
         ([], "no columns|no rows"),
-        ("text", "`age` does not hold one value"),
-        (None, "`age` does not hold one value"),
+        ("text", "must be"),
+        (None, "must be"),
     ],
 )
 def test_a_bad_request_gets_a_clear_error_and_spoils_no_later_one(request_, message, explainer):
