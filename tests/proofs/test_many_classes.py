@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 import whycheck as wc
 from whycheck.games import queries
 from whycheck.proofs.oracle import Prover
+from whycheck.shapley import tables
 
 WIDTH = 6
 EVERY_ROW = pd.DataFrame(product("abc", repeat=WIDTH)).add_prefix("x")
@@ -118,3 +119,18 @@ def test_depends_on_many_levels_finds_the_rows_that_only_a_rare_level_flips():
     assert {0, 3} <= set(counts)
     test = wc.depends(model, table, on="zip")
     assert test.rows.tolist() == (counts[table["x"]] > 0).tolist()
+
+
+def test_rows_of_many_classes_get_the_values_of_all_mixes(monkeypatch):
+    monkeypatch.setattr(tables, "_ROWS_PER_BLOCK", 2)
+    monkeypatch.setattr(tables, "_PATTERNS_PER_CHUNK", 500)
+    (model, table), rows = fitted("forest", seed=3), EVERY_ROW[::25]
+    together = wc.explain(model, rows, background=table, interactions=True)
+    assert together.target.nunique() > 4
+    # As a function, the model is asked about every mix.
+    asked = wc.explain(lambda x: model.predict_proba(x), rows, background=table, interactions=True)
+    assert together.values.to_numpy() == pytest.approx(asked.values.to_numpy(), abs=1e-12)
+    assert together.base.tolist() == pytest.approx(asked.base.tolist(), abs=1e-12)
+    assert together.interactions["value"].tolist() == pytest.approx(
+        asked.interactions["value"].tolist(), abs=1e-12
+    )

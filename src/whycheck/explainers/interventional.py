@@ -10,7 +10,7 @@ from whycheck.explainers.base import Attributions
 from whycheck.games.case import Case, of_background
 from whycheck.models.model import Output
 from whycheck.shapley.pairs import pair_count
-from whycheck.shapley.tables import Tables, summarise
+from whycheck.shapley.tables import LeafTables, Tables, summarise
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,8 @@ class InterventionalShap:
             values, means[1] = self.tables.solve(rows, 0, width, parallel)
             if 0 in classes:
                 means[0], values = -means[1], np.where(targets[:, None], values, 0 - values)
+        elif isinstance(self.tables, LeafTables) and len(self.tables.trees.groups) == 2:
+            values, means = self.tables.solve_toward(rows, targets, width, parallel)
         else:
             values = np.empty((len(rows), width))
             for target in classes:

@@ -140,17 +140,46 @@ class LeafTables:
         `width` is the number of attributes, or that of attributes and pairs.
         """
         group, column = divmod(output, self.trees.values.shape[1])
+        blocks = [(column, block) for block in batches(len(rows), 1, _ROWS_PER_BLOCK)]
+        values, means = self._solve(rows, group, blocks, width, parallel)
+        return values, means[column]
+
+    def solve_toward(
+        self, rows: Codes, outputs: Indices, width: int, parallel: ParallelConfig
+    ) -> tuple[Floats, Floats]:
+        """Return each row's values for its own output, and every output's mean.
+
+        This is for trees whose leaves hold all outputs, so that one count serves them all.
+        """
+        order = np.argsort(outputs, kind="stable")
+        starts = np.searchsorted(outputs[order], range(self.trees.outputs + 1)).tolist()
+        blocks = [
+            (column, slice(start + block.start, start + block.stop))
+            for column, (start, end) in enumerate(pairwise(starts))
+            for block in batches(end - start, 1, _ROWS_PER_BLOCK)
+        ]
+        values, means = self._solve(rows[order], 0, blocks, width, parallel)
+        return values[order.argsort()], means
+
+    def _solve(
+        self,
+        rows: Codes,
+        group: int,
+        blocks: list[tuple[int, slice]],
+        width: int,
+        parallel: ParallelConfig,
+    ) -> tuple[Floats, Floats]:
+        """Solve each block of rows for its column of the group's leaves. Also give their means."""
         bins, chunks = self.trees.binned(rows), self._chunks[group]
-        blocks = list(batches(len(rows), 1, _ROWS_PER_BLOCK))
         # Threads and progress go to the longer loop, unless there is next to nothing to do.
         is_slow = len(rows) > _FEW_ROWS or chunks[-1][0] not in self.kept
         by_chunk = is_slow and len(chunks) >= len(blocks)
 
-        def solve_chunk(chunk: tuple[int, int]) -> tuple[Floats, float]:
+        def solve_chunk(chunk: tuple[int, int]) -> tuple[Floats, Floats]:
             (counts, means), values = self._count(chunk), np.zeros((len(rows), width))
-            add = partial(self._add, values, bins, counts, column)
+            add = partial(self._add, values, bins, counts)
             list(map(add, blocks) if by_chunk or not is_slow else parallel.map(add, blocks))
-            return values, means[column]
+            return values, means
 
         parts = parallel.map(solve_chunk, chunks) if by_chunk else map(solve_chunk, chunks)
         values, mean = next(parts)
@@ -158,8 +187,9 @@ class LeafTables:
             values, mean = np.add(values, more, out=values), mean + part
         return values, mean
 
-    def _add(self, values: Floats, bins: Codes, counts: Counts, column: int, block: slice) -> None:
+    def _add(self, values: Floats, bins: Codes, counts: Counts, task: tuple[int, slice]) -> None:
         assert self.branches is not None
+        column, block = task
         trees, sums, with_pairs = self.trees, values[block], values.shape[1] > bins.shape[1] or None
         model = self.branches, trees.nodes, trees.keys, bins[block].T.copy(), trees.bin_counts
         add_values(
