@@ -10,6 +10,7 @@ from sklearn.ensemble import (
     ExtraTreesClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
+    VotingClassifier,
 )
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
@@ -134,3 +135,16 @@ def test_rows_of_many_classes_get_the_values_of_all_mixes(monkeypatch):
     assert together.interactions["value"].tolist() == pytest.approx(
         asked.interactions["value"].tolist(), abs=1e-12
     )
+
+
+def test_a_vote_that_rounds_past_a_threshold_is_left_to_the_model(monkeypatch):
+    monkeypatch.setattr(Prover, "is_small", False)
+    labels = (EVERY_ROW == "a").sum(axis=1) + np.random.default_rng(0).normal(size=len(EVERY_ROW))
+    # 0.1 * 3 / 3 is just above 0.1.
+    forest = RandomForestClassifier(10, random_state=0)
+    vote = VotingClassifier([("only", forest)], voting="soft", weights=[3])
+    model = make_pipeline(OneHotEncoder(), vote).fit(EVERY_ROW, labels > 3)
+    classes = pd.Series(model.predict_proba(EVERY_ROW)[:, 1] > 0.1)
+    expected = classes.groupby([EVERY_ROW[n] for n in EVERY_ROW if n != "x5"]).transform("nunique")
+    test = wc.depends(model, EVERY_ROW, on="x5", threshold=0.1)
+    assert (test.rows.tolist(), test.unread) == ((expected > 1).tolist(), "")

@@ -142,7 +142,9 @@ class SumModel(ParsedModel):
 
     def exact_outputs(self, rows: Codes) -> Floats:
         # A forest adds up whole votes without rounding, in whatever order its threads end.
-        if self._votes is None or self.by_predict or self.by_column:
+        # A wrapper's weight keeps their ties, but may round them past a cut.
+        is_by_largest = not self.by_predict and self.outputs.cut is None
+        if self._votes is None or self.by_column or not is_by_largest:
             return super().exact_outputs(rows)
         return by_class(self._votes.walk(rows) / (len(self._votes.roots) - 1), "probability")
 
