@@ -147,6 +147,7 @@ def test_other_commands_refuse_what_they_cannot_fit():
 
 
 def test_a_built_in_name_goes_before_a_plug_in_of_that_name(monkeypatch):
+    pytest.importorskip("xgboost")
     offered = {
         "models": {"xgboost": "sklearn.linear_model:LogisticRegression"},
         "encodings": {"frequency": "sklearn.preprocessing:OrdinalEncoder"},
