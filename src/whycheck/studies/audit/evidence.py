@@ -196,7 +196,7 @@ class Evidence:
         if isinstance(case.model.as_sum("logit") or case.model.as_sum("probability"), TreeEnsemble):
             # A node takes longer with each attribute, and wide searches seldom finish anyway.
             share = min(1, _NARROW / len(case.attributes)) ** 2
-            # So do those among many classes, of which the flip sets are as many times more.
+            # Nor do searches among many classes, where each node also goes further.
             share /= np.sqrt(max(len(case.model.outputs.classes) - 1, 1))
             nodes = max(1, int(nodes * share))
         try:
