@@ -73,9 +73,11 @@ def _run(settings: StudySettings, export: list[str], *, quiet: bool) -> None:
             say(f"Interrupted. Finished work is kept in {folder}, and the same command resumes.")
             raise Exit(130) from None
     show([result])
-    # Like the folder's other files, its figures follow the results.
-    with working("Drawing", module, quiet=quiet or not formats):
-        exports = report_files([result], folder, formats, force=True)[1:] if formats else []
+    exports = []
+    if formats:
+        # Like the folder's other files, its figures follow the results.
+        with working("Drawing", module, quiet=quiet):
+            exports = report_files([result], folder, formats, force=True)[1:]
     if not quiet:
         files = sorted(p.name for p in folder.iterdir() if p.suffix in (".csv", ".html"))
         files += dict.fromkeys(f"{path.parent.name}/" for path in exports)

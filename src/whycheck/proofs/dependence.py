@@ -61,7 +61,7 @@ def _other_levels(
     choices = prover.choices[attribute]
     if isinstance(prover, SumProver) and len(choices) > 4 * _FIRST_TRIED:
         # Bins go by their value or their mean effect, so a few from end to end flip most rows.
-        few = choices[np.linspace(0, len(choices) - 1, _FIRST_TRIED).round().astype(int)]
+        few = _spread(choices, _FIRST_TRIED)
         found = _nearest_flips(prover, attribute, rows, classes, few, parallel)
     rest = found < 0
     # The first that flips is the example, which is to have the nearest level of all.
@@ -89,9 +89,15 @@ def _search_levels(
         # The default budget pays for so many queries in all, and a larger one for more.
         most = max(_MOST_QUERIES * prover.budget // BUDGET // len(rows), 2)
         is_known[:] = len(levels) <= most
-        levels = levels[np.linspace(0, len(levels) - 1, min(most, len(levels))).round().astype(int)]
+        levels = _spread(levels, most)
     found = _nearest_flips(prover, attribute, rows, classes, levels, parallel)
     return found, is_known | (found >= 0)
+
+
+def _spread(levels: Codes, most: int) -> Codes:
+    """Pick at most so many of the levels, evenly from the first to the last."""
+    positions: Indices = np.linspace(0, len(levels) - 1, min(most, len(levels))).round().astype(int)
+    return levels[positions]
 
 
 def _nearest_flips(

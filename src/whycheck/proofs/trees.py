@@ -170,10 +170,10 @@ class TreeOracle(Oracle):
     _laid_out: dict[int, tuple[Lead, Words]] = field(default_factory=dict)
 
     @cached_property
-    def _rivals(self) -> Indices:
+    def _rivals(self) -> list[int]:
         """The other classes, nearest first."""
         classes = np.argsort(-self.prover.rule.scores(self.row[None])[0], kind="stable")
-        return np.asarray(classes[self.is_rival(classes) & (classes != self.own)])
+        return [int(rival) for rival in classes[self.is_rival(classes) & (classes != self.own)]]
 
     def _against(self, rival: int) -> tuple[Lead, Words]:
         """Return the rival's lead, and the leaves that allow the row."""
@@ -186,7 +186,7 @@ class TreeOracle(Oracle):
 
     def _within_reach(self, free: Indices) -> list[int]:
         """List the rivals that no quick bound rules out."""
-        rivals: list[int] = self._rivals.tolist()
+        rivals = self._rivals
         if len(rivals) < 2 or not self.prover.screens_rivals:
             return rivals
         trees, (bins, room, least) = self.prover.ensemble, self._for_screening
@@ -209,7 +209,7 @@ class TreeOracle(Oracle):
         Reaching that leaf takes other changes too, which for a rarely used attribute are few.
         """
         needs = []
-        for (_, leaves, _, circuit), of_row in map(self._against, self._rivals.tolist()):
+        for (_, leaves, _, circuit), of_row in map(self._against, self._rivals):
             if circuit and circuit.terms[:, slice(*leaves.starts[attribute:][:2])].any():
                 return [{attribute}]
             starts, is_leaf = WORD * leaves.words.astype(int), as_flags(leaves.every)
