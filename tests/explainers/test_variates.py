@@ -3,12 +3,14 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import whole_background_values
 from scipy.special import expit
+from scipy.stats import chisquare
 from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
 
@@ -63,7 +65,7 @@ def test_sums_along_walks_are_those_of_their_mixes_and_gains_add_up(kind):
     row, parts = given.training[0], given.model.parts
     # From rows that differ in no attribute up to those that differ in all.
     others = np.where(rng.random((60, 6)) < rng.random((60, 1)), row, given.training[:60])
-    walks = Walks.of(row, others, rng.permuted(np.tile(np.arange(6), (60, 3, 1)), axis=2))
+    walks = Walks.draw(row, others, 3, rng)
     assert set(walks.lengths) == set(range(7))
     np.testing.assert_allclose(walks.sums(parts), parts.walk(walks.mixes()), atol=1e-12)
     gains = walks.gains(walks.sums(parts))
@@ -71,6 +73,18 @@ def test_sums_along_walks_are_those_of_their_mixes_and_gains_add_up(kind):
         gains.sum(axis=1), parts.at(row[None]) - parts.at(others), atol=1e-12
     )
     assert not gains[others == row].any()
+
+
+@pytest.mark.parametrize("orders", [None, 2])
+def test_every_order_of_the_differing_attributes_is_as_likely(orders):
+    row, others = np.zeros(6, np.int32), np.tile(np.int32([1, 0, 1, 1, 0, 1]), (12_000, 1))
+    turns = Walks.draw(row, others, orders, np.random.default_rng(0)).turns
+    for own in turns.transpose(1, 0, 2):
+        drawn, counts = np.unique(own, axis=0, return_counts=True)
+        assert drawn.tolist() == [list(each) for each in permutations([0, 2, 3, 5])]
+        assert chisquare(counts).pvalue > 0.01
+    is_reverse = (turns[:, 0] == turns[:, 1, ::-1]).all(axis=1)
+    assert is_reverse.mean() == pytest.approx(1 / 24 if orders else 1, abs=0.01)
 
 
 @pytest.mark.parametrize("kind", [*READ, "black box"])

@@ -268,11 +268,7 @@ class _Walker:
         for part in batches(len(sample.rows), max(cells, len(row)), CELLS_PER_REQUEST):
             # Where the model does not look, the rows are made to agree, which takes no step.
             others = np.where(case.used, sample.rows[part], row)
-            turns = np.tile(np.arange(len(row)), (len(others), self.orders or 1, 1))
-            turns = rng.permuted(turns, axis=2)
-            if self.orders is None:
-                turns = np.concatenate([turns, turns[:, :, ::-1]], axis=1)
-            yield _Piece(position, sample, strata, Walks.of(row, others, turns))
+            yield _Piece(position, sample, strata, Walks.draw(row, others, self.orders, rng))
 
     def _find_gains(
         self, queries: Queries, pieces: Iterable[_Piece], targets: Indices

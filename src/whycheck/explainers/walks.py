@@ -21,15 +21,20 @@ class Walks(NamedTuple):
     row: Codes
     others: Codes
     turns: Indices
-    """Others x orders x players. Each order starts with the attributes in which the rows differ."""
+    """Others x orders x turns: the attributes in which the rows differ, and then anything."""
     lengths: Indices
     """For each other row, the number of those attributes."""
     stops: int
 
     @classmethod
-    def of(cls, row: Codes, others: Codes, turns: Indices) -> Self:
-        """Walk in these orders of attributes. One on which two rows agree takes no step."""
-        lengths = _drop_agreeing(row, others, turns)
+    def draw(cls, row: Codes, others: Codes, orders: int | None, rng: np.random.Generator) -> Self:
+        """Walk from each other row in so many random orders; with None, in one and its reverse.
+
+        An attribute on which two rows agree takes no step.
+        """
+        lengths = np.count_nonzero(others != row, axis=1)
+        turns = np.empty((len(others), orders or 2, lengths.max()), np.int64)
+        _shuffle(row, others, rng.random((orders or 1, lengths.sum())), turns)
         stops = 1 + len(others) + turns.shape[1] * int(np.maximum(lengths - 1, 0).sum())
         return cls(row, others, turns, lengths, stops)
 
@@ -55,18 +60,22 @@ class Walks(NamedTuple):
 
 
 @compiled
-def _drop_agreeing(row: Codes, others: Codes, turns: Indices) -> Indices:
-    """Move to the front of each order the attributes in which the rows differ, and count them."""
-    lengths = np.empty(len(others), np.int64)
+def _shuffle(row: Codes, others: Codes, draws: Floats, turns: Indices) -> None:
+    """Fill in an order for each line of draws, by Fisher and Yates. One more is the reverse."""
+    differing, used = np.empty(len(row), np.int64), 0
     for other in range(len(others)):
-        for order in range(turns.shape[1]):
-            count = 0
-            for turn in range(turns.shape[2]):
-                attribute = np.uint64(turns[other, order, turn])
-                turns[other, order, np.uint64(count)] = attribute
-                count += others[other, attribute] != row[attribute]
-            lengths[other] = count
-    return lengths
+        length = 0
+        for attribute in range(len(row)):
+            differing[np.uint64(length)] = attribute
+            length += others[other, attribute] != row[attribute]
+        for order in range(len(draws)):
+            for turn in range(length):
+                place = np.uint64(draws[order, used + turn] * (turn + 1))
+                turns[other, order, turn] = turns[other, order, place]
+                turns[other, order, place] = differing[turn]
+        for turn in range(length if turns.shape[1] > len(draws) else 0):
+            turns[other, 1, turn] = turns[other, 0, length - 1 - turn]
+        used += length
 
 
 @compiled

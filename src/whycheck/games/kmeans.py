@@ -79,25 +79,29 @@ def _lloyd(
     """Gives the sum of squared distances, the centres, and each point's cluster."""
     width, size = by_column.shape
     points = np.ascontiguousarray(by_column.T)
-    distances, least = np.empty(size, np.float32), np.empty(size, np.float32)
+    by_centre, least = np.empty((len(centres), size), np.float32), np.empty(size, np.float32)
+    has_moved = np.ones(len(centres), np.bool_)
     clusters, before = np.zeros(size, dtype=np.int32), np.full(size, -1)
     sums, counts, moved = np.zeros(centres.shape), np.zeros(len(centres)), np.inf
     for _ in range(_MOST_ROUNDS):
         least[:] = np.inf
         for centre in range(len(centres)):
-            _squared_distances(by_column, centres[centre], distances)
-            own = np.int32(centre)
+            own, distances = np.int32(centre), by_centre[centre]
+            if has_moved[centre]:
+                _squared_distances(by_column, centres[centre], distances)
             for point in range(size):
                 clusters[point] = own if distances[point] < least[point] else clusters[point]
                 least[point] = min(distances[point], least[point])
         if moved <= tolerance:
             break
         # Only the points that changed cluster change the sums.
+        has_moved[:] = False
         for point in range(size):
             old, new = before[point], clusters[point]
             if old != new:
                 before[point], counts[new] = new, counts[new] + 1
                 counts[old] -= old >= 0
+                has_moved[old] = has_moved[new] = True
                 for column in range(width):
                     sums[new, column] += points[point, column]
                     sums[old, column] -= points[point, column] * (old >= 0)

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit, logit
 
-from whycheck._arrays import Floats, compiled
+from whycheck._arrays import Floats
 
 Bounds = tuple[Floats, Floats]
 TINY = 1e-300
@@ -17,8 +17,6 @@ STEP = np.array([0, TINY]), np.array([0.0, 1.0])
 
 
 def softmax(logits: Floats, temperature: float = 1) -> Floats:
-    if logits.shape[1] == 2 and logits.dtype == np.float64:
-        return _softmax_of_two(np.ascontiguousarray(logits), float(temperature))
     # NumPy reduces slowly along a short last axis, so work with the classes first.
     by_class = np.array(logits.T, order="C")
     by_class -= by_class.max(axis=0)
@@ -26,18 +24,6 @@ def softmax(logits: Floats, temperature: float = 1) -> Floats:
     np.exp(by_class, out=by_class)
     by_class /= by_class.sum(axis=0)
     return by_class.T
-
-
-@compiled
-def _softmax_of_two(logits: Floats, temperature: float) -> Floats:
-    """With one exponential a row, as the larger logit's is 1."""
-    shares = np.empty(logits.shape)
-    for row in range(len(logits)):
-        lead = logits[row, 1] - logits[row, 0]
-        odds = np.exp(-abs(lead) / temperature)
-        more, less = 1 / (1 + odds), odds / (1 + odds)
-        shares[row, 0], shares[row, 1] = (less, more) if lead > 0 else (more, less)
-    return shares
 
 
 class Link(ABC):

@@ -8,11 +8,12 @@ from itertools import combinations
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats, Indices, Mask, compiled, distinct_rows
+from whycheck._arrays import Codes, Floats, Indices, Mask, batches, distinct_rows, packed
 from whycheck.rules.rule import Rule, evaluate_leaf, tests_of
 from whycheck.tables.table import Attribute, Table
 
 MAX_TRUTH_TABLE = 2**16
+_BITS_AT_ONCE = 2**26
 _ROUNDING = 1e-11
 """Between the error of the integral below, about 1e-13, and the least index that is not 0."""
 
@@ -23,48 +24,37 @@ def flip_scores(classes: Indices, rows: Codes) -> Floats:
     A flip set is a set of attributes that can be given other values so that the class changes.
     It is minimal if no proper subset is one.
     """
-    varying = np.array(classes.shape) > 1
-    first, kinds = distinct_rows(rows)
-    scores = np.zeros((len(first), rows.shape[1]))
-    scores[:, varying] = _flip_scores(
-        classes.astype(np.int64).ravel(),
-        np.array(classes.shape, dtype=np.int64)[varying],
-        np.ascontiguousarray(rows[first][:, varying], dtype=np.int32),
-    )
+    varying, (first, kinds) = np.array(classes.shape) > 1, distinct_rows(rows)
+    rows, scores = rows[first], np.zeros((len(first), rows.shape[1]))
+    classes = classes.squeeze().astype(np.int64)
+    for batch in batches(len(rows), classes.size, _BITS_AT_ONCE) if varying.any() else ():
+        sets, is_minimal = _minimal_flip_sets(classes - classes.min(), rows[batch][:, varying])
+        sizes, found = sets.sum(axis=1), np.zeros((len(is_minimal), sets.shape[1]))
+        for size in np.unique(sizes)[::-1]:
+            found[is_minimal[:, sizes == size] @ sets[sizes == size]] = 1 / size
+        scores[batch, varying] = found
     return scores[kinds]
 
 
-@compiled
-def _flip_scores(classes: Indices, sizes: Indices, rows: Codes) -> Floats:
-    count = len(sizes)
-    scores = np.zeros(rows.shape)
-    changed = np.empty(len(classes), dtype=np.int64)
-    flips = np.empty(1 << count, dtype=np.bool_)
-    for row in range(len(rows)):
-        # For every state, the attributes in which it differs from the row, as bits.
-        changed[0], filled, own_state = 0, 1, 0
-        for attribute in range(count - 1, -1, -1):
-            for level in range(sizes[attribute] - 1, -1, -1):
-                bit = 0 if level == rows[row, attribute] else 1 << attribute
-                for state in range(filled):
-                    changed[level * filled + state] = changed[state] | bit
-            own_state += rows[row, attribute] * filled
-            filled *= sizes[attribute]
-        flips[:] = False
-        for state in range(len(classes)):
-            flips[changed[state]] |= classes[state] != classes[own_state]
-        # In counting order, every subset of a set is settled before the set itself.
-        for subset in range(1, len(flips)):
-            size, rest = 0, subset
-            while rest and not flips[subset ^ (rest & -rest)]:
-                size, rest = size + 1, rest & (rest - 1)
-            if rest:
-                flips[subset] = True
-            elif flips[subset]:
-                for attribute in range(count):
-                    if subset >> attribute & 1:
-                        scores[row, attribute] = max(scores[row, attribute], 1 / size)
-    return scores
+def _minimal_flip_sets(classes: Indices, rows: Codes) -> tuple[Mask, Mask]:
+    """Return the sets that are some row's minimal flip set, and for each row which of them are.
+
+    The rows are worked on together, as the bits along the last axis.
+    """
+    flips = packed(np.arange(classes.max() + 1)[:, None] != classes[tuple(rows.T)])[classes]
+    words, count = flips.shape[-1], classes.ndim
+    # Each attribute's levels give way to two cases: held at the row's own level, or free.
+    for size, codes in zip(classes.shape, rows.T, strict=True):
+        free = flips.reshape(size, -1, words)
+        held = free & packed(np.arange(size)[:, None] == codes)[:, None]
+        flips = np.stack([np.bitwise_or.reduce(held), np.bitwise_or.reduce(free)], axis=1)
+    minimal = flips.reshape(-1, words).copy()
+    for attribute in range(count):
+        by_case = 2**attribute, 2, -1
+        minimal.reshape(by_case)[:, 1] &= ~flips.reshape(by_case)[:, 0]
+    kept = np.flatnonzero(minimal.any(axis=1))
+    is_minimal = np.unpackbits(minimal[kept].view(np.uint8), axis=1, count=len(rows))
+    return (kept[:, None] >> np.arange(count)[::-1]) % 2 > 0, is_minimal.T > 0
 
 
 def uniform_shapley(
