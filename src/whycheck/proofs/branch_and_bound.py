@@ -3,6 +3,7 @@
 A node of the search allows some bins of each free attribute, and so some *live* leaves. Its bound
 lets every tree take its best live leaf. A bin's *loss* is how far the bound falls if it is taken.
 Where the leaves go through a `Circuit`, each node first bounds that by a weighted sum of them.
+Where the trees also read derived attributes, `Ties` leave those the outcomes that the node allows.
 """
 
 from functools import partial
@@ -13,13 +14,16 @@ from numba.cpython.unsafe import numbers
 
 from whycheck._arrays import Floats, Indices, Mask, compiled
 from whycheck.proofs.circuit import Circuit, add_cut_losses, add_up, complete, relax
-from whycheck.proofs.leaves import WORD, Leaves, Places, Runs, Words, run_of
+from whycheck.proofs.leaves import WORD, Leaves, Places, Runs, Words, count_open, narrow, run_of
+from whycheck.proofs.ties import Ties, tighten
 
 FOUND, EXHAUSTED, PAUSED, SPENT = range(4)
 """How a search ends: with a witness; with no node left; with `found` full; or out of budget."""
 STEPS_PER_NODE = 8_192
 """A large model's node counts once more for each so many steps, so that a budget bounds time."""
 DEEPEST, _DOUBTS, _STEPS_PER_GATE = 512, 64, 1_500
+_SLIGHT = 0.1
+"""An attribute that must lose less than this share of the room is cut after any open parent."""
 _lowest_bit: Any = numbers.trailing_zeros
 _bits_above: Any = numbers.leading_zeros
 # A loss is added and later taken away, which must leave no more than rounding.
@@ -40,9 +44,11 @@ class Stack(NamedTuple):
     opened: Places
     """For each bin, how many before it are allowed."""
     bests: Places
-    """Rows of (tree, its best live leaf), for the trees whose value is not yet settled."""
+    """Each tree's best live leaf."""
+    unsettled: Places
+    """The trees whose live leaves differ in value."""
     owners: Places
-    """For each of those, the attribute whose open bins lose most in it, on average."""
+    """For each tree, the attribute whose open bins lose most in it, on average."""
     stakes: Floats
     """That average."""
     rises: Floats
@@ -66,7 +72,8 @@ class Stack(NamedTuple):
             found=np.empty((_DOUBTS, attributes), dtype=np.int64),
             losses=np.empty((2, bins + 1)),
             opened=np.empty(bins + 1, dtype=np.uint32),
-            bests=np.empty((trees, 2), dtype=np.uint32),
+            bests=np.empty(trees, dtype=np.uint32),
+            unsettled=np.empty(trees, dtype=np.uint32),
             owners=np.empty(trees, dtype=np.uint32),
             stakes=np.empty(trees),
             rises=np.empty(len(runs.firsts)),
@@ -91,6 +98,7 @@ def search(
     budget: int,
     top: int,
     circuit: Circuit | None,
+    ties: Ties | None,
 ) -> tuple[int, int, int, int]:
     """Looks for open bins of the free attributes that lift the row's sum clear of the slack.
 
@@ -100,9 +108,12 @@ def search(
     starts, lives, domains, found = leaves.starts, stack.lives, stack.domains, stack.found
     is_narrowed, steps, nodes, doubts = stack.is_narrowed, of_row.size // 8, 0, 0
     if top == 0:
-        top, steps = 1, steps + _start(leaves, stack, of_row, free, is_open)
+        top, steps = 1, steps + _start(leaves, stack, row, of_row, free, is_open)
         if circuit is not None:
             circuit.limits[0, 0], circuit.limits[0, 1] = -np.inf, np.inf
+        if ties is not None:
+            ties.counts[0] = -1
+            domains[0, starts[len(row)] :] = True
     while top:
         spent = nodes + steps // STEPS_PER_NODE
         if doubts == len(found):
@@ -112,9 +123,12 @@ def search(
         live = lives[top - 1]
         domain = domains[top - 1]
         nodes = nodes + 1
-        steps = steps + len(of_row[0])
-        bound, unsettled = _bound(leaves, live, stack.bests, stack.ends)
-        room, bests, varying = bound + offset + slack, stack.bests[:unsettled], -1
+        steps, loose = steps + len(of_row[0]), -1
+        if ties is not None:
+            loose, cost = tighten(ties, leaves, top - 1, live, domain, stack.opened)
+            steps += cost
+        bound, unsettled = _bound(leaves, live, stack)
+        room, trees, varying = bound + offset + slack, stack.unsettled[:unsettled], -1
         gate, where = -1, 0.0
         if circuit is not None:
             room, slack, varying, gate, where = relax(
@@ -133,12 +147,11 @@ def search(
                 steps += (
                     3 * len(circuit.terms) * len(domain[starts[attribute] : starts[attribute + 1]])
                 )
-        chosen, conflict, found[doubts] = -1, slack, row
-        stack.stakes[:unsettled] = 0
+        chosen, conflict, found[doubts, : len(row)] = -1, slack, row
         for attribute in free:
             if room < 0:
                 break
-            steps += _losses(leaves, stack, live, domain, bests, attribute)
+            steps += _losses(leaves, stack, live, domain, attribute)
             own = slice(starts[attribute], starts[attribute + 1])
             least, best, is_narrowed[attribute] = _filter(stack.losses[0, own], domain[own], room)
             if domain[row[attribute]] and stack.losses[0, row[attribute]] <= least:
@@ -149,42 +162,47 @@ def search(
             elif least > conflict:
                 chosen, conflict = attribute, least
         steps += 16 * unsettled
-        if room < 0 or not _filter_together(leaves, stack, domain, bests, free, room):
+        if room < 0 or not _filter_together(leaves, stack, domain, trees, free, room):
             top -= 1
             continue
         has_changed = False
         for attribute in free:
             if is_narrowed[attribute]:
                 has_changed = True
-                steps += _narrow(leaves, live, domain, attribute, stack.opened)
+                steps += narrow(leaves, live, domain, attribute, stack.opened)
         if has_changed:
             continue
         # The row with each attribute's best bin may well be a witness.
         enough = room if chosen >= 0 else np.inf
         shortfall, tree, leaf = _shortfall(
-            leaves, stack, live, lives[top], bests, free, found[doubts], enough
+            leaves, stack, live, lives[top], trees, free, found[doubts], enough
         )
-        steps += 8 * len(free) * len(bests)
+        steps += 8 * len(free) * unsettled
         is_witness = bound + offset - shortfall > slack
         if circuit is not None:
             add_up(circuit, circuit.sums[0], stack.ends[0], found[doubts])
             is_witness = complete(circuit, circuit.sums[0], -1.0) > 0
-        if is_witness:
+        # While an outcome is open, the row's sum is only a bound.
+        if loose >= 0 and unsettled and (is_witness or chosen < 0 or conflict < _SLIGHT * room):
+            chosen = loose
+        elif is_witness:
             found[0] = found[doubts]
             return FOUND, 1, nodes + steps // STEPS_PER_NODE, 0
         if not unsettled and varying < 0:
             top, doubts = top - 1, doubts + 1
             continue
+        if ties is not None:
+            ties.counts[top], ties.stakes[top] = ties.counts[top - 1], ties.stakes[top - 1]
         if circuit is not None:
             for each in range(len(circuit.parents)):
                 circuit.limits[top, 0, each] = circuit.limits[top - 1, 0, each]
                 circuit.limits[top, 1, each] = circuit.limits[top - 1, 1, each]
             if gate >= 0:
                 circuit.limits[top, 0, gate] = circuit.limits[top - 1, 1, gate] = where
-                top = _copy_node(leaves, stack, top, free)
+                top = _copy_node(stack, top)
                 continue
         if chosen >= 0:
-            cut, is_lower_first = _best_cut(leaves, stack, live, domain, bests, chosen, circuit)
+            cut, is_lower_first = _best_cut(leaves, stack, live, domain, trees, chosen, circuit)
         elif not unsettled:
             chosen, is_lower_first = varying, True
             cut = _middle(leaves, domain, chosen, stack.opened)
@@ -192,19 +210,24 @@ def search(
             chosen, cut, is_lower_first = _cut_toward(
                 leaves, domain, free, found[doubts], tree, leaf
             )
-        top, steps = top + 1, steps + _branch(leaves, stack, top, free, chosen, cut, is_lower_first)
+        top, steps = top + 1, steps + _branch(leaves, stack, top, chosen, cut, is_lower_first)
     return EXHAUSTED, doubts, nodes + steps // STEPS_PER_NODE, 0
 
 
 @_kernel
-def _start(leaves: Leaves, stack: Stack, of_row: Words, free: Indices, is_open: Mask) -> int:
+def _start(
+    leaves: Leaves, stack: Stack, row: Indices, of_row: Words, free: Indices, is_open: Mask
+) -> int:
     live, domain, steps = stack.lives[0], stack.domains[0], 0
     is_fixed = np.ones(len(of_row), dtype=np.bool_)
     for attribute in free:
         is_fixed[attribute] = False
     for word in range(len(live)):
         live[word] = leaves.every[word]
+    for each in range(len(domain)):
+        domain[each] = False
     for attribute in range(len(of_row)):
+        domain[row[attribute]] = True
         for word in range(len(live) if is_fixed[attribute] else 0):
             live[word] &= of_row[attribute, word]
     for attribute in free:
@@ -212,14 +235,14 @@ def _start(leaves: Leaves, stack: Stack, of_row: Words, free: Indices, is_open: 
         for each in range(leaves.starts[attribute], leaves.starts[attribute + 1]):
             domain[each], is_whole = is_open[each], is_whole & is_open[each]
         if not is_whole:
-            steps += _narrow(leaves, live, domain, attribute, stack.opened)
+            steps += narrow(leaves, live, domain, attribute, stack.opened)
     return steps
 
 
 @_kernel
-def _bound(leaves: Leaves, live: Words, bests: Places, ends: Floats) -> tuple[float, int]:
-    """The sum of the best live leaves, and the number of unsettled trees put in `bests`."""
-    words, values, bound, count = leaves.words, leaves.values, 0.0, 0
+def _bound(leaves: Leaves, live: Words, stack: Stack) -> tuple[float, int]:
+    """Return the sum of the best live leaves, and the number of unsettled trees."""
+    words, values, ends, bound, count = leaves.words, leaves.values, stack.ends, 0.0, 0
     for tree in range(len(words) - 1):
         first, last = np.uint64(words[tree]), np.uint64(words[tree + 1] - 1)
         while not live[first]:
@@ -228,7 +251,8 @@ def _bound(leaves: Leaves, live: Words, bests: Places, ends: Floats) -> tuple[fl
             last -= np.uint64(1)
         best = np.uint64(WORD) * first + _lowest_bit(live[first])
         worst = np.uint64(WORD) * last + np.uint64(WORD - 1) - _bits_above(live[last])
-        bound, bests[count, 0], bests[count, 1] = bound + values[best], tree, best
+        bound, stack.unsettled[count], stack.bests[tree] = bound + values[best], tree, best
+        stack.stakes[tree] = 0
         ends[0, tree], ends[1, tree] = values[worst], values[best]
         count += values[best] > values[worst]
     return bound, count
@@ -249,46 +273,43 @@ def _loss(leaves: Leaves, live: Words, tree: int, best: int, run: int) -> float:
 
 
 @_kernel
-def _losses(
-    leaves: Leaves, stack: Stack, live: Words, domain: Mask, bests: Places, attribute: int
-) -> int:
-    """Puts each of the attribute's bins' losses in `losses[0]`. Gives the steps that this took.
+def _losses(leaves: Leaves, stack: Stack, live: Words, domain: Mask, attribute: int) -> int:
+    """Put each of the attribute's bins' losses in `losses[0]`. Return the steps that this took.
 
     The attribute also becomes the owner of each tree that loses more to it than to any before.
     """
     first, end = leaves.starts[attribute], leaves.starts[attribute + 1]
     spans, tested, losses = leaves.spans[attribute], leaves.tested[attribute], stack.losses[0]
     steps, opened = 6 * np.int64(end - first), stack.opened
-    _count_open(leaves, domain, attribute, opened)
-    count, share = opened[end], 1 / max(opened[end], 1)
+    count_open(leaves, domain, attribute, opened)
+    count, share, last = opened[end], 1 / max(opened[end], 1), spans[0]
     for each in range(first, end):
         losses[each] = 0
-    for each in range(len(bests)):
-        tree, best, before, stake = bests[each, 0], bests[each, 1], 0.0, 0.0
-        if stack.scales[tree] and tested[best // WORD] >> np.uint64(best % WORD) & np.uint64(1):
+    while last < spans[-1]:
+        tree, steps = leaves.trees[last], steps + 1
+        best, before, stake, last = stack.bests[tree], 0.0, 0.0, spans[tree + np.uint32(1)]
+        is_open = stack.scales[tree] * (stack.ends[1, tree] - stack.ends[0, tree]) != 0
+        if is_open & (tested[best // WORD] >> np.uint64(best % WORD) & np.uint64(1) > 0):
             width = np.int64(leaves.words[tree + 1] - leaves.words[tree])
-            steps += np.int64(spans[tree + 1] - spans[tree]) * (6 + width // 2)
-            for run in range(spans[tree], spans[tree + 1]):
+            steps += np.int64(last - spans[tree]) * (6 + width // 2)
+            for run in range(spans[tree], last):
                 loss = stack.scales[tree] * _loss(leaves, live, tree, best, run)
                 start = leaves.firsts[np.uint64(run)]
                 rise = stack.rises[np.uint64(run)] = loss - before
                 losses[start] += rise
                 before, stake = loss, stake + rise * np.uint32(count - opened[start])
-            is_larger = share * stake > stack.stakes[each]
-            stack.owners[each] = attribute if is_larger else stack.owners[each]
-            stack.stakes[each] = max(share * stake, stack.stakes[each])
-    total = 0.0
-    for each in range(first, end):
-        total += losses[each]
-        losses[each] = total + stack.term_losses[each]
-    return int(steps + len(bests))
+            is_larger = share * stake > stack.stakes[tree]
+            stack.owners[tree] = attribute if is_larger else stack.owners[tree]
+            stack.stakes[tree] = max(share * stake, stack.stakes[tree])
+    _accumulate(leaves, stack, losses, attribute)
+    return int(steps)
 
 
 @_kernel
 def _filter_together(
-    leaves: Leaves, stack: Stack, domain: Mask, bests: Places, free: Indices, room: float
+    leaves: Leaves, stack: Stack, domain: Mask, trees: Places, free: Indices, room: float
 ) -> bool:
-    """Rules out more bins by the sum of all the attributes' losses. False if it leaves no row.
+    """Rule out more bins by the sum of all the attributes' losses. Return whether a row is left.
 
     Losses add up only if no tree is counted twice, so here each counts for its owner alone.
     """
@@ -296,16 +317,15 @@ def _filter_together(
     for attribute in free:
         for each in range(starts[attribute], starts[attribute + 1]):
             losses[each] = 0
-    for each in range(len(bests)):
-        if stack.stakes[each] > 0:
-            owner, tree = stack.owners[each], bests[each, 0]
+    for tree in trees:
+        if stack.stakes[tree] > 0:
+            owner = stack.owners[tree]
             for run in range(leaves.spans[owner, tree], leaves.spans[owner, tree + 1]):
                 losses[leaves.firsts[np.uint64(run)]] += stack.rises[np.uint64(run)]
     for attribute in free:
-        total, least = 0.0, np.inf
+        _accumulate(leaves, stack, losses, attribute)
+        least = np.inf
         for each in range(starts[attribute], starts[attribute + 1]):
-            total += losses[each]
-            losses[each] = total + stack.term_losses[each]
             least = min(least, losses[each] if domain[each] else np.inf)
         leasts[attribute], room = least, room - least
     if room < 0:
@@ -315,6 +335,15 @@ def _filter_together(
         if _filter(losses[own], domain[own], room + leasts[attribute])[2]:
             stack.is_narrowed[attribute] = True
     return True
+
+
+@partial(_kernel, inline=True)
+def _accumulate(leaves: Leaves, stack: Stack, losses: Floats, attribute: int) -> None:
+    """Turn the rise at each of an attribute's bins into its loss."""
+    total = 0.0
+    for each in range(leaves.starts[attribute], leaves.starts[attribute + 1]):
+        total += losses[each]
+        losses[each] = total + stack.term_losses[each]
 
 
 @_kernel
@@ -330,39 +359,12 @@ def _filter(losses: Floats, domain: Mask, room: float) -> tuple[float, int, bool
 
 
 @_kernel
-def _count_open(leaves: Leaves, domain: Mask, attribute: int, opened: Places) -> None:
-    opened[leaves.starts[attribute]] = count = 0
-    for each in range(leaves.starts[attribute], leaves.starts[attribute + 1]):
-        opened[each + 1] = count = count + domain[each]
-
-
-@_kernel
-def _narrow(leaves: Leaves, live: Words, domain: Mask, attribute: int, opened: Places) -> int:
-    """Drops the leaves that allow no bin that is left to the attribute."""
-    starts, words, spans, firsts, places, _, _, allowed, tested = leaves
-    _count_open(leaves, domain, attribute, opened)
-    steps = len(live)
-    for tree in range(len(words) - 1):
-        first, end = spans[attribute, tree], spans[attribute, tree + 1]
-        for word in range(words[tree], words[tree + 1]):
-            unproven, after = live[word] & tested[attribute, word], opened[starts[attribute + 1]]
-            run = np.uint64(end)
-            while unproven and run > first:
-                run, steps = run - np.uint64(1), steps + 2
-                if opened[firsts[run]] < after:
-                    unproven &= ~allowed[places[run] + np.uint32(word - words[tree])]
-                after = opened[firsts[run]]
-            live[word] &= ~unproven
-    return steps
-
-
-@_kernel
 def _shortfall(
     leaves: Leaves,
     stack: Stack,
     live: Words,
     reached: Words,
-    bests: Places,
+    trees: Places,
     free: Indices,
     row: Indices,
     enough: float,
@@ -372,15 +374,12 @@ def _shortfall(
     That is the best leaf of the tree that falls shortest, or any other leaf if none falls short.
     It stops once the row falls short by more than `enough`.
     """
-    _, words, spans, firsts, places, values, _, allowed, _ = leaves
+    _, words, spans, firsts, places, _, values, _, allowed, _ = leaves
     total, most, missed_tree, missed = 0.0, 0.0, 0, 0
-    for each in range(len(bests)):
+    for tree in trees:
         if total > enough:
             break
-        tree = bests[each, 0]
-        best = bests[each, 1]
-        first = words[bests[each, 0]]
-        end = words[bests[each, 0] + 1]
+        best, first, end = stack.bests[tree], words[tree], words[tree + 1]
         for word in range(first, end):
             reached[word] = live[word]
         for attribute in free:
@@ -397,20 +396,19 @@ def _shortfall(
                 total += short
                 if short > most:
                     most, missed_tree, missed = short, tree, best
-            if each == 0 and most == 0 and live[word] != reached[word]:
+            if tree == trees[0] and most == 0 and live[word] != reached[word]:
                 missed_tree = tree
                 missed = int(WORD * word + np.int64(_lowest_bit(live[word] ^ reached[word])))
     return total, missed_tree, missed
 
 
 @_kernel
-def _copy_node(leaves: Leaves, stack: Stack, top: int, free: Indices) -> int:
+def _copy_node(stack: Stack, top: int) -> int:
     """Put a copy of the last node on top of it, and return the new `top`."""
     for word in range(stack.lives.shape[1]):
         stack.lives[top, word] = stack.lives[top - 1, word]
-    for attribute in free:
-        for each in range(leaves.starts[attribute], leaves.starts[attribute + 1]):
-            stack.domains[top, each] = stack.domains[top - 1, each]
+    for each in range(stack.domains.shape[1]):
+        stack.domains[top, each] = stack.domains[top - 1, each]
     return top + 1
 
 
@@ -419,18 +417,17 @@ def _branch(
     leaves: Leaves,
     stack: Stack,
     top: int,
-    free: Indices,
     chosen: int,
     cut: int,
     is_lower_first: bool,
 ) -> int:
     """Cuts the last node in two, with one half on top of the other."""
     live, domain = stack.lives[top - 1], stack.domains[top - 1]
-    _copy_node(leaves, stack, top, free)
+    _copy_node(stack, top)
     for each in range(leaves.starts[chosen], leaves.starts[chosen + 1]):
         stack.domains[top - ((each < cut) == is_lower_first), each] = False
-    steps = _narrow(leaves, live, domain, chosen, stack.opened)
-    return 2 * steps + _narrow(leaves, stack.lives[top], stack.domains[top], chosen, stack.opened)
+    steps = narrow(leaves, live, domain, chosen, stack.opened)
+    return 2 * steps + narrow(leaves, stack.lives[top], stack.domains[top], chosen, stack.opened)
 
 
 @_kernel
@@ -439,7 +436,7 @@ def _best_cut(
     stack: Stack,
     live: Words,
     domain: Mask,
-    bests: Places,
+    trees: Places,
     attribute: int,
     circuit: Circuit | None,
 ) -> tuple[int, bool]:
@@ -451,11 +448,12 @@ def _best_cut(
         stack.opened,
         stack.losses,
     )
-    _count_open(leaves, domain, attribute, opened)
+    count_open(leaves, domain, attribute, opened)
     lower[first : end + 1], upper[first : end + 1] = 0, 0
     if circuit is not None:
         add_cut_losses(circuit, leaves.starts, attribute, domain, stack.losses)
-    for tree, best in bests:
+    for tree in trees:
+        best = stack.bests[tree]
         if not leaves.tested[attribute, best // WORD] >> np.uint64(best % WORD) & np.uint64(1):
             continue
         # A half loses the least of its runs' losses, which falls to 0 as the half grows.
@@ -485,7 +483,7 @@ def _best_cut(
 @_kernel
 def _middle(leaves: Leaves, domain: Mask, attribute: int, opened: Places) -> int:
     """Return the cut that halves the attribute's open bins."""
-    _count_open(leaves, domain, attribute, opened)
+    count_open(leaves, domain, attribute, opened)
     cut, half = np.int64(leaves.starts[attribute]), opened[leaves.starts[attribute + 1]] // 2
     while opened[cut] < half:
         cut += 1
@@ -497,7 +495,7 @@ def _cut_toward(
     leaves: Leaves, domain: Mask, free: Indices, row: Indices, tree: int, leaf: int
 ) -> tuple[int, int, bool]:
     """An attribute and a cut that part a row from a live leaf, and whether the leaf is below it."""
-    starts, words, spans, firsts, places, _, _, allowed, _ = leaves
+    starts, words, spans, firsts, places, _, _, _, allowed, _ = leaves
     word, bit = leaf // WORD - np.int64(words[tree]), np.uint64(1) << np.uint64(leaf % WORD)
     for attribute in free:
         first, end = spans[attribute, tree : tree + 2].astype(np.int64)

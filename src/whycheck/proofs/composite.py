@@ -1,13 +1,13 @@
 """Proofs about members that are joined through links, and about trees added to terms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats, Indices, Mask, distinct_rows
+from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck.models.additive import Additive
 from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
@@ -37,13 +37,11 @@ class CompositeProver(TreeProver):
         leads(0, 1)
         return leads
 
-    @cached_property
-    def _kinds(self) -> Sequence[Codes]:
+    def _marks(self, attribute: int) -> list[Indices]:
         if self.terms is None:
-            return self.ensemble.bins
-        by_attribute = np.split(self.terms.values.view(np.int64), self.terms.starts[1:])
-        pairs = zip(self.ensemble.bins, by_attribute, strict=True)
-        return [distinct_rows(np.column_stack(pair))[1].astype(np.int32) for pair in pairs]
+            return super()._marks(attribute)
+        values = self.terms.values[self.terms.starts[attribute] :]
+        return [values[: len(self.ensemble.bins[attribute])].view(np.int64)]
 
     def ranges(self, own: int, rival: int, attribute: int, domains: Mask) -> Ranges:
         lead = self.leads(own, rival)

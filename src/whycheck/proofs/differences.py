@@ -200,9 +200,8 @@ class _PairTrees:
         starts, end, top, spent = self._layout.starts, PAUSED, 0, 1
         free, is_open = np.arange(len(starts) - 1), np.ones(starts[-1], bool)
         while end == PAUSED:
-            end, _, nodes, top = search(
-                *self._question, -least - 2 * tiny, tiny, free, is_open, most - spent + 1, top, None
-            )
+            given = *self._question, -least - 2 * tiny, tiny, free, is_open
+            end, _, nodes, top = search(*given, most - spent + 1, top, None, None)
             spent += nodes
         if end == FOUND:
             return Answer(self._question[1].found[0].copy()), spent

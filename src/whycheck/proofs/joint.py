@@ -2,7 +2,8 @@
 
 That prover lets a derived attribute take any outcome that its parents allow, whatever they take
 themselves. So its no is a proof. A witness counts only as a real row; otherwise a parent's levels
-are cut in two, which leaves fewer outcomes in each half.
+are cut in two, which leaves fewer outcomes in each half. For trees whose derived attributes all
+have tables, the compiled search makes those cuts itself.
 """
 
 import math
@@ -16,15 +17,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Codes, Floats, Indices, Mask, compiled, distinct_rows
+from whycheck._arrays import Codes, Floats, Indices, Mask, distinct_rows
 from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.models.decision import DecisionRule
+from whycheck.models.ensemble import TreeEnsemble
 from whycheck.models.expressions import Memo
-from whycheck.models.joint import JointSum, Tables, combinations
-from whycheck.proofs.branch_and_bound import STEPS_PER_NODE
+from whycheck.models.joint import JointSum, combinations
+from whycheck.proofs.branch_and_bound import DEEPEST, STEPS_PER_NODE
 from whycheck.proofs.climbing import climb
 from whycheck.proofs.oracle import CALL, NO, QUERY, UNKNOWN, Answer, Oracle, Ranges, SumProver
+from whycheck.proofs.ties import Ties, mark_outcomes
+from whycheck.proofs.trees import TreeOracle, TreeProver
 from whycheck.tables.table import Attribute
 
 _TRIED, _SAMPLE, _LISTED, _ROWS_FOR_INNER = 8, 500, 2**10, 64
@@ -82,7 +86,8 @@ class JointProver(SumProver):
         derived = [Attribute("", pd.DataFrame(own), True) for own in domain[len(case.attributes) :]]
         rows = joint.extend(case.training[:: -(-len(case.training) // _ROWS_FOR_INNER)]).copy()
         extended = Case(queries, (*case.attributes, *derived), rows[:0], case.targets[:0], rows, 0)
-        inner = make(rule._replace(parts=joint.inner), extended, domain=domain)
+        tied = {"classes": joint.classes} if _can_be_tied(joint) else {}
+        inner = make(rule._replace(parts=joint.inner), extended, domain=domain, **tied)
         return cls(case=case, rule=rule, joint=joint, inner=inner, **limits)
 
     @property
@@ -90,8 +95,9 @@ class JointProver(SumProver):
         return self.inner.method
 
     def for_case(self, case: Case, budget: int) -> Self:
-        _ = self.inner_bins, self._derived_bins
+        _, ties = self.inner_bins, self._ties.with_room(DEEPEST)
         prover = super().for_case(case, budget)
+        vars(prover).update(_ties=ties)
         prover.inner = self.inner.for_case(self.inner.case, budget)
         return prover
 
@@ -113,27 +119,31 @@ class JointProver(SumProver):
         return np.concatenate([start + bins[own] for start, bins, own in by_attribute])
 
     @cached_property
-    def _derived_bins(self) -> tuple[Indices, Indices]:
-        """Where each derived attribute's levels start, and the inner prover's bin for each."""
+    def _ties(self) -> Ties:
         width, pairs = len(self.bins), zip(self.inner.starts, self.inner.bins, strict=False)
         bins = [start + own for start, own in pairs][width:]
-        return np.cumsum([0] * (width + 1) + [len(own) for own in bins]), np.concatenate(bins)
+        starts = np.cumsum([0] * (width + 1) + [len(own) for own in bins])
+        ties = Ties(self.joint.tables, self.starts, self.examples, starts, np.concatenate(bins))
+        return ties.with_room(DEEPEST)
 
-    def oracle(self, row: Codes, own: int) -> "JointOracle":
+    def oracle(self, row: Codes, own: int) -> Oracle:
+        if _can_be_tied(self.joint):
+            assert isinstance(self.inner, TreeProver)
+            return TreeOracle(self, row, own, searched=self.inner, ties=self._ties)
         return JointOracle(self, row, own)
 
     def box(self, is_taken: Mask) -> _Box:
         ends = np.searchsorted(bins := np.flatnonzero(is_taken), self.starts)
-        outcomes, is_stale = np.ones(len(self._derived_bins[1]), bool), np.ones(len(ends) - 1, bool)
+        outcomes, is_stale = np.ones(len(self._ties.bins), bool), np.ones(len(ends) - 1, bool)
         return _Box(bins, np.column_stack([ends[:-1], ends[1:]]), outcomes, is_stale)
 
     def relax(self, box: _Box, most: int) -> tuple[Mask, int]:
         """Return the inner prover's bins that the box's rows may take, and the nodes spent."""
-        joint, (starts, derived_bins) = self.joint, self._derived_bins
+        joint, starts, derived_bins = self.joint, self._ties.level_starts, self._ties.bins
         is_open, runs = np.zeros(self.inner.starts[-1], bool), [box.bins[a:b] for a, b in box.ends]
-        steps = _mark_outcomes(
-            joint.tables, self.examples, box.bins, box.ends, box.is_stale, starts, box.outcomes
-        )
+        is_taken = np.zeros(self.starts[-1], bool)
+        is_taken[np.concatenate(runs)] = True
+        _, steps = mark_outcomes(self._ties, is_taken, box.is_stale, box.outcomes)
         nodes = _NODES_PER_BOX + steps // STEPS_PER_NODE
         choices = [self.examples[run] for run in runs]
         known: dict[frozenset[int], tuple[Codes, Memo]] = {}
@@ -159,7 +169,7 @@ class JointProver(SumProver):
             if computed.is_linear:
                 # Its value lies between its own knot and the one before.
                 outcomes[:-1] |= outcomes[1:].copy()
-        is_open[self.inner_bins[np.concatenate(runs)]] = is_open[derived_bins[box.outcomes]] = True
+        is_open[self.inner_bins[is_taken]] = is_open[derived_bins[box.outcomes]] = True
         return is_open, nodes + sum(map(len, runs)) // 1_024
 
     def ranges(self, own: int, rival: int, attribute: int, domains: Mask) -> Ranges:
@@ -292,30 +302,5 @@ def _worth_cutting(sizes: Indices, at_first: Indices, parents: Mask) -> Floats:
     return np.asarray((sizes > 1) * sizes / at_first * (parents.sum(axis=0) + 1e-9))
 
 
-@compiled
-def _mark_outcomes(
-    tables: Tables,
-    examples: Codes,
-    bins: Indices,
-    ends: Indices,
-    is_stale: Mask,
-    starts: Indices,
-    outcomes: Mask,
-) -> int:
-    """Mark the codes in a box's cells, for each table with a stale parent. Return the steps."""
-    (spans, slots, offsets, codes), steps = tables, 0
-    for table in range(len(spans) - 1):
-        own = slots[spans[table, 0] : spans[table + 1, 0]]
-        first, end = spans[table, 1], spans[table + 1, 1]
-        if not is_stale[own[:, 0]].any():
-            continue
-        cells = np.full(1, -first)
-        for parent, start in own:
-            taken = offsets[start + examples[bins[ends[parent, 0] : ends[parent, 1]]]]
-            cells = (cells.reshape(-1, 1) + np.unique(taken)).ravel()
-        outcomes[starts[first] : starts[end]] = False
-        for cell in cells:
-            for column in range(first, end):
-                outcomes[np.uint64(starts[column] + codes[np.uint64(cell + column)])] = True
-        steps += 100 + len(cells) * (2 + end - first)
-    return steps
+def _can_be_tied(joint: JointSum) -> bool:
+    return isinstance(joint.inner, TreeEnsemble) and not joint.computed

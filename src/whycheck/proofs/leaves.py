@@ -33,6 +33,8 @@ class Leaves(NamedTuple):
     """The first bin of each run."""
     places: Places
     """Where each run's words start in `allowed`."""
+    trees: Places
+    """The tree of each run."""
     values: Floats
     """One for each bit."""
     every: Words
@@ -54,6 +56,7 @@ class Runs:
     spans: Places
     firsts: Places
     places: Places
+    trees: Places
 
     @classmethod
     def of(cls, ensemble: TreeEnsemble, starts: Indices, order: Codes, most: int) -> Self | None:
@@ -73,7 +76,7 @@ class Runs:
             pairs, np.add.outer(np.arange(attributes) * trees, range(trees + 1))
         )
         turns = np.column_stack([is_new.cumsum() - 1, nodes[by_run], lefts[by_run]])
-        indices = (starts, np.append(0, np.cumsum(widths)), spans, firsts, places)
+        indices = (starts, np.append(0, np.cumsum(widths)), spans, firsts, places, pairs % trees)
         return cls(ensemble, turns, *(each.astype(np.uint32) for each in indices))
 
     def leaves(self, values: Floats) -> Leaves:
@@ -81,7 +84,7 @@ class Runs:
         nodes = self.ensemble.nodes
         by_bit, every, bits, below = _ranked(nodes, self.ensemble.roots, values, self.words)
         sets = _allowed(nodes, self.words, self.spans, self.places, self.turns, every, bits, below)
-        layout = (self.starts, self.words, self.spans, self.firsts, self.places)
+        layout = (self.starts, self.words, self.spans, self.firsts, self.places, self.trees)
         return Leaves(*layout, by_bit, *sets)
 
 
@@ -195,9 +198,38 @@ def run_of(firsts: Places, first: int, end: int, own_bin: int) -> int:
 
 
 @compiled
+def count_open(leaves: Leaves, domain: Mask, attribute: int, opened: Places) -> None:
+    """Give each of the attribute's bins the number of open ones before it."""
+    opened[leaves.starts[attribute]] = count = 0
+    for each in range(leaves.starts[attribute], leaves.starts[attribute + 1]):
+        opened[each + 1] = count = count + domain[each]
+
+
+@compiled
+def narrow(leaves: Leaves, live: Words, domain: Mask, attribute: int, opened: Places) -> int:
+    """Drop the leaves that allow no bin that is left to the attribute. Return the steps."""
+    starts, words, spans, firsts, places, trees, _, _, allowed, tested = leaves
+    count_open(leaves, domain, attribute, opened)
+    steps, end = 0, spans[attribute, 0]
+    while end < spans[attribute, -1]:
+        tree, first = trees[end], end
+        end = spans[attribute, tree + np.uint32(1)]
+        for word in range(words[tree], words[tree + np.uint32(1)]):
+            unproven, after = live[word] & tested[attribute, word], opened[starts[attribute + 1]]
+            run, steps = np.uint64(end), steps + 1
+            while unproven and run > first:
+                run, steps = run - np.uint64(1), steps + 2
+                if opened[firsts[run]] < after:
+                    unproven &= ~allowed[places[run] + np.uint32(word - words[tree])]
+                after = opened[firsts[run]]
+            live[word] &= ~unproven
+    return steps
+
+
+@compiled
 def allowed_by(leaves: Leaves, row: Indices) -> Words:
     """Attributes x words: the leaves that allow each of a row's bins."""
-    _, words, spans, firsts, places, _, every, allowed, _ = leaves
+    _, words, spans, firsts, places, _, _, every, allowed, _ = leaves
     found = ~np.zeros((len(row), len(every)), dtype=np.uint64)
     for attribute in range(len(row)):
         for tree in range(len(words) - 1):

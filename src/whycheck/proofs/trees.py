@@ -1,13 +1,13 @@
 """Proofs about an ensemble of trees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats, Indices, Mask
+from whycheck._arrays import Codes, Floats, Indices, Mask, distinct_rows
 from whycheck._errors import NotSupported
 from whycheck.games.case import Case
 from whycheck.models.ensemble import TreeEnsemble
@@ -26,6 +26,7 @@ from whycheck.proofs.climbing import climb
 from whycheck.proofs.leaves import WORD, Leaves, Runs, Words, allowed_by, as_flags
 from whycheck.proofs.oracle import CALL, NO, UNKNOWN, Answer, Oracle, Ranges, SumProver
 from whycheck.proofs.rivals import largest_leads
+from whycheck.proofs.ties import Ties
 from whycheck.proofs.tree_pairs import tree_ranges
 
 _MOST_WORDS, _MOST_COMPARISONS = 2**26, 2**34
@@ -47,6 +48,8 @@ class Lead(NamedTuple):
 @dataclass(eq=False, kw_only=True)
 class TreeProver(SumProver):
     ensemble: TreeEnsemble
+    classes: Sequence[Mapping[int, Indices]] = ()
+    """As in `JointSum`, if the search is to cut the parents of derived attributes itself."""
 
     @property
     def method(self) -> str:
@@ -84,7 +87,15 @@ class TreeProver(SumProver):
     @cached_property
     def _kinds(self) -> Sequence[Codes]:
         """For each attribute, a number for each level. Levels that share one are treated alike."""
-        return self.ensemble.bins
+        kinds = list(self.ensemble.bins)
+        for n, bins in enumerate(kinds):
+            if marks := self._marks(n):
+                kinds[n] = distinct_rows(np.column_stack([bins, *marks]))[1].astype(np.int32)
+        return kinds
+
+    def _marks(self, attribute: int) -> list[Indices]:
+        """List what else tells an attribute's levels apart, beside the trees' own splits."""
+        return [own[attribute] for own in self.classes if attribute in own]
 
     @cached_property
     def order(self) -> Codes:
@@ -124,7 +135,7 @@ class TreeProver(SumProver):
         return is_plain and len(rule.mix) > 2 and np.array_equal(rule.mix, np.eye(len(rule.mix)))
 
     def oracle(self, row: Codes, own: int) -> "TreeOracle":
-        return TreeOracle(self, row, own)
+        return TreeOracle(self, row, own, searched=self)
 
     def ranges(self, own: int, rival: int, attribute: int, domains: Mask) -> Ranges:
         trees, (_, _, offsets, slack, _) = self.ensemble, self.rule
@@ -164,9 +175,12 @@ def _values(ensemble: TreeEnsemble, mix: Floats, own: int, rival: int) -> Floats
     return np.asarray((ensemble.values * by_node).sum(axis=1))
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class TreeOracle(Oracle):
-    prover: TreeProver
+    prover: SumProver = field(kw_only=False)
+    searched: TreeProver
+    """The prover itself; or, with `ties`, the one whose trees read the derived attributes too."""
+    ties: Ties | None = None
     _laid_out: dict[int, tuple[Lead, Words]] = field(default_factory=dict)
 
     @cached_property
@@ -178,7 +192,7 @@ class TreeOracle(Oracle):
     def _against(self, rival: int) -> tuple[Lead, Words]:
         """Return the rival's lead, and the leaves that allow the row."""
         if rival not in self._laid_out:
-            lead = self.prover.leads(self.own, rival)
+            lead = self.searched.leads(self.own, rival)
             if lead.circuit:
                 lead = lead._replace(circuit=lead.circuit.with_room(len(self.row), DEEPEST))
             self._laid_out[rival] = lead, allowed_by(lead.leaves, self.at)
@@ -187,9 +201,9 @@ class TreeOracle(Oracle):
     def _within_reach(self, free: Indices) -> list[int]:
         """List the rivals that no quick bound rules out."""
         rivals = self._rivals
-        if len(rivals) < 2 or not self.prover.screens_rivals:
+        if len(rivals) < 2 or self.ties or not self.searched.screens_rivals:
             return rivals
-        trees, (bins, room, least) = self.prover.ensemble, self._for_screening
+        trees, (bins, room, least) = self.searched.ensemble, self._for_screening
         given = trees.nodes, trees.keys, trees.values, trees.roots, trees.groups
         leads, steps = largest_leads(*given, bins, free, int(self.own), room)
         self.left -= _NODES_TO_SCREEN + steps // STEPS_PER_NODE
@@ -199,7 +213,7 @@ class TreeOracle(Oracle):
     @cached_property
     def _for_screening(self) -> tuple[Codes, Indices, Floats]:
         """The row in the trees' bins; room to walk them; and the lead that each class needs."""
-        prover, (_, _, offsets, slack, _) = self.prover, self.prover.rule
+        prover, (_, _, offsets, slack, _) = self.searched, self.prover.rule
         room = np.empty(prover.ensemble.leaf_counts.max(), np.int64)
         return prover.order[self.at], room, offsets[self.own] - offsets - slack
 
@@ -210,7 +224,8 @@ class TreeOracle(Oracle):
         """
         needs = []
         for (_, leaves, _, circuit), of_row in map(self._against, self._rivals):
-            if circuit and circuit.terms[:, slice(*leaves.starts[attribute:][:2])].any():
+            bins = slice(*leaves.starts[attribute:][:2])
+            if self.ties or (circuit and circuit.terms[:, bins].any()):
                 return [{attribute}]
             starts, is_leaf = WORD * leaves.words.astype(int), as_flags(leaves.every)
             allows = as_flags(of_row[attribute])
@@ -236,18 +251,19 @@ class TreeOracle(Oracle):
         for (runs, leaves, offset, circuit), of_row in map(self._against, rivals):
             if self.left <= floor:
                 return UNKNOWN
-            stack, end, top = self.prover.stack_for(runs), PAUSED, 0
+            stack, end, top = self.searched.stack_for(runs), PAUSED, 0
+            rows = stack.found[:, : len(self.row)]
             question = leaves, stack, self.at, of_row, offset, self.prover.rule.slack, attributes
             while end == PAUSED:
                 budget = min(stretch, self.left - floor)
-                end, count, spent, top = search(*question, is_open, budget, top, circuit)
+                end, count, spent, top = search(*question, is_open, budget, top, circuit, self.ties)
                 # The call itself costs about as much as a node.
                 self.left -= spent + 1
                 if end == FOUND:
-                    return Answer(stack.found[0].copy())
+                    return Answer(rows[0].copy())
                 if count and most < CALL:
                     return UNKNOWN
-                for witness in self.judged(stack.found[:count]) if count else ():
+                for witness in self.judged(rows[:count]) if count else ():
                     return Answer(witness.copy())
                 if end == SPENT and spent >= budget and self.left > floor:
                     # The longer the search goes on in vain, the likelier it is that there is none.
