@@ -160,11 +160,12 @@ def test_a_surrogate_is_fitted_once_and_halves_the_calls_unless_it_predicts_noth
 
 def test_a_model_that_leaps_from_0_to_1_does_not_rely_on_its_sums(monkeypatch):
     model = LogisticRegression(C=1e4).fit(WIDER, WIDER.iloc[:, :4].sum(axis=1) > 2.5)
-    truth = whole_background_values(lambda rows: model.predict_proba(rows)[:, 1], WIDER[:6], WIDER)
+    rows = WIDER[:20]
+    truth = whole_background_values(lambda mixes: model.predict_proba(mixes)[:, 1], rows, WIDER)
 
     def error():
         explainer = wc.Explainer(model, WIDER, prepare=False)
-        return np.abs([explainer.explain(WIDER[:6], seed=n).values - truth for n in range(6)]).sum()
+        return np.abs([explainer.explain(rows, seed=n).values - truth for n in range(6)]).sum()
 
     chosen = error()
     monkeypatch.setattr(shapley, "_MOST_TRIAL_ERROR", np.inf)

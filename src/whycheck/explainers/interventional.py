@@ -10,7 +10,7 @@ from whycheck.explainers.base import Attributions
 from whycheck.games.case import Case, of_background
 from whycheck.models.model import Output
 from whycheck.shapley.pairs import pair_count
-from whycheck.shapley.tables import LeafTables, Tables, summarise
+from whycheck.shapley.tables import Tables, solve_toward, summarise
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,21 +28,13 @@ class InterventionalShap:
     ) -> tuple[Floats, Floats]:
         """Return rows x attributes of values, followed by any pairs; and each row's base value."""
         width = rows.shape[1] + with_pairs * pair_count(rows.shape[1])
-        classes, means = set(targets.tolist()), np.zeros(len(self.offsets))
-        if self.is_mirrored:
-            values, means[1] = self.tables.solve(rows, 0, width, parallel)
-            if 0 in classes:
-                means[0], values = -means[1], np.where(targets[:, None], values, 0 - values)
-        elif isinstance(self.tables, LeafTables) and len(self.tables.trees.groups) == 2:
-            values, means = self.tables.solve_toward(rows, targets, width, parallel)
-        else:
-            values = np.empty((len(rows), width))
-            for target in classes:
-                chosen = targets == target
-                values[chosen], means[target] = self.tables.solve(
-                    rows[chosen], target, width, parallel
-                )
-        return values, (means + self.offsets)[targets]
+        if not self.is_mirrored:
+            values, means = solve_toward(self.tables, rows, targets, width, parallel)
+            return values, means + self.offsets[targets]
+        values, mean = self.tables.solve(rows, 0, width, parallel)
+        if not targets.all():
+            values = np.where(targets[:, None], values, 0 - values)
+        return values, np.add(self.offsets, (-mean, mean))[targets]
 
 
 @of_background

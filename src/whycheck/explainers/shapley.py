@@ -36,9 +36,13 @@ from whycheck.models.model import Output
 
 DRAWS = 1_280
 """Those of an estimate without control variates."""
-_CONTROLLED_DRAWS, _COMPILED_DRAWS, _DRAWS_FOR_ONE_SUM = 592, 704, 416
-"""With them: for about the same error; for less, where calls are cheap; and for speed."""
-_TRIAL_ROWS, _TRIAL_VALUES, _MOST_TRIAL_ERROR = 24, 400, 0.035
+_CONTROLLED_DRAWS = 592
+"""With them, for about the same error."""
+_COMPILED_DRAWS, _LEAST_FOR_ONE_SUM, _STEPS_FOR_ONE_SUM = 832, 416, 113_000
+"""Where calls are cheap. A single sum gets fewer if it is large, to stay quicker than shap."""
+_STEPS_OF_SURROGATE = 600
+"""A model that takes fewer steps gains more from further draws than from a surrogate."""
+_TRIAL_ROWS, _TRIAL_GAINS, _MOST_TRIAL_ERROR = 24, 150_000, 0.035
 _LEAST_CONTROLLED = 64
 """Fewer draws cannot fit slopes."""
 _CALLS_TO_FIT, _ROWS_TO_DRAW_FROM, _LEAST_POOL = 64, 256, 2**14
@@ -123,12 +127,18 @@ def _size_of_pool(draws: int) -> int:
 
 def _choose_variates(case: Case, draws: int, output: Output) -> tuple[ControlVariates | None, int]:
     """Return the best control variates for so many draws, and the draws that they call for."""
-    own, least = own_variates(case), _CONTROLLED_DRAWS
-    if case.model.steps_per_row:
-        least = _DRAWS_FOR_ONE_SUM if own and own.parts.outputs == 1 else _COMPILED_DRAWS
+    own, steps = own_variates(case), case.model.steps_per_row
+    least = _COMPILED_DRAWS if steps else _CONTROLLED_DRAWS
+    if steps and own and own.parts.outputs == 1:
+        least = int(np.clip(4 * (_STEPS_FOR_ONE_SUM // steps // 4), _LEAST_FOR_ONE_SUM, least))
+    # Each half of the draws can then be the whole background, which leaves only the orders' error.
+    if least < 2 * len(case.whole.rows) <= 1.5 * least:
+        least = 2 * len(case.whole.rows)
     # A model that leaps from 0 to 1 hardly follows its sums, and a surrogate does better.
-    if own and _trial_error(case, output) <= _MOST_TRIAL_ERROR:
+    if own and _trial_error(case, least, output) <= _MOST_TRIAL_ERROR:
         return own, least
+    if not own and steps and steps < _STEPS_OF_SURROGATE:
+        return None, 2 * _COMPILED_DRAWS
     if surrogate := surrogate_variates(case, _CALLS_TO_FIT * draws, output):
         # The balance of a plain sample is worth as much as a surrogate that misses 40%.
         return surrogate, max(least, 4 * round(DRAWS / 4 * min(surrogate.unexplained / 0.4, 1)))
@@ -136,17 +146,17 @@ def _choose_variates(case: Case, draws: int, output: Output) -> tuple[ControlVar
 
 
 @of_outputs
-def _trial_error(case: Case, output: Output) -> float:
+def _trial_error(case: Case, draws: int, output: Output) -> float:
     """Estimate Σ|error| / Σ|value| with the model's own sums, on some rows of the background."""
     own, rng = own_variates(case), np.random.default_rng(0)
     assert own is not None
-    count = np.clip(_TRIAL_VALUES // case.used.sum().clip(1), 2, _TRIAL_ROWS)
+    count = np.clip(_TRIAL_GAINS // (draws * case.used.sum().clip(1)), 2, _TRIAL_ROWS)
     rows = case.unweighted[rng.integers(len(case.unweighted), size=count)]
     trial = case.anew(rows, case.model.predict(rows).argmax(axis=1), 0, ParallelConfig())
     seeds = rng.integers(2**32, size=len(rows)).tolist()
     values, _ = _Walker(_LEAST_CONTROLLED, None, output, False, None).estimate(trial, seeds)
     # Exact values would only shift the estimates, so the variances need no tables.
-    walker = _Walker(_DRAWS_FOR_ONE_SUM, None, output, False, replace(own, tables=[]))
+    walker = _Walker(draws, None, output, False, replace(own, tables=[]))
     errors = np.sqrt(2 / np.pi * walker.estimate(trial, seeds)[1])
     return float(errors.sum() / (abs(values).sum() or 1))
 
@@ -274,7 +284,7 @@ class _Walker:
         self, queries: Queries, pieces: Iterable[_Piece], targets: Indices
     ) -> Iterator[tuple[_Piece, Floats]]:
         """Yield each piece's draws x attributes x the gains in the output and in each sum."""
-        variates, model = self.variates, compiled_sums(queries.model)
+        variates, model = self.variates, compiled_sums(queries.model, with_networks=True)
 
         def gains_of(piece: _Piece, outputs: Floats, sums: Floats | None = None) -> Floats:
             columns = [outputs[:, targets[piece.position]]]

@@ -20,12 +20,12 @@ from whycheck.models.model import Model
 from whycheck.models.network import NetworkModel
 from whycheck.models.parts import Sum
 from whycheck.models.sums import SumModel
-from whycheck.shapley.tables import Tables, summarise
+from whycheck.shapley.tables import Tables, solve_toward, summarise
 
 STRATA = 4
 """The output is steep in a sum for some background rows and flat for others, so each stratum of
 the background has its own slopes."""
-_RIDGE = 1e-3
+_RIDGE, _MANY_ATTRIBUTES = 1e-3, 32
 _FEW_SECONDS, _USUAL_ROWS = 5e9, 100
 _STEPS_SAVED = 700
 """About the steps that control variates spare each attribute of a row."""
@@ -51,9 +51,10 @@ class ControlVariates:
         """Set up sums that take the case's background in the codes of `training`."""
         (positions, weights), strata = case.sampler.whole, case.sampler.stratify(STRATA)
         shares, tables = np.bincount(strata[positions], weights).astype(np.float64), []
+        whole = summarise(parts, training[positions], weights)
         for stratum, share in enumerate(shares):
             inside = strata[positions] == stratum
-            tables.append(summarise(parts, training[positions[inside]], weights[inside] / share))
+            tables.append(whole.against(training[positions[inside]], weights[inside] / share))
         return cls(parts, strata, shares, tables)
 
     def prepare(self) -> None:
@@ -68,17 +69,21 @@ class ControlVariates:
 
     def solve(self, rows: Codes, parallel: ParallelConfig) -> Floats:
         """Return each stratum's part in the exact values: rows x strata x attributes x sums."""
-        values = np.zeros((len(rows), len(self.shares), rows.shape[1], self.parts.outputs))
-        rows, quiet = self.code(rows), ParallelConfig(parallel.jobs)
-        for stratum, output in np.ndindex(len(self.tables), self.parts.outputs):
-            solved, _ = self.tables[stratum].solve(rows, output, rows.shape[1], quiet)
-            values[:, stratum, :, output] = self.shares[stratum] * solved
+        (count, width), sums = rows.shape, self.parts.outputs
+        values, quiet = (
+            np.zeros((count, len(self.shares), width, sums)),
+            ParallelConfig(parallel.jobs),
+        )
+        rows, outputs = np.repeat(self.code(rows), sums, axis=0), np.tile(np.arange(sums), count)
+        for stratum, (share, tables) in enumerate(zip(self.shares, self.tables, strict=False)):
+            solved, _ = solve_toward(tables, rows, outputs, width, quiet)
+            values[:, stratum] = share * solved.reshape(count, sums, width).transpose(0, 2, 1)
         return values
 
     def draw(self, case: Case, draws: int, rng: np.random.Generator) -> tuple[Background, Indices]:
-        """Draw a sample of two independent halves, and say in which stratum each row lies."""
+        """Draw two independent samples, whose rows take turns. Say in which stratum each lies."""
         halves = [case.sampler.draw(draws // 2, rng, halvings=1) for _ in range(2)]
-        positions, weights = map(np.concatenate, zip(*halves, strict=True))
+        positions, weights = (np.ravel(each, "F") for each in zip(*halves, strict=True))
         return Background(case.training[positions], weights / 2, "sample"), self.strata[positions]
 
 
@@ -87,8 +92,8 @@ def subtract_controls(
 ) -> tuple[Floats, Floats]:
     """Return the draws' gains less what the sums predict, and the exact values of that prediction.
 
-    Each half of the draws gets the slopes that were fitted on the other. Slopes that had seen its
-    own luck would bias the estimate.
+    The odd draws get the slopes that were fitted on the even ones, and the reverse. Slopes that had
+    seen their own luck would bias the estimate.
 
     Args:
         gains: Draws x attributes x the output and then each sum.
@@ -97,7 +102,7 @@ def subtract_controls(
         exact: The sums' values, as strata x attributes x sums.
     """
     (draws, _, columns), count = gains.shape, len(exact)
-    cells = strata + count * (np.arange(draws) >= draws // 2)
+    cells = strata + count * (np.arange(draws) % 2)
     moments = _moments(gains, weights, cells, 2 * count).reshape(2, count, columns, columns)[::-1]
     # The exact values keep a slope small where the draws saw little of a sum but rounding.
     sizes = moments.diagonal(axis1=2, axis2=3)[..., 1:] + (exact**2).sum(axis=1) / draws
@@ -121,10 +126,16 @@ def _moments(gains: Floats, weights: Floats, cells: Indices, count: int) -> Floa
     return moments
 
 
-def compiled_sums(model: Model) -> SumModel | NetworkModel | None:
-    """Return the model if its outputs follow from its `parts` at little further cost."""
+def compiled_sums(model: Model, *, with_networks: bool = False) -> SumModel | NetworkModel | None:
+    """Return the model if its outputs follow from its `parts` at little further cost.
+
+    With `with_networks`, a network of so many attributes that they cost the most counts too.
+    """
     if isinstance(model, NetworkModel):
-        return model if len(model.layers.weights) == 1 and not model.by_column else None
+        is_wide = with_networks and len(model.sizes) > _MANY_ATTRIBUTES
+        return (
+            model if (len(model.layers.weights) == 1 or is_wide) and not model.by_column else None
+        )
     # One that is not compiled must be asked itself, as where a member's tie decides a vote.
     return model if isinstance(model, SumModel) and model.steps_per_row else None
 

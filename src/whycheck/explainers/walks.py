@@ -127,16 +127,22 @@ def _sums_of_terms(
 ) -> Floats:
     """Swap one term at each step. `ends` has the sums of the row and of the others."""
     sums, stop = np.empty((stops, terms.shape[1])), 1
-    for output in range(terms.shape[1]):
-        sums[0, output], stop = ends[0, output], 1
-        for other in range(len(others)):
-            sums[stop, output], stop = ends[1 + other, output], stop + 1
-            for order in turns[other]:
-                total = ends[1 + other, output]
-                for attribute in order[: max(lengths[other] - 1, 0)]:
-                    own = terms[starts[attribute] + row[attribute], output]
-                    total += own - terms[starts[attribute] + others[other, attribute], output]
-                    sums[stop, output], stop = total, stop + 1
+    sums[0] = ends[0]
+    for other in range(len(others)):
+        start, stop = stop, stop + 1
+        sums[start] = ends[1 + other]
+        for order in range(turns.shape[1]):
+            for turn in range(lengths[other] - 1):
+                attribute, before = (
+                    turns[other, order, turn],
+                    np.uint64(stop - 1 if turn else start),
+                )
+                own = np.uint64(starts[attribute] + row[attribute])
+                theirs = np.uint64(starts[attribute] + others[other, attribute])
+                for output in range(terms.shape[1]):
+                    step = terms[own, output] - terms[theirs, output]
+                    sums[np.uint64(stop), output] = sums[before, output] + step
+                stop += 1
     return sums
 
 

@@ -1,7 +1,7 @@
 """Exact Shapley values of a sum over leaves or terms, in time that grows as rows + background."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Self
@@ -47,6 +47,9 @@ class TermMeans:
             [self.weights @ self.terms.values[start + codes] for start, codes in by_attribute]
         ).T
 
+    def against(self, rows: Codes, weights: Floats) -> Self:
+        return replace(self, rows=rows, weights=weights)
+
     def steps(self, rows: int) -> float:
         return 0
 
@@ -72,6 +75,9 @@ class BothTables:
 
     leaves: "LeafTables"
     terms: TermMeans
+
+    def against(self, rows: Codes, weights: Floats) -> "BothTables":
+        return BothTables(self.leaves.against(rows, weights), self.terms.against(rows, weights))
 
     def steps(self, rows: int) -> float:
         return self.leaves.steps(rows)
@@ -104,6 +110,10 @@ class LeafTables:
         cls, trees: TreeEnsemble, rows: Codes, weights: Floats, teams: Indices | None = None
     ) -> Self:
         return cls(trees, rows, weights, cut_into_branches(trees, teams))
+
+    def against(self, rows: Codes, weights: Floats) -> Self:
+        """Return the tables of the same branches for another background."""
+        return replace(self, rows=rows, weights=weights, kept={})
 
     def steps(self, rows: int) -> float:
         """Estimate what so many rows' values cost, in the steps of `steps_per_row`."""
@@ -144,13 +154,10 @@ class LeafTables:
         values, means = self._solve(rows, group, blocks, width, parallel)
         return values, means[column]
 
-    def solve_toward(
+    def solve_together(
         self, rows: Codes, outputs: Indices, width: int, parallel: ParallelConfig
     ) -> tuple[Floats, Floats]:
-        """Return each row's values for its own output, and every output's mean.
-
-        This is for trees whose leaves hold all outputs, so that one count serves them all.
-        """
+        """Do as `solve_toward`, where the leaves hold all outputs and one count serves them all."""
         order = np.argsort(outputs, kind="stable")
         starts = np.searchsorted(outputs[order], range(self.trees.outputs + 1)).tolist()
         blocks = [
@@ -159,7 +166,7 @@ class LeafTables:
             for block in batches(end - start, 1, _ROWS_PER_BLOCK)
         ]
         values, means = self._solve(rows[order], 0, blocks, width, parallel)
-        return values[order.argsort()], means
+        return values[order.argsort()], means[outputs]
 
     def _solve(
         self,
@@ -291,6 +298,19 @@ class LeafTables:
 
 
 Tables = LeafTables | TermMeans | BothTables
+
+
+def solve_toward(
+    tables: Tables, rows: Codes, outputs: Indices, width: int, parallel: ParallelConfig
+) -> tuple[Floats, Floats]:
+    """Return each row's values for its own output, and that output's mean over the background."""
+    if isinstance(tables, LeafTables) and len(tables.trees.groups) == 2:
+        return tables.solve_together(rows, outputs, width, parallel)
+    values, means = np.empty((len(rows), width)), np.empty(len(rows))
+    for output in set(outputs.tolist()):
+        chosen = outputs == output
+        values[chosen], means[chosen] = tables.solve(rows[chosen], output, width, parallel)
+    return values, means
 
 
 def summarise(parts: Sum, rows: Codes, weights: Floats, teams: Indices | None = None) -> Tables:
