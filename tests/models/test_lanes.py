@@ -21,7 +21,7 @@ def narrow_network(inputs, depth, classes, rng):
         tuple(rng.normal(size=shape) / 3 for shape in shapes),
         tuple(rng.normal(size=shape[1]) for shape in shapes),
     )
-    assert network.in_lanes()
+    assert network.in_lanes
     return network
 
 

@@ -28,7 +28,7 @@ def test_compiled_steps_equal_adam_on_finite_differences():
     for step, batch in enumerate([slice(128), slice(128, 200)], start=1):
 
         def loss(batch=batch):
-            logs = log_softmax(plain.logits(inputs[batch]), axis=1)
+            logs = log_softmax(plain.preactivations(inputs[batch])[-1], axis=1)
             return -logs[np.arange(len(logs)), labels[batch]].mean()
 
         gradients = [np.zeros(each.shape) for each in arrays]

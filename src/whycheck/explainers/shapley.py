@@ -284,7 +284,7 @@ class _Walker:
         self, queries: Queries, pieces: Iterable[_Piece], targets: Indices
     ) -> Iterator[tuple[_Piece, Floats]]:
         """Yield each piece's draws x attributes x the gains in the output and in each sum."""
-        variates, model = self.variates, compiled_sums(queries.model, with_networks=True)
+        variates, model = self.variates, compiled_sums(queries.model)
 
         def gains_of(piece: _Piece, outputs: Floats, sums: Floats | None = None) -> Floats:
             columns = [outputs[:, targets[piece.position]]]

@@ -25,7 +25,7 @@ from whycheck.shapley.tables import Tables, solve_toward, summarise
 STRATA = 4
 """The output is steep in a sum for some background rows and flat for others, so each stratum of
 the background has its own slopes."""
-_RIDGE, _MANY_ATTRIBUTES = 1e-3, 32
+_RIDGE = 1e-3
 _FEW_SECONDS, _USUAL_ROWS = 5e9, 100
 _STEPS_SAVED = 700
 """About the steps that control variates spare each attribute of a row."""
@@ -126,16 +126,10 @@ def _moments(gains: Floats, weights: Floats, cells: Indices, count: int) -> Floa
     return moments
 
 
-def compiled_sums(model: Model, *, with_networks: bool = False) -> SumModel | NetworkModel | None:
-    """Return the model if its outputs follow from its `parts` at little further cost.
-
-    With `with_networks`, a network of so many attributes that they cost the most counts too.
-    """
+def compiled_sums(model: Model) -> SumModel | NetworkModel | None:
+    """Return the model if whycheck's own code gives its outputs from its `parts`."""
     if isinstance(model, NetworkModel):
-        is_wide = with_networks and len(model.sizes) > _MANY_ATTRIBUTES
-        return (
-            model if (len(model.layers.weights) == 1 or is_wide) and not model.by_column else None
-        )
+        return None if model.by_column else model
     # One that is not compiled must be asked itself, as where a member's tie decides a vote.
     return model if isinstance(model, SumModel) and model.steps_per_row else None
 
@@ -144,7 +138,8 @@ def compiled_sums(model: Model, *, with_networks: bool = False) -> SumModel | Ne
 def own_variates(case: Case) -> ControlVariates | None:
     """Return a read model's own sums, unless their exact values would cost more than they save."""
     model = case.model if isinstance(case.model, SumModel) else compiled_sums(case.model)
-    if model is None or isinstance(model.parts, JointSum):
+    # A hidden layer has no formula.
+    if model is None or not model.formulas or isinstance(model.parts, JointSum):
         return None
     found = ControlVariates.of(case, model.parts, case.training)
     saved = _USUAL_ROWS * _STEPS_SAVED * len(case.attributes) * model.parts.steps_per_row

@@ -126,22 +126,23 @@ def _sums_of_terms(
     terms: Floats,
 ) -> Floats:
     """Swap one term at each step. `ends` has the sums of the row and of the others."""
-    sums, stop = np.empty((stops, terms.shape[1])), 1
-    sums[0] = ends[0]
+    sums, total, stop = np.empty((stops, terms.shape[1])), np.empty(terms.shape[1]), 1
+    for output in range(len(total)):
+        sums[0, output] = ends[0, output]
     for other in range(len(others)):
-        start, stop = stop, stop + 1
-        sums[start] = ends[1 + other]
+        for output in range(len(total)):
+            sums[stop, output] = ends[1 + other, output]
+        stop += 1
         for order in range(turns.shape[1]):
+            for output in range(len(total)):
+                total[output] = ends[1 + other, output]
             for turn in range(lengths[other] - 1):
-                attribute, before = (
-                    turns[other, order, turn],
-                    np.uint64(stop - 1 if turn else start),
-                )
+                attribute = np.uint64(turns[other, order, turn])
                 own = np.uint64(starts[attribute] + row[attribute])
                 theirs = np.uint64(starts[attribute] + others[other, attribute])
-                for output in range(terms.shape[1]):
-                    step = terms[own, output] - terms[theirs, output]
-                    sums[np.uint64(stop), output] = sums[before, output] + step
+                for output in range(len(total)):
+                    total[output] += terms[own, output] - terms[theirs, output]
+                    sums[np.uint64(stop), output] = total[output]
                 stop += 1
     return sums
 

@@ -59,7 +59,7 @@ def train_to_gate(
 
 
 def _epochs(inputs: Floats, labels: Indices, rng: np.random.Generator) -> Iterator[Network]:
-    """Yield the same, changing network each epoch."""
+    """Yield the network after each epoch. The next one changes its weights."""
     adam = Adam(inputs.shape[1], int(labels.max()) + 1, rng)
     steps_per_pass = -(-len(inputs) // BATCH_SIZE)
     while True:
@@ -104,12 +104,16 @@ class Adam:
         self._starts = np.cumsum([0, *(rows * units for rows, units in shapes)])
         self._state = np.zeros((3, self._starts[-1]))
         pieces = np.split(self._state[0], self._starts[1:-1])
-        layers = [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
-        self.network = Network(tuple(w[:-1] for w in layers), tuple(w[-1] for w in layers))
+        self._layers = [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
         for weights in self.network.weights:
             limit = np.sqrt(6 / sum(weights.shape))
             weights[:] = rng.uniform(-limit, limit, weights.shape)
         self._steps = 0
+
+    @property
+    def network(self) -> Network:
+        """A new view of the weights, since a network keeps what it works out from them."""
+        return Network(tuple(w[:-1] for w in self._layers), tuple(w[-1] for w in self._layers))
 
     def learn(self, inputs: Floats, labels: Indices, rate: float) -> None:
         """Pass once over the rows, in batches, in this order."""

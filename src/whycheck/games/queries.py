@@ -264,7 +264,7 @@ class Queries:
         ):
             answers = along_shared_paths(model, model.parts)
         for (pairs, places), outputs in answers:
-            values[pairs] = outputs.take(places * outputs.shape[1] + targets[own[pairs], None])
+            values[pairs] = outputs.T.take(places + len(outputs) * targets[own[pairs], None])
         return values.reshape(len(rows), len(background), len(masks))
 
     def _cache(self, output: Output) -> PredictionCache | None:

@@ -5,7 +5,7 @@ product about as on computing it, and Numba does not keep an array in registers 
 layer's values are one variable here, of the type `Lanes`. `Network` has the plain definitions.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,6 +26,8 @@ _BLOCK = 32
 _DOUBLE, _WIDTHS = ir.DoubleType(), (8, 8, 4)
 _PIECES = [ir.VectorType(_DOUBLE, width) for width in _WIDTHS]
 _ALL = ir.LiteralStructType(_PIECES)
+# Two rows' short pieces share a register, which saves a sixth of the multiplications.
+_BOTH = ir.LiteralStructType(_PIECES[:1] * 5)
 _TOGETHER = 4 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 2
 """The rows whose sums fit in the registers at once, and so share each load of the weights."""
 # With sums in a fixed order, a row's output does not depend on its place among the others.
@@ -34,16 +36,16 @@ _intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
 
 class Lanes(types.Type):
-    """Numba's type for `UNITS` numbers that are held in registers."""
+    """Numba's type for numbers that are held in registers: a row's `UNITS`, or two rows'."""
 
 
 @register_model(Lanes)
 class _InRegisters(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _ALL)  # type: ignore[no-untyped-call]
+        super().__init__(manager, kind, _ALL if kind == _LANES else _BOTH)  # type: ignore[no-untyped-call]
 
 
-_LANES = Lanes("Lanes")
+_LANES, _PAIR = Lanes("Lanes"), Lanes("Pair")
 
 
 def _addresses(context: Any, builder: Any, signature: Any, array: Any, row: Any) -> list[Any]:
@@ -57,18 +59,18 @@ def _addresses(context: Any, builder: Any, signature: Any, array: Any, row: Any)
 
 
 def _split(builder: Any, values: Any) -> list[Any]:
-    return [builder.extract_value(values, n) for n in range(len(_PIECES))]
+    return [builder.extract_value(values, n) for n in range(len(values.type))]
 
 
-def _join(builder: Any, pieces: Iterable[Any]) -> Any:
-    joined = _ALL(None)
+def _join(builder: Any, pieces: list[Any]) -> Any:
+    joined = ir.LiteralStructType([piece.type for piece in pieces])(None)
     for position, piece in enumerate(pieces):
         joined = builder.insert_value(joined, piece, position)
     return joined
 
 
 def _by_pieces(builder: Any, operation: Callable[..., Any], *operands: Any) -> Any:
-    return _join(builder, map(operation, *(_split(builder, each) for each in operands)))
+    return _join(builder, [*map(operation, *(_split(builder, each) for each in operands))])
 
 
 def _fused(builder: Any, left: Any, right: Any, total: Any) -> Any:
@@ -83,9 +85,39 @@ def _take(builder: Any, vector: Any, positions: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, order)
 
 
+def _side_by_side(builder: Any, one: Any, two: Any) -> Any:
+    (*left, first), (*right, second) = _split(builder, one), _split(builder, two)
+    order = ir.Constant(ir.VectorType(ir.IntType(32), 8), [*range(8)])
+    return _join(builder, [*left, *right, builder.shuffle_vector(first, second, order)])
+
+
 @_intrinsic
-def _zeros(_: Any) -> Any:
-    return _LANES(), lambda *_: _ALL(None)
+def _paired(_: Any, one: Any, two: Any) -> Any:
+    return _PAIR(one, two), lambda _, builder, __, given: _side_by_side(builder, *given)
+
+
+@_intrinsic
+def _parted(_: Any, pair: Any) -> Any:
+    """Undo `_paired`."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        *wide, shared = _split(builder, given[0])
+        ends = _take(builder, shared, [0, 1, 2, 3]), _take(builder, shared, [4, 5, 6, 7])
+        rows = _join(builder, [*wide[:2], ends[0]]), _join(builder, [*wide[2:], ends[1]])
+        return context.make_tuple(builder, signature.return_type, rows)
+
+    return types.UniTuple(_LANES, 2)(pair), emit
+
+
+@_intrinsic
+def _filled(_: Any, number: Any) -> Any:
+    """`np.full(UNITS, number)`"""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        first = builder.insert_element(_PIECES[0](None), given[0], ir.IntType(32)(0))
+        return _join(builder, [_take(builder, first, [0] * width) for width in _WIDTHS])
+
+    return _LANES(types.float64), emit
 
 
 @_intrinsic
@@ -112,19 +144,13 @@ def _put(_: Any, array: Any, row: Any, values: Any) -> Any:
 
 
 @_intrinsic
-def _added(_: Any, total: Any, factor: Any, values: Any) -> Any:
-    """`total + factor * values`"""
+def _added(_: Any, total: Any, factors: Any, values: Any) -> Any:
+    """`total + factors * values`"""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        first = builder.insert_element(_PIECES[0](None), given[1], ir.IntType(32)(0))
+        return _by_pieces(builder, partial(_fused, builder), *given[1:], given[0])
 
-        def step(total: Any, values: Any) -> Any:
-            factors = _take(builder, first, [0] * values.type.count)
-            return _fused(builder, factors, values, total)
-
-        return _by_pieces(builder, step, given[0], given[2])
-
-    return _LANES(total, types.float64, values), emit
+    return total(total, factors, values), emit
 
 
 @_intrinsic
@@ -180,15 +206,15 @@ def aligned(array: Floats) -> Floats:
 @partial(_kernel, inline=True)
 def _sums(rows: Floats, places: Any, weights: Floats, first: int, start: Any) -> Any:
     """`start + rows[place] @ weights[first:]` for the first `_TOGETHER` of four places."""
-    one = two = three = four = start
+    front = back = _paired(start, start)
     for each in range(rows.shape[1]):
-        shared = _row(weights, first + each)
-        one = _added(one, rows[np.uint64(places[0]), each], shared)
-        two = _added(two, rows[np.uint64(places[1]), each], shared)
+        shared = _paired(_row(weights, first + each), _row(weights, first + each))
+        one, two = rows[np.uint64(places[0]), each], rows[np.uint64(places[1]), each]
+        front = _added(front, _paired(_filled(one), _filled(two)), shared)
         if _TOGETHER == 4:
-            three = _added(three, rows[np.uint64(places[2]), each], shared)
-            four = _added(four, rows[np.uint64(places[3]), each], shared)
-    return one, two, three, four
+            one, two = rows[np.uint64(places[2]), each], rows[np.uint64(places[3]), each]
+            back = _added(back, _paired(_filled(one), _filled(two)), shared)
+    return _parted(front) + _parted(back)
 
 
 @_kernel
@@ -197,9 +223,9 @@ def product(rows: Floats, weights: Floats, start: Floats, out: Floats) -> None:
     last = len(rows) - 1
     for one in range(0, len(rows), _TOGETHER):
         places = one, min(one + 1, last), min(one + 2, last), min(one + 3, last)
-        sums = _sums(rows, places, weights, 0, _zeros())
+        sums = _sums(rows, places, weights, 0, _filled(0.0))
         for each in range(_TOGETHER):
-            _put(out, places[each], _added(sums[each], 1.0, _row(start, 0)))
+            _put(out, places[each], _added(sums[each], _filled(1.0), _row(start, 0)))
 
 
 @_kernel
@@ -252,7 +278,7 @@ def logits_at_codes(layers: Layers, rows: Codes, starts: Indices, terms: Floats)
             total = _row(layers.biases, 0)
             for each in range(rows.shape[1]):
                 level = starts[each] + rows[np.uint64(start + row), each]
-                total = _added(total, 1.0, _row(terms, level))
+                total = _added(total, _filled(1.0), _row(terms, level))
             _put(values, row, _active(total, total))
         _onward(layers, values, count)
         _read_out(layers, values, logits[start : start + count])

@@ -54,8 +54,9 @@ class Network:
             temperature=2 if single else 1,
         )
 
+    @cached_property
     def in_lanes(self) -> lanes.Layers | None:
-        """The layers for the compiled kernels, if they fit. Made anew, as training changes them."""
+        """A copy of the layers for the compiled kernels, if they fit."""
         if {len(each) for each in self.biases[:-1]} != {lanes.UNITS}:
             return None
         first, *inner, last = self.weights
@@ -65,7 +66,7 @@ class Network:
         return layers._replace(inner=lanes.aligned(layers.inner))
 
     def logits(self, inputs: Floats) -> Floats:
-        if layers := self.in_lanes():
+        if layers := self.in_lanes:
             return lanes.logits_at_inputs(layers, self._checked(inputs))
         logits = np.empty((len(inputs), len(self.biases[-1])))
         for block in batches(len(inputs), 1, BLOCK):
@@ -94,7 +95,7 @@ class Network:
 
     def gradient(self, inputs: Floats, targets: Indices, slope: Slope | None = None) -> Floats:
         """The gradient of each row's target logit. Another `slope` gives LRP or DeepLIFT."""
-        if slope is None and (narrow := self.in_lanes()):
+        if slope is None and (narrow := self.in_lanes):
             classes = np.arange(len(narrow.last))[targets].reshape(len(inputs))
             return lanes.gradients(narrow, self._checked(inputs), classes)
         gradients = np.empty(inputs.shape)
@@ -154,23 +155,21 @@ class NetworkModel(Model):
         return self._scaled(self.layers.logits(inputs), output)
 
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
-        if self._in_lanes:
-            (layers, terms), starts = self._in_lanes, self.parts.starts
-            logits = lanes.logits_at_codes(layers, np.ascontiguousarray(rows), starts, terms)
-            return self._scaled(logits, output)
-        logits = np.empty((len(rows), len(self.outputs.classes)))
-        for block in batches(len(rows), 1, BLOCK):
-            logits[block] = self.layers.onward(self.parts.at(rows[block]))[-1]
-        return self._scaled(logits, output)
-
-    @cached_property
-    def _in_lanes(self) -> tuple[lanes.Layers, Floats] | None:
-        layers = self.layers.in_lanes()
-        return layers and (layers, lanes.aligned(self.parts.values))
+        return self._from_terms(self.parts, rows, output)
 
     def from_sums(self, sums: Floats, output: Output) -> Floats:
         """Return rows x classes, from what `parts` gives."""
-        return self._scaled(self.layers.onward(sums.copy())[-1], output)
+        rows = np.arange(len(sums), dtype=np.int32)[:, None]
+        return self._from_terms(Additive(np.zeros(1, np.int64), sums), rows, output)
+
+    def _from_terms(self, terms: Additive, rows: Codes, output: Output) -> Floats:
+        if layers := self.layers.in_lanes:
+            given = np.ascontiguousarray(rows), terms.starts, np.ascontiguousarray(terms.values)
+            return self._scaled(lanes.logits_at_codes(layers, *given), output)
+        logits = np.empty((len(rows), len(self.outputs.classes)))
+        for block in batches(len(rows), 1, BLOCK):
+            logits[block] = self.layers.onward(terms.at(rows[block]))[-1]
+        return self._scaled(logits, output)
 
     @property
     def used(self) -> Mask:
