@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import skrub
 import xgboost
-from default_method import adult_table
+from default_method import adult_table, flows_table
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import VotingClassifier
@@ -22,7 +22,7 @@ from timing import reference_file, timed
 import whycheck as wc
 
 ROWS, LEAST_RATIO, LEAST_PROVEN = 100, 8, 0.9
-_ROWS_CHECKED, _DRAWS_OF_REFERENCE = 20, 30_000
+_ROWS_CHECKED, _DRAWS_OF_REFERENCE = 50, 30_000
 
 
 def students() -> tuple[pd.DataFrame, "pd.Series[bool]"]:
@@ -32,7 +32,11 @@ def students() -> tuple[pd.DataFrame, "pd.Series[bool]"]:
     return table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), "category")), labels
 
 
-TABLES = {"adult": (adult_table, "gain", "hours"), "students": (students, "absences", "studytime")}
+TABLES = {
+    "adult": (adult_table, "gain", "hours"),
+    "students": (students, "absences", "studytime"),
+    "flows": (flows_table, "Duration", "Packets"),
+}
 
 
 def models(table: pd.DataFrame, above: str, below: str) -> dict[str, Any]:

@@ -49,6 +49,8 @@ def test_a_row_of_codes_gets_its_inputs_logits_to_the_bit_wherever_it_stands():
     expected = network.preactivations(encoding.transform(table.codes))[-1]
     np.testing.assert_allclose(found, expected, atol=1e-12)
     assert (model.predict(table.codes[order], "logit") == found[order]).all()
+    sums = encoding.transform(table.codes) @ network.weights[0]
+    np.testing.assert_allclose(model.from_sums(sums, "logit"), expected, atol=1e-12)
 
 
 def test_the_softmax_of_two_classes_keeps_the_smallest_probabilities():

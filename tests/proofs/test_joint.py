@@ -180,6 +180,47 @@ def test_proofs_equal_brute_force(name, seed, monkeypatch):
     assert_influence_is_right(model, table[:2], table, on, explainer=explainer)
 
 
+@pytest.mark.parametrize("kind", ["two classes", "three classes", "calibrated"])
+@pytest.mark.parametrize("most_cells", [2**19, 20])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_search_among_counters_finds_a_row_just_where_one_exists(
+    kind, most_cells, seed, monkeypatch
+):
+    # With few cells, only some of the counters have tables.
+    monkeypatch.setattr(joint, "_MOST_CELLS", most_cells)
+    monkeypatch.setattr(joint_proofs, "_FIRST_STRETCH", 40)
+    rng, sizes = np.random.default_rng(seed), [7, 5, 4, 3, 6, 4]
+    table = pd.DataFrame(rng.integers(sizes, size=(1_500, 6)), columns=list("abcdef"))
+    pairs = (
+        rng.normal(size=(7, 7))[table[one], table[two]] for one, two in ("ab", "bc", "ce", "ad")
+    )
+    labels = labels_of(sum(pairs) + table["f"] / 2, 3 if kind == "three classes" else 2)
+    model = counting(cat_features=tuple("abcd"), iterations=40, depth=5)
+    model = CalibratedClassifierCV(model, cv=2) if kind == "calibrated" else model
+    model.fit(table, labels)
+    every = np.indices(sizes).reshape(6, -1).T
+    classes = np.ravel(model.predict(pd.DataFrame(every, columns=table.columns)))
+    classes = np.searchsorted(model.classes_, classes)
+    prover = wc.Explainer(model, table, prepare=False)._prepared.by_value.prover
+    assert len(prover.joint.tables.codes)
+    assert bool(prover.joint.computed) == (most_cells == 20)
+    bins = prover.starts[:-1] + np.transpose(list(map(np.take, prover.bins, every.T)))
+    answers = set()
+    for position in rng.integers(len(every), size=60):
+        oracle = prover.oracle(every[position].astype(np.int32), classes[position])
+        free = rng.permutation(6)[: rng.integers(1, 6)].tolist()
+        is_open = rng.random(prover.starts[-1]) < 0.6
+        is_open[oracle.at] = True
+        is_inside = np.where(np.isin(range(6), free), is_open[bins], bins == oracle.at).all(axis=1)
+        flipping = bins[is_inside & (classes != classes[position])]
+        oracle.renew()
+        answer = oracle.ask(free, is_open)
+        assert answer.is_no == (not len(flipping))
+        assert answer.is_no or (flipping == answer.witness).all(axis=1).any()
+        answers.add(answer.is_no)
+    assert answers == {True, False}
+
+
 @pytest.mark.parametrize(
     "more",
     [

@@ -101,14 +101,17 @@ def reason_codes(
         raise InputError(
             f"{codes.name} has no codes. For one to each attribute, leave --codes out."
         )
+    with working("Reading", "whycheck.studies.user_files", quiet=quiet):
+        from whycheck.studies.user_files import column_in_file
+
+        # Before the model is loaded or fitted, which may take long.
+        keys = None if key is None else column_in_file(file, key, options, "--key")
     with _loaded(model, file, background, options, settings, quiet) as (loaded, progress):
         from whycheck.explaining.attributions.settings import ExplainSettings
         from whycheck.explaining.prepared import Request
         from whycheck.explaining.reasons.codes import find_reason_codes
-        from whycheck.studies.user_files import column_in_file
         from whycheck.tables.export import write_table
 
-        keys = None if key is None else column_in_file(file, key, options, "--key")
         request = Request(loaded.prepared, loaded.rows.iloc[row_positions(rows, len(loaded.rows))])
         found, notices = find_reason_codes(request, named, settings, ExplainSettings(), progress)
     say_notices(notices)

@@ -45,7 +45,7 @@ _STEPS_OF_SURROGATE = 600
 _TRIAL_ROWS, _TRIAL_GAINS, _MOST_TRIAL_ERROR = 24, 150_000, 0.035
 _LEAST_CONTROLLED = 64
 """Fewer draws cannot fit slopes."""
-_CALLS_TO_FIT, _ROWS_TO_DRAW_FROM, _LEAST_POOL = 64, 256, 2**14
+_CALLS_TO_FIT, _ROWS_TO_DRAW_FROM, _LEAST_POOL = 96, 256, 2**14
 """For each draw: the calls that a surrogate is fitted on, and the background rows predicted."""
 _MOST_HELD = 2**23
 CELLS_PER_REQUEST = 2**21

@@ -108,12 +108,12 @@ def search(
     starts, lives, domains, found = leaves.starts, stack.lives, stack.domains, stack.found
     is_narrowed, steps, nodes, doubts = stack.is_narrowed, of_row.size // 8, 0, 0
     if top == 0:
-        top, steps = 1, steps + _start(leaves, stack, row, of_row, free, is_open)
+        tied = 0, 0
+        if ties is not None:
+            tied, ties.counts[0] = (ties.tables.spans[0, 1], ties.tables.spans[-1, 1]), -1
+        top, steps = 1, steps + _start(leaves, stack, row, of_row, free, is_open, tied)
         if circuit is not None:
             circuit.limits[0, 0], circuit.limits[0, 1] = -np.inf, np.inf
-        if ties is not None:
-            ties.counts[0] = -1
-            domains[0, starts[len(row)] :] = True
     while top:
         spent = nodes + steps // STEPS_PER_NODE
         if doubts == len(found):
@@ -216,8 +216,15 @@ def search(
 
 @_kernel
 def _start(
-    leaves: Leaves, stack: Stack, row: Indices, of_row: Words, free: Indices, is_open: Mask
+    leaves: Leaves,
+    stack: Stack,
+    row: Indices,
+    of_row: Words,
+    free: Indices,
+    is_open: Mask,
+    tied: tuple[int, int],
 ) -> int:
+    """Set up the first node, in which the attributes in the range `tied` may have any outcome."""
     live, domain, steps = stack.lives[0], stack.domains[0], 0
     is_fixed = np.ones(len(of_row), dtype=np.bool_)
     for attribute in free:
@@ -225,11 +232,12 @@ def _start(
     for word in range(len(live)):
         live[word] = leaves.every[word]
     for each in range(len(domain)):
-        domain[each] = False
+        domain[each] = leaves.starts[tied[0]] <= each < leaves.starts[tied[1]]
     for attribute in range(len(of_row)):
-        domain[row[attribute]] = True
-        for word in range(len(live) if is_fixed[attribute] else 0):
-            live[word] &= of_row[attribute, word]
+        if is_fixed[attribute] and not tied[0] <= attribute < tied[1]:
+            domain[row[attribute]] = True
+            for word in range(len(live)):
+                live[word] &= of_row[attribute, word]
     for attribute in free:
         is_whole = True
         for each in range(leaves.starts[attribute], leaves.starts[attribute + 1]):

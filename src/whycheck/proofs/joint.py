@@ -2,8 +2,8 @@
 
 That prover lets a derived attribute take any outcome that its parents allow, whatever they take
 themselves. So its no is a proof. A witness counts only as a real row; otherwise a parent's levels
-are cut in two, which leaves fewer outcomes in each half. For trees whose derived attributes all
-have tables, the compiled search makes those cuts itself.
+are cut in two, which leaves fewer outcomes in each half. Under trees, the compiled search makes
+those cuts itself for the derived attributes that have tables.
 """
 
 import math
@@ -33,6 +33,7 @@ from whycheck.tables.table import Attribute
 
 _TRIED, _SAMPLE, _LISTED, _ROWS_FOR_INNER = 8, 500, 2**10, 64
 _NODES_PER_BOX, _NODES_TO_COMPUTE, _BEFORE_CLIMBING = 30, 20, 8
+_FIRST_STRETCH = 4 * CALL
 _MANY_LOOSE, _NODES_IF_LOOSE = 8, 50
 """With more derived attributes left open, a witness is seldom real, and is worth only so much."""
 
@@ -86,7 +87,7 @@ class JointProver(SumProver):
         derived = [Attribute("", pd.DataFrame(own), True) for own in domain[len(case.attributes) :]]
         rows = joint.extend(case.training[:: -(-len(case.training) // _ROWS_FOR_INNER)]).copy()
         extended = Case(queries, (*case.attributes, *derived), rows[:0], case.targets[:0], rows, 0)
-        tied = {"classes": joint.classes} if _can_be_tied(joint) else {}
+        tied = {"classes": joint.classes[:tabled]} if (tabled := _count_tied(joint)) else {}
         inner = make(rule._replace(parts=joint.inner), extended, domain=domain, **tied)
         return cls(case=case, rule=rule, joint=joint, inner=inner, **limits)
 
@@ -127,10 +128,21 @@ class JointProver(SumProver):
         return ties.with_room(DEEPEST)
 
     def oracle(self, row: Codes, own: int) -> Oracle:
-        if _can_be_tied(self.joint):
-            assert isinstance(self.inner, TreeProver)
-            return TreeOracle(self, row, own, searched=self.inner, ties=self._ties)
+        if _count_tied(self.joint) == len(self.joint.classes):
+            return self._tied_oracle(self, row, own)
         return JointOracle(self, row, own)
+
+    def inner_oracle(self, row: Codes, own: int) -> Oracle:
+        """Return the oracle for a row that has codes for the derived attributes too."""
+        is_tied = _count_tied(self.joint)
+        return self._tied_oracle(self.inner, row, own) if is_tied else self.inner.oracle(row, own)
+
+    def _tied_oracle(self, asked: SumProver, row: Codes, own: int) -> TreeOracle:
+        inner = self.inner
+        assert isinstance(inner, TreeProver)
+        ties = self._ties._replace(starts=inner.starts[: len(self.starts)], examples=inner.examples)
+        # The inner prover's own rows know nothing of the ties.
+        return TreeOracle(asked, row, own, searched=inner, ties=ties, climbs=asked is self)
 
     def box(self, is_taken: Mask) -> _Box:
         ends = np.searchsorted(bins := np.flatnonzero(is_taken), self.starts)
@@ -213,20 +225,24 @@ class JointOracle(Oracle):
         is_taken = is_open & np.repeat(np.isin(range(width), free), np.diff(prover.starts))
         is_taken[np.delete(self.at, free)] = True
         joint, waiting = prover.joint, [whole := prover.box(is_taken)]
-        climbing, boxes = climb(self, free, is_open), 0
+        climbing, boxes, passes = climb(self, free, is_open), 0, 0
+        # A tied search cannot climb by itself, so it is stopped for that, each time later.
+        stretch = _FIRST_STRETCH if _count_tied(joint) else most
         while waiting:
             if self.left <= floor:
                 return UNKNOWN
             # Ever more seldom, look among real rows, where the relaxed search finds few witnesses.
-            if (
-                (boxes := boxes + 1) >= _BEFORE_CLIMBING
-                and boxes.bit_count() == 1
-                and not joint.asking
-            ):
-                for found in islice(climbing, boxes.bit_length()):
-                    if found is not None:
-                        return Answer(found)
-            (witness, is_known), is_loose = self._search(box := waiting.pop(), floor)
+            if (boxes := boxes + 1) >= _BEFORE_CLIMBING and boxes.bit_count() == 1:
+                passes = boxes.bit_length()
+            for found in islice(climbing, 0 if joint.asking else passes):
+                if found is not None:
+                    return Answer(found)
+            box, passes, until = waiting.pop(), 0, max(floor, self.left - stretch)
+            (witness, is_known), is_loose = self._search(box, until)
+            if witness is None and not is_known and floor < self.left <= until:
+                waiting.append(box)
+                stretch, passes = 4 * stretch, stretch.bit_length() // 2
+                continue
             if witness is None and is_known:
                 continue
             rows = None if witness is None else self._rows_like(box, witness, _TRIED)
@@ -268,11 +284,12 @@ class JointOracle(Oracle):
             cost + int(4 * len(inner.bins) * inner.rule.parts.steps_per_row) // STEPS_PER_NODE
         )
         counts = np.add.reduceat(is_open, inner.starts[:-1], dtype=np.int64)
-        is_loose, most = counts[len(self.row) :] > 1, max(self.left - floor, 2)
         # An oracle takes its row's own bins to be open, so it gets one of the box's.
         lasts = np.flatnonzero(is_open)[counts.cumsum() - 1]
+        counts[len(self.row) :][: _count_tied(self.prover.joint)] = 1
+        is_loose, most = counts[len(self.row) :] > 1, max(self.left - floor, 2)
         at = np.where(is_open[self._inner_row], self._inner_row, lasts)
-        oracle = inner.oracle(inner.examples[at], self.own)
+        oracle = self.prover.inner_oracle(inner.examples[at], self.own)
         oracle.rival = self.rival
         # Only a real row can be put to the real model. Any other in doubt counts as a witness.
         vars(oracle).update(at=at, judged=iter if is_loose.any() else partial(self._judge, box))
@@ -302,5 +319,6 @@ def _worth_cutting(sizes: Indices, at_first: Indices, parents: Mask) -> Floats:
     return np.asarray((sizes > 1) * sizes / at_first * (parents.sum(axis=0) + 1e-9))
 
 
-def _can_be_tied(joint: JointSum) -> bool:
-    return isinstance(joint.inner, TreeEnsemble) and not joint.computed
+def _count_tied(joint: JointSum) -> int:
+    """Count the derived attributes, from the first, that the compiled search ties to parents."""
+    return (len(joint.classes) - len(joint.computed)) * isinstance(joint.inner, TreeEnsemble)

@@ -181,6 +181,8 @@ class TreeOracle(Oracle):
     searched: TreeProver
     """The prover itself; or, with `ties`, the one whose trees read the derived attributes too."""
     ties: Ties | None = None
+    climbs: bool = True
+    """Whether a long search also looks for a witness among the prover's rows."""
     _laid_out: dict[int, tuple[Lead, Words]] = field(default_factory=dict)
 
     @cached_property
@@ -268,7 +270,7 @@ class TreeOracle(Oracle):
                 if end == SPENT and spent >= budget and self.left > floor:
                     # The longer the search goes on in vain, the likelier it is that there is none.
                     until = max(self.left - int(np.sqrt(stretch * _BEFORE_CLIMBING)), floor)
-                    while self.left > until:
+                    while self.climbs and self.left > until:
                         if (found := next(climbing)) is not None:
                             return Answer(found)
                     end, stretch = PAUSED, min(2 * stretch, _LONGEST_STRETCH)

@@ -10,12 +10,10 @@ from typing import Any
 import joblib
 
 from whycheck._errors import InputError, notify
+from whycheck._progress import Report
 from whycheck.runs.run import Plan, Run
 from whycheck.runs.task import Finished, Task, parts_of
 from whycheck.runs.workers import Work, on_cores, pack
-
-Progress = Callable[[int, int], None]
-"""Called with the number of tasks done and their total: once at the start, then after each."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Resources:
     timeout: float | None = None
 
 
-def execute(plan: Plan, run: Run, resources: Resources, progress: Progress | None) -> None:
+def execute(plan: Plan, run: Run, resources: Resources, progress: Report | None) -> None:
     """Run the unfinished tasks of a plan, and store each part as it arrives."""
     work, total = _unfinished(plan.tasks, run), len(plan.tasks)
     left = {task.name: len(wanted) for task, wanted in work}

@@ -12,14 +12,14 @@ import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._errors import InputError, RunError, notify, suggestion
-from whycheck._progress import count_tasks, show_progress
+from whycheck._progress import Report, count_tasks, show_progress
 from whycheck.plugins.calls import describe_failure
 from whycheck.plugins.host import preserve_global_state
 from whycheck.report.comparison import Entry, comparison
 from whycheck.report.document import Document, Verdict
 from whycheck.report.terminal import as_text, document_blocks
 from whycheck.rules.rule import Rule
-from whycheck.runs.executor import Progress, Resources, execute
+from whycheck.runs.executor import Resources, execute
 from whycheck.runs.run import Plan, Run
 from whycheck.runs.store import Store
 from whycheck.studies import STUDIES
@@ -255,7 +255,7 @@ def run_call(function: str, kind: type[StudySettings], arguments: Mapping[str, A
 
 
 def run_plan(
-    plan: Plan, settings: StudySettings, folder: Path | None, progress: Progress | None
+    plan: Plan, settings: StudySettings, folder: Path | None, progress: Report | None
 ) -> Result:
     """Run the tasks that the folder lacks, and store them. With no folder, nothing is kept."""
     timeout = getattr(settings, "timeout", None)

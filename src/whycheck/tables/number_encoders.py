@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.preprocessing import KBinsDiscretizer, QuantileTransformer, SplineTransformer
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -52,6 +52,7 @@ NUMBERS: dict[str, tuple[Any, str]] = {
     "tree_bins": (TreeBins(), "A 0/1 column for each of up to 10 bins that a tree chooses."),
     "spline": (SplineTransformer(), "Seven cubic B-splines on evenly spaced knots."),
 }
+_ROWS_TRIED = 1_000
 # About fewer rows or distinct values than quantiles or bins, and a default that is changing.
 _EXPECTED = "n_quantiles|Bins whose width|The current default behavior, quantile_method"
 
@@ -133,4 +134,13 @@ def _built_in(name: str, settings: dict[str, Any]) -> tuple[str, Any]:
         hint = suggestion(unknown[0], known)
         raise InputError(f"the encoding `{name}` has no setting `{shortened(unknown[0])}`. {hint}")
     label = labelled(name, {key: str(value) for key, value in settings.items()})
-    return label, prototype and type(prototype)(**known | settings)
+    transformer = prototype and type(prototype)(**known | settings)
+    if settings:
+        # scikit-learn checks settings only in `fit`, and every cell of the study would fail.
+        numbers = np.arange(_ROWS_TRIED)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                clone(transformer).fit(pd.DataFrame(numbers), numbers % 2)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the encoding `{label}` cannot be fitted: {error}") from None
+    return label, transformer
