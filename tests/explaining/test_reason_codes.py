@@ -203,6 +203,10 @@ def test_one_command_writes_what_notices_need(cli):
         done = cli(*given, *more)
         assert (done.status, done.out, message in done.err) == (2, "", True)
     assert Path("new.csv").read_bytes() == before
+    # The model's file is gone, so it cannot have been loaded first.
+    Path("model.joblib").unlink()
+    Path("codes.toml").write_text('Money = ["income"]')
+    assert "Did you mean `applicant`" in cli(*given, "--key", "aplicant").err
     Path("codes.toml").write_text("")
     assert "has no codes" in cli(*given).err
 

@@ -200,6 +200,8 @@ def test_a_shuffled_quantity_gives_no_winner(seed):
     [
         ({"numbers": "bin"}, "Did you mean `bins`"),
         ({"numbers": "bins(n_bin=3)"}, "Did you mean `n_bins`"),
+        ({"numbers": "bins(n_bins=1)"}, "cannot be fitted.*n_bins"),
+        ({"numbers": "tree_bins(max_leaf_nodes=1)"}, "cannot be fitted.*max_leaf_nodes"),
         ({"numbers": {"bins": make_pipeline(steps.StandardScaler())}}, "already names"),
         ({"numbers": "bins", "encodings": "signed"}, "encodes numbers itself"),
         ({"numbers": "bins", "read": {"drop": ["dose"]}}, "no attribute is numeric"),
