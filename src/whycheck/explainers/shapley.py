@@ -274,7 +274,9 @@ class _Walker:
     def _plan(self, case: Case, position: int, seed: int) -> Iterator[_Piece]:
         row, rng = case.rows[position], np.random.default_rng(seed)
         sample, strata = self.draw(case, rng)
-        cells = (self.orders or 2) * int(case.used.sum()) * len(row)
+        # A network's first layer may be far wider than the row.
+        width = max(len(row), len(network.biases[0]) if (network := case.model.network) else 0)
+        cells = (self.orders or 2) * int(case.used.sum()) * width
         for part in batches(len(sample.rows), max(cells, len(row)), CELLS_PER_REQUEST):
             # Where the model does not look, the rows are made to agree, which takes no step.
             others = np.where(case.used, sample.rows[part], row)
