@@ -21,6 +21,7 @@ import shap
 import shapiq
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -315,10 +316,12 @@ def by_shapiq(
 
 def width() -> bool:
     """One row's time in probability, as the attributes grow, for models that use them all."""
+    warnings.simplefilter("ignore", ConvergenceWarning)
     rng, met = np.random.default_rng(0), True
     for model in (
         lightgbm.LGBMClassifier(n_estimators=200, max_bin=31, n_jobs=1, verbose=-1),
         LogisticRegression(),
+        MLPClassifier((64,), max_iter=5, random_state=0),
     ):
         seconds = []
         for count in WIDTHS:

@@ -28,11 +28,13 @@ from whycheck.explainers.variates import (
     own_variates,
     subtract_controls,
 )
-from whycheck.explainers.walks import Walks
+from whycheck.explainers.walks import Walks, needs_mixes
 from whycheck.games.background import Background, BackgroundSize
 from whycheck.games.case import Case, of_outputs
 from whycheck.games.queries import Queries
 from whycheck.models.model import Output
+from whycheck.models.network import NetworkModel
+from whycheck.models.sums import SumModel
 
 DRAWS = 1_280
 """Those of an estimate without control variates."""
@@ -48,7 +50,7 @@ _LEAST_CONTROLLED = 64
 _CALLS_TO_FIT, _ROWS_TO_DRAW_FROM, _LEAST_POOL = 96, 256, 2**14
 """For each draw: the calls that a surrogate is fitted on, and the background rows predicted."""
 _MOST_HELD = 2**23
-CELLS_PER_REQUEST = 2**21
+CELLS_PER_REQUEST, _LEAST_CELLS_PER_STOP = 2**21, 32
 _FEW_SECONDS = 5e9
 
 
@@ -271,11 +273,16 @@ class _Walker:
         case.for_each_row(walk)
         return values, variances
 
+    def _summed(self, queries: Queries) -> SumModel | NetworkModel | None:
+        """Return the model, if its sums are to be followed along the walks."""
+        return compiled_sums(queries.model) if self.variates or not queries.is_cached else None
+
     def _plan(self, case: Case, position: int, seed: int) -> Iterator[_Piece]:
         row, rng = case.rows[position], np.random.default_rng(seed)
         sample, strata = self.draw(case, rng)
-        # A network's first layer may be far wider than the row.
-        width = max(len(row), len(network.biases[0]) if (network := case.model.network) else 0)
+        model, width = self._summed(case.queries), len(row)
+        if model and not needs_mixes(model.parts):
+            width = max(model.parts.outputs, _LEAST_CELLS_PER_STOP)
         cells = (self.orders or 2) * int(case.used.sum()) * width
         for part in batches(len(sample.rows), max(cells, len(row)), CELLS_PER_REQUEST):
             # Where the model does not look, the rows are made to agree, which takes no step.
@@ -286,7 +293,7 @@ class _Walker:
         self, queries: Queries, pieces: Iterable[_Piece], targets: Indices
     ) -> Iterator[tuple[_Piece, Floats]]:
         """Yield each piece's draws x attributes x the gains in the output and in each sum."""
-        variates, model = self.variates, compiled_sums(queries.model)
+        variates, model = self.variates, self._summed(queries)
 
         def gains_of(piece: _Piece, outputs: Floats, sums: Floats | None = None) -> Floats:
             columns = [outputs[:, targets[piece.position]]]
@@ -294,7 +301,7 @@ class _Walker:
                 columns.append(variates.sums(piece.walks) if sums is None else sums)
             return piece.walks.gains(np.column_stack(columns))
 
-        if model and (variates or not queries.is_cached):
+        if model:
             is_own = variates and variates.parts is model.parts
             for piece in pieces:
                 queries.log.record_evaluated(piece.walks.stops)

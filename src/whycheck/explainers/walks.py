@@ -8,6 +8,7 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices, compiled
 from whycheck.models.additive import Additive
 from whycheck.models.ensemble import SLOTS, TreeEnsemble, Words, add_leaves, slot_of
+from whycheck.models.joint import JointSum
 from whycheck.models.parts import Sum, TreesAndTerms
 
 
@@ -49,14 +50,25 @@ class Walks(NamedTuple):
         if isinstance(parts, Additive):
             ends = parts.at(np.vstack([self.row, self.others]))
             return _sums_of_terms(*self, ends, parts.starts, parts.values)
-        if not (isinstance(parts, TreeEnsemble) and parts.affords_leaf_sets):
+        if needs_mixes(parts):
             return parts.at(self.mixes())
+        assert isinstance(parts, TreeEnsemble)
         sets = parts.leaf_sets
         return _sums_of_leaves(*self, *sets[:4], sets.values, sets.groups)
 
     def gains(self, outputs: Floats) -> Floats:
         """Return others x attributes x columns: the mean step in each column of stops' outputs."""
         return _gains(np.ascontiguousarray(outputs), self.turns, self.lengths, len(self.row))
+
+
+def needs_mixes(parts: Sum) -> bool:
+    """Tell whether `Walks.sums` has to write out every attribute of every stop."""
+    trees = parts.trees if isinstance(parts, TreesAndTerms) else parts
+    return (
+        not trees.affords_leaf_sets
+        if isinstance(trees, TreeEnsemble)
+        else isinstance(trees, JointSum)
+    )
 
 
 @compiled

@@ -215,6 +215,9 @@ class NetworkModel(Model):
     def parts(self) -> Additive:
         """What each level adds to the first layer."""
         first, owners = self.layers.weights[0], self.encoding.owners
-        return Additive.of(
-            [each @ first[owners == n] for n, each in enumerate(self.encoding.blocks)]
-        )
+        starts = np.cumsum([0, *map(len, self.encoding.blocks)])
+        # Filled in place, since many numbers under a wide layer take a gigabyte.
+        terms = np.empty((starts[-1], first.shape[1]))
+        for n, block in enumerate(self.encoding.blocks):
+            np.matmul(block, first[owners == n], out=terms[starts[n] : starts[n + 1]])
+        return Additive(starts[:-1], terms)
