@@ -35,7 +35,9 @@ from sklearn.preprocessing import (
 from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
+from whycheck._errors import NotSupported
 from whycheck.models import joint
+from whycheck.models.expressions import Expression, compose
 from whycheck.parsing.lineage import joint_columns
 from whycheck.proofs import dependence
 from whycheck.proofs import joint as joint_proofs
@@ -133,6 +135,11 @@ TREES = {
 LINEAR = {
     "linear": lambda: make_pipeline(
         FunctionTransformer(with_finite_ratio),
+        encoded(SimpleImputer(), StandardScaler()),
+        LogisticRegression(),
+    ),
+    "divisor of both signs": lambda: make_pipeline(
+        FunctionTransformer(lambda rows: rows.assign(ratio=rows.age / (rows.income + 0.5))),
         encoded(SimpleImputer(), StandardScaler()),
         LogisticRegression(),
     ),
@@ -319,6 +326,29 @@ def test_a_step_that_cannot_be_followed_and_gets_every_column_leaves_a_black_box
     why = wc.reasons(make_pipeline(steps, lgbm()).fit(table, labels), table[:1], background=table)
     assert why.method not in PROOFS
     assert re.search(reason, why.unread)
+
+
+@pytest.mark.parametrize("lowest", [-5.0, 0.0])
+def test_a_linear_model_of_a_ratio_is_searched_unless_a_mix_may_divide_by_zero(lowest):
+    table = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (900, 2)), columns=MONEY)
+    step = FunctionTransformer(lambda rows: rows.assign(ratio=rows.debt / rows.income))
+    model = make_pipeline(step, LogisticRegression()).fit(table, table["debt"] > table["income"])
+    table.loc[0, "income"] = lowest
+    sizes = np.full(2, len(table))
+    debt, income = (
+        Expression(frozenset([n]), np.sort(table[name])) for n, name in enumerate(MONEY)
+    )
+    ratio = compose(np.divide, debt, income)
+    if not lowest:
+        with pytest.raises(NotSupported, match="divisor of 0"):
+            joint.Computed.of_linear(ratio, sizes)
+        return
+    every = np.divide.outer(debt.levels, income.levels)
+    knots = joint.Computed.of_linear(ratio, sizes).thresholds
+    assert (knots[0], knots[-1]) == (every.min(), every.max())
+    why = wc.reasons(model, table[1:3], background=table)
+    assert why.method in PROOFS
+    assert why.proven.all()
 
 
 def test_an_estimate_names_the_parents_and_grouping_them_makes_it_exact():

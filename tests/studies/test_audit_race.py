@@ -50,6 +50,17 @@ def test_the_error_is_the_distance_from_brute_force_in_the_explainers_own_unit(r
     assert means["relative_shapley_error"] == pytest.approx(gaps.sum() / np.abs(exact).sum())
 
 
+def test_no_interval_goes_below_the_fewest_attributes_that_are_possible(race):
+    summary = race.summary().query("metric in ['changes', 'suffices'] and rows > 0")
+    # A plain t interval is symmetric, and some would pass 0.
+    assert (2 * summary["mean"] - summary["high"]).min() < 0
+    assert (
+        summary["low"].min()
+        == race.details("places").query("question != 'contributed'")["low"].min()
+        == 0
+    )
+
+
 def test_the_curves_are_the_summarys_errors_at_its_calls_without_those_that_read_the_trees(race):
     [chart] = race._document.sections[0].charts
     rows = race.summary().query("metric == 'relative_shapley_error'").dropna(subset="curve")

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -25,10 +26,14 @@ if TYPE_CHECKING:
 
 _MOST_CELLS, _MOST_ENTRIES, _MOST_ASKED = 2**19, 2**25, 2**15
 """In one table; in all, for all their columns; and in those that the model's own steps fill."""
-_PROBES, _KNOTS, _MOST_LINEAR = 500, 2_048, 4
+_PROBES, _KNOTS, _MOST_LINEAR, _MOST_SIGNS = 500, 2_048, 4, 1_000
 _TOO_MANY = (
     "it reads columns of several attributes whose values are too many to list or to bound; make "
     "those attributes one with `groups`"
+)
+_UNBOUNDED = (
+    "a linear model reads a column of several attributes that some mix of their values may make "
+    "infinite or missing, as a divisor of 0 does; make those attributes one with `groups`"
 )
 _STEPS_TO_COMPUTE, _STEPS_TO_ASK = 50, 2_000
 
@@ -55,9 +60,10 @@ class Computed(NamedTuple):
 
     @classmethod
     def of_linear(cls, column: Expression, sizes: Indices) -> Self:
-        hull = column.hull([np.arange(size, dtype=np.int32) for size in sizes])
-        if hull is None or not np.isfinite(hull).all():
+        if (hull := column.hull([np.arange(size, dtype=np.int32) for size in sizes])) is None:
             raise NotSupported(_TOO_MANY)
+        if not (np.isfinite(hull).all() or np.isfinite(hull := _hull_by_sign(column, sizes)).all()):
+            raise NotSupported(_UNBOUNDED)
         rows = np.random.default_rng(0).integers(sizes, size=(_KNOTS, len(sizes)), dtype=np.int32)
         return cls(column, np.union1d(column.at(rows, {}), hull), is_linear=True)
 
@@ -70,6 +76,19 @@ class Computed(NamedTuple):
     def levels(self) -> Floats:
         """The largest value in each bin."""
         return np.append(self.thresholds, [] if self.is_linear else [np.inf, np.nan])
+
+
+def _hull_by_sign(column: Expression, sizes: Indices) -> Floats:
+    """Bound the column for each sign of its parts, since a divisor with both need not be near 0."""
+    groups = [[np.arange(size, dtype=np.int32)] for size in sizes]
+    for parent in column.parents:
+        signs = [part.levels < 0 for part in column.walk() if part.parents == {parent}]
+        first, kinds = distinct_rows(np.column_stack(signs))
+        groups[parent] = [groups[parent][0][kinds == kind] for kind in range(len(first))]
+    if math.prod(map(len, groups)) > _MOST_SIGNS:
+        raise NotSupported(_TOO_MANY)
+    hulls = map(column.hull, product(*groups))
+    return np.concatenate([[np.nan] if hull is None else hull for hull in hulls])
 
 
 @dataclass(frozen=True, eq=False)

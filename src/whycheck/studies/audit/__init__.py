@@ -35,7 +35,8 @@ it as 1 minus its prediction, so compare its deletion and insertion areas only b
   the other rows, the folder has a count and a digest. It adds `rows`, the position in your table of
   each row of `codes`; `has_classes`; the output's `unit`; `score_is_probability`; the `calls` that
   run each explainer, and `calls_toward`, as explainers x classes; `shapley_call`, `reasons_call`,
-  and any `exact_output`.
+  and any `exact_output`; and `ends_at_zero`, the scores whose intervals do so unless an explainer
+  beats a bounded search.
 - `truth`, in a task `rows-<n>`, has `rows` and `targets`; the flip scores `flips`, and
   `are_flips_exact`; `shapley`, the reference in probability; `fewest_held` and `is_fewest_proven`;
   and the `answers` that were timed, with `answer_seconds`.

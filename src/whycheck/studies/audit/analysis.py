@@ -16,7 +16,7 @@ from whycheck.report.scores import score_columns
 from whycheck.runs.run import Run
 from whycheck.runs.task import Part
 from whycheck.stats._means import estimate_over_batches
-from whycheck.studies.audit.metrics import MEASURES
+from whycheck.studies.audit.metrics import MEASURES, OF_A_USER, PLANTED
 from whycheck.studies.audit.tasks import TRUTH_PART
 from whycheck.studies.sweeps import add_curves, sweeps_of
 from whycheck.studies.tidy import select
@@ -104,6 +104,14 @@ def costs(run: Run) -> pd.DataFrame:
     return per_row.assign(impossible_share=grouped["impossible_share"].mean())
 
 
+def span_of(run: Run, metric: str, lowest: float) -> tuple[float, float]:
+    """Return the values that a score can take, given the lowest that it has taken."""
+    # An explainer may find fewer attributes than a bounded search did.
+    if metric in described(run).get("ends_at_zero", ()) and not lowest < 0:
+        return 0, np.inf
+    return (MEASURES | PLANTED).get(metric, OF_A_USER).span
+
+
 def summarise(run: Run) -> pd.DataFrame:
     """Return one row for each explainer and score, with its interval over the audited rows."""
     results = run.table[(run.table["explainer"] != "") & ~run.table["metric"].isin(_COSTS)]
@@ -111,8 +119,8 @@ def summarise(run: Run) -> pd.DataFrame:
     for (truth, metric), cells in results.groupby(["truth", "metric"], sort=False):
         scores = by_row(run, str(metric), str(truth))
         batches = batches_of(run, scores)
-        usual_span = (0, 1) if truth == "rule" else (-np.inf, np.inf)
-        span = MEASURES[metric].span if metric in MEASURES else usual_span
+        is_share = truth == "rule" and metric not in MEASURES
+        span = (0, 1) if is_share else span_of(run, str(metric), scores.min().min())
         for explainer, statuses in cells.groupby("explainer", sort=False)["status"]:
             values, interval = scores[explainer].to_numpy(np.float64), (np.nan, np.nan, np.nan)
             scored = ~np.isnan(values)

@@ -54,6 +54,7 @@ def describe_audited(
         "score_is_probability": outputs.score_is_probability,
         "calls": [write("explain", options, own_class, method) for method in explainers],
         "exact_output": exact,
+        "ends_at_zero": ["changes", "suffices"],
         "shapley_call": write("explain", unit, own_class),
         "reasons_call": write("reasons", {}),
     }

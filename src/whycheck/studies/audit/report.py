@@ -44,6 +44,7 @@ _SCOPE = (
     "An audit says which explainer describes this model, on these rows. It does not say that the "
     "model is right, or that an attribute causes the outcome."
 )
+_ABOUT_MARGINS = "± is the 95% margin. It has one sign where the score's range cuts the other side."
 _DIRECTIONS = {True: " (higher is better)", False: " (lower is better)", None: ""}
 _CALLS = {
     "model_calls": ("calls", "The rows that the model had to work out for it."),
@@ -343,7 +344,7 @@ class _ScoreSheets:
             f"`{n}` is the {QUESTIONS[n].axis}; {QUESTIONS[n].perfect} is perfect." for n in asked
         ]
         lines.append(
-            "± is the 95% margin. Model calls and milliseconds are for each row. A method has no "
+            f"{_ABOUT_MARGINS} Model calls and milliseconds are for each row. A method has no "
             "score where it is the reference itself."
             + (" Below the line is what whycheck's own answers cost." if exact else "")
         )
@@ -387,7 +388,7 @@ class _ScoreSheets:
     def details(self) -> list[Sheet]:
         """Return the tables of all the other scores."""
         run, character = self._run, metrics.CHARACTER_WITHOUT_CLASSES
-        about_truth = "± is half the 95% interval; rows that all score alike give none."
+        about_truth = f"{_ABOUT_MARGINS} Rows that all score alike give none."
         about_removal = "An attribute is removed by giving it the background's values."
         if has_classes(run):
             character = metrics.CHARACTER
@@ -441,7 +442,7 @@ class _ScoreSheets:
         score = self._scores[truth, metric, label]
         digits = self._digits if metric in metrics.IN_OUTPUT_UNITS else 3
         digits = QUESTIONS[metric].digits if metric in QUESTIONS else digits
-        span = (MEASURES | metrics.PLANTED).get(metric, metrics.OF_A_USER).span
+        span = analysis.span_of(self._run, metric, min(score.mean, score.low))
         cell = analysis.write_score(score.mean, score.reach if margin else np.nan, digits, span)
         if metric == "shapley_error":
             units = analysis.stored(self._run, label, "output")

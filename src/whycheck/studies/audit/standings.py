@@ -52,12 +52,14 @@ class Standing:
     recommended: str | None
     incomplete: list[str]
     """Those that are not ranked, for lack of a score on some rows."""
+    span: tuple[float, float]
+    """The values that the score can take."""
 
     def estimate(self, label: str) -> Estimate:
         return estimate_over_batches(self.scores[label].to_numpy(), self.batches)
 
     def interval(self, label: str) -> Interval:
-        return self.estimate(label).interval(self.question.about.span)
+        return self.estimate(label).interval(self.span)
 
     def placed(self, *places: Place) -> list[str]:
         return [label for label, place in self.places.items() if place in places]
@@ -139,7 +141,8 @@ def _standing(
     close = [label for label in near if places[label] == "close"]
     cheaper = [label for label in close if calls[label] < _CHEAPER * calls[leaders[0]]]
     choice = next(iter(cheaper or best), None)
-    return Standing(question, scores, batches, places, best, choice, incomplete)
+    span = analysis.span_of(run, question.name, scores.min().min())
+    return Standing(question, scores, batches, places, best, choice, incomplete, span)
 
 
 def _signed_means(question: Question, scores: pd.DataFrame) -> "pd.Series[float]":

@@ -154,9 +154,7 @@ def _describe_distance(run: Run, standing: Standing) -> str:
     label, name, digits = standing.best[0], standing.question.name, standing.question.digits
     estimate = standing.estimate(label)
     rows = standing.scores.index.get_level_values(-1)
-    score = analysis.write_score(
-        estimate.mean, estimate.margin, digits, standing.question.about.span
-    )
+    score = analysis.write_score(estimate.mean, estimate.margin, digits, standing.span)
     if score.has_margin and len(set(score.sides())) > 1:
         score = replace(score, margin=np.nan, interval=score.ends())
     opening = f"Over {counted(len(rows), 'row')}, {label}"
