@@ -38,7 +38,7 @@ from whycheck.models.sums import SumModel
 
 DRAWS = 1_280
 """Those of an estimate without control variates."""
-_CONTROLLED_DRAWS = 592
+_CONTROLLED_DRAWS = 588
 """With them, for about the same error."""
 _COMPILED_DRAWS, _LEAST_FOR_ONE_SUM, _STEPS_FOR_ONE_SUM = 832, 416, 113_000
 """Where calls are cheap. A single sum gets fewer if it is large, to stay quicker than shap."""
