@@ -50,7 +50,9 @@ _LEAST_CONTROLLED = 64
 _CALLS_TO_FIT, _ROWS_TO_DRAW_FROM, _LEAST_POOL = 96, 256, 2**14
 """For each draw: the calls that a surrogate is fitted on, and the background rows predicted."""
 _MOST_HELD = 2**23
-CELLS_PER_REQUEST, _LEAST_CELLS_PER_STOP = 2**21, 32
+CELLS_PER_REQUEST = 2**21
+_LEAST_CELLS_PER_STOP = 128
+"""What a stop counts as where only its sums are held. Those then stay in the processor's cache."""
 _FEW_SECONDS = 5e9
 
 
