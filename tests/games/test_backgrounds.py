@@ -59,14 +59,15 @@ def exact(name):
     return whole_background_values(MODELS[name], CLAIMS[:20], CLAIMS)
 
 
-def assert_close_and_covered(found, truth, most_error=0.05):
-    gaps = np.abs(found.values.to_numpy() - truth)
-    assert not found.exact
-    assert found.errors.all(axis=None)
-    assert gaps.sum() / np.abs(truth).sum() <= most_error
-    assert np.mean(gaps <= 1.96 * found.errors.to_numpy()) >= 0.92
+def assert_close_and_covered(runs, truth, most_error=0.05):
+    gaps = np.abs([found.values - truth for found in runs])
+    errors, size = np.array([found.errors for found in runs]), np.abs(truth).sum()
+    assert not any(found.exact for found in runs)
+    assert errors.all()
+    assert gaps.sum(axis=(1, 2)).max() / size <= most_error
+    assert np.mean(gaps <= 1.96 * errors) >= 0.92
     # Margins that are merely wide would cover too.
-    assert found.errors.to_numpy().sum() < 2 * most_error * np.abs(truth).sum()
+    assert errors.sum(axis=(1, 2)).max() < 2 * most_error * size
 
 
 def same_top(found, truth):
@@ -75,8 +76,10 @@ def same_top(found, truth):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_default_is_within_5_percent_of_brute_force_over_the_whole_background(name):
-    found = wc.explain(MODELS[name], CLAIMS[:20], background=CLAIMS)
-    assert_close_and_covered(found, exact(name))
+    explainer = wc.Explainer(MODELS[name], CLAIMS, prepare=False)
+    # One run has 120 values, of which a true 95% interval may well cover only 90%.
+    found, *others = (explainer.explain(CLAIMS[:20], seed=seed) for seed in range(6))
+    assert_close_and_covered([found, *others], exact(name))
     assert same_top(found, exact(name)) >= 0.93
     np.testing.assert_allclose(found.base, MODELS[name](CLAIMS).mean())
     assert found.additivity_error.max() < 1e-12
@@ -90,7 +93,7 @@ def test_the_default_on_adult_is_within_5_percent_of_shap_given_every_row(adult)
     masker = shap.maskers.Independent(table, max_samples=len(table))
     truth = shap.TreeExplainer(model, masker).shap_values(table[:30])
     found = wc.explain(lambda r: model.predict(r, raw_score=True), table[:30], background=table)
-    assert_close_and_covered(found, truth)
+    assert_close_and_covered([found], truth)
     assert same_top(found, truth) >= 0.93
 
 
@@ -127,7 +130,7 @@ def test_occlusion_is_the_fall_from_the_whole_background_or_has_errors_that_cove
         assert len(columns) == 3
         np.testing.assert_allclose(found.values, truth, atol=1e-12)
     else:
-        assert_close_and_covered(found, np.array(truth), most_error=0.15)
+        assert_close_and_covered([found], np.array(truth), most_error=0.15)
 
 
 @pytest.mark.parametrize("method", SHAPLEY[:3])

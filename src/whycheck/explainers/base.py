@@ -141,11 +141,12 @@ def estimated(
     *,
     adds_up: bool,
     draws: int = 0,
-    is_controlled: bool = False,
+    controlled: Mask | None = None,
 ) -> Attributions:
     """Estimates of values for the whole background, with their standard errors.
 
-    `draws` counts what was sampled, if not the background's rows.
+    `draws` counts what was sampled, if not the background's rows. With control variates,
+    `controlled` marks the values whose draws moved the model's own output.
 
     Only a user's model has been asked about the whole background, which both steps here need.
     Cluster centres are no sample of it, so nothing can be said of their error.
@@ -159,7 +160,7 @@ def estimated(
         doubts = (variances + np.finfo(float).tiny) * in_play
         shares = doubts / np.where(in_play.any(axis=1), doubts.sum(axis=1), 1)[:, None]
         values = values + shares * (rises - values.sum(axis=1, keepdims=True))
-    errors = _standard_errors(case, background, output, own, variances, draws, is_controlled)
+    errors = _standard_errors(case, background, output, own, variances, draws, controlled)
     return Attributions(values, errors=errors * in_play, background=background)
 
 
@@ -192,7 +193,7 @@ def _standard_errors(
     own: Floats,
     variances: Floats,
     draws: int = 0,
-    is_controlled: bool = False,
+    controlled: Mask | None = None,
 ) -> Floats:
     each, rises = np.arange(len(own)), _rises(case, own, output)
     lowest, highest, spread = _ranges(case, output)
@@ -206,10 +207,11 @@ def _standard_errors(
         is_bounded = lowest.min() >= 0 and highest.max() <= 1
         # Control variates have met every row, so they leave only a part of its effect to be missed.
         usual = span if is_bounded else moves
-        if is_controlled:
+        if controlled is not None:
             needed = draws_for_tail(case, output)
             lacking = 1 - len(background.rows) / needed if needed > _DRAWS_IF_BALANCED else 0
-            usual = np.maximum(moves * _UNCONTROLLED, usual * lacking)
+            # A surrogate's own noise must not pass for something that the draws showed.
+            usual = np.where(controlled, np.maximum(moves * _UNCONTROLLED, usual * lacking), span)
         moves = np.where(errors <= 1e-9 * span, span, usual)
     least = np.where(moves > 0, moves, 1) / (draws or len(background.rows))
     return np.asarray(np.maximum(errors, least))

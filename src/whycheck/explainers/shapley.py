@@ -158,7 +158,7 @@ def _trial_error(case: Case, draws: int, output: Output) -> float:
     rows = case.unweighted[rng.integers(len(case.unweighted), size=count)]
     trial = case.anew(rows, case.model.predict(rows).argmax(axis=1), 0, ParallelConfig())
     seeds = rng.integers(2**32, size=len(rows)).tolist()
-    values, _ = _Walker(_LEAST_CONTROLLED, None, output, False, None).estimate(trial, seeds)
+    values, *_ = _Walker(_LEAST_CONTROLLED, None, output, False, None).estimate(trial, seeds)
     # Exact values would only shift the estimates, so the variances need no tables.
     walker = _Walker(draws, None, output, False, replace(own, tables=[]))
     errors = np.sqrt(2 / np.pi * walker.estimate(trial, seeds)[1])
@@ -216,10 +216,13 @@ def permutation_shapley(
     # Drawn first, so that threads find the sampler ready.
     last_sample, _ = walker.draw(case, np.random.default_rng(seeds[-1]))
     held = STRATA * variates.parts.outputs * case.rows.shape[1] if variates else 0
+    has_moved = np.empty(case.rows.shape, bool)
     for some in batches(len(case.rows), held, _MOST_HELD):
-        values[some], variances[some] = walker.estimate(case.among(some), seeds[some])
+        found = walker.estimate(case.among(some), seeds[some])
+        values[some], variances[some], has_moved[some] = found
+    controlled = has_moved if variates else None
     return estimated(
-        case, last_sample, output, values, variances, adds_up=True, is_controlled=bool(variates)
+        case, last_sample, output, values, variances, adds_up=True, controlled=controlled
     )
 
 
@@ -247,9 +250,10 @@ class _Walker:
             return self.variates.draw(case, self.draws, rng)
         return case.sample(self.draws, rng), None
 
-    def estimate(self, case: Case, seeds: list[int]) -> tuple[Floats, Floats]:
-        """Return the rows' values and their variances."""
+    def estimate(self, case: Case, seeds: list[int]) -> tuple[Floats, Floats, Mask]:
+        """Return the rows' values, their variances, and whether any step moved the output."""
         values, variances = np.zeros((2, *case.rows.shape))
+        has_moved = np.zeros(case.rows.shape, bool)
         exact = self.variates.solve(case.rows, case.parallel) if self.variates else None
 
         def walk(queries: Queries, positions: Iterable[int]) -> None:
@@ -259,6 +263,7 @@ class _Walker:
                 ((_, sample, strata, _), *_), by_piece = zip(*parts, strict=True)
                 gains = np.concatenate(by_piece)
                 sampled = gains[..., 0]
+                has_moved[position] = sampled.any(axis=0)
                 if self.is_rescaled:
                     ends = queries.at(case.rows[position][None], self.output)
                     sampled *= _secants(ends[0, case.targets[position]], sampled.sum(axis=1))
@@ -273,7 +278,7 @@ class _Walker:
                     variances[position] += spread / len(case.training)
 
         case.for_each_row(walk)
-        return values, variances
+        return values, variances, has_moved
 
     def _summed(self, queries: Queries) -> SumModel | NetworkModel | None:
         """Return the model, if its sums are to be followed along the walks."""
