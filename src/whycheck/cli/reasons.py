@@ -101,11 +101,13 @@ def reason_codes(
         raise InputError(
             f"{codes.name} has no codes. For one to each attribute, leave --codes out."
         )
-    with working("Reading", "whycheck.studies.user_files", quiet=quiet):
-        from whycheck.studies.user_files import column_in_file
-
+    keys = None
+    if key is not None:
         # Before the model is loaded or fitted, which may take long.
-        keys = None if key is None else column_in_file(file, key, options, "--key")
+        with working("Reading", "whycheck.studies.user_files", quiet=quiet):
+            from whycheck.studies.user_files import column_in_file
+
+            keys = column_in_file(file, key, options, "--key")
     with _loaded(model, file, background, options, settings, quiet) as (loaded, progress):
         from whycheck.explaining.attributions.settings import ExplainSettings
         from whycheck.explaining.prepared import Request

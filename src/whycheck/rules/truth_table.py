@@ -26,9 +26,9 @@ def flip_scores(classes: Indices, rows: Codes) -> Floats:
     """
     varying, (first, kinds) = np.array(classes.shape) > 1, distinct_rows(rows)
     rows, scores = rows[first], np.zeros((len(first), rows.shape[1]))
-    classes = classes.squeeze().astype(np.int64)
+    classes = classes.squeeze().astype(np.int64) - int(classes.min())
     for batch in batches(len(rows), classes.size, _BITS_AT_ONCE) if varying.any() else ():
-        sets, is_minimal = _minimal_flip_sets(classes - classes.min(), rows[batch][:, varying])
+        sets, is_minimal = _minimal_flip_sets(classes, rows[batch][:, varying])
         sizes, found = sets.sum(axis=1), np.zeros((len(is_minimal), sets.shape[1]))
         for size in np.unique(sizes)[::-1]:
             found[is_minimal[:, sizes == size] @ sets[sizes == size]] = 1 / size
