@@ -1,10 +1,10 @@
-"""`Explainer`, which reads a model once, and the functions that make one for a single call."""
+"""`Explainer`, which reads a model once and then answers any number of questions."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, counted, notify
 from whycheck._progress import Progress, show_progress
+from whycheck._settings import Settings
 from whycheck.explaining.attributions.explanation import Explanation
 from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.explaining.attributions.values import ExactValues, explain_rows, prepare_estimates
@@ -23,7 +24,6 @@ from whycheck.explaining.reasons.depends import Dependence, search_dependence
 from whycheck.explaining.reasons.reasons import Reasons
 from whycheck.explaining.reasons.searches import search_reasons
 from whycheck.explaining.reasons.settings import (
-    LIMITS,
     CodesSettings,
     DependsSettings,
     Question,
@@ -36,6 +36,9 @@ from whycheck.plugins.host import preserve_global_state
 from whycheck.rules.rule import Rule
 
 Rules = str | Rule | Sequence[str | Rule]
+MODEL_OPTIONS = ("output", "target", "weights", "groups", "numeric", "threshold")
+"""What an `Explainer` is told once, and not with each question."""
+_Kind = TypeVar("_Kind", bound=Settings)
 
 
 @ExplainSettings.documents()
@@ -72,18 +75,12 @@ class Explainer:
         threshold: float | None = None,
         prepare: bool = True,
     ) -> None:
-        details: dict[str, Any] = {"groups": groups, "numeric": numeric, "threshold": threshold}
-        self._settings, self._target = ExplainSettings.of({**details, "output": output}), target
+        options = {name: given for name, given in locals().items() if name in MODEL_OPTIONS}
+        self._settings, self._target = settings_among(ExplainSettings, options), target
         self._model, self._is_array = model, isinstance(background, np.ndarray)
         # Copied, so that a later pickle holds the background and the weights as they are now.
         self._background = as_frame(background, "the background").copy(deep=prepare)
-        self._options: dict[str, Any] = details | {
-            "output": output,
-            "target": target,
-            "weights": weights,
-            "prepare": prepare,
-        }
-        self._options = deepcopy(self._options) if prepare else self._options
+        self._options = (deepcopy(options) if prepare else options) | {"prepare": prepare}
         with show_progress("Preparing") if prepare else nullcontext():
             checked, self._layouts = checked_background(
                 model, self._background, self._settings, weights, as_array=self._is_array
@@ -163,8 +160,7 @@ class Explainer:
             >>> wc.Explainer(model, train, output="logit").explain(train[:3]).exact
             True
         """
-        asked = {"interactions": interactions, "players": players, "seed": seed, "jobs": jobs}
-        settings = self._settings.replace(**vars(ExplainSettings.of(asked)))
+        settings = self._settings.replace(**vars(settings_among(ExplainSettings, locals())))
         with show_progress("Explaining", progress) as report:
             request = self._request(rows)
             found = explain_rows(request, method, self._target, settings, report)
@@ -205,8 +201,7 @@ class Explainer:
             >>> explainer.reasons(train[:1], fixed=["age"]).can_change.tolist()
             [True]
         """
-        asked = _among(locals(), *LIMITS, "alternatives", "find", "budget")
-        settings = ReasonsSettings.of(asked).replace(groups=self._settings.groups)
+        settings = settings_among(ReasonsSettings, locals()).replace(groups=self._settings.groups)
         with show_progress("Searching", progress) as report:
             found = search_reasons(self._request(rows), settings, report)
         _notify_all(found.notices)
@@ -252,8 +247,7 @@ class Explainer:
             >>> explainer.reason_codes(train[:1], top=2)["rank"].tolist()
             [1, 2]
         """
-        asked = _among(locals(), *LIMITS, "top", "near", "can_change", "budget")
-        settings = CodesSettings.of(asked).replace(groups=self._settings.groups)
+        settings = settings_among(CodesSettings, locals()).replace(groups=self._settings.groups)
         with show_progress("Explaining", progress) as report:
             found, notices = find_reason_codes(
                 self._request(rows), codes, settings, self._settings, report
@@ -282,7 +276,7 @@ class Explainer:
             >>> wc.Explainer(model, train, output="logit").depends(train, on="deg-malig").answer
             'yes'
         """
-        settings = DependsSettings.of({"budget": budget}).replace(groups=self._settings.groups)
+        settings = settings_among(DependsSettings, locals()).replace(groups=self._settings.groups)
         with show_progress("Searching", progress) as report:
             found = search_dependence(self._request(table), str(on), self._target, settings, report)
         _notify_all(found.notices)
@@ -332,8 +326,9 @@ def load_explainer(pickled_by: str, content: bytes) -> Explainer:
     return Explainer(model, background, **options)
 
 
-def _among(arguments: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    return {name: arguments[name] for name in names}
+def settings_among(kind: type[_Kind], arguments: Mapping[str, Any]) -> _Kind:
+    """Check those of a function's arguments that are settings of this kind."""
+    return kind.of({name: arguments[name] for name in kind.annotations() if name in arguments})
 
 
 def _notify_all(notices: Sequence[str]) -> None:

@@ -1,20 +1,19 @@
 """The functions that make an `Explainer` for a single call."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from whycheck._progress import Progress, show_progress
-from whycheck._settings import MODEL_DETAILS, Settings
+from whycheck._settings import Settings
 from whycheck.explaining.attributions.explanation import Explanation
 from whycheck.explaining.attributions.settings import ExplainSettings
-from whycheck.explaining.explainer import Explainer, Rules
+from whycheck.explaining.explainer import MODEL_OPTIONS, Explainer, Rules, settings_among
 from whycheck.explaining.reasons.depends import Dependence, require_both_classes
 from whycheck.explaining.reasons.reasons import Reasons
 from whycheck.explaining.reasons.settings import (
-    LIMITS,
     CodesSettings,
     DependsSettings,
     Question,
@@ -29,6 +28,7 @@ from whycheck.parsing.containers import with_container_for
 from whycheck.parsing.frames import as_frame
 from whycheck.plugins.host import preserve_global_state
 
+_Answer = TypeVar("_Answer")
 _REMEDY = "Pass the training rows as `background`."
 
 
@@ -68,28 +68,7 @@ def explain(
         >>> found.values.shape, found.exact
         ((3, 9), True)
     """
-    _check_early(ExplainSettings, locals())
-    with show_progress("Explaining", progress is True):
-        explainer = _against(
-            model,
-            rows,
-            background,
-            target=target,
-            output=output,
-            weights=weights,
-            groups=groups,
-            numeric=numeric,
-            threshold=threshold,
-        )
-        return explainer.explain(
-            rows,
-            method=method,
-            interactions=interactions,
-            players=players,
-            seed=seed,
-            jobs=jobs,
-            progress=progress,
-        )
+    return _ask_once(Explainer.explain, ExplainSettings, "Explaining", **locals())
 
 
 @ReasonsSettings.documents()
@@ -130,25 +109,7 @@ def reasons(
         >>> why.proven.tolist(), "age" in set(why.changes["attribute"])
         ([True], False)
     """
-    _check_early(ReasonsSettings, locals())
-    with show_progress("Searching", progress is True):
-        explainer = _against(
-            model, rows, background, groups=groups, numeric=numeric, threshold=threshold
-        )
-        return explainer.reasons(
-            rows,
-            fixed=fixed,
-            only=only,
-            by=by,
-            require=require,
-            toward=toward,
-            plausible=plausible,
-            room=room,
-            alternatives=alternatives,
-            find=find,
-            budget=budget,
-            progress=progress,
-        )
+    return _ask_once(Explainer.reasons, ReasonsSettings, "Searching", **locals())
 
 
 @CodesSettings.documents()
@@ -205,13 +166,7 @@ def reason_codes(
         >>> found["rank"].tolist()
         [1, 2]
     """
-    given = locals()
-    _check_early(CodesSettings, given)
-    options = {name: given[name] for name in ("output", "weights", *MODEL_DETAILS)}
-    asked = (*LIMITS, "codes", "top", "near", "can_change", "budget", "progress")
-    with show_progress("Explaining", progress is True):
-        explainer = _against(model, rows, background, **options)
-        return explainer.reason_codes(rows, **{name: given[name] for name in asked})
+    return _ask_once(Explainer.reason_codes, CodesSettings, "Explaining", **locals())
 
 
 @DependsSettings.documents()
@@ -250,47 +205,48 @@ def depends(
         >>> wc.depends(model, train, on="deg-malig").answer
         'yes'
     """
-    _check_early(DependsSettings, locals())
+    given = dict(locals())
+    settings_among(DependsSettings, given)
     with show_progress("Searching", progress is True):
         if background is None:
             require_varied_rows(as_frame(table, "the rows"))
-        explainer = _for_one_call(
-            model,
-            table,
-            background,
-            target=target,
-            groups=groups,
-            numeric=numeric,
-            threshold=threshold,
-        )
+        explainer = _for_one_call(model, table, background, given)
         test = explainer.depends(table, on=on, budget=budget, progress=progress)
+    if background is None:
+        require_both_classes(test)
+    return test
+
+
+def _ask_once(
+    question: Callable[..., _Answer],
+    settings: type[Settings],
+    title: str,
+    /,
+    model: Any,
+    rows: Any,
+    background: Any,
+    **given: Any,
+) -> _Answer:
+    """Put a question to a new explainer. Refuse rows that are unfit to be their own background."""
+    # A wrong setting is refused before any time goes on the model.
+    settings_among(settings, given)
+    with show_progress(title, given["progress"] is True):
         if background is None:
-            require_both_classes(test)
-        return test
+            # Before the model is tried on them, since a few rows may not even show what it gives.
+            require_enough_rows(len(frame := as_frame(rows, "the rows")), _REMEDY)
+            require_varied_rows(frame)
+        explainer = _for_one_call(model, rows, background, given)
+        if background is None:
+            require_fit_background(explainer._prepared.checked, _REMEDY)
+        asked = {name: value for name, value in given.items() if name not in MODEL_OPTIONS}
+        return question(explainer, rows, **asked)
 
 
-def _check_early(settings: type[Settings], given: dict[str, Any]) -> None:
-    """Refuse a wrong setting before any time goes on the model."""
-    settings.of({name: given[name] for name in settings.annotations()})
-
-
-def _against(model: Any, rows: Any, background: Any, **options: Any) -> Explainer:
-    """Make the explainer, but refuse rows that are unfit to be their own background."""
-    if background is not None:
-        return _for_one_call(model, rows, background, **options)
-    # Before the model is tried on them, since a few rows may not even show what it gives.
-    require_enough_rows(len(frame := as_frame(rows, "the rows")), _REMEDY)
-    require_varied_rows(frame)
-    explainer = _for_one_call(model, rows, None, **options)
-    require_fit_background(explainer._prepared.checked, _REMEDY)
-    return explainer
-
-
-def _for_one_call(model: Any, rows: Any, background: Any, **options: Any) -> Explainer:
+def _for_one_call(model: Any, rows: Any, background: Any, given: Mapping[str, Any]) -> Explainer:
     if background is None:
         background = rows
     elif not isinstance(background, np.ndarray):
-        background = with_container_for(
-            as_frame(rows, "the rows"), as_frame(background, "the background")
-        )
+        background = as_frame(background, "the background")
+        background = with_container_for(as_frame(rows, "the rows"), background)
+    options = {name: given[name] for name in MODEL_OPTIONS if name in given}
     return Explainer(model, background, prepare=False, **options)

@@ -22,10 +22,10 @@ class Labels:
         self._classes = outputs.classes if outputs.has_classes else (None, None)
         self._members: dict[int, list[Member]] = {}
         labels = columns.tolist()
-        places = {str(label): position for position, label in enumerate(labels)}
-        self.columns = {name: labels[place] for name, place in places.items()}
-        """Each column's label, by its text, in the rows' order."""
-        first = [places[attribute.columns[0]] for attribute in table.attributes]
+        self.columns = columns.to_flat_index()
+        self.places = {str(label): position for position, label in enumerate(labels)}
+        """The place of each of the rows' columns, by the text of its label."""
+        first = [self.places[attribute.columns[0]] for attribute in table.attributes]
         self.order = np.argsort(first)
         # A lone column keeps its label, which need not be text.
         names = [
@@ -49,21 +49,18 @@ class Labels:
     def by_attribute(self, values: Sequence[Any], name: str) -> "pd.Series[Any]":
         return pd.Series([values[position] for position in self.order], self.names, name=name)
 
-    def classes(self, positions: Indices, name: str) -> "pd.Series[Any]":
-        """Give the classes at these positions, or None for a model without classes."""
-        return pd.Series(
-            pd.Index(list(self._classes), tupleize_cols=False).array.take(positions), name=name
-        )
+    def classes(self, positions: Indices) -> Any:
+        """Give an array of the classes at these positions; of None, if the model has none."""
+        return pd.Index(list(self._classes), tupleize_cols=False).array.take(positions)
+
+    def by_row(self, values: Any, name: str) -> "pd.Series[Any]":
+        return pd.Series(values, self.index, name=name)
 
     def values(self, rows: Codes) -> NDArray[np.object_]:
-        """Give rows x attributes, in order: each level as the frame held it, or a group's name."""
+        """Give rows x attributes, in order, as `level_values`."""
         values = np.empty(rows.shape, dtype=object)
         for place, position in enumerate(self.order):
-            attribute, codes = self.table.attributes[position], rows[:, position]
-            if len(attribute.columns) == 1:
-                values[:, place] = attribute.objects[codes]
-            else:
-                values[:, place] = exact_names(attribute, codes)
+            values[:, place] = level_values(self.table.attributes[position], rows[:, position])
         return values
 
 
@@ -87,6 +84,11 @@ class ExactFrame(pd.DataFrame):
             texts = [exact_text(cell) if _is_float(cell) else cell for cell in cells]
             shown.isetitem(position, pd.Series(texts, dtype=object).to_numpy())
         return shown
+
+
+def level_values(attribute: Attribute, codes: Codes) -> NDArray[np.object_]:
+    """Give each level as the frame held it, or a group's by its name."""
+    return exact_names(attribute, codes) if attribute.columns[1:] else attribute.objects[codes]
 
 
 def exact_names(attribute: Attribute, codes: Codes) -> NDArray[np.object_]:

@@ -1,6 +1,6 @@
 """Holds all that is worked out once for a model and its background, and codes new rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -17,7 +17,7 @@ from whycheck.models.decision import DecisionRule
 from whycheck.models.parsed import MISREAD
 from whycheck.models.sums import SumModel
 from whycheck.parsing.build import asking_the_model, one_value_a_cell
-from whycheck.parsing.decision import checked_rule
+from whycheck.parsing.decision import checked_rule, predict_by_array
 from whycheck.parsing.frames import with_levels_of
 from whycheck.parsing.guard import require_own_outputs, tolerance_of
 from whycheck.parsing.notices import Notices
@@ -148,14 +148,10 @@ class PreparedModel:
         # Whatever goes wrong here, the coding by value remains right, and its answers say so.
         with suppress(Exception):
             binned: Binned = quietly(partial(discretize, checked.user, parsed), checked.training)
-            user, training = (
-                checked.user.over(binned.discretizer.table),
-                recode(checked.training, binned.recoded),
-            )
-            model, edges = (
-                self.structure.over(user, checked.rows, with_columns=False),
-                binned.edges(training),
-            )
+            user = checked.user.over(binned.discretizer.table)
+            training = recode(checked.training, binned.recoded)
+            model = self.structure.over(user, checked.rows, with_columns=False)
+            edges = binned.edges(training)
             outputs = user.over(edges.exact).predict(edges.exact.codes)
             if isinstance(model.confirmed(edges.codes, outputs), SumModel):
                 given = replace(checked, user=user, model=model, training=training)
@@ -176,6 +172,14 @@ class PreparedModel:
         """The coding for Shapley values, which is by threshold wherever that lasts."""
         # Nearly every row brings a ratio new values, and the thresholds would be found again.
         return (not self.structure.has_joint_columns and self.by_threshold) or self.by_value
+
+    @cached_property
+    def predict_by_array(self) -> Callable[[Rows], Indices] | None:
+        """A quick way to the real classes of rows that are coded `by_threshold`, if it pays."""
+        coding, parsed = self.by_threshold, self.structure.parsed
+        if self.asks_model or not (coding and parsed and isinstance(parsed.sums, ParsedTrees)):
+            return None
+        return predict_by_array(coding.given.user, parsed.sums)
 
     @cached_property
     def values(self) -> Discretizer:
@@ -214,10 +218,8 @@ class Request(NamedTuple):
     def code(self, *, by_threshold: bool) -> CodedRows:
         """Code the rows, and check them against the model wherever that is called for."""
         prepared, frame, is_typed = self
-        columns, binned = (
-            prepared.schema.columns_of(frame),
-            prepared.by_threshold if by_threshold else None,
-        )
+        columns = prepared.schema.columns_of(frame)
+        binned = prepared.by_threshold if by_threshold else None
         if rows := (binned.discretizer if binned else prepared.values).encode(columns):
             coding = binned or prepared.by_value
         else:
@@ -226,10 +228,8 @@ class Request(NamedTuple):
             rows = Rows.of(prepared.checked.user.table, prepared.checked.rows)
             rows = coding.binned.recode_rows(rows) if coding.binned else rows
 
-        model, is_retyped = (
-            coding.given.model,
-            is_typed and not prepared.schema.has_dtypes_of(columns),
-        )
+        model = coding.given.model
+        is_retyped = is_typed and not prepared.schema.has_dtypes_of(columns)
         if coding.binned and not (prepared.asks_model or is_retyped):
             return CodedRows(coding, rows, model.predict(rows.codes), coding.classes(rows.codes))
         user = coding.given.user.over(rows.exact)

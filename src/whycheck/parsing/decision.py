@@ -1,13 +1,18 @@
 """Where a model's `predict` passes from one class to another, and the check that it does."""
 
+from collections.abc import Callable
+from contextlib import suppress
+
 import numpy as np
 
-from whycheck._arrays import Codes, independent_rows
+from whycheck._arrays import Codes, Floats, Indices, independent_rows
 from whycheck._errors import NotSupported
 from whycheck.models.decision import DecisionRule
-from whycheck.models.model import Model
+from whycheck.models.model import CELLS_PER_CALL, Model
 from whycheck.parsing.known import look_up
+from whycheck.parsing.trees import ParsedTrees
 from whycheck.parsing.user_model import UserModel
+from whycheck.tables.discretizer import Rows
 
 STRAYS = "its `predict` does not follow the boundary that was read from it"
 _MIXES, _ROWS_ASKED = 4_000, 100
@@ -53,3 +58,29 @@ def checked_rule(model: Model, user: UserModel | None) -> DecisionRule | None:
     if len(asked) and (user.own_classes(rows[asked]) != classes[asked]).any():
         raise NotSupported(STRAYS)
     return rule
+
+
+def predict_by_array(user: UserModel, trees: ParsedTrees) -> Callable[[Rows], Indices] | None:
+    """Return what asks the model's own `predict` about rows without making a frame, if any can.
+
+    A booster takes far longer to turn a small frame into numbers than to predict. So it gets those
+    numbers, provided that every level gives the very same outputs in both forms.
+    """
+    sizes, owners = user.table.sizes, user.table.owners[np.argsort(user.order)]
+    is_plain = trees.takes_numbers and not user.steps.transformers
+    if not is_plain or sizes.max() * len(owners) > CELLS_PER_CALL:
+        return None
+    frame = user.frame((np.arange(sizes.max())[:, None] % sizes).astype(np.int32))
+    by_level, columns = trees.numbers(frame), np.arange(len(owners))
+
+    def predict(rows: Rows) -> Indices:
+        given: Floats = rows.numbers[:, owners]
+        numbers = np.where(np.isnan(given), by_level[rows.codes[:, owners], columns], given)
+        return user.outputs.decide(user.deciding.call(numbers))
+
+    # A wrapper may insist on a frame.
+    with suppress(Exception):
+        calls = user.call, user.deciding.call
+        if all(np.array_equal(call(by_level), call(frame)) for call in calls):
+            return predict
+    return None

@@ -50,6 +50,8 @@ class ParsedTrees:
     rounding: float = DOUBLE_ROUNDING
     is_single: bool = False
     """Whether `numbers` rounds every number to single precision."""
+    takes_numbers: bool = False
+    """Whether the estimator predicts for an array of `numbers` as it does for their inputs."""
     missing_numbers: tuple[float, ...] = ()
     """The ends of any ranges that `numbers` turns into NaN. It keeps all others in order."""
     complete_columns: frozenset[int] = frozenset()

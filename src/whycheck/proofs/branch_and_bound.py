@@ -450,12 +450,10 @@ def _best_cut(
 ) -> tuple[int, bool]:
     """The cut that lowers both halves' bounds most, and whether the lower half loses less."""
     first, end = leaves.starts[attribute], leaves.starts[attribute + 1]
-    spans, firsts, opened, (lower, upper) = (
-        leaves.spans[attribute],
-        leaves.firsts,
-        stack.opened,
-        stack.losses,
-    )
+    spans = leaves.spans[attribute]
+    firsts = leaves.firsts
+    opened = stack.opened
+    lower, upper = stack.losses
     count_open(leaves, domain, attribute, opened)
     lower[first : end + 1], upper[first : end + 1] = 0, 0
     if circuit is not None:

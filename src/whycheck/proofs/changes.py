@@ -172,10 +172,8 @@ class _Move:
         oracle.enumeration = self._enumeration
         has_room = ladders.limits.wants_room and not self._is_narrow
         stretches = self._room.stretches(point, has_room=has_room)
-        row, numbers = (
-            oracle.model.row.copy(),
-            ladders.rows.numbers[oracle.constraints.position].copy(),
-        )
+        row = oracle.model.row.copy()
+        numbers = ladders.rows.numbers[oracle.constraints.position].copy()
         for n in point.nonzero()[0].tolist():
             found = oracle.candidates(n)
             row[n], numbers[n] = found.levels[point[n]], found.numbers[point[n]]

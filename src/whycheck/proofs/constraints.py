@@ -21,11 +21,9 @@ class Constraints:
     """Says which mixes of a row's candidates a change may be."""
 
     def __init__(self, ladders: Ladders, position: int) -> None:
-        self.ladders, self.position, self._requirement = (
-            ladders,
-            position,
-            ladders.limits.requirement,
-        )
+        self.ladders = ladders
+        self.position = position
+        self._requirement = ladders.limits.requirement
         self.candidates = cache(lambda attribute: ladders.of(attribute, position))
         self.kinds = cache(lambda attribute: self.candidates(attribute).kinds())
         self._links: dict[int, list[tuple[int, Mask]]] = {}

@@ -311,11 +311,8 @@ def _pair_up(
             steps += 20 + spent
             if ways == _BOTH:
                 made[done] = split
-                made[done].attribute, made[done].left, made[done].right = (
-                    attribute,
-                    count,
-                    count + 1,
-                )
+                made[done].attribute = attribute
+                made[done].left, made[done].right = count, count + 1
             for way, child in ((_LEFT, split.left), (_RIGHT, split.right)):
                 if ways & way:
                     at = count if ways == _BOTH else done

@@ -278,10 +278,8 @@ class Effects:
         rises, pairs = np.empty(len(self._others)), np.repeat(self._others[:, None], 2, axis=1)
         for piece, curves in self._curves(score, self._others, levels):
             ends = np.column_stack([curves[:, 1:].argmin(axis=1), curves[:, 1:].argmax(axis=1)])
-            rises[piece], pairs[piece, :, self._attribute] = (
-                np.ptp(curves[:, 1:], axis=1),
-                levels[ends],
-            )
+            rises[piece] = np.ptp(curves[:, 1:], axis=1)
+            pairs[piece, :, self._attribute] = levels[ends]
         return np.asarray(pairs[np.argsort(-rises, kind="stable")[:_CLIMBERS]])
 
     def _climb(
@@ -308,11 +306,9 @@ class Effects:
                 tried[:, 1:, side, attribute] = levels[:, None] if side == slice(None) else levels
                 scores = score(tried.reshape(-1, len(choices))).reshape(tried.shape[:3])
                 best: Indices = np.diff(scores)[..., 0].argmax(axis=1)
-                pairs, rises, left = (
-                    tried[each, best],
-                    np.diff(scores[each, best])[:, 0],
-                    left - scores.size,
-                )
+                pairs = tried[each, best]
+                rises = np.diff(scores[each, best])[:, 0]
+                left -= scores.size
             if (rises <= before).all():
                 break
         return float(rises.max()), pairs[rises.argmax()]

@@ -86,10 +86,8 @@ class Ladders:
     def of(self, attribute: int, position: int) -> CandidateValues:
         """List the candidates for the row at this position."""
         number, intervals = self.rows.numbers[position, attribute], self.intervals.get(attribute)
-        own, known = (
-            (self.rows.codes[position, attribute], number.tobytes()),
-            self._known[attribute].lists,
-        )
+        own = (self.rows.codes[position, attribute], number.tobytes())
+        known = self._known[attribute].lists
         if (found := known.get(own)) is None:
             found = self._list(attribute, position)
             if len(known) * len(found.bins) > _MOST_KEPT:
@@ -111,11 +109,9 @@ class Ladders:
         return dict(self.intervals)
 
     def _list(self, attribute: int, position: int) -> CandidateValues:
-        offers, limit, intervals = (
-            self._known[attribute].offers,
-            self.limits.of(attribute),
-            self.intervals.get(attribute),
-        )
+        offers = self._known[attribute].offers
+        limit = self.limits.of(attribute)
+        intervals = self.intervals.get(attribute)
         own, number = self.rows.codes[position, attribute], self._own_numbers[position, attribute]
         if intervals:
             # No other number of the row's own piece would change anything.

@@ -83,9 +83,7 @@ def _pieces(attribute: int, intervals: Intervals, limits: Limits) -> tuple[Float
     )
     if points is not None:
         # Halfway between two values, a link starts to take a number for the other.
-        starts, stops = (
-            [*starts, *points],
-            [*stops, *points, *intervals.seen[1:] / 2 + intervals.seen[:-1] / 2],
-        )
+        starts = [*starts, *points]
+        stops = [*stops, *points, *intervals.seen[1:] / 2 + intervals.seen[:-1] / 2]
     lows, highs = intervals.pieces(low, high, starts, stops)
     return lows, highs, np.ones(len(lows), bool) if points is None else np.isin(lows, points)

@@ -6,7 +6,7 @@ results repeat.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -186,18 +186,20 @@ class Prover(ABC):
         user = self.case.user
         return user.own_classes(rows) if user else self.case.model.decide(rows)
 
-    def confirms_claims(self) -> bool:
-        """Whether the real model agrees with all the `claims`."""
+    def confirms_claims(self, predict: Callable[[Rows], Indices] | None = None) -> bool:
+        """Tell whether the real model agrees with all the `claims`. `predict` may ask it."""
         if not self.claims:
             return True
         rows, excluded, numbers, becomes = zip(*self.claims, strict=True)
-        codes, blank, user = np.array(rows), np.full(len(rows[0]), np.nan), self.case.user
-        if user is None:
-            classes = self.real_classes(codes)
+        blank, user = np.full(len(rows[0]), np.nan), self.case.user
+        given = np.array([blank if n is None else n for n in numbers])
+        claimed = Rows(self.case.attributes, np.array(rows), given)
+        if predict:
+            classes = predict(claimed)
+        elif user:
+            classes = user.over(claimed.exact).own_classes(claimed.exact.codes)
         else:
-            given = np.array([blank if n is None else n for n in numbers])
-            exact = Rows(user.table.attributes, codes, given).exact
-            classes = user.over(exact).own_classes(exact.codes)
+            classes = self.real_classes(claimed.codes)
         return bool(np.where(np.less(becomes, 0), classes != excluded, classes == becomes).all())
 
     @abstractmethod

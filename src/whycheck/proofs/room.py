@@ -101,11 +101,9 @@ class Room:
         """Return a rounder number a little further into the stretch, if one keeps its room."""
         ladders, line = self._oracle.constraints.ladders, self._oracle.candidates(attribute).line
         assert line is not None
-        intervals, side, (own, value) = (
-            ladders.intervals_of(attribute),
-            line.sides[candidate],
-            line.values[[0, candidate]],
-        )
+        intervals = ladders.intervals_of(attribute)
+        side = line.sides[candidate]
+        own, value = line.values[[0, candidate]]
         start = line.starts[candidate] if attribute in ladders.intervals else value
         is_spare = stretch.is_last or not stretch.has_room
         stop = stretch.end if is_spare else own + (stretch.end - own) / (1 + ROOM)

@@ -83,10 +83,8 @@ class Discretizer:
         """Code the rows. Return None if any value has no level."""
         count = len(columns[self.table.attributes[0].columns[0]])
         codes = np.empty((count, len(self.table.attributes)), dtype=np.int32)
-        numbers, (positions, names, starts, lows, highs, missing) = (
-            np.full(codes.shape, np.nan),
-            self._numeric,
-        )
+        numbers = np.full(codes.shape, np.nan)
+        positions, names, starts, lows, highs, missing = self._numeric
         try:
             for position, lookup in self._lookups:
                 codes[:, position] = lookup.find(columns)

@@ -117,10 +117,8 @@ class Intervals:
 
     def round_from(self, start: float, stop: float) -> float:
         """Return a round number that lies between two, and near the first."""
-        side, ends = (
-            1 if start <= stop else -1,
-            np.clip([[start], [stop]], *number_limits(self.dtype)),
-        )
+        side = 1 if start <= stop else -1
+        ends = np.clip([[start], [stop]], *number_limits(self.dtype))
         with np.errstate(all="ignore"):
             return float(side * self._round_above(*(side * ends))[0] + 0.0)
 

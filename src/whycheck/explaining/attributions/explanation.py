@@ -79,22 +79,22 @@ class Explanation:
     @cached_property
     def base(self) -> "pd.Series[float]":
         """The base value from which a row's values start, usually the background's mean output."""
-        return pd.Series(self._found.base, self._index, name="base")
+        return self._labels.by_row(self._found.base, "base")
 
     @cached_property
     def output(self) -> "pd.Series[float]":
         """The model's own output for `target`."""
-        return pd.Series(self._found.outputs, self._index, name="output")
+        return self._labels.by_row(self._found.outputs, "output")
 
     @cached_property
     def target(self) -> "pd.Series[Any]":
         """The class that the values speak for; None for a model that has no classes."""
-        return self._labels.classes(self._found.targets, "target").set_axis(self._index)
+        return self._labels.by_row(self._labels.classes(self._found.targets), "target")
 
     @cached_property
     def predicted(self) -> "pd.Series[Any]":
         """Each row's predicted class; None for a model that has no classes."""
-        return self._labels.classes(self._found.predicted, "predicted").set_axis(self._index)
+        return self._labels.by_row(self._labels.classes(self._found.predicted), "predicted")
 
     def __getstate__(self) -> dict[str, Any]:
         # The table of levels that it came from also has the background's.
@@ -234,13 +234,12 @@ class Explanation:
             return None
         labels, rows = copy(self._labels), self._found.rows
         labels.table = self._found.table
-        becomes = labels.classes(self._found.becomes, "becomes")
         cells = row, place = np.nonzero((changed != rows)[:, labels.order])
         columns = {
             "attribute": labels.names[place],
             "old": labels.values(rows)[cells],
             "new": labels.values(changed)[cells],
-            "becomes": becomes.to_numpy()[row],
+            "becomes": labels.classes(self._found.becomes[row]).to_numpy(),
         }
         return ExactFrame(columns, dtype=object).set_axis(self._index[row])
 

@@ -128,10 +128,8 @@ def _near(prepared: PreparedModel, share: float | None) -> Indices:
     if len(checked.user.outputs.classes) > 2:
         raise InputError("a model of over two classes has no cut-off for `near`. Leave it out.")
     coding, half = prepared.for_values, round(share * len(checked.training) / 2)
-    scores, classes = (
-        coding.given.predict_quickly(coding.given.training)[:, 1],
-        coding.classes(coding.given.training),
-    )
+    scores = coding.given.predict_quickly(coding.given.training)[:, 1]
+    classes = coding.classes(coding.given.training)
     order, cut = np.lexsort([scores, classes]), int((classes == 0).sum())
     if cut in (0, len(order)):
         raise InputError("the background's rows all get one class, so none is `near` the cut-off.")

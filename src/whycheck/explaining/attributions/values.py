@@ -263,10 +263,8 @@ def explain_rows(
     becomes = None
     if explainer.traits.finds_flips:
         changed = Rows.of(coding.given.user.table, smallest_changes(case, found.values))
-        rows, becomes = (
-            rows.followed_by([changed.codes], [changed.numbers]),
-            coding.given.predict(changed.codes)[1],
-        )
+        rows = rows.followed_by([changed.codes], [changed.numbers])
+        becomes = coding.given.predict(changed.codes)[1]
     return Explained(
         rows,
         user.outputs,

@@ -53,9 +53,8 @@ def find_reason_codes(
     errors = np.zeros(values.shape) if found.errors is None else found.errors[:, columns[firsts]]
     sizes = abs(values).sum(axis=1, keepdims=True)
     is_asked = found.predicted != toward
-    is_reason = (values > np.maximum(_STANDARD_ERRORS * errors, _ROUNDING * sizes)) & is_asked[
-        :, None
-    ]
+    is_clear = values > np.maximum(_STANDARD_ERRORS * errors, _ROUNDING * sizes)
+    is_reason = is_clear & is_asked[:, None]
     # Values that differ only by rounding go by their codes' names.
     shares = np.where(is_reason, values / np.where(is_reason, sizes, 1), 0).round(12)
     order = np.argsort(-shares, axis=1, kind="stable")[:, : settings.top]
@@ -72,7 +71,7 @@ def find_reason_codes(
     if settings.can_change:
         lines = request._replace(frame=frame.iloc[row])
         table |= _changes(lines, searching, is_in[code], progress)
-    table["predicted"] = labels.classes(found.predicted[row], "predicted")
+    table["predicted"] = labels.classes(found.predicted[row])
     table |= {"unit": found.measure, "error": errors[row, code]}
     if any(each.text is not None for each in players):
         texts = [str(each.name) if each.text is None else each.text for each in players]
@@ -138,25 +137,20 @@ def _checked_code(name: Any, given: Any, table: Table) -> _Code:
         given, text = given.get("attributes", []), given.get("text")
     if not (text is None or (isinstance(text, str) and text.strip())):
         raise InputError(f"the `text` of {called} must be text, in quotes, and not blank.")
-    columns = set()
-    for column in map(
-        str, sorted(given, key=str) if isinstance(given, set) else one_or_many(given)
-    ):
-        if column not in (known := [*table.names, *table.columns]):
-            raise InputError(
-                f"{called} names `{shortened(column)}`, which is not a column of the model. "
-                + suggestion(column, dict.fromkeys(known))
-            )
-        columns |= {
-            *(table.attributes[known.index(column)].columns if column in table.names else [column])
-        }
+    known = {name: [name] for name in table.columns} | {a.name: a.columns for a in table.attributes}
+    named = sorted(given, key=str) if isinstance(given, set) else one_or_many(given)
+    if unnamed := [column for column in map(str, named) if column not in known]:
+        raise InputError(
+            f"{called} names `{shortened(unnamed[0])}`, which is not a column of the model. "
+            + suggestion(unnamed[0], dict.fromkeys([*table.names, *known]))
+        )
+    columns = {column for each in named for column in known[str(each)]}
     if not columns:
         raise InputError(f"{called} has no attributes. List its columns, or leave it out.")
-    attributes = [
-        n for n, each in enumerate(table.attributes) if columns.intersection(each.columns)
-    ]
-    if split := [
-        table.names[n] for n in attributes if not columns.issuperset(table.attributes[n].columns)
-    ]:
-        raise InputError(f"{called} has only a part of the group `{split[0]}`. Name the group.")
+    attributes = [n for n, each in enumerate(table.attributes) if columns & {*each.columns}]
+    for attribute in (table.attributes[n] for n in attributes):
+        if not columns.issuperset(attribute.columns):
+            raise InputError(
+                f"{called} has only a part of the group `{attribute.name}`. Name the group."
+            )
     return _Code(name, attributes, text)

@@ -99,7 +99,7 @@ def search_dependence(
     with asking_the_model():
         dependent = dependence(prover, attribute) if user.outputs.has_classes else None
         influence = Influence.find(coded, prover, request.frame, attribute, column)
-        if influence is None or is_refuted(prover):
+        if influence is None or is_refuted(prover, request.prepared, coded.coding):
             return search_dependence(request.unread(UNCONFIRMED), on, target, settings, progress)
         rows, example = coded.rows, None
         if dependent is None:
@@ -171,10 +171,8 @@ class Dependence:
         self.rows = rows if is_known.all() else rows.astype("boolean").where(is_known)
         self.example = example
         self.ranges_over = labels.by_attribute(found.extents, "ranges_over")
-        self._extent, self._has_one_class = (
-            extent_of_all(labels, found.extents),
-            labels.has_classes and not np.ptp(found.predicted),
-        )
+        self._extent = extent_of_all(labels, found.extents)
+        self._has_one_class = labels.has_classes and not np.ptp(found.predicted)
         self._is_whole = VALUES not in found.extents
         self._example_in_words = _example(found, labels, position)
         names, groups = _grouped(labels.table.attributes[position], found.rows[:, position])

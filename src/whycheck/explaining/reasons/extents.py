@@ -87,10 +87,8 @@ def change_extents(ladders: Ladders, extents: list[Extent]) -> list[Extent]:
 
 
 def _keeps_order(prepared: PreparedModel, position: int) -> bool:
-    route, attribute = (
-        prepared.routes.get(position),
-        prepared.checked.user.table.attributes[position],
-    )
+    route = prepared.routes.get(position)
+    attribute = prepared.checked.user.table.attributes[position]
     if route is None or number_dtype(attribute.arrays[0].dtype) is None:
         return False
     is_defined = np.nanmin(attribute.numbers(), initial=np.inf) >= route.bound[0]

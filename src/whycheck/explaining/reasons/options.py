@@ -31,64 +31,56 @@ class Options(NamedTuple):
 
     @classmethod
     def of(cls, found: Searched[Any], searches: list[Changes]) -> Self:
-        places = [
-            (row, n) for row, search in enumerate(searches) for n in range(len(search.options))
-        ]
-        owners, numbers = np.array(places, dtype=np.int64).reshape(-1, 2).T
         options = [option for search in searches for option in search.options]
-        changed = np.array([option.row for option in options], dtype=np.int32).reshape(
-            -1, found.rows.shape[1]
-        )
-        return cls(
-            found.rows,
-            owners,
-            numbers,
-            changed,
-            found.becomes,
-            [option.stretches for option in options],
-        )
+        counts = [len(search.options) for search in searches]
+        owners = np.repeat(np.arange(len(counts)), counts)
+        numbers = np.arange(len(owners)) - owners.searchsorted(owners)
+        changed = np.vstack([found.rows[:0], *(option.row for option in options)])
+        stretches = [option.stretches for option in options]
+        return cls(found.rows, owners, numbers, changed, found.becomes, stretches)
 
     def by_change(self, labels: Labels) -> pd.DataFrame:
         """Make a line for each column of each change."""
         lines = sorted(self._lines(labels), key=lambda line: line[:2])
         cells = np.fromiter(chain.from_iterable(lines), object).reshape(-1, 7).T
-        change, place = cells[:2].astype(np.int64)
-        old, new, low, high, has_room = (pd.Series(column, dtype=object) for column in cells[2:])
+        (change, place), has_room = cells[:2].astype(np.int64), cells[6]
+        # One index for all, so that pandas has nothing to align.
+        index = pd.RangeIndex(len(lines))
+        old, new, low, high = (pd.Series(column, index, object) for column in cells[2:6])
         columns = {
-            "row": labels.index.to_flat_index()[self.owners[change]],
+            "row": labels.index.to_flat_index().take(self.owners[change]),
             "option": self.numbers[change],
-            "attribute": pd.Index([*labels.columns.values()], tupleize_cols=False)[place],
+            "attribute": labels.columns.array.take(place),
             "old": old,
             "new": new,
-            "becomes": labels.classes(self.becomes[change], "becomes"),
+            "becomes": labels.classes(self.becomes[change]),
+            "low": low,
+            "high": high,
+            "has_room": pd.arrays.BooleanArray(has_room.astype(bool), pd.isna(has_room)),
         }
-        return ExactFrame(
-            columns | {"low": low, "high": high, "has_room": has_room.astype("boolean")}
-        )
+        return ExactFrame(columns, index, copy=False)
 
     def _lines(self, labels: Labels) -> Iterator[tuple[Any, ...]]:
         """Yield a change, the place of a column, its old and new value, and its interval."""
-        before, places = self.rows[self.owners], list(labels.columns)
+        before = self.rows[self.owners]
         for position in np.flatnonzero((self.changed != before).any(axis=0)).tolist():
             attribute = labels.table.attributes[position]
+            old, new = before[:, position], self.changed[:, position]
             for name, levels in zip(attribute.columns, attribute.arrays, strict=True):
-                old, new, values = before[:, position], self.changed[:, position], attribute.objects
-                is_moved = old != new
+                values, is_moved = attribute.objects, old != new
                 if attribute.columns[1:]:
-                    codes, values = (
-                        code_levels(attribute.levels[[name]])[1],
-                        attribute.levels[name].to_numpy(object),
-                    )
+                    _, codes = code_levels(attribute.levels[[name]])
+                    values = attribute.levels[name].to_numpy(object)
                     is_moved = codes[old] != codes[new]
                 for change in np.flatnonzero(is_moved).tolist():
                     value, stretch = values[new[change]], self.stretches[change].get(position)
                     is_number = number_dtype(levels.dtype) is not None and not pd.isna(value)
                     interval = _interval(value, stretch) if is_number else (None, None, None)
-                    yield change, places.index(name), values[old[change]], value, *interval
+                    yield change, labels.places[name], values[old[change]], value, *interval
 
     def by_cell(self, labels: Labels) -> dict[str, Any]:
         """Make four columns for each option, with a line for each attribute of each row."""
-        values, becomes = labels.values(self.changed), labels.classes(self.becomes, "becomes")
+        values, becomes = labels.values(self.changed), labels.classes(self.becomes)
         names = labels.table.to_names(self.changed)[:, labels.order]
         # An empty cell says that the attribute stays as it is.
         values = np.where(pd.isna(values), names, values)

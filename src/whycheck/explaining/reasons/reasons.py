@@ -11,7 +11,7 @@ import pandas as pd
 from rich.console import Console, ConsoleOptions, RenderableType
 
 from whycheck._errors import counted
-from whycheck.explaining.labels import ExactFrame, exact_names
+from whycheck.explaining.labels import ExactFrame, level_values
 from whycheck.explaining.reasons.options import Options
 from whycheck.explaining.reasons.searches import RowReasons, Searched
 from whycheck.explaining.reasons.settings import ReasonsSettings
@@ -58,7 +58,7 @@ class Reasons:
     @cached_property
     def predicted(self) -> "pd.Series[Any]":
         """Each row's predicted class."""
-        return self._labels.classes(self._found.predicted, "predicted").set_axis(self._labels.index)
+        return self._labels.by_row(self._labels.classes(self._found.predicted), "predicted")
 
     @cached_property
     def proven(self) -> "pd.Series[bool]":
@@ -67,9 +67,7 @@ class Reasons:
         Where one did, the reason still suffices, every change still alters the class, and every
         flip size that is given is exact. But a smaller reason, or a smaller change, may exist.
         """
-        return pd.Series(
-            [answer.is_proven for answer in self._found.answers], self._labels.index, name="proven"
-        )
+        return self._labels.by_row([answer.is_proven for answer in self._found.answers], "proven")
 
     @cached_property
     def sufficient(self) -> pd.DataFrame | None:
@@ -83,9 +81,8 @@ class Reasons:
     @cached_property
     def flip_size(self) -> pd.DataFrame | None:
         """The size of the smallest minimal flip set with the attribute; 0 none; <NA> undecided."""
-        if not (
-            sizes := [answer.sizes for answer in self._found.answers if answer.sizes is not None]
-        ):
+        sizes = [answer.sizes for answer in self._found.answers if answer.sizes is not None]
+        if not sizes:
             return None
         whole = self._labels.frame(np.array(sizes)).astype("Int64")
         return whole.mask(whole == UNDECIDED)
@@ -117,35 +114,20 @@ class Reasons:
         """
         found, lines = self._found.limits.links, []
         for link in links_in_force(self._found.limits):
-            names = [found.attributes[n].name for n in link[:2]]
+            name, other = (found.attributes[n].name for n in link[:2])
             if link.determines:
-                lines.append((names[0], None, "determines", names[1], None, None, None))
+                lines.append((name, None, "determines", other, None, None, None))
                 continue
-            first, second = (
-                found.attributes[n].objects[found.seen[n]]
-                if len(found.attributes[n].columns) == 1
-                else exact_names(found.attributes[n], found.seen[n])
-                for n in link[:2]
-            )
-            expected = (
-                np.outer(link.counts.sum(axis=1), link.counts.sum(axis=0)) / link.counts.sum()
-            )
+            levels, others = (level_values(found.attributes[n], found.seen[n]) for n in link[:2])
+            rows = link.counts
+            expected = np.outer(rows.sum(axis=1), rows.sum(axis=0)) / rows.sum()
             lines += [
-                (
-                    names[0],
-                    first[one],
-                    "excludes",
-                    names[1],
-                    second[other],
-                    link.counts[one, other],
-                    expected[one, other],
-                )
-                for one, other in np.argwhere(~link.is_allowed)
+                (name, levels[n], "excludes", other, others[k], rows[n, k], expected[n, k])
+                for n, k in np.argwhere(~link.is_allowed)
             ]
         columns = ["attribute", "level", "link", "other", "other_level", "rows", "expected"]
-        return pd.DataFrame(lines, columns=columns, dtype=object).astype(
-            {"rows": "Int64", "expected": float}
-        )
+        table = pd.DataFrame(lines, columns=columns, dtype=object)
+        return table.astype({"rows": "Int64", "expected": float})
 
     @cached_property
     def can_change(self) -> "pd.Series[Any] | None":

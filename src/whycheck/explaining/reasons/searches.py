@@ -92,7 +92,7 @@ def search_reasons(
         answers = _reasons(
             prover, ladders, settings, np.ones(rows.codes.shape, bool) if free is None else free
         )
-        if is_refuted(prover):
+        if is_refuted(prover, request.prepared, coded.coding):
             return search_reasons(request.unread(UNCONFIRMED), settings, progress, free)
         options = [
             option for answer in answers if answer.changes for option in answer.changes.options
@@ -222,8 +222,12 @@ def prover_for(coded: CodedRows, settings: DependsSettings, progress: Report | N
     return prover.for_case(case, settings.budget)
 
 
-def is_refuted(prover: Prover) -> bool:
-    return not (isinstance(prover, BlackBoxProver) or prover.confirms_claims())
+def is_refuted(prover: Prover, prepared: PreparedModel, coding: Coding) -> bool:
+    """Tell whether the real model denies a witness that was found in its structure."""
+    if isinstance(prover, BlackBoxProver):
+        return False
+    is_usual = coding is prepared.by_threshold
+    return not prover.confirms_claims(prepared.predict_by_array if is_usual else None)
 
 
 def with_context(

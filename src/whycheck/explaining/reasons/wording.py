@@ -140,10 +140,8 @@ def scope(labels: Labels, extents: Mapping[int, Extent], whose: str) -> str:
     text = f"whatever {whose} {'are' if whose.endswith('s') else 'is'}"
     if RANGE in kinds:
         # A category's range is its levels.
-        text, limited = (
-            f"for {whose} anywhere in {RANGE}",
-            [n for n in limited if attributes[n].holds_numbers],
-        )
+        text = f"for {whose} anywhere in {RANGE}"
+        limited = [n for n in limited if attributes[n].holds_numbers]
     names = _some_joined([_name(labels, n) for n in limited])
     return f"{text}, with {names} at {VALUES}" if limited else text
 
@@ -165,10 +163,8 @@ def _changes(
     searched: Searched[Any], position: int, found: Changes, becomes: Sequence[str], within: str
 ) -> Iterator[str]:
     labels, row = searched.labels, searched.rows[position]
-    toward, kind = (
-        searched.limits.toward,
-        "plausible change" if links_in_force(searched.limits) else "change",
-    )
+    toward = searched.limits.toward
+    kind = "plausible change" if links_in_force(searched.limits) else "change"
     if toward is not None and toward == searched.predicted[position]:
         yield f"No change is needed for {searched.class_names[toward]}."
     elif not found.options:

@@ -87,6 +87,7 @@ def parse_lightgbm(estimator: Any) -> ParsedTrees:
         margins,
         link,
         scale,
+        takes_numbers=True,
         missing_numbers=(-_ZERO, _ZERO) if zero_is_missing.any() else (),
         complete_columns=frozenset(np.setdiff1d(columns, had_gaps).tolist()),
         categories=partial(recorded_categories, booster, trees),

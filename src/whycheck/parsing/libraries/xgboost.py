@@ -103,6 +103,7 @@ def parse_xgboost(estimator: Any) -> ParsedTrees:
         link,
         rounding=rounding,
         is_single=True,
+        takes_numbers=True,
         missing_numbers=() if np.isnan(missing) else (float(missing),),
         categories=partial(recorded_categories, booster, trees),
     )
