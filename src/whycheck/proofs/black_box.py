@@ -24,11 +24,9 @@ class BlackBoxProver(Prover):
 
     @property
     def method(self) -> str:
-        return (
-            "trying every possible row"
-            if self.is_small
-            else "a bounded search of the model's outputs"
-        )
+        if self.is_small:
+            return "trying every possible row"
+        return "a bounded search of the model's outputs"
 
     @cached_property
     def bins(self) -> Sequence[Codes]:
@@ -38,10 +36,7 @@ class BlackBoxProver(Prover):
 
     @cached_property
     def on_grid(self) -> Mask:
-        on_grid = np.zeros(self.starts[-1], dtype=bool)
-        for start, bins, levels in zip(self.starts, self.bins, self.grid, strict=False):
-            on_grid[start + bins[levels]] = True
-        return on_grid
+        return self.mark_bins(self.grid)
 
     def oracle(self, row: Codes, own: int) -> "BlackBoxOracle":
         return BlackBoxOracle(self, row, own)
@@ -62,9 +57,8 @@ class BlackBoxOracle(Oracle):
         on_grid, in_all = (math.prod(map(len, each)) for each in (grid, whole))
         has_grid = on_grid * QUERY <= most
         first = _combinations(grid, len(self.row)) if has_grid else _sample(grid, most // QUERY)
-        if (answer := self._tried(free, first)).witness is not None or (
-            has_grid and on_grid == in_all
-        ):
+        answer = self._tried(free, first)
+        if answer.witness is not None or (has_grid and on_grid == in_all):
             return answer
         if in_all * QUERY * (_SHARE_FOR_SEVERAL if len(free) > 1 else 1) > most:
             return UNKNOWN
@@ -81,7 +75,7 @@ class BlackBoxOracle(Oracle):
 
 
 def _combinations(choices: list[Indices], width: int) -> Iterator[Indices]:
-    """Every combination, in batches that grow, since a flip is often among the first."""
+    """Yield every combination, in batches that grow, since a flip is often among the first."""
     start, count, total = 0, _FIRST_CALL, math.prod(map(len, choices))
     while start < total:
         rest, columns = np.arange(start, min(start + count, total)), []

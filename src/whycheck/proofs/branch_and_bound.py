@@ -100,7 +100,7 @@ def search(
     circuit: Circuit | None,
     ties: Ties | None,
 ) -> tuple[int, int, int, int]:
-    """Looks for open bins of the free attributes that lift the row's sum clear of the slack.
+    """Look for open bins of the free attributes that lift the row's sum clear of the slack.
 
     It starts if `top` is 0, and otherwise resumes with that many nodes. Gives how it ended, the
     number of rows in `stack.found`, the nodes that it spent, and the new `top`.
@@ -144,9 +144,8 @@ def search(
             )
             steps += _STEPS_PER_GATE * len(circuit.parents)
             for attribute in free:
-                steps += (
-                    3 * len(circuit.terms) * len(domain[starts[attribute] : starts[attribute + 1]])
-                )
+                bins = len(domain[starts[attribute] : starts[attribute + 1]])
+                steps += 3 * len(circuit.terms) * bins
         chosen, conflict, found[doubts, : len(row)] = -1, slack, row
         for attribute in free:
             if room < 0:
@@ -268,7 +267,7 @@ def _bound(leaves: Leaves, live: Words, stack: Stack) -> tuple[float, int]:
 
 @partial(_kernel, inline=True)
 def _loss(leaves: Leaves, live: Words, tree: int, best: int, run: int) -> float:
-    """How far the tree's best live leaf in this run is below its best of all."""
+    """Return how far the tree's best live leaf in this run is below its best of all."""
     word, end = np.uint64(best // WORD), np.uint64(leaves.words[tree + 1])
     place = np.uint64(leaves.places[np.uint64(run)] + np.uint32(word - leaves.words[tree]))
     both = live[word] & leaves.allowed[place]
@@ -356,7 +355,7 @@ def _accumulate(leaves: Leaves, stack: Stack, losses: Floats, attribute: int) ->
 
 @_kernel
 def _filter(losses: Floats, domain: Mask, room: float) -> tuple[float, int, bool]:
-    """Rules out the bins that lose too much. Gives the least loss, its bin, and if any went."""
+    """Rule out the bins that lose too much. Return the least loss, its bin, and if any went."""
     least, best, is_narrowed = np.inf, -1, False
     for each in range(len(domain)):
         if domain[each] and losses[each] > room:
@@ -377,7 +376,7 @@ def _shortfall(
     row: Indices,
     enough: float,
 ) -> tuple[float, int, int]:
-    """How far a row's sum is below the bound; and a tree and a live leaf of it that the row misses.
+    """Return how far a row's sum is below the bound; and a tree and a live leaf that it misses.
 
     That is the best leaf of the tree that falls shortest, or any other leaf if none falls short.
     It stops once the row falls short by more than `enough`.
@@ -422,14 +421,9 @@ def _copy_node(stack: Stack, top: int) -> int:
 
 @_kernel
 def _branch(
-    leaves: Leaves,
-    stack: Stack,
-    top: int,
-    chosen: int,
-    cut: int,
-    is_lower_first: bool,
+    leaves: Leaves, stack: Stack, top: int, chosen: int, cut: int, is_lower_first: bool
 ) -> int:
-    """Cuts the last node in two, with one half on top of the other."""
+    """Cut the last node in two, with one half on top of the other."""
     live, domain = stack.lives[top - 1], stack.domains[top - 1]
     _copy_node(stack, top)
     for each in range(leaves.starts[chosen], leaves.starts[chosen + 1]):
@@ -448,7 +442,7 @@ def _best_cut(
     attribute: int,
     circuit: Circuit | None,
 ) -> tuple[int, bool]:
-    """The cut that lowers both halves' bounds most, and whether the lower half loses less."""
+    """Find the cut that lowers both halves' bounds most, and whether the lower half loses less."""
     first, end = leaves.starts[attribute], leaves.starts[attribute + 1]
     spans = leaves.spans[attribute]
     firsts = leaves.firsts
@@ -500,7 +494,7 @@ def _middle(leaves: Leaves, domain: Mask, attribute: int, opened: Places) -> int
 def _cut_toward(
     leaves: Leaves, domain: Mask, free: Indices, row: Indices, tree: int, leaf: int
 ) -> tuple[int, int, bool]:
-    """An attribute and a cut that part a row from a live leaf, and whether the leaf is below it."""
+    """Find an attribute and a cut that part a row from a live leaf, and if the leaf is below."""
     starts, words, spans, firsts, places, _, _, _, allowed, _ = leaves
     word, bit = leaf // WORD - np.int64(words[tree]), np.uint64(1) << np.uint64(leaf % WORD)
     for attribute in free:

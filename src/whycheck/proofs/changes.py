@@ -47,7 +47,7 @@ class Changes(NamedTuple):
 
 
 def smallest_changes(case: Case, scores: Floats) -> Codes:
-    """Each row after a smallest change among the attributes with its highest flip score.
+    """Give each row a smallest change among the attributes with its highest flip score.
 
     A row whose scores are all 0 stays as it is.
     """
@@ -94,9 +94,8 @@ def can_meet(model: Oracle, constraints: Constraints) -> bool:
     """Tell whether the row or some change to it may keep to the constraints, whatever its class."""
     oracle = LimitedOracle(model, constraints)
     oracle.renew()
-    return not oracle.find(
-        oracle.whole(sorted(constraints.ladders.limits.constrained)), oracle.left, None
-    ).is_no
+    box = oracle.whole(sorted(constraints.ladders.limits.constrained))
+    return not oracle.find(box, oracle.left, None).is_no
 
 
 def _nearest_of(
@@ -177,19 +176,17 @@ class _Move:
         for n in point.nonzero()[0].tolist():
             found = oracle.candidates(n)
             row[n], numbers[n] = found.levels[point[n]], found.numbers[point[n]]
-            if (
-                n in stretches
-                and (rounded := self._room.rounded(n, point[n], stretches[n])) is not None
-            ):
+            rounded = self._room.rounded(n, point[n], stretches[n]) if n in stretches else None
+            if rounded is not None:
                 intervals, numbers[n] = ladders.intervals.get(n), rounded
                 row[n] = intervals.locate(numbers[[n]])[0] if intervals else row[n]
         furthest = numbers.copy()
         for n, stretch in stretches.items():
             furthest[n] = numbers[n] if abs(stretch.end) == np.inf else stretch.end
-        claims = oracle.model.prover.claims
-        claims += [
-            Claim(row, oracle.model.own, own, self._room.becomes) for own in (numbers, furthest)
-        ]
+        for ends in (numbers, furthest):
+            oracle.model.prover.claims.append(
+                Claim(row, oracle.model.own, ends, self._room.becomes)
+            )
         return Change(row, numbers, stretches)
 
     def _shorten(self) -> None:
@@ -214,9 +211,8 @@ class _Move:
         steps = np.unique(np.concatenate([cost[whole[n]] for n, cost in costs.items()]))
         while low < (high := steps.searchsorted(max(costs[n][self._point[n]] for n in costs))):
             # An enumeration gives the nearest witness, which one more question mostly confirms.
-            middle = (
-                high - 1 if self._enumeration and (tries := tries + 1) < 3 else (low + high) // 2
-            )
+            tries += 1
+            middle = high - 1 if self._enumeration and tries < 3 else (low + high) // 2
             self._box = dict(whole)
             self._allow(costs, steps[middle])
             nearer, is_known = self._ask()

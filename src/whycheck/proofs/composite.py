@@ -48,22 +48,15 @@ class CompositeProver(TreeProver):
         circuit, trees = lead.circuit, lead.runs.ensemble
         assert circuit is not None
         gates, values = circuit.tree_gates[trees.groups[:-1]], trees.values[:, 0]
-        found = [
-            self._tree_ranges(
-                trees, trees.roots[first : end + 1], values, attribute, domains, 2 * slack
-            )
-            for (first, end), slack in zip(
-                pairwise(trees.groups), circuit.slacks[gates], strict=True
-            )
-        ]
+        found = []
+        for (first, end), slack in zip(pairwise(trees.groups), circuit.slacks[gates], strict=True):
+            roots = trees.roots[first : end + 1]
+            found.append(self._tree_ranges(trees, roots, values, attribute, domains, 2 * slack))
         found += [term_ranges(terms, self.starts, attribute, domains) for terms in circuit.terms]
-        gates = np.append(gates, circuit.term_gates)
-        least, most = (
-            complete(circuit, np.bincount(gates, ends, len(circuit.parents)).astype(float), side)
-            for ends, side in zip(
-                np.array([each[:2] for each in found]).T, (-1.0, 1.0), strict=True
-            )
-        )
+        gates, count = np.append(gates, circuit.term_gates), len(circuit.parents)
+        lows, highs = np.array([ranges[:2] for ranges in found]).T
+        least = complete(circuit, np.bincount(gates, lows, count).astype(float), -1.0)
+        most = complete(circuit, np.bincount(gates, highs, count).astype(float), 1.0)
         return max(found, key=lambda each: each.spread)._replace(
             least_first=least,
             most_second=most,

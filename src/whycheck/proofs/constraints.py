@@ -65,9 +65,8 @@ class Constraints:
             supported: Any = True
             for other, is_allowed in self._links[attribute]:
                 if other in box:
-                    supported = supported & is_allowed[
-                        self.candidates(other).places[box[other]]
-                    ].any(0)
+                    places = self.candidates(other).places[box[other]]
+                    supported = supported & is_allowed[places].any(0)
                 else:
                     supported = supported & is_allowed[self._places[other]]
             left = box[attribute] & supported[self.candidates(attribute).places]
@@ -92,10 +91,9 @@ class Constraints:
     def allows_all(self, box: Box) -> bool:
         """Tell whether a change may be any mix in the box."""
         tied, point = [n for n in box if n in self.ladders.limits.constrained], self.own_point()
-        kinds = [np.unique(self.kinds(n)[box[n]], return_index=True)[1] for n in tied]
-        for chosen in product(
-            *(box[n].nonzero()[0][first] for n, first in zip(tied, kinds, strict=True))
-        ):
+        firsts = [np.unique(self.kinds(n)[box[n]], return_index=True)[1] for n in tied]
+        choices = [box[n].nonzero()[0][first] for n, first in zip(tied, firsts, strict=True)]
+        for chosen in product(*choices):
             point[tied] = chosen
             if self.conflict(point) is not None:
                 return False

@@ -35,28 +35,27 @@ class Dependent(NamedTuple):
 
 
 def dependence(prover: Prover, attribute: int) -> Dependent:
+    """Find whether the attribute can change the class of the prover's rows, and of any row."""
     case = prover.case
     first, kinds = distinct_rows(case.rows)
-    levels, is_known = _other_levels(
-        prover, attribute, case.rows[first], case.targets[first], is_tracked=True
-    )
+    rows, classes = case.rows[first], case.targets[first]
+    levels, is_known = _other_levels(prover, attribute, rows, classes, case.parallel)
     flips, is_known = (levels >= 0)[kinds], is_known[kinds]
-    pair, is_proven = _pair_among(case.rows[first], attribute, levels), True
+    pair, is_proven = _pair_among(rows, attribute, levels), True
     if pair is None:
         pair, is_proven = _any_pair(prover, attribute)
     if pair is not None:
         prover.claims.append(Claim(pair[1], int(prover.real_classes(pair[:1])[0])))
-    flipped = case.rows[first][levels >= 0]
+    flipped = rows[levels >= 0]
     flipped[:, attribute] = levels[levels >= 0]
-    prover.claims += map(Claim, flipped, case.targets[first][levels >= 0])
+    prover.claims += map(Claim, flipped, classes[levels >= 0])
     return Dependent(flips, is_known, pair, is_proven)
 
 
 def _other_levels(
-    prover: Prover, attribute: int, rows: Codes, classes: Indices, *, is_tracked: bool = False
+    prover: Prover, attribute: int, rows: Codes, classes: Indices, parallel: ParallelConfig
 ) -> tuple[Codes, Mask]:
-    """For each row, a level that gives it another class, or -1; and whether that is settled."""
-    parallel = prover.case.parallel if is_tracked else ParallelConfig()
+    """Find a level that gives each row another class, or -1; and whether that is settled."""
     found, is_known = np.full(len(rows), -1, dtype=np.int32), np.ones(len(rows), dtype=bool)
     choices = prover.choices[attribute]
     if isinstance(prover, SumProver) and len(choices) > 4 * _FIRST_TRIED:
@@ -116,9 +115,8 @@ def _nearest_flips(
         tried[:, :, attribute] = levels
         others = prover.decide(tried.reshape(-1, rows.shape[1])).reshape(-1, len(levels))
         flips = others != classes[piece, None]
-        nearest = np.where(flips, np.abs(levels - rows[piece, attribute, None]), np.inf).argmin(
-            axis=1
-        )
+        distances = abs(levels - rows[piece, attribute, None])
+        nearest = np.where(flips, distances, np.inf).argmin(axis=1)
         found[piece] = np.where(flips.any(axis=1), levels[nearest], -1)
     return found
 
@@ -132,14 +130,14 @@ def _pair_among(rows: Codes, attribute: int, levels: Codes) -> Codes | None:
 
 
 def _any_pair(prover: Prover, attribute: int) -> tuple[Codes | None, bool]:
-    """A pair among all possible rows, and whether the search for one was finished."""
+    """Find a pair among all possible rows. Also tell whether the search was finished."""
     if len(prover.choices[attribute]) < 2:
         return None, True
     if prover.is_small:
         rows = every_row(prover.levels, attribute)
     else:
         rows = independent_rows(prover.case.training, _MIXES, np.random.default_rng(0))
-    levels, is_known = _other_levels(prover, attribute, rows, prover.decide(rows))
+    levels, is_known = _other_levels(prover, attribute, rows, prover.decide(rows), ParallelConfig())
     pair = _pair_among(rows, attribute, levels)
     if pair is not None or (prover.is_small and is_known.all()):
         return pair, True
@@ -154,12 +152,12 @@ def every_row(levels: list[Codes], attribute: int) -> Codes:
 
 
 def _searched_pair(prover: SumProver, attribute: int) -> tuple[Codes | None, bool]:
-    """A branch and bound over two rows: one has some class, and in the other a rival leads."""
+    """Branch and bound over two rows: one has some class, and in the other a rival leads."""
     starts, slack, classes = prover.starts, prover.rule.slack, len(prover.rule.offsets)
     left = prover.budget
 
     def bounded(own: int, rival: int, domains: Mask) -> list[tuple[float, Ranges, Mask]]:
-        """The node with its promise and its best cut, unless it can hold no pair."""
+        """Return the node with its promise and its best cut, unless it can hold no pair."""
         nonlocal left
         found = []
         for other in [rival, *(each for each in range(classes) if each not in (own, rival))]:
@@ -185,9 +183,8 @@ def _searched_pair(prover: SumProver, attribute: int) -> tuple[Codes | None, boo
                 continue
             bins_of, halves = slice(starts[cut.attribute], starts[cut.attribute + 1]), []
             # The two rows share every attribute but one, which is cut in one row at a time.
-            is_cut = (domains[:, bins_of] & cut.side).any(axis=1) & (
-                domains[:, bins_of] & ~cut.side
-            ).any(axis=1)
+            own_bins = domains[:, bins_of]
+            is_cut = (own_bins & cut.side).any(axis=1) & (own_bins & ~cut.side).any(axis=1)
             rows = int(is_cut.argmax()) if cut.attribute == attribute else slice(None)
             for side in (cut.side, ~cut.side):
                 half = domains.copy()

@@ -212,9 +212,8 @@ class Effects:
         complete(circuit, lows, -1.0)
         complete(circuit, highs, 1.0)
         rises = np.array([rise for rise, _ in found])
-        return largest_rise(circuit, lows, highs, rises), [
-            p for _, pairs in found for p in pairs[-2:]
-        ]
+        pairs = [pair for _, own in found for pair in own[-2:]]
+        return largest_rise(circuit, lows, highs, rises), pairs
 
     def _gates(
         self, formula: Formula, column: int, sign: float, budget: int
@@ -222,9 +221,8 @@ class Effects:
         """Lay out a class's output as gates, with which it rises; and give each's own sum."""
         if not isinstance(prover := self._prover, SumProver):
             raise NotSupported("its structure is not searched")
-        weights = (
-            np.eye(formula.width)[column] if formula.width > 1 else np.array([2.0 * column - 1])
-        )
+        is_single = formula.width == 1
+        weights = np.array([2.0 * column - 1]) if is_single else np.eye(formula.width)[column]
         rule = DecisionRule.above(prover.rule.parts, sign * weights, 0, 0)
         circuit, matrix = Circuit.wire(rule._replace(formula=formula), 0, 1)
         share = budget // max(matrix.any(axis=0).sum(), 1)
@@ -234,9 +232,8 @@ class Effects:
     def _is_small(self) -> bool:
         """Whether every row of a model that is read can be tried."""
         states = math.prod(map(len, self._prover.choices))
-        return isinstance(self._prover, SumProver) and states <= min(
-            self._prover.max_states, self._most // 8
-        )
+        most = min(self._prover.max_states, self._most // 8)
+        return isinstance(self._prover, SumProver) and states <= most
 
     @cached_property
     def _others(self) -> Codes:
@@ -299,9 +296,8 @@ class Effects:
             for attribute, side in turns:
                 if left <= 0:
                     break
-                levels = self._rng.permutation(choices[attribute])[
-                    : max(len(self._tried), _LEVELS_ASKED)
-                ]
+                most = max(len(self._tried), _LEVELS_ASKED)
+                levels = self._rng.permutation(choices[attribute])[:most]
                 tried = np.repeat(pairs[:, None], 1 + len(levels), axis=1)
                 tried[:, 1:, side, attribute] = levels[:, None] if side == slice(None) else levels
                 scores = score(tried.reshape(-1, len(choices))).reshape(tried.shape[:3])

@@ -30,15 +30,13 @@ class Enumeration:
     def of(cls, oracle: Oracle, candidates: Mapping[int, CandidateValues]) -> Self | None:
         """Return None if the mixes are too many, or only the model itself can say their classes."""
         is_small = math.prod(len(found.bins) for found in candidates.values()) <= _MOST_MIXES
-        return (
-            cls(oracle, candidates) if is_small and isinstance(oracle.prover, SumProver) else None
-        )
+        is_read = isinstance(oracle.prover, SumProver)
+        return cls(oracle, candidates) if is_small and is_read else None
 
     def search(self, box: Box, goal: tuple[int, int]) -> Answer:
         """Return the nearest witness."""
-        taken = [
-            box[n].nonzero()[0] if n in box else np.zeros(1, np.int64) for n in self.candidates
-        ]
+        stays = np.zeros(1, np.int64)
+        taken = [box[n].nonzero()[0] if n in box else stays for n in self.candidates]
         axes = [places[own] for places, own in zip(self._places, taken, strict=True)]
         classes = self._classes
         for axis, places in enumerate(axes):
@@ -46,17 +44,12 @@ class Enumeration:
         is_close = classes == TOO_CLOSE
         is_reached = (classes != goal[0]) & ~is_close if goal[1] < 0 else classes == goal[1]
         if np.count_nonzero(is_reached):
-            by_axis = (
-                found.distances[own]
-                for found, own in zip(self.candidates.values(), taken, strict=True)
-            )
+            by_axis = zip(self.candidates.values(), taken, strict=True)
+            distances = reduce(np.add.outer, (found.distances[own] for found, own in by_axis))
             reached = is_reached.nonzero()
-            best = reduce(np.add.outer, by_axis)[reached].argmin()
-            return Answer(
-                self._rows(
-                    [places[own[[best]]] for places, own in zip(axes, reached, strict=True)]
-                )[0]
-            )
+            best = distances[reached].argmin()
+            cell = [places[own[[best]]] for places, own in zip(axes, reached, strict=True)]
+            return Answer(self._rows(cell)[0])
         if not np.count_nonzero(is_close):
             return NO
         cells = tuple(places[own] for places, own in zip(axes, is_close.nonzero(), strict=True))

@@ -32,7 +32,7 @@ class Flips:
 
 
 def flip_sizes(oracle: Oracle) -> tuple[Indices, int]:
-    """Each attribute's, with 0 for none; and a size that those left `UNDECIDED` must exceed."""
+    """Find each attribute's flip size, or 0; and a size that those left `UNDECIDED` exceed."""
     oracle.renew()
     sizes = np.zeros(len(oracle.row), dtype=np.int64)
     sizes[oracle.movable] = UNDECIDED
@@ -50,18 +50,18 @@ def flip_sizes(oracle: Oracle) -> tuple[Indices, int]:
 
 
 def enumerated_sizes(prover: Prover, rows: Codes) -> Indices:
-    """Rows x attributes, from the class of every possible row."""
+    """Find the flip sizes, as rows x attributes, from the class of every possible row."""
     scores = _from_truth_tables(_deciding(prover.case, rows), _options(prover, prover.levels))
     return np.divide(1, scores, where=scores > 0, out=np.zeros_like(scores)).round().astype(int)
 
 
 def find_flips(case: Case, max_states: int, budget: int) -> Flips:
-    """The flip scores of a case's rows. `budget` is in queries a row, at `QUERY` nodes each."""
+    """Find the rows' flip scores. `budget` is in queries a row, at `QUERY` nodes each."""
     return proved(case, flips_by, max_states=max_states, budget=budget * QUERY)[0]
 
 
 def flips_by(prover: Prover) -> Flips:
-    """The flip scores of the prover's rows."""
+    """Find the flip scores of the prover's rows."""
     case = _deciding(prover.case, prover.case.rows)
     if prover.is_small:
         scores = _from_truth_tables(case, _options(prover, prover.levels))
@@ -84,7 +84,7 @@ def _proven(prover: Prover) -> Flips:
 
 
 def _on_the_grid(prover: Prover, case: Case) -> Flips:
-    """All rows at once, since each call to a black box is slow. It is a ranking, and no proof."""
+    """Search all rows at once, since each call to a black box is slow. This proves nothing."""
     options, caveats = _options(prover, prover.grid), []
     largest = _largest_affordable(list(map(len, options.values())), prover.budget // QUERY)
     if largest == 0:
@@ -109,7 +109,7 @@ def _options(prover: Prover, levels: list[Codes]) -> Options:
 
 
 def _from_truth_tables(case: Case, options: Options) -> Floats:
-    """Flip scores from the class of every possible row.
+    """Find flip scores from the class of every possible row.
 
     One table serves all rows but those with a level of their own.
     """
@@ -139,7 +139,7 @@ def _from_truth_tables(case: Case, options: Options) -> Floats:
 
 
 def _largest_affordable(option_counts: list[int], budget: int) -> int:
-    """The largest size of set for which all sets up to it can be tried within the budget."""
+    """Return the largest size up to which all sets can be tried within the budget."""
     queries_by_size = [1]
     for count in option_counts:
         shifted = zip([*queries_by_size, 0], [0, *queries_by_size], strict=True)
@@ -149,7 +149,7 @@ def _largest_affordable(option_counts: list[int], budget: int) -> int:
 
 
 def _changed(rows: Codes, subset: tuple[int, ...], options: Options) -> Codes:
-    """Rows x every combination of values for the subset x attributes."""
+    """Return rows x every combination of values for the subset x attributes."""
     values = np.array(list(product(*(options[attribute] for attribute in subset))))
     changed = np.repeat(rows[:, None], len(values), axis=1)
     changed[:, :, subset] = values

@@ -21,7 +21,7 @@ class Freeing:
         self._use(prover)
 
     def extra(self, places: Indices) -> tuple[Floats, Mask]:
-        """Each row's number, less the size of its smallest known flip set; and if that is proven.
+        """Count those beyond each row's smallest known flip set, and tell if that is proven.
 
         `places` is each attribute's rank, from 0. A row whose class never changed gets NaN.
         """
@@ -47,7 +47,7 @@ class Freeing:
         return extra, is_proven
 
     def _small_set(self, position: int) -> int:
-        """The size of some flip set, or 0, for a row whose smallest one is too hard to prove.
+        """Find the size of some flip set, or 0, for a row whose smallest is too hard to prove.
 
         Leaving such rows out would judge explainers on the easy ones alone.
         """
@@ -59,7 +59,7 @@ class Freeing:
         return 0 if witness is None else int((witness != oracle.at).sum())
 
     def _needed(self, position: int, order: Sequence[int]) -> tuple[int, bool]:
-        """The fewest from the start that were seen to flip, or else all; and whether none fewer do.
+        """Count the first that were seen to flip, or else all; and tell whether no fewer do.
 
         Freeing more never hurts, so it takes growing strides, and then halves the last.
         """

@@ -111,38 +111,29 @@ class Ladders:
     def _list(self, attribute: int, position: int) -> CandidateValues:
         offers = self._known[attribute].offers
         limit = self.limits.of(attribute)
-        intervals = self.intervals.get(attribute)
+        intervals, members = self.intervals.get(attribute), self.members[attribute]
         own, number = self.rows.codes[position, attribute], self._own_numbers[position, attribute]
         if intervals:
             # No other number of the row's own piece would change anything.
-            is_own = (offers.lows <= number) & (number <= offers.highs) | (
-                np.isnan(number) & (offers.levels == own)
-            )
+            is_own = (offers.lows <= number) & (number <= offers.highs)
+            is_own |= np.isnan(number) & (offers.levels == own)
             offers = offers.within(intervals, limit.step.ends(number)) if limit.step else offers
             numbers = np.where(offers.highs < number, offers.from_above, offers.from_below)
             moves = [_Moves(number, numbers, offers.levels - own, is_own)]
         else:
             is_own, numbers = offers.levels == own, offers.lows
-            moves = [
-                _Moves.between(member, own, offers.levels) for member in self.members[attribute]
-            ]
+            moves = [_Moves.between(member, own, offers.levels) for member in members]
         is_kept, distances = ~is_own, np.zeros(len(is_own))
         step_ends = self.limits.step_ends.get(attribute, ())
-        for n, (member, span, own_moves) in enumerate(
-            zip(self.members[attribute], self._spans[attribute], moves, strict=True)
-        ):
-            distances += own_moves.distances(member, span, offers.levels)
-            is_kept &= own_moves.allowed(
-                member,
-                self.limits.by_member.get((attribute, n)) or limit._replace(levels=None),
-                offers.levels,
-                step_ends,
-            )
+        for n, (member, span) in enumerate(zip(members, self._spans[attribute], strict=True)):
+            own_limit = self.limits.by_member.get((attribute, n)) or limit._replace(levels=None)
+            distances += moves[n].distances(member, span, offers.levels)
+            is_kept &= moves[n].allowed(member, own_limit, offers.levels, step_ends)
         places, own_place = self._places(attribute), len(is_own) + position
         if attribute in self.limits.determined:
             is_kept &= ~np.isin(places[: len(is_own)], [-1, places[own_place]])
 
-        kept = is_kept.nonzero()[0]
+        kept, facts = is_kept.nonzero()[0], self._facts.get(attribute)
         codes, with_own = np.append(own, offers.levels[kept]), np.append(own_place, kept)
         return CandidateValues(
             self.prover.starts[attribute] + self.prover.bins[attribute][codes],
@@ -151,9 +142,7 @@ class Ladders:
             np.append(0, distances[kept]),
             np.append(True, offers.is_offered[kept]),
             places[with_own],
-            self._facts[attribute][with_own]
-            if attribute in self._facts
-            else np.zeros((len(codes), 0)),
+            np.zeros((len(codes), 0)) if facts is None else facts[with_own],
             self._line(attribute, number, offers, kept),
         )
 
@@ -167,9 +156,8 @@ class Ladders:
             endless = self._open_sides(attribute, intervals)
         else:
             # Each value stands for those between it and the one before.
-            stops = ends = values = np.append(
-                own, self.members[attribute][0].scale[offers.levels[kept]]
-            )
+            others = self.members[attribute][0].scale[offers.levels[kept]]
+            stops = ends = values = np.append(own, others)
             known = np.unique(values)
             before = np.searchsorted(known, values) - np.nan_to_num(np.sign(values - own))
             starts = known[before.astype(np.int64)]
@@ -255,17 +243,12 @@ class Ladders:
         values: dict[int, pd.DataFrame] = {}
         for n in self.limits.required:
             (codes, numbers), attribute = self._with_own(n), self.prover.case.attributes[n]
+            if n in self.intervals:
+                values[n] = with_numbers(attribute, numbers).levels
+                continue
             # Text as categories, so that a level which the rule misspells is refused.
-            texts = {
-                name: "category"
-                for name, dtype in attribute.ranked.dtypes.items()
-                if dtype.kind == "O"
-            }
-            values[n] = (
-                with_numbers(attribute, numbers).levels
-                if n in self.intervals
-                else attribute.ranked.astype(texts).iloc[codes]
-            )
+            texts = [name for name, dtype in attribute.ranked.dtypes.items() if dtype.kind == "O"]
+            values[n] = attribute.ranked.astype(dict.fromkeys(texts, "category")).iloc[codes]
         return self.limits.requirement.facts(values) if self.limits.requirement else {}
 
 
@@ -307,9 +290,8 @@ class _Moves(NamedTuple):
         if limit.direction:
             # Levels are sorted, so their codes part those that round to one place on the scale.
             is_ahead = self.ends > self.start if limit.direction > 0 else self.ends < self.start
-            is_allowed &= is_ahead | (
-                (self.ends == self.start) & (limit.direction * self.steps > 0)
-            )
+            is_next = (self.ends == self.start) & (limit.direction * self.steps > 0)
+            is_allowed &= is_ahead | is_next
         if limit.step:
             low, high = ends = member.inward(limit.step.ends(self.start))
             is_allowed &= (low <= self.ends) & (self.ends <= high)

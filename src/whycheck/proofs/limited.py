@@ -53,9 +53,8 @@ class LimitedOracle:
         each, _ = linear.gains(range(len(self.at)), is_open)
         together = [each[:, self.with_followers([n])].sum(axis=1) for n in ordered]
         gains = np.reshape(together, (len(ordered), len(each))).T
-        is_alone = self.goal[1] < 0 and self.constraints.ladders.limits.constrained.isdisjoint(
-            ordered
-        )
+        constrained = self.constraints.ladders.limits.constrained
+        is_alone = self.goal[1] < 0 and constrained.isdisjoint(ordered)
         return SubsetSums(self, ordered, linear.is_open, linear, gains, is_alone=is_alone)
 
     def with_followers(self, attributes: Sequence[int]) -> list[int]:
@@ -181,10 +180,9 @@ class LimitedOracle:
 
     def _oracle(self, behind: int, wanted: int) -> Oracle:
         if (behind, wanted) not in self._oracles:
-            oracle = self._oracles[behind, wanted] = self.model.prover.oracle(
-                self.model.row, behind
-            )
+            oracle = self.model.prover.oracle(self.model.row, behind)
             oracle.rival = None if wanted < 0 else wanted
+            self._oracles[behind, wanted] = oracle
         return self._oracles[behind, wanted]
 
     def _flip(self, goal: tuple[int, int], box: Box, is_open: Mask, most: int) -> Answer:

@@ -47,9 +47,8 @@ def list_offers(
     levels = levels if limit.levels is None else limit.levels
     if intervals is None:
         levels = np.union1d(levels, limits.step_ends.get(attribute, levels))
-        counts = np.bincount(
-            prover.case.training[:, attribute], minlength=len(prover.bins[attribute])
-        )
+        size = len(prover.bins[attribute])
+        counts = np.bincount(prover.case.training[:, attribute], minlength=size)
         # Among equally near levels, the commonest wins.
         return Offers.of_levels(levels[np.argsort(-counts[levels], kind="stable")])
     lows, highs, is_offered = _pieces(attribute, intervals, limits)
@@ -70,17 +69,14 @@ def _pieces(attribute: int, intervals: Intervals, limits: Limits) -> tuple[Float
     if points is None and attribute in limits.kept_to_values:
         points = np.append(intervals.seen, intervals.inward(low, high))
         # An end that the user left out is no value to take.
-        points = points[
-            (intervals.locate(points) >= 0)
-            & (np.isfinite(points) | np.isin(points, intervals.seen))
-        ]
+        is_given = np.isfinite(points) | np.isin(points, intervals.seen)
+        points = points[is_given & (intervals.locate(points) >= 0)]
         low, high = intervals.inward(low, high)
         points = points[(low <= points) & (points <= high)]
     if points is not None and attribute in limits.pointwise:
         return (points := np.unique(points)), points, np.ones(len(points), bool)
-    starts, stops = (
-        limits.requirement.cuts(attribute, intervals.dtype) if limits.requirement else ([], [])
-    )
+    requirement = limits.requirement
+    starts, stops = requirement.cuts(attribute, intervals.dtype) if requirement else ([], [])
     if points is not None:
         # Halfway between two values, a link starts to take a number for the other.
         starts = [*starts, *points]

@@ -142,10 +142,14 @@ class Prover(ABC):
     @cached_property
     def is_open(self) -> Mask:
         """The bins that proofs range over."""
-        is_open = np.zeros(self.starts[-1], dtype=bool)
-        for start, bins, levels in zip(self.starts, self.bins, self.levels, strict=False):
-            is_open[start + bins[levels]] = True
-        return is_open
+        return self.mark_bins(self.levels)
+
+    def mark_bins(self, levels: list[Codes]) -> Mask:
+        """Mark the bins that hold these levels of each attribute."""
+        is_marked = np.zeros(self.starts[-1], dtype=bool)
+        for start, bins, own in zip(self.starts, self.bins, levels, strict=False):
+            is_marked[start + bins[own]] = True
+        return is_marked
 
     @cached_property
     def choices(self) -> list[Codes]:
@@ -179,7 +183,7 @@ class Prover(ABC):
         return np.repeat(np.arange(len(few)), list(map(len, few))), np.concatenate(few)
 
     def decide(self, rows: Codes) -> Indices:
-        """The classes of many rows, by the fastest means that is exact."""
+        """Return the classes of many rows, by the fastest means that is exact."""
         return self.case.model.outputs.decide(self.case.queries.deciding.at(rows))
 
     def real_classes(self, rows: Codes) -> Indices:
@@ -204,7 +208,7 @@ class Prover(ABC):
 
     @abstractmethod
     def oracle(self, row: Codes, own: int) -> "Oracle":
-        """The oracle for a row of that class."""
+        """Return the oracle for a row of that class."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -215,7 +219,7 @@ class SumProver(Prover):
 
     @abstractmethod
     def ranges(self, own: int, rival: int, attribute: int, domains: Mask) -> Ranges:
-        """`domains` is the bins that each of two rows may take."""
+        """Bound a rival's lead in two rows. `domains` is the bins that each may take."""
 
 
 @dataclass(eq=False)
@@ -236,20 +240,16 @@ class Oracle(ABC):
 
     @abstractmethod
     def flip(self, free: Sequence[int], is_open: Mask, most: int) -> Answer:
-        """Whether open bins of these attributes give another class, within `most` nodes."""
+        """Find whether open bins of these attributes give another class, within `most` nodes."""
 
     def ask(self, free: Sequence[int], is_open: Mask, most: int | None = None) -> Answer:
-        """`flip`, within what is left. By default, one hard question cannot take it all."""
-        if not free:
-            return NO
-        return (
-            self.flip(free, is_open, min(most or self.left // 2, self.left))
-            if self.left > 1
-            else UNKNOWN
-        )
+        """Do as `flip`, within what is left. By default, one hard question cannot take it all."""
+        if not free or self.left <= 1:
+            return UNKNOWN if free else NO
+        return self.flip(free, is_open, min(most or self.left // 2, self.left))
 
     def renew(self) -> None:
-        """Starts another question, with the whole budget."""
+        """Start another question, with the whole budget."""
         self.left = self.prover.budget
 
     @cached_property
@@ -297,7 +297,7 @@ class Oracle(ABC):
         return np.where(is_own, self.own, classes)
 
     def pulls(self) -> Floats:
-        """About how far each attribute alone can lower the output for the row's class."""
+        """Estimate how far each attribute alone can lower the output for the row's class."""
         owners, levels = self.prover.single_changes
         tried = np.repeat(self.row[None], len(owners), axis=0)
         tried[np.arange(len(owners)), owners] = levels
@@ -309,7 +309,7 @@ class Oracle(ABC):
         return [{attribute}]
 
     def codes(self, bins: Indices) -> Codes:
-        """Rows of bins as rows that differ from this one only where their bins do."""
+        """Turn rows of bins into rows that differ from this one only where their bins do."""
         return np.where(bins == self.at, self.row, self.prover.examples[bins])
 
     def claim(self, row: Codes) -> None:
@@ -317,7 +317,7 @@ class Oracle(ABC):
         self.prover.claims.append(Claim(row, self.own))
 
     def judged(self, doubts: Indices) -> Iterator[Indices]:
-        """Those of these rows of bins to which the real model gives another class."""
+        """Yield those of these rows of bins to which the real model gives another class."""
         # A row that sits on the boundary may round either way, but it is no witness against itself.
         doubts = doubts[(doubts != self.at).any(axis=1)]
         if new := [each for each in doubts if each.tobytes() not in self._verdicts]:

@@ -38,7 +38,7 @@ def proved(case: Case, work: Callable[[Prover], Found], **limits: Any) -> tuple[
 
 
 def unread(prover: Prover) -> Prover:
-    """The prover to fall back on, where the real model has refuted one of this one's witnesses."""
+    """Return the prover to fall back on, once the real model has refuted one of its witnesses."""
     return BlackBoxProver(
         case=_asking_predict(prover.case),
         obstacle=UNCONFIRMED,
@@ -75,9 +75,8 @@ def quantity_prover(case: Case, **limits: Any) -> Prover:
     if isinstance(case.model, SumModel):
         parts = case.model.parts
         try:
-            return _prover_of(
-                DecisionRule.above(parts, np.ones(parts.outputs), 0, 0), case, **limits
-            )
+            rule = DecisionRule.above(parts, np.ones(parts.outputs), 0, 0)
+            return _prover_of(rule, case, **limits)
         except NotSupported as reason:
             obstacle = str(reason)
     return BlackBoxProver(case=case, obstacle=obstacle, used=case.model.used, **limits)

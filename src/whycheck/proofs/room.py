@@ -107,11 +107,8 @@ class Room:
         start = line.starts[candidate] if attribute in ladders.intervals else value
         is_spare = stretch.is_last or not stretch.has_room
         stop = stretch.end if is_spare else own + (stretch.end - own) / (1 + ROOM)
-        if (
-            intervals.are_codes
-            or attribute in ladders.limits.kept_to_values
-            or side * stop <= side * value
-        ):
+        is_kept = intervals.are_codes or attribute in ladders.limits.kept_to_values
+        if is_kept or side * stop <= side * value:
             return None
         number = intervals.round_from(start, stop)
         return number if side * number > side * value else None
@@ -120,12 +117,10 @@ class Room:
         """Keep the first of these candidates, up to one with which the box breaks a constraint."""
         constraints = self._oracle.constraints
         if attribute in constraints.ladders.limits.constrained:
-            for place in np.sort(
-                np.unique(constraints.kinds(attribute)[more], return_index=True)[1]
-            ):
-                if not constraints.allows_all(
-                    box | {attribute: _only(box[attribute], more[place])}
-                ):
+            firsts = np.unique(constraints.kinds(attribute)[more], return_index=True)[1]
+            for place in np.sort(firsts):
+                tried = box | {attribute: _only(box[attribute], more[place])}
+                if not constraints.allows_all(tried):
                     return more[:place]
         return more
 

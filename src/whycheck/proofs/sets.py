@@ -38,12 +38,12 @@ class _Family:
         self.sets.append(members)
 
     def missed_by(self, members: int) -> int:
-        """The sets that hold none of these."""
+        """Return the sets that hold none of these."""
         met = reduce(or_, compress(self.holding, _flags(members)), 0)
         return ((1 << len(self.sets)) - 1) ^ met
 
     def met_by(self, members: int) -> tuple[int, int, int]:
-        """The sets that hold at least one of these, two, and three."""
+        """Return the sets that hold at least one of these, two, and three."""
         once = twice = thrice = 0
         for each in bits(members):
             sets = self.holding[each]
@@ -52,7 +52,7 @@ class _Family:
 
 
 def bits(members: int) -> Iterator[int]:
-    """The positions of a set's members, from the lowest."""
+    """Yield the positions of a set's members, from the lowest."""
     return compress(count(), _flags(members))
 
 
@@ -93,11 +93,11 @@ class FlipSets:
         """Whether there may be a set beyond the last size that was tried."""
 
     def forget(self, attributes: Sequence[int]) -> None:
-        """From now on, a set with only such attributes is of no interest."""
+        """Stop looking for sets that have only such attributes."""
         self._wanted &= ~sum(self._bit_of[each] for each in attributes)
 
     def of_size(self, size: int, *, only_minimal: bool) -> Iterator[Indices]:
-        """A witness for each set. All smaller sizes must have been tried.
+        """Yield a witness for each set. All smaller sizes must have been tried.
 
         Unless `only_minimal`, it gives a set even if a smaller one inside it is undecided.
         """
@@ -124,11 +124,11 @@ class FlipSets:
                 yield witness
 
     def of_all(self) -> Answer:
-        """Whether all the attributes together can change the class."""
+        """Ask whether all the attributes together can change the class."""
         return self._ask(self._all, self._oracle.left // 4)
 
     def shrunk(self, witness: Indices, most: int = _TO_SHRINK) -> Indices:
-        """A witness that changes as few of the same attributes as is quick to find."""
+        """Return a witness that changes as few of the same attributes as is quick to find."""
         for each in reversed(list(bits(self._changed(witness)))):
             if (flipping := self._changed(witness)) >> each & 1:
                 smaller = self._ask(flipping ^ 1 << each, most).witness
@@ -136,7 +136,7 @@ class FlipSets:
         return witness
 
     def _candidates(self, size: int) -> Iterator[int]:
-        """The sets of this size that may be new minimal ones."""
+        """Yield the sets of this size that may be new minimal ones."""
         if size < _SEEDED or self._wanted == self._all:
             yield from self._extended(0, self._all, size)
             return
@@ -150,7 +150,7 @@ class FlipSets:
                 rest ^= self._wanted & 1 << each
 
     def _from_seeds(self, member: int, rest: int, size: int) -> Iterator[int]:
-        """The candidates among the rest with this member. They must hold one of its seeds."""
+        """Yield the candidates among the rest with this member. They must hold one of its seeds."""
         if member not in self._seeds:
             known = self._bit_of.keys()
             seeds = self._oracle.seeds(self._attributes[member])
@@ -168,7 +168,7 @@ class FlipSets:
                 self.has_larger = True
 
     def _extended(self, chosen: int, rest: int, room: int) -> Iterator[int]:
-        """The candidates that add `room` of the rest to those chosen."""
+        """Yield the candidates that add `room` of the rest to those chosen."""
         oracle, flips, sufficient = self._oracle, self._flips, self._sufficient
         oracle.left -= 1 + len(self._attributes) * (len(flips.sets) + len(sufficient.sets)) // 2**14
         if oracle.left <= 0:
@@ -189,9 +189,8 @@ class FlipSets:
         if missed & ~once:
             return
         if few := missed & ~twice or missed & ~thrice or missed:
-            branches = min(
-                branches, sufficient.sets[few.bit_length() - 1] & rest, key=int.bit_count
-            )
+            smallest = sufficient.sets[few.bit_length() - 1] & rest
+            branches = min(branches, smallest, key=int.bit_count)
         for each in bits(branches):
             members, rest = chosen | 1 << each, rest ^ 1 << each
             if room > 1:
@@ -228,9 +227,8 @@ class FlipSets:
 
     def _changed(self, witness: Indices) -> int:
         # One that only follows another is not among the attributes.
-        return sum(
-            self._bit_of.get(n, 0) for n in (witness != self._oracle.at).nonzero()[0].tolist()
-        )
+        changed = (witness != self._oracle.at).nonzero()[0].tolist()
+        return sum(self._bit_of.get(n, 0) for n in changed)
 
     def _named(self, members: int) -> list[int]:
         return list(compress(self._attributes, _flags(members)))
@@ -243,7 +241,7 @@ class Sufficient(NamedTuple):
 
 
 def sufficient_reason(oracle: Oracle) -> Sufficient:
-    """Frees the attributes from the weakest up, and holds those that would then allow a flip."""
+    """Free the attributes from the weakest up, and hold those that would then allow a flip."""
     held, undecided = np.zeros(len(oracle.row), dtype=bool), oracle.movable[::-1]
     free: list[int] = []
     leads: dict[int, float] = {}

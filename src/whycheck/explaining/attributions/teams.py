@@ -15,7 +15,7 @@ from whycheck.explainers.base import Attributions
 from whycheck.explainers.interventional import InterventionalShap, exact_solver
 from whycheck.explainers.shapley import Shapley, affords_structure
 from whycheck.explaining.attributions.settings import ExplainSettings
-from whycheck.explaining.attributions.values import Explained, explain_rows
+from whycheck.explaining.attributions.values import Explained, explain_rows, some_background
 from whycheck.explaining.prepared import PreparedModel, Request
 from whycheck.explaining.units import PREDICTED, has_log_odds
 from whycheck.games.case import Case
@@ -24,7 +24,7 @@ from whycheck.shapley.tables import summarise
 from whycheck.tables.table import Table
 
 _Made = TypeVar("_Made")
-_FEWEST_NEAR, _ROWS_SAMPLED = 20, 1_000
+_FEWEST_NEAR = 20
 
 
 def team_values(
@@ -45,9 +45,8 @@ def team_values(
         method = _ExactTeams(output=output, solver=partial(_solver, prepared, output, teams, kept))
         return explain_rows(request, method, PREDICTED, settings, progress), teams
     if near or len(set(teams.tolist())) < len(teams):
-        prepared = _last(
-            prepared, (*key, "regrouped"), lambda: _regrouped(request.prepared, teams, near)
-        )
+        regroup = partial(_regrouped, prepared, teams, near)
+        prepared = _last(prepared, (*key, "regrouped"), regroup)
     # A column that is made of one team's attributes no longer stands in the way of exact values.
     settings = settings.replace(output=settings.output or choose_exact_output(prepared))
     found = explain_rows(request._replace(prepared=prepared), None, PREDICTED, settings, progress)
@@ -63,25 +62,16 @@ class _ExactTeams(Shapley):
 
 
 def _solver(
-    prepared: PreparedModel,
-    output: Output,
-    teams: Indices,
-    kept: dict[Any, Any],
-    case: Case,
+    prepared: PreparedModel, output: Output, teams: Indices, kept: dict[Any, Any], case: Case
 ) -> InterventionalShap:
     """Summarise the background for these teams, unless that is kept for the same model."""
     if kept.get("last", [None])[0] is not case.model:
         whole, parts, chosen = exact_solver(case, output), case.model.as_sum(output), kept["rows"]
         assert whole is not None
         assert parts is not None
-        weights = (
-            np.ones(len(case.training))
-            if prepared.checked.weights is None
-            else prepared.checked.weights
-        )
-        tables = summarise(
-            parts, case.training[chosen], weights[chosen] / weights[chosen].sum(), teams
-        )
+        given = prepared.checked.weights
+        weights = np.ones(len(chosen)) if given is None else given[chosen]
+        tables = summarise(parts, case.training[chosen], weights / weights.sum(), teams)
         if not prepared.asks_model:
             tables.prepare()
         kept["last"] = case.model, replace(whole, tables=tables)
@@ -96,16 +86,15 @@ def _last(prepared: PreparedModel, key: object, make: Callable[[], _Made]) -> _M
     return found
 
 
-def _case(prepared: PreparedModel, output: Output, count: int = 0) -> Case:
-    case = prepared.for_values.case(with_log_odds=output != "raw")
-    return case.of_rows(
-        np.broadcast_to(case.training[0], (count, len(case.attributes))), np.zeros(count, np.int64)
-    )
+def _case(prepared: PreparedModel, output: Output) -> Case:
+    return prepared.for_values.case(with_log_odds=output != "raw")
 
 
 def affords_exact(prepared: PreparedModel, output: Output, rows: int) -> bool:
     """Tell whether so many rows get exact values from the model's structure."""
-    return affords_structure(_case(prepared, output, rows), output)
+    case = _case(prepared, output)
+    alike = np.broadcast_to(case.training[0], (rows, len(case.attributes)))
+    return affords_structure(case.of_rows(alike, np.zeros(rows, np.int64)), output)
 
 
 def choose_exact_output(prepared: PreparedModel) -> Output | None:
@@ -113,7 +102,7 @@ def choose_exact_output(prepared: PreparedModel) -> Output | None:
     outputs: tuple[Output, ...] = ("logit", "probability", "raw")
     for output in outputs[not has_log_odds(prepared.checked.user.outputs) :]:
         if (case := _case(prepared, output)).model.as_sum(output):
-            rows = case.training[:: len(case.training) // _ROWS_SAMPLED + 1]
+            rows = some_background(case)
             own, real = case.model.predict(rows, output), case.model.predict(rows)
             if (((own - own.mean(axis=0)) * real).sum(axis=0) >= 0).all():
                 return output

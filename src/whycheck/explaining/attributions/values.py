@@ -54,11 +54,10 @@ from whycheck.tables.discretizer import Rows
 from whycheck.tables.schema import ByColumn
 from whycheck.tables.table import Table
 
-_FEW_ROWS, _STEPS_A_SECOND = 100, 1e9
-
 MARGIN = 1.96
 """Standard errors in a 95% margin."""
 _ROWS_COMPARED, _ROWS_SAMPLED = 100, 1_000
+_FEW_ROWS, _STEPS_A_SECOND = 100, 1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,11 +145,8 @@ class Explained:
         """Return the same for only the first rows."""
         by_row = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         fewer: dict[str, Any] = {name: each[:count] for name, each in by_row.items()}
-        return replace(
-            self,
-            source=self.source[np.arange(len(self.source)) % len(self.values) < count],
-            **fewer,
-        )
+        is_kept = np.arange(len(self.source)) % len(self.values) < count
+        return replace(self, source=self.source[is_kept], **fewer)
 
 
 class _Question(NamedTuple):
@@ -349,9 +345,8 @@ def _cut_offs(case: Case, measure: str, real: Floats, predicted: Indices) -> tup
     """Return the output toward each of two classes, in this measure, at which `predict` changes."""
     assert case.user is not None
     user, cut = case.user, None
-    if user.outputs.has_classes and (
-        user.deciding is user or user.steps.threshold is not None or not case.model.unread
-    ):
+    is_known = user.deciding is user or user.steps.threshold is not None or not case.model.unread
+    if user.outputs.has_classes and is_known:
         with suppress(NotSupported):
             cut = decision_cut(user)
             cut = 0.5 * (user.outputs.kind != "margin") if cut is None else cut
@@ -370,28 +365,26 @@ def _logits_called(case: Case, real: Floats, outputs: Floats) -> str:
     # A library's explainer may have read other logits than the model gives.
     logits[np.arange(len(logits)), case.targets[some]] = outputs[some]
     name = score_name(logits, case.model.outputs, real[some])
-    if (
-        name == LOG_ODDS
-        and not case.model.as_sum("logit")
-        and (_is_capped(outputs) or _has_capped_rows(case))
-    ):
+    may_be_capped = name == LOG_ODDS and not case.model.as_sum("logit")
+    if may_be_capped and (_is_capped(outputs) or _has_capped_rows(case)):
         return f"{LOG_ODDS} (capped at ±{LARGEST_LOG_ODDS:.1f})"
     return name
 
 
 @of_outputs
 def _has_capped_rows(case: Case) -> bool:
-    return _is_capped(case.model.predict(_some_background(case), "logit"))
+    return _is_capped(case.model.predict(some_background(case), "logit"))
 
 
 @of_outputs
 def _raw_sample(case: Case) -> tuple[Floats, Floats] | None:
     """Return the raw scores of some background rows, and their outputs, if there are any."""
-    raw = raw_scores(case.model, rows := _some_background(case))
+    raw = raw_scores(case.model, rows := some_background(case))
     return None if raw is None else (raw, case.model.predict(rows))
 
 
-def _some_background(case: Case) -> Codes:
+def some_background(case: Case) -> Codes:
+    """Take up to a thousand of the background's rows, evenly spread."""
     return case.training[:: len(case.training) // _ROWS_SAMPLED + 1]
 
 
@@ -419,7 +412,7 @@ def _method(method: Any, settings: ExplainSettings) -> AttributionMethod:
 
 
 def _with_pairs(explainer: AttributionMethod) -> AttributionMethod:
-    """The explainer that gives this one's values, and pairs. A user's own may return some."""
+    """Return the explainer that also gives pairs. A user's own may return some by itself."""
     if isinstance(explainer, Shapley):
         return ShapleyWithPairs(**explainer.model_dump(exclude_unset=True))
     if isinstance(explainer, ExactShapley):
@@ -441,7 +434,7 @@ def _no_log_odds(outputs: Outputs) -> InputError:
 
 
 def _measuring_in(output: Output, explainer: AttributionMethod) -> AttributionMethod:
-    """The explainer with its `output` setting changed to this one."""
+    """Return the explainer with its `output` setting changed to this one."""
     if isinstance(explainer, Method) and "output" in type(explainer).model_fields:
         if "output" in explainer.model_fields_set and explainer.traits.output != output:
             raise InputError(

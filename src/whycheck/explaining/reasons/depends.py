@@ -59,9 +59,8 @@ def _prover_of_pairs(
     coded = coding, rows, _, _ = code_for_proofs(request, settings)
     if not all(np.isin(*pair).all() for pair in zip(rows.codes.T, coding.prover.seen, strict=True)):
         both = np.vstack([coding.given.training, rows.codes])
-        coding = Coding(
-            replace(coding.given, training=both, weights=None), coding.discretizer, coding.binned
-        )
+        given = replace(coding.given, training=both, weights=None)
+        coding = Coding(given, coding.discretizer, coding.binned)
     with asking_the_model():
         prover = prover_for(coded._replace(coding=coding), settings, progress)
         extents = extents_of(request.prepared, coding, prover, of_pairs=True)
@@ -176,14 +175,8 @@ class Dependence:
         self._is_whole = VALUES not in found.extents
         self._example_in_words = _example(found, labels, position)
         names, groups = _grouped(labels.table.attributes[position], found.rows[:, position])
-        counts = {
-            name: np.bincount(groups[chosen], minlength=len(names))
-            for name, chosen in (
-                ("rows", slice(None)),
-                ("depends", flips),
-                ("undecided", ~is_known),
-            )
-        }
+        chosen = {"rows": groups, "depends": groups[flips], "undecided": groups[~is_known]}
+        counts = {name: np.bincount(own, minlength=len(names)) for name, own in chosen.items()}
         by_level = pd.DataFrame(counts, pd.Index(names, name=on))
         self.by_level = by_level.assign(share=by_level["depends"] / by_level["rows"])
 
@@ -204,10 +197,8 @@ class Dependence:
         points = []
         if count or undecided:
             doubt = f", and is undecided in {undecided:,}" if undecided else ""
-            share = (
-                f"{count:,} of the table's {counted(total, 'row')} ({share_text(count / total)})"
-            )
-            points.append(f"It can in {share}{doubt}.")
+            rows = f"the table's {counted(total, 'row')} ({share_text(count / total)})"
+            points.append(f"It can in {count:,} of {rows}{doubt}.")
         elif self.answer != "no":
             points.append(f"It cannot in any of the table's {counted(total, 'row')}.")
         if self.answer == "unknown":
@@ -221,14 +212,11 @@ class Dependence:
         if len(table) > _MOST_LEVELS:
             table = table.nlargest(_MOST_LEVELS, "rows")
         counts = ["rows", "depends", *["undecided"] * bool(table["undecided"].any())]
-        return [str(table.index.name), *counts, "share"], [
-            [
-                shortened(str(name)),
-                *(f"{int(row[each]):,}" for each in counts),
-                share_text(row["share"]),
-            ]
+        cells: list[list[Cell]] = [
+            [shortened(str(name)), *(f"{int(row[n]):,}" for n in counts), share_text(row["share"])]
             for name, row in table.iterrows()
         ]
+        return [str(table.index.name), *counts, "share"], cells
 
     def _closing(self) -> str:
         is_proven = self.answer != "unknown" and not self.by_level["undecided"].any()
@@ -274,7 +262,7 @@ def require_both_classes(test: Dependence) -> None:
 
 
 def _without_categories(rows: pd.DataFrame) -> pd.DataFrame:
-    """The model needs a column's categories, but they are the values of the whole table."""
+    """Drop the columns' categories, which the model needs, but which are the whole table's."""
     coded = [name for name, dtype in rows.dtypes.items() if has_dictionary(dtype)]
     return rows.astype(dict.fromkeys(coded, object))
 
@@ -293,7 +281,7 @@ def _example(found: Searched[DependenceFound], labels: Labels, position: int) ->
 
 
 def _grouped(attribute: Attribute, codes: Any) -> tuple[list[str], Indices]:
-    """The names of the rows' levels, or of ranges of a number; and each row's place among them."""
+    """Name the rows' levels, or ranges of a number. Also return each row's place among them."""
     names, scale, keys = attribute.level_names(), scale_of(attribute), codes
     if attribute.numeric and scale is not None and len(names) > _MOST_LEVELS:
         is_missing = np.isnan(scale[codes])

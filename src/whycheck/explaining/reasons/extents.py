@@ -63,12 +63,8 @@ def extents_of(
 def _whole_extent(coding: Coding, prover: Prover, position: int) -> Extent:
     intervals = coding.discretizer.intervals.get(position)
     extent = "any whole number" if intervals and intervals.dtype.kind != "f" else "any value"
-    return extent + " or none" * bool(
-        any(
-            member.is_missing[prover.levels[position]].any()
-            for member in coding.ladders.members[position]
-        )
-    )
+    members, levels = coding.ladders.members[position], prover.levels[position]
+    return extent + " or none" * any(member.is_missing[levels].any() for member in members)
 
 
 def change_extents(ladders: Ladders, extents: list[Extent]) -> list[Extent]:
@@ -171,9 +167,8 @@ def with_step_ends(coding: Coding, limits: Limits, ends: Codes) -> Limits:
     """Add the levels of these rows that lie within the range of an attribute that has a step."""
     found = {}
     for position, limit in limits.by_attribute.items():
-        if limit.step and not (
-            limit.is_a_list or position in limits.links.seen or position in coding.ladders.intervals
-        ):
+        is_kept_to_levels = limit.is_a_list or position in limits.links.seen
+        if limit.step and not is_kept_to_levels and position not in coding.ladders.intervals:
             scale, usual = coding.ladders.members[position][0].scale, coding.prover.seen[position]
             low, high = limit.span or (np.fmin.reduce(scale[usual]), np.fmax.reduce(scale[usual]))
             new = np.setdiff1d(ends[:, position], usual if limit.levels is None else limit.levels)
@@ -192,11 +187,8 @@ def _coded_by_value(
         if attribute.name not in names or not holds_plain_numbers(attribute):
             continue
         route, binned = prepared.routes.get(position), prepared.by_threshold
-        has_intervals = (
-            binned
-            and isinstance(binned.prover, SumProver)
-            and position in binned.discretizer.intervals
-        )
+        is_searched = binned and isinstance(binned.prover, SumProver)
+        has_intervals = binned and is_searched and position in binned.discretizer.intervals
         if not has_intervals and not (route and route.levels is not None):
             yield position, attribute
 

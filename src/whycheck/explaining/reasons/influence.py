@@ -9,6 +9,7 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Floats
 from whycheck._errors import counted, listed, percent, shortened
+from whycheck.explaining.attributions.values import some_background
 from whycheck.explaining.attributions.wording import Digits
 from whycheck.explaining.labels import Labels
 from whycheck.explaining.prepared import CodedRows
@@ -28,7 +29,6 @@ _DIRECTIONS: dict[tuple[bool | None, bool | None], Direction] = {
     (False, None): "down",
     (False, False): "none",
 }
-_ROWS_SAMPLED = 1_000
 
 
 class Example(NamedTuple):
@@ -136,10 +136,8 @@ class Influence:
             way: (each.is_possible, each.moved / each.tried, np.nanmax(each.sizes), each.tried)
             for way, each in self.moving.items()
         }
-        table = pd.DataFrame.from_dict(
-            lines, "index", columns=["possible", "share", "largest", "rows"]
-        )
-        return table.astype({"possible": "boolean"})
+        columns = ["possible", "share", "largest", "rows"]
+        return pd.DataFrame([*lines.values()], [*lines], columns).astype({"possible": "boolean"})
 
     def sentences(self) -> Iterator[str]:
         """Say the direction, with the rarer way if there are two; and the effect."""
@@ -197,16 +195,13 @@ class Influence:
             # Outward, so that they are still bounds.
             least = digits.plain(np.floor(low / unit) * unit)
             most = digits.plain(np.ceil(high / unit) * unit)
+        can_move = f"{start} can move the {self.effect_unit}"
         if np.isinf(high):
-            seen = (
-                f"can move the {self.effect_unit} by {least}" if low else "was not seen to matter"
-            )
-            return f"{start} {seen}. No upper bound is known."
+            seen = f"{can_move} by {least}" if low else f"{start} was not seen to matter"
+            return f"{seen}. No upper bound is known."
         if least == most:
-            return f"{start} can move the {self.effect_unit} by up to {most}."
-        return (
-            f"The most that {start} can move the {self.effect_unit} is between {least} and {most}."
-        )
+            return f"{can_move} by up to {most}."
+        return f"The most that {can_move} is between {least} and {most}."
 
 
 def share_text(share: float) -> str:
@@ -248,5 +243,5 @@ def _unit(prover: Prover, effect: Effect) -> str:
     assert case.user is not None
     if effect.output != "raw":
         return output_name(case.user)
-    rows = case.training[:: len(case.training) // _ROWS_SAMPLED + 1]
+    rows = some_background(case)
     return raw_name(case.user, model.predict(rows, "raw"), model.predict(rows))

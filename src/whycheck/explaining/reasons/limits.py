@@ -70,14 +70,11 @@ def checked_limits(coding: Coding, offered: Codes, settings: ChangeSettings) -> 
                 limits[place] = limits.get(place, Limit())._replace(**more)
                 _require_a_way(name, limits[place])
     rules = [f"({rule})" if settings.require[1:] else rule for rule in settings.require]
+    wholes = {place[0]: limit for place, limit in limits.items() if place[1] is None}
     return Limits(
         {position for position, member in fixed if member is None},
-        {position: limit for (position, member), limit in limits.items() if member is None},
-        {
-            (position, member): limit
-            for (position, member), limit in limits.items()
-            if member is not None
-        },
+        wholes,
+        {(n, member): limit for (n, member), limit in limits.items() if member is not None},
         links=coding.links if settings.plausible else AttributeLinks(),
         requirement=Requirement(Rule(" and ".join(rules)), table) if rules else None,
         toward=wanted_class(coding.given.user.outputs, settings.toward),
@@ -179,18 +176,12 @@ def _by(
     levels = attribute.levels.iloc[:, 0]
     if any(step.shares) and isinstance(levels.dtype, pd.CategoricalDtype):
         raise InputError(f"`{name}` moves by whole levels, so `by` cannot give it a percentage.")
-    is_whole = levels.dtype.kind != "f" and infer_dtype(levels) in (
-        "integer",
-        "boolean",
-        "categorical",
-    )
+    is_whole = infer_dtype(levels) in ("integer", "boolean", "categorical")
     low, high = (np.ceil(step.amounts[0]), np.floor(step.amounts[1])) if is_whole else step.amounts
     is_empty = low > high or low == high == 0
-    if (
-        is_empty
-        if not any(step.shares)
-        else step.shares[0] > step.shares[1] and not any(step.amounts)
-    ):
+    if any(step.shares):
+        is_empty = step.shares[0] > step.shares[1] and not any(step.amounts)
+    if is_empty:
         raise InputError(
             f"`by` allows `{name}` no move. Give the least first, or put it in `fixed`."
         )
@@ -210,9 +201,8 @@ def step_of(name: str, given: Any) -> Step:
         ]
         is_share = np.array([text.endswith("%") for text in texts])
         if not np.isnan(sizes).any():
-            return Step(
-                tuple(np.where(is_share, 0, sizes)), tuple(np.where(is_share, sizes, 0) / 100)
-            )
+            amounts, percentages = np.where(is_share, 0, sizes), np.where(is_share, sizes, 0)
+            return Step(tuple(amounts), tuple(percentages / 100))
     raise InputError(
         f"`by` gives `{name}` `{shortened(str(given))}`. Give the least and the most that a change "
         "may add, as in (0, 5), `0..5` or `-10%..10%`."
@@ -248,9 +238,8 @@ def _numbers(attribute: Attribute, intervals: Intervals, allowed: Any) -> dict[s
     with np.errstate(all="ignore"):
         numbers = given.astype(intervals.dtype).astype(np.float64)
     gaps = np.flatnonzero(np.isnan(attribute.numbers()[:, 0])).astype(np.int32)
-    is_taken = (intervals.locate(numbers) >= 0) & (
-        (intervals.dtype.kind == "f") | (numbers == given)
-    )
+    is_exact = (numbers == given) | (intervals.dtype.kind == "f")
+    is_taken = is_exact & (intervals.locate(numbers) >= 0)
     for value, is_right in zip(values, np.where(is_gap, len(gaps) > 0, is_taken), strict=True):
         if not is_right:
             raise InputError(

@@ -88,25 +88,18 @@ def search_reasons(
     """Find what `settings` asks for. `free` is rows x the attributes that changes may be in."""
     coded, prover, extents, ladders = _limited_search(request, settings, progress)
     rows = coded.rows
+    free = np.ones(rows.codes.shape, bool) if free is None else free
     with asking_the_model():
-        answers = _reasons(
-            prover, ladders, settings, np.ones(rows.codes.shape, bool) if free is None else free
-        )
+        answers = _reasons(prover, ladders, settings, free)
         if is_refuted(prover, request.prepared, coded.coding):
             return search_reasons(request.unread(UNCONFIRMED), settings, progress, free)
-        options = [
-            option for answer in answers if answer.changes for option in answer.changes.options
-        ]
-        moved = rows.followed_by(
-            [option.row for option in options], [option.numbers for option in options]
-        )
+        searches = [answer.changes for answer in answers if answer.changes]
+        options = [option for search in searches for option in search.options]
+        moved = rows.followed_by([each.row for each in options], [each.numbers for each in options])
         exact = iter(moved.exact.codes[len(rows) :])
-        for position, answer in enumerate(answers):
-            if answer.changes:
-                options = [option._replace(row=next(exact)) for option in answer.changes.options]
-                answers[position] = answer._replace(
-                    changes=answer.changes._replace(options=options)
-                )
+        for position, search in enumerate(searches):
+            options = [option._replace(row=next(exact)) for option in search.options]
+            answers[position] = answers[position]._replace(changes=search._replace(options=options))
         return with_context(answers, request, coded, moved, prover, extents, ladders)
 
 
@@ -129,13 +122,12 @@ def _limited_search(
     if added := [frame for frame in ends if frame is not None]:
         request = request._replace(prepared=prepared.with_levels_of(pd.concat(added)))
     coded = coding, rows, _, _ = code_for_proofs(request, settings)
-    of_ranges, of_steps = (
-        (
-            (frame is not None and coding.discretizer.encode(prepared.schema.columns_of(frame)))
-            or rows[:0]
-        ).codes
-        for frame in ends
-    )
+
+    def codes_of(frame: pd.DataFrame | None) -> Codes:
+        found = frame is not None and coding.discretizer.encode(prepared.schema.columns_of(frame))
+        return (found or rows[:0]).codes
+
+    of_ranges, of_steps = map(codes_of, ends)
     with asking_the_model():
         prover = prover_for(coded, settings, progress)
         extents = extents_of(prepared, coding, prover)
@@ -154,9 +146,8 @@ def _require_a_way(prepared: PreparedModel, prover: Prover, ladders: Ladders) ->
     for position, (row, own) in enumerate(zip(prover.case.rows, prover.case.targets, strict=True)):
         if can_meet(prover.oracle(row, own), Constraints(ladders, position)):
             return
-    if not requirement.rule.evaluate(
-        prepared.checked.user.table.to_frame(prepared.checked.training)
-    ).any():
+    background = prepared.checked.user.table.to_frame(prepared.checked.training)
+    if not requirement.rule.evaluate(background).any():
         raise InputError(
             "nothing can meet `require`. No row of the background does, and no change within the "
             f"other limits: {shortened(str(requirement.rule), 200)}"
@@ -175,12 +166,11 @@ def _reasons(
         if "changes" in find:
             among = free[position].nonzero()[0].tolist()
             changes = find_changes(oracle, Constraints(ladders, position), count, among)
-        if "flip_size" not in find:
-            found.append(RowReasons(sufficient, changes, None, 0))
-        elif prover.is_small and isinstance(prover, BlackBoxProver):
-            found.append(RowReasons(sufficient, changes, np.array([UNDECIDED]), 0))
-        else:
-            found.append(RowReasons(sufficient, changes, *flip_sizes(oracle)))
+        sizes, searched = None, 0
+        if "flip_size" in find:
+            is_listed = prover.is_small and isinstance(prover, BlackBoxProver)
+            sizes, searched = (np.array([UNDECIDED]), 0) if is_listed else flip_sizes(oracle)
+        found.append(RowReasons(sufficient, changes, sizes, searched))
     # One table of every possible row settles the flip sizes of all the rows that are left.
     left = [n for n, each in enumerate(found) if each.sizes is not None and UNDECIDED in each.sizes]
     if left and prover.is_small:
@@ -205,14 +195,12 @@ def code_for_proofs(request: Request, settings: DependsSettings) -> CodedRows:
         # Trees that cannot be searched are a black box, which only its values say anything about.
         is_searched = prepared.by_threshold and isinstance(prepared.by_threshold.prover, SumProver)
     coded = request.code(by_threshold=bool(is_searched))
-    whole = [
-        n for n, found in coded.coding.discretizer.intervals.items() if found.dtype.kind != "f"
-    ]
+    intervals = coded.coding.discretizer.intervals
+    whole = [n for n in intervals if intervals[n].dtype.kind != "f"]
     if (coded.rows.numbers[:, whole] % 1 > 0).any():
         # The rows show that a column of whole numbers takes fractions too, and so must the proofs.
-        return request._replace(prepared=prepared.with_levels_of(request.frame)).code(
-            by_threshold=True
-        )
+        widened = request._replace(prepared=prepared.with_levels_of(request.frame))
+        return widened.code(by_threshold=True)
     return coded
 
 

@@ -43,6 +43,10 @@ def _parse_only(texts: list[str]) -> dict[str, str]:
     return only
 
 
+def _switch(name: str, text: str) -> Flag:
+    return Flag("", text, "yes", name=f"--{name}/--no-{name}")
+
+
 def _as_sequence(value: Any) -> Any:
     return sorted(value, key=str) if isinstance(value, Set) else value
 
@@ -64,11 +68,7 @@ class ChangeSettings(DependsSettings):
     fixed: Annotated[
         Texts,
         Tidied(_as_sequence),
-        Flag(
-            "COL,...",
-            "Attributes that no change may touch.",
-            parse=parse_names,
-        ),
+        Flag("COL,...", "Attributes that no change may touch.", parse=parse_names),
     ] = []
     only: Annotated[
         dict[str, Any],
@@ -100,20 +100,13 @@ class ChangeSettings(DependsSettings):
     )
     plausible: Annotated[
         bool,
-        Flag(
-            "",
-            "Keep to the links between attributes that the background shows.",
-            "yes",
-            name="--plausible/--no-plausible",
-        ),
+        _switch("plausible", "Keep to the links between attributes that the background shows."),
     ] = True
     room: Annotated[
         bool,
-        Flag(
-            "",
+        _switch(
+            "room",
             "Move a number to where the new class holds for a stretch, not just to the nearest.",
-            "yes",
-            name="--room/--no-room",
         ),
     ] = True
 
@@ -145,11 +138,5 @@ class CodesSettings(ChangeSettings):
         Flag("SHARE", "Compare with this share of the background, around the cut-off.", "all rows"),
     ] = None
     can_change: Annotated[
-        bool,
-        Flag(
-            "",
-            "Search whether each reason alone can change the decision.",
-            "yes",
-            name="--can-change/--no-can-change",
-        ),
+        bool, _switch("can-change", "Search whether each reason alone can change the decision.")
     ] = True

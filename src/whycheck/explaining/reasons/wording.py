@@ -1,4 +1,4 @@
-"""A row's reasons as plain sentences."""
+"""Puts a row's reasons into plain sentences."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,11 +37,7 @@ def _some_joined(texts: Sequence[str], word: str = "and") -> str:
 
 
 def sentences(
-    found: Searched[list[RowReasons]],
-    position: int,
-    becomes: Sequence[str],
-    *,
-    has_limits: bool,
+    found: Searched[list[RowReasons]], position: int, becomes: Sequence[str], *, has_limits: bool
 ) -> Iterator[str]:
     """Say one row's answers. `becomes` is the class after each change."""
     labels, row, answer = found.labels, found.rows[position], found.answers[position]
@@ -55,7 +51,7 @@ def sentences(
 
 
 def facts(labels: Labels, row: Codes, chosen: Mask) -> str:
-    """`a = 1 and b = x`"""
+    """State the chosen attributes' values, as in `a = 1 and b = x`."""
     held = [n for n in labels.order if chosen[n]]
     return _some_joined(
         [f"{_name(labels, n)} = {_levels(labels.table.attributes[n], row[[n]])[0]}" for n in held]
@@ -63,23 +59,17 @@ def facts(labels: Labels, row: Codes, chosen: Mask) -> str:
 
 
 def limits(settings: ChangeSettings) -> str:
-    """The limits as they were understood, so that a reader can check them."""
-    parts = (
-        [f"{_some_joined(list(map(shortened, settings.fixed)))} fixed"] if settings.fixed else []
-    )
+    """State the limits as they were understood, so that a reader can check them."""
+    parts = [f"{_some_joined([*map(shortened, settings.fixed)])} fixed"] if settings.fixed else []
     for name, allowed in settings.only.items():
         allowed = allowed.split(",") if isinstance(allowed, str) else allowed
-        levels = [
-            str(each).strip()
-            for each in (allowed if pd.api.types.is_list_like(allowed) else [allowed])
-        ]
+        allowed = allowed if pd.api.types.is_list_like(allowed) else [allowed]
+        levels = [str(level).strip() for level in allowed]
         ways = [level for level in levels if level in DIRECTIONS and levels[1:]]
         rest = _some_joined([level for level in levels if level not in ways[:1]], "or")
         parts.append(f"{shortened(name)} only {', to '.join([*ways[:1], rest])}")
     for name, step in settings.by.items():
-        ends = (
-            [step] if isinstance(step, str) else ["" if end is None else str(end) for end in step]
-        )
+        ends = [step] if isinstance(step, str) else ["" if n is None else str(n) for n in step]
         parts.append(f"{shortened(name)} by {'..'.join(ends)}")
     parts += [shortened(rule, 200) for rule in settings.require]
     return f" Limits on changes: {'; '.join(parts)}." if parts else ""
@@ -170,20 +160,15 @@ def _changes(
     elif not found.options:
         extent = extent_of_all(labels, searched.change_extents)
         where = f"{within} and {extent}" if within else f" within {extent}"
-        effect = (
-            "alter the prediction" if toward is None else f"lead to {searched.class_names[toward]}"
-        )
-        yield (
-            f"No {kind}{where} can {effect}."
-            if found.is_smallest
-            else f"No {kind} was found{within}. It is undecided whether there is one."
-        )
+        wanted = "" if toward is None else f"lead to {searched.class_names[toward]}"
+        if found.is_smallest:
+            yield f"No {kind}{where} can {wanted or 'alter the prediction'}."
+        else:
+            yield f"No {kind} was found{within}. It is undecided whether there is one."
+    first = f"A smallest {kind}{within}"
+    if not found.is_smallest:
+        first = f"A {kind}{within}, perhaps not a smallest"
     for number, (option, outcome) in enumerate(zip(found.options, becomes, strict=True)):
-        first = (
-            f"A smallest {kind}{within}"
-            if found.is_smallest
-            else f"A {kind}{within}, perhaps not a smallest"
-        )
         text = moves(labels, row, option.row, option.stretches)
         yield f"{'Or' if number else first}: {text}. The prediction becomes {outcome}."
     if found.options and found.is_smallest and not found.is_complete:
@@ -193,7 +178,7 @@ def _changes(
 def moves(
     labels: Labels, row: Codes, changed: Codes, stretches: Mapping[int, Stretch] | None = None
 ) -> str:
-    """`raise a from 1 to 5 or more and change b from x to y`"""
+    """State a change, as in `raise a from 1 to 5 or more and change b from x to y`."""
     texts = [
         _move(member, member.codes[[row[n], changed[n]]], (stretches or {}).get(n))
         for n in labels.order
@@ -208,9 +193,8 @@ def _move(member: Member, codes: Indices, stretch: Stretch | None) -> str:
     attribute, verb = member.attribute, "change"
     old, new = _levels(attribute, codes.astype(np.int32))
     # A flag or a date is neither raised nor lowered.
-    if member.is_ordered and (
-        attribute.ordered or (attribute.holds_numbers and not np.isin(member.scale, [0, 1]).all())
-    ):
+    is_quantity = attribute.holds_numbers and not np.isin(member.scale, [0, 1]).all()
+    if member.is_ordered and (attribute.ordered or is_quantity):
         before, after = (member.scale[(member.codes == code).argmax()] for code in codes)
         verb = "raise" if after > before else "lower" if after < before else verb
     texts = [old, new, exact_text(stretch.end) if stretch else new]
@@ -218,11 +202,12 @@ def _move(member: Member, codes: Indices, stretch: Stretch | None) -> str:
         is_year = all(_YEARS[0] <= number <= _YEARS[1] for number in attribute.numbers()[codes, 0])
         texts = texts if is_year else list(map(_with_commas, texts))
     old, new, end = texts
-    if stretch and stretch.is_endless and end != new:
-        new += " or less" if stretch.end < attribute.numbers()[codes[1], 0] else " or more"
-    elif stretch and end != new:
-        ends = (end, new) if stretch.end < attribute.numbers()[codes[1], 0] else (new, end)
-        new = f"between {' and '.join(ends)}"
+    if stretch and end != new:
+        is_down = stretch.end < attribute.numbers()[codes[1], 0]
+        if stretch.is_endless:
+            new += " or less" if is_down else " or more"
+        else:
+            new = f"between {end} and {new}" if is_down else f"between {new} and {end}"
     narrow = " (a narrow move)" if stretch and not stretch.has_room else ""
     return f"{verb} {_called(attribute)} from {old} to {new}{narrow}"
 
