@@ -16,8 +16,8 @@ from urllib.request import urlopen
 import numpy as np
 import pandas as pd
 import pytest
-from families import filled, labels_of, lgbm, onehot, tables
-from sklearn.ensemble import RandomForestClassifier
+from families import brute_force, filled, labels_of, lgbm, onehot, tables
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 
@@ -99,6 +99,22 @@ def test_an_odd_value_gets_the_models_own_treatment(odd, explainer):
         BOOSTER.predict(frame, raw_score=True)[0]
     )
     assert any("town=nowhere" in notice for notice in found.notices) == ("town" in odd)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "Int16"])
+@pytest.mark.parametrize("name", ["booster", "forest"])
+def test_fractions_and_gaps_among_whole_numbers_are_prepared_for_once(name, dtype, monkeypatch):
+    train = TRAIN.astype({"age": dtype})
+    forest = filled(RandomForestRegressor(4, max_depth=5, random_state=0))
+    model = lgbm("Regressor") if name == "booster" else forest
+    explainer = wc.Explainer(model.fit(train, SCORE), train[:40])
+    rows = TRAIN[:8].assign(age=[0.5, 0.500001, -1.5, 0.25, np.nan, 1, 1e9 + 0.5, -0.75])
+    expected = brute_force(model.predict, rows, TRAIN[:40])[0][..., 0]
+    first, *others = rows.to_dict("records")
+    found = [explainer.values(first)]
+    monkeypatch.delattr(prepared.PreparedModel, "with_levels_of")
+    found += map(explainer.values, others)
+    np.testing.assert_allclose(np.vstack(found), expected, atol=1e-9)
 
 
 def test_threads_get_the_answers_of_one(explainer):

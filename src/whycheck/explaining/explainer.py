@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any, Literal, TypeVar
 
@@ -131,8 +132,11 @@ class Explainer:
             # A request is spared the microseconds that it takes to set a bar up.
             is_long = len(next(iter(columns.values()))) > self._exact.quick_rows
             with show_progress("Explaining") if is_long else nullcontext():
-                if (values := self._exact.of(columns)) is not None:
-                    return values[:, self._labels.order]
+                values = self._exact.of(columns)
+                if values is None and self._exact_for_fractions:
+                    values = self._exact_for_fractions.of(columns)
+            if values is not None:
+                return values[:, self._labels.order]
         return np.array(self.explain(rows).values[self._labels.names])
 
     @ExplainSettings.documents()
@@ -281,6 +285,12 @@ class Explainer:
             found = search_dependence(self._request(table), str(on), self._target, settings, report)
         _notify_all(found.notices)
         return Dependence(found, str(on))
+
+    @cached_property
+    def _exact_for_fractions(self) -> ExactValues | None:
+        """Serves rows with a fraction or a gap where the background has only whole numbers."""
+        prepared = self._prepared.with_fractions()
+        return ExactValues.prepare(prepared, self._target, self._settings) if prepared else None
 
     def _request(self, rows: Any) -> Request:
         frame, prepared = as_frame(rows, "the rows"), self._prepared

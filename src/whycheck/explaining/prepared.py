@@ -60,6 +60,11 @@ class Coding:
         return self._cases[with_log_odds]
 
     @cached_property
+    def whole(self) -> list[int]:
+        """The attributes whose levels stand for intervals of whole numbers."""
+        return [n for n, found in self.discretizer.intervals.items() if found.dtype.kind != "f"]
+
+    @cached_property
     def notices(self) -> Notices:
         given = self.given
         return Notices(
@@ -193,6 +198,15 @@ class PreparedModel:
             parsed = self.structure.parsed
             return find_routes(self.checked.user, parsed.members) if parsed else {}
         return {}
+
+    def with_fractions(self) -> "PreparedModel | None":
+        """Return the same with floats for the whole numbers that have thresholds, if any do."""
+        user, coding = self.checked.user, self.by_threshold
+        whole = [user.table.attributes[n].columns[0] for n in (coding.whole if coding else ())]
+        row = user.frame(self.checked.training[:1])
+        for label in (label for label in row if str(label) in whole):
+            row[label] = row[label].astype(float).fillna(0) + 0.5
+        return self.with_levels_of(row) if whole else None
 
     def with_levels_of(self, frame: pd.DataFrame) -> "PreparedModel":
         """Return the same over a table that also has the frame's values, and its rows as `rows`."""

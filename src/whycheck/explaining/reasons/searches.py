@@ -195,9 +195,7 @@ def code_for_proofs(request: Request, settings: DependsSettings) -> CodedRows:
         # Trees that cannot be searched are a black box, which only its values say anything about.
         is_searched = prepared.by_threshold and isinstance(prepared.by_threshold.prover, SumProver)
     coded = request.code(by_threshold=bool(is_searched))
-    intervals = coded.coding.discretizer.intervals
-    whole = [n for n in intervals if intervals[n].dtype.kind != "f"]
-    if (coded.rows.numbers[:, whole] % 1 > 0).any():
+    if (coded.rows.numbers[:, coded.coding.whole] % 1 > 0).any():
         # The rows show that a column of whole numbers takes fractions too, and so must the proofs.
         widened = request._replace(prepared=prepared.with_levels_of(request.frame))
         return widened.code(by_threshold=True)
