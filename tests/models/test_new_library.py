@@ -35,6 +35,13 @@ class Corners:
         rows = np.asarray(rows)
         return sum(v * ((rows[:, i] > s) & (rows[:, j] > t)) for i, s, j, t, v in self.rules) - 1
 
+    def credits(self, rows):
+        """Share half of each rule's value out to its columns, two thirds to the first."""
+        rows, credits = np.asarray(rows), np.zeros(np.shape(rows))
+        for i, s, j, t, v in self.rules:
+            credits[:, [i, j]] += np.outer((rows[:, i] > s) & (rows[:, j] > t), [v / 3, v / 6])
+        return credits
+
     def predict_proba(self, rows):
         return 1 / (1 + np.exp(np.outer(self.log_odds(rows), [1, -1])))
 
@@ -83,6 +90,12 @@ class Native(NativeModel):
     def notices(self):
         return [f"It has {len(self.model.rules)} rules."]
 
+    def raw_score(self):
+        return lambda rows: self.model.log_odds(rows) / 2
+
+    def contributions(self):
+        return lambda rows: self.model.credits(rows)[:, None]
+
     @staticmethod
     def wrote(file):
         return "rules" in file.json
@@ -93,7 +106,7 @@ class Native(NativeModel):
 
 
 KNOWN = (
-    Known("corners", "corners", "Corners", "rules", parse=parse, native=Native),
+    Known("corners", "corners", "Corners", "rules", parse=parse),
     Known(
         "cautious",
         "corners",
@@ -103,6 +116,7 @@ KNOWN = (
         cut=lambda wrapper, kind: wrapper.least,
     ),
 )
+NATIVE = {"corners.Corners": Native}
 """
 RULES = [[0, 0.2, 1, 0.2, 1.5], [1, 1.2, 2, 0.2, 2.0], [2, 1.2, 0, 1.2, -0.7]]
 
@@ -120,9 +134,11 @@ def library_file(tmp_path, monkeypatch):
     (folder := tmp_path / "libraries").mkdir()
     (folder / "corners.py").write_text(LIBRARY_FILE)
     monkeypatch.setattr(libraries, "__path__", [*libraries.__path__, str(folder)])
-    known.known_classes.cache_clear()
+    for name in ("known_classes", "native_classes"):
+        getattr(known, name).cache_clear()
     yield
-    known.known_classes.cache_clear()
+    for name in ("known_classes", "native_classes"):
+        getattr(known, name).cache_clear()
     del sys.modules[f"{libraries.__name__}.corners"]
 
 
@@ -159,6 +175,20 @@ def test_a_new_library_loads_its_own_files_and_gives_its_own_notices(corners, tm
             load_model(tmp_path / "model.json"), ROWS, background=GRID, target=1
         )
     np.testing.assert_allclose(explanation.output, corners.Corners(RULES).predict_proba(ROWS)[:, 1])
+
+
+@pytest.mark.usefixtures("library_file")
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+def test_verify_knows_the_raw_score_and_the_contributions_of_a_new_library(corners):
+    parsed, unread = corners.Corners(RULES), corners.Corners(RULES)
+    # A method of its own keeps it from being parsed, which leaves only the library's raw score.
+    unread.log_odds = parsed.log_odds
+    credits = parsed.credits(GRID)
+    for model, values, unit in [(parsed, 2 * credits, "log-odds"), (unread, credits, "raw score")]:
+        result = wc.verify(model, GRID, values, jobs=1)
+        assert (result.passed, result.details("conclusion")["unit"].item()) == (True, unit)
+        assert "0.0% from the model's own path-dependent values" in result.verdict
+        assert not wc.verify(model, GRID, values[:, ::-1], jobs=1).passed
 
 
 @pytest.mark.slow_process

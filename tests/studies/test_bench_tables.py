@@ -26,7 +26,7 @@ from whycheck.explainers.registry import resolve_explainers
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 from whycheck.parsing.estimator import as_network
-from whycheck.parsing.svm import accelerated
+from whycheck.parsing.known import as_native
 from whycheck.rules.planted import SHAPES, plant_rule
 from whycheck.rules.truth_table import rule_inputs, uniform_shapley
 from whycheck.studies.bench.datasets import build_datasets
@@ -297,7 +297,7 @@ def test_bad_input_is_refused_with_its_cause(given, message):
 def test_an_accelerated_machine_gives_the_same_probabilities_and_is_a_copy(classes, container):
     inputs = 1e5 * (container is np.asarray) + np.random.default_rng(0).normal(size=(60, 4))
     fitted = CalibratedClassifierCV(SVC()).fit(container(inputs), np.arange(60) % classes)
-    found = accelerated(fitted).predict_proba(inputs)
+    found = as_native(fitted).accelerated().predict_proba(inputs)
     assert type(fitted.calibrated_classifiers_[0].estimator) is SVC
     np.testing.assert_allclose(found, fitted.predict_proba(inputs), atol=1e-9)
 

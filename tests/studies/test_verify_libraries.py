@@ -14,8 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import whycheck as wc
-from whycheck.parsing.unwrapping import unwrap
-from whycheck.studies.verify.libraries import LibraryModel
+from whycheck.parsing.known import as_native
 
 shap, lightgbm, xgboost, catboost = map(
     pytest.importorskip, ("shap", "lightgbm", "xgboost", "catboost")
@@ -255,7 +254,7 @@ def test_path_dependent_values_equal_their_definition(seed):
                 gain = expected_output(tree, table[row], {*known, column})
                 gain -= expected_output(tree, table[row], known)
                 expected[row, column] += gain / (4 * comb(3, count))
-    values = LibraryModel(unwrap(model)).contributions(pd.DataFrame(table[:3]))
+    values = as_native(model).contributions()(pd.DataFrame(table[:3]))
     np.testing.assert_allclose(values[:, 0], expected, atol=1e-12)
 
 

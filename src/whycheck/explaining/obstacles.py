@@ -1,6 +1,7 @@
 """Says which part of a model stands in the way of exact values."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from whycheck.models.formula import Formula
 from whycheck.models.joint import JointSum
 from whycheck.models.model import Model, Output
 from whycheck.models.sums import SumModel
-from whycheck.parsing.known import role_of
+from whycheck.parsing.known import as_native
+from whycheck.parsing.levels import members_of
+from whycheck.parsing.unwrapping import unwrap
 from whycheck.parsing.user_model import UserModel
 
 _CURVES: dict[type, str] = {
@@ -50,12 +53,18 @@ def why_no_sum(model: Model, output: Output, user: UserModel) -> str:
 
 def _why_joint(joint: JointSum, user: UserModel) -> str:
     names = [user.table.names[n] for n in np.flatnonzero(joint.parents.any(axis=0))]
-    # Where no step comes before the estimator, the columns are its own.
-    may_count = not user.steps.transformers or role_of(user.steps.estimator) == "catboost"
+    advice = "".join(f" {sentence}" for sentence in sorted(_libraries_advice(user.source)))
     return (
         f" The model reads columns that are made of several attributes ({listed(names, 6)}). Its "
         "raw score would get exact values if `groups` (--group) made those one attribute."
-    ) + " CatBoost makes no such columns under `max_ctr_complexity=1`." * may_count
+    ) + advice
+
+
+def _libraries_advice(model: Any) -> set[str]:
+    """Gather what the libraries inside a model say about avoiding such columns."""
+    estimator = unwrap(model).estimator
+    inner = (_libraries_advice(member) for member, _ in members_of(estimator))
+    return {as_native(estimator).avoiding_joint_columns}.union(*inner) - {""}
 
 
 def _name_curves(parts: Sequence[object]) -> str:

@@ -15,11 +15,12 @@ from sklearn.base import is_regressor
 from whycheck._arrays import Floats, Labels, is_quantity, standard_scores
 from whycheck.fitting.balancing import TrainingSet
 from whycheck.fitting.families import Family
+from whycheck.fitting.svm import CalibratedSvm, calibrated, fit_svm
 from whycheck.fitting.training import fit_perceptron
 from whycheck.models.model import Model
 from whycheck.models.network import NetworkModel
 from whycheck.parsing.estimator import as_model
-from whycheck.parsing.svm import CalibratedSvm, calibrated, fit_svm, margins
+from whycheck.parsing.libraries.sklearn_native import margins
 from whycheck.plugins.calls import fitted_quietly
 from whycheck.plugins.specs import seeded
 

@@ -95,6 +95,12 @@ def as_codes(frame: pd.DataFrame, categories: Mapping[int, Any], dtype: type) ->
     return np.column_stack(columns)
 
 
+def without_base_values(contributions: Any, inputs: Any) -> Floats:
+    """Return rows x outputs x columns, of contributions that end each output with a base value."""
+    rows, columns = inputs.shape
+    return as_numbers(contributions).reshape(rows, -1, columns + 1)[:, :, :-1]
+
+
 def spelling_of(level: Any) -> Any:
     """Return what a level keeps in a CSV file, where 7, 7.0 and "07" may be the same."""
     with suppress(ValueError):

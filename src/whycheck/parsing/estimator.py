@@ -10,8 +10,7 @@ from whycheck._arrays import Codes, Floats
 from whycheck.models.model import EstimatorInputs, Model, Output, Outputs, by_class
 from whycheck.models.network import Network, NetworkModel
 from whycheck.parsing.composite import parse_formula
-from whycheck.parsing.known import look_up, why_failed
-from whycheck.parsing.svm import accelerated
+from whycheck.parsing.known import as_native, look_up, why_failed
 from whycheck.tables.encoding import Encoding
 
 _PROBES = 500
@@ -55,9 +54,8 @@ def as_model(
     if classes and (network := as_network(estimator)):
         return NetworkModel.of(network, encoding)
     outputs = Outputs.of_classes(classes) if classes else _QUANTITY
-    model = EstimatorModel(
-        estimator=accelerated(estimator), encoding=encoding, outputs=outputs, container=container
-    )
+    fast = as_native(estimator).accelerated()
+    model = EstimatorModel(estimator=fast, encoding=encoding, outputs=outputs, container=container)
     if not read:
         return model
     rows = np.random.default_rng(0).integers(model.sizes, size=(_PROBES, len(model.sizes)))

@@ -4,6 +4,7 @@ import inspect
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
+from types import ModuleType
 from typing import Any
 
 from whycheck._errors import NotSupported
@@ -12,14 +13,25 @@ from whycheck.parsing.libraries import Known, NativeModel
 from whycheck.plugins.calls import describe_failure
 
 _UNKNOWN = Known(None, "", "", None, takes_dense=False)
+_OUTPUT_METHODS = {"predict", "predict_proba", "decision_function"}
+
+
+def _files() -> list[ModuleType]:
+    names = (file.name for file in iter_modules(libraries.__path__))
+    return [import_module(f"{libraries.__name__}.{name}") for name in names]
 
 
 @cache
 def known_classes() -> dict[str, Known]:
-    """Gather what every file of `libraries` lists, by `package.Class`."""
-    names = [f"{libraries.__name__}.{file.name}" for file in iter_modules(libraries.__path__)]
-    entries: list[Known] = [known for name in names for known in import_module(name).KNOWN]
+    """Gather the `KNOWN` of every file of `libraries`, by `package.Class`."""
+    entries: list[Known] = [known for file in _files() for known in getattr(file, "KNOWN", ())]
     return {f"{known.package}.{name}": known for known in entries for name in known.classes.split()}
+
+
+@cache
+def native_classes() -> dict[str, type[NativeModel]]:
+    """Gather the `NATIVE` of every file of `libraries`."""
+    return {name: kind for file in _files() for name, kind in getattr(file, "NATIVE", {}).items()}
 
 
 def look_up(part: Any) -> Known:
@@ -51,9 +63,15 @@ def role_of(part: Any) -> str | None:
 
 
 def as_native(model: Any) -> NativeModel:
-    """Return the way to talk to any model, which is that of its nearest known class."""
-    listed = filter(None, map(known_classes().get, base_names(model)))
-    return next(listed, _UNKNOWN).native(model)
+    """Return the way to talk to any model, which is that of its nearest listed class."""
+    return next(filter(None, map(native_classes().get, base_names(model))), NativeModel)(model)
+
+
+def is_unaltered(estimator: Any) -> bool:
+    """Tell whether it predicts by the code of a listed library, though it may not be parsed."""
+    package = package_of(type(estimator).__module__)
+    is_listed = any(known.package == package for known in known_classes().values())
+    return is_listed and _OUTPUT_METHODS.isdisjoint(getattr(estimator, "__dict__", ()))
 
 
 def why_unknown(part: Any) -> str:
@@ -90,8 +108,12 @@ def base_names(estimator: Any) -> list[str]:
     return [_class_name(kind) for kind in type(estimator).__mro__]
 
 
+def package_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
 def _class_name(kind: type) -> str:
-    return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+    return f"{package_of(kind.__module__)}.{kind.__name__}"
 
 
 @cache

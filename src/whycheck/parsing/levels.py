@@ -28,7 +28,7 @@ def recorded_levels(model: Any, frame: pd.DataFrame, *, with_hashes: bool = Fals
     with suppress(Exception):
         known, members = look_up(steps.estimator), members_of(steps.estimator)
         native = as_native(known.booster(steps.estimator))
-        if known.encoder or members or type(native) is not NativeModel:
+        if known.encoder or members or native.records_levels:
             passed = steps.transform(frame)
             inner = _in_members(members, passed, with_hashes)
             if known.encoder:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from whycheck._errors import InputError, joined, require_package, shortened
-from whycheck.parsing.known import known_classes
-from whycheck.parsing.libraries import Known, ModelFile
+from whycheck.parsing.known import native_classes, package_of
+from whycheck.parsing.libraries import ModelFile, NativeModel
 
 _START = 512
 
@@ -24,9 +24,9 @@ def from_own_format(path: Path) -> Any:
     is_ubjson = bool(re.match(rb"\{[LlIiU]", start))
     is_json = not is_ubjson and re.match(rb"\s*[{\[]", start)
     file = ModelFile(path, start, is_ubjson, _read_json(path) if is_json else {})
-    for known in known_classes().values():
-        if known.native.wrote(file):
-            return _load(known, file)
+    for name, native in native_classes().items():
+        if native.wrote(file):
+            return _load(native, package_of(name), file)
     if is_json:
         raise InputError(
             f"{path.name} is JSON, but no model that can be loaded; `dump_model` writes such "
@@ -37,7 +37,7 @@ def from_own_format(path: Path) -> Any:
 
 def file_writers() -> list[str]:
     """Name the libraries whose own files can be loaded."""
-    return sorted({known.native.library for known in known_classes().values()} - {""})
+    return sorted({native.library for native in native_classes().values()} - {""})
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -51,12 +51,12 @@ def _read_json(path: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def _load(known: Known, file: ModelFile) -> Any:
-    name = known.native.library
-    require_package(known.package, f"{file.path.name}, a model of {name},")
-    package = import_module(known.package)
+def _load(native: type[NativeModel], package_name: str, file: ModelFile) -> Any:
+    name = native.library
+    require_package(package_name, f"{file.path.name}, a model of {name},")
+    package = import_module(package_name)
     try:
-        return known.native.load(package, file)
+        return native.load(package, file)
     except Exception as error:
         reason = shortened(str(error).partition("\n")[0].rstrip(". "), 200)
         raise InputError(

@@ -14,9 +14,8 @@ from whycheck._arrays import Codes, Floats, Indices
 from whycheck._errors import NotSupported
 from whycheck.models.columns import Columns
 from whycheck.models.model import EstimatorInputs, Model, Output
-from whycheck.parsing.known import look_up
+from whycheck.parsing.known import as_native, look_up
 from whycheck.parsing.predictor import Predictor, classifier_predictor
-from whycheck.parsing.svm import accelerated
 from whycheck.parsing.user_model import UserModel
 from whycheck.tables.encoding import Encoding, assemble
 from whycheck.tables.transformer import Apply, Moving, as_dense, traced_blocks
@@ -113,7 +112,7 @@ def parse_pipeline(user: UserModel, *, widest: float) -> PipelineModel:
     blocks, columns = traced_blocks(numbers, table, naming, moving)
     places = np.concatenate([each if len(each) else [-1] for each in columns])
     constants = np.where(np.isin(np.arange(example.shape[1]), places), 0, as_dense(example)[0])
-    fast = accelerated(steps.estimator)
+    fast = as_native(steps.estimator).accelerated()
     if user.call.is_regressor:
         call = replace(user.call, function=steps.estimator.predict)
     else:

@@ -1,6 +1,6 @@
 """Calls a user's estimator or function, and gives rows x classes whatever it returns."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,14 +14,11 @@ from whycheck._arrays import Floats, Mask
 from whycheck._errors import InputError, listed, shortened
 from whycheck.models.model import Kind, by_class
 from whycheck.parsing.containers import container_of, loaded_container
-from whycheck.parsing.known import as_native, base_names, known_classes
+from whycheck.parsing.known import as_native, native_classes, package_of
+from whycheck.parsing.libraries import SEVERAL_TARGETS, Function
 from whycheck.parsing.unwrapping import owner_of, quietly, unwrap
 from whycheck.reading.sources import as_pandas
 
-_SEVERAL_TARGETS = (
-    "the model predicts several targets a row (multi-label or multi-output). "
-    "Pass a function that gives the probability or score of one of them."
-)
 _ROWS_TRIED = 500
 _Convert = Callable[[pd.DataFrame], Any] | None
 """Makes what the model takes, if that is not a pandas DataFrame."""
@@ -33,7 +30,7 @@ class _UnknownLabels(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    function: Callable[[Any], Any]
+    function: Function
     kind: Kind
     classes: tuple[Any, ...]
     labelling: "Predictor | None" = None
@@ -68,7 +65,7 @@ def predictor_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Predictor:
     except InputError:
         raise
     except Exception as error:
-        if _is_fragile(each.f_globals.get("__name__") for each, _ in walk_tb(error.__traceback__)):
+        if _is_from_fragile_library(error):
             raise
         if container:
             container.require_one_kind_of_gap(rows.columns)
@@ -77,7 +74,7 @@ def predictor_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Predictor:
             with suppress(Exception):
                 return _predictor(model, rows, plain)
         raise
-    if container and not _is_fragile(base_names(unwrap(model).estimator)):
+    if container and not as_native(unwrap(model).estimator).crashes_on_arrow:
         own = call
         with suppress(Exception):
             own = _predictor(model, rows, container)
@@ -88,10 +85,11 @@ def predictor_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Predictor:
     return call
 
 
-def _is_fragile(modules: Iterable[object]) -> bool:
-    """Tell whether any is of a library that can crash Python on Arrow's categories."""
-    fragile = {known.package for known in known_classes().values() if known.native.crashes_on_arrow}
-    return any(str(name).partition(".")[0] in fragile for name in modules)
+def _is_from_fragile_library(error: Exception) -> bool:
+    """Tell whether it was raised under a library that can crash Python on Arrow's categories."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in walk_tb(error.__traceback__))
+    fragile = (name for name, native in native_classes().items() if native.crashes_on_arrow)
+    return bool({*map(package_of, modules)} & {*map(package_of, fragile)})
 
 
 def _predictor(model: Any, rows: pd.DataFrame, convert: _Convert) -> Predictor:
@@ -118,7 +116,7 @@ def _predictor(model: Any, rows: pd.DataFrame, convert: _Convert) -> Predictor:
             score_is_probability=is_probability,
         )
     if is_regressor:
-        raise InputError(_SEVERAL_TARGETS)
+        raise InputError(SEVERAL_TARGETS)
     is_named = isinstance(returned, pd.DataFrame) and values.shape[1] > 1
     names = tuple(returned.columns if is_named else range(max(2, values.shape[1])))
     are_probabilities = values.min() >= 0 and np.allclose(values.sum(axis=1), 1, atol=1e-3)
@@ -140,11 +138,9 @@ def _booster_predictor(model: Any, rows: pd.DataFrame) -> Predictor | None:
     if (purpose := booster.purpose()) == "unknown":
         return None
     function = booster.function(rows)
-    if booster.has_several_targets():
-        raise InputError(_SEVERAL_TARGETS)
     if (columns := _numbers(function, rows[:2]).shape[1]) > 1:
         if purpose == "quantity":
-            raise InputError(_SEVERAL_TARGETS)
+            raise InputError(SEVERAL_TARGETS)
         return Predictor(function, purpose, tuple(range(columns)), is_classifier=True)
     return Predictor(
         function,
@@ -219,7 +215,7 @@ def _classes_of(model: Any) -> tuple[Any, ...] | None:
     if classes is None or not len(classes):
         return None
     if np.ndim(classes[0]):
-        raise InputError(_SEVERAL_TARGETS)
+        raise InputError(SEVERAL_TARGETS)
     return tuple(np.asarray(classes).tolist())
 
 
@@ -240,7 +236,7 @@ def _is_regressor(model: Any) -> bool:
     return classes is not None and not len(classes)
 
 
-def _taking(method: Callable[[Any], Any], convert: _Convert) -> Callable[[Any], Any]:
+def _taking(method: Function, convert: _Convert) -> Function:
     return (lambda frame: method(convert(frame))) if convert else method
 
 
@@ -251,16 +247,16 @@ def _labelling(model: Any, classes: tuple[Any, ...], convert: _Convert) -> Predi
     return Predictor(partial(_votes, _taking(predict, convert), classes), "probability", classes)
 
 
-def _flagged_class(predict: Callable[[Any], Any], rows: Any) -> Any:
+def _flagged_class(predict: Function, rows: Any) -> Any:
     labels = np.asarray(predict(rows))
     return labels.argmax(axis=1) if labels.ndim == 2 else labels
 
 
-def _votes(predict: Callable[[Any], Any], classes: tuple[Any, ...], rows: Any) -> Mask:
+def _votes(predict: Function, classes: tuple[Any, ...], rows: Any) -> Mask:
     """Rows x classes: whether `predict` gives that class."""
     returned = np.asarray(predict(rows))
     if returned.ndim == 2 and returned.shape[1] > 1 and not _are_fractions(returned):
-        raise InputError(_SEVERAL_TARGETS)
+        raise InputError(SEVERAL_TARGETS)
     kinds, labels = pd.factorize(np.ravel(returned), use_na_sentinel=False)
     # By their text too, since CatBoost gives back "True" for True.
     known = {key: place for place, name in enumerate(classes) for key in (str(name), name)}
@@ -274,11 +270,11 @@ def _votes(predict: Callable[[Any], Any], classes: tuple[Any, ...], rows: Any) -
     return np.asarray(places[kinds, None] == np.arange(len(classes)))
 
 
-def _method_of(model: Any) -> Callable[[Any], Any]:
+def _method_of(model: Any) -> Function:
     if isinstance(model, type):
         raise InputError(f"`{model.__name__}` is a class. Pass a fitted model.")
     for name in ("predict_proba", "decision_function", "predict"):
-        method: Callable[[Any], Any] | None = as_native(model).method(name)
+        method: Function | None = as_native(model).method(name)
         if method is not None:
             return method
     if not callable(model):
@@ -286,11 +282,11 @@ def _method_of(model: Any) -> Callable[[Any], Any]:
             f"a model must be a fitted classifier or Pipeline, a torch module, or a function of a "
             f"DataFrame, not {type(model).__name__}."
         )
-    function: Callable[[Any], Any] = model
+    function: Function = model
     return function
 
 
-def _numbers(function: Callable[[Any], Any], rows: Any) -> Floats:
+def _numbers(function: Function, rows: Any) -> Floats:
     returned = quietly(function, rows)
     if hasattr(returned, "detach"):
         returned = returned.detach().cpu()

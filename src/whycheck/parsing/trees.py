@@ -36,6 +36,17 @@ class Tree:
     """The class that it adds to, where each has its own trees."""
     members: Indices = field(default_factory=lambda: np.zeros((0, 2), dtype=np.int64))
     """Pairs of a node and a category that goes left there."""
+    cover: Floats | None = None
+    """The weight of the training rows that reached each node, for path-dependent values."""
+
+    @property
+    def depths(self) -> Indices:
+        """The number of splits above each node."""
+        depths, level = np.zeros(len(self.left), dtype=np.int64), np.zeros(1, dtype=np.int64)
+        while len(splits := level[self.left[level] >= 0]):
+            level = np.concatenate([self.left[splits], self.right[splits]])
+            depths[level] = depths[splits[0]] + 1
+        return depths
 
 
 @dataclass(frozen=True, eq=False)

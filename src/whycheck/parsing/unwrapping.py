@@ -4,7 +4,7 @@ import contextvars
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from whycheck.parsing.known import look_up, why_unknown
+from whycheck.parsing.libraries import Function
 
 _forked: set[int] = set()
 """The thread that this process was left with, if it is a fork."""
@@ -37,6 +38,10 @@ class Unwrapped:
         for transformer in self.transformers:
             rows = quietly(transformer.transform, rows)
         return rows
+
+    def before(self, function: Function | None) -> Function | None:
+        """Turn a function of the estimator's inputs, if there is one, into one of the rows."""
+        return (lambda rows: function(self.transform(rows))) if function else None
 
     def with_threshold(self, estimator: Any) -> Any:
         """Return the estimator inside a copy of the threshold classifier, if there is one."""
@@ -105,7 +110,7 @@ def _unknown_steps(step: Any, has_one_column: bool) -> Iterator[tuple[Any, bool]
         yield step, has_one_column
 
 
-def quietly(function: Callable[[Any], Any], rows: Any) -> Any:
+def quietly(function: Function, rows: Any) -> Any:
     """Call the model's code, without the warnings that scikit-learn would give on every call."""
     if threading.get_ident() in _forked:
         # OpenMP would wait for ever for this thread's helpers, which stayed in the parent.

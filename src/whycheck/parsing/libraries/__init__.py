@@ -1,10 +1,12 @@
 """What whycheck knows of other libraries, and the two types in which a file here says it.
 
-Each file of this folder lists its classes in `KNOWN`, and is found without being named anywhere.
-None may import its library at the top, since most users do not have it.
+Each file of this folder is found without being named anywhere. None may import its library at the
+top, since most users do not have it.
 
-A proof rests on these lists, because trying rows cannot clear anything else: a subclass or a new
-setting may touch one row in a million. Add a name only after reading how its library predicts.
+- `KNOWN` lists the exact classes that are parsed. A proof rests on it, because trying rows cannot
+  clear anything else: a subclass or a new setting may touch one row in a million. Add a name only
+  after reading how its library predicts.
+- `NATIVE` maps `package.Class` to the `NativeModel` that talks to that class and its subclasses.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -19,11 +21,16 @@ from whycheck.models.model import Kind
 from whycheck.models.network import Network
 from whycheck.models.sums import ParsedSum
 
+Function = Callable[[Any], Any]
 Purpose = Literal["probability", "margin", "quantity", "unknown"]
 Categories: TypeAlias = "dict[int, pd.Index[Any]]"
 """The levels of each column that has some, in the order of their codes, by its position."""
 Recorded = dict[Hashable, list[tuple[Any, bool]]]
 """For each column that has a record: its levels in the table, each with whether that has it."""
+SEVERAL_TARGETS = (
+    "the model predicts several targets a row (multi-label or multi-output). "
+    "Pass a function that gives the probability or score of one of them."
+)
 
 
 class ModelFile(NamedTuple):
@@ -35,18 +42,21 @@ class ModelFile(NamedTuple):
 
 
 class NativeModel:
-    """Talks to a model in its library's own terms. The defaults are scikit-learn's conventions.
-
-    No proof rests on this, so it also serves the subclasses of a known class.
-    """
+    """Talks to a model in its library's own terms. The defaults are scikit-learn's conventions."""
 
     library = ""
     """The library's name, if the model is a Booster: one that says itself what columns it takes."""
     unseen_levels = "It is explained as it treats such a level."
+    avoiding_joint_columns = ""
+    """Says how to keep the library from making columns of several attributes, if it makes any."""
     crashes_on_arrow = False
     """Whether the library can crash Python on Arrow's categories."""
     predicts_numbers = False
     """Whether `predict` gives numbers and never labels, even for a classifier."""
+    takes_base_margin = False
+    """Whether its contributions' base value may hold an offset that came with each row."""
+    shap_crosses_splits = False
+    """Whether shap, which rounds thresholds to single precision, can send a row astray."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -63,8 +73,9 @@ class NativeModel:
         """Return what gives the model's numbers for frames like this one."""
         return self.model.predict
 
-    def has_several_targets(self) -> bool:
-        return False
+    def accelerated(self) -> Any:
+        """Return a copy that gives the same outputs sooner, or else the model itself."""
+        return self.model
 
     def flags_classes(self) -> bool:
         """Tell whether, of two classes, `predict` gives a flag for each in place of a label."""
@@ -81,6 +92,11 @@ class NativeModel:
     def width(self) -> int:
         """Count the columns that it takes. 0 if it does not say."""
         return len(self.fitted_names() or ())
+
+    @property
+    def records_levels(self) -> bool:
+        """Whether `categories` or `hashed_levels` may find any."""
+        return bool(self.library)
 
     # The frames below have the model's columns, in its order.
 
@@ -105,6 +121,27 @@ class NativeModel:
 
     def notices(self) -> list[str]:
         """List what a user should know of how it predicts."""
+        return []
+
+    # `verify` holds stored values against the four below.
+
+    def raw_score(self) -> Function | None:
+        """Return what gives the number that its contributions, or shap's, add up to.
+
+        That need not be the log-odds, but may be a multiple of them.
+        """
+        return None
+
+    def contributions(self) -> Function | None:
+        """Return what gives its own attributions as rows x outputs x columns, up to a factor."""
+        return None
+
+    def shap_base_error(self) -> float:
+        """Return what shap wrongly adds to the base value of the second class."""
+        return 0
+
+    def uncalibrated(self) -> list[Any]:
+        """List the models inside it, if it is a calibrator."""
         return []
 
     @staticmethod
@@ -143,7 +180,6 @@ class Known:
 
     A wrapper that has a cut must keep its estimator in `estimator_`.
     """
-    native: type[NativeModel] = NativeModel
     booster: Callable[[Any], Any] = lambda estimator: estimator
     """Gives the library's own model, where the estimator is an interface to one."""
     encoder: Callable[[Any], Any] | None = None

@@ -17,7 +17,8 @@ from whycheck.models.columns import as_numbers
 from whycheck.models.expressions import Expression, compose, equal, replaced
 from whycheck.models.model import Kind
 from whycheck.models.sums import LinkName
-from whycheck.parsing.libraries import Known, ModelFile, NativeModel, Recorded
+from whycheck.parsing.booster_columns import without_base_values
+from whycheck.parsing.libraries import Function, Known, ModelFile, NativeModel, Recorded
 from whycheck.parsing.trees import ParsedTrees, Tree
 
 _Json = dict[str, Any]
@@ -88,13 +89,10 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
         border = np.array([element["border"]] if column < len(floats) else [], np.float32)
         counted[column] = np.union1d(counted.get(column, []), border)
 
-    # A ranker's own `predict` has no choice of output.
-    predict = import_module("catboost").CatBoost.predict
-    margins = partial(predict, estimator, prediction_type="RawFormulaVal")
     return ParsedTrees(
         trees,
         numbers,
-        margins,
+        _Model(estimator).raw_score(),
         _link(estimator, len(dump["scale_and_bias"][1])),
         is_single=True,
         complete_columns=frozenset(n for n, each in enumerate(floats) if not each["has_nans"]),
@@ -237,7 +235,8 @@ def _cut(estimator: Any, kind: Kind) -> float | None:
 
 class _Model(NativeModel):
     library = "CatBoost"
-    crashes_on_arrow = True
+    avoiding_joint_columns = "CatBoost makes no such columns under `max_ctr_complexity=1`."
+    crashes_on_arrow = shap_crosses_splits = True
 
     def method(self, name: str) -> Any:
         # The plain class has only `predict`, which gives log-odds unless told otherwise.
@@ -298,6 +297,20 @@ class _Model(NativeModel):
                 ]
         return recorded
 
+    def raw_score(self) -> Function:
+        # A ranker's own `predict` has no choice of output.
+        predict = import_module("catboost").CatBoost.predict
+        return partial(predict, self.model, prediction_type="RawFormulaVal")
+
+    def contributions(self) -> Function:
+        def contribute(inputs: Any) -> Floats:
+            texts = self.model.get_cat_feature_indices()
+            pool = import_module("catboost").Pool(inputs, cat_features=texts)
+            values = self.model.get_feature_importance(pool, type="ShapValues")
+            return without_base_values(values, inputs)
+
+        return contribute
+
     @staticmethod
     def wrote(file: ModelFile) -> bool:
         return file.start.startswith(b"CBM1") or "features_info" in file.json
@@ -325,6 +338,5 @@ def _counter_key(*parts: Any) -> Any:
 
 
 _CLASSES = "CatBoost CatBoostClassifier CatBoostRanker CatBoostRegressor"
-KNOWN = (
-    Known("catboost", "catboost", _CLASSES, None, parse=parse_catboost, cut=_cut, native=_Model),
-)
+KNOWN = (Known("catboost", "catboost", _CLASSES, None, parse=parse_catboost, cut=_cut),)
+NATIVE = {"catboost.CatBoost": _Model}

@@ -123,6 +123,7 @@ def _levels_to_search(ebm: Any, inputs: Any) -> dict[int, list[Any]]:
 
 class _Ebm(NativeModel):
     unseen_levels = "A term adds nothing for such a level, as in interpret."
+    records_levels = shap_crosses_splits = True
 
     def fitted_names(self) -> list[str] | None:
         names = super().fitted_names() or []
@@ -162,6 +163,6 @@ KNOWN = (
         privacy_bounds privacy_target_max privacy_target_min random_state reg_alpha reg_lambda
         smoothing_rounds validation_size""",
         parse=parse_ebm,
-        native=_Ebm,
     ),
 )
+NATIVE = {f"interpret.{name}": _Ebm for name in KNOWN[0].classes.split()}

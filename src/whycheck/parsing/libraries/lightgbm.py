@@ -19,8 +19,9 @@ from whycheck.parsing.booster_columns import (
     recorded_categories,
     spelling_of,
     with_categories,
+    without_base_values,
 )
-from whycheck.parsing.libraries import Categories, Known, ModelFile, NativeModel, Purpose
+from whycheck.parsing.libraries import Categories, Function, Known, ModelFile, NativeModel, Purpose
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members, set_bits
 
 # The parts of a split's `decision_type`.
@@ -141,10 +142,26 @@ def _as_lightgbm_sees(inputs: Any, categories: list[list[Any]] | None) -> Floats
     return as_codes(inputs, by_position, np.float64)
 
 
-class _Booster(NativeModel):
+class _Model(NativeModel):
+    crashes_on_arrow = shap_crosses_splits = True
+
+    def raw_score(self) -> Function:
+        return partial(self.model.predict, raw_score=True)
+
+    def contributions(self) -> Function:
+        def contribute(inputs: Any) -> Floats:
+            values = self.model.predict(inputs, pred_contrib=True)
+            # Sparse inputs get a sparse matrix for each class.
+            by_class = values if isinstance(values, list) else [values]
+            return without_base_values(np.hstack([*map(as_numbers, by_class)]), inputs)
+
+        return contribute
+
+
+class _Booster(_Model):
     library = "LightGBM"
     unseen_levels = "Such a level counts as missing, as in LightGBM."
-    crashes_on_arrow = predicts_numbers = True
+    predicts_numbers = True
 
     def purpose(self) -> Purpose:
         objective = self.model.dump_model(num_iteration=1).get("objective", "custom").split()[0]
@@ -238,14 +255,6 @@ def _in_order(fits: Floats) -> Any:
     return np.array(places[:0:-1])
 
 
-KNOWN = (
-    Known("lightgbm", "lightgbm", "Booster", None, parse=parse_lightgbm, native=_Booster),
-    Known(
-        "lightgbm",
-        "lightgbm",
-        "LGBMClassifier LGBMModel LGBMRanker LGBMRegressor",
-        None,
-        parse=parse_lightgbm,
-        booster=_booster_of,
-    ),
-)
+_CLASSES = "Booster LGBMClassifier LGBMModel LGBMRanker LGBMRegressor"
+KNOWN = (Known("lightgbm", "lightgbm", _CLASSES, None, parse=parse_lightgbm, booster=_booster_of),)
+NATIVE = {"lightgbm.Booster": _Booster, "lightgbm.LGBMModel": _Model}

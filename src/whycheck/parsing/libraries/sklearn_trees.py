@@ -5,13 +5,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from whycheck._arrays import Floats
 from whycheck._errors import NotSupported
 from whycheck.models.columns import as_numbers
 from whycheck.models.sums import LinkName
 from whycheck.parsing.known import why_unknown
-from whycheck.parsing.libraries import Known
+from whycheck.parsing.libraries import Function, Known
+from whycheck.parsing.libraries.sklearn_native import Estimator
+from whycheck.parsing.path_dependent import path_dependent_values
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members, set_bits
 
 _LINKS: dict[str, LinkName] = {
@@ -84,15 +87,9 @@ def _link(boosting: Any) -> LinkName | None:
 
 
 def parse_tree(tree: Any, values: Floats, group: int = 0) -> Tree:
-    return Tree(
-        tree.children_left,
-        tree.children_right,
-        tree.feature,
-        tree.threshold,
-        tree.missing_go_to_left,
-        values,
-        group,
-    )
+    splits = tree.feature, tree.threshold, tree.missing_go_to_left
+    cover = tree.weighted_n_node_samples
+    return Tree(tree.children_left, tree.children_right, *splits, values, group, cover=cover)
 
 
 def parse_histograms(estimator: Any) -> ParsedTrees:
@@ -112,6 +109,7 @@ def parse_histograms(estimator: Any) -> ParsedTrees:
                 nodes["value"][:, None],
                 group,
                 as_members(sets),
+                nodes["count"],
             )
             trees.append(tree)
     numbers, flags = partial(estimator._preprocess_X, reset=False), estimator.is_categorical_
@@ -134,6 +132,70 @@ def _histogram_categories(estimator: Any, inputs: Any) -> dict[int, list[Any]]:
     return dict(zip(positions, map(list, recorded), strict=True))
 
 
+class _Forest(Estimator):
+    """Gives the path-dependent values that shap does, for a tree or an ensemble of them."""
+
+    precision: type = np.float32
+
+    def contributions(self) -> Function | None:
+        return lambda rows: path_dependent_values(self.trees(), as_numbers(rows, self.precision))
+
+    def trees(self) -> list[Tree]:
+        members = getattr(self.model, "estimators_", [self.model])
+        return [parse_tree(member.tree_, member.tree_.value[:, 0]) for member in members]
+
+
+class _Boosting(_Forest):
+    def trees(self) -> list[Tree]:
+        return parse_boosting(self.model).trees
+
+    def shap_base_error(self) -> float:
+        # Under the exponential loss shap starts from the prior's log-odds, and the model from half.
+        model = self.model
+        is_halved = not why_unknown(model) and model.loss == "exponential" and model.init is None
+        return float(logit(model.init_.class_prior_[1]) / 2) if is_halved else 0
+
+
+class _Histograms(_Forest):
+    precision = np.float64
+
+    def contributions(self) -> Function | None:
+        # shap cannot read native categories.
+        return super().contributions() if self.model.is_categorical_ is None else None
+
+    def trees(self) -> list[Tree]:
+        return parse_histograms(self.model).trees
+
+
+class _IsolationForest(_Forest):
+    def raw_score(self) -> Function:
+        """shap explains the mean depth, of which the forest's own score is a power of 2."""
+        usual = _depth_to_isolate(np.array(self.model.max_samples_))
+        return lambda inputs: -usual * np.log2(-self.model.score_samples(inputs))
+
+    def trees(self) -> list[Tree]:
+        forest, trees = self.model, super().trees()
+        for n, (tree, columns) in enumerate(zip(trees, forest.estimators_features_, strict=True)):
+            depths = tree.depths + _depth_to_isolate(forest.estimators_[n].tree_.n_node_samples)
+            has_all = len(columns) == forest.n_features_in_
+            column = tree.column if has_all else columns[tree.column.clip(0)]
+            trees[n] = replace(tree, column=column, values=depths[:, None])
+        return trees
+
+
+def _depth_to_isolate(rows: Floats) -> Floats:
+    """Return the mean depth at which a tree would isolate one of so many (Liu et al., 2008)."""
+    others = np.maximum(rows - 1, 1)
+    return np.where(rows > 2, 2 * (np.log(others) + np.euler_gamma - others / rows), rows - 1)
+
+
+NATIVE = {
+    "sklearn.BaseDecisionTree": _Forest,
+    "sklearn.BaseForest": _Forest,
+    "sklearn.BaseGradientBoosting": _Boosting,
+    "sklearn.BaseHistGradientBoosting": _Histograms,
+    "sklearn.IsolationForest": _IsolationForest,
+}
 TREE_SETTINGS = """ccp_alpha criterion max_depth max_features max_leaf_nodes min_impurity_decrease
     min_samples_leaf min_samples_split min_weight_fraction_leaf n_estimators random_state verbose
     warm_start"""

@@ -4,9 +4,8 @@ import json
 import math
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
 from itertools import accumulate, pairwise
@@ -25,8 +24,17 @@ from whycheck.parsing.booster_columns import (
     category_positions,
     recorded_categories,
     with_categories,
+    without_base_values,
 )
-from whycheck.parsing.libraries import Categories, Known, ModelFile, NativeModel, Purpose
+from whycheck.parsing.libraries import (
+    SEVERAL_TARGETS,
+    Categories,
+    Function,
+    Known,
+    ModelFile,
+    NativeModel,
+    Purpose,
+)
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members
 
 _LINKS: dict[str, LinkName] = {
@@ -160,12 +168,28 @@ def _require_plain_recoding(
             raise NotSupported("it looks for `missing` among codes that are not those of training")
 
 
-class _Estimator(NativeModel):
+class _Model(NativeModel):
+    takes_base_margin = True
+
     def flags_classes(self) -> bool:
         return getattr(self.model, "objective", None) == "multi:softprob"
 
+    def raw_score(self) -> Function:
+        return partial(self._ask, output_margin=True)
 
-class _Booster(NativeModel):
+    def contributions(self) -> Function:
+        """For `gblinear` they are each weight times its input."""
+        return lambda inputs: without_base_values(self._ask(inputs, pred_contribs=True), inputs)
+
+    def _ask(self, inputs: Any, **output: bool) -> Any:
+        booster, missing = _booster_of(self.model), getattr(self.model, "missing", np.nan)
+        uses_all = booster is self.model or self.model.booster == "gblinear"
+        rounds = (0, 0 if uses_all or not booster.attr("best_iteration") else _best_rounds(booster))
+        matrix = import_module("xgboost").DMatrix(inputs, missing=missing, enable_categorical=True)
+        return booster.predict(matrix, iteration_range=rounds, validate_features=False, **output)
+
+
+class _Booster(_Model):
     library = "XGBoost"
     unseen_levels = "Such a level counts as missing, though XGBoost would refuse it."
 
@@ -178,7 +202,9 @@ class _Booster(NativeModel):
         has_classes = int(self._learner["learner_model_param"]["num_class"]) > 1
         return "margin" if has_classes else "quantity"
 
-    def function(self, rows: pd.DataFrame) -> Callable[[Any], Any]:
+    def function(self, rows: pd.DataFrame) -> Function:
+        if int(self._learner["learner_model_param"].get("num_target", 1)) > 1:
+            raise InputError(SEVERAL_TARGETS)
         return partial(self._predict, self.categories(rows))
 
     def _predict(self, categories: Categories, frame: pd.DataFrame) -> Floats:
@@ -195,9 +221,6 @@ class _Booster(NativeModel):
             values = self.model.inplace_predict(inputs, predict_type=kind, validate_features=False)
         values = np.asarray(values, dtype=np.float64)
         return softmax(values, axis=1) if self._objective == "multi:softmax" else values
-
-    def has_several_targets(self) -> bool:
-        return int(self._learner["learner_model_param"].get("num_target", 1)) > 1
 
     def fitted_names(self) -> list[str] | None:
         return None if self.model.feature_names is None else list(self.model.feature_names)
@@ -328,8 +351,15 @@ def _decoded_levels(record: dict[str, Any], column: "pd.Series[Any]") -> list[An
     )
 
 
-_BOOSTER = Known(
-    "xgboost", "xgboost", "Booster", None, parse=parse_xgboost, native=_Booster, takes_dense=False
+KNOWN = (
+    Known(
+        "xgboost",
+        "xgboost",
+        "Booster XGBClassifier XGBModel XGBRanker XGBRegressor XGBRFClassifier XGBRFRegressor",
+        None,
+        parse=parse_xgboost,
+        booster=_booster_of,
+        takes_dense=False,
+    ),
 )
-_ESTIMATORS = "XGBClassifier XGBModel XGBRanker XGBRegressor XGBRFClassifier XGBRFRegressor"
-KNOWN = (_BOOSTER, replace(_BOOSTER, classes=_ESTIMATORS, native=_Estimator, booster=_booster_of))
+NATIVE = {"xgboost.Booster": _Booster, "xgboost.XGBModel": _Model}

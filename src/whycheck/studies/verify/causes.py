@@ -53,7 +53,7 @@ def likely_cause(checks: Checks, unpinned: Checks | None = None) -> Cause:
         return cause
     guess, library = checks.guess, checks.guess.reference.library
     if checks.settings.adds_up and guess.is_off.any():
-        suspects, otherwise = _WHERE_SUMS_MISS, _CALIBRATOR if library.uncalibrated else _MODEL
+        suspects, otherwise = _WHERE_SUMS_MISS, _CALIBRATOR if library.uncalibrated() else _MODEL
     elif checks.settings.adds_up and guess.base_misses.any():
         advice = " If it holds a `base_margin`, leave the base value out."
         return Cause("base", _BASE + advice * library.takes_base_margin)
@@ -252,8 +252,12 @@ def _strays(checks: Checks) -> Cause | None:
         return None
     names, rows = checks.named(checks.is_faulty), counted(checks.stray_rows, "row")
     text = f"the values of {names} are wrong in {rows}."
-    library = checks.guess.reference.library
-    if library.may_cross_splits and library.has_contributions and checks.variant != "path":
+    reference = checks.guess.reference
+    if (
+        reference.library.shap_crosses_splits
+        and reference.contributions
+        and checks.variant != "path"
+    ):
         text += " With a background, shap can do that to a row whose number lies on a split."
     return Cause("altered", text)
 

@@ -107,7 +107,7 @@ class Examiner:
 
     def _factor_of_contributions(self, unit: Unit, rows: Indices) -> float | None:
         """Return what makes them add up to this unit, if the library has any and they can."""
-        if not self.reference.library.has_contributions:
+        if not self.reference.contributions:
             return None
         codes, outputs, noise = unit.given.rows[rows], unit.outputs[rows], unit.noise[rows]
         if np.ptp(outputs, axis=0).max() <= _LEAST_RANGE * noise.min():
@@ -127,8 +127,9 @@ class Examiner:
     def _contributions_of(self, codes: Codes) -> Floats:
         """Return rows x classes x attributes."""
         if (key := digest(codes)) not in self._contributions:
-            library, frame = self.reference.library, self.reference.user.frame(codes)
-            values = self.columns.add_up_inputs(quietly(library.contributions, frame))
+            assert self.reference.contributions
+            by_column = quietly(self.reference.contributions, self.reference.user.frame(codes))
+            values = self.columns.add_up_inputs(by_column)
             is_mirrored = values.shape[1] == 1
             self._contributions[key] = np.hstack([-values, values]) if is_mirrored else values
         return self._contributions[key]

@@ -159,7 +159,7 @@ class Interpretation:
         offsets = self.sums + base.ravel() - self.outputs
         if np.mean(np.abs(offsets) > self.tolerances) <= 0.5:
             return None
-        if error := library.shap_base_error:
+        if error := library.shap_base_error():
             offset = np.full(len(offsets), error)
             return offset if (np.abs(offsets - offset) <= self.tolerances).all() else None
         varies = (np.abs(centred(base.ravel(), self.targets)) > self.tolerances).any()

@@ -29,9 +29,11 @@ from whycheck.games.case import Case
 from whycheck.models.model import Output, Outputs
 from whycheck.models.sums import SINGLE_ROUNDING
 from whycheck.parsing.build import asking_the_model
+from whycheck.parsing.known import as_native, is_unaltered
+from whycheck.parsing.libraries import Function
 from whycheck.parsing.predictor import Predictor
+from whycheck.parsing.unwrapping import Unwrapped, unwrap
 from whycheck.runs.task import rng_for
-from whycheck.studies.verify.libraries import Function, LibraryModel
 from whycheck.studies.verify.settings import VerifySettings
 
 _DRAWS = 128
@@ -134,7 +136,9 @@ class Reference:
     def __init__(self, given: ModelAndRows) -> None:
         self.real, self.predicted = given.predict(given.rows)
         self.given = replace(given, model=given.model.confirmed(given.rows, self.real))
-        self.user, self.library = given.user, LibraryModel(given.user.steps)
+        self.user, steps = given.user, given.user.steps
+        self.library, self.raw_score = as_native(steps.estimator), _raw_score(steps)
+        self.contributions = None if steps.mixing else steps.before(self.library.contributions())
         self.different_rows = len(distinct_rows(given.rows)[0])
 
     @cached_property
@@ -153,8 +157,8 @@ class Reference:
     @cached_property
     def raw_unit(self) -> Unit | None:
         """The model's sum before any link. Of a black box, its library may know that."""
-        if self.given.model.unread and self.library.raw_score:
-            return self._unit_of(self.library.raw_score)
+        if self.given.model.unread and self.raw_score:
+            return self._unit_of(self.raw_score)
         with asking_the_model():
             scores = raw_scores(self.given.model, self.given.rows)
         return None if scores is None else replace(self._unit(self.given, scores), output="raw")
@@ -162,14 +166,14 @@ class Reference:
     @cached_property
     def uncalibrated_units(self) -> list[Unit]:
         """The mean outputs of the models inside a calibrator."""
-        models = self.library.uncalibrated
+        models = list(map(unwrap, self.library.uncalibrated()))
         functions = {
-            RAW_SCORE: [model.raw_score for model in models],
-            PROBABILITY: [model.probabilities for model in models],
+            RAW_SCORE: list(map(_raw_score, models)),
+            PROBABILITY: [m.before(getattr(m.estimator, "predict_proba", None)) for m in models],
         }
 
         def mean(parts: list[Any], frame: pd.DataFrame) -> Floats:
-            inputs = self.library.steps.transform(frame)
+            inputs = self.user.steps.transform(frame)
             return np.asarray(np.mean([part(inputs) for part in parts], axis=0))
 
         complete = {name: parts for name, parts in functions.items() if parts and all(parts)}
@@ -178,7 +182,7 @@ class Reference:
 
     def nudged(self, unit: Unit, rows: Indices) -> list[Floats]:
         """Return the outputs at these positions, with all quantities moved by a rounding error."""
-        if not self.library.may_cross_splits:
+        if not self.library.shap_crosses_splits:
             return []
         user = self.user
         frame, outputs = user.frame(self.given.rows[rows]), []
@@ -202,15 +206,15 @@ class Reference:
         user = self.user
         if unit.name == self.units[0].name:
             return user.call(frame)
-        if unit.name == RAW_SCORE and (function := self.library.raw_score):
-            return Predictor(function, "margin", user.outputs.classes)(frame)
+        if unit.name == RAW_SCORE and self.raw_score:
+            return Predictor(self.raw_score, "margin", user.outputs.classes)(frame)
         return user.outputs.rescaled(user.call(frame), "logit" if unit.name == LOG_ODDS else "raw")
 
     def _all_units(self) -> Iterator[Unit]:
         given, outputs = self.given, self.user.outputs
         yield self._unit(given, self.real, output_name(given.user))
         # The score inside a calibrator passes for the model's own only if it is asked for.
-        if not self.library.uncalibrated and self.raw_unit:
+        if not self.library.uncalibrated() and self.raw_unit:
             yield self.raw_unit
         if not has_log_odds(outputs):
             return
@@ -241,6 +245,12 @@ class Reference:
         with suppress(Exception):
             return self._unit(given, user.predict(given.rows), name)
         return None
+
+
+def _raw_score(steps: Unwrapped) -> Function | None:
+    """Return the library's raw score, unless the model's outputs may come from elsewhere."""
+    estimator = steps.estimator
+    return steps.before(as_native(estimator).raw_score()) if is_unaltered(estimator) else None
 
 
 def factor_between(numbers: Floats, outputs: Floats, noise: Floats) -> float | None:

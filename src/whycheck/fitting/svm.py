@@ -1,7 +1,6 @@
-"""Support vector machines: fast margins, and probabilities that never contradict their classes."""
+"""Fits support vector machines whose probabilities never contradict their classes."""
 
 import warnings
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,19 +8,17 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 from sklearn.base import clone
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import StratifiedKFold
-from sklearn.svm import SVC
 
-from whycheck._arrays import Floats, Indices, batches
+from whycheck._arrays import Floats, Indices
 from whycheck.models.links import softmax
 from whycheck.models.model import Model, Output, Outputs
+from whycheck.parsing.libraries.sklearn_native import margins
 from whycheck.tables.encoding import Encoding
 
 _FOLDS = 5
 _LOGIT_SPREADS = (0.01, 100)
-_KERNEL_VALUES_PER_BATCH = 2**17
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,45 +73,3 @@ def calibrated(svm: CalibratedSvm, inputs: Floats, labels: Indices) -> Calibrate
 
     low, high = np.log(np.divide(_LOGIT_SPREADS, own.std() or 1))
     return replace(svm, slope=float(np.exp(minimize_scalar(loss, bounds=(low, high)).x)))
-
-
-def margins(fitted: Any, inputs: Any) -> Floats:
-    """`SVC.decision_function(fitted, inputs)`, or the `predict` of an `SVR`."""
-    # scikit-learn keeps what `gamma="scale"` came to only in this private attribute.
-    gamma = getattr(fitted, "_gamma", None)
-    if fitted.kernel != "rbf" or fitted.dual_coef_.shape[0] != 1 or gamma is None:
-        method = SVC.decision_function if isinstance(fitted, SVC) else type(fitted).predict
-        return np.asarray(method(fitted, inputs))
-    vectors, weights, rows = map(_dense, (fitted.support_vectors_, fitted.dual_coef_, inputs))
-    # Far from 0, the squares below would swallow the differences between rows.
-    vectors, rows = vectors - vectors[0], rows - vectors[0]
-    # Two more columns on each side make one product give -gamma times the squared distance.
-    right = gamma * np.vstack([2 * vectors.T, -(vectors**2).sum(axis=1), -np.ones(len(vectors))])
-    left = np.column_stack([rows, np.ones(len(rows)), (rows**2).sum(axis=1)])
-    found = np.empty(len(rows))
-    for batch in batches(len(rows), len(vectors), _KERNEL_VALUES_PER_BATCH):
-        kernel = left[batch] @ right
-        found[batch] = np.exp(kernel, out=kernel) @ weights[0]
-    return np.asarray(found + fitted.intercept_)
-
-
-def _dense(values: Any) -> Floats:
-    return np.asarray(values.toarray() if hasattr(values, "toarray") else values, dtype=np.float64)
-
-
-class _FastSVC(SVC):  # type: ignore[misc]
-    def decision_function(self, inputs: Any) -> Floats:
-        return margins(self, inputs)
-
-
-def accelerated(estimator: Any) -> Any:
-    """Copy a fitted machine, calibrated or not, to use those margins. Return any other as it is."""
-    if type(estimator) is SVC:
-        estimator = copy(estimator)
-        estimator.__class__ = _FastSVC
-    elif type(estimator) is CalibratedClassifierCV and type(estimator.estimator) is SVC:
-        estimator = copy(estimator)
-        estimator.calibrated_classifiers_ = list(map(copy, estimator.calibrated_classifiers_))
-        for fold in estimator.calibrated_classifiers_:
-            fold.estimator = accelerated(fold.estimator)
-    return estimator
