@@ -95,11 +95,20 @@ def test_new_numbers_get_exact_values_with_no_new_preparation(name, seed, monkey
     np.testing.assert_allclose(explainer.values(rows), expected, atol=1e-5)
 
 
+class Folded(PowerTransformer):
+    def transform(self, rows):
+        return super().transform(rows) ** 2
+
+    def fit_transform(self, rows, labels=None):
+        return self.fit(rows).transform(rows)
+
+
 STEPS = {
     "none": (lambda: "passthrough", True),
     "scaler": (StandardScaler, True),
     "quantiles": (lambda: QuantileTransformer(n_quantiles=20), True),
     "power": (PowerTransformer, True),
+    "subclass": (lambda: Folded("box-cox"), False),
     "bins": (lambda: KBinsDiscretizer(4, encode="ordinal"), True),
     "log": (lambda: make_pipeline(FunctionTransformer(np.log1p), StandardScaler()), True),
     "sentinel": (lambda: make_pipeline(SimpleImputer(missing_values=9), StandardScaler()), True),

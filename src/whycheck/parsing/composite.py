@@ -56,7 +56,7 @@ class ParsedFormula(NamedTuple):
     def over(self, inputs: Callable[[Codes], Any], sizes: Indices, joint: Joint = None) -> Sum:
         """Return the sums as a function of attributes, given the estimator's inputs."""
         for member in self.members if joint is None else ():
-            if reason := Unwrapped(member.transformers, None).mixing:
+            if reason := Unwrapped(member.transformers).mixing:
                 raise NotSupported(reason)
         columns = Columns(lambda rows: self.sums.numbers(inputs(rows)), sizes)
         counted = [places[n] for trees, places in self._trees for n in trees.counted]

@@ -64,12 +64,6 @@ def with_recorded_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
     return frame_as_fitted
 
 
-def encoder_levels(encoder: Any) -> dict[Hashable, Any]:
-    """Return the levels that an encoder without `categories_` was fitted on, by column."""
-    fitted_levels = look_up(encoder).levels
-    return fitted_levels(encoder) if fitted_levels else {}
-
-
 def members_of(estimator: Any) -> list[tuple[Any, Any]]:
     """List the models inside another, each with the positions of its columns, or None for all."""
     if folds := getattr(estimator, "calibrated_classifiers_", None):
@@ -132,8 +126,8 @@ def _follow(step: Any, frame: pd.DataFrame, recorded: Recorded) -> None:
     if hasattr(step, "categories_"):
         for (name, column), known in zip(frame.items(), step.categories_, strict=True):
             recorded[name] = _looked_up(column, known)
-    elif look_up(step).levels:
-        for name, levels in encoder_levels(step).items():
+    elif fitted_levels := look_up(step).levels:
+        for name, levels in fitted_levels(step).items():
             recorded[name] = _looked_up(frame[name], levels)
     elif role_of(step) == "pipeline":
         _follow_in_turn([inner for inner, _ in branches(step)], frame, recorded)

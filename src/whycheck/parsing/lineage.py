@@ -1,8 +1,6 @@
 """Follows a model's steps, to learn which attributes each of the estimator's inputs is made of."""
 
-from collections.abc import Callable
 from copy import copy
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ import pandas as pd
 from sklearn.utils import _safe_indexing
 
 from whycheck._errors import NotSupported
-from whycheck.models.expressions import Expression, cast, compose, replaced, unknown
+from whycheck.models.expressions import Expression, cast, replaced, unknown
 from whycheck.models.sums import ParsedSum
 from whycheck.parsing.composite import ParsedFormula
 from whycheck.parsing.known import look_up
@@ -21,16 +19,6 @@ from whycheck.parsing.user_model import UserModel
 
 _ADVICE = "give it only the columns that it needs, in a branch of a `ColumnTransformer`"
 _DOUBLE = np.dtype(np.float64)
-_SCALERS: dict[str, Callable[[Any], list[tuple[Any, Any]]]] = {
-    "MaxAbsScaler": lambda step: [(np.divide, step.scale_)],
-    "MinMaxScaler": lambda step: [(np.multiply, step.scale_), (np.add, step.min_)],
-    "RobustScaler": lambda step: [(np.subtract, step.center_), (np.divide, step.scale_)],
-    "StandardScaler": lambda step: [
-        (np.subtract, step.mean_ if step.with_mean else None),
-        (np.divide, step.scale_),
-    ],
-}
-_ONE_FOR_ONE = f"{' '.join(_SCALERS)} Binarizer PowerTransformer QuantileTransformer".split()
 
 
 def joint_columns(parsed: ParsedFormula, user: UserModel) -> dict[int, Expression]:
@@ -39,7 +27,7 @@ def joint_columns(parsed: ParsedFormula, user: UserModel) -> dict[int, Expressio
     It raises `NotSupported` if a step that cannot be followed gets all the attributes.
     """
     steps = [member.transformers for member in parsed.members]
-    if not any(Unwrapped(own, None).mixing for own in (user.steps.transformers, *steps)):
+    if not any(Unwrapped(own).mixing for own in (user.steps.transformers, *steps)):
         return {}
     joint, everything = dict[int, Expression](), frozenset(range(len(user.sizes)))
     shared = _through_all(user.steps.transformers, *_inputs_of(user), everything)
@@ -110,7 +98,7 @@ def _width(table: Any) -> int:
 def _through(
     step: Any, example: Any, made: Any, columns: list[Expression], everything: frozenset[int]
 ) -> list[Expression]:
-    role, reason = look_up(step).role, Unwrapped((step,), None).mixing
+    role, reason = look_up(step).role, Unwrapped((step,)).mixing
     if role in ("pipeline", "frozen"):
         return _through_all([inner for inner, _ in branches(step)], example, columns, everything)[1]
     if role in ("union", "column transformer"):
@@ -128,11 +116,12 @@ def _through(
             if reason:
                 columns[:] = [unknown(*columns)] * len(columns)
     elif role in ("columnwise", "polynomial"):
-        dtypes = (
-            set(made.dtypes) if isinstance(made, pd.DataFrame) else {getattr(made, "dtype", None)}
-        )
-        doubles = [cast(column, _DOUBLE if dtypes == {_DOUBLE} else None) for column in columns]
-        if (found := _through_known(step, columns, doubles)) and len(found) == _width(made):
+        dtypes = made.dtypes if isinstance(made, pd.DataFrame) else [getattr(made, "dtype", None)]
+        doubles = [cast(column, _DOUBLE if {*dtypes} == {_DOUBLE} else None) for column in columns]
+        found = look_up(step).expressions(step, doubles)
+        if hasattr(step, "get_support"):
+            found = [columns[position] for position in step.get_support(indices=True)]
+        if found and len(found) == _width(made):
             return found
     whole = unknown(*columns)
     if reason and whole.is_joint and whole.parents == everything:
@@ -157,33 +146,3 @@ def _through_branches(
     return [
         unknown(column) if step.transformer_weights else column for own in made for column in own
     ]
-
-
-def _through_known(
-    step: Any, columns: list[Expression], doubles: list[Expression]
-) -> list[Expression]:
-    """Return what one of scikit-learn's steps makes of each column, if that is known."""
-    name = type(step).__name__
-    if name == "PolynomialFeatures":
-        factors = ([doubles[n] for n in np.repeat(range(len(own)), own)] for own in step.powers_)
-        # In its own order, so as to round alike.
-        return [
-            reduce(partial(compose, np.multiply), reversed(own)) if own else unknown()
-            for own in factors
-        ]
-    if name in _SCALERS and not getattr(step, "clip", False):
-        for function, numbers in _SCALERS[name](step):
-            if numbers is not None:
-                doubles = list(map(partial(compose, function), doubles, numbers))
-        return doubles
-    if name == "SimpleImputer":
-        fills, flagged = step.statistics_, step.indicator_.features_ if step.add_indicator else ()
-        is_plain = fills.dtype == float and isinstance(step.missing_values, int | float)
-        return [
-            replaced(column, step.missing_values, fill) if is_plain else unknown(column)
-            for column, fill in zip(doubles, fills, strict=True)
-            if step.keep_empty_features or not pd.isna(fill)
-        ] + [unknown(columns[position]) for position in flagged]
-    if hasattr(step, "get_support"):
-        return [columns[position] for position in step.get_support(indices=True)]
-    return list(map(unknown, columns)) if name in _ONE_FOR_ONE else []

@@ -10,17 +10,9 @@ import pandas as pd
 from whycheck._errors import NotSupported
 from whycheck.models.expressions import Expression
 from whycheck.parsing.known import look_up, role_of
-from whycheck.parsing.levels import encoder_levels
+from whycheck.parsing.libraries import UNBOUNDED, Bound
 from whycheck.parsing.stand_in import trace
 from whycheck.parsing.unwrapping import branches
-
-_MONOTONE_STEPS = """Binarizer MaxAbsScaler MinMaxScaler PowerTransformer QuantileTransformer
-    RobustScaler StandardScaler"""
-_MONOTONE_UFUNCS = "arcsinh arctan cbrt ceil exp exp2 expm1 floor rint sign tanh trunc"
-_LOWER_BOUNDS = {"sqrt": (0, True), "log1p": (-1, False)} | dict.fromkeys(
-    ("log", "log2", "log10"), (0, False)
-)
-"""The ufuncs that rise from a bound on, each with whether it is defined at the bound itself."""
 
 
 @dataclass
@@ -31,8 +23,8 @@ class Route:
     """The ids of the steps that it goes through."""
     is_monotone: bool = True
     """Whether every number that is made of it keeps its order, apart from `missing_values`."""
-    bound: tuple[float, bool] = (-np.inf, False)
-    """The steps are defined above this number, and if the flag says so, at it."""
+    bound: Bound = UNBOUNDED
+    """From where all the steps are defined."""
     missing_values: list[Any] = field(default_factory=list)
     """The values that some step takes for missing."""
     is_imputed: bool = False
@@ -112,13 +104,11 @@ def _through(step: Any, flows: Flows, routes: list[Route]) -> Flows:
         return flows if role == "cleaning" else _altered(flows)
     for source, _ in frozenset().union(*flows):
         routes[source].steps.append(id(step))
-    if role == "category encoder":
-        levels, names = encoder_levels(step), list(step.feature_names_in_)
+    if fitted_levels := look_up(step).levels:
+        levels, names = fitted_levels(step), list(step.feature_names_in_)
         for name in step.cols:
             encode(flows[names.index(name)], levels.get(name), routes)
-        passed = {
-            name: flow for name, flow in zip(names, flows, strict=True) if name not in step.cols
-        }
+        passed = {n: flow for n, flow in zip(names, flows, strict=True) if n not in step.cols}
         return [passed.get(name, frozenset()) for name in step.feature_names_out_]
     if role == "columnwise" and hasattr(step, "categories_"):
         for flow, known in zip(flows, step.categories_, strict=True):
@@ -183,22 +173,13 @@ def _through_imputer(step: Any, flows: Flows, routes: list[Route]) -> Flows:
 
 
 def _through_function(step: Any, flows: Flows, routes: list[Route]) -> Flows:
-    role, name = role_of(step), type(step).__name__
-    if role == "function transformer" and not step.kw_args:
-        name = getattr(step.func, "__name__", "")
-        name = name if step.func is getattr(np, name, None) else ""
-    elif role != "columnwise":
-        name = ""
-    bound = (0, False) if getattr(step, "method", "") == "box-cox" else _LOWER_BOUNDS.get(name)
-    rises = name in f"{_MONOTONE_STEPS} {_MONOTONE_UFUNCS}".split() or (
-        name == "KBinsDiscretizer" and step.encode == "ordinal"
-    )
-    for source, is_raw in frozenset().union(*flows):
+    bound, sources = look_up(step).rises_from(step), frozenset[Flow]().union(*flows)
+    for source, is_raw in sources:
         route = routes[source]
         # Once a column has been rescaled, where its bound lies is no longer known.
-        route.is_monotone &= is_raw if bound else rises
-        route.bound = max(route.bound, bound or route.bound, key=lambda end: (end[0], not end[1]))
-    return _altered(flows if rises or bound else [frozenset().union(*flows)])
+        route.is_monotone &= bound is not None and (is_raw or bound == UNBOUNDED)
+        route.bound = max(route.bound, bound or UNBOUNDED, key=lambda end: (end[0], not end[1]))
+    return _altered(flows if bound else [sources])
 
 
 def _altered(flows: Flows) -> Flows:

@@ -26,7 +26,7 @@ class Unwrapped:
     """A model as the steps that a row goes through."""
 
     transformers: tuple[Any, ...]
-    estimator: Any
+    estimator: Any = None
     """What takes their output. An unknown wrapper is not opened, and so ends up here."""
     method: str = ""
     """The name of the method, such as `predict_proba`, that was given in place of its model."""

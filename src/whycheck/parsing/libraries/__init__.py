@@ -14,8 +14,10 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
 import pandas as pd
 
+from whycheck.models.expressions import Expression
 from whycheck.models.formula import Formula
 from whycheck.models.model import Kind
 from whycheck.models.network import Network
@@ -27,6 +29,9 @@ Categories: TypeAlias = "dict[int, pd.Index[Any]]"
 """The levels of each column that has some, in the order of their codes, by its position."""
 Recorded = dict[Hashable, list[tuple[Any, bool]]]
 """For each column that has a record: its levels in the table, each with whether that has it."""
+Bound = tuple[float, bool]
+"""A function is defined above this number, and if the flag says so, at it."""
+UNBOUNDED: Bound = (-np.inf, False)
 SEVERAL_TARGETS = (
     "the model predicts several targets a row (multi-label or multi-output). "
     "Pass a function that gives the probability or score of one of them."
@@ -198,5 +203,9 @@ class Known:
     """Names what each branch makes, in a step that passes its other columns on by name."""
     is_columnwise: Callable[[Any], bool] = lambda step: False
     """Tells whether each cell of its output comes from one cell of its input."""
+    rises_from: Callable[[Any], Bound | None] = lambda step: None
+    """Gives the bound from which it makes one column of each, and keeps its numbers in order."""
+    expressions: Callable[[Any, list[Expression]], list[Expression]] = lambda step, columns: []
+    """Gives what it makes of these columns, which are in double precision if its output is."""
     levels: Callable[[Any], dict[Hashable, Any]] | None = None
     """Gives the levels that it was fitted on, by column, if it has no `categories_`."""

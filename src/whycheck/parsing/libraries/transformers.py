@@ -1,11 +1,71 @@
 """The transformers of scikit-learn and category_encoders that keep columns apart."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from whycheck.parsing.libraries import Known
+from whycheck.models.expressions import Expression, compose, replaced, unknown
+from whycheck.parsing.libraries import UNBOUNDED, Bound, Known
+
+_SCALERS: dict[str, Callable[[Any], list[tuple[Any, Any]]]] = {
+    "MaxAbsScaler": lambda step: [(np.divide, step.scale_)],
+    "MinMaxScaler": lambda step: [(np.multiply, step.scale_), (np.add, step.min_)],
+    "RobustScaler": lambda step: [(np.subtract, step.center_), (np.divide, step.scale_)],
+    "StandardScaler": lambda step: [
+        (np.subtract, step.mean_ if step.with_mean else None),
+        (np.divide, step.scale_),
+    ],
+}
+_MONOTONE_STEPS = (*_SCALERS, "Binarizer", "PowerTransformer", "QuantileTransformer")
+_MONOTONE_UFUNCS = "arcsinh arctan cbrt ceil exp exp2 expm1 floor rint sign tanh trunc"
+_UFUNC_BOUNDS: dict[str, Bound] = {
+    **dict.fromkeys(_MONOTONE_UFUNCS.split(), UNBOUNDED),
+    **dict.fromkeys(("log", "log2", "log10"), (0, False)),
+    "log1p": (-1, False),
+    "sqrt": (0, True),
+}
+
+
+def _ufunc_rises_from(step: Any) -> Bound | None:
+    name = getattr(step.func, "__name__", "")
+    is_numpys = step.func is getattr(np, name, None)
+    return _UFUNC_BOUNDS.get(name) if is_numpys and not step.kw_args else None
+
+
+def _rises_from(step: Any) -> Bound | None:
+    name = type(step).__name__
+    if name == "PowerTransformer" and step.method == "box-cox":
+        return 0, False
+    is_ordinal = name == "KBinsDiscretizer" and step.encode == "ordinal"
+    return UNBOUNDED if is_ordinal or name in _MONOTONE_STEPS else None
+
+
+def _express_products(step: Any, columns: list[Expression]) -> list[Expression]:
+    factors = ([columns[n] for n in np.repeat(range(len(own)), own)] for own in step.powers_)
+    multiply = partial(compose, np.multiply)
+    # In its own order, so as to round alike.
+    return [reduce(multiply, reversed(own)) if own else unknown() for own in factors]
+
+
+def _express_columnwise(step: Any, columns: list[Expression]) -> list[Expression]:
+    name = type(step).__name__
+    if name in _SCALERS and not getattr(step, "clip", False):
+        for function, numbers in _SCALERS[name](step):
+            if numbers is not None:
+                columns = list(map(partial(compose, function), columns, numbers))
+        return columns
+    if name == "SimpleImputer":
+        fills, flagged = step.statistics_, step.indicator_.features_ if step.add_indicator else ()
+        is_plain = fills.dtype == float and isinstance(step.missing_values, int | float)
+        return [
+            replaced(column, step.missing_values, fill) if is_plain else unknown(column)
+            for column, fill in zip(columns, fills, strict=True)
+            if step.keep_empty_features or not pd.isna(fill)
+        ] + [unknown(columns[position]) for position in flagged]
+    return list(map(unknown, columns)) if name in _MONOTONE_STEPS else []
 
 
 def _is_elementwise(step: Any) -> bool:
@@ -46,9 +106,14 @@ KNOWN = (
         """accept_sparse check_inverse feature_names_out func inv_kw_args inverse_func kw_args
         validate""",
         is_columnwise=_is_elementwise,
+        rises_from=_ufunc_rises_from,
     ),
     Known(
-        "polynomial", "sklearn", "PolynomialFeatures", "degree include_bias interaction_only order"
+        "polynomial",
+        "sklearn",
+        "PolynomialFeatures",
+        "degree include_bias interaction_only order",
+        expressions=_express_products,
     ),
     Known(
         "columnwise",
@@ -64,6 +129,8 @@ KNOWN = (
         sparse_output standardize strategy subsample target_type threshold unit_variance
         unknown_value with_centering with_mean with_scaling with_std""",
         is_columnwise=lambda step: True,
+        rises_from=_rises_from,
+        expressions=_express_columnwise,
     ),
     Known(
         "columnwise",
