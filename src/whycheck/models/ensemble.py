@@ -66,6 +66,11 @@ class TreeEnsemble:
     def outputs(self) -> int:
         return (len(self.groups) - 1) * int(self.values.shape[1])
 
+    @property
+    def arrays(self) -> tuple[Nodes, Keys, Floats, Indices]:
+        """The first arguments of a kernel that walks the trees."""
+        return self.nodes, self.keys, self.values, self.roots
+
     @cached_property
     def bin_counts(self) -> Indices:
         return np.array([each.max() + 1 for each in self.bins], dtype=np.int64)
@@ -92,17 +97,7 @@ class TreeEnsemble:
         for batch in batches(len(rows), rows.shape[1], _CELLS_PER_WALK):
             bins = self.binned(rows[batch])
             at, walking = np.empty((2, len(bins)), np.uint32)
-            _by_walking(
-                bins,
-                self.nodes,
-                self.keys,
-                self.values,
-                self.roots,
-                self.groups,
-                sums[batch],
-                at,
-                walking,
-            )
+            _by_walking(*self.arrays, self.groups, bins, sums[batch], at, walking)
         return sums
 
     @property
@@ -149,9 +144,8 @@ class TreeEnsemble:
     def steps_per_row(self) -> float:
         """About what `at` costs, in steps of a nanosecond or so."""
         if self._symmetric:
-            return float(
-                (len(self.roots) - 1) * self.values.shape[1] + len(self._symmetric.readings)
-            )
+            leaves = (len(self.roots) - 1) * self.values.shape[1]
+            return float(leaves + len(self._symmetric.readings))
         return self._costs[0 if self._has_leaf_sets else 1]
 
     def probes(self, rows: Codes, rng: np.random.Generator) -> Codes:
@@ -231,17 +225,7 @@ class TreeEnsemble:
         words = self._word_starts[-1]
         allowed = np.full((words, (starts + self.bin_counts).max()), 2**_WORD - 1, dtype=np.uint32)
         allowed[:, 0], values = 0, np.zeros((self.values.shape[1], words * SLOTS))
-        _fill_leaf_sets(
-            self.nodes,
-            self.keys,
-            self.values,
-            self.roots,
-            self._word_starts,
-            starts,
-            self.bin_counts,
-            allowed,
-            values,
-        )
+        _fill_leaf_sets(*self.arrays, self._word_starts, starts, self.bin_counts, allowed, values)
         allowed = np.ascontiguousarray((allowed & allowed[:, :1]).T)
         varying, groups = np.flatnonzero(counts), self._word_starts[self.groups]
         rows = np.concatenate([start + each for start, each in zip(starts, self.bins, strict=True)])
@@ -260,12 +244,12 @@ def goes_left(node: Any, keys: Keys, own_bin: int) -> bool:
 
 @compiled
 def _by_walking(
-    bins: Codes,
     nodes: Nodes,
     keys: Keys,
     values: Floats,
     roots: Indices,
     groups: Indices,
+    bins: Codes,
     sums: Floats,
     at: Words,
     walking: Words,
@@ -354,10 +338,8 @@ def _by_leaf_sets(
     eights = max(1, len(varying) // 8)
     kept, places = np.empty((eights, words), dtype=np.uint32), np.zeros(8 * eights + 8, np.uint32)
     # Copied cell by cell, since Numba takes seconds to compile the assignment of an array.
-    before, by_all = (
-        np.zeros(len(places), np.uint32),
-        kept[0] if eights == 1 else np.empty(words, np.uint32),
-    )
+    before = np.zeros(len(places), np.uint32)
+    by_all = kept[0] if eights == 1 else np.empty(words, np.uint32)
     for word in range(words):
         for eight in range(eights):
             kept[eight, word] = by_all[word] = allowed[0, word]

@@ -64,10 +64,8 @@ class Expression:
             if isinstance(argument, Expression):
                 if (hull := argument.hull(choices)) is None:
                     return None
-                points[axis], is_exact = (
-                    hull.reshape(-1, *[1] * axis),
-                    is_exact and hull.dtype == bool,
-                )
+                points[axis] = hull.reshape(-1, *[1] * axis)
+                is_exact &= hull.dtype == bool
         if not (self.is_monotone or is_exact):
             return None
         with np.errstate(all="ignore"):

@@ -198,9 +198,8 @@ def _look_up(spans: Indices, slots: Indices, offsets: Codes, codes: Codes, exten
 def combinations(choices: Mapping[int, Codes | Indices], width: int) -> Codes:
     """Return a row for each combination of these attributes' levels, and 0 for all others."""
     rows = np.zeros((math.prod(map(len, choices.values())), width), np.int32)
-    for attribute, levels in zip(
-        choices, np.meshgrid(*choices.values(), indexing="ij"), strict=True
-    ):
+    grids = np.meshgrid(*choices.values(), indexing="ij")
+    for attribute, levels in zip(choices, grids, strict=True):
         rows[:, attribute] = levels.ravel()
     return rows
 
@@ -234,12 +233,10 @@ def fold(
         asking, stride = rows_asked + (cells + _PROBES) * (asked in parts), cells * len(family)
         if cells > _MOST_CELLS or start + stride > _MOST_ENTRIES or asking > _MOST_ASKED:
             for n in family:
-                cuts = thresholds[n]
-                computed[n] = (
-                    Computed.of_linear(made[n], columns.sizes)
-                    if cuts is None
-                    else Computed(made[n], cuts)
-                )
+                if (cuts := thresholds[n]) is None:
+                    computed[n] = Computed.of_linear(made[n], columns.sizes)
+                else:
+                    computed[n] = Computed(made[n], cuts)
                 # With more linear ones, the library's own matrix product is quicker.
                 is_slow = sum(each.is_linear for each in computed.values()) > _MOST_LINEAR
                 if is_slow or np.isnan(computed[n].thresholds).any():
@@ -308,9 +305,8 @@ def computable(
         rows = np.zeros((len(first), width), np.int32)
         rows[:, parents] = own[first]
         pieces = batches(len(rows), real.shape[1], CELLS_PER_BATCH)
-        return np.concatenate([columns.numbers(rows[piece])[:, wanted] for piece in pieces])[
-            kinds
-        ].T
+        values = np.concatenate([columns.numbers(rows[piece])[:, wanted] for piece in pieces])
+        return values[kinds].T
 
     own_codes = tuple(Expression(frozenset([n]), np.arange(columns.sizes[n])) for n in parents)
     asked = Expression(frozenset(parents), None, run_steps, own_codes)

@@ -33,8 +33,8 @@ def sum_mixes(trees: TreeEnsemble, rows: Codes, others: Codes, masks: Mask) -> F
     sums = np.zeros((len(rows), trees.outputs, len(masks)))
     deepest = int(trees.leaf_counts.max())
     room = np.empty(deepest, np.int64), np.empty((deepest, holding.shape[1]), np.uint64)
-    given = trees.nodes, trees.keys, trees.values, trees.roots, trees.groups
-    _add_leaves(*given, trees.binned(rows), trees.binned(others), holding, *room, sums)
+    pairs = trees.binned(rows), trees.binned(others)
+    _add_leaves(*trees.arrays, trees.groups, *pairs, holding, *room, sums)
     return sums.transpose(0, 2, 1).reshape(-1, trees.outputs)
 
 

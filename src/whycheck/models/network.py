@@ -39,20 +39,11 @@ class Network:
 
         A single output is the second class's log-odds, and its negative the first's.
         """
-        single = len(biases[-1]) == 1
-        signs: list[float | Floats] = [
-            *[1.0] * (len(biases) - 1),
-            np.array([-1.0, 1.0]) if single else 1.0,
-        ]
-        return cls(
-            tuple(
-                np.ascontiguousarray(w * s, np.float64) for w, s in zip(weights, signs, strict=True)
-            ),
-            tuple(
-                np.ascontiguousarray(b * s, np.float64) for b, s in zip(biases, signs, strict=True)
-            ),
-            temperature=2 if single else 1,
-        )
+        weights = [np.array(layer, np.float64, order="C") for layer in weights]
+        biases = [np.array(layer, np.float64) for layer in biases]
+        if is_single := len(biases[-1]) == 1:
+            weights[-1], biases[-1] = weights[-1] * [-1, 1], biases[-1] * [-1, 1]
+        return cls(tuple(weights), tuple(biases), temperature=2 if is_single else 1)
 
     @cached_property
     def in_lanes(self) -> lanes.Layers | None:

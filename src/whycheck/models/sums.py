@@ -1,63 +1,24 @@
 """Models whose output comes from a sum: over the leaves of trees, or over a term an attribute."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import ClassVar
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats, Indices, Mask, batches, independent_rows
-from whycheck._errors import NotSupported
-from whycheck.models.columns import Columns
+from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck.models.decision import DecisionRule
 from whycheck.models.ensemble import TreeEnsemble
 from whycheck.models.formula import Formula, Sums
 from whycheck.models.joint import JointSum
 from whycheck.models.links import Affine, Link, Logistic, Logits, Softmax, Vote
-from whycheck.models.model import CELLS_PER_CALL, EstimatorInputs, Model, Output, by_class
-from whycheck.models.parsed import MISREAD, ParsedModel
+from whycheck.models.model import EstimatorInputs, Model, Output, by_class
+from whycheck.models.parsed import ParsedModel
 from whycheck.models.parts import Sum
 
-LinkName = Literal["identity", "logistic", "softmax", "exponential"]
-"""What turns the sums into outputs."""
-_PROBES, _MANY, _SLIGHT = 500, 5_000, 1e-4
+_MANY = 5_000
 _DOUBTFUL = 1e-3
 """Bounds this far apart may hide an error. They are far wider than rounding ever is."""
-DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-9, float(np.finfo(np.float32).eps)
-
-
-class ParsedSum(Protocol):
-    """What a reader makes of a library's estimator."""
-
-    @property
-    def rounding(self) -> float:
-        """How far the library's sums may be off, as a share of the largest."""
-
-    @property
-    def link(self) -> LinkName | None:
-        """What gives its probabilities, or else its prediction. None if that is not known."""
-
-    @property
-    def scale(self) -> float:
-        """The sums over the library's own raw scores."""
-
-    @property
-    def outputs(self) -> int:
-        """The number of its sums."""
-
-    @property
-    def reads(self) -> Mapping[int, Floats | None]:
-        """The columns that it reads, with their thresholds: NaN for categories, None if linear."""
-
-    def numbers(self, inputs: Any) -> Floats:
-        """The columns that the estimator computes on, from the inputs that it takes."""
-
-    def margins(self, inputs: Any) -> Floats:
-        """The library's own sums."""
-
-    def over(self, columns: Columns) -> Sum:
-        """The sum as a function of attributes, less its constant."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,7 +28,7 @@ class SumModel(ParsedModel):
     parts: Sum
     formula: Formula
     scale: float = 1
-    """As in `ParsedSum`."""
+    """The sums over the library's own raw scores."""
     is_forest: bool = False
     """Whether the library takes the mean of its trees' probabilities, by one sum and division."""
     # Past this, the cache has outgrown the processor's own.
@@ -214,58 +175,3 @@ class SumModel(ParsedModel):
             return None
         is_whole = np.isin(parts.values, [0, 1 / (len(parts.roots) - 1)]).all(axis=1, keepdims=True)
         return replace(parts, values=np.where(is_whole, parts.values > 0, np.nan))
-
-    @classmethod
-    def checked(
-        cls,
-        model: Model,
-        parsed: ParsedSum,
-        parts: Sum,
-        formula: Formula,
-        inputs: Callable[[Codes], Any],
-        rows: Codes,
-        *,
-        is_forest: bool = False,
-    ) -> Self:
-        """Return the model as parsed, if that gives the library's sums and the model's outputs.
-
-        It is tried on some of these rows, on mixes of them, and on both sides of its splits.
-        """
-        rng = np.random.default_rng(0)
-        some = rows[rng.permutation(len(rows))[:_PROBES]]
-        probes = np.vstack([some, independent_rows(rows, _PROBES, rng), parts.probes(some, rng)])
-        pieces = batches(len(probes), np.shape(inputs(probes[:1]))[1], CELLS_PER_CALL)
-        margins = np.concatenate([parsed.margins(inputs(probes[piece])) for piece in pieces])
-        margins, sums = margins.reshape(len(probes), -1), parts.walk(probes)
-        if margins.shape != sums.shape:
-            raise NotSupported("it has another number of outputs than was read")
-        offsets = np.median(margins - sums, axis=0)
-
-        def fitted(term: Formula | Sums) -> Formula | Sums:
-            if isinstance(term, Formula):
-                return term.with_terms(fitted)
-            own, slack = term.place, parsed.rounding * abs(margins[:, term.place]).max()
-            if not np.allclose(sums[:, own] + offsets[own], margins[:, own], rtol=0, atol=slack):
-                raise NotSupported(MISREAD)
-            return Sums(own, offsets[own], slack, parsed.rounding)
-
-        formula, expected = formula.with_terms(fitted), model.predict(probes)
-        low, high = formula.bounds(sums, sums)
-        # Of a single output, the first class's mirrors it.
-        given, rounding = expected[:, -low.shape[1] :], parsed.rounding * abs(expected).max()
-        has_shape = expected.shape[1] == max(low.shape[1], 2)
-        if not (has_shape and ((low - rounding <= given) & (given <= high + rounding)).all()):
-            raise NotSupported(MISREAD)
-        widths = (high - low).max(axis=1)
-        # A steep formula's rows each get their own margin as well.
-        usual = min(np.median(widths), _SLIGHT) if formula.is_steep else widths.max()
-        return cls(
-            outputs=model.outputs,
-            encoding=model.encoding,
-            read=model,
-            parts=parts,
-            formula=formula,
-            scale=parsed.scale,
-            is_forest=is_forest,
-            tolerance=float(usual) + rounding,
-        )

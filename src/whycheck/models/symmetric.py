@@ -32,26 +32,20 @@ class SymmetricTrees(NamedTuple):
         """Return None unless each tree is symmetric, and stored depth by depth."""
         nodes, firsts, counts = trees.nodes, trees.roots[:-1], trees.leaf_counts
         depths, roots = np.log2(counts).astype(int), np.repeat(firsts, np.diff(trees.roots))
-        if (
-            (counts != 2**depths).any()
-            or not 0 < depths.max() <= _DEEPEST
-            or trees.keys.max() > 254
-        ):
+        fits_in_bytes = 0 < depths.max() <= _DEEPEST and trees.keys.max() < 255
+        if (counts != 2**depths).any() or not fits_in_bytes:
             return None
         splits = np.flatnonzero(nodes["left"] >= 0)
         own, roots = splits - roots[splits], roots[splits]
         levels = np.log2(own + 1).astype(int)
         model = nodes[roots + 2**levels - 1]
         model["left"], model["right"] = roots + 2 * own + 1, roots + 2 * own + 2
-        if (model != nodes[splits]).any() or (
-            2 * own + 2 >= np.repeat(2 * counts - 1, counts - 1)
-        ).any():
+        is_outside = 2 * own + 2 >= np.repeat(2 * counts - 1, counts - 1)
+        if (model != nodes[splits]).any() or is_outside.any():
             return None
         # A shallower tree gets splits at which every row goes left.
-        tests, is_real = (
-            np.tile([0, 0, 255], (len(firsts), depths.max(), 1)),
-            np.arange(depths.max()) < depths[:, None],
-        )
+        tests = np.tile([0, 0, 255], (len(firsts), depths.max(), 1))
+        is_real = np.arange(depths.max()) < depths[:, None]
         real = nodes[(firsts[:, None] + 2 ** np.arange(depths.max()) - 1)[is_real]]
         read, first, kinds = np.unique(real["keys"], return_index=True, return_inverse=True)
         tests[is_real] = np.column_stack([kinds, real["low"], real["high"] - real["low"]])

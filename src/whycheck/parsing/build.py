@@ -1,8 +1,9 @@
 """Makes a checked black box of whatever a user brings, over the values of their table."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from whycheck._arrays import Codes, Indices
 from whycheck._errors import InputError
+from whycheck.models.model import Outputs
 from whycheck.parsing.booster_columns import find_levels
 from whycheck.parsing.frames import fitted_names, model_columns, numeric_columns
 from whycheck.parsing.guard import (
@@ -50,23 +52,22 @@ def user_model(
         named = named[sorted(named.columns)]
     with one_value_a_cell():
         table = Table.from_frame(named, groups, numeric_columns(background, numeric))
-    table = replace(
-        table, attributes=tuple(_in_order(each, orders or {}) for each in table.attributes)
-    )
+    attributes = tuple(_in_order(attribute, orders or {}) for attribute in table.attributes)
+    table = replace(table, attributes=attributes)
     # An estimator says what its outputs are. Of a function, only many rows can show that.
     count = _ROWS_TRIED // 4 if hasattr(source, "fit") or as_native(source).library else _ROWS_TRIED
     tried = np.sort(np.random.default_rng(0).permutation(len(named))[:count])
     probes, sample = table.codes[tried], background.iloc[tried]
     with asking_the_model():
-        user = _of_its_kind(
-            source, sample.reset_index(drop=True), table, labels, threshold, as_array
-        )
-        if threshold is not None and (
-            len(user.outputs.classes) != 2 or user.outputs.kind == "margin"
-        ):
-            raise InputError("`threshold` needs a score, or the probabilities of two classes.")
+        user = _of_its_kind(source, sample.reset_index(drop=True), table, labels, as_array)
+        if threshold is not None:
+            if len(user.outputs.classes) != 2 or user.outputs.kind == "margin":
+                raise InputError("`threshold` needs a score, or the probabilities of two classes.")
+            user = replace(user, outputs=replace(user.outputs, cut=threshold))
         values = user.predict(probes)
         if threshold is None:
+            if isinstance(user, TorchModel):
+                user.module.require_logits(values[:, 1])
             user = with_own_classes(user, values)
         require_steady(user, probes, values)
         require_own_outputs(user, sample, values, tolerance_of(values), "the background")
@@ -89,7 +90,7 @@ def refitted_model(user: UserModel, rows: Codes, labels: Indices, seed: int) -> 
     """A clone of the user's estimator, fitted to these labels of 0 and 1."""
     frame = user.frame(rows)
     source = fitted_quietly(seeded(user.source, seed), frame, labels, seed)
-    clone = _of_its_kind(source, frame[:100], user.table, user.labels, None, as_array=False)
+    clone = _of_its_kind(source, frame[:100], user.table, user.labels, as_array=False)
     if clone.outputs.kind == "score":
         # A regressor has now learned 0 and 1, so one half parts its classes.
         return replace(clone, outputs=replace(clone.outputs, cut=0.5))
@@ -97,20 +98,19 @@ def refitted_model(user: UserModel, rows: Codes, labels: Indices, seed: int) -> 
 
 
 def _of_its_kind(
-    source: Any,
-    sample: pd.DataFrame,
-    table: Table,
-    labels: list[Hashable],
-    threshold: float | None,
-    as_array: bool,
+    source: Any, sample: pd.DataFrame, table: Table, labels: list[Hashable], as_array: bool
 ) -> UserModel:
-    if not is_module(source):
-        return UserModel.of(
-            source, predictor_of(source, sample, as_array), table, labels, threshold
-        )
-    module = TorchModule(source, sample)
-    call = Predictor(module.probabilities, "probability", tuple(range(module.classes)))
-    return TorchModel.of(source, call, table, labels, threshold, module=module)
+    make: Callable[..., UserModel]
+    if is_module(source):
+        module = TorchModule(source, sample)
+        call = Predictor(module.probabilities, "probability", tuple(range(module.classes)))
+        make = partial(TorchModel, module=module)
+    else:
+        make, call = UserModel, predictor_of(source, sample, as_array)
+    cut = call.cut if call.kind == "score" else None
+    outputs = Outputs(call.classes, call.kind, cut, score_is_probability=call.score_is_probability)
+    user = make(source=source, call=call, table=table, labels=labels, outputs=outputs)
+    return user.with_encoding()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats, Indices
+from whycheck._arrays import Codes, Floats, Indices, batches, independent_rows
 from whycheck._errors import NotSupported
 from whycheck.models.additive import Additive
 from whycheck.models.columns import Columns
@@ -16,10 +16,12 @@ from whycheck.models.expressions import Expression
 from whycheck.models.formula import Formula, Sums
 from whycheck.models.joint import computable, fold
 from whycheck.models.links import Affine, Exponential, Logistic, Softmax
-from whycheck.models.model import Model
+from whycheck.models.model import CELLS_PER_CALL, Model
+from whycheck.models.parsed import MISREAD
 from whycheck.models.parts import Sum, TreesAndTerms
-from whycheck.models.sums import ParsedSum, SumModel
+from whycheck.models.sums import SumModel
 from whycheck.parsing.known import look_up, why_unknown
+from whycheck.parsing.libraries import ParsedSum
 from whycheck.parsing.trees import ParsedTrees, Tree
 from whycheck.parsing.unwrapping import Unwrapped, quietly, unwrap
 
@@ -31,6 +33,7 @@ _LINKS = {
     "softmax": (Softmax(),),
     "exponential": (Exponential(),),
 }
+_PROBES, _SLIGHT = 500, 1e-4
 _CANCELLING = 4
 """Members' sums may cancel, which leaves their rounding a larger share of what remains."""
 
@@ -70,12 +73,52 @@ class ParsedFormula(NamedTuple):
     def checked(
         self, model: Model, inputs: Callable[[Codes], Any], rows: Codes, joint: Joint = None
     ) -> SumModel:
-        """Do as `SumModel.checked`."""
-        is_forest = self.members[0].is_forest and len(self.members) == 1 and not self.formula.links
-        parts = self.over(inputs, model.sizes, joint)
-        return SumModel.checked(
-            model, self.sums, parts, self.formula, inputs, rows, is_forest=is_forest
+        """Return the model as parsed, if that gives the library's sums and the model's outputs.
+
+        It is tried on some of these rows, on mixes of them, and on both sides of its splits.
+        """
+        parts, rng = self.over(inputs, model.sizes, joint), np.random.default_rng(0)
+        some = rows[rng.permutation(len(rows))[:_PROBES]]
+        probes = np.vstack([some, independent_rows(rows, _PROBES, rng), parts.probes(some, rng)])
+        pieces = batches(len(probes), np.shape(inputs(probes[:1]))[1], CELLS_PER_CALL)
+        margins = np.concatenate([self.sums.margins(inputs(probes[piece])) for piece in pieces])
+        sums = parts.walk(probes)
+        formula = self._with_constants(sums, margins.reshape(len(probes), -1))
+        expected, (low, high) = model.predict(probes), formula.bounds(sums, sums)
+        # Of a single output, the first class's mirrors it.
+        given, rounding = expected[:, -low.shape[1] :], self.sums.rounding * abs(expected).max()
+        has_shape = expected.shape[1] == max(low.shape[1], 2)
+        if not (has_shape and ((low - rounding <= given) & (given <= high + rounding)).all()):
+            raise NotSupported(MISREAD)
+        widths = (high - low).max(axis=1)
+        # A steep formula's rows each get their own margin as well.
+        usual = min(np.median(widths), _SLIGHT) if formula.is_steep else widths.max()
+        return SumModel(
+            outputs=model.outputs,
+            encoding=model.encoding,
+            read=model,
+            parts=parts,
+            formula=formula,
+            scale=self.sums.scale,
+            is_forest=self.members[0].is_forest and len(self.members) == 1 and not formula.links,
+            tolerance=float(usual) + rounding,
         )
+
+    def _with_constants(self, sums: Floats, margins: Floats) -> Formula:
+        """Give the formula the constants that turn our sums into the library's, if some do."""
+        if margins.shape != sums.shape:
+            raise NotSupported("it has another number of outputs than was read")
+        offsets = np.median(margins - sums, axis=0)
+
+        def fitted(term: Formula | Sums) -> Formula | Sums:
+            if isinstance(term, Formula):
+                return term.with_terms(fitted)
+            own, slack = term.place, self.sums.rounding * abs(margins[:, term.place]).max()
+            if not np.allclose(sums[:, own] + offsets[own], margins[:, own], rtol=0, atol=slack):
+                raise NotSupported(MISREAD)
+            return Sums(own, offsets[own], slack, self.sums.rounding)
+
+        return self.formula.with_terms(fitted)
 
     def counters(self, columns: Mapping[int, Expression]) -> dict[int, Expression]:
         """Return the columns that the members' libraries make of these others."""
@@ -112,13 +155,11 @@ def parse_formula(estimator: Any, method: str = "") -> ParsedFormula:
         widened[:, place] = matrix
     is_alone = len(members) == 1 and np.array_equal(matrices[0], np.eye(count))
     if is_alone and not members[0].transformers:
-        return ParsedFormula(
-            members[0].parsed, formula, members, [{n: n for n in members[0].parsed.reads}]
-        )
+        sums = members[0].parsed
+        return ParsedFormula(sums, formula, members, [{n: n for n in sums.reads}])
     joined = _Joined(members, matrices, members[0].parsed.scale if is_alone else 1)
-    return ParsedFormula(
-        joined.trees() if joined.are_trees else joined, formula, members, joined.places
-    )
+    sums = joined.trees() if all(isinstance(m.parsed, ParsedTrees) for m in members) else joined
+    return ParsedFormula(sums, formula, members, joined.places)
 
 
 def finest_method(estimator: Any) -> str:
@@ -140,13 +181,13 @@ def parse_member(model: Any, method: str, before: Sequence[Any] = ()) -> Formula
 
 def after_steps(formula: Formula, transformers: tuple[Any, ...]) -> Formula:
     """Return the formula with these steps before each of its members."""
-    return formula.with_terms(
-        lambda term: (
-            after_steps(term, transformers)
-            if isinstance(term, Formula)
-            else replace(term, transformers=transformers + term.transformers)
-        )
-    )
+
+    def prefixed(term: Formula | Member) -> Formula | Member:
+        if isinstance(term, Formula):
+            return term.with_terms(prefixed)
+        return replace(term, transformers=transformers + term.transformers)
+
+    return formula.with_terms(prefixed)
 
 
 def _parse_estimator(estimator: Any, method: str) -> Formula:
@@ -220,10 +261,6 @@ class _Joined:
     def outputs(self) -> int:
         return int(self.matrices[0].shape[1])
 
-    @property
-    def are_trees(self) -> bool:
-        return all(isinstance(member.parsed, ParsedTrees) for member in self.members)
-
     @cached_property
     def places(self) -> list[dict[int, int]]:
         """As in `ParsedFormula`. The columns that the members read stand side by side."""
@@ -244,15 +281,13 @@ class _Joined:
         return np.asarray(sum(sums))
 
     def over(self, columns: Columns) -> Sum:
-        traced = {
-            n: (owner, values) for n, owner, values in columns.traced(np.arange(len(self.reads)))
-        }
+        wanted = np.arange(len(self.reads))
+        traced = {n: (owner, values) for n, owner, values in columns.traced(wanted)}
         by_member = []
         for member, matrix, places in zip(self.members, self.matrices, self.places, strict=True):
             if not isinstance(member.parsed, ParsedTrees):
-                own = member.parsed.over(
-                    replace(columns, given={n: traced[places[n]] for n in places})
-                )
+                given = {column: traced[place] for column, place in places.items()}
+                own = member.parsed.over(replace(columns, given=given))
                 assert isinstance(own, Additive)
                 by_member.append(own.times(matrix))
         terms = replace(by_member[0], values=np.sum([own.values for own in by_member], axis=0))
@@ -282,7 +317,7 @@ class _Joined:
         none = np.full(1, -1)
         leaf = Tree(none, none, none, np.zeros(1), none > 0, np.zeros((1, 1)))
         lacking = set(range(self.outputs)) - {tree.group for tree in trees}
-        return _JoinedTrees(
+        return ParsedTrees(
             trees + [replace(leaf, group=output) for output in sorted(lacking)],
             self.numbers,
             self.margins,
@@ -291,13 +326,5 @@ class _Joined:
             self.rounding,
             complete_columns=frozenset(complete),
             counted=counted,
-            joined_signs=partial(self.numbers, method="signs"),
+            members_signs=partial(self.numbers, method="signs"),
         )
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _JoinedTrees(ParsedTrees):
-    joined_signs: Callable[[Any], Floats]
-
-    def signs(self, inputs: Any) -> Floats:
-        return self.joined_signs(inputs)

@@ -11,7 +11,6 @@ from whycheck._arrays import Codes, Floats, Mask
 from whycheck._errors import InputError, counted, listed
 from whycheck.parsing.known import has_reader, role_of
 from whycheck.parsing.levels import members_of
-from whycheck.parsing.torch_module import TorchModel
 from whycheck.parsing.unwrapping import unwrap
 from whycheck.parsing.user_model import UserModel
 from whycheck.tables.schema import is_same_dtype
@@ -99,17 +98,9 @@ def require_own_outputs(
 
 def with_own_classes(user: UserModel, values: Floats) -> UserModel:
     """Settle whether a model without a `threshold` has classes, from its `values` for some rows."""
-    call, scores = user.call, values[:, 1]
-    is_one_sided = scores.min() > 0.5 or scores.max() <= 0.5
-    if isinstance(user, TorchModel) and user.module.may_be_quantity and is_one_sided:
-        raise InputError(
-            "the module's output has one sign in all the rows, so it may be a quantity and not a "
-            "logit. For a logit, give `threshold=0.5`. For a quantity, pass a function that "
-            "calls the module."
-        )
-    if call.kind != "score":
+    if (call := user.call).kind != "score":
         return user
-    levels = np.unique(scores)
+    levels = np.unique(values[:, 1])
     # No cut parts labels such as 0, 1 and 2.
     are_labels = 2 < len(levels) <= _MOST_CLASSES and not (levels % 1).any() and call.cut != 0
     may_be_probability = levels[0] >= 0 and levels[-1] <= 1

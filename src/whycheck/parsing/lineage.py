@@ -9,9 +9,9 @@ from sklearn.utils import _safe_indexing
 
 from whycheck._errors import NotSupported
 from whycheck.models.expressions import Expression, cast, replaced, unknown
-from whycheck.models.sums import ParsedSum
 from whycheck.parsing.composite import ParsedFormula
 from whycheck.parsing.known import look_up
+from whycheck.parsing.libraries import ParsedSum
 from whycheck.parsing.stand_in import trace
 from whycheck.parsing.trees import ParsedTrees
 from whycheck.parsing.unwrapping import Unwrapped, branches, quietly

@@ -70,9 +70,8 @@ class Notices:
             if names and label in frame:
                 owner = table.owners[table.columns.index(str(label))]
                 texts = enumerate(map(str, frame[label][: table.sizes[owner]]))
-                unknown.append(
-                    (str(label), int(owner), {n: text for n, text in texts if text in names})
-                )
+                by_code = {code: text for code, text in texts if text in names}
+                unknown.append((str(label), int(owner), by_code))
         return unknown
 
     @cached_property
@@ -100,14 +99,10 @@ class Notices:
         """Name the rows' unseen levels. The background's are only counted, as it is private."""
         named, private = [], []
         for column, owner, names in self._unknown:
-            in_rows = dict.fromkeys(
-                names[code] for code in np.unique(rows[:, owner]) if code in names
-            )
+            in_rows = dict.fromkeys(names[n] for n in np.unique(rows[:, owner]) if n in names)
             named += [f"{column}={name}" for name in in_rows]
-            others = {name for code, name in names.items() if self._is_seen[owner][code]} - set(
-                in_rows
-            )
-            if others:
+            in_background = {name for code, name in names.items() if self._is_seen[owner][code]}
+            if others := in_background.difference(in_rows):
                 private.append(f"{counted(len(others), 'level')} of {column} in the background")
         if named or private:
             treatment = as_native(self.user.source).unseen_levels

@@ -31,8 +31,8 @@ class _UnknownLabels(InputError):
 @dataclass(frozen=True, eq=False)
 class Predictor:
     function: Function
-    kind: Kind
-    classes: tuple[Any, ...]
+    kind: Kind = "score"
+    classes: tuple[Any, ...] = (0, 1)
     labelling: "Predictor | None" = None
     """Gives 1 for the class that the model's own `predict` names, and 0 for the others."""
     is_regressor: bool = False
@@ -108,12 +108,7 @@ def _predictor(model: Any, rows: pd.DataFrame, convert: _Convert) -> Predictor:
         cut = 0 if getattr(model, "__name__", "") == "decision_function" else 0.5
         is_probability = bool(cut and not is_regressor and 0 <= values.min() <= values.max() <= 1)
         return Predictor(
-            function,
-            "score",
-            (0, 1),
-            is_regressor=is_regressor,
-            cut=cut,
-            score_is_probability=is_probability,
+            function, is_regressor=is_regressor, cut=cut, score_is_probability=is_probability
         )
     if is_regressor:
         raise InputError(SEVERAL_TARGETS)
@@ -144,8 +139,6 @@ def _booster_predictor(model: Any, rows: pd.DataFrame) -> Predictor | None:
         return Predictor(function, purpose, tuple(range(columns)), is_classifier=True)
     return Predictor(
         function,
-        "score",
-        (0, 1),
         is_regressor=purpose == "quantity",
         is_classifier=purpose != "quantity",
         cut=0 if purpose == "margin" else 0.5,

@@ -196,9 +196,8 @@ def _by_cell(make: Callable[..., Expression]) -> Callable[..., Any]:
         _require(all(pd.api.types.is_scalar(x) for n, x in enumerate(arguments) if n not in places))
 
         def one(*cells: Expression) -> Expression:
-            return make(
-                *(dict(enumerate(arguments)) | dict(zip(places, cells, strict=True))).values()
-            )
+            by_place = dict(zip(places, cells, strict=True))
+            return make(*(by_place.get(n, argument) for n, argument in enumerate(arguments)))
 
         return np.frompyfunc(one, len(places), 1)(*(arguments[n] for n in places))
 

@@ -46,9 +46,8 @@ class Binned(NamedTuple):
         """Translate rows of the old codes, and keep the numbers that the new codes stand for."""
         recoded = Rows.of(self.discretizer.table, recode(rows.codes, self.recoded))
         for position in self.discretizer.intervals:
-            recoded.numbers[:, position] = rows.attributes[position].numbers()[
-                rows.codes[:, position], 0
-            ]
+            numbers = rows.attributes[position].numbers()[:, 0]
+            recoded.numbers[:, position] = numbers[rows.codes[:, position]]
         return recoded
 
     def edges(self, training: Codes) -> Rows:
@@ -259,47 +258,33 @@ def _bisect(
     columns: dict[int, list[int]] = {position: [] for position in grids}
     for column, owner in owners.items():
         columns.get(owner, []).append(column)
-    ranks = {position: np.zeros(0, np.int64) for position in grids}
-    keys: dict[int, list[Floats]] = {position: [] for position in grids}
-    wanted = {
-        n: _with_guesses(grid, [trees.thresholds[column] for column in columns[n]])
-        for n, grid in grids.items()
-    }
-    cuts = {}
+    cuts = {n: [trees.thresholds[column] for column in columns[n]] for n in grids}
+    wanted = {n: _with_guesses(grid, cuts[n]) for n, grid in grids.items()}
+    ranks = dict.fromkeys(grids, np.zeros(0, np.int64))
+    keys: dict[int, list[Floats]] = {n: [] for n in grids}
+    intervals = {}
     while wanted:
         points = {n: _from_ranks(new, grids[n].dtype) for n, new in wanted.items()}
         found = _numbers_at(user, trees, points, [each for n in wanted for each in columns[n]])
-        for position, new in list(wanted.items()):
-            sides = [
-                np.zeros(len(new)),
-                *(
-                    np.sign(points[position].astype(np.float64) - value)
-                    for value in routes[position].missing_numbers
-                ),
-            ]
-            for column in columns[position]:
-                values, *signs = found[column][:, : len(new)]
-                sides += [
-                    np.where(
-                        np.isnan(values), -1, np.searchsorted(trees.thresholds[column], values)
-                    ),
-                    *signs,
-                ]
-            ranks[position], first = np.unique(np.append(ranks[position], new), return_index=True)
-            keys[position] = [np.vstack([*keys[position], np.transpose(sides)])[first]]
-            cuts[position] = np.flatnonzero(np.diff(keys[position][0], axis=0).any(axis=1))
-            wanted[position] = _between(
-                ranks[position][cuts[position]], ranks[position][cuts[position] + 1]
-            )
-            if not len(wanted[position]):
-                del wanted[position]
-    return {
-        n: (
-            _from_ranks(ranks[n][np.append(0, cut + 1)], grids[n].dtype),
-            _from_ranks(ranks[n][np.append(cut, -1)], grids[n].dtype),
-        )
-        for n, cut in cuts.items()
-    }
+        for n, new in points.items():
+            numbers = [found[column][:, : len(new)] for column in columns[n]]
+            new_keys = _keys_of(new, routes[n].missing_numbers, numbers, cuts[n])
+            ranks[n], first = np.unique(np.append(ranks[n], wanted.pop(n)), return_index=True)
+            keys[n] = [np.vstack([*keys[n], new_keys])[first]]
+            ends = np.flatnonzero(np.diff(keys[n][0], axis=0).any(axis=1))
+            lows, highs = ranks[n][np.append(0, ends + 1)], ranks[n][np.append(ends, -1)]
+            intervals[n] = _from_ranks(lows, new.dtype), _from_ranks(highs, new.dtype)
+            if len(between := _between(highs[:-1], lows[1:])):
+                wanted[n] = between
+    return intervals
+
+
+def _keys_of(points: Any, apart: list[float], columns: list[Floats], cuts: list[Floats]) -> Floats:
+    """Return points x keys, given each column's values and signs at them, and its thresholds."""
+    keys = [np.zeros(len(points)), *(np.sign(points.astype(np.float64) - x) for x in apart)]
+    for (values, signs), thresholds in zip(columns, cuts, strict=True):
+        keys += [np.where(np.isnan(values), -1, np.searchsorted(thresholds, values)), signs]
+    return np.transpose(keys)
 
 
 def _with_guesses(grid: Any, thresholds: list[Floats]) -> Indices:
@@ -351,9 +336,8 @@ def _with_gaps(
         is_listed = route.is_encoded and not route.is_imputed
         is_whole_number = isinstance(levels, np.ndarray) and levels.dtype.kind in "biu"
         if not (is_listed or is_whole_number or pd.isna(levels).any()):
-            gapped[position] = replace(
-                attribute, levels=attribute.levels.reindex(range(len(levels) + 1))
-            )
+            with_gap = attribute.levels.reindex(range(len(levels) + 1))
+            gapped[position] = replace(attribute, levels=with_gap)
 
     def predict(group: list[int]) -> None:
         row, some = np.zeros((2, len(attributes)), np.int32), list(attributes)

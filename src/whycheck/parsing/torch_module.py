@@ -1,5 +1,6 @@
 """A torch module as a model. torch is never imported here: a module's owner already has."""
 
+import re
 import sys
 from collections.abc import Collection
 from contextlib import suppress
@@ -18,7 +19,6 @@ from whycheck._errors import InputError, NotSupported, listed
 from whycheck.models.links import softmax
 from whycheck.models.model import Model, Output
 from whycheck.models.network import Network
-from whycheck.parsing.torch_stack import parse_stack
 from whycheck.parsing.user_model import UserModel
 
 _TINY = 1e-30
@@ -31,6 +31,18 @@ _LARGEST_LOGIT = 40
 # Code often adds a little to a probability before it takes the logarithm.
 _SLACK = 1e-3
 _AS_A_FUNCTION = "Pass a function that calls the module and gives its probabilities or its score."
+_LETTERS = {
+    **dict.fromkeys(("ReLU", "relu", "relu_"), "R"),
+    **dict.fromkeys(("Sigmoid", "sigmoid", "LogSigmoid", "log_sigmoid"), "P"),
+    **dict.fromkeys(("Softmax", "softmax", "LogSoftmax", "log_softmax"), "P"),
+    **dict.fromkeys(("Identity", "Dropout", "dropout", "Flatten", "flatten"), ""),
+    **dict.fromkeys(("view", "reshape", "squeeze", "unsqueeze", "contiguous"), ""),
+    **dict.fromkeys(("float", "double", "to"), ""),
+    "Linear": "L",
+}
+"""A letter for each known operation. `P` gives probabilities or their logarithms."""
+_ABOUT_SHAPE = ("size", "getattr", "getitem")
+_STACK = re.compile(r"(LR)*LP?")
 
 
 def is_module(model: object) -> bool:
@@ -135,7 +147,7 @@ class TorchModule:
             # Embeddings take integers.
             for self._dtype in (weights, "int64") if whole else (weights,):
                 try:
-                    self.module = _copy_of(module).cpu().eval().to(self._type(weights))
+                    self.module = _copy_of(module).cpu().eval().to(getattr(torch, weights))
                     for parameter in self.module.parameters():
                         parameter.requires_grad_(parameter.is_floating_point())
                     with torch.no_grad():
@@ -152,14 +164,11 @@ class TorchModule:
         self.module, self._dtype, outputs = working[0 if agree else -1]
         return outputs
 
-    @staticmethod
-    def _type(name: str) -> Any:
-        return getattr(import_module("torch"), name)
-
     def tensor(self, inputs: Floats) -> Any:
         if self._dtype == "int64" and (inputs % 1).any():
             raise NotSupported("the module takes whole numbers only")
-        return import_module("torch").tensor(inputs, dtype=self._type(self._dtype))
+        torch = import_module("torch")
+        return torch.tensor(inputs, dtype=getattr(torch, self._dtype))
 
     def _outputs(self, tensor: Any) -> Any:
         outputs = self.module(tensor).reshape(len(tensor), -1)
@@ -183,10 +192,15 @@ class TorchModule:
         """Whether its probabilities are a softmax of its logits, and not a sigmoid of each."""
         return not self._single and (self._sums_to_one or not self._gives_probabilities)
 
-    @property
-    def may_be_quantity(self) -> bool:
-        """Whether it gives one unbounded number, as a regressor would too."""
-        return bool(self._single and not self._gives_probabilities)
+    def require_logits(self, probabilities: Floats) -> None:
+        """Refuse one unbounded number, as a regressor gives too, unless it takes both signs."""
+        is_one_sided = probabilities.min() > 0.5 or probabilities.max() <= 0.5
+        if self._single and not self._gives_probabilities and is_one_sided:
+            raise InputError(
+                "the module's output has one sign in all the rows, so it may be a quantity and not "
+                "a logit. For a logit, give `threshold=0.5`. For a quantity, pass a function that "
+                "calls the module."
+            )
 
     def probabilities(self, inputs: Any) -> Floats:
         logits = self.logits(inputs)
@@ -254,7 +268,7 @@ class TorchModel(UserModel):
         return self.module.logits_of(tensor[:, np.argsort(self.order)].to(dtype)).double()
 
     def inner_network(self) -> Network | None:
-        return parse_stack(self.module.module)
+        return _parse_stack(self.module.module)
 
     def agrees_between_rows(self, reading: Model, rows: Codes) -> bool:
         """Gradient methods also visit zero and the way there, and see what saturation hides."""
@@ -264,3 +278,51 @@ class TorchModel(UserModel):
         clear = np.ptp(expected, axis=1) < 12
         differences = (found - found[:, :1]) - (expected - expected[:, :1])
         return bool(clear.any() and np.abs(differences[clear]).max() < 1e-3)
+
+
+def _parse_stack(module: Any) -> Network | None:
+    """Return the module's network, or None if its `forward` may do anything else.
+
+    torch's tracer follows the code without data, so it refuses any branch on a row's values.
+    """
+    if any(map(_has_own_code, module.modules())):
+        return None
+    torch = import_module("torch")
+    try:
+        traced = torch.fx.symbolic_trace(torch.nn.Sequential(module))
+    except Exception:
+        return None
+    *nodes, output = traced.graph.nodes
+    chain: list[Any] = []
+    while getattr(node := (chain[-1] if chain else output).args[0], "args", None):
+        chain.append(node)
+    # Whatever else it computes could change a tensor in place.
+    aside = {_name(n, traced) for n in nodes if n not in chain and n.op != "placeholder"}
+    if getattr(node, "op", "") != "placeholder" or aside.difference(_ABOUT_SHAPE):
+        return None
+    names = [_name(node, traced) for node in reversed(chain)]
+    if not _STACK.fullmatch("".join(_LETTERS.get(name, "?") for name in names)):
+        return None
+    linear = [node for node in reversed(chain) if _name(node, traced) == "Linear"]
+    layers = [traced.get_submodule(node.target) for node in linear]
+    weights = [layer.weight.detach().double().numpy().T for layer in layers]
+    biases = [
+        np.zeros(layer.out_features) if layer.bias is None else layer.bias.detach().double().numpy()
+        for layer in layers
+    ]
+    return Network.of(weights, biases)
+
+
+def _has_own_code(layer: Any) -> bool:
+    """Tell whether a hook or a patch runs with the layer, which the tracer would not see."""
+    hooks = [*layer._forward_hooks.values(), *layer._forward_pre_hooks.values()]
+    # Those of pruning and weight norm only set the weights, and have done so by now.
+    is_foreign = any(not type(hook).__module__.startswith("torch.nn.utils.") for hook in hooks)
+    return is_foreign or "forward" in vars(layer)
+
+
+def _name(node: Any, traced: Any) -> str:
+    if node.op != "call_module":
+        return str(getattr(node.target, "__name__", node.target))
+    name = type(traced.get_submodule(node.target)).__name__
+    return name.removeprefix("Parametrized")

@@ -14,7 +14,7 @@ from whycheck._errors import NotSupported
 from whycheck.models.columns import Columns
 from whycheck.models.ensemble import NODE, TreeEnsemble
 from whycheck.models.expressions import Expression
-from whycheck.models.sums import DOUBLE_ROUNDING, LinkName
+from whycheck.parsing.libraries import DOUBLE_ROUNDING, LinkName
 
 _MOST_KEYS = 2**26
 
@@ -73,6 +73,8 @@ class ParsedTrees:
     """The columns of which the library makes others, each with the thresholds that it is cut at."""
     counters: Callable[[Mapping[int, Expression]], dict[int, Expression]] = lambda counted: {}
     """Makes those others from them. `numbers` only leaves room for these."""
+    members_signs: Callable[[Any], Floats] | None = None
+    """Gives the `signs`, if these are the trees of several members with steps of their own."""
 
     @property
     def outputs(self) -> int:
@@ -80,6 +82,8 @@ class ParsedTrees:
 
     def signs(self, inputs: Any) -> Floats:
         """Return the signs of sparse inputs, since a library may take their zeros for missing."""
+        if self.members_signs:
+            return self.members_signs(inputs)
         if not hasattr(inputs, "toarray"):
             return np.zeros((len(inputs), max(self.thresholds, default=0) + 1))
         return np.asarray(np.sign(np.nan_to_num(inputs.toarray())))
@@ -87,14 +91,9 @@ class ParsedTrees:
     @cached_property
     def thresholds(self) -> dict[int, Floats]:
         """For each column that the trees read, its thresholds in order."""
-        splits = [
-            (tree.column[tree.left >= 0], tree.threshold[tree.left >= 0]) for tree in self.trees
-        ]
-        columns, thresholds = map(np.concatenate, zip(*splits, strict=True))
-        order = np.argsort(columns, kind="stable")
-        used, firsts = np.unique(columns[order].astype(np.int64), return_index=True)
-        by_column = zip(used.tolist(), np.split(thresholds[order], firsts)[1:], strict=True)
-        found = {column: np.unique(values[~np.isnan(values)]) for column, values in by_column}
+        columns = np.concatenate([tree.column[tree.left >= 0] for tree in self.trees])
+        cuts = np.concatenate([tree.threshold[tree.left >= 0] for tree in self.trees])
+        found = {n: np.unique(own[~np.isnan(own)]) for n, own in _grouped(cuts, columns).items()}
         for column, more in self.counted.items():
             found[column] = np.union1d(found.get(column, []), more)
         return dict(sorted(found.items()))
@@ -102,10 +101,8 @@ class ParsedTrees:
     @cached_property
     def reads(self) -> dict[int, Floats | None]:
         sets = [tree.column[np.isnan(tree.threshold) & (tree.left >= 0)] for tree in self.trees]
-        return {
-            **self.thresholds,
-            **{int(n): np.full(1, np.nan) for n in np.unique(np.concatenate(sets))},
-        }
+        on_sets = np.unique(np.concatenate(sets)).astype(np.int64).tolist()
+        return {**self.thresholds, **dict.fromkeys(on_sets, np.full(1, np.nan))}
 
     def over(self, columns: Columns) -> TreeEnsemble:
         trees = sorted(self.trees, key=lambda tree: tree.group)
@@ -114,13 +111,11 @@ class ParsedTrees:
         nodes = np.zeros(roots[-1], dtype=NODE)
         nodes["left"], nodes["right"] = whole.left, whole.right
         splits = np.flatnonzero(whole.left >= 0)
-        splits = splits[np.argsort(whole.column[splits], kind="stable")]
-        used, firsts = np.unique(whole.column[splits], return_index=True)
-        on_column = dict(zip(used.tolist(), np.split(splits, firsts)[1:], strict=True))
+        on_column = _grouped(splits, whole.column[splits])
 
         keys_of: defaultdict[int, list[NDArray[np.int32]]] = defaultdict(list)
         counts, cells = np.zeros(len(columns.sizes), dtype=np.int64), 0
-        for column, owner, values in columns.traced(used):
+        for column, owner, values in columns.traced(np.array([*on_column], np.int64)):
             own = on_column[column]
             is_set = np.isnan(whole.threshold[own])
             for some, keyed in ((own[~is_set], _by_threshold), (own[is_set], _by_category)):
@@ -147,6 +142,13 @@ class ParsedTrees:
         groups = np.searchsorted([tree.group for tree in trees], range(trees[-1].group + 2))
         keys = np.concatenate([each.ravel() for each in merged])
         return TreeEnsemble(tuple(bins), keys, nodes, whole.values, roots, groups)
+
+
+def _grouped(values: NDArray[Any], columns: Indices) -> dict[int, NDArray[Any]]:
+    """Sort the values by their columns, and keep their order within each."""
+    order = np.argsort(columns, kind="stable")
+    used, firsts = np.unique(columns[order].astype(np.int64), return_index=True)
+    return dict(zip(used.tolist(), np.split(values[order], firsts)[1:], strict=True))
 
 
 def _joined(trees: list[Tree], roots: Indices) -> Tree:

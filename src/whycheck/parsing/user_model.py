@@ -18,7 +18,6 @@ from whycheck.models.model import (
     EstimatorInputs,
     Model,
     Output,
-    Outputs,
 )
 from whycheck.models.network import Network
 from whycheck.parsing.estimator import as_network
@@ -30,6 +29,7 @@ from whycheck.tables.table import Table
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UserModel(Model):
+    encoding: Encoding | None = None
     source: Any
     """The object that the user gave."""
     call: Predictor
@@ -39,31 +39,6 @@ class UserModel(Model):
     tolerance: float = 0
     """How far two of its outputs for the background may lie apart, and still be the same."""
 
-    @classmethod
-    def of(
-        cls,
-        source: Any,
-        call: Predictor,
-        table: Table,
-        labels: list[Hashable],
-        threshold: float | None,
-        **more: Any,
-    ) -> Self:
-        """A `threshold` overrules the model's `predict`."""
-        cut = call.cut if threshold is None and call.kind == "score" else threshold
-        outputs = Outputs(
-            call.classes, call.kind, cut, score_is_probability=call.score_is_probability
-        )
-        return cls(
-            source=source,
-            call=call,
-            table=table,
-            labels=labels,
-            outputs=outputs,
-            encoding=_as_its_own_encoding(table),
-            **more,
-        )
-
     def over(self, table: Table) -> Self:
         """Return the model over other levels of the same attributes, known only by their codes."""
         model = replace(self, table=table, encoding=None)
@@ -71,8 +46,19 @@ class UserModel(Model):
         return model
 
     def with_encoding(self) -> Self:
-        """Return the model with its columns as its encoding, if they are all numbers."""
-        return replace(self, encoding=_as_its_own_encoding(self.table))
+        """Return the model with its columns as its encoding, if they are numbers with no gaps."""
+        table = self.table
+        for levels in (attribute.levels for attribute in table.attributes):
+            if not all(map(is_numeric_dtype, levels.dtypes)) or levels.isna().any(axis=None):
+                return replace(self, encoding=None)
+        blocks = tuple(attribute.numbers() for attribute in table.attributes)
+        continuous = np.array([attribute.numeric for attribute in table.attributes])[table.owners]
+        return replace(self, encoding=Encoding(blocks, tuple(table.columns), continuous))
+
+    @property
+    def owners(self) -> Indices:
+        """The attribute of each column, in the model's order."""
+        return self.table.owners[np.argsort(self.order)]
 
     @property
     def sizes(self) -> Indices:
@@ -137,9 +123,7 @@ class UserModel(Model):
             return super().trees(rows)
         if self.steps.transformers:
             raise NotSupported(UNSEEN_COLUMNS)
-        return EstimatorInputs(
-            self.steps.estimator, self.frame(rows), self.table.owners[np.argsort(self.order)]
-        )
+        return EstimatorInputs(self.steps.estimator, self.frame(rows), self.owners)
 
     def agrees_between_rows(self, reading: Model, rows: Codes) -> bool:
         """Whether a reading also holds at points that are no rows, where the model takes them."""
@@ -148,14 +132,3 @@ class UserModel(Model):
     def inner_network(self) -> Network | None:
         """Return the network that takes the model's own columns, if that is all there is to it."""
         return None if self.steps.transformers else as_network(self.steps.estimator)
-
-
-def _as_its_own_encoding(table: Table) -> Encoding | None:
-    """The columns of a frame of numbers with no gaps. Any other frame is known only by codes."""
-    for attribute in table.attributes:
-        levels = attribute.levels
-        if not all(map(is_numeric_dtype, levels.dtypes)) or levels.isna().any(axis=None):
-            return None
-    blocks = tuple(each.numbers() for each in table.attributes)
-    continuous = np.array([each.numeric for each in table.attributes])[table.owners]
-    return Encoding(blocks, tuple(table.columns), continuous)

@@ -1,4 +1,4 @@
-"""What whycheck knows of other libraries, and the two types in which a file here says it.
+"""What whycheck knows of other libraries, and the types in which a file here says it.
 
 Each file of this folder is found without being named anywhere. None may import its library at the
 top, since most users do not have it.
@@ -12,18 +12,22 @@ top, since most users do not have it.
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from whycheck._arrays import Floats
+from whycheck.models.columns import Columns
 from whycheck.models.expressions import Expression
 from whycheck.models.formula import Formula
 from whycheck.models.model import Kind
 from whycheck.models.network import Network
-from whycheck.models.sums import ParsedSum
+from whycheck.models.parts import Sum
 
 Function = Callable[[Any], Any]
+LinkName = Literal["identity", "logistic", "softmax", "exponential"]
+"""What turns the sums into outputs."""
 Purpose = Literal["probability", "margin", "quantity", "unknown"]
 Categories: TypeAlias = "dict[int, pd.Index[Any]]"
 """The levels of each column that has some, in the order of their codes, by its position."""
@@ -32,10 +36,44 @@ Recorded = dict[Hashable, list[tuple[Any, bool]]]
 Bound = tuple[float, bool]
 """A function is defined above this number, and if the flag says so, at it."""
 UNBOUNDED: Bound = (-np.inf, False)
+DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-9, float(np.finfo(np.float32).eps)
 SEVERAL_TARGETS = (
     "the model predicts several targets a row (multi-label or multi-output). "
     "Pass a function that gives the probability or score of one of them."
 )
+
+
+class ParsedSum(Protocol):
+    """What a reader makes of a library's estimator."""
+
+    @property
+    def rounding(self) -> float:
+        """How far the library's sums may be off, as a share of the largest."""
+
+    @property
+    def link(self) -> LinkName | None:
+        """What gives its probabilities, or else its prediction. None if that is not known."""
+
+    @property
+    def scale(self) -> float:
+        """The sums over the library's own raw scores."""
+
+    @property
+    def outputs(self) -> int:
+        """The number of its sums."""
+
+    @property
+    def reads(self) -> Mapping[int, Floats | None]:
+        """The columns that it reads, with their thresholds: NaN for categories, None if linear."""
+
+    def numbers(self, inputs: Any) -> Floats:
+        """The columns that the estimator computes on, from the inputs that it takes."""
+
+    def margins(self, inputs: Any) -> Floats:
+        """The library's own sums."""
+
+    def over(self, columns: Columns) -> Sum:
+        """The sum as a function of attributes, less its constant."""
 
 
 class ModelFile(NamedTuple):

@@ -16,9 +16,8 @@ from whycheck._errors import InputError, NotSupported, counted
 from whycheck.models.columns import as_numbers
 from whycheck.models.expressions import Expression, compose, equal, replaced
 from whycheck.models.model import Kind
-from whycheck.models.sums import LinkName
 from whycheck.parsing.booster_columns import without_base_values
-from whycheck.parsing.libraries import Function, Known, ModelFile, NativeModel, Recorded
+from whycheck.parsing.libraries import Function, Known, LinkName, ModelFile, NativeModel, Recorded
 from whycheck.parsing.trees import ParsedTrees, Tree
 
 _Json = dict[str, Any]
@@ -47,10 +46,8 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
         raise NotSupported(f"it has `{min(unknown)}`, which are not read")
     if unknown := {counter["ctr_type"] for counter in features.get("ctrs", ())} - _KNOWN_COUNTERS:
         raise NotSupported(f"it has counters of the kind `{min(unknown)}`")
-    floats, categories = (
-        features.get("float_features", []),
-        features.get("categorical_features", []),
-    )
+    floats = features.get("float_features", [])
+    categories = features.get("categorical_features", [])
     # A split's index counts the numbers' borders, the single levels, and the counters' borders.
     first = sum(len(own.get("borders") or own.get("values") or ()) for own in floats + categories)
     counters = (counter for counter in features.get("ctrs", ()) for _ in counter["borders"])
@@ -176,10 +173,8 @@ def _counters(
             keys = pd.Index(entries[:, 0].astype(np.uint64))
             rows = compose(partial(_find, keys), *map(read, counter["elements"]), is_monotone=False)
             # The last row is for a key that training lacked.
-            looked_up[name] = (
-                rows,
-                np.vstack([entries[:, 1:], 0 * entries[:1, 1:]]).astype(np.int64),
-            )
+            counts = np.vstack([entries[:, 1:], 0 * entries[:1, 1:]]).astype(np.int64)
+            looked_up[name] = rows, counts
         rows, counts = looked_up[name]
         values = _counter_values(counter, counts, table["counter_denominator"])
         found[place] = compose(values.take, rows, is_monotone=False)
@@ -276,12 +271,8 @@ class _Model(NativeModel):
             return {}
         dump = _exported(self.model)
         features = dump["features_info"]
-        keys: dict[int, set[int]] = {
-            feature["feature_index"]: set(
-                _counter_key(np.array(feature.get("values", []))).tolist()
-            )
-            for feature in features["categorical_features"]
-        }
+        single = {f["feature_index"]: f.get("values", []) for f in features["categorical_features"]}
+        keys = {n: set(_counter_key(np.array(hashes)).tolist()) for n, hashes in single.items()}
         for counter in features.get("ctrs", ()):
             if len(counter["elements"]) == 1:
                 table = dump["ctr_data"][counter["identifier"]]

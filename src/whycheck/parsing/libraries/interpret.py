@@ -14,8 +14,7 @@ from pandas.api.types import is_numeric_dtype
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import NotSupported
-from whycheck.models.sums import LinkName
-from whycheck.parsing.libraries import Categories, Known, NativeModel
+from whycheck.parsing.libraries import Categories, Known, LinkName, NativeModel
 from whycheck.parsing.trees import ParsedTrees, Tree
 from whycheck.tables.intervals import number_dtype
 

@@ -11,7 +11,6 @@ import pandas as pd
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, NotSupported, listed
 from whycheck.models.columns import as_numbers
-from whycheck.models.sums import LinkName
 from whycheck.parsing.booster_columns import (
     as_codes,
     category_positions,
@@ -21,7 +20,15 @@ from whycheck.parsing.booster_columns import (
     with_categories,
     without_base_values,
 )
-from whycheck.parsing.libraries import Categories, Function, Known, ModelFile, NativeModel, Purpose
+from whycheck.parsing.libraries import (
+    Categories,
+    Function,
+    Known,
+    LinkName,
+    ModelFile,
+    NativeModel,
+    Purpose,
+)
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members, set_bits
 
 # The parts of a split's `decision_type`.
@@ -107,12 +114,9 @@ def _tree(dump: dict[str, str], group: int, scale: float) -> Tree:
     leaves, thresholds = (np.array(dump[n].split(), float) for n in ("leaf_value", "threshold"))
     kinds, bounds = _whole(dump, "decision_type"), _whole(dump, "cat_boundaries")
     on_sets, words = kinds & _ON_A_SET > 0, _whole(dump, "cat_threshold")
-    sets = {
-        int(node): set_bits(
-            words[bounds[int(thresholds[node])] : bounds[int(thresholds[node]) + 1]]
-        )
-        for node in np.flatnonzero(on_sets)
-    }
+    # The threshold of a split on a set is the number of its bitset.
+    bitsets = np.split(words, bounds[1:])
+    sets = {int(n): set_bits(bitsets[int(thresholds[n])]) for n in np.flatnonzero(on_sets)}
     # Where training had no gaps, a gap is read as 0.
     had_gaps = kinds & (_ZERO_IS_MISSING | _NAN_IS_MISSING) > 0
     missing_left = np.where(had_gaps, kinds & _MISSING_LEFT > 0, thresholds >= 0) & ~on_sets

@@ -9,8 +9,7 @@ from whycheck._arrays import Floats
 from whycheck.models.additive import Additive
 from whycheck.models.columns import Columns, as_numbers
 from whycheck.models.network import Network
-from whycheck.models.sums import SINGLE_ROUNDING, LinkName
-from whycheck.parsing.libraries import Known
+from whycheck.parsing.libraries import SINGLE_ROUNDING, Known, LinkName
 
 
 @dataclass(frozen=True, eq=False)

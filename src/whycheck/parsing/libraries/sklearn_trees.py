@@ -10,9 +10,8 @@ from scipy.special import logit
 from whycheck._arrays import Floats
 from whycheck._errors import NotSupported
 from whycheck.models.columns import as_numbers
-from whycheck.models.sums import LinkName
 from whycheck.parsing.known import why_unknown
-from whycheck.parsing.libraries import Function, Known
+from whycheck.parsing.libraries import Function, Known, LinkName
 from whycheck.parsing.libraries.sklearn_native import Estimator
 from whycheck.parsing.path_dependent import path_dependent_values
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members, set_bits

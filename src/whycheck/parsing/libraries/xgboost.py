@@ -18,7 +18,6 @@ from scipy.special import softmax
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, NotSupported
 from whycheck.models.columns import as_numbers
-from whycheck.models.sums import SINGLE_ROUNDING, LinkName
 from whycheck.parsing.booster_columns import (
     as_codes,
     category_positions,
@@ -28,9 +27,11 @@ from whycheck.parsing.booster_columns import (
 )
 from whycheck.parsing.libraries import (
     SEVERAL_TARGETS,
+    SINGLE_ROUNDING,
     Categories,
     Function,
     Known,
+    LinkName,
     ModelFile,
     NativeModel,
     Purpose,
@@ -134,12 +135,8 @@ def _tree(dump: dict[str, Any], group: int, weight: float) -> Tree:
         values = np.reshape(dump["base_weights"], (-1, width))
         if "leaf_weights" in dump:
             values[left < 0] = np.reshape(dump["leaf_weights"], (-1, width))[right[left < 0]]
-    sets = {
-        node: dump["categories"][start : start + size]
-        for node, start, size in zip(
-            *(dump[f"categories_{each}"] for each in ("nodes", "segments", "sizes")), strict=True
-        )
-    }
+    spans = zip(*(dump[f"categories_{n}"] for n in ("nodes", "segments", "sizes")), strict=True)
+    sets = {node: dump["categories"][start : start + size] for node, start, size in spans}
     # Its listed categories go right, and a number goes left only if it is below the condition.
     on_sets = np.array(dump["split_type"], dtype=bool) & (left >= 0)
     below = np.nextafter(conditions.astype(np.float64), -np.inf)

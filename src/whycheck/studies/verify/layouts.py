@@ -95,7 +95,7 @@ class ColumnOwners:
 
     def by_position(self) -> Iterator[_Arrangement]:
         """Yield the orders of columns that a model's explainer may have kept."""
-        own = self.table.owners[np.argsort(self.user.order)]
+        own = self.user.owners
         yield _Arrangement("the model's columns", own)
         yield _Arrangement("attributes", pd.unique(own))
         if self._encoded:

@@ -27,10 +27,9 @@ from whycheck.explaining.units import (
 )
 from whycheck.games.case import Case
 from whycheck.models.model import Output, Outputs
-from whycheck.models.sums import SINGLE_ROUNDING
 from whycheck.parsing.build import asking_the_model
 from whycheck.parsing.known import as_native, is_unaltered
-from whycheck.parsing.libraries import Function
+from whycheck.parsing.libraries import SINGLE_ROUNDING, Function
 from whycheck.parsing.predictor import Predictor
 from whycheck.parsing.unwrapping import Unwrapped, unwrap
 from whycheck.runs.task import rng_for
