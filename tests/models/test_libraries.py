@@ -7,20 +7,24 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from families import cat, lgbm
 from helpers import by_definition, explain, make_case, mixed_frame, random_network
 from scipy.special import expit
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
+    VotingRegressor,
 )
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
 import whycheck as wc
 from whycheck import _errors
 from whycheck.explainers.peers import CAPTUM_CLASSES
+from whycheck.explaining.coded_model import ModelAndRows
+from whycheck.explaining.obstacles import why_no_sum
 
 torch, captum, shap, lime, xgboost, lightgbm, catboost, skops = map(
     pytest.importorskip,
@@ -468,3 +472,15 @@ def test_a_row_gets_the_same_values_from_a_library_twice_and_alone(method):
     )
     assert first.any()
     np.testing.assert_allclose([again, alone], [first, first], atol=1e-9)
+
+
+@pytest.mark.parametrize("has_catboost", [False, True])
+@pytest.mark.filterwarnings("ignore::whycheck.Notice")
+def test_catboosts_advice_on_joint_columns_is_given_only_if_it_is_a_member(has_catboost):
+    table = pd.DataFrame(np.random.default_rng(0).integers(1, 5, (80, 2)), columns=["a", "b"])
+    last = cat("Regressor", cat_features=None) if has_catboost else lgbm("Regressor")
+    model = VotingRegressor([("only", make_pipeline(PolynomialFeatures(), last))])
+    given = ModelAndRows.of(model.fit(table, table["a"] * table["b"]), table)
+    obstacle = why_no_sum(given.model, "raw", given.user)
+    assert "made of several attributes" in obstacle
+    assert ("`max_ctr_complexity=1`" in obstacle) == has_catboost

@@ -11,6 +11,8 @@ from whycheck.models.model import Model, Outputs
 from whycheck.parsing.user_model import UserModel
 
 PROBABILITY, LOG_ODDS, RAW_SCORE = "probability", "log-odds", "raw score"
+UNITS_OF_OUTPUT = {"probability": [PROBABILITY], "logit": [LOG_ODDS, RAW_SCORE], "raw": [RAW_SCORE]}
+"""What values may be called, for each choice of `output`. Logits need not be log-odds."""
 PREDICTED: Final = "predicted"
 # Beyond this, a probability in single precision is too near 1 to give its log-odds back.
 _LARGEST_LOG_ODDS = 8

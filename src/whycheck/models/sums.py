@@ -72,9 +72,8 @@ class SumModel(ParsedModel):
         # A tie of whole votes is exact, and goes to the lower class. So it need not be judged.
         edge = self._vote / (2 * count + 2) if cut is None else 0
         if cut is None and count > 1:
-            return DecisionRule.of_largest(
-                self.parts, self.formula, np.arange(count, dtype=float) * -edge
-            )
+            offsets = -edge * np.arange(count, dtype=float)
+            return DecisionRule.of_largest(self.parts, self.formula, offsets)
         if cut is None:
             cut = 0 if self.outputs.kind == "margin" else 0.5 + edge
         return DecisionRule.of_cut(self.parts, self.formula, cut)

@@ -53,10 +53,8 @@ def _is_known_steady(model: Any) -> bool:
     steps = unwrap(model)
     if not steps.keeps_rows_apart or has_reader(whole := steps.estimator):
         return steps.keeps_rows_apart
-    # A stack's last step and a target's transformer are not among the members.
-    has_more = hasattr(whole, "final_estimator_") or hasattr(whole, "transformer_")
-    is_plain = role_of(whole) == "composite" and not has_more
-    return is_plain and all(_is_known_steady(member) for member, _ in members_of(whole))
+    members = (member for member, _ in members_of(whole))
+    return role_of(whole) == "ensemble" and all(map(_is_known_steady, members))
 
 
 def require_own_outputs(

@@ -66,8 +66,8 @@ def with_recorded_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
 
 def members_of(estimator: Any) -> list[tuple[Any, Any]]:
     """List the models inside another, each with the positions of its columns, or None for all."""
-    if folds := getattr(estimator, "calibrated_classifiers_", None):
-        return [(fold.estimator, None) for fold in folds]
+    if calibrated := as_native(estimator).uncalibrated():
+        return [(member, None) for member in calibrated]
     if hasattr(estimator, "regressor_"):
         return [(estimator.regressor_, None)]
     members = None if has_reader(estimator) else getattr(estimator, "estimators_", None)

@@ -248,10 +248,11 @@ def _inverse_links(transformer: Any) -> list[Link]:
     return [Foreign(inverse, name, rises)]
 
 
-def _composite(classes: str, settings: str, compose: _Compose) -> Known:
-    # A member may take what a sparse matrix leaves out for missing.
+def _composite(classes: str, settings: str, compose: _Compose, role: str = "ensemble") -> Known:
+    """An ensemble has nothing but its members. A stack's last step, for one, is not among them."""
     named = _naming_the_whole(compose)
-    return Known("composite", "sklearn", classes, settings, compose=named, takes_dense=False)
+    # A member may take what a sparse matrix leaves out for missing.
+    return Known(role, "sklearn", classes, settings, compose=named, takes_dense=False)
 
 
 KNOWN = (
@@ -277,11 +278,13 @@ KNOWN = (
         "StackingClassifier StackingRegressor",
         "cv estimators final_estimator n_jobs passthrough stack_method verbose",
         _parse_stack,
+        role="composite",
     ),
     _composite(
         "TransformedTargetRegressor",
         "check_inverse func inverse_func regressor transformer",
         _parse_transformed,
+        role="composite",
     ),
     Known(
         "boosting",

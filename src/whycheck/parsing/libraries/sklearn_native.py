@@ -30,7 +30,7 @@ class Estimator(NativeModel):
 
 class _Calibrator(Estimator):
     def uncalibrated(self) -> list[Any]:
-        return [fold.estimator for fold in self.model.calibrated_classifiers_]
+        return [fold.estimator for fold in getattr(self.model, "calibrated_classifiers_", ())]
 
     def accelerated(self) -> Any:
         if type(self.model) is not CalibratedClassifierCV or type(self.model.estimator) is not SVC:

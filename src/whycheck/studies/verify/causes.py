@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from whycheck._arrays import Floats, Mask
 from whycheck._errors import counted, listed
-from whycheck.explaining.units import LOG_ODDS, RAW_SCORE
+from whycheck.explaining.units import UNITS_OF_OUTPUT
 from whycheck.metrics.stored import centred, cosine, likeness, size
 from whycheck.studies.verify.checks import Checks
 
@@ -84,9 +84,8 @@ def _other_meaning(checks: Checks, unpinned: Checks) -> Cause | None:
     # What the user left open was only a guess, and so is not at fault.
     if checks.settings.toward is not None and (other.targets != guess.targets).any():
         toward = f"toward {other.toward_text}, not {guess.toward_text}"
-    names = {other.unit.name, guess.unit.name}
-    is_allowed = checks.settings.output == "logit" and names == {LOG_ODDS, RAW_SCORE}
-    if checks.settings.output and len(names) > 1 and not is_allowed:
+    names, output = {other.unit.name, guess.unit.name}, checks.settings.output
+    if output and len(names) > 1 and not names.issubset(UNITS_OF_OUTPUT[output]):
         unit = f"in {other.unit.name}, not {guess.unit.name}"
         return Cause("unit", f"the values {verb} {unit}{toward and ', and '}{toward}.")
     if not toward:

@@ -301,9 +301,8 @@ class Checks:
         compared, value, limit = self.compared, self.differences.max(), self.limits.difference
         text = ""
         if self.departs.any():
-            fault = (
-                "do not follow the model" if value > limit else "fit other attributes far better"
-            )
+            is_far = value > limit
+            fault = "do not follow the model" if is_far else "fit other attributes far better"
             text = f"The values of {self.named(self.departs)} {fault}."
         elif self.exchange:
             pair = " and ".join(f"`{self.names[n]}`" for n in self.exchange.attributes)

@@ -21,7 +21,7 @@ from whycheck.studies.verify.comparison import Comparison
 from whycheck.studies.verify.interpretation import Interpretation, interpret
 from whycheck.studies.verify.layouts import ColumnOwners, Layout
 from whycheck.studies.verify.settings import VerifySettings
-from whycheck.studies.verify.units import Reference, Unit, factor_between, noise_of
+from whycheck.studies.verify.units import DRAWS, Reference, Unit, factor_between, noise_of
 
 _EQUAL = 1e-3
 """A typical error under this is arithmetic."""
@@ -46,8 +46,8 @@ class Examiner:
         guess = interpret(self.reference, layouts, settings)
         sample = sampled(guess, settings)
 
-        def compare(unit: Unit, chosen: Indices, **draws: None) -> Comparison:
-            ours = unit.true_values(guess.rows[chosen], guess.targets[chosen], settings, **draws)
+        def compare(unit: Unit, chosen: Indices, draws: int | None = DRAWS) -> Comparison:
+            ours = unit.true_values(guess.rows[chosen], guess.targets[chosen], settings, draws)
             return Comparison.of(guess, chosen, ours, settings.adds_up)
 
         plain = Checks(guess, compare(guess.unit, sample), settings, self.rows_without_values)

@@ -10,10 +10,9 @@ import numpy as np
 from whycheck._arrays import Floats, Indices, Mask
 from whycheck._errors import InputError
 from whycheck.explaining.units import (
-    LOG_ODDS,
     PREDICTED,
     PROBABILITY,
-    RAW_SCORE,
+    UNITS_OF_OUTPUT,
     class_name,
     find_target,
 )
@@ -25,7 +24,6 @@ from whycheck.studies.verify.units import Reference, Unit
 
 Toward = int | Literal["predicted", "each"]
 """The position of a class; each row's predicted class; or every class, along an axis."""
-_UNIT_NAMES = {"probability": [PROBABILITY], "logit": [LOG_ODDS, RAW_SCORE], "raw": [RAW_SCORE]}
 _TRIAL_ROWS, _TRIAL_DRAWS = 40, 32
 _MOST_ON_SPLITS, _LARGEST_JUMP = 0.5, 0.5
 _POINTS_OF_A_LINE = 5
@@ -264,7 +262,7 @@ def allowed_units(reference: Reference, settings: VerifySettings) -> list[Unit]:
         return reference.units
     if settings.output == "raw" and reference.raw_unit:
         return [reference.raw_unit]
-    names = _UNIT_NAMES[settings.output]
+    names = UNITS_OF_OUTPUT[settings.output]
     if units := [unit for unit in reference.units if unit.name in names]:
         return units
     own = " or ".join(unit.name for unit in reference.units)

@@ -35,7 +35,7 @@ from whycheck.parsing.unwrapping import Unwrapped, unwrap
 from whycheck.runs.task import rng_for
 from whycheck.studies.verify.settings import VerifySettings
 
-_DRAWS = 128
+DRAWS = 128
 """The background rows of an estimate."""
 _MOST_RESCALED = 200
 """The background rows for which exact rescaled values are worth a pass over the trees each."""
@@ -73,7 +73,7 @@ class Unit:
     _known: dict[str, TrueValues] = field(default_factory=dict, init=False)
 
     def true_values(
-        self, rows: Indices, targets: Indices, settings: VerifySettings, draws: int | None = _DRAWS
+        self, rows: Indices, targets: Indices, settings: VerifySettings, draws: int | None
     ) -> TrueValues:
         """Return the values of the rows at these positions: exact if cheap, or without `draws`."""
         draws = None if draws is None or self.affords_exact(rows, targets) else draws
@@ -101,9 +101,9 @@ class Unit:
         if self.contributions:
             distinct, places = np.unique(rows, return_inverse=True)
             return self.contributions(self.given.rows[distinct])[places, case.targets]
-        return (
-            _rescaled(case) if self.is_rescaled else interventional_shap(case, self.output).values
-        )
+        if self.is_rescaled:
+            return _rescaled(case)
+        return interventional_shap(case, self.output).values
 
     def _estimate(self, case: Case, draws: int, seed: int) -> tuple[Floats, Floats]:
         # The explainer's standard errors are wide enough to cover each single value, and would hide
