@@ -1,29 +1,79 @@
-"""What whycheck knows of other libraries, and the two types in which a file here says it.
+"""What whycheck knows of other libraries, and the types in which a file here says it.
 
-Each file of this folder lists its classes in `KNOWN`, and is found without being named anywhere.
-None may import its library at the top, since most users do not have it.
+Each file of this folder is found without being named anywhere. None may import its library at the
+top, since most users do not have it.
 
-A proof rests on these lists, because trying rows cannot clear anything else: a subclass or a new
-setting may touch one row in a million. Add a name only after reading how its library predicts.
+- `KNOWN` lists the exact classes that are parsed. A proof rests on it, because trying rows cannot
+  clear anything else: a subclass or a new setting may touch one row in a million. Add a name only
+  after reading how its library predicts.
+- `NATIVE` maps `package.Class` to the `NativeModel` that talks to that class and its subclasses.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
 import pandas as pd
 
+from whycheck._arrays import Floats
+from whycheck.models.columns import Columns
+from whycheck.models.expressions import Expression
 from whycheck.models.formula import Formula
 from whycheck.models.model import Kind
 from whycheck.models.network import Network
-from whycheck.models.sums import ParsedSum
+from whycheck.models.parts import Sum
 
+Function = Callable[[Any], Any]
+LinkName = Literal["identity", "logistic", "softmax", "exponential"]
+"""What turns the sums into outputs."""
 Purpose = Literal["probability", "margin", "quantity", "unknown"]
 Categories: TypeAlias = "dict[int, pd.Index[Any]]"
 """The levels of each column that has some, in the order of their codes, by its position."""
 Recorded = dict[Hashable, list[tuple[Any, bool]]]
 """For each column that has a record: its levels in the table, each with whether that has it."""
+Bound = tuple[float, bool]
+"""A function is defined above this number, and if the flag says so, at it."""
+UNBOUNDED: Bound = (-np.inf, False)
+DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-9, float(np.finfo(np.float32).eps)
+SEVERAL_TARGETS = (
+    "the model predicts several targets a row (multi-label or multi-output). "
+    "Pass a function that gives the probability or score of one of them."
+)
+
+
+class ParsedSum(Protocol):
+    """What a reader makes of a library's estimator."""
+
+    @property
+    def rounding(self) -> float:
+        """How far the library's sums may be off, as a share of the largest."""
+
+    @property
+    def link(self) -> LinkName | None:
+        """What gives its probabilities, or else its prediction. None if that is not known."""
+
+    @property
+    def scale(self) -> float:
+        """The sums over the library's own raw scores."""
+
+    @property
+    def outputs(self) -> int:
+        """The number of its sums."""
+
+    @property
+    def reads(self) -> Mapping[int, Floats | None]:
+        """The columns that it reads, with their thresholds: NaN for categories, None if linear."""
+
+    def numbers(self, inputs: Any) -> Floats:
+        """The columns that the estimator computes on, from the inputs that it takes."""
+
+    def margins(self, inputs: Any) -> Floats:
+        """The library's own sums."""
+
+    def over(self, columns: Columns) -> Sum:
+        """The sum as a function of attributes, less its constant."""
 
 
 class ModelFile(NamedTuple):
@@ -35,18 +85,21 @@ class ModelFile(NamedTuple):
 
 
 class NativeModel:
-    """Talks to a model in its library's own terms. The defaults are scikit-learn's conventions.
-
-    No proof rests on this, so it also serves the subclasses of a known class.
-    """
+    """Talks to a model in its library's own terms. The defaults are scikit-learn's conventions."""
 
     library = ""
     """The library's name, if the model is a Booster: one that says itself what columns it takes."""
     unseen_levels = "It is explained as it treats such a level."
+    avoiding_joint_columns = ""
+    """Says how to keep the library from making columns of several attributes, if it makes any."""
     crashes_on_arrow = False
     """Whether the library can crash Python on Arrow's categories."""
     predicts_numbers = False
     """Whether `predict` gives numbers and never labels, even for a classifier."""
+    takes_base_margin = False
+    """Whether its contributions' base value may hold an offset that came with each row."""
+    shap_crosses_splits = False
+    """Whether shap, which rounds thresholds to single precision, can send a row astray."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -63,8 +116,9 @@ class NativeModel:
         """Return what gives the model's numbers for frames like this one."""
         return self.model.predict
 
-    def has_several_targets(self) -> bool:
-        return False
+    def accelerated(self) -> Any:
+        """Return a copy that gives the same outputs sooner, or else the model itself."""
+        return self.model
 
     def flags_classes(self) -> bool:
         """Tell whether, of two classes, `predict` gives a flag for each in place of a label."""
@@ -81,6 +135,11 @@ class NativeModel:
     def width(self) -> int:
         """Count the columns that it takes. 0 if it does not say."""
         return len(self.fitted_names() or ())
+
+    @property
+    def records_levels(self) -> bool:
+        """Whether `categories` or `hashed_levels` may find any."""
+        return bool(self.library)
 
     # The frames below have the model's columns, in its order.
 
@@ -105,6 +164,27 @@ class NativeModel:
 
     def notices(self) -> list[str]:
         """List what a user should know of how it predicts."""
+        return []
+
+    # `verify` holds stored values against the four below.
+
+    def raw_score(self) -> Function | None:
+        """Return what gives the number that its contributions, or shap's, add up to.
+
+        That need not be the log-odds, but may be a multiple of them.
+        """
+        return None
+
+    def contributions(self) -> Function | None:
+        """Return what gives its own attributions as rows x outputs x columns, up to a factor."""
+        return None
+
+    def shap_base_error(self) -> float:
+        """Return what shap wrongly adds to the base value of the second class."""
+        return 0
+
+    def uncalibrated(self) -> list[Any]:
+        """List the models inside it, if it is a calibrator."""
         return []
 
     @staticmethod
@@ -143,7 +223,6 @@ class Known:
 
     A wrapper that has a cut must keep its estimator in `estimator_`.
     """
-    native: type[NativeModel] = NativeModel
     booster: Callable[[Any], Any] = lambda estimator: estimator
     """Gives the library's own model, where the estimator is an interface to one."""
     encoder: Callable[[Any], Any] | None = None
@@ -162,5 +241,9 @@ class Known:
     """Names what each branch makes, in a step that passes its other columns on by name."""
     is_columnwise: Callable[[Any], bool] = lambda step: False
     """Tells whether each cell of its output comes from one cell of its input."""
+    rises_from: Callable[[Any], Bound | None] = lambda step: None
+    """Gives the bound from which it makes one column of each, and keeps its numbers in order."""
+    expressions: Callable[[Any, list[Expression]], list[Expression]] = lambda step, columns: []
+    """Gives what it makes of these columns, which are in double precision if its output is."""
     levels: Callable[[Any], dict[Hashable, Any]] | None = None
     """Gives the levels that it was fitted on, by column, if it has no `categories_`."""

@@ -16,8 +16,8 @@ from whycheck._errors import InputError, NotSupported, counted
 from whycheck.models.columns import as_numbers
 from whycheck.models.expressions import Expression, compose, equal, replaced
 from whycheck.models.model import Kind
-from whycheck.models.sums import LinkName
-from whycheck.parsing.libraries import Known, ModelFile, NativeModel, Recorded
+from whycheck.parsing.booster_columns import without_base_values
+from whycheck.parsing.libraries import Function, Known, LinkName, ModelFile, NativeModel, Recorded
 from whycheck.parsing.trees import ParsedTrees, Tree
 
 _Json = dict[str, Any]
@@ -46,10 +46,8 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
         raise NotSupported(f"it has `{min(unknown)}`, which are not read")
     if unknown := {counter["ctr_type"] for counter in features.get("ctrs", ())} - _KNOWN_COUNTERS:
         raise NotSupported(f"it has counters of the kind `{min(unknown)}`")
-    floats, categories = (
-        features.get("float_features", []),
-        features.get("categorical_features", []),
-    )
+    floats = features.get("float_features", [])
+    categories = features.get("categorical_features", [])
     # A split's index counts the numbers' borders, the single levels, and the counters' borders.
     first = sum(len(own.get("borders") or own.get("values") or ()) for own in floats + categories)
     counters = (counter for counter in features.get("ctrs", ()) for _ in counter["borders"])
@@ -88,13 +86,10 @@ def parse_catboost(estimator: Any) -> ParsedTrees:
         border = np.array([element["border"]] if column < len(floats) else [], np.float32)
         counted[column] = np.union1d(counted.get(column, []), border)
 
-    # A ranker's own `predict` has no choice of output.
-    predict = import_module("catboost").CatBoost.predict
-    margins = partial(predict, estimator, prediction_type="RawFormulaVal")
     return ParsedTrees(
         trees,
         numbers,
-        margins,
+        _Model(estimator).raw_score(),
         _link(estimator, len(dump["scale_and_bias"][1])),
         is_single=True,
         complete_columns=frozenset(n for n, each in enumerate(floats) if not each["has_nans"]),
@@ -178,10 +173,8 @@ def _counters(
             keys = pd.Index(entries[:, 0].astype(np.uint64))
             rows = compose(partial(_find, keys), *map(read, counter["elements"]), is_monotone=False)
             # The last row is for a key that training lacked.
-            looked_up[name] = (
-                rows,
-                np.vstack([entries[:, 1:], 0 * entries[:1, 1:]]).astype(np.int64),
-            )
+            counts = np.vstack([entries[:, 1:], 0 * entries[:1, 1:]]).astype(np.int64)
+            looked_up[name] = rows, counts
         rows, counts = looked_up[name]
         values = _counter_values(counter, counts, table["counter_denominator"])
         found[place] = compose(values.take, rows, is_monotone=False)
@@ -237,7 +230,8 @@ def _cut(estimator: Any, kind: Kind) -> float | None:
 
 class _Model(NativeModel):
     library = "CatBoost"
-    crashes_on_arrow = True
+    avoiding_joint_columns = "CatBoost makes no such columns under `max_ctr_complexity=1`."
+    crashes_on_arrow = shap_crosses_splits = True
 
     def method(self, name: str) -> Any:
         # The plain class has only `predict`, which gives log-odds unless told otherwise.
@@ -277,12 +271,8 @@ class _Model(NativeModel):
             return {}
         dump = _exported(self.model)
         features = dump["features_info"]
-        keys: dict[int, set[int]] = {
-            feature["feature_index"]: set(
-                _counter_key(np.array(feature.get("values", []))).tolist()
-            )
-            for feature in features["categorical_features"]
-        }
+        single = {f["feature_index"]: f.get("values", []) for f in features["categorical_features"]}
+        keys = {n: set(_counter_key(np.array(hashes)).tolist()) for n, hashes in single.items()}
         for counter in features.get("ctrs", ()):
             if len(counter["elements"]) == 1:
                 table = dump["ctr_data"][counter["identifier"]]
@@ -297,6 +287,20 @@ class _Model(NativeModel):
                     (x, key in keys[number]) for x, key in zip(levels, found, strict=True)
                 ]
         return recorded
+
+    def raw_score(self) -> Function:
+        # A ranker's own `predict` has no choice of output.
+        predict = import_module("catboost").CatBoost.predict
+        return partial(predict, self.model, prediction_type="RawFormulaVal")
+
+    def contributions(self) -> Function:
+        def contribute(inputs: Any) -> Floats:
+            texts = self.model.get_cat_feature_indices()
+            pool = import_module("catboost").Pool(inputs, cat_features=texts)
+            values = self.model.get_feature_importance(pool, type="ShapValues")
+            return without_base_values(values, inputs)
+
+        return contribute
 
     @staticmethod
     def wrote(file: ModelFile) -> bool:
@@ -325,6 +329,5 @@ def _counter_key(*parts: Any) -> Any:
 
 
 _CLASSES = "CatBoost CatBoostClassifier CatBoostRanker CatBoostRegressor"
-KNOWN = (
-    Known("catboost", "catboost", _CLASSES, None, parse=parse_catboost, cut=_cut, native=_Model),
-)
+KNOWN = (Known("catboost", "catboost", _CLASSES, None, parse=parse_catboost, cut=_cut),)
+NATIVE = {"catboost.CatBoost": _Model}

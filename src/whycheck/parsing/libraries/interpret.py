@@ -14,8 +14,7 @@ from pandas.api.types import is_numeric_dtype
 
 from whycheck._arrays import Floats, Indices
 from whycheck._errors import NotSupported
-from whycheck.models.sums import LinkName
-from whycheck.parsing.libraries import Categories, Known, NativeModel
+from whycheck.parsing.libraries import Categories, Known, LinkName, NativeModel
 from whycheck.parsing.trees import ParsedTrees, Tree
 from whycheck.tables.intervals import number_dtype
 
@@ -123,6 +122,7 @@ def _levels_to_search(ebm: Any, inputs: Any) -> dict[int, list[Any]]:
 
 class _Ebm(NativeModel):
     unseen_levels = "A term adds nothing for such a level, as in interpret."
+    records_levels = shap_crosses_splits = True
 
     def fitted_names(self) -> list[str] | None:
         names = super().fitted_names() or []
@@ -162,6 +162,6 @@ KNOWN = (
         privacy_bounds privacy_target_max privacy_target_min random_state reg_alpha reg_lambda
         smoothing_rounds validation_size""",
         parse=parse_ebm,
-        native=_Ebm,
     ),
 )
+NATIVE = {f"interpret.{name}": _Ebm for name in KNOWN[0].classes.split()}

@@ -11,7 +11,6 @@ import pandas as pd
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, NotSupported, listed
 from whycheck.models.columns import as_numbers
-from whycheck.models.sums import LinkName
 from whycheck.parsing.booster_columns import (
     as_codes,
     category_positions,
@@ -19,8 +18,17 @@ from whycheck.parsing.booster_columns import (
     recorded_categories,
     spelling_of,
     with_categories,
+    without_base_values,
 )
-from whycheck.parsing.libraries import Categories, Known, ModelFile, NativeModel, Purpose
+from whycheck.parsing.libraries import (
+    Categories,
+    Function,
+    Known,
+    LinkName,
+    ModelFile,
+    NativeModel,
+    Purpose,
+)
 from whycheck.parsing.trees import ParsedTrees, Tree, as_members, set_bits
 
 # The parts of a split's `decision_type`.
@@ -107,12 +115,9 @@ def _tree(dump: dict[str, str], group: int, scale: float) -> Tree:
     leaves, thresholds = (np.array(dump[n].split(), float) for n in ("leaf_value", "threshold"))
     kinds, bounds = _whole(dump, "decision_type"), _whole(dump, "cat_boundaries")
     on_sets, words = kinds & _ON_A_SET > 0, _whole(dump, "cat_threshold")
-    sets = {
-        int(node): set_bits(
-            words[bounds[int(thresholds[node])] : bounds[int(thresholds[node]) + 1]]
-        )
-        for node in np.flatnonzero(on_sets)
-    }
+    # The threshold of a split on a set is the number of its bitset.
+    bitsets = np.split(words, bounds[1:])
+    sets = {int(n): set_bits(bitsets[int(thresholds[n])]) for n in np.flatnonzero(on_sets)}
     # Where training had no gaps, a gap is read as 0.
     had_gaps = kinds & (_ZERO_IS_MISSING | _NAN_IS_MISSING) > 0
     missing_left = np.where(had_gaps, kinds & _MISSING_LEFT > 0, thresholds >= 0) & ~on_sets
@@ -142,10 +147,26 @@ def _as_lightgbm_sees(inputs: Any, categories: list[list[Any]] | None) -> Floats
     return as_codes(inputs, by_position, np.float64)
 
 
-class _Booster(NativeModel):
+class _Model(NativeModel):
+    crashes_on_arrow = shap_crosses_splits = True
+
+    def raw_score(self) -> Function:
+        return partial(self.model.predict, raw_score=True)
+
+    def contributions(self) -> Function:
+        def contribute(inputs: Any) -> Floats:
+            values = self.model.predict(inputs, pred_contrib=True)
+            # Sparse inputs get a sparse matrix for each class.
+            by_class = values if isinstance(values, list) else [values]
+            return without_base_values(np.hstack([*map(as_numbers, by_class)]), inputs)
+
+        return contribute
+
+
+class _Booster(_Model):
     library = "LightGBM"
     unseen_levels = "Such a level counts as missing, as in LightGBM."
-    crashes_on_arrow = predicts_numbers = True
+    predicts_numbers = True
 
     def purpose(self) -> Purpose:
         objective = self.model.dump_model(num_iteration=1).get("objective", "custom").split()[0]
@@ -239,14 +260,6 @@ def _in_order(fits: Floats) -> Any:
     return np.array(places[:0:-1])
 
 
-KNOWN = (
-    Known("lightgbm", "lightgbm", "Booster", None, parse=parse_lightgbm, native=_Booster),
-    Known(
-        "lightgbm",
-        "lightgbm",
-        "LGBMClassifier LGBMModel LGBMRanker LGBMRegressor",
-        None,
-        parse=parse_lightgbm,
-        booster=_booster_of,
-    ),
-)
+_CLASSES = "Booster LGBMClassifier LGBMModel LGBMRanker LGBMRegressor"
+KNOWN = (Known("lightgbm", "lightgbm", _CLASSES, None, parse=parse_lightgbm, booster=_booster_of),)
+NATIVE = {"lightgbm.Booster": _Booster, "lightgbm.LGBMModel": _Model}

@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from whycheck._arrays import Floats, Mask
 from whycheck._errors import counted, listed
-from whycheck.explaining.units import LOG_ODDS, RAW_SCORE
+from whycheck.explaining.units import UNITS_OF_OUTPUT
 from whycheck.metrics.stored import centred, cosine, likeness, size
 from whycheck.studies.verify.checks import Checks
 
@@ -53,7 +53,7 @@ def likely_cause(checks: Checks, unpinned: Checks | None = None) -> Cause:
         return cause
     guess, library = checks.guess, checks.guess.reference.library
     if checks.settings.adds_up and guess.is_off.any():
-        suspects, otherwise = _WHERE_SUMS_MISS, _CALIBRATOR if library.uncalibrated else _MODEL
+        suspects, otherwise = _WHERE_SUMS_MISS, _CALIBRATOR if library.uncalibrated() else _MODEL
     elif checks.settings.adds_up and guess.base_misses.any():
         advice = " If it holds a `base_margin`, leave the base value out."
         return Cause("base", _BASE + advice * library.takes_base_margin)
@@ -84,9 +84,8 @@ def _other_meaning(checks: Checks, unpinned: Checks) -> Cause | None:
     # What the user left open was only a guess, and so is not at fault.
     if checks.settings.toward is not None and (other.targets != guess.targets).any():
         toward = f"toward {other.toward_text}, not {guess.toward_text}"
-    names = {other.unit.name, guess.unit.name}
-    is_allowed = checks.settings.output == "logit" and names == {LOG_ODDS, RAW_SCORE}
-    if checks.settings.output and len(names) > 1 and not is_allowed:
+    names, output = {other.unit.name, guess.unit.name}, checks.settings.output
+    if output and len(names) > 1 and not names.issubset(UNITS_OF_OUTPUT[output]):
         unit = f"in {other.unit.name}, not {guess.unit.name}"
         return Cause("unit", f"the values {verb} {unit}{toward and ', and '}{toward}.")
     if not toward:
@@ -252,8 +251,12 @@ def _strays(checks: Checks) -> Cause | None:
         return None
     names, rows = checks.named(checks.is_faulty), counted(checks.stray_rows, "row")
     text = f"the values of {names} are wrong in {rows}."
-    library = checks.guess.reference.library
-    if library.may_cross_splits and library.has_contributions and checks.variant != "path":
+    reference = checks.guess.reference
+    if (
+        reference.library.shap_crosses_splits
+        and reference.contributions
+        and checks.variant != "path"
+    ):
         text += " With a background, shap can do that to a row whose number lies on a split."
     return Cause("altered", text)
 
