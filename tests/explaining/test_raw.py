@@ -14,7 +14,6 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.neighbors import KNeighborsClassifier
 
 import whycheck as wc
-from whycheck.studies.audit.analysis import by_row
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 RNG = np.random.default_rng(0)
@@ -155,7 +154,7 @@ def test_audit_offers_the_raw_score_and_compares_in_it():
         return ((rows - background.mean()) * weights).to_numpy()
 
     result = wc.audit(model, table, explainers=terms, max_rows=12, planted=False, jobs=1)
-    np.testing.assert_allclose(by_row(result._run, "contributed")["terms"], 1)
+    np.testing.assert_allclose(result._results.by_row("contributed")["terms"], 1)
     assert "gives the exact values of the raw score" in result.verdict
 
 

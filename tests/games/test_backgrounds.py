@@ -18,7 +18,6 @@ from sklearn.preprocessing import OneHotEncoder
 
 import whycheck as wc
 from whycheck.games.background import Sampler
-from whycheck.studies.audit.analysis import attributions, by_row
 from whycheck.studies.encodings import split as local
 from whycheck.tables.table import Table
 
@@ -281,16 +280,18 @@ def test_an_audit_measures_against_the_whole_background():
         return expit(3 * rows["flagged"] + (rows["agent"] == 5) * rows["region"] / 10 - 1)
 
     given = {"explainers": "kernel_shap(summary=kmeans)", "max_rows": 6, "jobs": 1}
-    run = wc.audit(model, table, **given)._run
-    values = attributions(run)[given["explainers"]]
+    audit = wc.audit(model, table, **given)._results
+    values = audit.attributions[given["explainers"]]
     rows = table.loc[values.index]
     sides = np.where(model(rows) > 0.5, 1, -1)[:, None]
     truth = sides * whole_background_values(model, rows, table)
     np.testing.assert_allclose(
-        by_row(run, "shapley_error").iloc[:, 0], np.abs(values[list(table)] - truth).mean(axis=1)
+        audit.by_row("shapley_error").iloc[:, 0], np.abs(values[list(table)] - truth).mean(axis=1)
     )
     # With every attribute removed, the deletion curve ends at the mean prediction.
-    ends = next(part for part in run.parts if "deletion" in part.arrays).arrays["deletion"][:, -1]
+    ends = next(part for part in audit.run.parts if "deletion" in part.arrays).arrays["deletion"][
+        :, -1
+    ]
     np.testing.assert_allclose(ends, 0.5 + sides[:, 0] * (model(table).mean() - 0.5))
 
 

@@ -6,7 +6,7 @@ from scipy.stats import spearmanr
 from sklearn import metrics
 
 from whycheck.metrics.behaviour import additivity_error, fresh_masks, local_scores
-from whycheck.metrics.classification import classification_scores
+from whycheck.metrics.predictions import classification_scores
 
 
 @settings(max_examples=30)

@@ -5,14 +5,11 @@ from helpers import boolean_frame
 from scipy.special import log_softmax
 
 from whycheck.fitting import training
-from whycheck.fitting.families import resolve_families
 from whycheck.fitting.training import Adam
 from whycheck.studies.bench import fold as learners
 from whycheck.studies.bench.datasets import build_datasets
 from whycheck.studies.bench.plan import linear_svm_accuracy, plan_bench
 from whycheck.studies.bench.settings import BenchSettings
-from whycheck.studies.planted import gate
-from whycheck.tables.encoders import Encoder
 
 INPUTS = 2.0 * boolean_frame(8).to_numpy() - 1
 
@@ -58,12 +55,9 @@ def test_a_network_past_the_gate_is_the_papers_shape_and_right_on_every_row():
 
 def test_one_wrong_test_row_fails_the_gate_and_is_never_trained_on(monkeypatch):
     monkeypatch.setitem(learners.ATTEMPTS, "only", 2)
-    [dataset] = build_datasets(BenchSettings.of({"rule": "f1", "features": 8}))
-    dataset.gold.labels[0] = 1
-    [family] = resolve_families(["mlp"])
-    gated = gate.Gate(
-        dataset, learners.BenchLearner(dataset, family, Encoder("signed"), (0,)), (0,)
-    ).train(np.arange(1, 256))
+    task = plan_bench(BenchSettings.of({"rule": "f1", "features": 8})).tasks[0]
+    task.dataset.gold.labels[0] = 1
+    gated = task._pass_gate(np.arange(1, 256))
     assert (gated.model, gated.facts["attempts"], gated.facts["fewest_errors"]) == (None, 2, 1)
 
 

@@ -15,10 +15,10 @@ from report_helpers import HOSTILE, Reading
 import whycheck as wc
 from whycheck.explainers.registry import METHODS
 from whycheck.report.document import Number, Sheet
-from whycheck.report.export import as_csv, as_markdown
+from whycheck.report.drawing import Look, assign_looks
+from whycheck.report.export import as_csv, as_latex, as_markdown
 from whycheck.report.figures import FIGURE_FORMATS, figure_bytes
-from whycheck.report.latex import as_latex
-from whycheck.report.plots import Look, Mark, assign_looks, bar_plot
+from whycheck.report.plots import Mark, bar_plot
 
 NAMES = [*HOSTILE, "a|b", "*c* `d` &amp;", "\\input{e}--~"]
 SHEET = Sheet(

@@ -18,7 +18,7 @@ from selenium import webdriver
 
 import whycheck as wc
 from whycheck.metrics.metric import Metric
-from whycheck.studies.bench import scores
+from whycheck.studies.bench import report
 
 STORED = Path(__file__).parents[1] / "stored_runs"
 STUDIES = ["bench", "audit", "encodings"]
@@ -186,7 +186,8 @@ def test_an_example_row_shows_what_its_outcome_rests_on(runs):
     [sheet] = sections["Example rows"].sheets
     relevant = [name.startswith("✓") for name in sheet.header[1:-1]]
     assert 0 < sum(relevant) < len(relevant)
-    for row, values in zip(sheet.sections[0], sheet.shades, strict=True):
+    for row in sheet.rows:
+        values = [sheet.strength(cell, 0) for cell in row[1:]]
         weakest, strongest = min(values[: sum(relevant)]), max(values[sum(relevant) : -1])
         assert (row[-1] == "right") == (weakest > strongest + 1e-6)
 
@@ -305,5 +306,6 @@ def test_opening_a_run_does_not_import_matplotlib():
 
 def test_a_stored_run_opens_after_a_metric_is_added(monkeypatch):
     before = repr(wc.load(STORED / "bench_v1"))
-    monkeypatch.setitem(scores._GRADED, "newer", Metric(True, "", title="newer"))
+    monkeypatch.setitem(report.METRICS, "newer", Metric(True, "", title="newer"))
+    monkeypatch.setattr(report, "_GRADED", [*report._GRADED, "newer"])
     assert repr(wc.load(STORED / "bench_v1")) == before

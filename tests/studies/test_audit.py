@@ -19,7 +19,6 @@ import whycheck as wc
 from whycheck.explainers.registry import CONTROLS, METHODS
 from whycheck.metrics import behaviour
 from whycheck.metrics.behaviour import flip_concordance, top_irrelevant
-from whycheck.studies.audit.analysis import by_row, stacked
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")
 
@@ -85,7 +84,7 @@ def test_ties_at_the_top_share_the_blame_and_sparseness_is_ginis_index():
 
 
 def test_the_truth_of_a_model_that_is_a_rule_equals_definition_1(of_rule):
-    flips = stacked(of_rule._run, "", "flips").sort_index()
+    flips = of_rule._results.stacked("", "flips").sort_index()
     np.testing.assert_array_equal(flips > 0, RULE.relevance(GRID))
 
 
@@ -123,7 +122,7 @@ def test_behaviour_of_an_additive_model_follows_from_algebra():
     )
     # In the row of ones, each removal takes half that attribute's weight off, largest first.
     curve = 1.001 - np.cumsum([0, *weights / 2])
-    found = by_row(result._run, "deletion_area").loc[("data", 15), "occlusion"]
+    found = result._results.by_row("deletion_area").droplevel("batch").loc[15, "occlusion"]
     assert found == pytest.approx(np.trapezoid(curve, dx=0.25))
     assert result.details("agreement").iloc[0].tolist() == [
         "exact_shapley",

@@ -15,7 +15,6 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
-from whycheck.studies.audit.analysis import described, stacked
 from whycheck.tables.redaction import HIDDEN, Redactor
 from whycheck.tables.stored import stored_rows
 from whycheck.tables.table import Table
@@ -62,7 +61,7 @@ def quotes_its_input(model, rows, background):
 
 
 def audited_rows(result):
-    return set(stacked(result._run, "", "targets").index)
+    return set(result._results.stacked("", "targets").index)
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +90,7 @@ def test_only_the_data_part_has_values_and_only_those_of_the_audited_rows(stored
 
 def test_the_stored_rows_are_the_tables_own_and_are_shown_on_request(stored, cli):
     rows = np.array(sorted(audited_rows(stored)))[::-1]
-    kept = stored_rows(described(wc.load(stored.folder)._run), rows)
+    kept = stored_rows(wc.load(stored.folder)._results.data, rows)
     assert kept.to_numpy().tolist() == TABLE.iloc[rows].astype(str).to_numpy().tolist()
     worst = stored.details("worst_rows", show_rows=True)
     for row, top in zip(worst["row"], worst["its_top"], strict=True):

@@ -23,7 +23,6 @@ from sklearn.tree import DecisionTreeClassifier
 import whycheck as wc
 from whycheck.stats._means import estimate_mean, estimate_over_batches
 from whycheck.studies.audit import evidence
-from whycheck.studies.audit.analysis import attributions, by_row, stacked
 from whycheck.studies.audit.metrics import QUESTIONS
 from whycheck.studies.audit.report import worst_row_sheets
 from whycheck.studies.audit.standings import rank
@@ -58,7 +57,7 @@ def same_for_all(model, rows, background):
 
 
 def scores(result, metric):
-    return by_row(result._run, metric).droplevel(0)
+    return result._results.by_row(metric).droplevel(0)
 
 
 def chosen(result):
@@ -88,7 +87,7 @@ def test_controls_reversed_signs_and_one_answer_for_all_are_never_recommended(of
 
 
 def test_values_toward_one_class_are_turned_toward_each_rows_own(of_additive):
-    found = attributions(of_additive._run)
+    found = of_additive._results.attributions
     pd.testing.assert_frame_equal(found["toward_true"], found["contributions"])
     assert "toward_true: its values support the class `True` in every row" in repr(of_additive)
 
@@ -97,7 +96,7 @@ def test_in_rows_of_one_class_the_other_class_is_told_from_reversed_signs():
     is_true = ADDITIVE.predict(TABLE)
     table = pd.concat([TABLE[~is_true], TABLE[is_true][:1]], ignore_index=True)
     result = wc.audit(ADDITIVE, table, explainers=[toward_true, backwards], max_rows=8, **QUICK)
-    assert not stacked(result._run, "", "targets").to_numpy().any()
+    assert not result._results.stacked("", "targets").to_numpy().any()
     cosines = scores(result, "contributed")[["toward_true", "backwards"]]
     np.testing.assert_allclose(cosines, [[1, -1]] * 8, atol=0.02)
     assert "audited rows are predicted to have: True (0)" in result.verdict
@@ -119,7 +118,7 @@ def test_values_toward_one_class_are_turned_even_if_they_do_not_add_up():
 def test_the_calls_of_a_verdict_give_the_audited_values_and_the_exact_ones(of_additive):
     calls = of_additive.details("verdicts").set_index("question")
     names = {"wc": wc, "model": ADDITIVE, "rows": TABLE[:50], "features": TABLE}
-    audited = attributions(of_additive._run)["one_step"].loc[lambda each: each.index < 50]
+    audited = of_additive._results.attributions["one_step"].loc[lambda each: each.index < 50]
     found = eval(calls.loc["changes", "call"], names)
     np.testing.assert_allclose(found.values.loc[audited.index], audited, atol=1e-12)
     assert eval(calls.loc["contributed", "exact_call"], names).exact
@@ -137,9 +136,18 @@ def test_an_explainer_of_one_class_in_log_odds_gets_its_own_call_and_reference()
     assert "target='True'" in call
     assert eval(call, names).values.to_numpy() == pytest.approx(rough(None, TABLE[:9], TABLE))
     true = np.abs(toward_true(None, TABLE, TABLE))
-    for row, _, _, shapleys, _ in next(worst_row_sheets(result._run)).rows:
+    for row, _, _, shapleys, _ in next(worst_row_sheets(result._results)).rows:
         top = TABLE.columns[np.argsort(-true[int(row)])[:3]]
         assert re.findall(r"c\d", shapleys) == top.tolist()
+
+
+def test_a_folder_that_lost_the_description_of_its_table_has_no_verdict(tmp_path):
+    wc.audit(ADDITIVE, TABLE, explainers=toward_true, max_rows=12, out=tmp_path, **QUICK)
+    next(tmp_path.rglob("data.npz")).unlink()
+    damaged = wc.load(tmp_path)
+    assert "no verdict" in damaged.verdict
+    assert damaged.details("verdicts").empty
+    assert damaged.summary()["rows"].max() == 12
 
 
 def test_the_terminal_shows_one_table_and_the_report_the_rest(of_additive):
@@ -156,7 +164,7 @@ def test_the_worst_rows_are_those_with_the_lowest_scores():
     worst, all_rows = result.details("worst_rows"), scores(result, "flip_concordance")["occlusion"]
     assert worst["flip_concordance"].tolist() == sorted(all_rows.dropna())[:5]
     assert worst["flip_concordance"].tolist() == all_rows[worst["row"]].tolist()
-    contributed, changes = (each.rows[0] for each in worst_row_sheets(result._run))
+    contributed, changes = (each.rows[0] for each in worst_row_sheets(result._results))
     assert contributed[0] == str(scores(result, "contributed")["occlusion"].idxmin())
     assert changes[0] == str(scores(result, "changes")["occlusion"].idxmax())
 
@@ -196,7 +204,7 @@ def test_the_printed_commands_are_about_the_audited_model_and_classes(cli, model
     fitted = make_pipeline(OneHotEncoder(), DecisionTreeClassifier(max_depth=4))
     joblib.dump(fitted.fit(TABLE.iloc[:, :4], LABELS), "model.joblib")
     result = wc.audit(model, "rows.csv", explainers="random", max_rows=8, seed=3, **QUICK)
-    calls, exact = result.details("verdicts")["exact_call"], stacked(result._run, "", "shapley")
+    calls, exact = result.details("verdicts")["exact_call"], result._results.stacked("", "shapley")
     chosen = ["--csv", "--rows", ",".join(map(str, exact.index))]
     values, reasons = (cli(*shlex.split(call)[1:], *chosen) for call in calls[:2])
     assert (values.status, reasons.status) == (0, 0)
@@ -235,7 +243,7 @@ def test_each_questions_score_equals_its_definition(seed, classes, kind):
         {n: scores(result, n) for n in QUESTIONS},
     )
     subsets = [frozenset(each) for size in range(6) for each in combinations(range(5), size)]
-    for label, values in attributions(result._run)["noise"][list(table)].iterrows():
+    for label, values in result._results.attributions["noise"][list(table)].iterrows():
         row, order = table.loc[label], np.argsort(-values.to_numpy()).tolist()
         mixes = pd.concat([table.assign(**row.iloc[list(each)]) for each in subsets])
         outputs = fitted.predict_proba(mixes).reshape(len(subsets), len(table), -1)
@@ -267,7 +275,7 @@ def test_suffices_from_a_sample_of_the_background_is_within_its_margin_of_the_wh
     masks = np.arange(64)[:, None] >> np.arange(6) & 1
     filled = (1 - masks) @ terms.T + model.intercept_
     for name in ("noise", "occlusion"):
-        values, expected = attributions(result._run)[name], []
+        values, expected = result._results.attributions[name], []
         for label, row in values.iterrows():
             classes = (masks @ terms[label])[:, None] + filled > 0
             keeps = (classes == classes[-1]).mean(axis=1) >= 0.95
@@ -286,8 +294,8 @@ def test_the_search_for_what_suffices_finds_a_large_set_and_does_not_call_it_pro
         return 1.0 * rows[[f"f{n}" for n in range(6)]].all(axis=1)
 
     result = wc.audit(model, table, explainers="random", max_rows=8, **QUICK)
-    truth = {name: stacked(result._run, "", name)[0] for name in ("targets", "fewest_held")}
-    is_true, proven = truth["targets"] == 1, stacked(result._run, "", "is_fewest_proven")[0]
+    truth = {name: result._results.stacked("", name)[0] for name in ("targets", "fewest_held")}
+    is_true, proven = truth["targets"] == 1, result._results.stacked("", "is_fewest_proven")[0]
     # Of 300 rows, about 38 lack each set of five, so all six are needed. One false input is enough.
     assert truth["fewest_held"].groupby(is_true).apply(set).to_dict() == {False: {1}, True: {6}}
     assert proven.equals(~is_true)
@@ -337,11 +345,11 @@ def test_each_batch_of_rows_has_its_own_seed_and_background():
         lambda rows: (rows == "w").mean(axis=1), TABLE, explainers=explainers, max_rows=20, **QUICK
     )
     assert len(set(seeds[:10])) == 10
-    values = attributions(result._run)[explainers[1]]
+    values = result._results.attributions[explainers[1]]
     # A value is the row's term less that of the one background row, which this recovers.
-    sides = 2 * stacked(result._run, "", "targets").to_numpy() - 1
+    sides = 2 * result._results.stacked("", "targets").to_numpy() - 1
     donors = ((TABLE.loc[values.index] == "w") - 6 * sides * values).round()
-    batches = stacked(result._run, explainers[1], "batches")[0]
+    batches = result._results.stacked(explainers[1], "batches")[0]
     assert (donors.groupby(batches).nunique() == 1).all(axis=None)
     assert len(donors.drop_duplicates()) > 5
 
@@ -365,7 +373,12 @@ def ranked(rng, gap, of_batch, of_row, rows=200):
             for name, mean in means.items()
         }
     )
-    return rank(QUESTIONS["changes"], table, batches, set(), pd.Series(range(4), list(means)))
+    return rank(
+        QUESTIONS["changes"],
+        table.set_axis(pd.Index(batches, name="batch")),
+        set(),
+        pd.Series(range(4), list(means)),
+    )
 
 
 def test_equals_are_seldom_told_apart_though_each_batch_shares_its_luck():
@@ -411,8 +424,8 @@ def test_rows_whose_smallest_change_is_too_large_to_search_for_are_still_scored(
         return np.tile(np.roll(np.arange(24.0, 0, -1), -2), (len(rows), 1))
 
     result = wc.audit(model, table, explainers=late, max_rows=8, **QUICK)
-    is_true = stacked(result._run, "", "targets")[0] == 1
-    assert not stacked(result._run, "", "flips")[~is_true].to_numpy().any()
+    is_true = result._results.stacked("", "targets")[0] == 1
+    assert not result._results.stacked("", "flips")[~is_true].to_numpy().any()
     # It puts two idle attributes first. A false row needs all six inputs, and a true one any.
     assert scores(result, "changes")["late"].tolist() == [2] * 8
     assert 0 < is_true.sum() < 8

@@ -11,7 +11,6 @@ from whycheck.explainers.base import apply_explainer
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.games.black_box import as_black_box
-from whycheck.studies.audit import analysis
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")
 pytest.importorskip("shap", reason="install the `peers` extra")
@@ -42,7 +41,7 @@ def race():
 @pytest.mark.parametrize("output", ["logit", "probability"])
 def test_the_error_is_the_distance_from_brute_force_in_the_explainers_own_unit(race, output):
     label = "shapley(background=4" + (", output=logit)" if output == "logit" else ")")
-    values = analysis.attributions(race._run)[label]
+    values = race._results.attributions[label]
     exact = by_definition(output, TABLE.loc[values.index])
     means = race.summary().query("explainer == @label").set_index("metric")["mean"]
     gaps = np.abs(values.to_numpy() - exact)
@@ -117,11 +116,11 @@ def test_the_floor_is_the_error_of_a_reference_that_is_an_estimate():
     result = wc.audit(
         model, WIDE, explainers="kernel_shap(samples=[30,60])", **QUICK | {"max_rows": 20}
     )
-    reference = analysis.stacked(result._run, "", "shapley")
+    reference = result._results.stacked("", "shapley")
     rows, three = WIDE.loc[reference.index], ["c0", "c1", "c2"]
     exact = (rows - WIDE.mean()).to_numpy() / 10
     exact[:, :3] += whole_background_values(lambda x: x.prod(axis=1), rows[three], WIDE[three])
-    exact *= 2 * analysis.stacked(result._run, "", "targets").to_numpy() - 1
+    exact *= 2 * result._results.stacked("", "targets").to_numpy() - 1
     error = np.abs(reference.to_numpy() - exact).sum() / np.abs(exact).sum()
     floor = result._document.sections[0].charts[0].draw().axes[0].lines[-1].get_ydata()[0]
     assert floor == pytest.approx(100 * error, rel=0.5)

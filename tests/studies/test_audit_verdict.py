@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
 from whycheck.studies.audit.metrics import QUESTIONS
-from whycheck.studies.audit.standings import rank, standings
+from whycheck.studies.audit.standings import rank
 from whycheck.studies.audit.verdict import failed_explainers
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")
@@ -96,13 +96,14 @@ def test_the_order_of_the_explainers_changes_no_verdict_and_equals_share_the_lea
         pd.testing.assert_frame_equal(other.details("verdicts"), first.details("verdicts"))
     places = first.details("places").set_index(["question", "explainer"])["place"]
     assert places["contributed"][["terms", "twin"]].tolist() == ["leader"] * 2
-    assert standings(first._run)["contributed"].best == ["terms", "twin"]
+    assert first._results.standings["contributed"].best == ["terms", "twin"]
     assert "terms and twin" in first._verdict.findings[0].sentences[1]
     # The tables of an older folder stay as they were written, and its verdict names the tie.
     first._run.manifest = first._run.manifest.model_copy(update={"format_version": 1})
+    first = wc.Result(first._run, None)
     places = first.details("places").set_index(["question", "explainer"])["place"]
     assert places["contributed"][["terms", "twin"]].tolist() == ["leader", "close"]
-    assert standings(first._run)["contributed"].best == ["terms", "twin"]
+    assert first._results.standings["contributed"].best == ["terms", "twin"]
 
 
 @settings(max_examples=25)
@@ -113,9 +114,10 @@ def test_places_do_not_depend_on_order_though_scores_and_costs_tie(seed):
     # The same scores in other rows give the same mean, and other paired differences.
     scores = {"a": extra, "b": rng.permutation(extra), "c": extra | (rng.random(60) < 0.2)}
     table = pd.DataFrame(scores | {"constant": 2, "random": 3}).astype(float)
-    calls, batches = pd.Series(rng.integers(1, 3, 3), list(scores)), np.arange(60) // 6
+    table.index = pd.Index(np.arange(60) // 6, name="batch")
+    calls = pd.Series(rng.integers(1, 3, 3), list(scores))
     first, *others = (
-        rank(QUESTIONS["changes"], table[[*order, "constant", "random"]], batches, set(), calls)
+        rank(QUESTIONS["changes"], table[[*order, "constant", "random"]], set(), calls)
         for order in permutations(scores)
     )
     assert others == [first] * 5
@@ -142,7 +144,7 @@ def test_an_explainer_that_crashed_anywhere_is_named_in_the_verdict():
 
     explainers = [crashes, crashes_once, crashes_on_clones]
     result = wc.audit(tree, TABLE, explainers=explainers, **QUICK | {"planted": True})
-    assert failed_explainers(result._run) == {"crashes", "crashes_once"}
+    assert failed_explainers(result._results) == {"crashes", "crashes_once"}
     assert set(result.details("places")["explainer"]) == {"crashes_on_clones"}
     for label, where, error in (
         ("crashes", "all rows", "RuntimeError"),

@@ -95,6 +95,20 @@ def test_a_fold_that_never_passes_the_gate_is_skipped_and_shown(monkeypatch):
     assert "2 of 2 folds" in result.verdict
 
 
+def test_a_fold_without_a_model_leaves_the_others_in_the_chart_of_costs(monkeypatch):
+    train = learners.FoldTask._pass_gate
+    monkeypatch.setattr(
+        learners.FoldTask,
+        "_pass_gate",
+        lambda task, rows: train(task, rows) if task.fold else 1 / 0,
+    )
+    result = wc.bench("and", explainers="saliency,lrp", repeats=1, folds=3, max_rows=60, jobs=1)
+    [chart] = next(s for s in result._document.sections if "cost" in s.title).charts
+    means = result.table.query("metric == 'exact_match'").groupby("explainer")["value"].mean()
+    drawn = {mark.name: mark.mean for mark in chart.draw.args[0]}
+    assert drawn == pytest.approx((100 * means).to_dict())
+
+
 def test_three_classes_with_text_labels():
     frame = boolean_frame(8)
     labels = np.where(frame["f1"], "cat", np.where(frame["f2"], "dog", "eel"))

@@ -12,6 +12,10 @@ from whycheck.studies.bench.analysis import annotate, compare_explainers
 from whycheck.studies.bench.verdict import bench_verdict
 
 
+def verdict_of(table):
+    return str(bench_verdict(annotate(table)))
+
+
 def results(scores, rows=1_000, dataset="d", metric="exact_match"):
     """Make the results of one data set from each explainer's scores, with NaN for a failure."""
     folds = max(map(len, scores.values()))
@@ -27,7 +31,7 @@ def results(scores, rows=1_000, dataset="d", metric="exact_match"):
 
 
 def verdict_on(rows=1_000, **scores):
-    return str(bench_verdict(results(scores, rows)))
+    return verdict_of(results(scores, rows))
 
 
 def test_the_verdict_ranks_only_contenders_with_every_score():
@@ -66,7 +70,7 @@ def test_an_explainer_that_is_worse_on_a_tenth_of_the_calls_is_said_to_have_had_
 ):
     scores = results({"a": [0.9, 0.91, 0.9], "b": [0.5, 0.52, 0.5]})
     costs = results({"a": [1_000] * 3, "b": [calls] * 3}, metric="queries").query("explainer != ''")
-    verdict = str(bench_verdict(pd.concat([scores, costs], ignore_index=True)))
+    verdict = verdict_of(pd.concat([scores, costs], ignore_index=True))
     assert "Detectably worse: b" in verdict
     assert ("b did worse with under a tenth" in verdict) == is_told
 
@@ -110,7 +114,7 @@ def test_the_order_of_explainers_and_data_sets_changes_no_verdict(seed):
     pairs = table[table["explainer"] != ""].assign(metric="pair_auc")
     table = pd.concat([table, pairs], ignore_index=True)
     shuffled = table.sample(frac=1, random_state=seed, ignore_index=True)
-    assert str(bench_verdict(shuffled)) == str(bench_verdict(table))
+    assert verdict_of(shuffled) == verdict_of(table)
 
 
 def broken(model, rows):
@@ -134,7 +138,7 @@ def test_failures_of_the_only_explainer_and_of_a_control_are_named():
 
 def test_a_data_set_with_no_model_is_named_and_blames_no_explainer():
     table = pd.concat([results({"a": [1, 1]}), results({"a": [np.nan] * 2}, 0, dataset="e")])
-    verdict = str(bench_verdict(table.reset_index(drop=True)))
+    verdict = verdict_of(table.reset_index(drop=True))
     assert verdict.endswith("fitting failed: 2 of 4 folds, on `e`.")
 
 

@@ -7,7 +7,6 @@ Tritscher et al., who score saliency and gradient x input differently although t
 equal on inputs of -1 and 1.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -70,7 +69,7 @@ def rank(attributions: Floats, relevant: Mask) -> Ranked:
 
 
 def exact_match(ranked: Ranked) -> Floats:
-    """Every relevant attribute scores strictly above every other."""
+    """The share of rows in which every relevant attribute scores strictly above every other."""
     # A tie that reaches past the first k is wrong, or an explainer of zeros would be perfect.
     in_top = np.all(ranked.stop <= ranked.count, axis=1, where=ranked.relevant)
     return np.asarray(in_top, dtype=np.float64)
@@ -83,12 +82,12 @@ def precision_at_k(ranked: Ranked) -> Floats:
 
 
 def average_precision(ranked: Ranked) -> Floats:
-    """The mean precision at each relevant attribute's rank."""
+    """The mean share of relevant attributes among those ranked as high as each relevant one."""
     return ranked.mean_over_relevant(ranked.hits_before(ranked.stop) / ranked.stop)
 
 
 def roc_auc(ranked: Ranked) -> Floats:
-    """How often a relevant attribute outranks an irrelevant one, ties counting half."""
+    """How often a relevant attribute outranks an irrelevant one. A tie or a guess gives half."""
     above = ranked.start - ranked.hits_before(ranked.start)
     above_or_tied = ranked.stop - ranked.hits_before(ranked.stop)
     others = ranked.values.shape[1] - ranked.count
@@ -102,32 +101,17 @@ def relevance_mass(ranked: Ranked) -> Floats:
     return np.asarray(positive.sum(axis=1, where=ranked.relevant) / np.where(total > 0, total, 1))
 
 
-_SCORES: dict[Callable[[Ranked], Floats], tuple[str, str]] = {
-    exact_match: (
-        "exact match",
-        "The percent of rows in which every relevant attribute outranks all others.",
-    ),
-    precision_at_k: (
-        "precision@k",
-        "Where k attributes are relevant, the share of its top k that is.",
-    ),
-    average_precision: (
-        "avg precision",
-        "The share of relevant ones among those ranked as high as each relevant one.",
-    ),
-    roc_auc: (
-        "ROC AUC",
-        "How often a relevant attribute outranks an irrelevant one. Guessing gives 50.",
-    ),
-    relevance_mass: (
-        "mass",
-        "The share of its positive attribution that falls on relevant attributes.",
-    ),
+_SCORES = {
+    exact_match: "exact match",
+    precision_at_k: "precision@k",
+    average_precision: "avg precision",
+    roc_auc: "ROC AUC",
+    relevance_mass: "mass",
 }
-"""Each score's header and gloss. Its docstring is its definition."""
+"""Each score's header. Its docstring is its definition, in the manual and in reports."""
 METRICS = {
-    score.__name__: Metric(True, score.__doc__ or "", title=title, gloss=gloss, as_percent=True)
-    for score, (title, gloss) in _SCORES.items()
+    score.__name__: Metric(True, score.__doc__ or "", title=title, as_percent=True)
+    for score, title in _SCORES.items()
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -41,7 +42,7 @@ class Compared:
 
 class Entry(NamedTuple):
     name: str
-    folder: str
+    folder: Path | None
     run: Run
     summary: pd.DataFrame
     verdict: Verdict
@@ -143,6 +144,6 @@ def _cell(score: Score, metric: Metric) -> Cell:
     if score.absence:
         return score.absence
     scale, spec = (in_percent, ".1f") if metric.as_percent else (float, "z.3f")
-    mean, low, high = map(scale, score[:3])
+    mean, low, high = map(scale, score.interval)
     interval, lacking = None if pd.isna(low) else (low, high), score.skipped + score.failed
     return Number(mean, spec, interval=interval, aside=f"{lacking} unscored" if lacking else "")

@@ -84,10 +84,9 @@ class Starred:
 
     name: str
     footnote: str
-    aside: str = ""
 
     def __str__(self) -> str:
-        return f"{self.name} *" + (f" ({self.aside})" if self.aside else "")
+        return f"{self.name} *"
 
 
 Cell = str | Number | Starred | None
@@ -119,14 +118,19 @@ class Sheet:
     """The first columns hold text, and the others numbers."""
     terms: Mapping[str, str] = field(default_factory=dict)
     """What each header means."""
-    shades: Sequence[Sequence[float]] = ()
-    """For a heat map: from -1 to 1, or NaN, for each number of the first rows."""
+    full_shade: float = 0
+    """For a heat map: the number in the first section that gets full blue. It may be negative."""
     abbreviations: Mapping[str, str] = field(default_factory=dict)
     """The full form of each header that is too long to show."""
 
     @property
     def rows(self) -> list[Sequence[Cell]]:
         return [row for section in self.sections for row in section]
+
+    def strength(self, cell: Cell, section: int) -> float | None:
+        """Return the strength of a cell's colour, from -1 to 1, if it has one."""
+        is_shaded = self.full_shade and not section
+        return cell.value / self.full_shade if is_shaded and isinstance(cell, Number) else None
 
     def column_pieces(self) -> list[list[int]]:
         """Divide the columns into tables that fit a printed page. Each repeats those of text."""
@@ -231,12 +235,11 @@ def run_document(
     subject: str,
     verdict: Verdict,
     *,
-    brief: Sequence[Section],
     evidence: Callable[[], Iterable[Section]],
     scope: str,
-    notes: Sequence[str],
-    setbacks: Sequence[str],
-    if_partial: str = "",
+    brief: Sequence[Section] = (),
+    notes: Sequence[str] = (),
+    setbacks: Sequence[str] = (),
     brief_notes: Sequence[str] | None = None,
 ) -> Document:
     """A study's report, opened and closed as all are.
@@ -261,9 +264,8 @@ def run_document(
         Section("Caveats", points=[scope, *notes, *manifest.notices]),
         Section("Repeat this run", repeating, code=manifest.command, facts=facts),
     ]
-    opening = [Section(text=f"{note} {if_partial}".strip()) for note in partial]
     points = [*notes, *setbacks] if brief_notes is None else brief_notes
-    brief = [*opening, *brief, Section("Notes", points=points)]
+    brief = [Section(text="".join(partial)), *brief, Section("Notes", points=points)]
     return Document(title, subject, verdict, lambda: [*evidence(), *closing], brief, warnings)
 
 

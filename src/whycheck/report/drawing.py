@@ -4,7 +4,8 @@ matplotlib is imported late, since a summary in the terminal should not wait for
 """
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -22,11 +23,75 @@ if TYPE_CHECKING:
 BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#666666"
 SKY, GREEN, ORANGE, PURPLE, BLACK = "#56B4E9", "#009E73", "#E69F00", "#CC79A7", "#000000"
 PALE = "#AAAAAA"
+_COLOURS, _MARKERS = (BLUE, VERMILION, SKY, GREEN, ORANGE, PURPLE, BLACK), "osD^v<>pXhP*"
 LINE = 0.16
 """The height of a line of text, in inches."""
 ZERO_LINE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "zorder": 0.5}
 _CROWDED = 0.1
 """Numbers are skewed if nine in ten of them lie within this share of their range."""
+
+
+class Look(NamedTuple):
+    color: str
+    marker: str
+    linestyle: str = "-"
+
+
+# There are more explainers than safe colours, so those that share one differ in shape and line.
+_LOOKS = {
+    "kernel_shap": Look(BLUE, "o"),
+    "exact_shapley": Look(SKY, "s"),
+    "exact_interactions": Look(SKY, "D", "--"),
+    "shapley": Look(BLUE, "X", "--"),
+    "shapley_sampling": Look(PURPLE, "D"),
+    "lime": Look(GREEN, "^"),
+    "saliency": Look(ORANGE, "v"),
+    "gradient_x_input": Look(VERMILION, "s"),
+    "integrated_gradients": Look(BLACK, "d"),
+    "lrp": Look(SKY, "x", "--"),
+    "deeplift": Look(ORANGE, "P", "--"),
+    "occlusion": Look(VERMILION, "o", "--"),
+    "smoothgrad": Look(PURPLE, "^", "--"),
+    "minimal_flips": Look(BLACK, "*", "--"),
+    "one_step": Look(GREEN, "P", "--"),
+    "constant": Look(GREY, "s", ":"),
+    "random": Look(GREY, "x", ":"),
+    "ordinal": Look(BLUE, "o"),
+    "onehot": Look(ORANGE, "s"),
+    "dummy": Look(GREEN, "^"),
+    "binary": Look(PURPLE, "D"),
+    "target": Look(VERMILION, "v"),
+    "frequency": Look(SKY, "P"),
+    "native": Look(BLACK, "X"),
+}
+Looks = Mapping[str, Look]
+
+
+def assign_looks(labels: Iterable[str], curves: Mapping[str, Iterable[str]] | None = None) -> Looks:
+    """Give each method of a run a look of its own, for all its figures.
+
+    A built-in name always has the same. The labels on a curve share that curve's.
+    """
+    curves = curves or {}
+    curve_of = {label: name for name, members in curves.items() for label in members}
+    methods = sorted({curve_of.get(label, label) for label in labels})
+    looks = {name: _LOOKS[name] for name in methods if name in _LOOKS and name not in curves}
+    for name in [name for name in methods if name not in looks]:
+        # The rarest colour and marker, and among those the ones of the name without settings.
+        usual, taken = _LOOKS.get(name.partition("(")[0], Look("", "")), list(looks.values())
+        merits = {
+            (colour, marker): (
+                sum(each[:2] == (colour, marker) for each in taken),
+                sum(each.color == colour for each in taken),
+                sum(each.marker == marker for each in taken),
+                colour != usual.color,
+                marker != usual.marker,
+            )
+            for colour, marker in product(_COLOURS, _MARKERS)
+        }
+        best = min(merits, key=merits.__getitem__)
+        looks[name] = Look(*best, "--" if merits[best][1] else "-")
+    return looks | {label: looks[name] for label, name in curve_of.items() if name in looks}
 
 
 def shade(strength: float) -> str:

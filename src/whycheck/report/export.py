@@ -15,7 +15,6 @@ from whycheck._errors import InputError, suggestion
 from whycheck.report.document import Cell, Chart, Document, Number, Sheet
 from whycheck.report.figures import FIGURE_FORMATS, figure_bytes
 from whycheck.report.html import SIGNATURE, html_page
-from whycheck.report.latex import as_latex
 from whycheck.report.plots import heat_map
 from whycheck.report.terminal import one_line
 from whycheck.tables.export import csv_bytes, write_atomically
@@ -24,6 +23,28 @@ _Titled = TypeVar("_Titled", Sheet, Chart)
 _OTHER_NAMES = {"markdown": "md", "latex": "tex"}
 _TABLE_FORMATS = ("csv", "md", "tex")
 _FORMATS = (*FIGURE_FORMATS, *_TABLE_FORMATS)
+_TEX_ESCAPES = str.maketrans(
+    {each: f"\\{each}" for each in "#$%&_{}"}
+    # At the start of a row, these would be options of the line break before it.
+    | {each: f"{{{each}}}" for each in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
+        "-": "{-}",
+        "±": r"$\pm$",
+        "²": r"\textsuperscript{2}",
+        "✓": r"$\surd$",
+    }
+)
+_TEX_STANDINGS = {"best": r"\textbf", "tied": r"\underline"}
+_TEX_KEY = " Bold: the best of those ranked. Underlined: not shown to be clearly behind it."
+_LONGEST_LINE = 90
 
 
 def write_report(
@@ -81,7 +102,7 @@ def _exports(page: Document, formats: Collection[str]) -> Iterator[tuple[str, by
         for s in section.sheets
     ]
     charts = [chart for section in page.sections for chart in section.charts]
-    charts += [Chart(sheet.title, partial(heat_map, sheet)) for sheet in sheets if sheet.shades]
+    charts += [Chart(sheet.title, partial(heat_map, sheet)) for sheet in sheets if sheet.full_shade]
     for suffix in formats:
         if suffix in _TABLE_FORMATS:
             for stem, sheet in _by_file_stem(sheets).items():
@@ -150,3 +171,49 @@ def as_markdown(sheet: Sheet) -> bytes:
     table = "\n".join([line(sheet.header), line(sides), *rows])
     blocks = [f"**{text(sheet.title)}**", text(sheet.full_caption), table]
     return ("\n\n".join(filter(None, blocks)) + "\n").encode()
+
+
+def as_latex(sheet: Sheet, label: str) -> bytes:
+    """Write the table in LaTeX, for a paper."""
+    is_marked = any(getattr(cell, "standing", "") for row in sheet.rows for cell in row)
+    caption = f"{sheet.title}. {sheet.full_caption}".strip() + _TEX_KEY * is_marked
+    lines = [
+        r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit.",
+        r"\begin{table}",
+        r"\providecommand{\resizebox}[3]{#3}",
+        r"\centering\renewcommand{\arraystretch}{1.2}",
+        rf"\caption{{{_latex_cell(caption)}}}",
+        rf"\label{{{label}}}",
+        *(line for columns in sheet.column_pieces() for line in _tabular(sheet, columns)),
+        r"\end{table}",
+    ]
+    return ("\n".join(lines) + "\n").encode()
+
+
+def _tabular(sheet: Sheet, columns: list[int]) -> Iterator[str]:
+    def line(row: Sequence[Cell]) -> str:
+        return " & ".join(_latex_cell(row[column]) for column in columns) + r" \\"
+
+    def side(column: int) -> str:
+        is_long = any(len(one_line(row[column])) > _LONGEST_LINE for row in sheet.rows)
+        return "r" if column >= sheet.text_columns else r"p{0.6\linewidth}" if is_long else "l"
+
+    yield r"\par\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+    yield from (rf"\begin{{tabular}}{{{''.join(map(side, columns))}}}", r"\toprule")
+    yield line(sheet.header)
+    for section in filter(None, sheet.sections):
+        yield from (r"\midrule", *map(line, section))
+    yield from (r"\bottomrule", r"\end{tabular}}")
+
+
+def _latex_cell(cell: Cell) -> str:
+    if not isinstance(cell, Number):
+        # Only a run of hyphens needs breaking up, which would become a dash.
+        return re.sub(r"(?<!\{-\})\{-\}", "-", one_line(cell).translate(_TEX_ESCAPES))
+    mean, margin = (piece.translate(_TEX_ESCAPES) for piece in cell.pieces())
+    if cell.standing:
+        mean = f"{_TEX_STANDINGS[cell.standing]}{{{mean}}}"
+    below, above = (format(side, cell.spec) for side in cell.sides())
+    if cell.has_margin and below != above:
+        margin = re.sub(r"^ \S+", f"$^{{+{above}}}_{{-{below}}}$", margin)
+    return (mean + margin).replace("{-}", "$-$")

@@ -1,8 +1,7 @@
 """Fills the templates. Everything that is not marked as markup here is escaped."""
 
-import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -59,19 +58,16 @@ def _pieces(sheet: Sheet) -> Iterator[tuple[list[_Laid], list[list[list[_Laid]]]
     """Give a table's header and sections in pieces, of as many columns as fit a printed page."""
     left, pieces = sheet.text_columns, sheet.column_pieces()
 
-    def cell(content: Cell, column: int, row: int) -> _Laid:
-        if column < left:
-            return _Laid(text_of(content), True)
-        mean, margin = content.pieces() if isinstance(content, Number) else (text_of(content), "")
-        strength = sheet.shades[row][column - left] if row < len(sheet.shades) else math.nan
-        return _Laid(mean, False, margin, "" if math.isnan(strength) else shade(strength))
+    def lay(row: Sequence[Cell], column: int, section: int) -> _Laid:
+        cell, strength = row[column], sheet.strength(row[column], section)
+        mean, margin = cell.pieces() if isinstance(cell, Number) else (text_of(cell), "")
+        return _Laid(mean, column < left, margin, "" if strength is None else shade(strength))
 
     for columns in pieces:
-        places = count()
         sections = [
             [
-                [cell(row[column], column, place) for column in columns]
-                for row, place in zip(section, places, strict=False)
+                [lay(row, column, number) for column in columns]
+                for row in section
                 # A row of references may apply to none of these columns.
                 if len(pieces) == 1 or not number or any(row[n] is not None for n in columns[left:])
             ]

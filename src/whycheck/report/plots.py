@@ -1,7 +1,6 @@
 """The kinds of chart that the studies' reports share. Names stand beside their marks."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import product
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,25 +10,12 @@ from scipy.optimize import isotonic_regression
 from whycheck._arrays import Floats, Mask
 from whycheck.report import drawing
 from whycheck.report.document import Number, Sheet, text_of
-from whycheck.report.drawing import (
-    BLACK,
-    BLUE,
-    GREEN,
-    GREY,
-    LINE,
-    ORANGE,
-    PALE,
-    PURPLE,
-    SKY,
-    VERMILION,
-    wrapped,
-)
+from whycheck.report.drawing import BLUE, GREY, LINE, PALE, VERMILION, Look, Looks, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_COLOURS, _MARKERS = (BLUE, VERMILION, SKY, GREEN, ORANGE, PURPLE, BLACK), "osD^v<>pXhP*"
 WIDTH = 4.4
 """In inches: two figures fit side by side on a page, and one fits a phone."""
 
@@ -37,71 +23,6 @@ _ROWS = drawing.RowSpace(WIDTH, spare=0.75, name_width=24)
 _MOST_TICKS = 6
 _NIL = 1e-6
 """On a log scale, what is less than this is 0 but for rounding."""
-
-
-class Look(NamedTuple):
-    color: str
-    marker: str
-    linestyle: str = "-"
-
-
-# There are more explainers than safe colours, so those that share one differ in shape and line.
-_LOOKS = {
-    "kernel_shap": Look(BLUE, "o"),
-    "exact_shapley": Look(SKY, "s"),
-    "exact_interactions": Look(SKY, "D", "--"),
-    "shapley": Look(BLUE, "X", "--"),
-    "shapley_sampling": Look(PURPLE, "D"),
-    "lime": Look(GREEN, "^"),
-    "saliency": Look(ORANGE, "v"),
-    "gradient_x_input": Look(VERMILION, "s"),
-    "integrated_gradients": Look(BLACK, "d"),
-    "lrp": Look(SKY, "x", "--"),
-    "deeplift": Look(ORANGE, "P", "--"),
-    "occlusion": Look(VERMILION, "o", "--"),
-    "smoothgrad": Look(PURPLE, "^", "--"),
-    "minimal_flips": Look(BLACK, "*", "--"),
-    "one_step": Look(GREEN, "P", "--"),
-    "constant": Look(GREY, "s", ":"),
-    "random": Look(GREY, "x", ":"),
-    "ordinal": Look(BLUE, "o"),
-    "onehot": Look(ORANGE, "s"),
-    "dummy": Look(GREEN, "^"),
-    "binary": Look(PURPLE, "D"),
-    "target": Look(VERMILION, "v"),
-    "frequency": Look(SKY, "P"),
-    "native": Look(BLACK, "X"),
-}
-
-
-Looks = Mapping[str, Look]
-
-
-def assign_looks(labels: Iterable[str], curves: Mapping[str, Iterable[str]] | None = None) -> Looks:
-    """Give each method of a run a look of its own, for all its figures.
-
-    A built-in name always has the same. The labels on a curve share that curve's.
-    """
-    curves = curves or {}
-    curve_of = {label: name for name, members in curves.items() for label in members}
-    methods = sorted({curve_of.get(label, label) for label in labels})
-    looks = {name: _LOOKS[name] for name in methods if name in _LOOKS and name not in curves}
-    for name in [name for name in methods if name not in looks]:
-        # The rarest colour and marker, and among those the ones of the name without settings.
-        usual, taken = _LOOKS.get(name.partition("(")[0], Look("", "")), list(looks.values())
-        merits = {
-            (colour, marker): (
-                sum(each[:2] == (colour, marker) for each in taken),
-                sum(each.color == colour for each in taken),
-                sum(each.marker == marker for each in taken),
-                colour != usual.color,
-                marker != usual.marker,
-            )
-            for colour, marker in product(_COLOURS, _MARKERS)
-        }
-        best = min(merits, key=merits.__getitem__)
-        looks[name] = Look(*best, "--" if merits[best][1] else "-")
-    return looks | {label: looks[name] for label, name in curve_of.items() if name in looks}
 
 
 class Mark(NamedTuple):
@@ -340,7 +261,7 @@ def heat_map(sheet: Sheet) -> "Figure":
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     for y, row in enumerate(rows):
         for x, cell in enumerate(row[1:]):
-            if y < len(sheet.shades) and not np.isnan(strength := sheet.shades[y][x]):
+            if (strength := sheet.strength(cell, y >= len(sheet.sections[0]))) is not None:
                 colour = drawing.shade(strength)
                 axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fc=colour, ec="w"))
             text = wrapped(text_of(cell), 13, 2)
@@ -354,7 +275,9 @@ def stacked_losses(losses: pd.DataFrame, measure: str) -> "Figure":
     """A bar for each row, of up to four columns. Negative parts stack to the left."""
     figure, axes = _measured_rows(losses.index.tolist(), measure, 0.3)
     right, left = np.zeros((2, len(losses)))
-    for name, colour in zip(losses, (GREY, SKY, GREEN, ORANGE), strict=False):
+    for name, colour in zip(
+        losses, (GREY, drawing.SKY, drawing.GREEN, drawing.ORANGE), strict=False
+    ):
         values = losses[name].to_numpy()
         starts = np.where(values < 0, left, right)
         axes.barh(range(len(losses)), values, 0.65, starts, color=colour, label=str(name))

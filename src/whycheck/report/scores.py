@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from whycheck.report.document import Cell, Number
+from whycheck.report.document import Number
+from whycheck.stats._means import Interval
 
-Estimator = Callable[[pd.DataFrame], tuple[float, float, float]]
+Estimator = Callable[[pd.DataFrame], Interval]
 """Gives a mean and the ends of its interval, from results that all have a value."""
 
 
@@ -31,9 +32,8 @@ class Score(NamedTuple):
         return cls._make([*interval, *counts])
 
     @property
-    def reach(self) -> float:
-        """The distance from the mean to the further end of the interval."""
-        return max(self.mean - self.low, self.high - self.mean)
+    def interval(self) -> Interval:
+        return Interval(self.mean, self.low, self.high)
 
     @property
     def absence(self) -> str:
@@ -67,5 +67,6 @@ def read_scores(summary: pd.DataFrame, keys: Sequence[str], unit: str) -> dict[A
     return defaultdict(Score, {row[: len(keys)]: Score(*row[len(keys) :]) for row in rows})
 
 
-def percent_cell(share: float) -> Cell:
-    return None if math.isnan(share) else Number.percent(share)
+def percent_score(share: Interval, aside: str = "", span: tuple[float, float] = (0, 1)) -> Number:
+    """Write the mean in percent, with the longer side of its interval."""
+    return Number.percent(share.mean, share.reach, aside, span)

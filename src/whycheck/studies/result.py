@@ -66,7 +66,7 @@ class Result:
     @property
     def passed(self) -> bool | None:
         """Whether every check of `verify` passed, or every requirement of `review`; else None."""
-        return self._study.passed(self._run) if self._study.passed else None
+        return self._study.passed(self._results) if self._study.passed else None
 
     @property
     def notices(self) -> tuple[str, ...]:
@@ -92,7 +92,7 @@ class Result:
             >>> sorted(result.summary().query("metric == 'exact_match'")["explainer"])
             ['lrp', 'saliency']
         """
-        return self._study.summary(self._run)
+        return self._study.summary(self._results).copy()
 
     @show_progress("Summarising")
     def details(self, name: str, *, show_rows: bool = False) -> pd.DataFrame:
@@ -115,7 +115,7 @@ class Result:
                 f"a run of `{self._run.manifest.study}` has no table `{name}`. "
                 + suggestion(name, self._study.details)
             )
-        return self._study.details[name](self._run.showing_rows() if show_rows else self._run)
+        return self._study.details[name](self._showing(show_rows)._results).copy()
 
     def failures(self) -> pd.DataFrame:
         """Count how often each explainer of `bench` misses the exact match, by the rule's inputs.
@@ -172,15 +172,22 @@ class Result:
 
         return html_fragment(self._document)
 
+    def _showing(self, rows: bool) -> "Result":
+        return Result(self._run.showing_rows(), self.folder) if rows else self
+
+    @cached_property
+    def _results(self) -> Any:
+        return self._study.arrange(self._run)
+
     @cached_property
     @show_progress("Summarising")
     def _verdict(self) -> Verdict:
-        return self._study.verdict(self._run)
+        return self._study.verdict(self._results)
 
     @cached_property
     @show_progress("Summarising")
     def _document(self) -> Document:
-        return self._study.document(self._run, self._verdict)
+        return self._study.document(self._results, self._verdict)
 
 
 @preserve_global_state
@@ -202,18 +209,10 @@ def report_files(
     if (folder / "run.json").exists() and not is_own:
         raise InputError(f"{folder} holds a run, which has its own report. Choose another place.")
     if not others:
-        shown = Result(first._run.showing_rows(), first.folder) if show_rows else first
-        return write_report(shown._document, out, export, force=force)
+        return write_report(first._showing(show_rows)._document, out, export, force=force)
     entries = [
-        Entry(
-            f"run {n}",
-            str(each.folder),
-            each._run,
-            each.summary(),
-            each._verdict,
-            each._study.compared,
-        )
-        for n, each in enumerate(results, start=1)
+        Entry(f"run {n}", r.folder, r._run, r.summary(), r._verdict, r._study.compared)
+        for n, r in enumerate(results, start=1)
     ]
     return write_report(comparison(entries), out, export, force=force)
 
@@ -265,7 +264,7 @@ def run_plan(
         notify(notice)
     if folder is None:
         execute(plan, run := Run(plan.stored_manifest, None, holds), resources, progress)
-        return Result(run.showing_rows() if show_rows else run, None)
+        return Result(run, None)._showing(show_rows)
     store = Store(folder.absolute())
     with store.claim(plan.stored_manifest) as manifest:
         run = Run(manifest, store, holds)
@@ -275,7 +274,7 @@ def run_plan(
             with suppress(RunError):
                 store.write_file("results.csv", csv_bytes(run.table))
             raise
-        result = Result(run.showing_rows() if show_rows else run, folder)
+        result = Result(run, folder)._showing(show_rows)
         for name, content in _stored_files(result):
             store.write_file(name, content)
     return result

@@ -1,4 +1,4 @@
-"""Reads the tidy rows that every study stores: picks some, and words the notes on them."""
+"""Reads what every study stores: picks rows and parts, and words the notes on them."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from whycheck._errors import counted
+from whycheck.runs.run import Run
+from whycheck.runs.task import Part
 
 
 def select(table: pd.DataFrame, **wanted: object) -> pd.DataFrame:
@@ -14,6 +16,12 @@ def select(table: pd.DataFrame, **wanted: object) -> pd.DataFrame:
     for column, value in wanted.items():
         is_kept &= table[column].isin(value if isinstance(value, list) else [value]).to_numpy()
     return table[is_kept]
+
+
+def parts_with(run: Run, array: str, **wanted: object) -> list[Part]:
+    """Return the parts that hold this array, and whose results have the wanted values."""
+    parts = (part for part in run.parts if array in part.arrays)
+    return [part for part in parts if wanted.items() <= vars(part.rows[0]).items()]
 
 
 def describe_notes(

@@ -112,10 +112,8 @@ class Evidence:
         if defines and is_exact.all():
             card.reasons |= dict.fromkeys(SHAPLEY_ERRORS, _DEFINES)
         elif measure or not card.explainer.traits.built_in:
-            distances, size = (
-                np.abs(card.values - exact).mean(axis=1),
-                np.abs(exact).mean() or np.nan,
-            )
+            distances = np.abs(card.values - exact).mean(axis=1)
+            size = np.abs(exact).mean() or np.nan
             card.scores |= dict(zip(SHAPLEY_ERRORS, (distances, distances / size), strict=True))
             card.arrays["reference_error"] = errors / size
         else:

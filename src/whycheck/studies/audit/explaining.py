@@ -82,9 +82,8 @@ def turn_to_targets(
         values = np.where((case.targets == measure.toward)[:, None], values, 0 - values)
     else:
         note += "they score poorly in the rows of other classes"
-    return replace(
-        answer, values=values, note="; ".join(filter(None, [answer.note, note]))
-    ), measure
+    note = "; ".join(filter(None, [answer.note, note]))
+    return replace(answer, values=values, note=note), measure
 
 
 def _find_measure(

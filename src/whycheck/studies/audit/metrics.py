@@ -130,12 +130,7 @@ CHARACTER = {
 
 MEASURES = ANSWERS | OWN_TRUTH | FAITHFULNESS | CHARACTER
 OF_A_USER = Metric(None, "", _ANY)
-PLANTED = {
-    "exact_match": METRICS["exact_match"]._replace(
-        gloss="The share of rows in which every attribute that the rule needs outranks all others."
-    ),
-    "roc_auc": METRICS["roc_auc"]._replace(gloss="How often one that it needs outranks another."),
-}
+PLANTED = {name: METRICS[name] for name in ("exact_match", "roc_auc")}
 
 
 class Question(NamedTuple):

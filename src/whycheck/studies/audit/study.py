@@ -10,29 +10,28 @@ from whycheck._errors import notify
 from whycheck._progress import Progress
 from whycheck._settings import Players
 from whycheck.report.comparison import Compared
-from whycheck.runs.run import Run
-from whycheck.studies.audit.analysis import agreement, costs, importance, summarise, worst_rows
+from whycheck.studies.audit import analysis
 from whycheck.studies.audit.metrics import ANSWERS, MEASURES
 from whycheck.studies.audit.plan import plan_audit
 from whycheck.studies.audit.report import audit_document, cell_notes
 from whycheck.studies.audit.settings import AuditSettings
-from whycheck.studies.audit.standings import compare_explainers
-from whycheck.studies.audit.verdict import audit_verdict, places, recommended, verdicts
-from whycheck.studies.planted.labels import marked
+from whycheck.studies.audit.verdict import audit_verdict, verdicts
+from whycheck.studies.contenders import marked
 from whycheck.studies.result import Result, run_call
 from whycheck.studies.study import Study
 
 
-def _worst_rows(run: Run) -> pd.DataFrame:
+def _worst_rows(audit: analysis.Audit) -> pd.DataFrame:
     # In format version 1 this table always has the values, as the file of its name does.
-    run = run.showing_rows() if run.manifest.format_version == 1 else run
-    return worst_rows(run, recommended(run, "changes"))
+    shown = analysis.Audit(audit.run.showing_rows()) if audit.is_version_1 else audit
+    return analysis.worst_rows(shown)
 
 
 STUDY = Study(
     plan=plan_audit,
     metrics=MEASURES,
-    summary=summarise,
+    arrange=analysis.Audit,
+    summary=analysis.summarise,
     verdict=audit_verdict,
     document=audit_document,
     compared=Compared(
@@ -43,11 +42,11 @@ STUDY = Study(
     ),
     details={
         "verdicts": verdicts,
-        "places": places,
-        "comparisons": compare_explainers,
-        "costs": lambda run: costs(run).reset_index(),
-        "agreement": agreement,
-        "importance": importance,
+        "places": analysis.places,
+        "comparisons": analysis.compare_explainers,
+        "costs": lambda audit: audit.costs.reset_index(),
+        "agreement": analysis.agreement,
+        "importance": analysis.importance,
         "worst_rows": _worst_rows,
     },
 )
@@ -113,6 +112,6 @@ def audit(
         ['contributed', 'changes', 'suffices']
     """
     result = run_call("audit", AuditSettings, locals())
-    for note in cell_notes(result._run, scored=True):
+    for note in cell_notes(result._results, scored=True):
         notify(note)
     return result

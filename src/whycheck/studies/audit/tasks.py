@@ -7,7 +7,7 @@ from typing import Any, ClassVar, get_args
 
 import numpy as np
 
-from whycheck._arrays import Codes, Floats, Indices
+from whycheck._arrays import Floats, Indices
 from whycheck._errors import NotSupported
 from whycheck._settings import Players
 from whycheck.explainers.base import AttributionMethod
@@ -38,8 +38,7 @@ from whycheck.runs.task import (
 from whycheck.studies.audit.evidence import Evidence, Scorecard
 from whycheck.studies.audit.explaining import explain_in_batches, turn_to_targets
 from whycheck.studies.audit.metrics import MEASURES
-from whycheck.studies.planted.dataset import Dataset
-from whycheck.studies.planted.gate import Gate, Gated, Stage
+from whycheck.studies.planted import Dataset, Gate, Gated, Lesson
 
 TRUTH_PART = "truth"
 ROWS_PER_TASK = 50
@@ -179,38 +178,6 @@ class RowsTask(_AuditTask):
             yield name, scores
 
 
-@dataclass(eq=False)
-class _Refitting:
-    given: ModelAndRows
-    seed: int
-    noun = "clone"
-    amounts = (2**12,)
-
-    def fit(
-        self,
-        rows: Codes,
-        labels: Indices,
-        passes: Callable[[Model], bool],
-        stage: Stage,
-        facts: dict[str, float],
-    ) -> Model | None:
-        facts["attempts"] += 1
-        try:
-            user = refitted_model(self.given.user, rows, labels, self.seed)
-            # A clone is explained as the model is. Columns that are too many to hold may just fit
-            # for a sample of the rows, at a cost that follows their levels.
-            has_columns = self.given.model.encoding is not None
-            model = parse_model(user).over(user, rows[:0], with_columns=has_columns)
-            if not passes(model):
-                return None
-        except Exception as error:
-            raise NotSupported(
-                f"a clone cannot be fitted to 0/1 labels ({describe_failure(error)})"
-            ) from error
-        self.given = replace(self.given, user=user, model=model)
-        return model
-
-
 @dataclass(frozen=True, eq=False)
 class PlantedTask(_AuditTask):
     """The task for one planted rule, which a clone of the user's estimator learns."""
@@ -224,15 +191,11 @@ class PlantedTask(_AuditTask):
         return self.dataset.name
 
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
-        gold, identity = self.dataset.gold, (self.seed, self.name)
-        order = rng_for(*identity, "rows").permutation(len(gold.labels))
+        gold = self.dataset.gold
+        order = rng_for(self.seed, self.name, "rows").permutation(len(gold.labels))
         count = min(self.max_rows, ROWS_PER_TASK, len(order) // 5)
         positions = np.sort(order[scorable(gold.relevant[order])][:count])
-        learner = _Refitting(self.given, seed_for(*identity))
-        try:
-            gated = Gate(self.dataset, learner, identity).train(np.setdiff1d(order, positions))
-        except NotSupported as reason:
-            gated = Gated(obstacle=str(reason))
+        gated, given = self._teach_clone(np.setdiff1d(order, positions))
         if MODEL_PART in wanted:
             facts = {"passed_gate": gated.model is not None, **gated.facts}
             arrays = {
@@ -242,9 +205,36 @@ class PlantedTask(_AuditTask):
                 "relevant": gold.relevant[positions],
             }
             yield Part(MODEL_PART, measured(self.blank, facts, gated.obstacle), arrays)
-        case = learner.given.case(gold.table.codes[positions], gold.labels[positions], self.seed)
+        case = given.case(gold.table.codes[positions], gold.labels[positions], self.seed)
         score = partial(self._score, case, gated, positions)
         yield from self._score_explainers(wanted, METRICS, score)
+
+    def _teach_clone(self, training: Indices) -> tuple[Gated, ModelAndRows]:
+        """Fit clones until one passes the gate. Return also the user's rows, with that clone."""
+        given, identity = self.given, (self.seed, self.name)
+
+        def learn(lesson: Lesson) -> Model | None:
+            nonlocal given
+            lesson.facts["attempts"] += 1
+            try:
+                user = refitted_model(given.user, lesson.rows, lesson.labels, seed_for(*identity))
+                # A clone is explained as the model is. Columns that are too many to hold may just
+                # fit for a sample of the rows, at a cost that follows their levels.
+                has_columns = given.model.encoding is not None
+                model = parse_model(user).over(user, lesson.rows[:0], with_columns=has_columns)
+                if not lesson.passes(model):
+                    return None
+            except Exception as error:
+                reason = f"a clone cannot be fitted to 0/1 labels ({describe_failure(error)})"
+                raise NotSupported(reason) from error
+            given = replace(given, user=user, model=model)
+            return model
+
+        try:
+            gated = Gate(self.dataset, "clone", identity).train(learn, training, [2**12])
+        except NotSupported as reason:
+            gated = Gated(obstacle=str(reason))
+        return gated, given
 
     def _score(
         self, case: Case, gated: Gated, positions: Indices, explainer: AttributionMethod, blank: Row

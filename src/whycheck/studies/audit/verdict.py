@@ -1,7 +1,6 @@
 """An audit's verdicts in words and as tables: one for each question, and then the cautions."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,17 +10,10 @@ import pandas as pd
 from whycheck._errors import counted, joined, listed, shortened
 from whycheck.explainers.controls import Constant
 from whycheck.explainers.registry import CONTROLS
-from whycheck.report.document import Finding, Verdict
-from whycheck.runs.run import Run
-from whycheck.studies.audit import analysis
-from whycheck.studies.audit.analysis import asks_questions, by_row, described, has_classes, stacked
-from whycheck.studies.audit.standings import (
-    Standing,
-    flat_explainers,
-    reversed_explainers,
-    standings,
-)
-from whycheck.studies.sweeps import MOST_NAMED, describe_budgets
+from whycheck.report.document import Finding, Number, Verdict
+from whycheck.studies.audit.analysis import Audit
+from whycheck.studies.audit.standings import Standing, estimate
+from whycheck.studies.contenders import MOST_NAMED, describe_budgets
 from whycheck.studies.tidy import select
 
 _NO_LONGER_COMPUTED = (
@@ -41,74 +33,61 @@ class _OwnAnswer(NamedTuple):
     """Whether it is to be used before any explainer that was compared."""
 
 
-def audit_verdict(run: Run) -> Verdict:
-    if not asks_questions(run):
+def audit_verdict(audit: Audit) -> Verdict:
+    if not audit.asks_questions:
         return Verdict([Finding([_NO_LONGER_COMPUTED])])
-    findings = [_finding(run, standing) for standing in standings(run).values()]
-    return Verdict(findings, list(_list_cautions(run)))
+    if not audit.data:
+        return Verdict([Finding(["The table is not described yet, so there is no verdict."])])
+    findings = [_finding(audit, standing) for standing in audit.standings.values()]
+    return Verdict(findings, list(_list_cautions(audit)))
 
 
-def recommended(run: Run, question: str) -> str | None:
-    """Name the explainer to use for that question, if there is one."""
-    if run.folder and not asks_questions(run):
-        # The verdict is not computed again, but the table that it stored names its choice.
-        with suppress(OSError, ValueError, LookupError):
-            return str(pd.read_csv(run.folder / "worst_rows.csv")["explainer"][0])
-    standing = standings(run).get(question)
-    return standing.recommended if standing else None
-
-
-def verdicts(run: Run) -> pd.DataFrame:
+def verdicts(audit: Audit) -> pd.DataFrame:
     """Return a row for each question, with the score of the explainer that is recommended."""
     records = []
-    for name, standing in standings(run).items():
+    for name, standing in audit.standings.items():
         record: dict[str, object] = {"question": name, "rows": len(standing.scores)}
-        record["exact_call"] = _own_answer(run, name).call or None
+        record["exact_call"] = _own_answer(audit, name).call or None
         if choice := standing.recommended:
             record |= {"recommended": choice, "leader": standing.best[0]}
             record["score"], record["low"], record["high"] = standing.interval(choice)
-            record["call"] = _call(run, choice)
+            record["call"] = _call(audit, choice)
         records.append(record)
     columns = ["question", "recommended", "leader", "score", "low", "high", "rows"]
     return pd.DataFrame(records, columns=[*columns, "call", "exact_call"])
 
 
-def places(run: Run) -> pd.DataFrame:
-    """Return a row for each question and ranked explainer, from best to worst."""
-    records = [
-        (name, label, place, *standing.interval(label))
-        for name, standing in standings(run).items()
-        for label, place in standing.places.items()
-    ]
-    return pd.DataFrame(records, columns=["question", "explainer", "place", "score", "low", "high"])
+def write_score(mean: float, margin: float, digits: int, span: tuple[float, float]) -> Number:
+    # Rows that all agree give a t margin of 0, though others need not agree.
+    margin = max(margin, 10.0**-digits) if margin > 1e-9 else np.nan
+    return Number(mean, f"z,.{digits}f", margin, span=span)
 
 
-def _call(run: Run, label: str) -> str:
-    data, position = described(run), run.manifest.settings["explainers"].index(label)
-    towards = analysis.stored(run, label, "toward")
-    if "calls_toward" in data and towards:
-        return str(data["calls_toward"][position, towards[0]])
-    return str(data["calls"][position]) if "calls" in data else ""
+def _call(audit: Audit, label: str) -> str:
+    position, towards = audit.labels.index(label), audit.stored(label, "toward")
+    if "calls_toward" in audit.data and towards:
+        return str(audit.data["calls_toward"][position, towards[0]])
+    return str(audit.data["calls"][position])
 
 
-def _finding(run: Run, standing: Standing) -> Finding:
+def _finding(audit: Audit, standing: Standing) -> Finding:
     """Answer a question: with whycheck's own answer if it has one, then with those compared."""
-    answer, calls = _own_answer(run, standing.question.name), []
+    answer, calls = _own_answer(audit, standing.question.name), []
     if standing.recommended is None:
-        sentences = [_why_none_is_recommended(run, standing)]
+        sentences = [_why_none_is_recommended(audit, standing)]
     else:
-        sentences = [_name_the_best(standing), _describe_distance(run, standing)]
-        worse, costs = standing.placed("behind", "like a control"), analysis.costs(run)
-        sentences += describe_budgets(sorted(worse), standing.best, costs["model_calls"])
+        sentences = [_name_the_best(standing), _describe_distance(audit, standing)]
+        worse = sorted(standing.placed("behind", "like a control"))
+        sentences += describe_budgets(worse, standing.best, audit.costs["model_calls"])
         for label in dict.fromkeys([standing.best[0], standing.recommended]):
-            calls.append(_call(run, label))
-            if towards := analysis.stored(run, label, "toward"):
+            calls.append(_call(audit, label))
+            if towards := audit.stored(label, "toward"):
                 sentences.append(
                     f"The values of {label} support the class "
-                    f"`{described(run)['classes'][towards[0]]}` in every row, whatever its own."
+                    f"`{audit.data['classes'][towards[0]]}` in every row, whatever its own."
                 )
     # Those that failed are named once, after all the questions.
-    if lacking := sorted(set(standing.incomplete) - failed_explainers(run)):
+    if lacking := sorted(set(standing.incomplete) - failed_explainers(audit)):
         sentences.append(f"Not ranked, for lack of a score on some rows: {listed(lacking)}.")
     sentences.insert(0 if answer.leads else len(sentences), answer.sentence)
     calls.insert(0 if answer.leads else len(calls), answer.call)
@@ -116,19 +95,19 @@ def _finding(run: Run, standing: Standing) -> Finding:
     return Finding([f"{standing.question.asks} {first}", *rest], "\n".join(filter(None, calls)))
 
 
-def _why_none_is_recommended(run: Run, standing: Standing) -> str:
+def _why_none_is_recommended(audit: Audit, standing: Standing) -> str:
     question, rows = standing.question, counted(len(standing.scores), "row")
-    if standing.scores.empty or not standing.places:
+    if not standing.places:
         if not standing.scores.empty:
             reason = "none was ranked beside the controls"
-        elif by_row(run, "sparseness").dropna(subset=list(CONTROLS)).empty:
+        elif audit.by_row("sparseness").dropna(subset=list(CONTROLS)).empty:
             reason = "no row has scores for both controls"
         elif question.name == "changes":
             reason = "no change of class was found for any of the rows"
         else:
             reason = "no attribute moves the model's output"
         return f"There is no verdict on the explainers: {reason}."
-    if abs(standing.estimate(Constant.name).mean - question.perfect) < question.margin:
+    if abs(standing.scores[Constant.name].mean() - question.perfect) < question.margin:
         reason = "the same explanation for every row is as good as any"
     elif standing.placed("ruled out"):
         reason = "each is ruled out, or not shown to beat both controls"
@@ -149,27 +128,26 @@ def _name_the_best(standing: Standing) -> str:
     return f"Of those compared, {'; '.join(clauses)}."
 
 
-def _describe_distance(run: Run, standing: Standing) -> str:
+def _describe_distance(audit: Audit, standing: Standing) -> str:
     """Say how far the best explainer is from the exact answer."""
     label, name, digits = standing.best[0], standing.question.name, standing.question.digits
-    estimate = standing.estimate(label)
-    rows = standing.scores.index.get_level_values(-1)
-    score = analysis.write_score(estimate.mean, estimate.margin, digits, standing.span)
+    mean, rows = estimate(standing.scores[label]), standing.scores.index.get_level_values("row")
+    score = write_score(mean.mean, mean.margin, digits, standing.span)
     if score.has_margin and len(set(score.sides())) > 1:
         score = replace(score, margin=np.nan, interval=score.ends())
     opening = f"Over {counted(len(rows), 'row')}, {label}"
 
     def share(explainer: str, array: str) -> float:
-        return float(stacked(run, explainer, array).reindex(rows).eq(True).mean().item())
+        return float(audit.stacked(explainer, array).reindex(rows).eq(True).mean().item())
 
     if name == "contributed":
         exact = "the exact Shapley values"
         if share(label, "is_contributed_exact") < 1:
             exact = f"a close estimate of {exact}"
-        top = _percent(by_row(run, "same_top")[label].mean())
+        top = _percent(audit.by_row("same_top")[label].mean())
         return (
-            f"{opening} has a cosine of {score} with {exact}{_name_unit(run, label)}, and the same "
-            f"largest attribute in {top} of rows."
+            f"{opening} has a cosine of {score} with {exact}{_name_unit(audit, label)}, and the "
+            f"same largest attribute in {top} of rows."
         )
     best = _percent((standing.scores[label] <= 0).mean())
     if name == "changes":
@@ -185,14 +163,14 @@ def _describe_distance(run: Run, standing: Standing) -> str:
     )
 
 
-def _name_unit(run: Run, label: str) -> str:
+def _name_unit(audit: Audit, label: str) -> str:
     """Say which of the model's outputs the explainer's values were compared in."""
-    data, outputs = described(run), analysis.stored(run, label, "output")
+    data, outputs = audit.data, audit.stored(label, "output")
     if "logit" in outputs:
-        return " of the logit" if len(data.get("classes", ())) > 2 else " of the log-odds"
+        return " of the logit" if len(data["classes"]) > 2 else " of the log-odds"
     if "raw" in outputs:
         return " of the raw score, before the model's link"
-    if not has_classes(run) or analysis.is_quantity(run):
+    if not audit.has_classes or audit.is_quantity:
         return ""
     return " of the margin" if data.get("unit") == "margin" else " of the probability"
 
@@ -202,10 +180,8 @@ def _percent(share: float) -> str:
     return f"{share if share == 1 else min(share, 0.99):.0%}"
 
 
-def _own_answer(run: Run, question: str) -> _OwnAnswer:
-    data, are_exact = described(run), stacked(run, "", "are_flips_exact").to_numpy()
-    if not data:
-        return _OwnAnswer()
+def _own_answer(audit: Audit, question: str) -> _OwnAnswer:
+    data, are_exact = audit.data, audit.stacked("", "are_flips_exact").to_numpy()
     if question == "contributed":
         gives = {
             "probability": "gives the exact values",
@@ -227,33 +203,33 @@ def _own_answer(run: Run, question: str) -> _OwnAnswer:
     return _OwnAnswer(sentence, str(data["reasons_call"]), leads)
 
 
-def _list_cautions(run: Run) -> Iterator[str]:
+def _list_cautions(audit: Audit) -> Iterator[str]:
     """Say what to know before acting on the verdicts. Names are sorted, so order has no say."""
-    yield from _describe_failures(run)
-    for label in sorted(reversed_explainers(run)):
+    yield from _describe_failures(audit)
+    for label in audit.reversed:
         yield (
             f"The signs of {label} appear to be reversed: on average, its values point against "
             "the Shapley values. It is ruled out as it stands."
         )
-    if flat := flat_explainers(run):
-        yield f"Ruled out, for giving every row the same numbers: {listed(sorted(flat))}."
-    yield from _describe_rare_classes(run)
-    if not has_classes(run):
+    if audit.flat:
+        yield f"Ruled out, for giving every row the same numbers: {listed(audit.flat)}."
+    yield from _describe_rare_classes(audit)
+    if not audit.has_classes:
         yield (
             "The model gives a number, not a class, so what would change a decision and what "
             "suffices for it are not asked. If a decision rests on that number, give `threshold`."
         )
 
 
-def failed_explainers(run: Run) -> set[str]:
+def failed_explainers(audit: Audit) -> set[str]:
     """Name those that failed on any of the audited rows."""
-    return set(select(_cells(run), status="failed", truth="flips")["explainer"])
+    return set(select(audit.outcomes, status="failed", truth="flips")["explainer"])
 
 
-def _describe_failures(run: Run) -> Iterator[str]:
+def _describe_failures(audit: Audit) -> Iterator[str]:
     """Name every explainer that failed anywhere, with where it did and its first error."""
     labels_by_failure: dict[tuple[str, str], list[str]] = {}
-    for label, cells in _cells(run).groupby("explainer"):
+    for label, cells in audit.outcomes.groupby("explainer"):
         errors = select(cells, status="failed")["note"]
         if errors.empty:
             continue
@@ -269,14 +245,9 @@ def _describe_failures(run: Run) -> Iterator[str]:
         yield f"{listed(labels, len(labels))} failed {where}: {cause}."
 
 
-def _cells(run: Run) -> pd.DataFrame:
-    """Give one row of results for each explainer, and for the truth, in each task."""
-    return select(run.table, metric=["rows_explained", "deletion_area", "exact_match"])
-
-
-def _describe_rare_classes(run: Run) -> Iterator[str]:
-    targets, classes = stacked(run, "", "targets").to_numpy().ravel(), described(run).get("classes")
-    if not len(targets) or classes is None or not has_classes(run):
+def _describe_rare_classes(audit: Audit) -> Iterator[str]:
+    targets, classes = audit.stacked("", "targets").to_numpy().ravel(), audit.data["classes"]
+    if not len(targets) or not audit.has_classes:
         return
     counts = np.bincount(targets, minlength=len(classes))
     rare = np.flatnonzero(counts < min(_FEW_ROWS, len(targets) / len(classes) / 2))

@@ -1,8 +1,6 @@
 """Reads a benchmark's results: means over networks, costs, and failures by pattern."""
 
-from collections.abc import Collection
-from functools import cached_property, partial, reduce
-from typing import Any
+from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
@@ -10,21 +8,12 @@ import pandas as pd
 from whycheck._arrays import Floats, Indices
 from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run
-from whycheck.runs.task import Part
-from whycheck.stats._means import (
-    Interval,
-    corrected_p_value,
-    effective_rows,
-    estimate_mean,
-    network_interval,
-    network_p_value,
-    skewed_interval,
-)
-from whycheck.stats._pairs import ALL, Gap, compare_pairs, find_standings, measure_gaps
-from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR, SHARES
-from whycheck.studies.planted.labels import is_contender
-from whycheck.studies.sweeps import add_curves, looks_of
-from whycheck.studies.tidy import select
+from whycheck.stats import _means
+from whycheck.stats._means import Interval
+from whycheck.stats._pairs import ALL, Gap, compare_pairs, measure_gaps
+from whycheck.studies.bench.metrics import MAIN_SCORES, METRICS, SHARES
+from whycheck.studies.contenders import add_curves, is_contender, looks_of
+from whycheck.studies.tidy import parts_with, select
 
 SETUP = ["model", "encoding", "players"]
 _CELL = ["dataset", "truth", *SETUP, "explainer", "metric"]
@@ -33,8 +22,6 @@ _FOLD_CELL = ["dataset", *SETUP, "explainer", "repeat", "fold"]
 _COSTS = ["queries", "impossible_share", "seconds"]
 _REFERENCES = ["chance", "rule_shapley"]
 _LONGEST_HEADER = 22
-_FAMILY = ["setup", "metric", "dataset"]
-_BY_DATASET = ("exact_match", *PAIRS_AND_SETS, SHAPLEY_ERROR)
 
 
 class Benchmark:
@@ -56,31 +43,35 @@ class Benchmark:
         others = set(self.cells["explainer"]) - set(self.matches["explainer"])
         self.attributing = [label for label in self.labels if label not in others]
         """The explainers, less those that gave only pairs or sets."""
-        self.unit = "models" if "models" in self.settings else "networks"
         self.looks = looks_of(run)
         self.is_absolute = self.settings["ranking"] == "absolute"
 
     @cached_property
     def failures(self) -> pd.DataFrame:
-        return _count_failures(self.run)
-
-    @cached_property
-    def _standings(self) -> dict[Any, dict[str, str]]:
-        families = compare_explainers(self.table).groupby(_FAMILY)
-        return {key: find_standings(pairs) for key, pairs in families}
-
-    def standings(self, results: pd.DataFrame, metric: str) -> dict[str, str]:
-        """Say who is best in a metric, or tied with the best, among results of one setup."""
-        if (cells := results[results["explainer"] != ""]).empty:
-            return {}
-        names = cells["dataset"].unique()
-        key = cells["setup"].iloc[0], metric, names[0] if len(names) == 1 else ALL
-        return self._standings.get(key, {})
-
-    def parts_with(self, array: str, **wanted: object) -> list[Part]:
-        """Return the parts that hold this array, and whose results have the wanted values."""
-        parts = (part for part in self.run.parts if array in part.arrays)
-        return [part for part in parts if wanted.items() <= vars(part.rows[0]).items()]
+        """How often each explainer misses the exact match, on each pattern and in each setup."""
+        data = self.data
+        tallies: dict[tuple[str, ...], Indices] = {}
+        for part in parts_with(self.run, "correct"):
+            row = part.rows[0]
+            if row.dataset in data:
+                count = len(data[row.dataset]["pattern_names"])
+                explained = data[row.dataset]["patterns"][part.arrays["rows"]]
+                wrong = explained[~part.arrays["correct"]]
+                tally = np.column_stack(
+                    [np.bincount(p, minlength=count) for p in (explained, wrong)]
+                )
+                key = row.dataset, row.explainer, row.model, row.encoding, row.players
+                tallies[key] = tallies.get(key, 0) + tally
+        records = [
+            (dataset, explainer, str(pattern), explained, wrong, wrong / explained, *setup)
+            for (dataset, explainer, *setup), tally in tallies.items()
+            for pattern, (explained, wrong) in zip(
+                data[dataset]["pattern_names"], tally, strict=True
+            )
+            if explained
+        ]
+        columns = ["dataset", "explainer", "pattern", "explained", "wrong", "failure_rate", *SETUP]
+        return pd.DataFrame(records, columns=columns)
 
     def place(self, dataset: object, setup: object) -> str:
         return with_setup(self.names[str(dataset)], setup)
@@ -117,10 +108,9 @@ def _by_own_scores(table: pd.DataFrame) -> pd.DataFrame:
     return whole.sort_index(kind="stable").reset_index(drop=True)
 
 
-def summarise(run: Run) -> pd.DataFrame:
+def summarise(bench: Benchmark) -> pd.DataFrame:
     """Return a row for each data set, explainer and score, with that explainer's cost."""
-    table = annotate(run.table)
-    cells = table[table["explainer"] != ""]
+    table, cells = bench.table, bench.cells
     summary = summarise_scores(cells[~cells["metric"].isin(_COSTS)], _CELL, pooled, "networks")
     # The references are exact matches, and say nothing about the graded scores.
     for name in _REFERENCES:
@@ -133,7 +123,7 @@ def summarise(run: Run) -> pd.DataFrame:
     }
     for name, cost in costs.items():
         summary[name] = cost.reindex(pd.MultiIndex.from_frame(summary[_CELL[:-1]])).to_numpy()
-    return add_curves(summary, run)
+    return add_curves(summary, bench.run)
 
 
 def queries_per_row(table: pd.DataFrame) -> pd.DataFrame:
@@ -155,12 +145,12 @@ def pooled(scored: pd.DataFrame) -> Interval:
         return mean_of(scores)
     # Nothing is known about the range of a user's metric.
     span = METRICS[metric].span if metric in METRICS else (-np.inf, np.inf)
-    return skewed_interval(stratify(scores)[0], span)
+    return _means.skewed_interval(stratify(scores)[0], span)
 
 
 def mean_of(shares: "pd.Series[float]") -> Interval:
     """Average the data sets' means, from a column of `paired_scores`."""
-    return network_interval(*stratify(shares))
+    return _means.network_interval(*stratify(shares))
 
 
 def stratify(scores: "pd.Series[float]") -> tuple[list[Floats], float]:
@@ -170,36 +160,43 @@ def stratify(scores: "pd.Series[float]") -> tuple[list[Floats], float]:
     rows = scores.index.get_level_values("rows").to_numpy(np.float64).clip(1)
     strata = [datasets == name for name in sorted(set(datasets))]
     values = scores.to_numpy(np.float64)
-    return [values[mask] for mask in strata], effective_rows([rows[mask] for mask in strata])
+    return [values[mask] for mask in strata], _means.effective_rows([rows[mask] for mask in strata])
 
 
-def compare_explainers(table: pd.DataFrame, alone: Collection[str] = _BY_DATASET) -> pd.DataFrame:
+def compare_explainers(table: pd.DataFrame) -> pd.DataFrame:
     """Test every pair of contenders on each score, from annotated results. The better is first.
 
-    All data sets are taken together, and for the scores in `alone` each by itself as well.
+    All data sets are taken together, and for the main scores each by itself as well.
     """
     cells = table[table["explainer"].ne("") & ~table["metric"].isin(_COSTS)]
     gaps: dict[tuple[str, ...], Gap] = {}
     for (setup, metric), rows in cells.groupby(["setup", "metric"], sort=False):
         scopes = {str(name): own for name, own in rows.groupby("dataset", sort=False)}
         if len(scopes) > 1:
-            scopes = {ALL: rows} | (scopes if metric in alone else {})
+            scopes = {ALL: rows} | (scopes if metric in MAIN_SCORES else {})
         for name, own in scopes.items():
-            scores = paired_scores(own)
-            scores = scores[[label for label in scores if is_contender(str(label))]]
-            if metric in METRICS and not METRICS[metric].higher_is_better:
-                scores = -scores
-            means = scores.groupby(level="dataset").mean().mean().dropna()
-            lead = partial(_lead, scores, is_share=metric in SHARES)
-            gaps |= measure_gaps(means, lead, str(setup), str(metric), name)
-    return compare_pairs(gaps, _FAMILY)
+            gaps |= measure_leads(own, str(setup), str(metric), name)
+    return compare_pairs(gaps, ["setup", "metric", "dataset"])
 
 
-def _lead(scores: pd.DataFrame, first: str, second: str, *, is_share: bool) -> Gap:
-    strata, rows = stratify(scores[first] - scores[second])
-    if is_share:
-        return Gap(*network_interval(strata, rows, least=-1), network_p_value(strata, rows))
-    return Gap(*estimate_mean(strata).interval(), corrected_p_value(strata, overlap=0))
+def measure_leads(results: pd.DataFrame, *key: str) -> dict[tuple[str, ...], Gap]:
+    """Measure the gap in each pair of contenders, from the results of one score in one setup."""
+    if results.empty:
+        return {}
+    metric, scores = results["metric"].iloc[0], paired_scores(results)
+    scores = scores[[label for label in scores if is_contender(str(label))]]
+    if metric in METRICS and not METRICS[metric].higher_is_better:
+        scores = -scores
+
+    def lead(first: str, second: str) -> Gap:
+        strata, rows = stratify(scores[first] - scores[second])
+        if metric in SHARES:
+            interval = _means.network_interval(strata, rows, least=-1)
+            return Gap(*interval, _means.network_p_value(strata, rows))
+        interval = _means.estimate_mean(strata).interval()
+        return Gap(*interval, _means.corrected_p_value(strata, overlap=0))
+
+    return measure_gaps(scores.groupby(level="dataset").mean().mean().dropna(), lead, *key)
 
 
 def with_setups(table: pd.DataFrame) -> pd.DataFrame:
@@ -215,32 +212,10 @@ def facts(table: pd.DataFrame, metric: str) -> "pd.Series[float]":
     return select(table, explainer="", metric=metric).groupby("dataset", sort=False)["value"].sum()
 
 
-def failures_by_pattern(run: Run) -> pd.DataFrame:
-    """Tell how often each explainer misses the exact match on each pattern of the rule's inputs."""
-    failures = _count_failures(run)
+def failures_by_pattern(bench: Benchmark) -> pd.DataFrame:
+    """Return the failures, with the columns of their setups only if those vary."""
+    failures = bench.failures
     return failures if with_setups(failures)["setup"].ne("").any() else failures.drop(columns=SETUP)
-
-
-def _count_failures(run: Run) -> pd.DataFrame:
-    data = run.data()
-    tallies: dict[tuple[str, ...], Indices] = {}
-    for part in run.parts:
-        row = part.rows[0]
-        if "correct" in part.arrays and row.dataset in data:
-            count = len(data[row.dataset]["pattern_names"])
-            explained = data[row.dataset]["patterns"][part.arrays["rows"]]
-            wrong = explained[~part.arrays["correct"]]
-            tally = np.column_stack([np.bincount(p, minlength=count) for p in (explained, wrong)])
-            key = row.dataset, row.explainer, row.model, row.encoding, row.players
-            tallies[key] = tallies.get(key, 0) + tally
-    records = [
-        (dataset, explainer, str(pattern), explained, wrong, wrong / explained, *setup)
-        for (dataset, explainer, *setup), tally in tallies.items()
-        for pattern, (explained, wrong) in zip(data[dataset]["pattern_names"], tally, strict=True)
-        if explained
-    ]
-    columns = ["dataset", "explainer", "pattern", "explained", "wrong", "failure_rate", *SETUP]
-    return pd.DataFrame(records, columns=columns)
 
 
 def paired_scores(cells: pd.DataFrame) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from whycheck.rules.suites import SUITES, TRUTH_FROM_FLIPS, suite_rules
 from whycheck.rules.truth_table import MAX_TRUTH_TABLE, Inputs
 from whycheck.runs.task import file_name
 from whycheck.studies.bench.settings import BenchSettings
-from whycheck.studies.planted.dataset import (
+from whycheck.studies.planted import (
     Dataset,
     from_boolean_rule,
     from_planted_rules,

@@ -14,7 +14,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import InputError, NotSupported
-from whycheck._settings import Players, Ranking
+from whycheck._settings import Players
 from whycheck.explainers.base import AttributionMethod, Attributions, apply_explainer, output_of
 from whycheck.explainers.function import FunctionExplainer
 from whycheck.explainers.shapley import Shapley, affords_structure
@@ -24,15 +24,8 @@ from whycheck.fitting.training import BATCH_SIZE, HIDDEN, LEARNING_RATE, train_t
 from whycheck.games.black_box import as_black_box
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
+from whycheck.metrics import ranking
 from whycheck.metrics.metric import ExtraMetric
-from whycheck.metrics.ranking import (
-    METRICS,
-    apparent_class,
-    pair_auc,
-    scorable,
-    score_rows,
-    shapley_error,
-)
 from whycheck.models.model import Model, Output
 from whycheck.models.network import NetworkModel
 from whycheck.rules.truth_table import MAX_TRUTH_TABLE, interacting_pairs, judge_sets
@@ -40,7 +33,6 @@ from whycheck.runs.task import (
     MODEL_PART,
     Part,
     Row,
-    Status,
     file_name,
     guarded,
     measured,
@@ -52,8 +44,8 @@ from whycheck.runs.task import (
 )
 from whycheck.shapley.pairs import pair_count, pair_places
 from whycheck.studies.bench.metrics import SHAPLEY_ERROR
-from whycheck.studies.planted.dataset import Dataset, one_sided_background
-from whycheck.studies.planted.gate import Gate, Gated, Stage
+from whycheck.studies.bench.settings import BenchSettings
+from whycheck.studies.planted import Dataset, Gate, Gated, Lesson, Stage, one_sided_background
 from whycheck.tables.encoders import Encoder, unseen_levels
 
 ATTEMPTS: dict[Stage, int] = {"only": 10, "first": 1, "added": 3}
@@ -83,7 +75,6 @@ class Fold:
     gated: Gated
     rows: Indices
     case: Case | None = None
-    status: Status = "skipped"
 
 
 @dataclass(eq=False)
@@ -95,9 +86,9 @@ class Truths:
     _shapley: dict[Output, Floats] = field(default_factory=dict)
 
     def score_pairs(self, values: Floats) -> _Scored:
-        if not (scored := scorable(self._pairs)).any():
+        if not (scored := ranking.scorable(self._pairs)).any():
             raise NotSupported("in each row all pairs interact in the rule, or none does")
-        return {"pair_auc": pair_auc(values[scored], self._pairs[scored]).mean()}, ""
+        return {"pair_auc": ranking.pair_auc(values[scored], self._pairs[scored]).mean()}, ""
 
     @cached_property
     def _pairs(self) -> Mask:
@@ -163,7 +154,7 @@ class Truths:
                     '`output="logit"` or `output="probability"`'
                 )
             notes.append(mismatch)
-        return {SHAPLEY_ERROR: shapley_error(answer.values, exact)}, "; ".join(notes)
+        return {SHAPLEY_ERROR: ranking.shapley_error(answer.values, exact)}, "; ".join(notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,19 +162,16 @@ class FoldTask:
     dataset: Dataset
     family: Family
     encoder: Encoder
-    players: list[Players]
     explainers: list[AttributionMethod]
+    racing: Collection[str]
+    """The explainers that may only ask the model."""
     metrics: list[ExtraMetric]
+    measures_error: bool
     repeat: int
     fold: int
-    folds: int
-    ranking: Ranking
     max_rows: int
-    seed: int
-    measures_error: bool = False
-    keeps_explanations: bool = True
-    racing: Collection[str] = ()
-    """The explainers that may only ask the model."""
+    """The most to explain in this fold."""
+    protocol: BenchSettings
 
     @property
     def name(self) -> str:
@@ -193,48 +181,44 @@ class FoldTask:
 
     @property
     def parts(self) -> list[str]:
-        return [MODEL_PART, *(name for name, _, _ in self._cells())]
-
-    def _cells(self) -> Iterator[tuple[str, AttributionMethod, Players]]:
-        for players, explainer in product(self.players, self.explainers):
-            suffix = "-columns" if players == "column" else ""
-            yield file_name(explainer.label) + suffix, explainer, players
+        cells = product(self.protocol.players, self.explainers)
+        return [MODEL_PART, *(_part_name(explainer, players) for players, explainer in cells)]
 
     def run(self, wanted: Collection[str]) -> Iterator[Part]:
         started = time.perf_counter()
         fold = self.train()
         if MODEL_PART in wanted:
             yield self._model_part(fold, time.perf_counter() - started)
-        metrics = [*METRICS, *(metric.label for metric in self.metrics)]
-        truths = Truths(self.dataset, fold.case) if fold.case else None
-        for name, explainer, players in (cell for cell in self._cells() if cell[0] in wanted):
-            blank = self._blank(explainer.label, players)
-            if truths is None:
-                yield Part(name, unmeasured(blank, metrics, fold.status, fold.gated.obstacle))
-            else:
-                score = partial(self._score, name, explainer, players, fold.rows, truths)
+        metrics = [*ranking.METRICS, *(metric.label for metric in self.metrics)]
+        gated, truths = fold.gated, Truths(self.dataset, fold.case) if fold.case else None
+        for players, explainer in product(self.protocol.players, self.explainers):
+            name, blank = _part_name(explainer, players), self._blank(explainer.label, players)
+            if name in wanted and truths:
+                score = partial(self._score, explainer, players, fold.rows, truths)
                 yield guarded(name, blank, metrics, score)
+            elif name in wanted:
+                yield Part(name, unmeasured(blank, metrics, gated.status, gated.obstacle))
 
     def split(self) -> tuple[Indices, Indices]:
         """Return the training rows and the test rows."""
         labels = self.dataset.gold.labels
-        seed = seed_for(self.seed, self.dataset.identity, self.repeat, "split")
-        splitter = StratifiedKFold(self.folds, shuffle=True, random_state=seed)
+        seed = seed_for(self.protocol.seed, self.dataset.identity, self.repeat, "split")
+        splitter = StratifiedKFold(self.protocol.folds, shuffle=True, random_state=seed)
         training, test = list(splitter.split(labels, labels))[self.fold]
         return training, test
 
     def train(self) -> Fold:
         gold, codes = self.dataset.gold, self.dataset.gold.table.codes
         training_rows, test_rows = self.split()
-        rows = test_rows[scorable(gold.relevant[test_rows])]
-        if len(rows) > (most := -(-self.max_rows // self.folds)):
-            rows = np.sort(rng_for(*self._identity, "rows").choice(rows, most, replace=False))
+        rows = test_rows[ranking.scorable(gold.relevant[test_rows])]
+        if len(rows) > self.max_rows:
+            rng = rng_for(*self._identity, "rows")
+            rows = np.sort(rng.choice(rows, self.max_rows, replace=False))
         try:
-            learner = BenchLearner(self.dataset, self.family, self.encoder, self._identity)
-            gated = Gate(self.dataset, learner, self._identity).train(training_rows)
+            gated = self._pass_gate(training_rows)
         except (Exception, SystemExit) as error:
             status, obstacle = setback(error)
-            return Fold(Gated(obstacle=obstacle), rows[:0], status=status)
+            gated = Gated(obstacle=obstacle, status=status)
         if gated.model is None:
             return Fold(gated, rows[:0])
         if not len(rows):
@@ -249,6 +233,38 @@ class FoldTask:
             summary="kmeans" if self.dataset.papers and not self.measures_error else "rows",
         )
         return Fold(gated, rows, case)
+
+    def _pass_gate(self, training_rows: Indices) -> Gated:
+        """Train the paper's network, with restarts; or fit any other family, once in each try."""
+        dataset, family, identity = self.dataset, self.family, self._identity
+        seed, rng = seed_for(*identity, "fit"), rng_for(*identity, "network")
+        is_network = family.name == "mlp" and not family.settings
+
+        def learn(lesson: Lesson) -> Model | None:
+            rows, labels, passes, stage, facts = lesson
+            encoding, inputs = self.encoder.fit(dataset.gold.table, rows, labels, seed)
+            if not is_network:
+                facts["attempts"] += 1
+                settings = _NOISE_FREE.get(family.name, {})
+                fitted = family.fit(TrainingSet(encoding, inputs, labels), seed, **settings)
+                return fitted if passes(fitted) else None
+            training = train_to_gate(
+                inputs,
+                labels,
+                lambda network: passes(NetworkModel.of(network, encoding)),
+                rng,
+                ATTEMPTS[stage],
+                focused=stage == "added",
+            )
+            facts["attempts"] += training.attempts
+            facts["epochs"] = training.epochs
+            return NetworkModel.of(training.network, encoding) if training.network else None
+
+        amounts = [2**16] if is_network else [2**12, 2**15]
+        if dataset.synthetic and is_network and self.encoder.label == "signed":
+            amounts = []  # The paper's own protocol.
+        gate = Gate(dataset, "network" if is_network else "model", identity)
+        return gate.train(learn, training_rows, amounts)
 
     def _model_part(self, fold: Fold, seconds: float) -> Part:
         gated, note = fold.gated, fold.gated.obstacle
@@ -267,18 +283,13 @@ class FoldTask:
         if fold.case and gated.learned_from is not None:
             unseen = unseen_levels(self.dataset.gold.table, gated.learned_from, fold.case.rows)
             note = unseen and f"explained rows hold levels that training never saw: {unseen}"
-        blank = self._blank("", self.players[0])
-        if fold.status == "failed":
+        blank = self._blank("", self.protocol.players[0])
+        if gated.status == "failed":
             return Part(MODEL_PART, unmeasured(blank, facts, "failed", note))
         return Part(MODEL_PART, measured(blank, facts, note), arrays)
 
     def _score(
-        self,
-        name: str,
-        explainer: AttributionMethod,
-        players: Players,
-        rows: Indices,
-        truths: Truths,
+        self, explainer: AttributionMethod, players: Players, rows: Indices, truths: Truths
     ) -> Part:
         blank, rng = self._blank(explainer.label, players), rng_for(*self._identity, explainer.name)
         case = as_black_box(truths.case) if explainer.label in self.racing else truths.case
@@ -293,7 +304,7 @@ class FoldTask:
             further += _measure(blank, ["sufficient", "minimal"], score)
         if answer.has_values:
             values, relevant = answer.values, self.dataset.gold.relevant[rows]
-            scores = score_rows(values, relevant, self.ranking)
+            scores = ranking.score_rows(values, relevant, self.protocol.ranking)
             scores |= {metric.label: metric(values, relevant) for metric in self.metrics}
             facts = {metric: float(np.nanmean(by_row)) for metric, by_row in scores.items()}
             # Judged here, since the stored attributions are rounded.
@@ -309,16 +320,19 @@ class FoldTask:
         if not note and players == "attribute":
             note = one_sided_background(self.dataset, answer.background)
         results = [*measured(blank, facts, note), *further, *measured(blank, cost, note)]
-        return Part(name, results, arrays | (_to_arrays(answer) if self.keeps_explanations else {}))
+        if self.protocol.keep == "all" or not self.repeat:
+            arrays |= _to_arrays(answer)
+        return Part(_part_name(explainer, players), results, arrays)
 
     def _check_sign(self, explainer: AttributionMethod, values: Floats, rows: Indices) -> str:
         """Note values that seem to support one class, or refuse them if that may be a mistake."""
         gold = self.dataset.gold
-        if explainer.traits.built_in or self.ranking != "signed" or len(gold.classes) != 2:
+        if explainer.traits.built_in or self.protocol.ranking != "signed" or len(gold.classes) != 2:
             return ""
 
         def supported_in(part: slice) -> int | None:
-            return apparent_class(values[part], gold.relevant[rows[part]], gold.labels[rows[part]])
+            chosen = rows[part]
+            return ranking.apparent_class(values[part], gold.relevant[chosen], gold.labels[chosen])
 
         if (supported := supported_in(slice(None))) is None:
             return ""
@@ -347,7 +361,11 @@ class FoldTask:
     @property
     def _identity(self) -> tuple[str | int, ...]:
         """What seeds the fold. Models and encodings share it, to get the same rows and draws."""
-        return self.seed, self.dataset.identity, self.repeat, self.fold
+        return self.protocol.seed, self.dataset.identity, self.repeat, self.fold
+
+
+def _part_name(explainer: AttributionMethod, players: Players) -> str:
+    return file_name(explainer.label) + ("-columns" if players == "column" else "")
 
 
 def _to_arrays(answer: Attributions) -> dict[str, NDArray[Any]]:
@@ -356,47 +374,6 @@ def _to_arrays(answer: Attributions) -> dict[str, NDArray[Any]]:
     with np.errstate(over="ignore"):
         arrays = {name: v.astype(np.float32) for name, v in numbers.items() if v is not None}
     return arrays if answer.sets is None else {**arrays, "sets": answer.sets}
-
-
-class BenchLearner:
-    """The paper's network, with restarts; or one fit of any other family."""
-
-    def __init__(
-        self, dataset: Dataset, family: Family, encoder: Encoder, identity: tuple[str | int, ...]
-    ) -> None:
-        self._gold, self._family, self._encoder = dataset.gold, family, encoder
-        self._seed, self._rng = seed_for(*identity, "fit"), rng_for(*identity, "network")
-        self._is_network = family.name == "mlp" and not family.settings
-        self.noun = "network" if self._is_network else "model"
-        self.amounts: tuple[int, ...] = (2**16,) if self._is_network else (2**12, 2**15)
-        if dataset.synthetic and self._is_network and encoder.label == "signed":
-            self.amounts = ()  # The paper's own protocol.
-
-    def fit(
-        self,
-        rows: Codes,
-        labels: Indices,
-        passes: Callable[[Model], bool],
-        stage: Stage,
-        facts: dict[str, float],
-    ) -> Model | None:
-        encoding, inputs = self._encoder.fit(self._gold.table, rows, labels, self._seed)
-        if not self._is_network:
-            facts["attempts"] += 1
-            settings = _NOISE_FREE.get(self._family.name, {})
-            fitted = self._family.fit(TrainingSet(encoding, inputs, labels), self._seed, **settings)
-            return fitted if passes(fitted) else None
-        training = train_to_gate(
-            inputs,
-            labels,
-            lambda network: passes(NetworkModel.of(network, encoding)),
-            self._rng,
-            ATTEMPTS[stage],
-            focused=stage == "added",
-        )
-        facts["attempts"] += training.attempts
-        facts["epochs"] = training.epochs
-        return NetworkModel.of(training.network, encoding) if training.network else None
 
 
 def _leaves_open(explainer: AttributionMethod, parameter: str) -> bool:

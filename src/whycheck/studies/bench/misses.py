@@ -17,14 +17,13 @@ from whycheck.explainers.shapley import Shapley
 from whycheck.explainers.shapley_sampling import KernelShap
 from whycheck.report.document import Cell, Chart, Number, Section, Sheet
 from whycheck.report.plots import stacked_losses
-from whycheck.report.scores import percent_cell
+from whycheck.report.scores import percent_score
 from whycheck.stats._means import Interval, network_interval
 from whycheck.stats._ranks import leaders
 from whycheck.studies.bench import analysis
 from whycheck.studies.bench.analysis import FOLD, SETUP, Benchmark
-from whycheck.studies.bench.scores import with_margin
-from whycheck.studies.planted.labels import is_contender, marked, of_contenders
-from whycheck.studies.tidy import select
+from whycheck.studies.contenders import Column, explainer_sheet, is_contender, of_contenders
+from whycheck.studies.tidy import parts_with, select
 from whycheck.tables.stored import stored_rows
 
 _CASE = ["dataset", *SETUP]
@@ -78,7 +77,7 @@ def losses_section(bench: Benchmark) -> Section:
         "± is the longer side of the 95% interval. Where rows are sampled, the model's part also "
         "holds the luck of that sample; under column players, the harm of perturbing columns.",
         ["data set", *causes, "in all"],
-        [[[name, *map(_lost, row[:-1]), with_margin(row[-1])] for name, row in losses.items()]],
+        [[[name, *map(_lost, row[:-1]), percent_score(row[-1])] for name, row in losses.items()]],
         terms={name: _CAUSES[name] for name in causes},
     )
     return Section(
@@ -92,7 +91,7 @@ def losses_section(bench: Benchmark) -> Section:
 
 
 def _lost(loss: Interval) -> Number:
-    return replace(with_margin(loss, span=(-1, 1)), value=100 * loss.mean, spec="z.1f")
+    return replace(percent_score(loss, span=(-1, 1)), value=100 * loss.mean, spec="z.1f")
 
 
 def hardest_patterns(bench: Benchmark) -> Iterator[Sheet]:
@@ -156,24 +155,25 @@ def _patterns(bench: Benchmark, case: Mapping[Any, Any]) -> Iterator[Sheet]:
     shown = wrong.sort_values(ascending=False, kind="stable").index[:_MOST_PATTERNS]
     rates = ranked.pivot_table("failure_rate", "explainer", "pattern", sort=False)[shown]
     counts = failures.groupby("pattern")["explained"].max()[shown]
-    body = [[label, *map(percent_cell, row)] for label, *row in rates.itertuples()]
     part = f": {len(shown)} of {len(wrong):,} patterns" if len(shown) < len(wrong) else ""
     is_long = max(map(len, shown)) > _LONGEST_PATTERN
     letters = dict(zip(ascii_uppercase, shown, strict=False)) if is_long else {}
-    yield Sheet(
+    headers = zip(letters or shown, shown, strict=True)
+    sheet = explainer_sheet(
         f"Misses on {bench.place(case['dataset'], case['setup'])}{part}",
         "The percent of explanations that miss the exact match, on the patterns with the most "
         "misses. Darker is worse.",
-        ["explainer", *(letters or shown)],
-        [body, [["rows explained", *(Number(count, ",.0f") for count in counts)]]],
-        abbreviations=letters,
-        shades=(-rates).to_numpy().tolist(),
+        rates.index,
+        [Column.of(header, rates[pattern], "%") for header, pattern in headers],
+        full_shade=-100,
     )
+    explained: list[Cell] = ["rows explained", *(Number(count, ",.0f") for count in counts)]
+    yield replace(sheet, sections=[sheet.rows, [explained]], abbreviations=letters)
 
 
 def _example(bench: Benchmark, case: Mapping[Any, Any]) -> Iterator[Sheet]:
     data = bench.data.get(case["dataset"])
-    parts = bench.parts_with("attributions", **{name: case[name] for name in _CASE})
+    parts = parts_with(bench.run, "attributions", **{name: case[name] for name in _CASE})
     stored = {part.rows[0].explainer: part.arrays for part in parts}
     votes = [arrays["correct"] for label, arrays in stored.items() if is_contender(label)]
     if data is None or not votes:
@@ -187,31 +187,21 @@ def _example(bench: Benchmark, case: Mapping[Any, Any]) -> Iterator[Sheet]:
     ranked = values[[is_contender(label) for label in stored]]
     columns = _telling(np.abs(ranked) if bench.is_absolute else ranked, relevant)
     levels = stored_rows(data, np.array([row])).iloc[0]
-    header = [
-        f"{'✓ ' if relevant[n] else ''}{shortened(levels.index[n])}"
-        + (f" = {shortened(str(levels.iloc[n]))}" if bench.run.shows_rows else "")
-        for n in columns
-    ]
-    body = [
-        [
-            marked(label),
-            *(Number(value, "z.2f") for value in scaled[columns]),
-            "right" if arrays["correct"][place] else "wrong",
-        ]
-        for (label, arrays), scaled in zip(stored.items(), values, strict=True)
-    ]
+    shown = []
+    for n in columns:
+        header = "✓ " * bool(relevant[n]) + shortened(levels.index[n])
+        header += f" = {shortened(str(levels.iloc[n]))}" * bench.run.shows_rows
+        shown.append(Column.of(header, pd.Series(values[:, n], list(stored)), "z.2f"))
+    outcomes = {label: "right" if stored[label]["correct"][place] else "wrong" for label in stored}
     caption = f"Its class is `{data['classes'][data['labels'][row]]}`."
     if len(columns) < len(relevant):
         caption += (
             f" Shown are {len(columns)} of {len(relevant)} attributes: the relevant ones and their "
             "strongest rivals. A miss may be due to another."
         )
-    yield Sheet(
-        f"Row {row} of {bench.place(case['dataset'], case['setup'])}",
-        caption,
-        ["explainer", *header, "outcome"],
-        [body],
-        shades=[[*scaled[columns], np.nan] for scaled in values],
+    title = f"Row {row} of {bench.place(case['dataset'], case['setup'])}"
+    yield explainer_sheet(
+        title, caption, stored, [*shown, Column("outcome", outcomes)], full_shade=1
     )
 
 

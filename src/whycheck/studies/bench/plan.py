@@ -9,13 +9,8 @@ from sklearn.svm import SVC
 from whycheck._arrays import Indices, distinct_rows
 from whycheck._errors import InputError, listed
 from whycheck._settings import Ranking
+from whycheck.explainers import registry
 from whycheck.explainers.base import AttributionMethod
-from whycheck.explainers.registry import (
-    BENCH_METHODS,
-    NEED_GRADIENTS,
-    ON_REAL_ROWS,
-    resolve_with_sweeps,
-)
 from whycheck.fitting.families import Family, resolve_families
 from whycheck.metrics.metric import resolve_metrics
 from whycheck.metrics.ranking import chance, scorable, score_rows
@@ -34,8 +29,8 @@ from whycheck.studies.bench.settings import (
     ROWS_OF_LARGE_DOMAIN,
     BenchSettings,
 )
-from whycheck.studies.planted.dataset import Dataset, require_scorable
-from whycheck.studies.sweeps import find_racers
+from whycheck.studies.contenders import find_racers
+from whycheck.studies.planted import Dataset, require_scorable
 from whycheck.tables.encoders import Encoder, resolve_encoders
 from whycheck.tables.stored import table_arrays
 
@@ -43,54 +38,46 @@ _LARGE_DOMAIN = 2**20
 
 
 def plan_bench(settings: BenchSettings) -> Plan:
-    named = BENCH_METHODS if settings.explainers is None else settings.explainers
-    explainers, sweeps = resolve_with_sweeps(named)
+    named = registry.BENCH_METHODS if settings.explainers is None else settings.explainers
+    explainers, sweeps = registry.resolve_with_sweeps(named)
     metrics = resolve_metrics(settings.metrics, METRICS)
     measures_error = bool(sweeps) or SHAPLEY_ERROR in each_spec(settings.metrics)
     if measures_error:
         # Zeros and cluster centres have an error that no budget removes.
-        explainers, sweeps = resolve_with_sweeps(named, ON_REAL_ROWS)
+        explainers, sweeps = registry.resolve_with_sweeps(named, registry.ON_REAL_ROWS)
     racing = find_racers(explainers, sweeps)
     families = resolve_families(settings.models)
     _require_runnable(explainers, families)
-    encoders = None if settings.encodings is None else resolve_encoders(settings.encodings)
+    encoders = [] if settings.encodings is None else resolve_encoders(settings.encodings)
     datasets = build_datasets(settings)
     for dataset in datasets:
         require_scorable(dataset, settings.folds)
     repeats = settings.repeats or (PAPER_REPEATS if "paper" in settings.suite else REPEATS)
-    require_few_tasks(
-        {
-            "repeats": repeats,
-            "folds": settings.folds,
-            "data sets": len(datasets),
-            "models": len(families),
-            "encodings": len(encoders) if encoders else 1,
-        }
-    )
+    sizes = {"repeats": repeats, "folds": settings.folds, "data sets": len(datasets)}
+    require_few_tasks(sizes | {"models": len(families), "encodings": len(encoders) or 1})
     keep = settings.keep or ("first" if "paper" in settings.suite else "all")
     max_rows = settings.max_rows or min(map(_default_rows, datasets))
     references = [
         DataTask(file_name(each.name), partial(_describe, each, settings.ranking))
         for each in datasets
     ]
+    # Without the user's table and objects, which workers have no need of.
+    players = list(dict.fromkeys(settings.players))
+    protocol = BenchSettings(
+        **settings.pick("seed", "folds", "ranking"), players=players, keep=keep
+    )
+    scoring = explainers, racing, metrics, measures_error
     # Repeat by repeat, so that a partial run covers every data set and the pace is even.
     folds = [
         FoldTask(
             dataset,
             family,
             replace(encoder, signed_indicators=dataset.papers),
-            list(dict.fromkeys(settings.players)),
-            explainers,
-            metrics,
+            *scoring,
             repeat,
             fold,
-            settings.folds,
-            settings.ranking,
-            max_rows,
-            settings.seed,
-            measures_error,
-            keeps_explanations=keep == "all" or not repeat,
-            racing=racing,
+            -(-max_rows // settings.folds),
+            protocol,
         )
         for repeat in range(repeats)
         for fold in range(settings.folds)
@@ -111,9 +98,9 @@ def plan_bench(settings: BenchSettings) -> Plan:
             "repeats": repeats,
             "max_rows": max_rows,
             "models": [family.label for family in families],
-            "encodings": [encoder.label for encoder in encoders or ()],
+            "encodings": [encoder.label for encoder in encoders],
             "metrics": [metric.label for metric in metrics],
-            "players": folds[0].players,
+            "players": players,
             "sweeps": [asdict(sweep) for sweep in sweeps],
             SHAPLEY_ERROR: measures_error,
             "keep": keep,
@@ -124,9 +111,7 @@ def plan_bench(settings: BenchSettings) -> Plan:
             "explainer": {e.label: e.fingerprint() for e in explainers if not e.traits.built_in},
             "metric": {metric.label: metric.fingerprint() for metric in metrics},
             "model": {each.label: each.fingerprint() for each in families if not each.name},
-            "encoding": {
-                e.label: e.fingerprint() for e in encoders or () if e.transformer is not None
-            },
+            "encoding": {e.label: e.fingerprint() for e in encoders if e.transformer is not None},
         },
         notices=list(dict.fromkeys(text for each in datasets for text in each.gold.notices)),
     )
@@ -136,7 +121,7 @@ def _require_runnable(explainers: list[AttributionMethod], families: list[Family
     """Refuse a run in which every explainer would skip every model."""
 
     def lack(explainer: AttributionMethod, family: Family) -> str:
-        if explainer.name in NEED_GRADIENTS and family.name not in ("", "mlp", "logistic"):
+        if explainer.name in registry.NEED_GRADIENTS and family.name not in ("", "mlp", "logistic"):
             return "gradients, as --models mlp or logistic has"
         if explainer.name == "shap.tree" and family.name in ("mlp", "logistic", "svm"):
             return "trees, as --models forest has"

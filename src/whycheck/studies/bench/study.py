@@ -12,25 +12,13 @@ from whycheck.report.comparison import Compared
 from whycheck.rules.rule import Rule
 from whycheck.rules.suites import DEFAULT_FEATURES
 from whycheck.runs.task import Row
-from whycheck.studies.bench.analysis import (
-    SETUP,
-    annotate,
-    compare_explainers,
-    failures_by_pattern,
-    summarise,
-)
-from whycheck.studies.bench.metrics import METRICS, PAIRS_AND_SETS, SHAPLEY_ERROR
+from whycheck.studies.bench import analysis, settings
+from whycheck.studies.bench.metrics import MAIN_SCORES, METRICS, SHAPLEY_ERROR
 from whycheck.studies.bench.plan import plan_bench
 from whycheck.studies.bench.report import bench_document
-from whycheck.studies.bench.settings import (
-    PAPER_REPEATS,
-    REPEATS,
-    ROWS,
-    ROWS_OF_LARGE_DOMAIN,
-    BenchSettings,
-)
+from whycheck.studies.bench.settings import BenchSettings
 from whycheck.studies.bench.verdict import bench_verdict
-from whycheck.studies.planted.labels import marked
+from whycheck.studies.contenders import marked
 from whycheck.studies.result import Result, run_call
 from whycheck.studies.study import Study
 
@@ -45,19 +33,20 @@ def _holds(row: Row, array: str) -> bool:
 STUDY = Study(
     plan=plan_bench,
     metrics=METRICS,
-    summary=summarise,
-    verdict=lambda run: bench_verdict(run.table),
+    arrange=analysis.Benchmark,
+    summary=analysis.summarise,
+    verdict=lambda bench: bench_verdict(bench.table),
     document=bench_document,
     compared=Compared(
-        {name: METRICS[name] for name in ("exact_match", *PAIRS_AND_SETS, SHAPLEY_ERROR)},
+        {name: METRICS[name] for name in MAIN_SCORES},
         ["explainer"],
         decisive=("truth", "ranking", "groups", SHAPLEY_ERROR),
-        further_keys=SETUP,
+        further_keys=analysis.SETUP,
         label=marked,
     ),
     details={
-        "failures": failures_by_pattern,
-        "comparisons": lambda run: compare_explainers(annotate(run.table)),
+        "failures": analysis.failures_by_pattern,
+        "comparisons": lambda bench: analysis.compare_explainers(bench.table),
     },
     holds=_holds,
 )
@@ -65,10 +54,10 @@ STUDY = Study(
 
 @BenchSettings.documents(
     features=DEFAULT_FEATURES,
-    repeats=REPEATS,
-    paper=PAPER_REPEATS,
-    rows=ROWS,
-    few=ROWS_OF_LARGE_DOMAIN,
+    repeats=settings.REPEATS,
+    paper=settings.PAPER_REPEATS,
+    rows=settings.ROWS,
+    few=settings.ROWS_OF_LARGE_DOMAIN,
 )
 def bench(
     suite: str | Sequence[str] | None = None,

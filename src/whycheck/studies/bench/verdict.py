@@ -1,6 +1,7 @@
 """A benchmark's verdict: which explainers lead, which are detectably behind, and which failed."""
 
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,14 @@ import pandas as pd
 from whycheck._errors import counted, joined, listed, percent
 from whycheck.report.document import Finding, Verdict
 from whycheck.report.scores import Score
-from whycheck.stats._pairs import find_beaten
+from whycheck.stats._pairs import compare_pairs, find_beaten
 from whycheck.stats._ranks import best_first, leaders
 from whycheck.studies.bench import analysis
 from whycheck.studies.bench.analysis import FOLD, pooled
-from whycheck.studies.planted.labels import is_contender
-from whycheck.studies.sweeps import describe_budgets
+from whycheck.studies.contenders import describe_budgets, is_contender
 from whycheck.studies.tidy import select
 
+_Values: TypeAlias = "pd.Series[float]"
 _LARGE_GAP = 0.05
 _DECIDING = ("exact_match", "pair_auc", "sufficient", "minimal")
 _NOTHING = "Nothing was scored, so there is no verdict."
@@ -24,9 +25,10 @@ _NOTHING = "Nothing was scored, so there is no verdict."
 def bench_verdict(table: pd.DataFrame) -> Verdict:
     """Give a finding for each combination of model, encoding and players, and kind of explanation.
 
-    Names are sorted wherever scores do not order them, so listing them otherwise changes nothing.
+    `table` is the annotated results. Names are sorted wherever scores do not order them, so listing
+    them otherwise changes nothing.
     """
-    table, chance, findings = analysis.annotate(table), analysis.facts(table, "chance"), []
+    chance, findings = analysis.facts(table, "chance"), []
     deciding = table[table["explainer"].ne("") & table["metric"].isin(_DECIDING)]
     for setup, cells in deciding.groupby("setup"):
         paragraphs = list(_of_pairs_and_sets(cells))
@@ -82,15 +84,13 @@ def _of_pairs_and_sets(cells: pd.DataFrame) -> Iterator[list[str]]:
         ]
 
 
-def _of_attributions(
-    cells: pd.DataFrame, chance: "pd.Series[float]", calls: "pd.Series[float]"
-) -> list[str]:
+def _of_attributions(cells: pd.DataFrame, chance: _Values, calls: _Values) -> list[str]:
     if (scores := analysis.paired_scores(cells)).index.empty:
         return [_NOTHING]
     contenders = sorted(filter(is_contender, cells["explainer"].unique()))
     complete = [label for label in contenders if label in scores]
     noun = "network" if (cells["model"] == "mlp").all() else "model"
-    pairs = analysis.compare_explainers(cells, alone=())
+    pairs = compare_pairs(analysis.measure_leads(cells))
     sentences = list(_ranking(scores[complete], pairs, chance, calls, noun)) if complete else []
     if len(complete) < len(contenders):
         sentences.append(f"An explainer that lacks a score on some {noun}s is not ranked.")
@@ -98,11 +98,7 @@ def _of_attributions(
 
 
 def _ranking(
-    scores: pd.DataFrame,
-    pairs: pd.DataFrame,
-    chance: "pd.Series[float]",
-    calls: "pd.Series[float]",
-    noun: str,
+    scores: pd.DataFrame, pairs: pd.DataFrame, chance: _Values, calls: _Values, noun: str
 ) -> Iterator[str]:
     """Rank the explainers, from scores that are networks x explainers, and the tests of pairs."""
     means = scores.groupby(level="dataset").mean()
@@ -151,7 +147,7 @@ def _ranking(
             yield f"Not shown to beat chance on `{name}`: {listed(weak)}."
 
 
-def _may_be_chance(scores: "pd.Series[float]", chance: float) -> bool:
+def _may_be_chance(scores: _Values, chance: float) -> bool:
     mean, low, _ = analysis.mean_of(scores)
     # One network gives no interval.
     return bool(np.fmin(mean, low) <= chance)

@@ -12,26 +12,17 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Floats, is_quantity
+from whycheck.report.drawing import assign_looks
 from whycheck.report.scores import summarise_scores
 from whycheck.runs.run import Run
 from whycheck.stats import _means, _pairs, _ranks
-from whycheck.stats._means import Interval
 from whycheck.stats._pairs import ALL
 from whycheck.stats._ranks import borda_points, places
 from whycheck.stats._scott_knott import fit_anova, groups_of
-from whycheck.studies.encodings.metrics import (
-    BORDA,
-    CLASSES,
-    DECIDES,
-    ERRORS,
-    METRICS,
-    QUANTITY,
-    VOTERS,
-    direction,
-)
+from whycheck.studies.encodings.metrics import BORDA, CLASSES, ERRORS, METRICS, QUANTITY, VOTERS
 from whycheck.studies.encodings.sample import TEST_SHARE
 from whycheck.studies.encodings.surrogate import leaves, read_schema
-from whycheck.studies.tidy import select
+from whycheck.studies.tidy import parts_with, select
 from whycheck.tables.stored import Arrays
 
 _CELL = ["dataset", "model", "metric"]
@@ -83,11 +74,12 @@ class Scores:
         self.datasets: list[str] = arrange(self.settings["datasets"])
         self.models: list[str] = arrange(self.settings["models"])
         self.encodings: list[str] = arrange(self.settings["encodings"])
-        self.accuracy: str = self.settings.get("accuracy_metric", DECIDES["accuracy"])
+        self.accuracy: str = self.settings.get("accuracy_metric", "balanced_accuracy")
         self.kind = QUANTITY if self.accuracy == "r2" else CLASSES
-        self.decides = DECIDES | {"accuracy": self.accuracy}
-        """The measure on which each question's verdict rests."""
-        self.tested = [self.decides[question] for question in VOTERS]
+        self.tested = [self.accuracy, "surrogate_fidelity", "local_fidelity"]
+        self.decides = dict(zip([*VOTERS, "tradeoff"], [*self.tested, BORDA], strict=True))
+        """The one measure on which each question's verdict rests."""
+        self.looks = assign_looks(self.encodings)
         facts = table[table["model"] == ""]
         self.facts = facts.pivot(index="dataset", columns="metric", values="value")
         self.overlap = TEST_SHARE / (1 - TEST_SHARE)
@@ -129,8 +121,7 @@ class Scores:
 
     def fits(self, array: str) -> list[tuple[Any, Arrays]]:
         """Return the arrays of each fit that stored this one, after its values of `_FIT`."""
-        key = attrgetter(*_FIT)
-        return [(key(part.rows[0]), part.arrays) for part in self.run.parts if array in part.arrays]
+        return [(attrgetter(*_FIT)(p.rows[0]), p.arrays) for p in parts_with(self.run, array)]
 
     def cell(self, dataset: str, model: str, metric: str) -> pd.DataFrame:
         """Return splits x the encodings that have a score on every one."""
@@ -154,7 +145,8 @@ class Scores:
 
     def votes(self, dataset: str, model: str, metric: str) -> "pd.Series[float]":
         """Return each encoding's mean, signed so that higher is better. A guesser comes last."""
-        means = direction(metric) * self.cell(dataset, model, metric).mean().astype(np.float64)
+        sign = 1 if METRICS[metric].higher_is_better else -1
+        means = sign * self.cell(dataset, model, metric).mean().astype(np.float64)
         return means.mask(means.index.isin(self.guessing[dataset, model]), -np.inf)
 
     def peers(self, dataset: str, model: str) -> list[str]:
@@ -189,7 +181,7 @@ class Scores:
 def summarise(scores: Scores) -> pd.DataFrame:
     """Return a row for each table, model, encoding and score, with the corrected interval."""
 
-    def estimate(results: pd.DataFrame) -> Interval:
+    def estimate(results: pd.DataFrame) -> _means.Interval:
         mean = _means.estimate_over_splits([results["value"].dropna().to_numpy()], scores.overlap)
         return mean.interval(scores.kind.metrics[results["metric"].iloc[0]].span)
 
@@ -237,7 +229,7 @@ def compare_pairs(scores: Scores) -> pd.DataFrame:
 
 
 def _lead(scope: Scope, overlap: float, widest: float, first: str, second: str) -> _pairs.Gap:
-    return _test(scope.gaps(first, second), overlap, widest)
+    return _test(overlap, widest, scope.gaps(first, second))
 
 
 def compare_models(scores: Scores) -> pd.DataFrame:
@@ -245,24 +237,18 @@ def compare_models(scores: Scores) -> pd.DataFrame:
 
     Wilcoxon's test takes each encoding on each split as a pair.
     """
-    tests, wilcoxon = {}, []
-    for metric in dict.fromkeys((scores.kind.plain, *scores.tested)):
-        for first, second in combinations(scores.models, 2):
-            gaps = {
-                name: (scores.ranked(name, first, metric) - scores.ranked(name, second, metric))
-                .dropna(axis=1)
-                .to_numpy()
-                for name in scores.datasets
-                if second in scores.peers(name, first)
-            }
-            for name, names in _table_sets([name for name in gaps if gaps[name].size]):
-                by_split = [gaps[table].mean(axis=1) for table in names]
-                tests[metric, name, first, second] = _test(
-                    by_split, scores.overlap, METRICS[metric].width
-                )
-                wilcoxon.append(
-                    _ranks.wilcoxon_p_value(np.hstack([gaps[t].ravel() for t in names]))
-                )
+    tests, wilcoxon, metrics = {}, [], dict.fromkeys((scores.kind.plain, *scores.tested))
+    for metric, (first, second) in product(metrics, combinations(scores.models, 2)):
+        ranked = partial(scores.ranked, metric=metric)
+        test = partial(_test, scores.overlap, METRICS[metric].width)
+        gaps = {
+            name: (ranked(name, first) - ranked(name, second)).dropna(axis=1).to_numpy()
+            for name in scores.datasets
+            if second in scores.peers(name, first)
+        }
+        for name, names in _table_sets([name for name in gaps if gaps[name].size]):
+            tests[metric, name, first, second] = test([gaps[each].mean(axis=1) for each in names])
+            wilcoxon.append(_ranks.wilcoxon_p_value(np.hstack([gaps[n].ravel() for n in names])))
     table = _pairs.compare_pairs(tests, ["metric"], ["dataset"])
     table.insert(table.shape[1] - 1, "wilcoxon_p_value", wilcoxon)
     return table
@@ -313,7 +299,7 @@ def _table_sets(names: list[str]) -> list[tuple[str, list[str]]]:
     return [(name, [name]) for name in names] + ([(ALL, names)] if len(names) > 1 else [])
 
 
-def _test(gaps: list[Floats], overlap: float, widest: float) -> _pairs.Gap:
+def _test(overlap: float, widest: float, gaps: list[Floats]) -> _pairs.Gap:
     interval = _means.estimate_over_splits(gaps, overlap).interval((-widest, widest))
     return _pairs.Gap(*interval, _means.corrected_p_value(gaps, overlap))
 

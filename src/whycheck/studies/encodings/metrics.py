@@ -5,9 +5,15 @@ from math import inf
 from typing import NamedTuple
 
 from whycheck._arrays import Floats, Labels, is_quantity
-from whycheck.metrics.classification import accuracy, auc, balanced_accuracy, classification_scores
 from whycheck.metrics.metric import Metric
-from whycheck.metrics.regression import regression_scores, unexplained_share
+from whycheck.metrics.predictions import (
+    accuracy,
+    auc,
+    balanced_accuracy,
+    classification_scores,
+    regression_scores,
+    unexplained_share,
+)
 
 _CORRELATION, _R2, _COUNT = (-1, 1), (-inf, 1), (0, inf)
 
@@ -106,14 +112,6 @@ BORDA = "borda_points"
 """Not stored: the other encodings that one beats in a split, summed over the three errors."""
 ERRORS = ("accuracy_error", "surrogate_error", "local_mse")
 
-DECIDES = {
-    # Plain accuracy names false winners, since encodings shift how often a class is predicted.
-    "accuracy": "balanced_accuracy",
-    "global": "surrogate_fidelity",
-    "local": "local_fidelity",
-    "tradeoff": BORDA,
-}
-"""The one measure on which each question's verdict rests, unless `accuracy_metric` is set."""
 VOTERS: dict[str, tuple[str, ...]] = {
     "accuracy": ("accuracy", "f1", "auc", "spearman"),
     "global": ("surrogate_fidelity", "surrogate_depth", "surrogate_leaves"),
@@ -161,10 +159,6 @@ def accuracy_scores(labels: Labels, outputs: Floats, positive: int | None) -> di
         return scores | {"accuracy_error": 1 - scores["r2"]}
     scores = classification_scores(labels, outputs, positive)
     return scores | {"accuracy_error": 1 - scores["accuracy"]}
-
-
-def direction(metric: str) -> int:
-    return 1 if metric == BORDA or METRICS[metric].higher_is_better else -1
 
 
 def in_words(metric: str) -> str:

@@ -23,23 +23,25 @@ from whycheck.report.document import (
     run_document,
     with_standing,
 )
-from whycheck.report.plots import Mark, Point, assign_looks
+from whycheck.report.plots import Mark, Point
 from whycheck.report.scores import Score, read_scores
-from whycheck.runs.run import Run
 from whycheck.stats._pairs import ALL, find_standings
 from whycheck.stats._ranks import settled
-from whycheck.studies.encodings import analysis, notes
-from whycheck.studies.encodings.analysis import Scores, summarise, trade_off
+from whycheck.studies.encodings import analysis
+from whycheck.studies.encodings.analysis import BOTH_FIDELITIES, Scores, summarise, trade_off
 from whycheck.studies.encodings.metrics import (
     ERRORS,
     LOCAL,
     METRICS,
+    QUANTITY,
     SURROGATE,
+    VOTERS,
     in_words,
 )
+from whycheck.studies.encodings.split import folds_to_score
 from whycheck.studies.encodings.surrogate import leaves, predicted_at, read_schema, walk
 from whycheck.studies.encodings.verdict import TITLES
-from whycheck.studies.tidy import select
+from whycheck.studies.tidy import describe_notes, select
 from whycheck.tables.stored import Arrays
 
 _DOTS = "Small dots are splits; the large mark is their mean, and the line its 95% interval."
@@ -81,16 +83,17 @@ _CAPTIONS = {
 }
 
 _NOT_SHOWN = (*ERRORS, "additivity_error")
-
 _BOUNDS = ("floor", "ceiling")
 _ERROR_NAMES = {name: METRICS[name].title for name in ERRORS}
 _PAPER_TABLES = {"accuracy": 1, "global": 3, "local": 5, "tradeoff": 7}
 _ORDINALS = {1: "1st", 2: "2nd", 3: "3rd"}
+_BALANCED = {"smoten": "balanced before encoding", "smote": "balanced by plain SMOTE"}
+_FIDELITIES = {"surrogate_fidelity": "global", "local_fidelity": "local"}
 
 
-def encodings_document(run: Run, verdict: Verdict) -> Document:
-    scores = Scores(run)
-    summary, tests, design = summarise(scores), notes.statistics(scores), list(notes.design(scores))
+def encodings_document(scores: Scores, verdict: Verdict) -> Document:
+    summary, design = summarise(scores), list(_design(scores))
+    tests = [*_about_groups(scores), *_changes(scores), *_between_models(scores)]
     means = read_scores(summary, ["dataset", "model", "encoding", "metric"], "splits")
     borda, counts, sheets = analysis.rank_models(scores), analysis.count_places(scores), {}
     pairs = analysis.compare_pairs(scores)
@@ -114,7 +117,7 @@ def encodings_document(run: Run, verdict: Verdict) -> Document:
         yield _tree_section(scores, summary)
 
     return run_document(
-        run,
+        scores.run,
         "Which encoding keeps the model accurate and explainable?",
         f"The encodings {listed(scores.encodings)}, under {listed(scores.models)}, on "
         f"{listed(scores.datasets)}.",
@@ -125,20 +128,19 @@ def encodings_document(run: Run, verdict: Verdict) -> Document:
         ],
         evidence=evidence,
         scope=_SCOPE,
-        notes=list(notes.encodings_notes(scores)),
-        setbacks=list(notes.encodings_setbacks(scores)),
-        if_partial="Comparisons use only the splits that are finished.",
+        notes=list(_notes(scores)),
+        setbacks=list(_setbacks(scores)),
     )
 
 
 def _spread(scores: Scores, means: _Means, dataset: str, metric: str) -> Iterator[Chart]:
     results, marks = select(scores.run.table, dataset=dataset, metric=metric), []
-    looks = assign_looks(scores.encodings)
     for model, encoding in product(scores.models, scores.encodings):
         score = means[dataset, model, encoding, metric]
         values = select(results, model=model, encoding=encoding)["value"].tolist()
         if score.scored:
-            marks.append(Mark(f"{model}, {encoding}", looks[encoding], *score[:3], values=values))
+            look = scores.looks[encoding]
+            marks.append(Mark(f"{model}, {encoding}", look, *score.interval, values=values))
     drawn = results["value"][results["encoding"].ne("")]
     baseline = means[dataset, scores.kind.baseline, "", metric]
     span = drawn.max() - drawn.min()
@@ -152,18 +154,21 @@ def _spread(scores: Scores, means: _Means, dataset: str, metric: str) -> Iterato
 
 
 def _groups(scores: Scores) -> Iterator[Chart]:
-    looks = assign_looks(scores.encodings)
-    for measure, rows in notes.groupings(scores):
+    for measure, rows in _groupings(scores):
         marks = [
-            Mark(row["name"], looks[row["encoding"]], row["mean"], group=f"group {row['group']}")
+            Mark(
+                row["name"],
+                scores.looks[row["encoding"]],
+                row["mean"],
+                group=f"group {row['group']}",
+            )
             for row in rows.to_dict("records")
         ]
         yield Chart(f"Groups by {measure}", partial(plots.interval_plot, marks, f"mean {measure}"))
 
 
 def _errors(scores: Scores) -> Iterator[Chart]:
-    table, looks = trade_off(scores), assign_looks(scores.encodings)
-    if table.empty:
+    if (table := trade_off(scores)).empty:
         return
     dataset, model = table[["dataset", "model"]].iloc[0]
     rows = select(table, dataset=dataset, model=model).to_dict("records")
@@ -171,12 +176,12 @@ def _errors(scores: Scores) -> Iterator[Chart]:
     if model != ALL:
         where = f"For {scores.place(dataset, model)}."
     for metric, name in _ERROR_NAMES.items():
-        bars = [Mark(row["encoding"], looks[row["encoding"]], row[metric]) for row in rows]
+        bars = [Mark(row["encoding"], scores.looks[row["encoding"]], row[metric]) for row in rows]
         draw = partial(plots.bar_plot, bars, name, 4 if metric == "local_mse" else 3)
         yield Chart(f"The {name}", draw, f"{scores.kind.metrics[metric].text} {where}")
     x, y, _ = _ERROR_NAMES
     points = [
-        Point(row["encoding"], looks[row["encoding"]], row[x], row[y], row["unbeaten"])
+        Point(row["encoding"], scores.looks[row["encoding"]], row[x], row[y], row["unbeaten"])
         for row in rows
     ]
     yield Chart(
@@ -297,7 +302,7 @@ def _cell(score: Score, metric: str, scores: Scores) -> Cell:
         return score.absence
     if metric in scores.tested:
         span = METRICS[metric].span
-        return Number(score.mean, "z.3f", score.reach, aside=score.coverage(), span=span)
+        return Number(score.mean, "z.3f", score.interval.reach, aside=score.coverage(), span=span)
     if metric == "mean_absolute_error":
         return Number(score.mean, _spec_for(score.mean))
     is_count = metric in ("surrogate_depth", "surrogate_leaves")
@@ -349,3 +354,150 @@ def _sheet(
             rows.insert(0, [f"{name}:", *[""] * (len(header) - 1)])
     caption = _CAPTIONS[question].format(guess=scores.kind.guess)
     return Sheet(title, caption, header, list(by_table.values()), 2, terms)
+
+
+def _design(scores: Scores) -> Iterator[str]:
+    settings = scores.settings
+    for name, positive in zip(scores.datasets, settings["positive"], strict=True):
+        if name in scores.facts.index:
+            facts = scores.facts.astype(int).loc[name].to_dict()
+            classes = "F1 and AUC are means over the classes"
+            classes = "the target is a quantity" if scores.kind is QUANTITY else classes
+            yield (
+                f"{name}: {facts['rows']:,} of {facts['rows_read']:,} rows, "
+                f"{counted(facts['attributes'], 'attribute')}; "
+                f"{classes if positive is None else f'the positive class is `{positive}`'}."
+            )
+    tuning = (
+        f"tuned by {counted(settings['particles'], 'particle')}, "
+        f"{counted(settings['steps'], 'step')} and {settings['tuning_folds']} folds"
+    )
+    yield (
+        f"{counted(settings['splits'], 'split')} of 80/20; "
+        f"{_BALANCED.get(settings['balance'], 'not balanced')}; "
+        f"{tuning if settings['particles'] else 'not tuned'}; {settings['players']} players."
+    )
+    if scores.run.missing:
+        yield "Comparisons use only the splits that are finished."
+    if settings["splits"] > 1:
+        yield "Scores are means over splits, ± half the 95% interval, corrected for their overlap."
+
+
+def _groupings(scores: Scores) -> Iterator[tuple[str, pd.DataFrame]]:
+    """What was grouped, and each treatment's `name`, `mean` and `group` over all tables."""
+    for grouped, every in analysis.group_encodings(scores).groupby("grouped", sort=False):
+        rows = every[every["dataset"] == every["dataset"].iloc[-1]]
+        names, measure = rows["encoding"], in_words(str(grouped))
+        if grouped == BOTH_FIDELITIES:
+            names, measure = (
+                rows["metric"].map(_FIDELITIES) + " " + names,
+                "global and local fidelity",
+            )
+        where = rows["dataset"].iloc[0]
+        where = "" if where == ALL or len(scores.datasets) == 1 else f" on {where}"
+        yield measure + where, rows.assign(name=names)
+
+
+def _about_groups(scores: Scores) -> Iterator[str]:
+    splits = False
+    for measure, rows in _groupings(scores):
+        splits |= rows["grouped"].iloc[0] != BOTH_FIDELITIES and rows["group"].max() > 1
+        groups = " > ".join(f"[{', '.join(each)}]" for _, each in rows.groupby("group")["name"])
+        yield f"Scott-Knott groups by {measure}: {groups}."
+    if splits:
+        yield "Scott-Knott splits more readily than the verdict, which allows for its many tests."
+
+
+def _changes(scores: Scores) -> Iterator[str]:
+    winners = analysis.winners(scores).dropna()
+    rivals = winners.groupby(["question", "dataset", "model"]).size()
+    if len(winners) and rivals.max() > 1:
+        by_model = winners.drop_duplicates(["question", "dataset", "model"])
+        changes = by_model.groupby("question", sort=False)["winner_changes"].mean()
+        shares = ", ".join(
+            f"{share:.0%} for {in_words(scores.decides[str(question)])}"
+            for question, share in changes.items()
+        )
+        yield (
+            f"Two splits name different best encodings this often: {shares}. "
+            f"By chance it would be {1 - (1 / rivals).mean():.0%}."
+        )
+
+
+def _between_models(scores: Scores) -> Iterator[str]:
+    tests = analysis.compare_models(scores)
+    is_paper, is_several = scores.settings["preset"] == "paper", len(scores.datasets) > 1
+    shown = [voters[0] for voters in VOTERS.values()] if is_paper else scores.tested
+    pairs = tests[tests["metric"].isin(shown)].groupby(["first", "second", "metric"], sort=False)
+    for (first, second, metric), rows in pairs:
+        test = rows.iloc[-1]
+        ahead, behind = (first, second) if test["difference"] >= 0 else (second, first)
+        corrected = "" if pd.isna(p := test["holm_p_value"]) else f"corrected t-test {_p(p)}; "
+        wilcoxon = ", ".join(
+            _p(p) + (f" on {'all tables' if name == ALL else name}" if is_several else "")
+            for name, p in zip(rows["dataset"], rows["wilcoxon_p_value"], strict=True)
+        )
+        gap = abs(round(test["difference"], 3))
+        outcome = f"{ahead} is {gap:.3f} above {behind}" if gap else f"{first} and {second} tie"
+        yield (
+            f"In {in_words(str(metric))}, {outcome} "
+            f"({corrected}Wilcoxon, only descriptive, {wilcoxon})."
+        )
+
+
+def _notes(scores: Scores) -> Iterator[str]:
+    def values(metric: str) -> pd.DataFrame:
+        return select(scores.run.table, metric=metric, status="ok")
+
+    fitted, tuned = (set(values(metric)["model"]) for metric in (scores.kind.plain, "tuning_score"))
+    untuned = [model for model in scores.models if model in fitted - tuned]
+    if untuned and scores.settings["particles"]:
+        yield f"Not tuned, for lack of a range to search: {listed(untuned)}."
+    if len(sampled := values("rows_sampled")):
+        names = listed(sampled["model"].unique())
+        yield (
+            f"These learnt from a sample of about {sampled['value'].max():,.0f} training rows, so "
+            f"they are compared only with each other: {names}. --sample gives all the same rows."
+        )
+    if tuned and len(scores.facts) and scores.run.manifest.format_version > 1:
+        folds = scores.settings["tuning_folds"]
+        training = int((scores.facts["rows"] - scores.facts["test_rows"]).max())
+        if (scored := folds_to_score(training, folds)) < folds:
+            yield f"With {training:,} training rows, tuning scores {scored} of its {folds} folds."
+    if len(made := values("impossible_share")):
+        by_encoding = made.groupby("encoding", sort=False)["value"].mean()
+        shares = ", ".join(f"{share:.0%} under {name}" for name, share in by_encoding.items())
+        yield f"Of the rows that plain SMOTE made, these shares cannot exist: {shares}."
+    if len(scores.facts) and scores.facts["test_rows"].max() > scores.settings["max_rows"]:
+        yield (
+            f"KernelSHAP explains a sample of {counted(scores.settings['max_rows'], 'test row')} "
+            "in each split. Raise --max-rows for more."
+        )
+    if flat := values("rows_flat")["value"].sum():
+        yield (
+            f"Local fidelity and R² leave out {flat:,.0f} of "
+            f"{values('rows_explained')['value'].sum():,.0f} explanations, for which hiding "
+            "attributes changes nothing."
+        )
+    if len(errors := values("additivity_error")):
+        unit = " standard deviations of the target" if scores.kind is QUANTITY else ""
+        yield (
+            f"SHAP values sum to the prediction within {errors['value'].max():.0e}{unit}. They do "
+            "so by construction, so that is no evidence of fidelity."
+        )
+
+
+def _setbacks(scores: Scores) -> Iterator[str]:
+    """Say what was skipped or failed."""
+
+    def name_fits(rows: pd.DataFrame) -> str:
+        place = scores.place(rows["dataset"].iloc[0], rows["model"].iloc[0])
+        return f"{place} with {listed(rows['encoding'].unique())}"
+
+    unscored = select(scores.run.table, status=["skipped", "failed"])
+    fits = unscored.drop_duplicates(["dataset", "model", "encoding", "repeat"])
+    return describe_notes(fits, name_fits, "split", ["repeat"], apart=["dataset", "model"])
+
+
+def _p(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"

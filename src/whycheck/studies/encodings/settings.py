@@ -70,6 +70,7 @@ class EncodingsSettings(StudySettings):
     preset: Annotated[
         Literal["paper"] | None, Flag("paper", "Follow the protocol of Hakkoum and Idri.")
     ] = None
+    # Plain accuracy names false winners, since encodings shift how often a class is predicted.
     accuracy_metric: Annotated[
         Literal["balanced_accuracy", "auc", "r2"],
         Flag("METRIC", "For the verdict: balanced_accuracy or auc; r2 for a quantity.", None),

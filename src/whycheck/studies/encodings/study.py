@@ -1,6 +1,6 @@
 """The encoding study as a study, and its public function."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
@@ -9,9 +9,8 @@ import pandas as pd
 from whycheck._progress import Progress
 from whycheck._settings import Balance, Players
 from whycheck.report.comparison import Compared
-from whycheck.runs.run import Run
 from whycheck.studies.encodings import analysis
-from whycheck.studies.encodings.metrics import DECIDES, METRICS, VOTERS
+from whycheck.studies.encodings.metrics import METRICS
 from whycheck.studies.encodings.plan import plan_encodings
 from whycheck.studies.encodings.report import encodings_document
 from whycheck.studies.encodings.settings import SAMPLE, EncodingsSettings
@@ -20,33 +19,30 @@ from whycheck.studies.result import Result, run_call
 from whycheck.studies.study import Study
 
 _Table = str | PathLike[str] | pd.DataFrame
-
-
-def _of_scores(table: Callable[[analysis.Scores], pd.DataFrame]) -> Callable[[Run], pd.DataFrame]:
-    return lambda run: table(analysis.Scores(run))
-
+_COMPARED = ("balanced_accuracy", "surrogate_fidelity", "local_fidelity", "auc", "r2")
 
 STUDY = Study(
     plan=plan_encodings,
     metrics=METRICS,
-    summary=_of_scores(analysis.summarise),
+    arrange=analysis.Scores,
+    summary=analysis.summarise,
     verdict=encodings_verdict,
     document=encodings_document,
     compared=Compared(
-        {name: METRICS[name] for name in (*map(DECIDES.__getitem__, VOTERS), "auc", "r2")},
+        {name: METRICS[name] for name in _COMPARED},
         ["model", "encoding"],
         decisive=("missing", "min_class"),
     ),
     details={
-        "comparisons": _of_scores(analysis.compare_pairs),
-        "groups": _of_scores(analysis.group_encodings),
-        "places": _of_scores(analysis.count_places),
-        "winners": _of_scores(analysis.winners),
-        "tradeoff": _of_scores(analysis.trade_off),
-        "model_tests": _of_scores(analysis.compare_models),
-        "model_ranks": _of_scores(analysis.rank_models),
-        "tuning": _of_scores(analysis.chosen_settings),
-        "rules": _of_scores(analysis.surrogate_rules),
+        "comparisons": analysis.compare_pairs,
+        "groups": analysis.group_encodings,
+        "places": analysis.count_places,
+        "winners": analysis.winners,
+        "tradeoff": analysis.trade_off,
+        "model_tests": analysis.compare_models,
+        "model_ranks": analysis.rank_models,
+        "tuning": analysis.chosen_settings,
+        "rules": analysis.surrogate_rules,
     },
 )
 

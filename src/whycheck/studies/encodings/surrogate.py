@@ -16,8 +16,7 @@ from whycheck._arrays import Codes, Floats, Labels, Mask, is_quantity, standard_
 from whycheck._errors import InputError
 from whycheck.games.case import Case
 from whycheck.metrics.behaviour import rank_correlation
-from whycheck.metrics.classification import accuracy, matthews
-from whycheck.metrics.regression import unexplained_share
+from whycheck.metrics.predictions import accuracy, matthews, unexplained_share
 from whycheck.rules.parser import parse
 from whycheck.tables.encoding import Encoding
 from whycheck.tables.stored import Arrays

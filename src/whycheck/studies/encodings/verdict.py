@@ -15,7 +15,6 @@ from whycheck._errors import joined, listed
 from whycheck.fitting.families import BOOSTERS
 from whycheck.plugins.specs import name_of
 from whycheck.report.document import Finding, Verdict, capitalised
-from whycheck.runs.run import Run
 from whycheck.stats._means import CONFIDENCE, Estimate, estimate_over_splits, power_over_splits
 from whycheck.stats._pairs import ALL, detected, find_beaten
 from whycheck.stats._ranks import best_first, leaders, settled
@@ -40,9 +39,9 @@ _USUAL_SPLITS = 10
 _SPLITS = (3, 4, 5, 7, 10, 15, 20, 30, 50, 100, 200, 500, 1_000)
 
 
-def encodings_verdict(run: Run) -> Verdict:
+def encodings_verdict(scores: Scores) -> Verdict:
     """Give a finding for each question."""
-    scores, findings = Scores(run, by_name=True), []
+    scores, findings = Scores(scores.run, by_name=True), []
     if scores.splits.empty:
         findings.append(Finding(["No split is finished, so there is no verdict."]))
     else:
@@ -282,9 +281,8 @@ def _about_models(scores: Scores, dataset: str, results: pd.DataFrame) -> Iterat
         by_model = {model: sorted(set(encodings_of(model))) for model in scores.models}
         return ", ".join(f"{model} ({listed(names)})" for model, names in by_model.items() if names)
 
-    majority = select(results, model=CLASSES.baseline, metric="accuracy").set_index("repeat")[
-        "value"
-    ]
+    baseline = select(results, model=CLASSES.baseline, metric="accuracy")
+    majority = baseline.set_index("repeat")["value"]
 
     def no_more_accurate(model: str) -> Iterable[str]:
         leads = scores.cell(dataset, model, "accuracy").sub(majority, axis=0).mean()

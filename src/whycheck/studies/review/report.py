@@ -51,64 +51,47 @@ _SCOPE = (
 )
 
 
-def _stored(run: Run) -> dict[str, Any]:
-    return {name: array for part in run.parts for name, array in part.arrays.items()}
-
-
-def stored_table(name: str, run: Run) -> pd.DataFrame:
-    columns = COLUMNS[name].split() + ["row"] * (name == "requirements" and run.shows_rows)
-    return pd.DataFrame(_stored(run).get(name), columns=columns)
-
-
-def has_passed(run: Run) -> bool:
-    return not run.missing and bool(stored_table("requirements", run)["status"].eq("proven").all())
-
-
-def summarise(run: Run) -> pd.DataFrame:
-    means = run.table[["dataset", "metric"]].assign(mean=run.table["value"])
-    return means.assign(low=np.nan, high=np.nan, skipped=0, failed=0)
-
-
-def review_verdict(run: Run) -> Verdict:
-    report = _Report(run)
-    findings = [getattr(report, f"judge_{part.name}")() for part in run.parts]
-    unfinished = Finding(["The review has not been made yet."])
-    return Verdict(findings or [unfinished], has_points=True, is_failure=not has_passed(run))
-
-
-def review_document(run: Run, verdict: Verdict) -> Document:
-    report, settings = _Report(run), run.manifest.settings
-    rows = counted(int(report.facts["rows"]), "row") if run.parts else "rows"
-    return run_document(
-        run,
-        "Can this model be signed off?",
-        f"`{settings['model']}`, on {rows} of `{settings['dataset']}`.",
-        verdict,
-        brief=[],
-        evidence=lambda: [
-            section for part in run.parts for section in getattr(report, f"show_{part.name}")()
-        ],
-        scope=_SCOPE,
-        notes=[],
-        setbacks=[],
-    )
-
-
 def _names(names: Any) -> str:
     return joined([f"`{shortened(name)}`" for name in names])
 
 
-class _Report:
+class Review:
     """Words and draws each part of a run: `judge_` gives its verdict, and `show_` its evidence."""
 
     def __init__(self, run: Run) -> None:
-        self.stored, self.settings, self.run = _stored(run), run.manifest.settings, run
+        self.run, self.settings = run, run.manifest.settings
+        self.stored = {name: array for part in run.parts for name, array in part.arrays.items()}
         self.facts = dict(zip(run.table["metric"], run.table["value"], strict=True))
-        self.tables = {name: stored_table(name, run) for name in COLUMNS}
-        self.since = (
-            _names([self.settings["since"]]) if self.settings["since"] else "the earlier rows"
-        )
+        self.tables = {name: self.table(name) for name in COLUMNS}
         self.toward = self.settings["toward"]
+
+    def table(self, name: str) -> pd.DataFrame:
+        columns = COLUMNS[name].split() + ["row"] * (name == "requirements" and self.run.shows_rows)
+        return pd.DataFrame(self.stored.get(name), columns=columns)
+
+    def summary(self) -> pd.DataFrame:
+        means = self.run.table[["dataset", "metric"]].assign(mean=self.run.table["value"])
+        return means.assign(low=np.nan, high=np.nan, skipped=0, failed=0)
+
+    def has_passed(self) -> bool:
+        return not self.run.missing and set(self.tables["requirements"]["status"]) <= {"proven"}
+
+    def verdict(self) -> Verdict:
+        findings = [getattr(self, f"judge_{part.name}")() for part in self.run.parts]
+        unfinished = Finding(["The review has not been made yet."])
+        return Verdict(findings or [unfinished], has_points=True, is_failure=not self.has_passed())
+
+    def document(self, verdict: Verdict) -> Document:
+        rows = counted(int(self.facts["rows"]), "row") if self.run.parts else "rows"
+        shows = [getattr(self, f"show_{part.name}") for part in self.run.parts]
+        return run_document(
+            self.run,
+            "Can this model be signed off?",
+            f"`{self.settings['model']}`, on {rows} of `{self.settings['dataset']}`.",
+            verdict,
+            evidence=lambda: [section for show in shows for section in show()],
+            scope=_SCOPE,
+        )
 
     def _level(self, value: float) -> str:
         """Write a mean of the decisions, which is a share; or of a quantity."""
@@ -279,7 +262,8 @@ class _Report:
         yield Section(f"Against {other}", text, charts, sheets * bool(body), [text][: not charts])
 
     def judge_drift(self) -> Finding:
-        since, table = self.since, self.tables["drift"]
+        since, table = self.settings["since"], self.tables["drift"]
+        since = _names([since]) if since else "the earlier rows"
         before, now = (self._level(self.facts[name]) for name in ("mean_before", "mean_now"))
         change = f"The {self._what} went from {before} to {now}."
         if (moved := table[table["detected"]][:_NAMED]).empty:

@@ -50,10 +50,8 @@ def check_requirements(subject: Subject, earlier: Subject | None) -> pd.DataFram
 
 
 def _check(subject: Subject, earlier: Subject | None, name: str, requirement: str) -> _Outcome:
-    shown, settings = (
-        f"`{shortened(name)}`",
-        DependsSettings(**subject.settings.pick("budget", "groups")),
-    )
+    shown = f"`{shortened(name)}`"
+    settings = DependsSettings(**subject.settings.pick("budget", "groups"))
     if name not in subject.user.table.names:
         finding = f"The model is not given {shown}."
         return _Outcome(name, requirement, "proven", finding, ranges_over="any value")

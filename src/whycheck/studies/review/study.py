@@ -11,8 +11,8 @@ from whycheck._progress import Progress
 from whycheck.metrics.metric import Metric
 from whycheck.report.comparison import Compared
 from whycheck.studies.result import Result, run_call
-from whycheck.studies.review import report
 from whycheck.studies.review.plan import plan_review
+from whycheck.studies.review.report import COLUMNS, Review
 from whycheck.studies.review.settings import ReviewSettings
 from whycheck.studies.study import Study
 
@@ -24,12 +24,13 @@ _METRICS = {
 STUDY = Study(
     plan=plan_review,
     metrics=_METRICS,
-    summary=report.summarise,
-    verdict=report.review_verdict,
-    document=report.review_document,
+    arrange=Review,
+    summary=Review.summary,
+    verdict=Review.verdict,
+    document=Review.document,
     compared=Compared(_METRICS, ["metric"], decisive=("unused", "monotone", "toward")),
-    details={name: partial(report.stored_table, name) for name in report.COLUMNS},
-    passed=report.has_passed,
+    details={name: partial(Review.table, name=name) for name in COLUMNS},
+    passed=Review.has_passed,
 )
 
 

@@ -1,25 +1,84 @@
-"""Scores against model calls, for the studies of explainers: curves, and unequal budgets."""
+"""What the studies of explainers share: who is ranked, tables of their scores, and sweeps."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from whycheck._errors import joined, listed
 from whycheck.explainers.base import AttributionMethod
-from whycheck.explainers.registry import Sweep
-from whycheck.report.document import Chart
-from whycheck.report.plots import Curve, Looks, assign_looks, curve_plot
+from whycheck.explainers.occlusion import MinimalFlips
+from whycheck.explainers.registry import CONTROLS, Sweep
+from whycheck.plugins.specs import name_of
+from whycheck.report.document import Cell, Chart, Number, Sheet, Starred
+from whycheck.report.drawing import Looks, assign_looks
+from whycheck.report.plots import Curve, curve_plot
 from whycheck.runs.run import Run
 from whycheck.stats._means import Interval
-from whycheck.studies.planted.labels import is_contender, is_the_truth
 
 MOST_NAMED = 8
 """A verdict counts more explainers than this, where it would name them."""
 _READERS = ("shapley", "exact_shapley", "exact_interactions", "shap.tree")
 IN_UNIT = {"logit": ", in logits", "raw": ", in raw scores"}
+_WHY = (
+    "computes the same concept as the truth, so its score shows nothing about its merit, and it "
+    "is not ranked."
+)
+
+
+def is_the_truth(label: str) -> bool:
+    return name_of(label) == MinimalFlips.name
+
+
+def is_control(label: str) -> bool:
+    return name_of(label) in CONTROLS
+
+
+def is_contender(label: str) -> bool:
+    """Tell whether an explainer is ranked: it neither computes the truth nor is a control."""
+    return not is_the_truth(label) and not is_control(label)
+
+
+def of_contenders(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["explainer"].map(is_contender).astype(bool)]
+
+
+def marked(label: str) -> Cell:
+    """Write an explainer's name for a table, with a star if it computes the truth."""
+    return Starred(label, f"It {_WHY}") if is_the_truth(label) else label
+
+
+def star_notes(labels: Iterable[str]) -> list[str]:
+    """Give the footnote for that mark, if one of these explainers has it."""
+    return [f"{MinimalFlips.name} (*) {_WHY}"] if any(map(is_the_truth, labels)) else []
+
+
+class Column(NamedTuple):
+    """A column of a table that has a row for each explainer."""
+
+    header: str
+    cells: Mapping[Any, Cell]
+    """By explainer. One that is absent gets a dash."""
+    meaning: str = ""
+
+    @classmethod
+    def of(cls, header: str, values: "pd.Series[float]", spec: str, meaning: str = "") -> Self:
+        """Write plain numbers in that format. With `%`, they are shares, written in percent."""
+        write = Number.percent if spec == "%" else partial(Number, spec=spec)
+        return cls(header, {key: write(n) for key, n in values.dropna().items()}, meaning)
+
+
+def explainer_sheet(
+    title: str, caption: str, labels: Iterable[str], columns: list[Column], full_shade: float = 0
+) -> Sheet:
+    """Lay out the columns with a row for each explainer."""
+    body = [[marked(label), *(column.cells.get(label) for column in columns)] for label in labels]
+    header = ["explainer", *(column.header for column in columns)]
+    terms = {column.header: column.meaning for column in columns if column.meaning}
+    return Sheet(title, caption, header, [body], terms=terms, full_shade=full_shade)
 
 
 def find_racers(explainers: Sequence[AttributionMethod], sweeps: Sequence[Sweep]) -> list[str]:

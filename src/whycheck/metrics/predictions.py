@@ -1,4 +1,4 @@
-"""How well predicted classes and probabilities match labels. Classes count from 0."""
+"""How well predictions match labels: classes, which count from 0, or a quantity."""
 
 from collections.abc import Iterable
 
@@ -56,3 +56,15 @@ def _f1(true: Mask, said: Mask) -> float:
 def _auc(true: Mask, scores: Floats) -> float:
     """Mann and Whitney's U, as a share of the pairs."""
     return float((rankdata(scores)[true].mean() - (true.sum() + 1) / 2) / (~true).sum())
+
+
+def unexplained_share(values: Floats, predicted: Floats) -> float:
+    """Return 1 - R²: the squared error over the variance of the values, which must vary."""
+    return float(np.mean((values - predicted) ** 2) / values.var())
+
+
+def regression_scores(values: Floats, predicted: Floats) -> dict[str, float]:
+    return {
+        "r2": 1 - unexplained_share(values, predicted),
+        "mean_absolute_error": float(np.abs(values - predicted).mean()),
+    }

@@ -1,1 +1,0 @@
-"""Data sets whose truth comes from a rule, and the models that learn it."""
