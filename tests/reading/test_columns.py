@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 from reading_helpers import kinds, levels, patients, read_column, read_saved, read_with, said
 
 import whycheck as wc
-from whycheck.reading.table import class_column
+from whycheck.reading.table import learnable_column
 
 
 @pytest.fixture
@@ -176,14 +176,14 @@ def test_a_copy_of_the_target_is_named_under_any_labels():
     [
         (patients().rename(columns={"class": "state"}), None, "--target. Likely: state, city"),
         (patients().query("`class` == 'ill'"), None, "only one class, `ill`"),
-        (patients(), "weight", "`weight` is continuous"),
+        (patients(), "weight", "`weight` is missing or infinite in 1 row"),
         (patients(), "city", "missing in 1 row, first in the DataFrame, row 3"),
         (pd.DataFrame({"a": 1, "y": [f"c{n}" for n in range(101)]}), None, "101 classes"),
     ],
 )
-def test_a_study_of_classes_refuses_any_other_target(frame, target, says):
+def test_a_target_that_cannot_be_learned_is_refused(frame, target, says):
     with pytest.raises(wc.InputError, match=says):
-        class_column(read_with(frame, target=target))
+        learnable_column(read_with(frame, target=target))
 
 
 def test_a_frames_dtypes_are_declarations():
@@ -206,7 +206,7 @@ def test_a_frames_dtypes_are_declarations():
     )
     assert_frame_equal(reading.frame[["flag", "grade", "size"]], frame[["flag", "grade", "size"]])
     assert reading.frame["share"][0] == 0.1
-    assert class_column(reading) == "y"
+    assert learnable_column(reading) == ("y", False)
     assert read_with(frame, numeric="flag").frame["flag"].sum() == 10
     assert "only a few whole values: `count`" in said(reading)
     assert_frame_equal(frame, before)

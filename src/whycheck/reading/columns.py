@@ -12,9 +12,9 @@ import pandas as pd
 
 from whycheck._errors import InputError, counted, listed, shortened, suggestion
 from whycheck.reading import levels, numbers
-from whycheck.reading.grid import GIVEN, Decision, Grid, reason_for
+from whycheck.reading.grid import GIVEN, Decision, Declared, Grid, reason_for
 from whycheck.reading.levels import Scale, false_then_true, folded, guessed_scale
-from whycheck.reading.numbers import CellFault, Number, are_codes, is_number, parse, units
+from whycheck.reading.numbers import CellFault, are_codes, is_number, parse, units
 from whycheck.reading.options import Kind, ReadOptions
 
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
@@ -139,16 +139,11 @@ class _TextColumn:
 
     @cached_property
     def all_numbers(self) -> bool:
-        texts = self.counts
-        return numbers.has_amounts(texts) and (self._is_simple or all(map(is_number, texts)))
-
-    @cached_property
-    def _is_simple(self) -> bool:
-        return numbers.are_simple(self.counts)
+        return numbers.has_amounts(self.counts) and all(map(is_number, self.counts))
 
     @cached_property
     def _units(self) -> set[str]:
-        return {""} if self._is_simple else units(self.counts)
+        return units(self.counts)
 
     def read(self, marks: Mapping[str, str]) -> Column:
         """Read the column. `marks` has an example of each decimal mark that the table shows."""
@@ -199,26 +194,12 @@ class _TextColumn:
     def _as_id(self, reason: str) -> Column:
         return Column(self.name, "id", self.grid.cells[self.name], reason, self.markers)
 
-    def _parse(self, marks: Mapping[str, str]) -> dict[str, Number]:
-        """Return each text's number. If the user calls them numeric, they may share a word."""
-        word = numbers.shared_word(self.counts) if self.options.kind else ""
-        bare = {text: text.replace(word, "").strip() if word else text for text in self.counts}
-        mark = self.grid.decimal or numbers.choose_decimal_mark(bare, marks)
-        if self._is_simple and mark == ".":
-            return {text: float(text) if "." in text else int(text) for text in bare}
-        number_of: dict[str, Number] = {}
-        for text, digits in bare.items():
-            if (number := parse(digits, mark)) is None:
-                remedy = "Correct it, or list it in --na if it stands for a missing value."
-                if is_number(text):
-                    remedy = f"The decimal mark is taken to be `{mark}`; --decimal changes it."
-                raise CellFault(text, f"is not a finite number. {remedy}")
-            number_of[text] = number
-        return number_of
-
     def _as_numbers(self, marks: Mapping[str, str], reason: str | None) -> Column:
         """Read a column of numbers. `reason` says who calls it numeric, if anyone does."""
-        options, number_of, rows = self.options, self._parse(marks), self.size
+        options, rows = self.options, self.size
+        # Where the user calls them numeric, they may share a word.
+        word = numbers.shared_word(self.counts) if options.kind else ""
+        number_of = numbers.parse_column([*self.counts], word, self.grid.decimal, marks)
         values = set(number_of.values())
         if why := options.why_numbers_are_ids(values, rows):
             return self._as_id(why)
@@ -306,46 +287,48 @@ def _is_typed(column: pd.Series, options: ColumnOptions) -> bool:
 
 
 def _read_typed(grid: Grid, options: ColumnOptions, na: Sequence[str] | None) -> Column:
+    """Read a column of categories, flags or numbers, whose dtype counts as a declaration."""
     name, column = options.name, grid.cells[options.name]
-    reason = f"its dtype is {column.dtype}"
+    reason, declared = f"its dtype is {column.dtype}", grid.declared.get(name)
     if options.kind == "id":
         return Column(name, "id", column, GIVEN)
     if isinstance(column.dtype, pd.CategoricalDtype):
         why = options.why_labels_are_ids(column.nunique(), column.count())
-        if why and name not in grid.declared and not column.cat.ordered:
+        if why and not (declared or column.cat.ordered):
             return Column(name, "id", column, why)
         markers = [level for level in column.cat.categories if str(level) in (na or ())]
         column = column.cat.remove_categories(markers) if markers else column
-        read = _from_categories(column, options, _declared(grid, name, column))
+        read = _on_scale(column, options, _scale_of_categories(column, declared))
         return replace(read, markers=tuple(map(str, markers)))
     if column.dtype.kind == "b" and options.kind != "numeric":
         if options.kind in (None, "boolean") and not column.hasnans:
             return Column(name, "boolean", column.astype(bool), reason)
-        values = column.astype(object).astype(pd.CategoricalDtype([False, True]))
-        return _from_categories(values, options, Scale("boolean", [False, True], reason))
+        return _on_scale(column.astype(object), options, Scale("boolean", [False, True], reason))
     markers = [text for text in na or () if (column == parse(text, ".")).any()]
     if markers:
         column = column.mask(column.isin([parse(text, ".") for text in markers]))
     return replace(_from_typed_numbers(grid, column, options, reason), markers=tuple(markers))
 
 
-def _declared(grid: Grid, name: str, column: pd.Series) -> Scale:
-    categories, earlier = column.cat.categories.tolist(), grid.declared.get(name)
-    if earlier:
-        return Scale(earlier.kind, categories, f"declared by {earlier.by}")
+def _scale_of_categories(column: pd.Series, declared: Declared | None) -> Scale:
+    categories = column.cat.categories.tolist()
+    if declared:
+        return Scale(declared.kind, categories, f"declared by {declared.by}")
     if column.cat.ordered:
         return Scale("ordered", categories, "its dtype is an ordered category")
     pair = false_then_true(categories)
     return Scale("boolean" if pair else "nominal", pair or categories, "its dtype is category")
 
 
-def _from_categories(column: pd.Series, options: ColumnOptions, scale: Scale) -> Column:
-    name = str(column.name)
+def _on_scale(column: pd.Series, options: ColumnOptions, scale: Scale) -> Column:
+    """Give the values the levels of this scale, or of the one that the user asked for."""
     if options.kind and (options.kind != scale.kind or options.order):
         occurring = set(column.dropna().unique())
-        scale = levels.given_scale(name, scale.levels, options.kind, options.order, occurring)
-    values = column.cat.set_categories(scale.levels, ordered=scale.kind == "ordered")
-    return Column(name, scale.kind, values, scale.reason)
+        scale = levels.given_scale(
+            options.name, scale.levels, options.kind, options.order, occurring
+        )
+    values = column.astype("category").cat.set_categories(scale.levels, scale.kind == "ordered")
+    return Column(options.name, scale.kind, values, scale.reason)
 
 
 def _from_typed_numbers(
@@ -353,16 +336,15 @@ def _from_typed_numbers(
 ) -> Column:
     name = options.name
     if column.dtype.kind in "biu" and not column.hasnans and int(column.max()) < 2**63:
-        by_row = pd.Series(column.to_numpy(dtype=np.int64), name=name)
+        by_row = pd.Series(column.to_numpy(np.int64))
+    elif str(column.dtype).lower() == "float32":
+        # Widened directly, 0.1 would become 0.10000000149, and a rule's 0.1 would miss it.
+        by_row = pd.Series(column.to_numpy(np.float32, na_value=np.nan).astype(str).astype(float))
     else:
-        floats = column.to_numpy(dtype=np.float64, na_value=np.nan)
-        if str(column.dtype).lower() == "float32":
-            # Widened directly, 0.1 would become 0.10000000149, and a rule's 0.1 would miss it.
-            floats = floats.astype(np.float32).astype(str).astype(np.float64)
-        by_row = pd.Series(floats, name=name)
-    if (infinite := np.isinf(by_row.to_numpy())).any():
+        by_row = pd.Series(column.to_numpy(np.float64, na_value=np.nan))
+    if len(infinite := np.flatnonzero(np.isinf(by_row))):
         raise InputError(
-            f"{grid.place(int(infinite.argmax()))}, column `{name}` is infinite. "
+            f"{grid.place(infinite[0])}, column `{name}` is infinite. "
             "Replace it with a number or NaN."
         )
     if options.kind == "numeric":
@@ -371,11 +353,7 @@ def _from_typed_numbers(
     settled = name in grid.declared
     if options.kind or (not settled and options.are_classes_or_flags(values, rows)):
         categories = [*map(int, values)] if not any(value % 1 for value in values) else values
-        scale = guessed_scale(categories, _FEW_NUMBERS)
-        codes = pd.Index(scale.levels, dtype=by_row.dtype).get_indexer(pd.Index(by_row))
-        dtype = pd.CategoricalDtype(scale.levels)
-        coded = pd.Series(pd.Categorical.from_codes(codes, dtype=dtype), name=name)
-        return _from_categories(coded, options, scale)
+        return _on_scale(by_row, options, guessed_scale(categories, _FEW_NUMBERS))
     if not settled and (why := options.why_numbers_are_ids(values, rows)):
         return Column(name, "id", by_row, why)
     return Column(name, "numeric", by_row, reason)

@@ -58,7 +58,9 @@ class DelimitedText:
             name += ", with cells in single quotes"
         reason = reason_for(self.options.separator, "it splits the lines most evenly")
         decision = Decision("separator", name, reason, "--separator")
-        return Lines(self.source, "line", records, decision, separator=separator)
+        return Lines(
+            self.source, "line", records, self.options, [decision], spaced=separator == " "
+        )
 
 
 def _measure_evenness(records: list[Record], separator: str) -> tuple[float, int]:
@@ -88,7 +90,7 @@ def _records(text: str, separator: str, quote: str, skip: int = 0) -> tuple[list
     records, line = [], skip + 1
     try:
         for cells in reader:
-            trimmed = [cell.strip() for cell in cells]
+            trimmed = [*map(str.strip, cells)]
             if any(trimmed):
                 records.append((line, trimmed))
             line = skip + reader.line_num + 1

@@ -56,34 +56,6 @@ _ORANGE_WEIGHT = {"weight", "w"}
 _ORANGE_LEFT_OUT = {"meta", "m", "ignore", "i"}
 
 
-@dataclass(frozen=True, eq=False)
-class Lines:
-    """The lines of a text file or the rows of a sheet, split into cells."""
-
-    source: str
-    unit: str
-    records: list[Record]
-    decision: Decision
-    """Which separator or sheet was chosen."""
-    notices: tuple[str, ...] = ()
-    separator: str | None = None
-    has_floats: bool = False
-    merges: Sequence[tuple[int, int, int, int]] = ()
-    """The left, top, right and bottom of each merged cell, counted from 1."""
-    faults: Mapping[int, str] = field(default_factory=dict)
-    """Errors to raise if these lines turn out to be rows of the table."""
-
-
-def find_table(lines: Lines, options: ReadOptions, is_header: IsHeader | None = None) -> Grid:
-    """The table among these lines. Its header is the line that `is_header` accepts, or a guess."""
-    if not lines.records:
-        raise InputError(f"{lines.source} is empty{' after --skip' if options.skip else ''}.")
-    layout = _Layout(lines, options)
-    grid = layout.under_known_header(is_header) if is_header else layout.guessed()
-    grid = replace(grid, has_floats=lines.has_floats, decimal=options.decimal)
-    return grid.after(*layout.decisions, notices=layout.notices)
-
-
 def find_header(records: list[Record], options: ReadOptions, is_header: IsHeader) -> Record | None:
     """The widest early line that `is_header` accepts. A title may mention a column too."""
     if options.header is False:
@@ -92,14 +64,37 @@ def find_header(records: list[Record], options: ReadOptions, is_header: IsHeader
     return max(accepted, key=lambda record: len(record[1]), default=None)
 
 
-class _Layout:
-    """Takes a table apart from the top down, and notes each decision."""
+@dataclass(eq=False)
+class Lines:
+    """The lines of a text file or the rows of a sheet, which are taken apart from the top down."""
 
-    def __init__(self, lines: Lines, options: ReadOptions) -> None:
-        self.source, self.unit, self.records = lines.source, lines.unit, lines.records
-        self.lines, self.options, self.spaced = lines, options, lines.separator == " "
-        self.decisions, self.notices = [lines.decision], list(lines.notices)
-        self.ambiguities: list[str] = []
+    source: str
+    unit: str
+    records: list[Record]
+    options: ReadOptions
+    decisions: list[Decision]
+    """Which separator or sheet was chosen, and then each decision about the lines."""
+    notices: list[str] = field(default_factory=list)
+    spaced: bool = False
+    """Whether spaces separate the cells."""
+    has_floats: bool = False
+    merges: Sequence[tuple[int, int, int, int]] = ()
+    """The left, top, right and bottom of each merged cell, counted from 1."""
+    faults: Mapping[int, str] = field(default_factory=dict)
+    """Errors to raise if these lines turn out to be rows of the table."""
+    ambiguities: list[str] = field(default_factory=list, init=False)
+
+    def find_table(self, is_header: IsHeader | None) -> Grid:
+        """Return the table, whose header is the line that `is_header` accepts, or a guess."""
+        if not self.records:
+            raise InputError(
+                f"{self.source} is empty{' after --skip' if self.options.skip else ''}."
+            )
+        # A copy takes the notes, since the same lines may be searched again.
+        lines = replace(self, decisions=[*self.decisions], notices=[*self.notices])
+        grid = lines.under_known_header(is_header) if is_header else lines.guessed()
+        grid = replace(grid, has_floats=self.has_floats, decimal=self.options.decimal)
+        return grid.after(*lines.decisions, notices=lines.notices)
 
     def guessed(self) -> Grid:
         """Return the table without its titles, units, totals and footnotes."""
@@ -224,11 +219,9 @@ class _Layout:
                 declared[name] = Declared("nominal", by, tuple(n for n in levels if n != "?"))
             if words & _ORANGE_TARGET and name in grid.cells:
                 targets.append(name)
-        lines = f"{self.unit}s {records[0][0]} to {records[0][0] + 2}"
-        grid = replace(grid, declared=declared, target=targets[0] if len(targets) == 1 else None)
-        return grid.after(
-            Decision("header", lines, "Orange's names, types and roles", "--no-header")
-        )
+        lines, why = f"{records[0][0]} to {records[0][0] + 2}", "Orange's names, types and roles"
+        self.decisions.append(Decision("header", f"{self.unit}s {lines}", why, "--no-header"))
+        return replace(grid, declared=declared, target=targets[0] if len(targets) == 1 else None)
 
     def assembled(self, header: list[str] | None, records: list[Record]) -> Grid:
         """These rows as a grid. A row that does not fit the header is refused."""
@@ -237,8 +230,8 @@ class _Layout:
         names = _fitted(header, records) if header else [""] * len(records[0][1])
         width = len(names)
         for line, row in records:
-            if line in self.lines.faults:
-                raise InputError(self.lines.faults[line])
+            if line in self.faults:
+                raise InputError(self.faults[line])
             if len(row) < width or any(row[width:]):
                 above = "the header" if header else "the first row"
                 remedy = "Look for a missing cell, or a separator in an unquoted cell."
@@ -270,7 +263,7 @@ class _Layout:
     def spread_merged_cells(self, rows: dict[int, list[str]], used: list[int]) -> None:
         """Fill the cells that merged ones cover. One across the whole table is not a row."""
         sections = []
-        for left, top, right, bottom in self.lines.merges:
+        for left, top, right, bottom in self.merges:
             covered = [n for n in used if left <= n + 1 <= right]
             if top not in rows or not covered:
                 continue

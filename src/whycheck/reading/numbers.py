@@ -28,7 +28,8 @@ _LATE_MINUS = re.compile(r"\d++(?:[.,]\d++)++-")
 _DASH = re.compile(rf"(?:{_CURRENCY})\s*-|-\s*(?:{_CURRENCY})")
 _WORD = re.compile(r"^[^\W\d]++\.?|(?<=[\d\s])[^\W\d]++$")
 _TRUTH_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_SIMPLE = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
+_SIMPLE = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?(e[+-]?[0-9]{1,2})?")
+"""Most numbers are written as programs print them, and need none of the grammar."""
 _IP_ADDRESS = re.compile(r"\d{1,3}(\.\d{3}){3}")
 TIME_OR_MONTH = re.compile(r"(?!0\.)\d\d?\.([0-5]\d|(19|20)\d\d)")
 """As in 8.30 and 01.2024, which are written with a point even where it separates thousands."""
@@ -60,7 +61,7 @@ def parse(text: str, decimal: str, *, bare: bool = False) -> Number | None:
     Whole numbers are exact. A `bare` number has no unit and no thousands separator.
     """
     if (simple := _SIMPLE.fullmatch(text)) and (decimal == "." or not simple[1]):
-        return float(text) if simple[1] else int(text)
+        return float(text) if simple.lastindex else int(text)
     if len(text) >= 400 or _IP_ADDRESS.fullmatch(text):
         return None
     # Accountants write a negative amount in parentheses or as 1.50-, and nothing as a dash.
@@ -92,11 +93,6 @@ def parse_number(text: str) -> float:
 def is_number(text: str) -> bool:
     """Whether the text is a number with either decimal mark."""
     return bool(_SIMPLE.fullmatch(text)) or any(parse(text, mark) is not None for mark in ".,")
-
-
-def are_simple(texts: Iterable[str]) -> bool:
-    """Tell whether all are just digits, with perhaps a minus sign and a decimal point."""
-    return all(map(_SIMPLE.fullmatch, texts))
 
 
 def has_amounts(numbers: Collection[str]) -> bool:
@@ -139,12 +135,26 @@ class CellFault(Exception):
     """A cell's text, and the rest of a sentence that says why it cannot be read."""
 
 
-def choose_decimal_mark(bare: Mapping[str, str], elsewhere: Collection[str]) -> str:
-    """Return a column's decimal mark, given the marks that other columns show.
+def parse_column(
+    cells: list[str], word: str, decimal: str | None, elsewhere: Collection[str]
+) -> dict[str, Number]:
+    """Return each cell's number, read without a `word` such as `kg`.
 
-    `bare` gives the number in each cell, without any word beside it.
+    Unless `decimal` or the column shows the decimal mark, those that are shown `elsewhere` decide.
     """
-    cells, texts = [*bare], [*bare.values()]
+    texts = [cell.replace(word, "").strip() for cell in cells] if word else cells
+    mark, number_of = decimal or _choose_decimal_mark(cells, texts, elsewhere), {}
+    for cell, text in zip(cells, texts, strict=True):
+        if (number := parse(text, mark)) is None:
+            remedy = "Correct it, or list it in --na if it stands for a missing value."
+            if is_number(cell):
+                remedy = f"The decimal mark is taken to be `{mark}`; --decimal changes it."
+            raise CellFault(cell, f"is not a finite number. {remedy}")
+        number_of[cell] = number
+    return number_of
+
+
+def _choose_decimal_mark(cells: list[str], texts: list[str], elsewhere: Collection[str]) -> str:
     shown = marks_shown(texts)
     if len(shown) == 2:
         raise CellFault(
@@ -199,7 +209,7 @@ def refuse_labels(numbers: Mapping[str, Number], rows: int, *, has_gaps: bool) -
     # Accountants write no minus sign, and their amounts are not a few small codes.
     if bracketed and (has_minus or are_codes(values, rows)):
         raise CellFault(bracketed[0], f"may be a negative number or a label. {remedy}")
-    if any(value < 0 for value in values):
+    if min(values, default=0) < 0:
         return  # No code is negative.
     first: dict[Number, str] = {}
     for text, number in numbers.items():

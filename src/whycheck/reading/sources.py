@@ -37,7 +37,7 @@ from whycheck.reading.grid import (
     numbered_names,
     without_saved_index,
 )
-from whycheck.reading.layout import Lines, find_header, find_table
+from whycheck.reading.layout import Lines, find_header
 from whycheck.reading.options import KINDS, ReadOptions
 from whycheck.reading.workbook import read_sheet
 from whycheck.tables.embedded import EMBEDDED
@@ -106,7 +106,7 @@ class Source:
         if isinstance(content, DelimitedText):
             content = content.lines(is_header)
         if isinstance(content, Lines):
-            content = find_table(content, self.options, is_header)
+            content = content.find_table(is_header)
         return content.after(*self.decisions, notices=self.notices)
 
     def has_column(self, name: str) -> bool:

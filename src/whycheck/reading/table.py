@@ -138,11 +138,8 @@ def _column_notices(
     """Name the columns that were left out, the constant ones, and numbers that may be codes."""
     if grid.saved_index is not None and not is_gold:
         yield f"Left out the unnamed first column of {grid.source} as a saved index."
-    if ids := [f"`{c.name}`" for c in columns if c.kind == "id" and c.reason != GIVEN]:
-        yield (
-            f"Left out as {'an id' if len(ids) == 1 else 'ids'}: {listed(ids)}. "
-            "To keep a column, name it in --nominal or --numeric."
-        )
+    if ids := [each.name for each in columns if each.kind == "id" and each.reason != GIVEN]:
+        yield id_notice(ids)
     constant, codes = [], []
     for column in columns:
         if is_gold or column.kind == "id" or column.name == target:
@@ -160,6 +157,14 @@ def _column_notices(
             f"Numeric by dtype, but with only a few whole values: {listed(codes)}. "
             "If these are codes, make them `category`, or name them in --nominal or --ordered."
         )
+
+
+def id_notice(names: Sequence[str]) -> str:
+    """Say that these columns were guessed to be ids."""
+    return (
+        f"Left out as {'an id' if len(names) == 1 else 'ids'}: {listed(f'`{n}`' for n in names)}. "
+        "To keep a column, name it in --nominal or --numeric."
+    )
 
 
 def _find_target(grid: Grid, columns: Sequence[str], given: str | None) -> tuple[str | None, str]:
@@ -184,64 +189,44 @@ def _named_like_a_target(columns: Sequence[str]) -> list[str]:
     return [name for name in columns if name.casefold() == "y"]
 
 
-def target_column(reading: Reading, *, may_be_quantity: bool) -> str:
-    """The name of the target. A table without one is refused, with the likely columns."""
-    if reading.target is not None:
-        return reading.target
+def learnable_column(reading: Reading) -> tuple[str, bool]:
+    """Name the target, and tell whether it is a quantity. It must vary, and have no gaps."""
+    if (name := reading.target) is None:
+        raise _no_target(reading)
+    column = reading.frame[name]
+    count, is_quantity = column.nunique(), column.dtype.kind in "iuf"
+    if count < 2 and not is_quantity:
+        held = f"only one class, `{column.dropna().iloc[0]}`" if count else "no values"
+        raise InputError(f"the target `{name}` has {held}. Name another with --target.")
+    if count > MAX_CLASSES and not is_quantity:
+        raise InputError(
+            f"the target `{name}` has {count:,} classes, and the limit is {MAX_CLASSES}. "
+            "Name another with --target."
+        )
+    if len(gaps := np.flatnonzero(column.isna())):
+        fault, remedy = "missing", "Remove those rows, or give them a class."
+        if is_quantity:
+            fault, remedy = "missing or infinite", "Remove or fill those rows."
+        raise InputError(
+            f"the target `{name}` is {fault} in {counted(len(gaps), 'row')}, "
+            f"first in {reading.place(gaps[0])}. {remedy}"
+        )
+    if count < 2:
+        raise InputError(f"the target `{name}` has only one value. Name another with --target.")
+    return name, is_quantity
+
+
+def _no_target(reading: Reading) -> InputError:
     names = list(reading.frame.columns)
-    # Classes usually stand last or first.
+    # A target usually stands last or first.
     candidates = list(dict.fromkeys([*_named_like_a_target(names), names[-1], names[0]]))
     likely = [
         name
         for name, column in reading.frame[candidates].items()
-        if (may_be_quantity if column.dtype.kind in "if" else 2 <= column.nunique() <= MAX_CLASSES)
+        if column.dtype.kind in "if" or 2 <= column.nunique() <= MAX_CLASSES
     ]
     hint = f"Likely: {listed(likely)}" if likely else f"Its columns: {listed(names)}"
-    raise InputError(f"{reading.source} has no evident target. Name it with --target. {hint}.")
-
-
-def learnable_column(reading: Reading) -> tuple[str, bool]:
-    """Name the target, and tell whether it is a quantity. It must vary, and have no gaps."""
-    name = target_column(reading, may_be_quantity=True)
-    if (column := reading.frame[name]).dtype.kind not in "iuf":
-        return class_column(reading), False
-    if (gaps := ~np.isfinite(column.to_numpy(np.float64, na_value=np.nan))).any():
-        raise InputError(
-            f"the target `{name}` is missing or infinite in {counted(int(gaps.sum()), 'row')}, "
-            f"first in {reading.place(int(gaps.argmax()))}. Remove or fill those rows."
-        )
-    if column.nunique() < 2:
-        raise InputError(f"the target `{name}` has only one value. Name another with --target.")
-    return name, True
-
-
-def class_column(reading: Reading) -> str:
-    """The name of the target, which is refused unless every row has a class."""
-    frame, name = reading.frame, target_column(reading, may_be_quantity=False)
-    column, classes = frame[name], frame[name].nunique()
-    if classes < 2:
-        held = f"only one class, `{column.dropna().iloc[0]}`" if classes else "no values"
-        raise InputError(f"the target `{name}` has {held}. Name another with --target.")
-    if column.dtype.kind in "if":
-        remedy = ""
-        if classes <= MAX_CLASSES:
-            remedy = f", or add --nominal {name} if each value is a class"
-        raise InputError(
-            f"the target `{name}` is continuous, with {classes:,} values from {column.min():g} to "
-            f"{column.max():g}. Cut it into classes, or name another with --target{remedy}."
-        )
-    if classes > MAX_CLASSES:
-        raise InputError(
-            f"the target `{name}` has {classes:,} classes, and the limit is {MAX_CLASSES}. "
-            "Name another with --target."
-        )
-    if column.hasnans:
-        first = int(column.isna().to_numpy().argmax())
-        raise InputError(
-            f"the target `{name}` is missing in {counted(int(column.isna().sum()), 'row')}, first "
-            f"in {reading.place(first)}. Remove those rows, or give them a class."
-        )
-    return name
+    return InputError(f"{reading.source} has no evident target. Name it with --target. {hint}.")
 
 
 def _copies_of_target(frame: pd.DataFrame, target: str) -> Iterator[str]:
