@@ -132,6 +132,14 @@ class Method(BaseModel):
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions: ...
 
 
+def known_exactly(values: Floats, whole: Background, pairs: Floats | None = None) -> Attributions:
+    """Return Shapley values, and any pairs, that are exact for the whole background."""
+    exact = Attributions(values, errors=np.zeros(values.shape), background=whole, exact=True)
+    if pairs is None:
+        return exact
+    return replace(exact, pairs=pairs, pair_errors=np.zeros(pairs.shape))
+
+
 def estimated(
     case: Case,
     background: Background,

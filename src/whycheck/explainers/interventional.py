@@ -6,9 +6,10 @@ import numpy as np
 
 from whycheck._arrays import Codes, Floats, Indices
 from whycheck._parallel import ParallelConfig
-from whycheck.explainers.base import Attributions
+from whycheck.explainers.base import Attributions, known_exactly
 from whycheck.games.case import Case, of_background
 from whycheck.models.model import Output
+from whycheck.shapley.branches import TooDeep
 from whycheck.shapley.pairs import pair_count
 from whycheck.shapley.tables import Tables, solve_toward, summarise
 
@@ -39,11 +40,14 @@ class InterventionalShap:
 
 @of_background
 def exact_solver(case: Case, output: Output) -> InterventionalShap | None:
-    """Set up exact values for the case's background, or return None if the output is no sum."""
+    """Set up exact values for the case's background, or return None if the model has none."""
     if not (parts := case.model.as_sum(output)):
         return None
-    rows, weights = case.whole.rows, case.whole.weights
-    tables = summarise(parts, rows, weights)
+    rows = case.whole.rows
+    try:
+        tables = summarise(parts, rows, case.whole.weights)
+    except TooDeep:
+        return None
     sums = parts.at(rows[:1])[0]
     offsets = case.model.predict(rows[:1], output)[0] - (sums if len(sums) > 1 else sums * [-1, 1])
     return InterventionalShap(tables, offsets, len(sums) == 1)
@@ -68,7 +72,5 @@ def interventional_shap(case: Case, output: Output, *, with_pairs: bool = False)
     solver, width = exact_solver(case, output), case.rows.shape[1]
     assert solver is not None
     scores, base = solver.solve(case.rows, case.targets, case.parallel, with_pairs=with_pairs)
-    values, pairs = scores[:, :width], scores[:, width:]
-    exact = Attributions(values, errors=np.zeros(values.shape), background=case.whole, exact=True)
-    exact = replace(exact, base=base) if case.user else exact
-    return replace(exact, pairs=pairs, pair_errors=np.zeros(pairs.shape)) if with_pairs else exact
+    exact = known_exactly(scores[:, :width], case.whole, scores[:, width:] if with_pairs else None)
+    return replace(exact, base=base) if case.user else exact

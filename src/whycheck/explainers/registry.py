@@ -21,8 +21,7 @@ from whycheck._errors import InputError, invalid_settings, notify, shortened, su
 from whycheck.explainers import gradients, occlusion, shapley_sampling
 from whycheck.explainers.base import AttributionMethod, Method
 from whycheck.explainers.controls import Constant, Random
-from whycheck.explainers.exact_interactions import ExactInteractions
-from whycheck.explainers.exact_shapley import ExactShapley
+from whycheck.explainers.exact_shapley import ExactInteractions, ExactShapley
 from whycheck.explainers.function import FunctionExplainer
 from whycheck.explainers.lime import Lime
 from whycheck.explainers.peers import CAPTUM_GRADIENTS, PEERS, is_peer, make_adapter

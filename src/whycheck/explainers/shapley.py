@@ -17,8 +17,9 @@ from whycheck.explainers.base import (
     Method,
     draws_for_tail,
     estimated,
+    known_exactly,
 )
-from whycheck.explainers.exact_shapley import exact_values
+from whycheck.explainers.exact_shapley import enumerated_shap
 from whycheck.explainers.interventional import exact_steps, interventional_shap
 from whycheck.explainers.surrogate import surrogate_variates
 from whycheck.explainers.variates import (
@@ -75,10 +76,9 @@ class Shapley(Method):
             return interventional_shap(case, self.output)
         exact, (values, errors) = self._exact_rows(case), np.zeros((2, *case.rows.shape))
         if exact.any():
-            some = case.of_rows(case.levelled(case.rows[exact]), case.targets[exact])
-            values[exact], _ = exact_values(some, case.whole_levelled, self.output)
+            values[exact] = self._enumerate(case.among(exact)).values
         if exact.all():
-            return Attributions(values, errors=errors, background=case.whole, exact=True)
+            return known_exactly(values, case.whole)
         some, draws, variates = self._plan(case.among(~exact))
         found = permutation_shapley(some, draws, None, self.output, rng, variates=variates)
         found = replace(found, note="" if self.background else _why_estimated(case, self.output))
@@ -122,6 +122,11 @@ class Shapley(Method):
     def _exact_rows(self, case: Case) -> Mask:
         # Row by row, so that a row's company has no say.
         return case.affordable(case.rows) & self._uses_whole(case)
+
+    def _enumerate(self, case: Case, *, with_pairs: bool = False) -> Attributions:
+        levelled = case.of_rows(case.levelled(case.rows), case.targets)
+        found = enumerated_shap(levelled, case.whole_levelled, self.output, with_pairs=with_pairs)
+        return replace(found, background=case.whole)
 
 
 def _size_of_pool(draws: int) -> int:

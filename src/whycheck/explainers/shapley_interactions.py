@@ -1,25 +1,25 @@
 """The default explainer with the Shapley interaction index of each pair, exact or estimated."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
 
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Mask, batches, compiled
 from whycheck._errors import NotSupported
 from whycheck.explainers.base import Attributions, pair_errors
-from whycheck.explainers.exact_interactions import exact_interactions
 from whycheck.explainers.interventional import interventional_shap
 from whycheck.explainers.shapley import CELLS_PER_REQUEST, DRAWS, Shapley, exact_output
 from whycheck.games.background import Background
 from whycheck.games.case import Case
-from whycheck.games.queries import Queries
+from whycheck.games.game import ask_for_each_row
 from whycheck.models.model import Output
 from whycheck.shapley.pairs import pair_count, pair_place, require_room
 
 MAX_ESTIMATED_ATTRIBUTES = 64
 _CALLS_PER_ROW = 2**19
+_Draws = tuple[Background, Codes, Mask]
+"""A row's whole sample, some of its rows, and the coalition of each."""
 
 
 class ShapleyWithPairs(Shapley):
@@ -31,16 +31,14 @@ class ShapleyWithPairs(Shapley):
         if self._uses_structure(case):
             return interventional_shap(case, self.output, with_pairs=True)
         exact = self._exact_rows(case)
-        levelled = case.of_rows(case.levelled(case.rows[exact]), case.targets[exact])
         if exact.all():
-            found = exact_interactions(levelled, case.whole_levelled, self.output)
-            return replace(found, background=case.whole)
+            return self._enumerate(case, with_pairs=True)
         draws = self._draws_for_pairs(case)
         # The values draw first, so that asking for pairs does not change them.
         found = super().explain(case, rng)
         pairs, errors = np.zeros((2, rows, pair_count(width)))
         if exact.any():
-            pairs[exact] = exact_interactions(levelled, case.whole_levelled, self.output).pairs
+            pairs[exact] = self._enumerate(case.among(exact), with_pairs=True).pairs
         pairs[~exact], known = around_coalitions(case.among(~exact), draws, self.output, rng)
         if known is None:
             return replace(found, pairs=pairs)
@@ -77,30 +75,23 @@ def around_coalitions(
     pairs, variances = np.empty((2, len(case.rows), pair_count(width)))
     cells = width * _mixes_per_draw(width)
 
-    def requests(
-        positions: Iterable[int],
-    ) -> Iterator[tuple[tuple[int, Background, Codes, Mask], Codes]]:
-        for position in positions:
-            own, row = np.random.default_rng(seeds[position]), case.rows[position]
-            sample = case.sample(draws, own)
-            for part in batches(len(sample.rows), cells, CELLS_PER_REQUEST):
-                others = sample.rows[part]
-                present = own.random(others.shape) < own.random((len(others), 1))
-                yield (position, sample, others, present), _neighbours(row, others, present)
+    def requests(position: int) -> Iterator[tuple[_Draws, Codes]]:
+        own, row = np.random.default_rng(seeds[position]), case.rows[position]
+        sample = case.sample(draws, own)
+        for part in batches(len(sample.rows), cells, CELLS_PER_REQUEST):
+            others = sample.rows[part]
+            present = own.random(others.shape) < own.random((len(others), 1))
+            yield (sample, others, present), _neighbours(row, others, present)
 
-    def play(queries: Queries, positions: Iterable[int]) -> None:
-        answers = queries.at_each(requests(positions), output)
-        for (position, sample), parts in groupby(answers, key=lambda answer: answer[0][:2]):
-            row, target = case.rows[position], case.targets[position]
-            by_draw = [
-                _second_differences(row, *tag[2:], outputs[:, target].copy())
-                for tag, outputs in parts
-            ]
-            pairs[position], variances[position] = sample.average(np.concatenate(by_draw))
+    def solve(position: int, parts: Iterator[tuple[_Draws, Floats]]) -> None:
+        by_draw = []
+        for (sample, others, present), outputs in parts:  # noqa: B007
+            by_draw.append(_second_differences(case.rows[position], others, present, outputs))
+        pairs[position], variances[position] = sample.average(np.concatenate(by_draw))
 
     # Drawn first, so that threads find the sampler ready.
     last_sample = case.sample(draws, np.random.default_rng(seeds[-1]))
-    case.for_each_row(play)
+    ask_for_each_row(case, output, requests, solve)
     return pairs, pair_errors(case, last_sample, output, variances)
 
 

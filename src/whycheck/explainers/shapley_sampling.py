@@ -10,7 +10,7 @@ from pydantic import Field
 
 from whycheck._arrays import Floats, Indices, Mask, distinct_rows
 from whycheck._errors import NotSupported
-from whycheck.explainers.base import Attributions, Method, estimated
+from whycheck.explainers.base import Attributions, Method, estimated, known_exactly
 from whycheck.explainers.shapley import permutation_shapley
 from whycheck.games.background import Background, BackgroundSize, Summary
 from whycheck.games.case import SAMPLED_ROWS, Case
@@ -64,7 +64,7 @@ class KernelShap(Method):
         players = differing(case, background).sum(axis=1).tolist()
         sampled = np.array([2**count - 2 > budget(count) for count in players])
         if not sampled.any():
-            return Attributions(values, errors=variances, background=background, exact=True)
+            return known_exactly(values, background)
         draws = budget(len(case.attributes))
         estimate = estimated(
             case, background, self.output, values, variances, adds_up=True, draws=draws

@@ -20,6 +20,7 @@ from whycheck.models.model import Model
 from whycheck.models.network import NetworkModel
 from whycheck.models.parts import Sum
 from whycheck.models.sums import SumModel
+from whycheck.shapley.branches import TooDeep
 from whycheck.shapley.tables import Tables, solve_toward, summarise
 
 STRATA = 4
@@ -70,13 +71,10 @@ class ControlVariates:
     def solve(self, rows: Codes, parallel: ParallelConfig) -> Floats:
         """Return each stratum's part in the exact values: rows x strata x attributes x sums."""
         (count, width), sums = rows.shape, self.parts.outputs
-        values, quiet = (
-            np.zeros((count, len(self.shares), width, sums)),
-            ParallelConfig(parallel.jobs),
-        )
+        values = np.zeros((count, len(self.shares), width, sums))
         rows, outputs = np.repeat(self.code(rows), sums, axis=0), np.tile(np.arange(sums), count)
         for stratum, (share, tables) in enumerate(zip(self.shares, self.tables, strict=False)):
-            solved, _ = solve_toward(tables, rows, outputs, width, quiet)
+            solved, _ = solve_toward(tables, rows, outputs, width, ParallelConfig(parallel.jobs))
             values[:, stratum] = share * solved.reshape(count, sums, width).transpose(0, 2, 1)
         return values
 
@@ -141,7 +139,10 @@ def own_variates(case: Case) -> ControlVariates | None:
     # A hidden layer has no formula.
     if model is None or not model.formulas or isinstance(model.parts, JointSum):
         return None
-    found = ControlVariates.of(case, model.parts, case.training)
+    try:
+        found = ControlVariates.of(case, model.parts, case.training)
+    except TooDeep:
+        return None
     saved = _USUAL_ROWS * _STEPS_SAVED * len(case.attributes) * model.parts.steps_per_row
     solving = sum(tables.steps(_USUAL_ROWS) for tables in found.tables)
     return found if solving <= max(_FEW_SECONDS, saved) else None

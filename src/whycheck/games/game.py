@@ -4,7 +4,7 @@ Shapley values and occlusion are linear in the values of some coalitions. A meth
 `Design`, and a game plays it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
@@ -15,6 +15,7 @@ import numpy as np
 from whycheck._arrays import Codes, Floats, Indices, Mask, batches, distinct_rows
 from whycheck.games.background import Background
 from whycheck.games.case import Case
+from whycheck.games.queries import Queries, Tag
 from whycheck.models.model import Output
 
 Baseline = Literal["zero", "background"]
@@ -101,6 +102,26 @@ def worth_of(
     return case.queries.mixed(
         case.rows, case.targets, masks, background.rows, background.weights, output
     )
+
+
+def ask_for_each_row(
+    case: Case,
+    output: Output,
+    requests: Callable[[int], Iterable[tuple[Tag, Codes]]],
+    solve: Callable[[int, Iterator[tuple[Tag, Floats]]], None],
+) -> None:
+    """Ask about the mixes that each row `requests`, and let it `solve` with its target's outputs.
+
+    Both get the row's position. The requests of several rows reach the model together.
+    """
+
+    def play(queries: Queries, positions: Iterable[int]) -> None:
+        tagged = (((n, tag), mixes) for n in positions for tag, mixes in requests(n))
+        for position, parts in groupby(queries.at_each(tagged, output), lambda part: part[0][0]):
+            target = case.targets[position]
+            solve(position, ((tag, outputs[:, target].copy()) for (_, tag), outputs in parts))
+
+    case.for_each_row(play)
 
 
 def single_falls(

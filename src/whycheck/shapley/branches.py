@@ -2,9 +2,8 @@
 
 That word is the row's *signature*. It has a bit for each of the branch's splits, set if the row
 goes left there, and a bit for each attribute tested above the branch, set if the row fails a test.
-A leaf's *players* are the attributes tested on the way to it; several may play as one.
- A row's *pattern* at the leaf has a
-bit for each player, set if the row fails one of that player's tests.
+A leaf's *players* are the attributes tested on the way to it; several may play as one. A row's
+*pattern* at the leaf has a bit for each player, set if the row fails one of that player's tests.
 """
 
 from collections.abc import Iterable
@@ -27,6 +26,10 @@ _TEST = np.dtype([("node", "u4"), ("bit", "u1"), ("is_reversed", "u1")], align=T
 Tests = NDArray[Any]
 Places = NDArray[np.uint32]
 """Unsigned, which spares compiled code a check for a negative index."""
+
+
+class TooDeep(Exception):
+    """A path tests more attributes than a signature has bits for."""
 
 
 class Branches(NamedTuple):
@@ -77,19 +80,17 @@ class _Paths(NamedTuple):
         return _Paths._make(np.concatenate(field) for field in zip(*parts, strict=True))
 
 
-def cut_into_branches(trees: TreeEnsemble, teams: Indices | None = None) -> Branches | None:
-    """Lay the trees out as branches. Return None if a path has too many attributes.
+def cut_into_branches(trees: TreeEnsemble, teams: Indices | None = None) -> Branches:
+    """Lay the trees out as branches. Raise `TooDeep` if a path has too many attributes.
 
     `teams` has, for each attribute, one that stands for all those with which it plays as one.
     """
     attributes = trees.nodes["attribute"]
     attributes = attributes if teams is None else teams.astype(np.int32)[attributes]
-    (sizes, depth), roots, parts = _count_splits(trees), trees.roots[:-1], []
+    (sizes, depth), roots = _count_splits(trees), trees.roots[:-1]
     # A few trees at a time, since the paths take many times the memory of the branches.
-    for some in np.split(roots, np.flatnonzero(np.diff(roots // _NODES_AT_ONCE)) + 1):
-        if (part := _cut_trees(trees, attributes, some, sizes, depth)) is None:
-            return None
-        parts.append(part)
+    batches = np.split(roots, np.flatnonzero(np.diff(roots // _NODES_AT_ONCE)) + 1)
+    parts = [_cut_trees(trees, attributes, some, sizes, depth) for some in batches]
     return Branches._make(
         _join_starts(arrays)
         if name.endswith("_starts")
@@ -104,7 +105,7 @@ def _join_starts(parts: list[Places]) -> Places:
 
 def _cut_trees(
     trees: TreeEnsemble, attributes: Codes, roots: Indices, sizes: Indices, depth: int
-) -> Branches | None:
+) -> Branches:
     left, right = trees.nodes["left"], trees.nodes["right"]
     width, count = min(depth, len(trees.bins), MAX_PATH_ATTRIBUTES) + 1, len(roots)
     zeros, blank = np.zeros(count, np.int64), np.zeros((count, width), np.int64)
@@ -115,15 +116,13 @@ def _cut_trees(
     while len(paths.nodes):
         tested = (paths.players >= 0).sum(axis=1)
         if tested.max() > MAX_PATH_ATTRIBUTES:
-            return None
+            raise TooDeep
         is_new = (paths.branches < 0) & (
             sizes[paths.nodes] <= np.minimum(MOST_SPLITS, _SIGNATURE_BITS - tested)
         )
         paths.branches[is_new], paths.bits[is_new] = paths.nodes[is_new], tested[is_new]
-        paths.masks[is_new], paths.turns[is_new] = (
-            (paths.players[is_new] >= 0) << np.arange(width),
-            0,
-        )
+        paths.masks[is_new] = (paths.players[is_new] >= 0) << np.arange(width)
+        paths.turns[is_new] = 0
         leaves.append(paths.take(left[paths.nodes] < 0))
 
         splits, players, masks, turns, branches, bits = paths.take(left[paths.nodes] >= 0)
@@ -172,9 +171,8 @@ def _pack(leaves: _Paths, tests: Indices, attributes: Codes, width: int) -> Bran
     keys = tests[0] * width + attributes[tests[1]]
     columns, counts = np.unique(keys, return_counts=True)
     packed = np.zeros(len(keys), dtype=_TEST)
-    packed["node"], packed["bit"], packed["is_reversed"] = tests[
-        1:, np.argsort(keys, kind="stable")
-    ]
+    in_order = tests[1:, np.argsort(keys, kind="stable")]
+    packed["node"], packed["bit"], packed["is_reversed"] = in_order
 
     is_player, firsts = leaves.players >= 0, np.repeat(leaves.branches * width, depths)
     places = np.searchsorted(columns, [firsts + leaves.players[is_player], firsts])

@@ -1,6 +1,5 @@
 """Exact Shapley values of a sum over leaves or terms, in time that grows as rows + background."""
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -64,17 +63,16 @@ class TermMeans:
         if self.teams is not None:
             values, by_attribute = np.zeros(values.shape), values
             np.add.at(values.T, self.teams, by_attribute.T)
-        return np.pad(values, ((0, 0), (0, width - rows.shape[1]))), float(
-            self._means[output].sum()
-        )
+        no_pairs = (0, 0), (0, width - rows.shape[1])
+        return np.pad(values, no_pairs), float(self._means[output].sum())
 
 
 @dataclass(frozen=True, eq=False)
 class BothTables:
     """The values of trees plus terms are those of the trees plus those of the terms."""
 
-    leaves: "LeafTables"
-    terms: TermMeans
+    leaves: "Tables"
+    terms: "Tables"
 
     def against(self, rows: Codes, weights: Floats) -> "BothTables":
         return BothTables(self.leaves.against(rows, weights), self.terms.against(rows, weights))
@@ -100,16 +98,9 @@ class LeafTables:
     trees: TreeEnsemble
     rows: Codes
     weights: Floats
-    branches: Branches | None
-    """None if the trees are too deep for exact values."""
+    branches: Branches
     kept: dict[int, tuple[Counts, Floats]] = field(default_factory=dict)
     """By a chunk's first branch: its counts, and its part in the mean of each output."""
-
-    @classmethod
-    def of(
-        cls, trees: TreeEnsemble, rows: Codes, weights: Floats, teams: Indices | None = None
-    ) -> Self:
-        return cls(trees, rows, weights, cut_into_branches(trees, teams))
 
     def against(self, rows: Codes, weights: Floats) -> Self:
         """Return the tables of the same branches for another background."""
@@ -117,8 +108,6 @@ class LeafTables:
 
     def steps(self, rows: int) -> float:
         """Estimate what so many rows' values cost, in the steps of `steps_per_row`."""
-        if self.branches is None:
-            return math.inf
         patterns, leaves, passes = self._costs
         # Deep leaves see far fewer patterns than they could.
         lines = np.minimum(rows, patterns) * np.minimum(len(self.rows), patterns**0.6)
@@ -195,31 +184,22 @@ class LeafTables:
         return values, mean
 
     def _add(self, values: Floats, bins: Codes, counts: Counts, task: tuple[int, slice]) -> None:
-        assert self.branches is not None
         column, block = task
         trees, sums, with_pairs = self.trees, values[block], values.shape[1] > bins.shape[1] or None
         model = self.branches, trees.nodes, trees.keys, bins[block].T.copy(), trees.bin_counts
-        add_values(
-            sums,
-            counts,
-            *model,
-            self._leaf_values[column],
-            order_shares(),
-            Room.for_rows(len(sums), makes_lines=not counts.has_all_lines),
-            with_pairs,
-        )
+        room = Room.for_rows(len(sums), makes_lines=not counts.has_all_lines)
+        leaf_values = self._leaf_values[column]
+        add_values(sums, counts, *model, leaf_values, order_shares(), room, with_pairs)
 
     @cached_property
     def _costs(self) -> tuple[Any, Any, float]:
         """The patterns at each depth, the leaves at that depth, and the steps that a row takes."""
-        assert self.branches is not None
         leaves, trees = np.bincount(self.branches.depths), self.trees.leaf_counts
         # The rows in a small tree are of few kinds.
         return 2.0 ** np.arange(len(leaves)), leaves, float(np.where(trees <= 64, 0.7, 1.5) @ trees)
 
     @cached_property
     def _leaf_values(self) -> Floats:
-        assert self.branches is not None
         return self.trees.values[self.branches.leaves].T.copy()
 
     @cached_property
@@ -232,22 +212,19 @@ class LeafTables:
     @cached_property
     def _most_patterns(self) -> Indices:
         """The most patterns that the branches before each one can have."""
-        assert self.branches is not None
         by_leaf = np.minimum(1 << self.branches.depths, len(self.rows))
         return np.append(0, np.cumsum(by_leaf))[self.branches.leaf_starts]
 
     @cached_property
     def _chunks(self) -> list[list[tuple[int, int]]]:
         """For each group of trees, its runs of branches."""
-        assert self.branches is not None
         nodes = self.branches.leaves[self.branches.leaf_starts[:-1]]
         groups = np.searchsorted(self.trees.roots[self.trees.groups], nodes, side="right") - 1
         cuts = np.flatnonzero(np.diff(self._most_patterns // _PATTERNS_PER_CHUNK)) + 1
+        starts = np.searchsorted(groups, range(len(self.trees.groups))).tolist()
         return [
             list(pairwise([first, *cuts[(first < cuts) & (cuts < end)].tolist(), end]))
-            for first, end in pairwise(
-                np.searchsorted(groups, range(len(self.trees.groups))).tolist()
-            )
+            for first, end in pairwise(starts)
         ]
 
     def _count(self, chunk: tuple[int, int]) -> tuple[Counts, Floats]:
@@ -255,13 +232,10 @@ class LeafTables:
         first, end = chunk
         if first in self.kept:
             return self.kept[first]
-        assert self.branches is not None
         trees, (bins, weights) = self.trees, self._background
         leaves = self.branches.leaves[slice(*self.branches.leaf_starts[[first, end]])]
-        most, starts = (
-            self._most_patterns[end] - self._most_patterns[first],
-            np.zeros(len(leaves) + 1, np.int64),
-        )
+        most = self._most_patterns[end] - self._most_patterns[first]
+        starts = np.zeros(len(leaves) + 1, np.int64)
         room = np.empty(most, np.int64), np.empty(most)
         counts = Counts(first, end, starts, *room, np.full(len(leaves), -1), np.empty(0))
         model = self.branches, trees.nodes, trees.keys, bins, trees.bin_counts
@@ -271,7 +245,6 @@ class LeafTables:
         return counts._replace(patterns=patterns, weights=totals), means
 
     def _depths(self, counts: Counts) -> Indices:
-        assert self.branches is not None
         first, end = self.branches.leaf_starts[[counts.first, counts.end]]
         return np.diff(self.branches.player_starts[first : end + 1]).astype(np.int64)
 
@@ -284,17 +257,10 @@ class LeafTables:
         for leaf in np.flatnonzero(sizes).tolist():
             counted, depth = slice(*counts.starts[leaf : leaf + 2]), int(depths[leaf])
             background = counts.patterns[counted], counts.weights[counted]
-            fill_lines(
-                lines[starts[leaf] :],
-                np.arange(2**depth),
-                depth,
-                *background,
-                order_shares(),
-                dense,
-            )
-        return counts._replace(
-            line_starts=starts, lines=lines, has_all_lines=bool(starts.min() >= 0)
-        )
+            own, every = lines[starts[leaf] :], np.arange(2**depth)
+            fill_lines(own, every, depth, *background, order_shares(), dense)
+        has_all = bool(starts.min() >= 0)
+        return counts._replace(line_starts=starts, lines=lines, has_all_lines=has_all)
 
 
 Tables = LeafTables | TermMeans | BothTables
@@ -318,12 +284,11 @@ def summarise(parts: Sum, rows: Codes, weights: Floats, teams: Indices | None = 
 
     With `teams`, as in `cut_into_branches`, the attribute that stands for each gets its value.
     """
-    if isinstance(parts, TreeEnsemble):
-        return LeafTables.of(parts, rows, weights, teams)
     if isinstance(parts, Additive):
         return TermMeans(parts, rows, weights, teams)
+    if isinstance(parts, TreeEnsemble):
+        return LeafTables(parts, rows, weights, cut_into_branches(parts, teams))
     assert isinstance(parts, TreesAndTerms)
     return BothTables(
-        LeafTables.of(parts.trees, rows, weights, teams),
-        TermMeans(parts.terms, rows, weights, teams),
+        *(summarise(each, rows, weights, teams) for each in (parts.trees, parts.terms))
     )

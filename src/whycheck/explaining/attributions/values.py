@@ -19,8 +19,7 @@ from whycheck.explainers.base import (
     apply_explainer,
     output_of,
 )
-from whycheck.explainers.exact_interactions import ExactInteractions
-from whycheck.explainers.exact_shapley import ExactShapley
+from whycheck.explainers.exact_shapley import ExactInteractions, ExactShapley
 from whycheck.explainers.interventional import InterventionalShap, prepare_exact
 from whycheck.explainers.registry import resolve_explainers
 from whycheck.explainers.shapley import Shapley, affords_structure, exact_output

@@ -11,8 +11,7 @@ from whycheck._arrays import Codes, Indices, digest, distinct_rows
 from whycheck._errors import InputError
 from whycheck._settings import MODEL_DETAILS
 from whycheck.explainers.base import AttributionMethod
-from whycheck.explainers.exact_interactions import ExactInteractions
-from whycheck.explainers.exact_shapley import ExactShapley
+from whycheck.explainers.exact_shapley import ExactInteractions, ExactShapley
 from whycheck.explainers.occlusion import MinimalFlips
 from whycheck.explainers.registry import CONTROLS, METHODS, OF_OWN_MODEL, Sweep, resolve_with_sweeps
 from whycheck.explaining.coded_model import ModelAndRows
