@@ -42,15 +42,15 @@ from whycheck.models.network import Network
 from whycheck.plugins.host import seeded_globals
 from whycheck.plugins.specs import labelled
 
-_LibraryCall = Callable[[Case, bool, dict[str, Any]], Attributions]
-"""Given the case, whether to keep the library's defaults, and the settings to pass on to it."""
+_Settings = Mapping[str, Any]
+_LibraryCall = Callable[[Case, _Settings], Attributions]
 
 
 @dataclass(frozen=True, eq=False)
 class Adapter:
     name: str
     method: _LibraryCall
-    settings: Mapping[str, Any]
+    settings: _Settings
     traits: Traits
 
     @property
@@ -61,8 +61,6 @@ class Adapter:
         return version(self.traits.package)
 
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
-        settings = dict(self.settings)
-        defaults = bool(settings.pop("defaults", False))
         # First, so that torch's generator is there to be seeded.
         import_module(self.traits.package)
         with seeded_globals(int(rng.integers(2**31))), warnings.catch_warnings():
@@ -71,19 +69,13 @@ class Adapter:
             logger = logging.getLogger(self.traits.package)
             was_disabled, logger.disabled = logger.disabled, True
             try:
-                return self.method(case, defaults, settings)
+                return self.method(case, self.settings)
             finally:
                 logger.disabled = was_disabled
 
 
-def _among(settings: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+def _among(settings: _Settings, names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name in names}
-
-
-def _row_seeds(case: Case) -> list[int]:
-    """A seed for each row, so that a library's draws do not depend on the other rows."""
-    # The adapter has seeded the legacy generator.
-    return case.row_seeds(np.random.default_rng(np.random.randint(2**31)))  # noqa: NPY002
 
 
 def _training_inputs(case: Case) -> Floats:
@@ -97,13 +89,14 @@ def _random_rows(case: Case, size: int) -> Background:
     return Background(rows, np.full(len(rows), 1 / len(rows)), "whole" if is_whole else "sample")
 
 
-def _row_by_row(case: Case, explain: Callable[[int], Floats]) -> Floats:
-    """Return a row of values for each, from a function that explains the row at a position."""
-    values = []
-    for position, seed in enumerate(_row_seeds(case)):
+def _row_by_row(case: Case, explain: Callable[[int, int], Floats]) -> Floats:
+    """Call `explain(position, seed)` for each row, whose draws then depend on no other row."""
+    # The adapter has seeded the legacy generator.
+    rng, values = np.random.default_rng(np.random.randint(2**31)), []  # noqa: NPY002
+    for position, seed in enumerate(case.row_seeds(rng)):
         with seeded_globals(seed):
-            values.append(explain(position))
-    return np.array(values, dtype=np.float64)
+            values.append(explain(position, seed))
+    return np.vstack(values, dtype=np.float64)
 
 
 # shap
@@ -117,7 +110,7 @@ _MOST_KERNEL_ROWS, _USUAL_ROWS = 1_000, 100
 _TOLERANCE = 1e-3
 
 
-def _shap_kernel(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+def _shap_kernel(case: Case, settings: _Settings) -> Attributions:
     """shap's KernelExplainer, over whole attributes and with no cut to ten features.
 
     It has no L1 penalty, and the background of `kernel_shap`, but never a whole one of over 1,000
@@ -130,12 +123,9 @@ def _shap_kernel(case: Case, defaults: bool, settings: dict[str, Any]) -> Attrib
         raise NotSupported("`link=logit` needs a model that gives probabilities")
     output = settings.get("output", "probability")
     asked, background = {"silent": True, **_among(settings, _OF_KERNEL_CALL)}, None
-    if defaults:
+    if defaults := settings.get("defaults"):
         training, rows = _training_inputs(case), case.inputs
         summary = shap.kmeans(training, min(CENTRES, len(np.unique(training, axis=0))))
-        explainer = shap.KernelExplainer(
-            lambda inputs: queries.at_inputs(inputs, output), summary, link=link
-        )
     else:
         size, rows = settings.get("background"), case.rows.astype(np.float64)
         background = _random_rows(case, size) if size else case.background()
@@ -143,15 +133,17 @@ def _shap_kernel(case: Case, defaults: bool, settings: dict[str, Any]) -> Attrib
             background = case.background(SAMPLED_ROWS)
         # The one form of background that shap takes with weights.
         names = [attribute.name for attribute in case.attributes]
-        weighted = import_module("shap.utils._legacy").DenseData(
+        summary = import_module("shap.utils._legacy").DenseData(
             background.rows.astype(np.float64), names, None, background.weights.copy()
         )
-        explainer = shap.KernelExplainer(
-            lambda codes: queries.at(codes.astype(np.int32), output), weighted, link=link
-        )
         asked = {"l1_reg": False, "nsamples": usual_budget(rows.shape[1], background), **asked}
+
+    def predict(x: Floats) -> Floats:
+        return queries.at_inputs(x, output) if defaults else queries.at(x.astype(np.int32), output)
+
+    explainer = shap.KernelExplainer(predict, summary, link=link)
     values = _row_by_row(
-        case, lambda n: explainer.shap_values(rows[[n]], **asked)[0, :, case.targets[n]]
+        case, lambda n, _: explainer.shap_values(rows[[n]], **asked)[0, :, case.targets[n]]
     )
     return Attributions(
         case.by_attribute(values) if defaults else values,
@@ -161,7 +153,7 @@ def _shap_kernel(case: Case, defaults: bool, settings: dict[str, Any]) -> Attrib
     )
 
 
-def _shap_permutation(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+def _shap_permutation(case: Case, settings: _Settings) -> Attributions:
     """shap's PermutationExplainer, over whole attributes.
 
     Settings: `max_evals`, `output`, and `background`, which is 100 by default.
@@ -176,7 +168,7 @@ def _shap_permutation(case: Case, defaults: bool, settings: dict[str, Any]) -> A
     )
     asked, base = _among(settings, ["max_evals"]), np.empty(len(case.rows))
 
-    def explain(position: int) -> Floats:
+    def explain(position: int, _: int) -> Floats:
         found = explainer(case.rows[[position]].astype(np.float64), silent=True, **asked)
         base[position] = found.base_values[0, case.targets[position]]
         return np.asarray(found.values[0, :, case.targets[position]])
@@ -184,7 +176,7 @@ def _shap_permutation(case: Case, defaults: bool, settings: dict[str, Any]) -> A
     return Attributions(_row_by_row(case, explain), base=base, background=background)
 
 
-def _shap_sampling(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+def _shap_sampling(case: Case, settings: _Settings) -> Attributions:
     """shap's SamplingExplainer, over whole attributes and the whole background.
 
     Settings: `nsamples`, `min_samples_per_feature`, `output`.
@@ -199,14 +191,15 @@ def _shap_sampling(case: Case, defaults: bool, settings: dict[str, Any]) -> Attr
         return case.queries.at(codes.astype(np.int32), output)
 
     explainer = import_module("shap").SamplingExplainer(predict, training.astype(np.float64))
-    rows, asked = case.rows.astype(np.float64), _among(settings, _OF_SAMPLING_CALL)
+    rows = case.rows.astype(np.float64)
+    asked = {"silent": True, **_among(settings, _OF_SAMPLING_CALL)}
     values = _row_by_row(
-        case, lambda n: explainer.shap_values(rows[n], silent=True, **asked)[:, case.targets[n]]
+        case, lambda n, _: explainer.shap_values(rows[n], **asked)[:, case.targets[n]]
     )
     return Attributions(values, base=explainer.expected_value[case.targets], background=case.whole)
 
 
-def _shap_tree(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+def _shap_tree(case: Case, settings: _Settings) -> Attributions:
     """shap's TreeExplainer, on probabilities against training rows, checked against the model.
 
     It takes 100 random rows. With `defaults=True` its values are path-dependent. It also falls back
@@ -218,7 +211,7 @@ def _shap_tree(case: Case, defaults: bool, settings: dict[str, Any]) -> Attribut
     estimator, inputs, _ = case.model.trees(case.rows)
     perturbation = settings.get("feature_perturbation", "auto")
     is_demanded = perturbation == "interventional"
-    if not is_demanded and (defaults or perturbation == "tree_path_dependent"):
+    if not is_demanded and (settings.get("defaults") or perturbation == "tree_path_dependent"):
         return _by_tree_explainer(case, {}, settings)
     if not (obstacle := _obstacle_to_background(estimator, inputs, settings)):
         used = _random_rows(case, _USUAL_ROWS)
@@ -238,7 +231,7 @@ def _shap_tree(case: Case, defaults: bool, settings: dict[str, Any]) -> Attribut
     return replace(_by_tree_explainer(case, {}, settings), note=note)
 
 
-def _obstacle_to_background(estimator: Any, inputs: Any, settings: dict[str, Any]) -> str:
+def _obstacle_to_background(estimator: Any, inputs: Any, settings: _Settings) -> str:
     """The cases in which shap, given a background, crashes or may be wrong in silence."""
     if settings.get("approximate"):
         return "with `approximate`"
@@ -254,7 +247,7 @@ def _obstacle_to_background(estimator: Any, inputs: Any, settings: dict[str, Any
     return ""
 
 
-def _by_tree_explainer(case: Case, given: dict[str, Any], settings: dict[str, Any]) -> Attributions:
+def _by_tree_explainer(case: Case, given: dict[str, Any], settings: _Settings) -> Attributions:
     shap, (estimator, inputs, owners) = import_module("shap"), case.model.trees(case.rows)
     approximate = settings.get("approximate", False)
     try:
@@ -318,7 +311,7 @@ def _shapiq_settings(kind: Any) -> list[str]:
     return [each for each in taken if each not in fixed]
 
 
-def _shapiq(kind: Any, case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+def _shapiq(kind: Any, case: Case, settings: _Settings) -> Attributions:
     """shapiq's approximator of Shapley values of that name, over whole attributes.
 
     The names are those in shapiq's `SV_APPROXIMATORS`, such as `KernelSHAP` and `SVARM`.
@@ -333,7 +326,7 @@ def _shapiq(kind: Any, case: Case, defaults: bool, settings: dict[str, Any]) -> 
     given |= _among(settings, _shapiq_settings(kind))
     budget = settings.get("budget", min(2**players, usual_budget(players, background)))
 
-    def explain(position: int) -> Floats:
+    def explain(position: int, _: int) -> Floats:
         def worth(masks: Any) -> Floats:
             return worth_of(row, np.atleast_2d(masks).astype(bool), background, output).ravel()
 
@@ -361,7 +354,7 @@ _OF_LIME = (
 _OF_LIME_CALL = ("distance_metric", "num_features", "num_samples", "top_labels")
 
 
-def _lime_tabular(case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+def _lime_tabular(case: Case, settings: _Settings) -> Attributions:
     """lime's LimeTabularExplainer, told which attributes are categories, and keeping them all.
 
     Unlike `lime`, it draws numbers from a truncated normal. With `defaults=True`, it gets encoded
@@ -374,27 +367,29 @@ def _lime_tabular(case: Case, defaults: bool, settings: dict[str, Any]) -> Attri
     make, queries = import_module("lime.lime_tabular").LimeTabularExplainer, case.queries
     draws = np.random.RandomState()
     given, asked = _among(settings, _OF_LIME), _among(settings, _OF_LIME_CALL)
-    if defaults:
+    if defaults := settings.get("defaults"):
         explainer, rows = make(_training_inputs(case), random_state=draws, **given), case.inputs
     else:
         categories = [n for n, attribute in enumerate(case.attributes) if not attribute.numeric]
         training, rows = _places(case, case.unweighted), _places(case, case.rows)
         explainer = make(training, categorical_features=categories, random_state=draws, **given)
         asked = {"num_features": rows.shape[1], **asked}
-    values = np.zeros(rows.shape)
-    for position, seed in enumerate(_row_seeds(case)):
 
-        def predict(samples: Floats, position: int = position) -> Floats:
+    def explain(position: int, seed: int) -> Floats:
+        def predict(samples: Floats) -> Floats:
             if defaults:
                 return queries.at_inputs(samples, "probability")
             is_own = samples == rows[position]
             return queries.at(np.where(is_own, case.rows[position], _nearest(case, samples)))
 
         draws.seed(seed)
-        target = int(case.targets[position])
+        target, weights = int(case.targets[position]), np.zeros(rows.shape[1])
         found = explainer.explain_instance(rows[position], predict, labels=[target], **asked)
         for column, weight in found.local_exp[target]:
-            values[position, column] = weight
+            weights[column] = weight
+        return weights
+
+    values = _row_by_row(case, explain)
     return Attributions(case.by_attribute(values) if defaults else values)
 
 
@@ -458,7 +453,7 @@ def _captum_settings(name: str, given: dict[str, Any]) -> list[str]:
     ]
 
 
-def _captum(name: str, case: Case, defaults: bool, settings: dict[str, Any]) -> Attributions:
+def _captum(name: str, case: Case, settings: _Settings) -> Attributions:
     """captum's class of that name, on the predicted class's logit, with columns grouped.
 
     The classes are `Saliency`, `InputXGradient`, `IntegratedGradients`, `DeepLift`, `DeepLiftShap`,
@@ -474,8 +469,8 @@ def _captum(name: str, case: Case, defaults: bool, settings: dict[str, Any]) -> 
     make = getattr(import_module("captum.attr"), name)
     method = make(_forward(name, case), **_among(settings, _OF_CAPTUM))
     given = _among(settings, _OF_CAPTUM_CALL)
-    grouped = not defaults and "feature_mask" in inspect.signature(method.attribute).parameters
-    if grouped:
+    takes_groups = "feature_mask" in inspect.signature(method.attribute).parameters
+    if grouped := takes_groups and not settings.get("defaults"):
         given["feature_mask"] = torch.tensor(encoding.owners)[None]
     players = len(case.attributes if grouped else encoding.owners)
     if name == "ShapleyValues" and players > _MOST_ENUMERATED:
@@ -491,10 +486,7 @@ def _captum(name: str, case: Case, defaults: bool, settings: dict[str, Any]) -> 
         return np.asarray(found.detach().double().numpy())
 
     if name in _DRAW_FOR_EACH_ROW:
-        values = np.empty(case.inputs.shape)
-        for position, seed in enumerate(_row_seeds(case)):
-            with seeded_globals(seed):
-                values[position] = of_rows(slice(position, position + 1))
+        values = _row_by_row(case, lambda n, _: of_rows(slice(n, n + 1)))
     else:
         values = of_rows(slice(None))
     # Every column of a group is given the group's whole value.
@@ -582,8 +574,8 @@ def is_peer(name: str) -> bool:
     return name in PEERS or (name.startswith("shapiq.") and ":" not in name)
 
 
-def _check_own_settings(name: str, settings: Mapping[str, Any]) -> None:
-    """Check the settings that whycheck acts on itself."""
+def _check_values(name: str, settings: _Settings) -> None:
+    """Check the settings that whycheck acts on itself, and that each has a single value."""
     for setting in ("background", "budget"):
         if type(count := settings.get(setting, 1)) is not int or count < 1:
             raise InputError(f"`{setting}` of `{name}` must be a whole number, from 1.")
@@ -593,6 +585,18 @@ def _check_own_settings(name: str, settings: Mapping[str, Any]) -> None:
         raise InputError(f"give `{name}` an `output` or a `link`, but not both.")
     if settings.get("defaults") and "background" in settings:
         raise InputError(f"with `defaults`, `{name}` chooses its own background.")
+    if not isinstance(settings.get("defaults", False), bool):
+        raise InputError(f"`defaults` of `{name}` must be True or False.")
+    if not isinstance(settings.get("baselines") or 0, int | float):
+        raise InputError(f"`baselines` of `{name}` must be one number, for every column.")
+    for setting, value in settings.items():
+        # captum takes a tuple with an item for each input, and whycheck's models have one.
+        is_for_one_input = name.startswith("captum.") and isinstance(value, tuple)
+        if isinstance(value, tuple | set | dict) and not (is_for_one_input and len(value) == 1):
+            raise InputError(
+                f"`{setting}` of `{name}` cannot be {shortened(repr(value))}. "
+                "To sweep a setting, list its values in square brackets."
+            )
 
 
 def make_adapter(name: str, settings: dict[str, Any]) -> Adapter:
@@ -611,18 +615,7 @@ def make_adapter(name: str, settings: dict[str, Any]) -> Adapter:
     if unknown := [each for each in settings if each not in known]:
         hint = suggestion(unknown[0], known)
         raise InputError(f"`{name}` takes no setting `{unknown[0]}` here. {hint}")
-    _check_own_settings(name, settings)
+    _check_values(name, settings)
     traits = replace(traits, output=settings.get("output", traits.output))
-    if not isinstance(settings.get("defaults", False), bool):
-        raise InputError(f"`defaults` of `{name}` must be True or False.")
-    if not isinstance(baseline := settings.get("baselines") or 0, int | float):
-        raise InputError(f"`baselines` of `{name}` must be one number, for every column.")
-    for setting, value in settings.items():
-        # captum takes a tuple with an item for each input, and whycheck's models have one.
-        is_for_one_input = traits.package == "captum" and isinstance(value, tuple)
-        if isinstance(value, tuple | set | dict) and not (is_for_one_input and len(value) == 1):
-            raise InputError(
-                f"`{setting}` of `{name}` cannot be {shortened(repr(value))}. "
-                "To sweep a setting, list its values in square brackets."
-            )
-    return Adapter(name, call, settings, replace(traits, from_zero=False) if baseline else traits)
+    traits = replace(traits, from_zero=traits.from_zero and not settings.get("baselines"))
+    return Adapter(name, call, settings, traits)
