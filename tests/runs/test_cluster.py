@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -168,6 +169,13 @@ def test_a_data_set_is_packed_once_however_many_tasks_need_it():
         tasks = plan_bench(BenchSettings.of({"suite": "xor", "repeats": repeats})).tasks
         return pack([(task, task.parts) for task in tasks])
 
-    (_, few), (tasks, many) = packed(1), packed(10)
-    assert sum(map(len, many.values())) == sum(map(len, few.values())) > 100_000
-    assert max(sum(map(len, task.fields.values())) for task in tasks) < 3_000
+    def large(tasks):
+        """The size of each large object, as a Dask worker receives them."""
+        fields = (
+            each for task in pickle.loads(pickle.dumps(tasks)) for each in task.fields.values()
+        )
+        return {id(each): len(each) for each in fields if len(each) > 1_024}.values()
+
+    few, many = packed(1), packed(10)
+    assert sum(large(many)) == sum(large(few)) > 100_000
+    assert len(pickle.dumps(many)) - len(pickle.dumps(few)) < 3_000 * (len(many) - len(few))

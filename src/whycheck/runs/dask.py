@@ -24,7 +24,7 @@ from whycheck._errors import InputError, RunError, notify, shortened
 from whycheck.plugins.fingerprint import is_users_file
 from whycheck.runs.store import installed_versions
 from whycheck.runs.task import Finished, Part
-from whycheck.runs.workers import PackedTask, SharedObjects, Supervisor
+from whycheck.runs.workers import PackedTask, Supervisor
 
 SECONDS_TO_CONNECT = 10
 SECONDS_OF_SILENCE = 30
@@ -34,17 +34,14 @@ _IDLE_SECONDS = 10
 
 @contextmanager
 def on_cluster(
-    tasks: Sequence[PackedTask],
-    shared: SharedObjects,
-    scheduler: str | Client,
-    timeout: float | None,
+    tasks: Sequence[PackedTask], scheduler: str | Client, timeout: float | None
 ) -> Iterator[Iterator[Finished]]:
     """Run the tasks on Dask, and give their parts as each task finishes.
 
     Work starts on entering the context, and is cancelled on leaving it.
     """
-    # What all the tasks need is sent to each Dask worker once.
-    run, bundle = uuid.uuid4().hex, pickle.dumps((shared, _own_modules(), timeout))
+    # The tasks share most of their bytes, so each Dask worker gets them all, once.
+    run, bundle = uuid.uuid4().hex, pickle.dumps((tasks, _own_modules(), timeout))
     with _connected(scheduler) as client:
         check_health = _watch(client)
         check_health()
@@ -52,12 +49,8 @@ def on_cluster(
             # Dask suggests scattering, but scattered data is lost with the workers that hold it.
             warnings.filterwarnings("ignore", "Sending large graph")
             on_workers = client.submit(bytes, bundle, key=f"whycheck-data-{run}")
-            futures = client.map(
-                _entry_point(run),
-                [pickle.dumps(task) for task in tasks],
-                key=[("whycheck-" + run, number) for number in range(len(tasks))],
-                bundle=on_workers,
-            )
+            keys = [(f"whycheck-{run}", number) for number in range(len(tasks))]
+            futures = client.map(_entry_point(run), range(len(tasks)), key=keys, bundle=on_workers)
         arrivals: SimpleQueue[Any] = SimpleQueue()
 
         def collect() -> None:
@@ -114,7 +107,7 @@ def _entry_point(run: str) -> Callable[..., bytes | str]:
 
     ours = comparable(installed_versions())
 
-    def whycheck(task: bytes, bundle: bytes) -> bytes | str:
+    def whycheck(number: int, bundle: bytes) -> bytes | str:
         worker = f"the Dask worker {get_worker().address}"
         try:
             from whycheck.runs.store import installed_versions
@@ -127,7 +120,7 @@ def _entry_point(run: str) -> Callable[..., bytes | str]:
             return f"{worker} has {'; '.join(other)}"
         from whycheck.runs.dask import run_task
 
-        return run_task(run, bundle, task)
+        return run_task(run, bundle, number)
 
     return whycheck
 
@@ -205,13 +198,13 @@ class _Slot:
     """One worker process and its copy of the user's modules, kept between the tasks of a run."""
 
     def __init__(self, bundle: bytes) -> None:
-        shared, modules, timeout = pickle.loads(bundle)
+        self.tasks, modules, timeout = pickle.loads(bundle)
         self._folder = TemporaryDirectory(prefix="whycheck-", dir=get_worker().local_directory)
         for name, source in modules.items():
             path = Path(self._folder.name, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(source)
-        self.supervisor = Supervisor(shared, timeout, [self._folder.name, *sys.path])
+        self.supervisor = Supervisor(timeout, [self._folder.name, *sys.path])
 
     def close(self) -> None:
         self.supervisor.close()
@@ -221,12 +214,12 @@ class _Slot:
 _idle: dict[tuple[str, int], tuple[_Slot, threading.Timer]] = {}
 
 
-def run_task(run: str, bundle: bytes, content: bytes) -> bytes:
+def run_task(run: str, bundle: bytes, number: int) -> bytes:
     """Run a task on a Dask worker. Give its finished parts, and any error that stopped it."""
-    worker, task, place = get_worker(), pickle.loads(content), (run, threading.get_ident())
+    worker, place = get_worker(), (run, threading.get_ident())
     state = worker.state.tasks[worker.get_current_task()]
     slot = _take(place) or _Slot(bundle)
-    parts: list[Part] = []
+    task, parts = slot.tasks[number], list[Part]()
     try:
         # Dask cancels the tasks of a client that leaves, but cannot stop one that has begun.
         for part in slot.supervisor.run(task, lambda: state.state != "cancelled"):

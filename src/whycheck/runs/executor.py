@@ -63,7 +63,7 @@ def _started(
     if not needed_by and (jobs == 1 or (workers == 1 and not foreign)):
         return _here(work)
     try:
-        tasks, shared = pack(work)
+        tasks = pack(work)
     except Exception as error:
         problem = f"your code cannot be sent to other processes ({error})"
         if needed_by:
@@ -73,10 +73,10 @@ def _started(
         notify(f"Running on one core: {problem}.")
         return _here(work)
     if scheduler is None:
-        return on_cores(tasks, shared, workers, timeout)
+        return on_cores(tasks, workers, timeout)
     from whycheck.runs.dask import on_cluster
 
-    return on_cluster(tasks, shared, scheduler, timeout)
+    return on_cluster(tasks, scheduler, timeout)
 
 
 def _here(work: list[Work]) -> AbstractContextManager[Iterator[Finished]]:

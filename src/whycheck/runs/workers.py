@@ -4,7 +4,6 @@ An explainer that times out or crashes fails only its own cell. A worker that is
 is replaced; twice in one cell fails that cell, and twice outside any cell stops the run.
 """
 
-import hashlib
 import math
 import pickle
 import pkgutil
@@ -14,9 +13,9 @@ import threading
 import time
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 from typing import Any
 
@@ -29,10 +28,7 @@ from whycheck.runs.task import SUPERVISOR, Finished, Part, Task, parts_of
 
 Work = tuple[Task, list[str]]
 """A task, and the names of its parts that are still wanted."""
-SharedObjects = Mapping[str, bytes]
-"""The large objects of a run, such as its data sets, pickled and keyed by their hash."""
 
-_LARGE_BYTES = 1_024
 _SIGNALS = {-number.value: number.name for number in signal.Signals}
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
 
@@ -45,30 +41,25 @@ class PackedTask:
     wanted: list[str]
     kind: str
     """The task's class, as `module:name`."""
-    fields: dict[str, bytes | str]
-    """Each field's pickle, or its key among the shared objects."""
+    fields: dict[str, bytes]
+    """Each field's pickle. Tasks share the equal ones, also when they are pickled together."""
 
-    def unpack(self, shared: SharedObjects) -> Task:
+    def unpack(self) -> Task:
         """Build the task from new copies, so that no task sees what another did to an object."""
-        fields = {
-            name: pickle.loads(shared[packed] if isinstance(packed, str) else packed)
-            for name, packed in self.fields.items()
-        }
+        fields = {name: pickle.loads(content) for name, content in self.fields.items()}
         task: Task = pkgutil.resolve_name(self.kind)(**fields)
         return task
 
 
-def pack(work: Sequence[Work]) -> tuple[list[PackedTask], SharedObjects]:
-    """Pickle the tasks, keeping one copy of each large object that they share."""
-    shared: dict[str, bytes] = {}
-    by_identity: dict[int, bytes | str] = {}
+def pack(work: Sequence[Work]) -> list[PackedTask]:
+    """Pickle the tasks, keeping one copy of each object that they share, such as a data set."""
+    by_identity: dict[int, bytes] = {}
+    distinct: dict[bytes, bytes] = {}
 
-    def packed(value: object) -> bytes | str:
+    def packed(value: object) -> bytes:
         if id(value) not in by_identity:
-            content = by_identity[id(value)] = cloudpickle.dumps(value)
-            if len(content) > _LARGE_BYTES:
-                key = by_identity[id(value)] = hashlib.sha256(content).hexdigest()
-                shared[key] = content
+            content = cloudpickle.dumps(value)
+            by_identity[id(value)] = distinct.setdefault(content, content)
         return by_identity[id(value)]
 
     tasks = [
@@ -81,13 +72,13 @@ def pack(work: Sequence[Work]) -> tuple[list[PackedTask], SharedObjects]:
         for task, wanted in work
     ]
     # Some objects can be written but not read back.
-    tasks[0].unpack(shared)
-    return tasks, shared
+    tasks[0].unpack()
+    return tasks
 
 
 @contextmanager
 def on_cores(
-    tasks: Sequence[PackedTask], shared: SharedObjects, workers: int, timeout: float | None
+    tasks: Sequence[PackedTask], workers: int, timeout: float | None
 ) -> Iterator[Iterator[Finished]]:
     """Run the tasks on this machine, and give their parts as they finish.
 
@@ -100,7 +91,7 @@ def on_cores(
     def supervise() -> None:
         try:
             # New processes for each run: reused ones would keep an old import of a user's module.
-            with closing(Supervisor(shared, timeout, list(map(str, sys.path)))) as supervisor:
+            with closing(Supervisor(timeout, list(map(str, sys.path)))) as supervisor:
                 while task := backlog.popleft():
                     for part in supervisor.run(task, lambda: not stopped.is_set()):
                         arrivals.put((task.name, part))
@@ -139,12 +130,9 @@ class _WorkerLost(Exception):
 class Supervisor:
     """Runs tasks one after another in one worker, and replaces that worker when it is lost."""
 
-    shared: SharedObjects
     timeout: float | None
     import_path: Sequence[str]
     _worker: Worker | None = None
-    _keys_sent: set[str] = field(default_factory=set)
-    """The shared objects that the worker has."""
 
     def run(self, task: PackedTask, is_wanted: Callable[[], bool]) -> Iterator[Part]:
         """Yield every wanted part of the task, unless `is_wanted` turns false first.
@@ -173,7 +161,7 @@ class Supervisor:
     def close(self) -> None:
         if self._worker:
             self._worker.end()
-        self._worker, self._keys_sent = None, set()
+        self._worker = None
 
     def _attempt(self, task: PackedTask, is_wanted: Callable[[], bool]) -> Iterator[Part]:
         self._worker = self._worker or Worker(f"{__name__}:serve", self.import_path)
@@ -181,10 +169,7 @@ class Supervisor:
         while left and is_wanted():
             match self._worker.receive():
                 case "ready", _:
-                    keys = {key for key in task.fields.values() if isinstance(key, str)}
-                    unsent = {key: self.shared[key] for key in keys - self._keys_sent}
-                    self._worker.send((task, unsent))
-                    self._keys_sent |= keys
+                    self._worker.send(task)
                 case "cell", started:
                     cell = started
                 case "clock", is_running if self.timeout:
@@ -214,21 +199,19 @@ def _describe_exit(status: int) -> str:
 def serve(receive: Callable[[], Any], send: Callable[[str, object], None]) -> None:
     """Run the tasks that a supervisor sends to this worker process."""
     SUPERVISOR.set(send)
-    shared: dict[str, bytes] = {}
     while True:
         send("ready", None)
-        task, more = receive()
-        shared |= more
+        task = receive()
         try:
-            for part in parts_of(_load(task, shared), task.wanted):
+            for part in parts_of(_load(task), task.wanted):
                 send("part", part)
         except Exception as error:
             send("error", _sendable(error))
 
 
-def _load(task: PackedTask, shared: SharedObjects) -> Task:
+def _load(task: PackedTask) -> Task:
     try:
-        return task.unpack(shared)
+        return task.unpack()
     except (Exception, SystemExit) as error:
         raise InputError(
             f"a worker cannot load your code: {describe_failure(error)}. Install the packages that "
