@@ -182,7 +182,9 @@ def test_one_command_writes_what_notices_need(cli):
     limits = {"fixed": ["job"], "by": {"income": (-9, 9)}, "require": "term < 4 or debt < 9"}
     expected = wc.reason_codes(model, rows, background=table(1), codes=CODES, toward=1, **limits)
 
-    assert cli(*given, "--out", "codes.parquet").status == 0
+    done = cli(*given, "--out", "codes.parquet")
+    assert (done.status, "`applicant`" in done.err) == (0, False)
+    assert "Left out as an id: `applicant`" in cli(*given, "--key", "job", "--rows", "0").err
     stored = pd.read_parquet("codes.parquet")
     printed = pd.read_csv(io.StringIO(cli(*given).out), dtype={"applicant": str})
     for found, text in ((stored, "=Trop endetté"), (printed, "'=Trop endetté")):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whycheck._errors import InputError, NotSupported, listed
-from whycheck.cli.flags import Quiet, row_positions, with_flags
+from whycheck.cli.flags import Quiet, check_destination, row_positions, with_flags
 from whycheck.cli.messages import print_csv, say, say_notices, working
 from whycheck.explaining.attributions.settings import ExplainSettings
 from whycheck.reading.options import ReadOptions
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from whycheck.explaining.attributions.explanation import Explanation
 
-_FIRST_ROWS, _PLOTTED_ROWS = 5, 500
+FIRST_ROWS, _PLOTTED_ROWS = 5, 500
 ModelName = Annotated[str, Option(metavar=MODEL.metavar, help=MODEL.help)]
 BackgroundFile = Annotated[
     Path | None,
@@ -41,7 +41,7 @@ def explain(
         str | None,
         Option(
             metavar="N,N-N|all",
-            help=f"Counted from 0.  [default: the first {_FIRST_ROWS}; all for --csv; "
+            help=f"Counted from 0.  [default: the first {FIRST_ROWS}; all for --csv; "
             f"a sample of {_PLOTTED_ROWS} for --plot]",
         ),
     ] = None,
@@ -88,7 +88,12 @@ def explain(
     quiet: Quiet = False,
 ) -> None:
     """Explain a model's predictions, attribute by attribute."""
-    _check_plot_file(plot, is_needed=bool(kind or attribute or color))
+    if plot:
+        check_destination("--plot", plot, ".png", ".svg", ".pdf")
+    elif kind or attribute or color:
+        raise InputError(
+            "--kind, --attribute and --color choose a plot. Name its file with --plot."
+        )
     kind = kind or (color and "effect")
     options, settings = ReadOptions.of(flags.pop("read")), ExplainSettings.of(flags)
     if kind == "interactions":
@@ -117,7 +122,7 @@ def explain(
             positions = row_positions(rows or "all", count)
             shown = len(positions)
         else:
-            shown = min(_FIRST_ROWS, count)
+            shown = min(FIRST_ROWS, count)
             positions = _sample(count, settings.seed) if plot else list(range(shown))
         if plot:
             # Now, since the rows may take minutes to explain.
@@ -136,9 +141,8 @@ def explain(
         if plot:
             if not (rows or kind or attribute) and count > 1 and signs_agree(found):
                 kind = "beeswarm"
-            _save(
-                lambda: explanation_figure(found, index, None, Plot(kind, attribute, color)), plot
-            )
+            asked = Plot(kind, attribute, color)
+            _save(lambda: explanation_figure(found, index, None, asked), plot)
         explanation = Explanation(found.first(shown), index[:shown], chosen.columns)
     if csv:
         _print_csv(explanation, errors, why_estimated(found), of_pairs=settings.interactions)
@@ -150,20 +154,8 @@ def _sample(count: int, seed: int) -> list[int]:
     """The first rows, which are printed, and others at random, since many a file is sorted."""
     import numpy as np
 
-    others = np.random.default_rng(seed).permutation(np.arange(_FIRST_ROWS, count))
-    return [*range(min(_FIRST_ROWS, count)), *others[: _PLOTTED_ROWS - _FIRST_ROWS].tolist()]
-
-
-def _check_plot_file(plot: Path | None, *, is_needed: bool) -> None:
-    if plot is None:
-        if is_needed:
-            raise InputError(
-                "--kind, --attribute and --color choose a plot. Name its file with --plot."
-            )
-    elif plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"--plot takes a .png, .svg or .pdf file, not {plot.name}.")
-    elif not plot.parent.is_dir():
-        raise InputError(f"cannot write to {plot}: there is no folder {plot.parent}.")
+    others = np.random.default_rng(seed).permutation(np.arange(FIRST_ROWS, count))
+    return [*range(min(FIRST_ROWS, count)), *others[: _PLOTTED_ROWS - FIRST_ROWS].tolist()]
 
 
 def _check_one_class(

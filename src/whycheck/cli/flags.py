@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from typer import Argument, Option
 
-from whycheck._errors import InputError
+from whycheck._errors import InputError, joined
 from whycheck._settings import Flag, Settings
 from whycheck.reading.options import ReadOptions
 
@@ -140,6 +140,14 @@ def _beside(folder: Path, value: Any, flag: Flag) -> Any:
         return str(path) if path.is_file() else value
     is_name = flag.path == "table" and (value in EMBEDDED or value.startswith("openml:"))
     return value if is_name and not path.is_file() else path
+
+
+def check_destination(flag: str, path: Path, *suffixes: str) -> None:
+    """Refuse a file that could not be written, before any work is done for it."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{flag} takes a {joined(suffixes, 'or')} file, not {path.name}.")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write to {path}: there is no folder {path.parent}.")
 
 
 def row_positions(text: str, count: int) -> list[int]:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whycheck._errors import InputError, require_package
-from whycheck.cli.explain import BackgroundFile, ModelName
-from whycheck.cli.flags import Quiet, read_toml, row_positions, with_flags
-from whycheck.cli.messages import print_csv, say, say_notices, working
+from whycheck.cli.explain import FIRST_ROWS, BackgroundFile, ModelName
+from whycheck.cli.flags import Quiet, check_destination, read_toml, row_positions, with_flags
+from whycheck.cli.messages import print_csv, say_notices, working
 from whycheck.explaining.reasons.settings import (
     LIMITS,
     CodesSettings,
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from whycheck._progress import Report
     from whycheck.studies.user_files import Files
 
-_FIRST_ROWS = 5
 _File = Annotated[Path, Argument(metavar="FILE", help="The table of rows to ask about.")]
 
 
@@ -37,7 +36,7 @@ def reasons(
         str | None,
         Option(
             metavar="N,N-N|all",
-            help=f"Counted from 0.  [default: the first {_FIRST_ROWS}; all for --csv]",
+            help=f"Counted from 0.  [default: the first {FIRST_ROWS}; all for --csv]",
         ),
     ] = None,
     flags: dict[str, Any],
@@ -54,12 +53,11 @@ def reasons(
 
         count = len(loaded.rows)
         positions = row_positions(
-            rows or ("all" if csv else f"0-{min(_FIRST_ROWS, count) - 1}"), count
+            rows or ("all" if csv else f"0-{min(FIRST_ROWS, count) - 1}"), count
         )
         request = Request(loaded.prepared, loaded.rows.iloc[positions])
         why = Reasons(search_reasons(request, settings, progress), settings, len(positions))
-    for notice in why.notices:
-        say(f"Notice: {notice}")
+    say_notices(why.notices)
     if csv:
         print_csv(why.to_frame(), is_mixed=True)
     else:
@@ -95,7 +93,8 @@ def reason_codes(
 ) -> None:
     """List the principal reasons for each decision, in your own codes."""
     options, settings = ReadOptions.of(flags.pop("read")), CodesSettings.of(flags)
-    _check_table_file(out, file, background)
+    if out:
+        _check_table_file(out, file, background)
     named = read_toml(codes) if codes else None
     if codes and not named:
         raise InputError(
@@ -108,7 +107,7 @@ def reason_codes(
             from whycheck.studies.user_files import column_in_file
 
             keys = column_in_file(file, key, options, "--key")
-    with _loaded(model, file, background, options, settings, quiet) as (loaded, progress):
+    with _loaded(model, file, background, options, settings, quiet, key) as (loaded, progress):
         from whycheck.explaining.attributions.settings import ExplainSettings
         from whycheck.explaining.prepared import Request
         from whycheck.explaining.reasons.codes import find_reason_codes
@@ -125,13 +124,8 @@ def reason_codes(
         print_csv(found)
 
 
-def _check_table_file(out: Path | None, *inputs: Path | None) -> None:
-    if out is None:
-        return
-    if out.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(f"--out takes a .csv or .parquet file, not {out.name}.")
-    if not out.parent.is_dir():
-        raise InputError(f"cannot write to {out}: there is no folder {out.parent}.")
+def _check_table_file(out: Path, *inputs: Path | None) -> None:
+    check_destination("--out", out, ".csv", ".parquet")
     if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"--out would overwrite the table {out.name}. Name another file.")
     if out.suffix.lower() == ".parquet":
@@ -189,11 +183,14 @@ def _loaded(
     options: ReadOptions,
     settings: DependsSettings,
     quiet: bool,
+    key: str | None = None,
 ) -> Iterator[tuple["Files", "Report | None"]]:
     """Give the model with all the file's rows, and what to tell of progress."""
     with working("Searching", "whycheck.studies.user_files", quiet=quiet) as progress:
+        from whycheck.reading.table import id_notice
         from whycheck.studies.user_files import load_rows_and_background
 
         loaded = load_rows_and_background(model, file, background, options, settings)
-        say_notices(loaded.notices)
+        # That the key is an id is no news.
+        say_notices(notice for notice in loaded.notices if not key or notice != id_notice([key]))
         yield loaded, progress
