@@ -17,8 +17,8 @@ from whycheck.fitting.balancing import training_set
 from whycheck.fitting.families import resolve_families
 from whycheck.fitting.tuning import fit_model
 from whycheck.stats._means import lucky_lead
-from whycheck.tables.encoders import Encoder
-from whycheck.tables.number_encoders import NUMBERS, resolve_numbers
+from whycheck.tables.encoders import Encoder, resolve_numbers
+from whycheck.tables.number_encoders import NUMBERS
 from whycheck.tables.table import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")
@@ -198,6 +198,7 @@ def test_a_shuffled_quantity_gives_no_winner(seed):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
+        ({"numbers": "onehot"}, "encoding of categories. Those of numbers are standard, quantile"),
         ({"numbers": "bin"}, "Did you mean `bins`"),
         ({"numbers": "bins(n_bin=3)"}, "Did you mean `n_bins`"),
         ({"numbers": "bins(n_bins=1)"}, "cannot be fitted.*n_bins"),

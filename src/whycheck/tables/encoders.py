@@ -1,6 +1,7 @@
 """The encodings by name. Each is fitted on training rows only."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -12,15 +13,9 @@ from sklearn.preprocessing import TargetEncoder
 from whycheck._arrays import Codes, Floats, Indices, Labels, is_quantity, standard_scores
 from whycheck._errors import InputError, listed, suggestion
 from whycheck.plugins.fingerprint import fingerprint_code
-from whycheck.plugins.specs import each_spec, name_of, unfitted, unused_label
-from whycheck.tables.encoding import (
-    Block,
-    Encoding,
-    assemble,
-    indicator_block,
-    signed_encoding,
-)
-from whycheck.tables.number_encoders import NumberEncoder
+from whycheck.plugins.specs import each_spec, name_of, settings_of, unfitted, unused_label
+from whycheck.tables.encoding import Block, Encoding, assemble, indicator_block, signed_encoding
+from whycheck.tables.number_encoders import NUMBERS, NumberEncoder, built_in_numbers
 from whycheck.tables.table import Attribute, Table
 from whycheck.tables.transformer import chooses_columns, transformer_blocks
 
@@ -131,6 +126,39 @@ def resolve_encoders(specs: Iterable[Any], *, allows_native: bool = False) -> li
     if not encoders:
         raise InputError(f"no encoding is named. {suggestion('', ENCODINGS)}")
     return list(encoders.values())
+
+
+def resolve_numbers(specs: Iterable[Any]) -> list[NumberEncoder]:
+    """Return the encoders that these names, transformers or `module:object` texts stand for."""
+    encoders: dict[str, NumberEncoder] = {}
+    for name, spec in _with_names(specs):
+        if isinstance(spec, str) and name_of(spec) in NUMBERS:
+            label, transformer = built_in_numbers(name_of(spec), settings_of(spec))
+        elif isinstance(spec, str) and name_of(spec) in ENCODINGS:
+            raise InputError(
+                f"`{name_of(spec)}` is an encoding of categories. "
+                f"Those of numbers are {listed(NUMBERS)}."
+            )
+        else:
+            label, transformer = unfitted(spec, "encoding", "transform", NUMBERS)
+            label = unused_label(label, {*encoders, *NUMBERS})
+        if name in encoders or name in NUMBERS:
+            raise InputError(f"`{name}` already names an encoding of numbers. Choose another name.")
+        encoders[name or label] = NumberEncoder(name or label, transformer)
+    if not encoders:
+        raise InputError(f"no encoding of numbers is named. {suggestion('', NUMBERS)}")
+    return list(encoders.values())
+
+
+def _with_names(specs: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """Pair each with the name that it has in a mapping or in `name=...`, or with an empty one."""
+    for spec in each_spec(specs):
+        if isinstance(spec, Mapping):
+            yield from ((str(name), value) for name, value in spec.items())
+        elif isinstance(spec, str) and (named := re.fullmatch(r"([^=(]+)=(.*)", spec)):
+            yield named[1].strip(), named[2].strip()
+        else:
+            yield "", spec
 
 
 def cross_encoders(

@@ -1,8 +1,6 @@
 """The encodings of numbers. Each is fitted on the training rows of one attribute at a time."""
 
-import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from whycheck._arrays import Codes, Floats, Labels, is_quantity, standard_scores
 from whycheck._errors import InputError, shortened, suggestion
-from whycheck.plugins.specs import each_spec, labelled, name_of, settings_of, unfitted, unused_label
+from whycheck.plugins.specs import labelled
 from whycheck.tables.encoding import Block, number_block
 from whycheck.tables.table import Attribute, Table
 from whycheck.tables.transformer import transformer_blocks
@@ -99,35 +97,8 @@ def standardised(attribute: Attribute, codes: Codes) -> Block:
     return number_block(attribute, scaled, codes)
 
 
-def resolve_numbers(specs: Iterable[Any]) -> list[NumberEncoder]:
-    """Return the encoders that these names, transformers or `module:object` texts stand for."""
-    encoders: dict[str, NumberEncoder] = {}
-    for name, spec in _with_names(specs):
-        if isinstance(spec, str) and name_of(spec) in NUMBERS:
-            label, transformer = _built_in(name_of(spec), settings_of(spec))
-        else:
-            label, transformer = unfitted(spec, "encoding", "transform", NUMBERS)
-            label = unused_label(label, {*encoders, *NUMBERS})
-        if name in encoders or name in NUMBERS:
-            raise InputError(f"`{name}` already names an encoding of numbers. Choose another name.")
-        encoders[name or label] = NumberEncoder(name or label, transformer)
-    if not encoders:
-        raise InputError(f"no encoding of numbers is named. {suggestion('', NUMBERS)}")
-    return list(encoders.values())
-
-
-def _with_names(specs: Iterable[Any]) -> Iterator[tuple[str, Any]]:
-    """Pair each with the name that it has in a mapping or in `name=...`, or with an empty one."""
-    for spec in each_spec(specs):
-        if isinstance(spec, Mapping):
-            yield from ((str(name), value) for name, value in spec.items())
-        elif isinstance(spec, str) and (named := re.fullmatch(r"([^=(]+)=(.*)", spec)):
-            yield named[1].strip(), named[2].strip()
-        else:
-            yield "", spec
-
-
-def _built_in(name: str, settings: dict[str, Any]) -> tuple[str, Any]:
+def built_in_numbers(name: str, settings: dict[str, Any]) -> tuple[str, Any]:
+    """Return the label and the transformer of a built-in encoding with these settings."""
     prototype = NUMBERS[name][0]
     known = prototype.get_params() if prototype else {}
     if unknown := [setting for setting in settings if setting not in known]:

@@ -23,8 +23,14 @@ from whycheck.studies.encodings.sample import Sample, clean
 from whycheck.studies.encodings.settings import SAMPLE, EncodingsSettings
 from whycheck.studies.encodings.split import SplitTask, mismatch
 from whycheck.studies.encodings.surrogate import schema_arrays
-from whycheck.tables.encoders import Encoder, cross_encoders, resolve_encoders, unseen_levels
-from whycheck.tables.number_encoders import NUMBERS, resolve_numbers
+from whycheck.tables.encoders import (
+    Encoder,
+    cross_encoders,
+    resolve_encoders,
+    resolve_numbers,
+    unseen_levels,
+)
+from whycheck.tables.number_encoders import NUMBERS
 
 _OF_A_SPLIT = ("balance", "particles", "steps", "tuning_folds", "tune_for", "players", "max_rows")
 
