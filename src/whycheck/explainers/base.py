@@ -4,12 +4,12 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from whycheck._arrays import Floats, Mask
+from whycheck._arrays import Floats, Indices, Mask
 from whycheck._errors import NotSupported, listed
 from whycheck._settings import Players
 from whycheck.games.background import Background
@@ -18,7 +18,7 @@ from whycheck.games.game import differing
 from whycheck.models.model import Output
 from whycheck.plugins.specs import labelled
 from whycheck.shapley.pairs import sum_by_attribute_pair
-from whycheck.tables.table import Table
+from whycheck.tables.table import Table, sum_by_attribute
 
 _FAIR_SHARE = 0.02
 _DRAWS_IN_TAIL, _DRAWS_IF_BALANCED = 26, 600
@@ -50,6 +50,18 @@ class Attributions:
     """Rows x attributes: the set that explains each row, such as an anchor."""
     has_values: bool = True
     """False if there are only pairs or sets, and `values` means nothing."""
+
+    def by_attribute(self, owners: Indices) -> Self:
+        """Add up what was found for columns. Those of an attribute need not be adjacent."""
+        adjacent = np.argsort(owners, kind="stable")
+
+        def total(by_column: Floats) -> Floats:
+            return sum_by_attribute(by_column[:, adjacent], owners[adjacent])
+
+        pairs = None if self.pairs is None else sum_by_attribute_pair(self.pairs, owners)
+        sets = None if self.sets is None else total(self.sets.astype(np.float64)) > 0
+        summed = replace(self, values=total(self.values), pairs=pairs, sets=sets)
+        return replace(summed, errors=None, pair_errors=None, exact=False)
 
 
 @dataclass(frozen=True)
@@ -109,8 +121,7 @@ class Method(BaseModel):
 
     @property
     def label(self) -> str:
-        changed = self.model_dump(exclude_defaults=True)
-        return labelled(self.name, changed)
+        return labelled(self.name, self.model_dump(exclude_defaults=True))
 
     @property
     def traits(self) -> Traits:
@@ -276,13 +287,7 @@ def apply_explainer(
     if case.user:
         found = replace(found, base=_base_values(explainer, found, played))
     if by_column:
-        summed = case.by_attribute(found.values)
-        found = replace(found, values=summed, errors=None, exact=False)
-        if found.pairs is not None:
-            summed = sum_by_attribute_pair(found.pairs, case.queries.encoding.owners)
-            found = replace(found, pairs=summed, pair_errors=None)
-        if found.sets is not None:
-            found = replace(found, sets=case.by_attribute(found.sets.astype(np.float64)) > 0)
+        found = found.by_attribute(case.queries.encoding.owners)
     return found, {name: value for name, value in cost.items() if value is not None}
 
 

@@ -19,7 +19,14 @@ from whycheck.explainers.base import Attributions, Method, estimated, known_exac
 from whycheck.explainers.interventional import exact_steps, interventional_shap
 from whycheck.games.background import Background, BackgroundSize, Summary, mix_counts
 from whycheck.games.case import CENTRES, MAX_DIFFERING, MOST_CALLS, SAMPLED_ROWS, Case
-from whycheck.games.game import VALUES_PER_BATCH, ask_for_each_row, differing, worth_of
+from whycheck.games.game import (
+    VALUES_PER_BATCH,
+    Design,
+    ask_for_each_row,
+    differing,
+    play_against_background,
+    worth_of,
+)
 from whycheck.models.model import Output
 from whycheck.shapley.pairs import pair_count, pair_place, require_room
 
@@ -98,7 +105,10 @@ def enumerated_shap(
         # Counted as the same queries. Mixes of whole attributes are all as possible as a row is.
         queries.log.record(int(mixes), None)
         with queries.log.paused():
-            _by_coalition(case, background, output, scores)
+            if with_pairs:
+                _by_coalition(case, background, output, scores)
+            else:
+                scores, _ = play_against_background(case, background, output, _every_coalition)
     elif fills_table and not with_pairs:
         for rows in batches(len(scores), background.rows.size, VALUES_PER_BATCH):
             scores[rows] = _over_table(case.among(rows), background, output)
@@ -121,8 +131,14 @@ def _is_quicker_by_coalition(case: Case, mixes: float) -> bool:
     return not case.model.by_column and bool(passes * case.queries.states < mixes)
 
 
+def _every_coalition(players: int) -> Design:
+    masks, weights = all_subsets(players), _joining_weights()[players]
+    sizes = masks.sum(axis=1, keepdims=True)
+    return Design(masks, np.where(masks, weights[sizes - 1], -weights[sizes]))
+
+
 def _by_coalition(case: Case, background: Background, output: Output, scores: Floats) -> None:
-    """Fill in the scores from each coalition's worth against the background as a whole."""
+    """Fill in values and pairs from each coalition's worth against the background as a whole."""
     width, in_play = case.rows.shape[1], differing(case, background)
     players = np.flatnonzero(in_play.any(axis=0))
     masks, by_bit = np.zeros((2 ** len(players), width), dtype=bool), players[::-1].copy()
@@ -133,10 +149,8 @@ def _by_coalition(case: Case, background: Background, output: Output, scores: Fl
         for own, worth in zip(scores[part], by_row, strict=True):
             _add_game(own, 1.0, worth, by_bit, width, _joining_weights())
     # An attribute that no background row would change has only rounding errors.
-    if scores.shape[1] > width:
-        first, second = np.triu_indices(width, 1)
-        in_play = np.hstack([in_play, in_play[:, first] & in_play[:, second]])
-    scores[~in_play] = 0
+    first, second = np.triu_indices(width, 1)
+    scores[~np.hstack([in_play, in_play[:, first] & in_play[:, second]])] = 0
 
 
 def _by_background_row(

@@ -10,7 +10,7 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence, Set
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -26,8 +26,6 @@ from whycheck.games.view import view_of
 from whycheck.plugins.fingerprint import fingerprint_code
 from whycheck.plugins.host import seeded_globals
 from whycheck.plugins.specs import entry_points_of
-from whycheck.shapley.pairs import sum_by_attribute_pair
-from whycheck.tables.table import sum_by_attribute
 
 OPTIONAL_ARGUMENTS = ("background", "target", "groups", "rng", "seed")
 _PAIR_COLUMNS = {"row", "first", "second", "value"}
@@ -122,6 +120,11 @@ class _Asked:
         of_attributes = {name: place for place, name in enumerate(self.attributes)}
         return of_attributes | dict(zip(self.columns, self.owners.tolist(), strict=True))
 
+    def by_attribute(self, found: Attributions) -> Attributions:
+        """Add up a result for columns. One for attributes stays as it is."""
+        is_by_column = found.values.shape[1] == len(self.columns)
+        return found.by_attribute(self.owners) if is_by_column else found
+
     def find(self, member: Any) -> int:
         """Return the attribute that a name, or a column's position, stands for."""
         if member in self._owner_of:
@@ -163,7 +166,7 @@ def _as_attributions(returned: Any, asked: _Asked) -> Attributions:
         raise ValueError(f"the explainer returned rows of different lengths. {_FORMS}") from None
     if array.dtype.kind not in "biuf":
         raise ValueError(f"the explainer returned {shortened(repr(returned))}. {_FORMS}")
-    return _from_array(array, asked)
+    return asked.by_attribute(_from_array(array, asked))
 
 
 def _by_name(result: Any, asked: _Asked) -> Any:
@@ -201,7 +204,7 @@ def _from_array(array: Any, asked: _Asked) -> Attributions:
         # With nothing on the diagonal, there are values only for pairs.
         has_values = bool(np.diagonal(values, axis1=1, axis2=2).any())
         sums = (values.sum(axis=1) + values.sum(axis=2)) / 2
-        return _with_pairs(sums, values, asked, has_values=has_values)
+        return Attributions(sums, pairs=_pairs(values), has_values=has_values)
     if values.shape not in [(asked.rows, width) for width in widths]:
         advice = ""
         if values.shape[1:] == (widths[0] + 1,) * 2:
@@ -211,15 +214,7 @@ def _from_array(array: Any, asked: _Asked) -> Attributions:
         raise ValueError(
             f"the explainer returned shape {values.shape}, not {(asked.rows, widths[0])}{advice}"
         )
-    values = _by_attribute(values, asked)
-    return Attributions(values, sets=values > 0 if array.dtype == bool else None)
-
-
-def _by_attribute(values: Floats, asked: _Asked) -> Floats:
-    if values.shape[1] != len(asked.columns):
-        return values
-    adjacent = np.argsort(asked.owners, kind="stable")
-    return sum_by_attribute(values[:, adjacent], asked.owners[adjacent])
+    return Attributions(values, sets=array if array.dtype == bool else None)
 
 
 def _is_of_pairs(matrices: Floats) -> bool:
@@ -227,16 +222,6 @@ def _is_of_pairs(matrices: Floats) -> bool:
     gaps = np.abs(matrices - matrices.transpose(0, 2, 1))
     is_symmetric = gaps.max() <= 1e-4 * np.abs(matrices).max()
     return bool(is_symmetric or not np.tril(matrices, -1).any() or not np.triu(matrices, 1).any())
-
-
-def _with_pairs(
-    values: Floats, matrices: Floats, asked: _Asked, *, has_values: bool
-) -> Attributions:
-    """Both are over columns, or both over attributes."""
-    width = values.shape[1]
-    owners = asked.owners if width == len(asked.columns) else np.arange(width)
-    pairs = sum_by_attribute_pair(_pairs(matrices), owners)
-    return Attributions(_by_attribute(values, asked), pairs=pairs, has_values=has_values)
 
 
 def _pairs(matrices: Floats) -> Floats:
@@ -264,12 +249,12 @@ def _from_shapiq(results: Sequence[Any], asked: _Asked) -> Attributions:
             if len(members) == 2:
                 matrices[row, members[0], members[1]] = value
     if all(result.max_order < 2 for result in results):
-        return Attributions(_by_attribute(values, asked))
-    has_values = all(result.min_order < 2 for result in results)
-    found = _with_pairs(values, matrices, asked, has_values=has_values)
+        return asked.by_attribute(Attributions(values))
+    has_values, note = all(result.min_order < 2 for result in results), ""
     if has_values and (index := results[0].index) not in ("SII", *_ADD_UP):
-        return replace(found, note=f"its attributions are only the first-order terms of {index}")
-    return found
+        note = f"its attributions are only the first-order terms of {index}"
+    found = Attributions(values, note, pairs=_pairs(matrices), has_values=has_values)
+    return asked.by_attribute(found)
 
 
 def _from_pair_table(table: pd.DataFrame, asked: _Asked) -> Attributions:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import ClassVar, NamedTuple, get_args
+from typing import Any, ClassVar, NamedTuple, get_args
 
 import numpy as np
 from scipy.special import expit
@@ -17,17 +17,16 @@ from whycheck.explainers.base import (
     Method,
     draws_for_tail,
     estimated,
-    known_exactly,
 )
 from whycheck.explainers.exact_shapley import enumerated_shap
 from whycheck.explainers.interventional import exact_steps, interventional_shap
-from whycheck.explainers.surrogate import surrogate_variates
 from whycheck.explainers.variates import (
     STRATA,
     ControlVariates,
     compiled_sums,
     own_variates,
     subtract_controls,
+    surrogate_variates,
 )
 from whycheck.explainers.walks import Walks, needs_mixes
 from whycheck.games.background import Background, BackgroundSize
@@ -67,29 +66,35 @@ class Shapley(Method):
     name: ClassVar[str] = "shapley"
     additive: ClassVar[bool] = True
     perturbs: ClassVar[bool] = True
+    with_pairs: ClassVar[bool] = False
     background: BackgroundSize = None
     """The background rows to draw for each row. Four times as many about halve the error."""
     output: Output = "probability"
 
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
         if self._uses_structure(case):
-            return interventional_shap(case, self.output)
-        exact, (values, errors) = self._exact_rows(case), np.zeros((2, *case.rows.shape))
-        if exact.any():
-            values[exact] = self._enumerate(case.among(exact)).values
-        if exact.all():
-            return known_exactly(values, case.whole)
-        some, draws, variates = self._plan(case.among(~exact))
+            return interventional_shap(case, self.output, with_pairs=self.with_pairs)
+        # Row by row, so that a row's company has no say.
+        is_exact = case.affordable(case.rows) & self._uses_whole(case)
+        if is_exact.all():
+            return self._enumerate(case)
+        found = self._estimate(case.among(~is_exact), rng)
+        if is_exact.any():
+            return _interleave(found, self._enumerate(case.among(is_exact)), is_exact)
+        return found
+
+    def _enumerate(self, case: Case) -> Attributions:
+        case = case.of_rows(case.levelled(case.rows), case.targets)
+        found = enumerated_shap(case, case.whole_levelled, self.output, with_pairs=self.with_pairs)
+        return replace(found, background=case.whole)
+
+    def _estimate(self, case: Case, rng: np.random.Generator) -> Attributions:
+        some, draws, variates = self._plan(case)
         found = permutation_shapley(some, draws, None, self.output, rng, variates=variates)
-        found = replace(found, note="" if self.background else _why_estimated(case, self.output))
         if some.thinned_from:
             note = f"the base value is the mean output of {len(some.training):,} random rows"
-            found = replace(found, base=some.mean_output(self.output)[case.targets], note=note)
-        values[~exact] = found.values
-        if found.errors is None:
-            return replace(found, values=values)
-        errors[~exact] = found.errors
-        return replace(found, values=values, errors=errors)
+            return replace(found, base=some.mean_output(self.output)[case.targets], note=note)
+        return replace(found, note="" if self.background else _why_estimated(case, self.output))
 
     def prepare_estimates(self, case: Case) -> None:
         """Work out now whatever makes each later estimate quick, unless rows will need none."""
@@ -119,14 +124,15 @@ class Shapley(Method):
     def _uses_structure(self, case: Case) -> bool:
         return self._uses_whole(case) and affords_structure(case, self.output)
 
-    def _exact_rows(self, case: Case) -> Mask:
-        # Row by row, so that a row's company has no say.
-        return case.affordable(case.rows) & self._uses_whole(case)
 
-    def _enumerate(self, case: Case, *, with_pairs: bool = False) -> Attributions:
-        levelled = case.of_rows(case.levelled(case.rows), case.targets)
-        found = enumerated_shap(levelled, case.whole_levelled, self.output, with_pairs=with_pairs)
-        return replace(found, background=case.whole)
+def _interleave(estimates: Attributions, exact: Attributions, is_exact: Mask) -> Attributions:
+    """Put the exact rows back in their places among the estimated ones."""
+    joined: dict[str, Any] = {}
+    for name in ("values", "errors", "pairs", "pair_errors"):
+        if (known := getattr(estimates, name)) is not None:
+            joined[name] = np.empty((len(is_exact), known.shape[1]))
+            joined[name][~is_exact], joined[name][is_exact] = known, getattr(exact, name)
+    return replace(estimates, **joined)
 
 
 def _size_of_pool(draws: int) -> int:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
 from whycheck._arrays import Codes, Floats, Mask, batches, compiled
 from whycheck._errors import NotSupported
 from whycheck.explainers.base import Attributions, pair_errors
-from whycheck.explainers.interventional import interventional_shap
 from whycheck.explainers.shapley import CELLS_PER_REQUEST, DRAWS, Shapley, exact_output
 from whycheck.games.background import Background
 from whycheck.games.case import Case
@@ -25,24 +25,17 @@ _Draws = tuple[Background, Codes, Mask]
 class ShapleyWithPairs(Shapley):
     """The values of `shapley`, and pairs that are exact wherever those are."""
 
+    with_pairs: ClassVar[bool] = True
+
     def explain(self, case: Case, rng: np.random.Generator) -> Attributions:
-        rows, width = case.rows.shape
-        require_room(rows, width)
-        if self._uses_structure(case):
-            return interventional_shap(case, self.output, with_pairs=True)
-        exact = self._exact_rows(case)
-        if exact.all():
-            return self._enumerate(case, with_pairs=True)
+        require_room(*case.rows.shape)
+        return super().explain(case, rng)
+
+    def _estimate(self, case: Case, rng: np.random.Generator) -> Attributions:
         draws = self._draws_for_pairs(case)
         # The values draw first, so that asking for pairs does not change them.
-        found = super().explain(case, rng)
-        pairs, errors = np.zeros((2, rows, pair_count(width)))
-        if exact.any():
-            pairs[exact] = self._enumerate(case.among(exact), with_pairs=True).pairs
-        pairs[~exact], known = around_coalitions(case.among(~exact), draws, self.output, rng)
-        if known is None:
-            return replace(found, pairs=pairs)
-        errors[~exact] = known
+        found = super()._estimate(case, rng)
+        pairs, errors = around_coalitions(case, draws, self.output, rng)
         return replace(found, pairs=pairs, pair_errors=errors)
 
     def _draws_for_pairs(self, case: Case) -> int:
