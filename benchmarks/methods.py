@@ -13,7 +13,6 @@ from timing import Comparison, error, show, timed
 
 from whycheck._arrays import Floats
 from whycheck.explainers.registry import resolve_explainers
-from whycheck.games.background import Background
 from whycheck.games.case import Case
 from whycheck.games.queries import Queries
 
@@ -32,9 +31,8 @@ def comparisons() -> Iterator[Comparison]:
     case = fold_task().train().case
     encoding, network = case.queries.encoding, peers.as_module(case.model.require_network())
     # Equal weights, since shap's ExactExplainer takes no others.
-    centres = case.background(20).rows
-    weights = np.full(len(centres), 1 / len(centres))
-    case._backgrounds[20, "kmeans"] = Background(centres, weights, "centres")
+    centres, weights = case.background(20).rows, case.background(20).weights
+    weights[:] = 1 / len(centres)
     background, training = encoding.transform(centres), encoding.transform(case.training)
 
     def second_class(inputs: Floats) -> Floats:

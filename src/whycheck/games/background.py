@@ -231,29 +231,15 @@ def _choose_balanced(levels: NDArray[Any], weights: Floats, surplus: Floats, coi
 
 def mix_counts(rows: Codes, others: Codes) -> tuple[Floats, Indices]:
     """For each row, `(2.0 ** (row != others).sum(axis=1)).sum()`, and the largest exponent."""
-    counts, most = np.zeros(len(rows)), np.zeros(len(rows), dtype=np.int64)
     # Capped, since past this the count only needs to be too large.
     powers = 2.0 ** np.minimum(np.arange(rows.shape[1] + 1), 100)
-    _count_mixes(
-        np.ascontiguousarray(rows),
-        others.T.copy(),
-        powers,
-        np.zeros(len(others), np.int32),
-        counts,
-        most,
-    )
-    return counts, most
+    return _count_mixes(np.ascontiguousarray(rows), others.T.copy(), powers)
 
 
 @compiled
-def _count_mixes(
-    rows: Codes,
-    by_attribute: Codes,
-    powers: Floats,
-    differing: Codes,
-    counts: Floats,
-    most: Indices,
-) -> None:
+def _count_mixes(rows: Codes, by_attribute: Codes, powers: Floats) -> tuple[Floats, Indices]:
+    counts, most = np.empty(len(rows)), np.empty(len(rows), np.int64)
+    differing = np.zeros(by_attribute.shape[1], np.int32)
     for row in range(len(rows)):
         for attribute in range(rows.shape[1]):
             for other in range(len(differing)):
@@ -263,3 +249,4 @@ def _count_mixes(
             total += powers[np.uint32(differing[other])]
             largest, differing[other] = max(largest, differing[other]), 0
         counts[row], most[row] = total, largest
+    return counts, most

@@ -46,5 +46,4 @@ def as_black_box(case: Case) -> Case:
     model = case.model
     queries = Queries(_Sealed(inner=model, outputs=model.outputs, encoding=model.encoding))
     sampler = replace(case.sampler, predict=case.sampler.predict and queries.at)
-    unknown: dict[str, Any] = {"_backgrounds": {}, "_facts": {}, "_summaries": {}, "_shared": {}}
-    return replace(case, queries=queries, own_sampler=sampler, **unknown)
+    return replace(case, queries=queries, own_sampler=sampler, _facts={}, _summaries={}, _shared={})

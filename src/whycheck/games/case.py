@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from threading import Event
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -84,7 +84,6 @@ class Case:
     parallel: ParallelConfig = field(default_factory=ParallelConfig)
     thinned_from: "Case | None" = None
     """The case of whose background `training` is a random part, if it is not the whole."""
-    _backgrounds: dict[tuple[int, Summary], Background] = field(default_factory=dict)
     _facts: dict[object, object] = field(default_factory=dict)
     _summaries: dict[object, object] = field(default_factory=dict)
     _shared: dict[object, object] = field(default_factory=dict)
@@ -150,24 +149,15 @@ class Case:
         if size is None and summary == "rows" and self.affords_whole:
             return self.whole
         size = size or (CENTRES if summary == "kmeans" else usual)
-        if len(self.whole.rows) <= size:
-            return self.whole
-        if (size, summary) not in self._backgrounds:
-            encoding = self._geometry
-            self._backgrounds[size, summary] = (
-                cluster_centres(self.unweighted, encoding, size, self.seed)
-                if summary == "kmeans"
-                else self.sample(size, np.random.default_rng(self.seed))
-            )
-        return self._backgrounds[size, summary]
+        return self.whole if len(self.whole.rows) <= size else self._cut(size, summary, self.seed)
 
-    @property
     @of_background
-    def _geometry(self) -> Encoding:
-        """What the background is clustered in. A user's own encoding has no say."""
-        return (
-            neutral_encoding(self.user.table, self.training) if self.user else self.queries.encoding
-        )
+    def _cut(self, size: int, summary: Summary, seed: int) -> Background:
+        if summary == "rows":
+            return self.sample(size, np.random.default_rng(seed))
+        # A user's own encoding has no say in the clusters.
+        neutral = self.user and neutral_encoding(self.user.table, self.training)
+        return cluster_centres(self.unweighted, neutral or self.queries.encoding, size, seed)
 
     def affordable(self, rows: Codes) -> Mask:
         """The rows for which every mix with every background row can be asked about."""
@@ -179,9 +169,8 @@ class Case:
         for some in (others[:_FIRST_ROWS], others):
             if is_affordable.any():
                 counts, most = mix_counts(rows[is_affordable], some)
-                is_affordable[is_affordable] = (counts <= self._most_mixes) & (
-                    most <= MAX_DIFFERING
-                )
+                are_few = (counts <= self._most_mixes) & (most <= MAX_DIFFERING)
+                is_affordable[is_affordable] = are_few
         return is_affordable
 
     @property
@@ -242,8 +231,8 @@ class Case:
 
     def anew(self, rows: Codes, targets: Indices, seed: int, parallel: ParallelConfig) -> "Case":
         """Make a case that shares only the facts of the background, so that threads can."""
-        fresh: dict[str, Any] = {"queries": Queries(self.model), "_backgrounds": {}, "_shared": {}}
-        return replace(self, rows=rows, targets=targets, seed=seed, parallel=parallel, **fresh)
+        other = replace(self, rows=rows, targets=targets, seed=seed, parallel=parallel)
+        return replace(other, queries=Queries(self.model), _shared={})
 
     def summarised_as(self, other: "Case") -> "Case":
         """Take over what another case knows of the same model and background in other codes."""
@@ -252,9 +241,8 @@ class Case:
     def thinned(self, size: int) -> "Case":
         """Return the same rows against so many of the background's, which are always the same."""
         positions, sampler, summaries = self._pool(size)
-        kept: dict[str, Any] = {"_facts": self._pool_facts(size), "_summaries": summaries}
-        kept |= {"training": self.training[positions], "_backgrounds": {}, "_shared": {}}
-        return replace(self, own_sampler=sampler, thinned_from=self, **kept)
+        thin = replace(self, training=self.training[positions], own_sampler=sampler, _shared={})
+        return replace(thin, thinned_from=self, _facts=self._pool_facts(size), _summaries=summaries)
 
     @of_outputs
     def _pool(self, size: int) -> tuple[Indices, Sampler, dict[object, object]]:
@@ -272,7 +260,7 @@ class Case:
 
     def reseeded(self, seed: int) -> "Case":
         """The same rows, with the samples of the background that this seed gives."""
-        return replace(self.of_rows(self.rows, self.targets), seed=seed, _backgrounds={})
+        return replace(self.of_rows(self.rows, self.targets), seed=seed)
 
     def for_each_row(self, work: Callable[[Queries, Iterable[int]], None]) -> None:
         """Has `work` deal with the rows at some positions, until it has dealt with all.

@@ -50,11 +50,8 @@ def _spread_out(by_column: Singles, draws: Floats) -> Singles:
     """
     width, size = by_column.shape
     centres, nearest = np.empty((len(draws), width), np.float32), np.full(size, np.inf, np.float32)
-    tried, kept, cumulative = (
-        np.empty_like(nearest),
-        np.empty_like(nearest),
-        np.arange(1.0, size + 1),
-    )
+    tried, kept = np.empty_like(nearest), np.empty_like(nearest)
+    cumulative = np.arange(1.0, size + 1)
     for centre in range(len(draws)):
         least = np.inf
         for draw in draws[centre, : draws.shape[1] if centre else 1]:

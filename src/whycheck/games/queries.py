@@ -205,16 +205,13 @@ class Queries:
             # A row's number in the domain is a sum over attributes, so it splits into two parts.
             filled = masked_sums(chosen * cached.strides, ~masks) if cached else None
             for some in batches(len(rows), len(chosen) * cost, budget):
+                own, toward = rows[some], targets[some]
                 if cached is None or filled is None:
-                    yield (
-                        some,
-                        others,
-                        self._mixed_by_pair(rows[some], targets[some], masks, chosen, output),
-                    )
+                    yield some, others, self._mixed_by_pair(own, toward, masks, chosen, output)
                     continue
-                keys = masked_sums(rows[some] * cached.strides, masks)[:, None] + filled
+                keys = masked_sums(own * cached.strides, masks)[:, None] + filled
                 outputs = cached.look_up(keys.ravel()).reshape(*keys.shape, -1)
-                yield some, others, outputs[np.arange(len(keys)), :, :, targets[some]]
+                yield some, others, outputs[np.arange(len(keys)), :, :, toward]
 
     def record(self, count: int, rows_at: Callable[[Indices], Codes]) -> None:
         """Logs queries about rows of codes, which `rows_at` gives at some of the positions."""
@@ -239,16 +236,16 @@ class Queries:
         values, words = np.empty((len(own), len(masks))), packed(masks).view(np.int64)
         differs = packed((rows[:, None] != background).reshape(len(own), -1)).view(np.int64)
         order = np.argsort(distinct_words(differs)[1], kind="stable")
+        parts = [order[some] for some in batches(len(own), len(masks), _ROWS_PER_CALL)]
 
         def requests() -> Iterator[tuple[tuple[Indices, Indices], Codes]]:
-            for some in batches(len(own), len(masks), _ROWS_PER_CALL):
-                pairs = order[some]
+            for pairs in parts:
                 firsts, seconds = rows[own[pairs]], background[other[pairs]]
                 mixes, places = distinct_mixes(masks, words, firsts, seconds, differs[pairs])
                 yield (pairs, places), mixes
 
         def along_shared_paths(model: SumModel, trees: TreeEnsemble) -> Iterator[_Answered]:
-            for pairs in (order[some] for some in batches(len(own), len(masks), _ROWS_PER_CALL)):
+            for pairs in parts:
                 sums = sum_mixes(trees, rows[own[pairs]], background[other[pairs]], masks)
                 self.log.evaluated += sum(len(distinct_words(words & differs[n])[0]) for n in pairs)
                 places = np.arange(len(sums)).reshape(len(pairs), -1)
