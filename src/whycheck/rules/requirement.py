@@ -1,7 +1,6 @@
 """A rule that a changed row must meet, in the form in which a search asks about it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -50,17 +49,12 @@ class Requirement:
         """Return the numbers at which such a stretch starts, and those at which one stops."""
         starts, stops = [], []
         for test in self._tests.get(attribute, ()):
-            for literal in test.operands:
-                if (
-                    isinstance(literal, Literal)
-                    and (number := as_number(literal.value)) is not None
-                ):
-                    with np.errstate(over="ignore"):
-                        is_rounded = (
-                            dtype == np.float32 and float(str(np.float32(number))) != number
-                        )
-                    starts += [float(number)] * (is_rounded or test.test not in ("<=", ">"))
-                    stops += [float(number)] * (is_rounded or test.test not in ("<", ">="))
+            numbers = [as_number(each.value) for each in test.operands if isinstance(each, Literal)]
+            for number in (number for number in numbers if number is not None):
+                with np.errstate(over="ignore"):
+                    is_rounded = dtype == np.float32 and float(str(np.float32(number))) != number
+                starts += [float(number)] * (is_rounded or test.test not in ("<=", ">"))
+                stops += [float(number)] * (is_rounded or test.test not in ("<", ">="))
         return starts, stops
 
     def facts(self, values: Mapping[int, pd.DataFrame]) -> dict[int, Floats]:
@@ -69,11 +63,10 @@ class Requirement:
         with naming_the_place(self.rule):
             for test, slots in self._slots.items():
                 frames = [values[attribute] for attribute, _ in slots]
-                found = (
-                    comparable_values(test, *frames)
-                    if frames[1:]
-                    else [evaluate_leaf(test, frames[0])]
-                )
+                if len(frames) == 1:
+                    found: Sequence[Mask | Floats] = [evaluate_leaf(test, frames[0])]
+                else:
+                    found = comparable_values(test, *frames)
                 for (attribute, place), column in zip(slots, found, strict=True):
                     facts[attribute][:, place] = column
         return facts
@@ -81,21 +74,23 @@ class Requirement:
     def conflict(self, facts: Callable[[int], Floats], chosen: Sequence[int]) -> Conflict | None:
         """Return None if the chosen values meet the rule. Otherwise, all that fail as they do."""
 
+        def own_facts(test: Leaf) -> list[float]:
+            return [facts(n)[chosen[n], place] for n, place in self._slots[test]]
+
         def decide(node: Node) -> tuple[bool, list[Leaf]]:
             """Return a node's truth, and some tests that suffice for that."""
             if isinstance(node, Leaf):
-                own = [facts(n)[chosen[n], place] for n, place in self._slots[node]]
+                own = own_facts(node)
                 return _compare(node.test, *own) if own[1:] else bool(own[0]), [node]
             below = [decide(child) for child in node.children]
             truths, decisive = [truth for truth, _ in below], node.operator == "or"
             if node.operator in ("and", "or") and decisive in truths:
-                return decisive, min(
-                    (tests for truth, tests in below if truth == decisive), key=len
-                )
-            truth = {"not": not truths[0], "xor": sum(truths) % 2 == 1}.get(
-                node.operator, not decisive
-            )
-            return truth, list(chain.from_iterable(tests for _, tests in below))
+                enough = [tests for truth, tests in below if truth == decisive]
+                return decisive, min(enough, key=len)
+            every = [test for _, tests in below for test in tests]
+            if node.operator == "xor":
+                return sum(truths) % 2 == 1, every
+            return not truths[0] if node.operator == "not" else not decisive, every
 
         is_met, tests = decide(self.rule._tree)
         if is_met:
@@ -103,10 +98,8 @@ class Requirement:
         conflict: Conflict = {}
         for test in tests:
             columns = [facts(n)[:, place] for n, place in self._slots[test]]
-            own = [
-                column[chosen[n]] for column, (n, _) in zip(columns, self._slots[test], strict=True)
-            ]
-            for (n, _), is_alike in zip(self._slots[test], _alike(columns, own), strict=True):
+            alike = _alike(columns, own_facts(test))
+            for (n, _), is_alike in zip(self._slots[test], alike, strict=True):
                 conflict[n] = conflict.get(n, True) & is_alike
         return conflict
 
@@ -120,9 +113,7 @@ def _compare(test: str, left: float, right: float) -> bool:
 def _alike(columns: list[Floats], own: list[float]) -> list[Mask]:
     """Mark the values of a test's columns with which it comes out as it does with their own."""
     if np.isnan(own).any():
-        return [
-            np.isnan(column) == np.isnan(value) for column, value in zip(columns, own, strict=True)
-        ]
+        return [np.isnan(each) == np.isnan(value) for each, value in zip(columns, own, strict=True)]
     if min(own) == max(own):
         return [column == own[0] for column in columns]
     middle = np.nan_to_num(min(own) / 2 + max(own) / 2)

@@ -197,20 +197,15 @@ def comparable_values(leaf: Leaf, *frames: pd.DataFrame) -> list[Floats]:
     if leaf.test in _ORDERINGS:
         found = sides[0].ordered_with(sides[1])
     else:
+        # Equal values get one key. Beside any number, a text counts as the number that it spells.
         by_number = any(isinstance(level, Real) for side in sides for level in side.levels)
-        known: dict[object, int] = {}
-        keys = [[as_number(n) if by_number else None for n in side.levels] for side in sides]
-        found = [
-            side.by_row(
-                [
-                    known.setdefault(str(level) if key is None else key, len(known))
-                    for level, key in zip(side.levels, own, strict=True)
-                ],
-                0,
-                int,
-            )
-            for side, own in zip(sides, keys, strict=True)
-        ]
+        keys: dict[object, int] = {}
+
+        def key_of(level: object) -> int:
+            number = as_number(level) if by_number else None
+            return keys.setdefault(str(level) if number is None else number, len(keys))
+
+        found = [side.by_row([*map(key_of, side.levels)], 0, int) for side in sides]
     return [
         np.where(side.missing, np.nan, own.astype(float))
         for side, own in zip(sides, found, strict=True)
@@ -312,10 +307,8 @@ class _Values:
         """Read a date. One without a time zone is in the column's."""
         with suppress(ValueError):
             if re.match(r"\d{4}-\d\d-\d\d", text := str(literal.value)):
-                moment, zone = (
-                    pd.Timestamp(text),
-                    getattr(next(iter(self.levels), None), "tzinfo", None),
-                )
+                moment = pd.Timestamp(text)
+                zone = getattr(next(iter(self.levels), None), "tzinfo", None)
                 return moment if moment.tz and zone else moment.tz_localize(zone)
         problem = f'`{self.name}` holds dates. Compare it with one in quotes, as in "2020-01-31".'
         raise RuleFault(problem, literal.span)

@@ -224,11 +224,8 @@ def sign_rows(
         for position in range(len(by_bin)):
             by_bin[position] = 0
         while first < last and nodes[tests[first].node].attribute == attribute:
-            node, bit, is_reversed = (
-                nodes[tests[first].node],
-                tests[first].bit,
-                tests[first].is_reversed,
-            )
+            node = nodes[tests[first].node]
+            bit, is_reversed = tests[first].bit, tests[first].is_reversed
             for position in range(len(by_bin)):
                 by_bin[position] |= (int(goes_left(node, keys, position)) ^ is_reversed) << bit
             first += 1

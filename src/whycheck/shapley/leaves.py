@@ -300,11 +300,8 @@ def add_values(
             find_patterns(failures, signatures, count, turns[leaf], masks[players])
             distinct = failures[: _number(failures, count, alike, filled, slots)]
             counted = slice(counts.starts[leaf - skipped], counts.starts[leaf - skipped + one])
-            patterns, weights, places = (
-                counts.patterns[counted],
-                counts.weights[counted],
-                columns[players],
-            )
+            patterns, weights = counts.patterns[counted], counts.weights[counted]
+            places = columns[players]
             depth = len(places)
             if leaf >= end_kept:
                 lines = np.empty(len(distinct) * depth, np.float64)
