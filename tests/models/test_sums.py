@@ -160,6 +160,16 @@ def test_searches_and_thresholds_are_looked_through(wrapped):
     assert_equals_brute_force(model, partial(log_odds, model), others, "logit")
 
 
+def test_a_tree_too_deep_for_leaf_tables_still_gets_the_values_of_its_disjunction():
+    table = pd.DataFrame(np.vstack([np.eye(70), np.zeros((70, 70))])).add_prefix("f")
+    model = tree.DecisionTreeClassifier(random_state=0).fit(table, table.any(axis=1))
+    assert model.get_depth() == 70
+    # The row's flag gains 1 against zeros. Against another flag it gains a half, which that loses.
+    expected = [1 / 2 + 69 / 280, *[-1 / 280] * 69]
+    found = wc.explain(model, table[:1], background=table)
+    assert found.values.to_numpy()[0] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_paths_over_many_attributes_equal_the_formula_for_a_conjunction(seed):
     # The tree of a conjunction of 20 flags tests them all on one path.
