@@ -409,3 +409,14 @@ def test_a_negative_bound_and_a_level_with_a_sign_are_taken_as_they_are():
 
     why = wc.reasons(model, table[-2:-1], background=table, only={"age": "-5..5", "grade": "0..+1"})
     assert sorted(why.changes["new"].tolist(), key=str) == ["+1", -4]
+
+
+def test_a_requirement_tells_apart_whole_numbers_that_are_one_as_floats():
+    start, end = 2**60 + np.indices((4, 4)).reshape(2, -1)
+    table = pd.DataFrame({"start": start, "end": end})
+
+    def is_late(rows):
+        return 1.0 * (rows["end"] > 2**60 + 2)
+
+    why = wc.reasons(is_late, table[:1], background=table, require="start < end")
+    assert why.changes[["attribute", "new"]].to_numpy().tolist() == [["end", 2**60 + 3]]

@@ -195,7 +195,9 @@ def comparable_values(leaf: Leaf, *frames: pd.DataFrame) -> list[Floats]:
     """Return numbers that compare as a test's two columns do, each taken from its own frame."""
     sides = [_Values(column, frame) for column, frame in zip(leaf.columns, frames, strict=True)]
     if leaf.test in _ORDERINGS:
-        found = sides[0].ordered_with(sides[1])
+        # By rank, since as floats two large whole numbers may be one.
+        left, right = sides[0].ordered_with(sides[1])
+        found = np.split(np.unique(np.append(left, right), return_inverse=True)[1], [len(left)])
     else:
         # Equal values get one key. Beside any number, a text counts as the number that it spells.
         by_number = any(isinstance(level, Real) for side in sides for level in side.levels)
