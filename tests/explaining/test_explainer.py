@@ -185,6 +185,20 @@ def test_memory_does_not_grow_with_requests(explainer):
     assert sizes[2] - sizes[1] < 30_000
 
 
+def test_a_methods_samples_of_the_background_are_not_kept(explainer):
+    sizes, method = [], "exact_shapley(background=600, summary=rows)"
+    tracemalloc.start()
+    try:
+        for seed in range(31):
+            explainer.explain(ROW, method=method, seed=seed)
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    # Each sample takes over 10,000 bytes.
+    assert sizes[-1] - sizes[0] < 100_000
+
+
 @pytest.mark.parametrize("cap", [0, 100_000, 1_000_000, 2**28])
 def test_leaf_tables_keep_under_their_cap_and_change_no_value(cap, monkeypatch):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 8)))

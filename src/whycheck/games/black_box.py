@@ -46,4 +46,5 @@ def as_black_box(case: Case) -> Case:
     model = case.model
     queries = Queries(_Sealed(inner=model, outputs=model.outputs, encoding=model.encoding))
     sampler = replace(case.sampler, predict=case.sampler.predict and queries.at)
-    return replace(case, queries=queries, own_sampler=sampler, _facts={}, _summaries={}, _shared={})
+    unknown: dict[str, Any] = {"_cuts": {}, "_facts": {}, "_summaries": {}, "_shared": {}}
+    return replace(case, queries=queries, own_sampler=sampler, **unknown)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from threading import Event
-from typing import Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -84,6 +84,7 @@ class Case:
     parallel: ParallelConfig = field(default_factory=ParallelConfig)
     thinned_from: "Case | None" = None
     """The case of whose background `training` is a random part, if it is not the whole."""
+    _cuts: dict[object, object] = field(default_factory=dict)
     _facts: dict[object, object] = field(default_factory=dict)
     _summaries: dict[object, object] = field(default_factory=dict)
     _shared: dict[object, object] = field(default_factory=dict)
@@ -151,7 +152,8 @@ class Case:
         size = size or (CENTRES if summary == "kmeans" else usual)
         return self.whole if len(self.whole.rows) <= size else self._cut(size, summary, self.seed)
 
-    @of_background
+    # Not with the other facts, which would then grow with each request's seed.
+    @_kept_in("_cuts")
     def _cut(self, size: int, summary: Summary, seed: int) -> Background:
         if summary == "rows":
             return self.sample(size, np.random.default_rng(seed))
@@ -231,8 +233,8 @@ class Case:
 
     def anew(self, rows: Codes, targets: Indices, seed: int, parallel: ParallelConfig) -> "Case":
         """Make a case that shares only the facts of the background, so that threads can."""
-        other = replace(self, rows=rows, targets=targets, seed=seed, parallel=parallel)
-        return replace(other, queries=Queries(self.model), _shared={})
+        fresh: dict[str, Any] = {"queries": Queries(self.model), "_cuts": {}, "_shared": {}}
+        return replace(self, rows=rows, targets=targets, seed=seed, parallel=parallel, **fresh)
 
     def summarised_as(self, other: "Case") -> "Case":
         """Take over what another case knows of the same model and background in other codes."""
@@ -241,8 +243,9 @@ class Case:
     def thinned(self, size: int) -> "Case":
         """Return the same rows against so many of the background's, which are always the same."""
         positions, sampler, summaries = self._pool(size)
-        thin = replace(self, training=self.training[positions], own_sampler=sampler, _shared={})
-        return replace(thin, thinned_from=self, _facts=self._pool_facts(size), _summaries=summaries)
+        kept: dict[str, Any] = {"_facts": self._pool_facts(size), "_summaries": summaries}
+        kept |= {"training": self.training[positions], "_cuts": {}, "_shared": {}}
+        return replace(self, own_sampler=sampler, thinned_from=self, **kept)
 
     @of_outputs
     def _pool(self, size: int) -> tuple[Indices, Sampler, dict[object, object]]:

@@ -114,9 +114,12 @@ class Queries:
     def __init__(self, model: Model, log: QueryLog | None = None) -> None:
         self.model, self.log, self.sizes = model, log or QueryLog(), model.sizes
         self.states = math.prod(self.sizes.tolist())
-        self.encoding = model.encoding or _codes_as_columns(self.sizes)
-        """The model's columns; or, where those are unknown, a column of codes an attribute."""
         self._caches: dict[Output, PredictionCache] = {}
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        """The model's columns; or, where those are unknown, a column of codes an attribute."""
+        return self.model.encoding or _codes_as_columns(self.sizes)
 
     @property
     def tabulated(self) -> bool:

@@ -259,10 +259,8 @@ def worst_rows(
 
     Each has its top attributes and the truth's. The metric may also be the question's own score.
     """
-    truth, explainer = (
-        "shapley" if metric == "contributed" else "flips",
-        audit.recommended(question),
-    )
+    truth = "shapley" if metric == "contributed" else "flips"
+    explainer = audit.recommended(question)
     columns, data = ["row", "predicted", "explainer", metric, "its_top", f"{truth}_top"], audit.data
     if explainer not in audit.attributions or not data:
         return pd.DataFrame(columns=columns)

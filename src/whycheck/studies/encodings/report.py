@@ -389,10 +389,8 @@ def _groupings(scores: Scores) -> Iterator[tuple[str, pd.DataFrame]]:
         rows = every[every["dataset"] == every["dataset"].iloc[-1]]
         names, measure = rows["encoding"], in_words(str(grouped))
         if grouped == BOTH_FIDELITIES:
-            names, measure = (
-                rows["metric"].map(_FIDELITIES) + " " + names,
-                "global and local fidelity",
-            )
+            names = rows["metric"].map(_FIDELITIES) + " " + names
+            measure = "global and local fidelity"
         where = rows["dataset"].iloc[0]
         where = "" if where == ALL or len(scores.datasets) == 1 else f" on {where}"
         yield measure + where, rows.assign(name=names)
