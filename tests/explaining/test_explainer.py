@@ -73,6 +73,7 @@ def test_every_form_of_row_gets_the_answers_of_a_single_call(name, output, monke
         ({name: ROW[name] for name in ("town", "age", "plan")}, "lack amount"),
         ([ROW, {"town": "t01"}], "lack amount"),
         (ROW | {"age": "old"}, "`age` holds numbers"),
+        (ROW | {"age": ""}, "`age` holds numbers"),
         (ROW | {"age": 10**400}, "too large"),
         (ROW | {"age": [1, 2]}, "`age` does not hold one value"),
         (ROW | {"town": {"a": 1}}, "one value"),
@@ -90,10 +91,18 @@ def test_a_bad_request_gets_a_clear_error_and_spoils_no_later_one(request_, mess
 
 
 @pytest.mark.parametrize(
-    "odd", [{"town": "nowhere"}, {"age": None}, {"age": np.inf}, {"age": "1.5"}]
+    "odd",
+    [
+        {"town": "nowhere"},
+        {"town": "nowhere", "tags": [1]},
+        {"age": None},
+        {"age": np.inf},
+        {"age": "1.5"},
+    ],
 )
 def test_an_odd_value_gets_the_models_own_treatment(odd, explainer):
-    frame = pd.DataFrame([ROW | odd]).astype({"age": float, "town": "category", "plan": "category"})
+    frame = pd.DataFrame([ROW | odd])[list(ROW)]
+    frame = frame.astype({"age": float, "town": "category", "plan": "category"})
     found = explainer.explain(ROW | odd)
     assert found.base[0] + explainer.values(ROW | odd).sum() == pytest.approx(
         BOOSTER.predict(frame, raw_score=True)[0]

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 import cloudpickle
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_scalar
 
 from whycheck._arrays import Floats
 from whycheck._errors import InputError, counted, notify
@@ -118,13 +119,12 @@ class Explainer:
             (1, 9)
         """
         schema, columns = self._prepared.schema, None
-        if isinstance(rows, dict):
-            columns = schema.columns_of_records([rows])
-        elif isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows):
-            columns = schema.columns_of_records(rows)
+        if records := self._records(rows):
+            columns = schema.columns_of_records(records)
         elif isinstance(rows, np.ndarray) and rows.size and rows.ndim in (1, 2):
             cells = np.atleast_2d(rows).T
             columns = dict(zip(map(str, self._columns_of_array(len(cells))), cells, strict=True))
+            columns = None if self._is_wider(rows) else columns
         elif isinstance(rows, pd.DataFrame) and not rows.empty and rows.columns.is_unique:
             columns = schema.columns_of(rows)
             columns = columns if schema.has_dtypes_of(columns) else None
@@ -292,8 +292,29 @@ class Explainer:
         prepared = self._prepared.with_fractions()
         return ExactValues.prepare(prepared, self._target, self._settings) if prepared else None
 
+    def _records(self, rows: Any) -> list[Mapping[Any, Any]]:
+        """Return a dict, or a list of them, in the background's precision. Else an empty list."""
+        records, schema = rows if isinstance(rows, list) else [rows], self._prepared.schema
+        if not all(isinstance(record, dict) for record in records):
+            return []
+        return list(map(schema.rounded, records)) if schema.singles else records
+
+    def _is_wider(self, rows: Any) -> bool:
+        """Tell whether it is an array in double precision, where the background has single."""
+        is_double = isinstance(rows, np.ndarray) and rows.dtype == np.float64
+        return is_double and bool(self._prepared.schema.singles)
+
     def _request(self, rows: Any) -> Request:
-        frame, prepared = as_frame(rows, "the rows"), self._prepared
+        prepared, is_typed = self._prepared, isinstance(rows, pd.DataFrame) or self._is_wider(rows)
+        if records := self._records(rows):
+            # A key that the model does not take may hold anything.
+            taken = set(prepared.schema.labels)
+            records = [
+                {key: cell for key, cell in record.items() if key in taken or is_scalar(cell)}
+                for record in records
+            ]
+            rows = records if isinstance(rows, list) else records[0]
+        frame = as_frame(rows, "the rows")
         if isinstance(rows, np.ndarray):
             frame = frame.set_axis(self._columns_of_array(frame.shape[1]), axis=1)
         background = with_container_for(frame, self._background)
@@ -301,7 +322,7 @@ class Explainer:
             # A model of polars frames must get NaN and null as these rows have them.
             options: dict[str, Any] = {**self._options, "prepare": False}
             prepared = Explainer(self._model, background, **options)._prepared
-        return Request(prepared, frame, isinstance(rows, pd.DataFrame))
+        return Request(prepared, frame, is_typed)
 
     def _columns_of_array(self, width: int) -> list[Any]:
         for labels in self._layouts:

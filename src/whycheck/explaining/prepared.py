@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from whycheck._arrays import Codes, Floats, Indices
-from whycheck._errors import NotSupported
+from whycheck._errors import InputError, NotSupported
 from whycheck.explaining.coded_model import ModelAndRows
 from whycheck.games.case import Case
 from whycheck.models.decision import DecisionRule
@@ -19,7 +19,7 @@ from whycheck.models.sums import SumModel
 from whycheck.parsing.build import asking_the_model, one_value_a_cell
 from whycheck.parsing.decision import checked_rule, predict_by_array
 from whycheck.parsing.frames import with_levels_of
-from whycheck.parsing.guard import require_own_outputs, tolerance_of
+from whycheck.parsing.guard import require_own_outputs, require_same_background, tolerance_of
 from whycheck.parsing.notices import Notices
 from whycheck.parsing.routes import Route
 from whycheck.parsing.structure import Earlier, Structure, parse_model
@@ -200,13 +200,18 @@ class PreparedModel:
         return {}
 
     def with_fractions(self) -> "PreparedModel | None":
-        """Return the same with floats for the whole numbers that have thresholds, if any do."""
+        """Return the same with floats for whole numbers, wherever that changes no arithmetic."""
         user, coding = self.checked.user, self.by_threshold
-        whole = [user.table.attributes[n].columns[0] for n in (coding.whole if coding else ())]
-        row = user.frame(self.checked.training[:1])
-        for label in (label for label in row if str(label) in whole):
+        row, names = user.frame(self.checked.training[:1]), set()
+        for n in coding.whole if coding else ():
+            # Steps may compute on small integers in less than double precision.
+            if user.table.attributes[n].arrays[0].dtype.itemsize >= 4 or not self.routes[n].steps:
+                names.add(user.table.attributes[n].columns[0])
+        for label in (label for label in row if str(label) in names):
             row[label] = row[label].astype(float).fillna(0) + 0.5
-        return self.with_levels_of(row) if whole else None
+        with suppress(InputError):
+            return self.with_levels_of(row) if names else None
+        return None
 
     def with_levels_of(self, frame: pd.DataFrame) -> "PreparedModel":
         """Return the same over a table that also has the frame's values, and its rows as `rows`."""
@@ -217,6 +222,8 @@ class PreparedModel:
         training = recode(checked.training, recoded)
         table = Table(added.attributes, np.vstack([training, added.codes]))
         user = user.over(table).with_encoding()
+        with asking_the_model():
+            require_same_background(checked.user, user, (checked.training, training))
         checked = replace(checked, user=user, model=user, training=training, rows=added.codes)
         return replace(self, checked=checked, asks_model=True, before=self, recoded=recoded)
 

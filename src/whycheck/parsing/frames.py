@@ -149,6 +149,9 @@ def stacked(background: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
             known = _with_categories(known, unseen) if unseen else known
         if new.dtype != known.dtype:
             new = _like(new, known, name)
+            if known.dtype == bool and is_numeric_dtype(new) and not is_bool_dtype(new):
+                # pandas would make objects of flags and a gap, which few models take.
+                known = known.astype(new.dtype)
         columns[name] = pd.concat([known, new], ignore_index=True)
     return pd.DataFrame(columns, columns=background.columns)
 
@@ -166,7 +169,8 @@ def _like(new: "pd.Series[Any]", known: "pd.Series[Any]", name: Hashable) -> "pd
     values = new.astype(object)
     if is_numeric_dtype(known.dtype):
         try:
-            new = pd.to_numeric(values)
+            # pandas would take an empty text for a gap.
+            new = pd.to_numeric(values.mask(values.isin([""]), "?"))
         except (TypeError, ValueError):
             raise InputError(
                 f"`{name}` holds numbers in the background, but text in the rows."

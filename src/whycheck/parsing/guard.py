@@ -16,7 +16,7 @@ from whycheck.parsing.user_model import UserModel
 from whycheck.tables.schema import is_same_dtype
 
 _OF_RANGE, _OF_SIZE = 1e-5, 2e-6
-_ROWS_ALONE, _MOST_CLASSES = 8, 20
+_ROWS_ALONE, _ROWS_COMPARED, _MOST_CLASSES = 8, 1_000, 20
 
 
 def tolerance_of(outputs: Floats) -> float:
@@ -92,6 +92,31 @@ def require_own_outputs(
         f"row {frame.index[first]} gets {own[first, ::-1][column]:.4g} as it is, and "
         f"{ours[first, ::-1][column]:.4g} once rebuilt from its values. {cause}"
     )
+
+
+def require_same_background(before: UserModel, after: UserModel, rows: tuple[Codes, Codes]) -> None:
+    """Refuse rows that have widened a dtype, if that alters the outputs of the background.
+
+    `rows` is the background in each model's codes. NumPy's `log` of int16 is in single precision,
+    for one, and XGBoost's thresholds lie on the very numbers that it saw.
+    """
+    pairs = zip(before.table.attributes, after.table.attributes, strict=True)
+    widened = [
+        name
+        for old, new in pairs
+        for name, narrow, wide in zip(old.columns, old.arrays, new.arrays, strict=True)
+        if narrow.dtype.kind in "biuf" and narrow.dtype != wide.dtype
+    ]
+    if not widened:
+        return
+    some = slice(None, None, len(rows[0]) // _ROWS_COMPARED + 1)
+    outputs = before.predict(rows[0][some])
+    if _differ(after.predict(rows[1][some]), outputs, tolerance_of(outputs)).any():
+        raise InputError(
+            f"the rows need a wider dtype for {listed(widened, 5)} than the background has, and in "
+            "that the model gives the background other outputs. Give the rows values that its "
+            "dtype holds, or give the background the wider one."
+        )
 
 
 def with_own_classes(user: UserModel, values: Floats) -> UserModel:

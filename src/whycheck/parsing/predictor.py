@@ -56,6 +56,10 @@ def predictor_of(model: Any, rows: pd.DataFrame, as_array: bool) -> Predictor:
     It gets pandas frames, unless it fails on those or answers otherwise than on the user's own.
     """
     if call := _booster_predictor(model, rows):
+        # A Booster may round an array of whole numbers, and not a frame of them.
+        if as_array and all(dtype.kind in "iu" for dtype in rows.dtypes):
+            function = _taking(call.function, pd.DataFrame.to_numpy)
+            return replace(call, function=function, takes_array=True)
         return call
     if as_array:
         return replace(_predictor(model, rows, pd.DataFrame.to_numpy), takes_array=True)

@@ -25,6 +25,8 @@ class Route:
     """Whether every number that is made of it keeps its order, apart from `missing_values`."""
     bound: Bound = UNBOUNDED
     """From where all the steps are defined."""
+    edges: list[float] = field(default_factory=list)
+    """Each step's own bound. Below it the step gives NaN, which the estimator may well take."""
     missing_values: list[Any] = field(default_factory=list)
     """The values that some step takes for missing."""
     is_imputed: bool = False
@@ -36,8 +38,10 @@ class Route:
     """How many of the estimator's inputs may be made of it, other than by those encoders."""
 
     @property
-    def missing_numbers(self) -> list[float]:
-        return [float(value) for value in self.missing_values if not isinstance(value, str)]
+    def apart(self) -> list[float]:
+        """The numbers at which some step stops keeping the order."""
+        missing = (value for value in self.missing_values if not isinstance(value, str))
+        return [*map(float, missing), *self.edges]
 
 
 class Flow(NamedTuple):
@@ -178,6 +182,7 @@ def _through_function(step: Any, flows: Flows, routes: list[Route]) -> Flows:
         route = routes[source]
         # Once a column has been rescaled, where its bound lies is no longer known.
         route.is_monotone &= bound is not None and (is_raw or bound == UNBOUNDED)
+        route.edges += [bound[0]] if bound and bound != UNBOUNDED else []
         route.bound = max(route.bound, bound or UNBOUNDED, key=lambda end: (end[0], not end[1]))
     return _altered(flows if bound else [sources])
 

@@ -89,6 +89,7 @@ def discretize(user: UserModel, parsed: ParsedFormula, training: Codes) -> Binne
         intervals[n] = _as_intervals(ends, attributes[n], training[:, n])
         attributes[n], recoded[n] = _with_intervals(attributes[n], intervals[n])
 
+    is_whole[_too_narrow(user, trees, grids, owners, routes)] = False
     added = [np.arange(len(attributes[n].levels) * whole) for n, whole in enumerate(is_whole)]
     for n, gapped in _with_gaps(user, routes, is_whole, attributes).items():
         attributes[n], read = gapped, {column for column in owners if owners[column] == n}
@@ -127,7 +128,8 @@ def find_routes(user: UserModel, members: Sequence[Member]) -> dict[int, Route]:
 def _first_grids(user: UserModel, trees: ParsedTrees, routes: dict[int, Route]) -> dict[int, Any]:
     """Return the `_first_grid` of each attribute that has one, and whose steps take its ends."""
     grids = {n: _first_grid(user.table.attributes[n], route) for n, route in routes.items()}
-    taken = [n for n, grid in grids.items() if grid is not None]
+    grids = _without_refused(user, {n: g for n, g in grids.items() if g is not None}, routes)
+    taken = list(grids)
     if any(route.steps for route in routes.values()):
         taken = _accepted(
             taken, routes, lambda some: _numbers_at(user, trees, {n: grids[n] for n in some})
@@ -143,14 +145,62 @@ def _first_grid(attribute: Attribute, route: Route) -> Any:
     numbers, (least, most) = attribute.numbers()[:, 0], number_limits(dtype)
     if dtype.kind != "f" and np.nanmax(abs(numbers), initial=0) > LARGEST_WHOLE:
         return None
-    bound, is_closed = route.bound
-    if bound >= least:
-        least = _from_ranks(_ranks(np.array([bound], dtype)) + (not is_closed), dtype)[0]
-    apart = np.array([0, *route.missing_numbers])
+    apart = np.array([0, *route.apart])
     apart = _ranks(apart[(least <= apart) & (apart <= most)].astype(dtype))
     inside = numbers[(least <= numbers) & (numbers <= most)]
     ends = _ranks(np.array([least, most, *inside[:1], *inside[-1:]], dtype))
     return _from_ranks(np.unique(np.r_[ends, apart - 1, apart, apart + 1].clip(*ends[:2])), dtype)
+
+
+def _pieces(points: Any, route: Route) -> Indices:
+    """Number the pieces that points lie in: each number set apart, and the stretches between."""
+    with np.errstate(over="ignore"):
+        apart = np.array(route.apart).astype(points.dtype if points.dtype.kind == "f" else float)
+    return np.asarray(
+        (points[:, None] > apart).sum(axis=1) + (points[:, None] >= apart).sum(axis=1)
+    )
+
+
+def _without_refused(
+    user: UserModel, grids: dict[int, Any], routes: dict[int, Route]
+) -> dict[int, Any]:
+    """Drop from the grids each piece that lies below a step's bound and that the model refuses."""
+    alike: defaultdict[object, list[int]] = defaultdict(list)
+    for n in (n for n in grids if routes[n].edges):
+        alike[grids[n].dtype, *routes[n].steps].append(n)
+    for group in alike.values():
+        grid, route = grids[group[0]], routes[group[0]]
+        (bound, is_closed), pieces, refused = route.bound, _pieces(grid, route), []
+        for piece in np.unique(pieces[grid < bound if is_closed else grid <= bound]):
+            model = _over_points(user, dict.fromkeys(group, grid[pieces == piece][[-1, -1]]))
+            try:
+                model.predict(model.table.codes)
+            except Exception:
+                refused.append(piece)
+        grids = grids | {n: grids[n][~np.isin(_pieces(grids[n], route), refused)] for n in group}
+    return grids
+
+
+def _too_narrow(
+    user: UserModel,
+    trees: ParsedTrees,
+    grids: dict[int, Any],
+    owners: dict[int, int],
+    routes: dict[int, Route],
+) -> list[int]:
+    """List the attributes whose integer dtype ends before the model's thresholds do."""
+    narrow = {n: g for n, g in grids.items() if g.dtype.kind != "f" and g.dtype != np.int64}
+    found = []
+    for n, grid in narrow.items():
+        (least, most), route = number_limits(grid.dtype), routes[n]
+        found += [n for x in route.apart if x not in route.edges and not least <= x <= most]
+    columns = [column for column, owner in owners.items() if owner in narrow]
+    for column, (values, _) in _numbers_at(user, trees, narrow, columns).items() if columns else ():
+        # Some libraries part gaps from all numbers by a threshold near infinity.
+        cuts = trees.thresholds[column][abs(trees.thresholds[column]) < LARGEST]
+        if ((cuts < np.nanmin(values)) | (cuts >= np.nanmax(values))).any():
+            found.append(owners[column])
+    return found
 
 
 def _ranks(numbers: Any) -> Indices:
@@ -168,6 +218,16 @@ def _from_ranks(ranks: Indices, dtype: np.dtype[Any]) -> Any:
     return np.where(ranks < 0, -sizes, sizes)
 
 
+def _over_points(user: UserModel, points: dict[int, Any]) -> UserModel:
+    """Return the model over a table whose rows take these attributes through their points."""
+    attributes = list(user.table.attributes)
+    rows = np.tile(user.table.codes[0], (max(map(len, points.values())), 1))
+    for position, numbers in points.items():
+        attributes[position] = with_numbers(attributes[position], numbers.astype(np.float64))
+        rows[:, position] = np.arange(len(rows)) % len(numbers)
+    return user.over(Table(tuple(attributes), rows))
+
+
 def _numbers_at(
     user: UserModel, trees: ParsedTrees, points: dict[int, Any], columns: Sequence[int] = ()
 ) -> dict[int, Floats]:
@@ -175,12 +235,8 @@ def _numbers_at(
 
     Each column's values are followed by its `signs`.
     """
-    attributes = list(user.table.attributes)
-    rows = np.tile(user.table.codes[0], (max(map(len, points.values())), 1))
-    for position, numbers in points.items():
-        attributes[position] = with_numbers(attributes[position], numbers.astype(np.float64))
-        rows[:, position] = np.arange(len(rows)) % len(numbers)
-    model, found = user.over(Table(tuple(attributes), rows)), []
+    model, found = _over_points(user, points), []
+    rows = model.table.codes
     for batch in batches(len(rows), max(trees.thresholds, default=0) + 1, CELLS_PER_CALL):
         with np.errstate(all="ignore"):
             inputs = model.estimator_inputs(rows[batch])
@@ -259,7 +315,12 @@ def _bisect(
     for column, owner in owners.items():
         columns.get(owner, []).append(column)
     cuts = {n: [trees.thresholds[column] for column in columns[n]] for n in grids}
-    wanted = {n: _with_guesses(grid, cuts[n]) for n, grid in grids.items()}
+
+    def taken(n: int, ranks: Indices) -> Indices:
+        pieces = _pieces(_from_ranks(ranks, grids[n].dtype), routes[n])
+        return ranks[np.isin(pieces, _pieces(grids[n], routes[n]))]
+
+    wanted = {n: taken(n, _with_guesses(grid, cuts[n])) for n, grid in grids.items()}
     ranks = dict.fromkeys(grids, np.zeros(0, np.int64))
     keys: dict[int, list[Floats]] = {n: [] for n in grids}
     intervals = {}
@@ -268,20 +329,20 @@ def _bisect(
         found = _numbers_at(user, trees, points, [each for n in wanted for each in columns[n]])
         for n, new in points.items():
             numbers = [found[column][:, : len(new)] for column in columns[n]]
-            new_keys = _keys_of(new, routes[n].missing_numbers, numbers, cuts[n])
+            new_keys = _keys_of(_pieces(new, routes[n]), numbers, cuts[n])
             ranks[n], first = np.unique(np.append(ranks[n], wanted.pop(n)), return_index=True)
             keys[n] = [np.vstack([*keys[n], new_keys])[first]]
             ends = np.flatnonzero(np.diff(keys[n][0], axis=0).any(axis=1))
             lows, highs = ranks[n][np.append(0, ends + 1)], ranks[n][np.append(ends, -1)]
             intervals[n] = _from_ranks(lows, new.dtype), _from_ranks(highs, new.dtype)
-            if len(between := _between(highs[:-1], lows[1:])):
+            if len(between := taken(n, _between(highs[:-1], lows[1:]))):
                 wanted[n] = between
     return intervals
 
 
-def _keys_of(points: Any, apart: list[float], columns: list[Floats], cuts: list[Floats]) -> Floats:
+def _keys_of(pieces: Indices, columns: list[Floats], cuts: list[Floats]) -> Floats:
     """Return points x keys, given each column's values and signs at them, and its thresholds."""
-    keys = [np.zeros(len(points)), *(np.sign(points.astype(np.float64) - x) for x in apart)]
+    keys: list[Any] = [pieces]
     for (values, signs), thresholds in zip(columns, cuts, strict=True):
         keys += [np.where(np.isnan(values), -1, np.searchsorted(thresholds, values)), signs]
     return np.transpose(keys)
@@ -308,11 +369,12 @@ def _between(lows: Indices, highs: Indices) -> Indices:
 
 
 def _as_intervals(ends: tuple[Any, Any], attribute: Attribute, training: Codes) -> Intervals:
-    """Join the intervals that were found with one for each of the table's numbers beyond them."""
+    """Join the intervals that were found with one for each of the table's other numbers."""
     (lows, highs), numbers = (end.astype(np.float64) for end in ends), attribute.numbers()[:, 0]
-    below, above = numbers[numbers < lows[0]], numbers[numbers > highs[-1]]
+    is_inside = lows.searchsorted(numbers, "right") > highs.searchsorted(numbers)
+    others = numbers[~is_inside & ~np.isnan(numbers)]
+    lows, highs = np.sort(np.append(lows, others)), np.sort(np.append(highs, others))
     seen = numbers[np.flatnonzero(np.bincount(training))]
-    lows, highs = np.r_[below, lows, above], np.r_[below, highs, above]
     return Intervals(lows, highs, ends[0].dtype, seen[~np.isnan(seen)], not attribute.numeric)
 
 

@@ -120,4 +120,8 @@ def quietly(function: Function, rows: Any) -> Any:
         # Unseen levels get their own notice.
         warnings.filterwarnings("ignore", "X (has|does not have valid) feature names")
         warnings.filterwarnings("ignore", "Found unknown categories")
+        # Proofs range over the numbers below a step's bound too.
+        warnings.filterwarnings(
+            "ignore", "(invalid value|divide by zero) encountered in (log|sqrt)"
+        )
         return function(rows)

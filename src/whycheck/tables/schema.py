@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from whycheck._errors import InputError, listed
+from whycheck.tables.intervals import LARGEST, number_dtype
 
 ByColumn = Mapping[str, Any]
 """Rows as their columns, by the text of each label."""
@@ -41,6 +44,18 @@ class Schema:
         )
         require_columns(self.labels, by_label)
         return {name: by_label[label] for name, label in zip(self.names, self.labels, strict=True)}
+
+    @cached_property
+    def singles(self) -> list[Hashable]:
+        """The labels of the columns in single precision."""
+        dtypes = map(number_dtype, self.dtypes)
+        return [label for label, own in zip(self.labels, dtypes, strict=True) if own == np.float32]
+
+    def rounded(self, record: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        """Give a dict's numbers the precision of their columns, since it has no dtypes itself."""
+        cells = ((label, record.get(label)) for label in self.singles)
+        numbers = {n: x for n, x in cells if isinstance(x, int | float) and abs(x) <= LARGEST}
+        return {**record, **{label: float(np.float32(x)) for label, x in numbers.items()}}
 
     def columns_of_records(self, records: Sequence[Mapping[Any, Any]]) -> ByColumn:
         """Take these columns from a dict for each row."""

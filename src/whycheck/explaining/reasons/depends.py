@@ -64,7 +64,9 @@ def _prover_of_pairs(
     with asking_the_model():
         prover = prover_for(coded._replace(coding=coding), settings, progress)
         extents = extents_of(request.prepared, coding, prover, of_pairs=True)
-    if len(prover.levels[attribute]) < 2 and extents[attribute] == VALUES:
+    intervals = coding.discretizer.intervals.get(attribute)
+    has_one = len(prover.levels[attribute]) < 2 and not (intervals and len(intervals.seen) > 1)
+    if has_one and extents[attribute] == VALUES:
         raise OneValueError(
             f"`{prover.case.attributes[attribute].name}` has only one value in the table, so there "
             "is nothing to change it to. Pass the whole table as `background` (--background)."

@@ -78,8 +78,9 @@ def _fitted_levels(encoder: Any) -> dict[Hashable, Any]:
     """Return the levels that one of category_encoders' was fitted on, by column."""
     mapping = (getattr(encoder, "ordinal_encoder", None) or encoder).mapping
     if not isinstance(mapping, dict):
-        # A negative code stands for a gap or a level that training lacked.
-        mapping = {entry["col"]: entry["mapping"][entry["mapping"] >= 0] for entry in mapping}
+        codes = {entry["col"]: entry["mapping"] for entry in mapping}
+        # A gap has a negative code if training lacked one.
+        mapping = {name: own[(own >= 0) | own.index.notna()] for name, own in codes.items()}
     return {name: levels.index for name, levels in mapping.items()}
 
 

@@ -83,8 +83,9 @@ def parse_xgboost(estimator: Any) -> ParsedTrees:
             values[stored.row, stored.col] = stored.data.astype(np.float32)
         elif isinstance(inputs, pd.DataFrame):
             if recorded is None:
-                recorded = _Booster(booster).categories(inputs)
-                _require_plain_recoding(inputs, recorded, garbles, missing)
+                found = _Booster(booster).categories(inputs)
+                _require_plain_recoding(inputs, found, garbles, missing)
+                recorded = found
             coded = {n: recorded[n] for n in category_positions(inputs) if n in recorded}
             values = as_codes(inputs, coded, np.float32)
         else:
@@ -205,10 +206,10 @@ class _Booster(_Model):
             raise InputError(SEVERAL_TARGETS)
         return partial(self._predict, self.categories(rows))
 
-    def _predict(self, categories: Categories, frame: pd.DataFrame) -> Floats:
+    def _predict(self, categories: Categories, rows: Any) -> Floats:
         """Predict with all its trees, as its own `predict` does."""
         # XGBoost's own recoding of a frame is slow, and mixes up levels that are not ASCII.
-        inputs = as_codes(frame, categories, np.float32)
+        inputs = as_codes(pd.DataFrame(rows), categories, np.float32)
         # Two objectives give only the class, which hides how near the row is to another.
         is_raw = self._objective in ("multi:softmax", "binary:hinge")
         if self._is_linear:
