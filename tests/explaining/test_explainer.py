@@ -110,7 +110,7 @@ def test_an_odd_value_gets_the_models_own_treatment(odd, explainer):
     assert any("town=nowhere" in notice for notice in found.notices) == ("town" in odd)
 
 
-@pytest.mark.parametrize("dtype", ["int64", "Int16"])
+@pytest.mark.parametrize("dtype", ["int64", "Int32"])
 @pytest.mark.parametrize("name", ["booster", "forest"])
 def test_fractions_and_gaps_among_whole_numbers_are_prepared_for_once(name, dtype, monkeypatch):
     train = TRAIN.astype({"age": dtype})
