@@ -77,7 +77,7 @@ def test_new_numbers_get_exact_values_with_no_new_preparation(name, seed, monkey
         # As a large model is worked through: a few trees and thresholds at a time.
         monkeypatch.setattr("whycheck.shapley.branches._NODES_AT_ONCE", 20)
         cells = 30_000 if name in SCALED else 2_000
-        monkeypatch.setattr("whycheck.parsing.thresholds.CELLS_PER_CALL", cells)
+        monkeypatch.setattr("whycheck.parsing.bisection.CELLS_PER_CALL", cells)
     # CatBoost keeps only hashes of its levels, so those must be the background's.
     background = train[:12]
     rows = (

@@ -1,11 +1,7 @@
-"""Makes a table whose levels are what a model's trees tell apart, and not what some rows hold.
-
-A threshold is carried back to the user's own units by bisection through the model's own steps.
-That finds every one of them only if the steps keep numbers in order, which `routes` establishes.
-"""
+"""Makes a table whose levels are what a model's trees tell apart, and not what some rows hold."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from whycheck._arrays import Codes, Floats, Indices, Mask, batches
+from whycheck._arrays import Codes, Floats, Indices, Mask
 from whycheck._errors import InputError
 from whycheck.models.columns import Columns
 from whycheck.models.expressions import unknown
-from whycheck.models.model import CELLS_PER_CALL
+from whycheck.parsing.bisection import Bisection, Points, accepted
 from whycheck.parsing.composite import Member, ParsedFormula, member_inputs
 from whycheck.parsing.frames import with_levels_of
 from whycheck.parsing.lineage import joint_columns
@@ -25,10 +21,10 @@ from whycheck.parsing.routes import Route, aligned, encode, follow_steps, take_f
 from whycheck.parsing.trees import ParsedTrees
 from whycheck.parsing.user_model import UserModel
 from whycheck.tables.discretizer import Discretizer, Rows, with_numbers
-from whycheck.tables.intervals import LARGEST, LARGEST_WHOLE, Intervals, number_dtype, number_limits
+from whycheck.tables.intervals import LARGEST, Intervals
 from whycheck.tables.table import Attribute, Table, recode
 
-_POINTS_PER_ROUND, _MOST_EDGES = 2_048, 1_000
+_MOST_EDGES = 1_000
 
 
 class Binned(NamedTuple):
@@ -71,7 +67,8 @@ def discretize(user: UserModel, parsed: ParsedFormula, training: Codes) -> Binne
     """Recode the user's table, of which `training` is the background. All members are trees."""
     trees, routes = parsed.sums, find_routes(user, parsed.members)
     assert isinstance(trees, ParsedTrees)
-    grids, attributes = _first_grids(user, trees, routes), list(user.table.attributes)
+    bisection = Bisection(user, trees, routes)
+    grids, attributes = bisection.grids, list(user.table.attributes)
     recoded = [np.arange(size, dtype=np.int32) for size in user.table.sizes]
     is_whole = np.isin(range(len(attributes)), list(grids))
     for n, route in routes.items():
@@ -85,11 +82,11 @@ def discretize(user: UserModel, parsed: ParsedFormula, training: Codes) -> Binne
     joint |= parsed.counters(defaultdict(unknown))
     plain = [column for column in trees.thresholds if column not in joint]
     owners, intervals = _find_owners(user, trees, plain, attributes, grids), {}
-    for n, ends in _bisect(user, trees, grids, owners, routes).items():
+    for n, ends in bisection.find_intervals(owners).items():
         intervals[n] = _as_intervals(ends, attributes[n], training[:, n])
         attributes[n], recoded[n] = _with_intervals(attributes[n], intervals[n])
 
-    is_whole[_too_narrow(user, trees, grids, owners, routes)] = False
+    is_whole[bisection.find_too_narrow(owners)] = False
     added = [np.arange(len(attributes[n].levels) * whole) for n, whole in enumerate(is_whole)]
     for n, gapped in _with_gaps(user, routes, is_whole, attributes).items():
         attributes[n], read = gapped, {column for column in owners if owners[column] == n}
@@ -125,141 +122,6 @@ def find_routes(user: UserModel, members: Sequence[Member]) -> dict[int, Route]:
     return {position: routes[place] for position, place in by_column}
 
 
-def _first_grids(user: UserModel, trees: ParsedTrees, routes: dict[int, Route]) -> dict[int, Any]:
-    """Return the `_first_grid` of each attribute that has one, and whose steps take its ends."""
-    grids = {n: _first_grid(user.table.attributes[n], route) for n, route in routes.items()}
-    grids = _without_refused(user, {n: g for n, g in grids.items() if g is not None}, routes)
-    taken = list(grids)
-    if any(route.steps for route in routes.values()):
-        taken = _accepted(
-            taken, routes, lambda some: _numbers_at(user, trees, {n: grids[n] for n in some})
-        )
-    return {n: grids[n] for n in taken}
-
-
-def _first_grid(attribute: Attribute, route: Route) -> Any:
-    """List numbers between each two of which the route is monotone, or None if it is not that."""
-    dtype = number_dtype(attribute.arrays[0].dtype)
-    if dtype is None or not route.is_monotone or route.levels is not None:
-        return None
-    numbers, (least, most) = attribute.numbers()[:, 0], number_limits(dtype)
-    if dtype.kind != "f" and np.nanmax(abs(numbers), initial=0) > LARGEST_WHOLE:
-        return None
-    apart = np.array([0, *route.apart])
-    apart = _ranks(apart[(least <= apart) & (apart <= most)].astype(dtype))
-    inside = numbers[(least <= numbers) & (numbers <= most)]
-    ends = _ranks(np.array([least, most, *inside[:1], *inside[-1:]], dtype))
-    return _from_ranks(np.unique(np.r_[ends, apart - 1, apart, apart + 1].clip(*ends[:2])), dtype)
-
-
-def _pieces(points: Any, route: Route) -> Indices:
-    """Number the pieces that points lie in: each number set apart, and the stretches between."""
-    with np.errstate(over="ignore"):
-        apart = np.array(route.apart).astype(points.dtype if points.dtype.kind == "f" else float)
-    return np.asarray(
-        (points[:, None] > apart).sum(axis=1) + (points[:, None] >= apart).sum(axis=1)
-    )
-
-
-def _without_refused(
-    user: UserModel, grids: dict[int, Any], routes: dict[int, Route]
-) -> dict[int, Any]:
-    """Drop from the grids each piece that lies below a step's bound and that the model refuses."""
-    alike: defaultdict[object, list[int]] = defaultdict(list)
-    for n in (n for n in grids if routes[n].edges):
-        alike[grids[n].dtype, *routes[n].steps].append(n)
-    for group in alike.values():
-        grid, route = grids[group[0]], routes[group[0]]
-        (bound, is_closed), pieces, refused = route.bound, _pieces(grid, route), []
-        for piece in np.unique(pieces[grid < bound if is_closed else grid <= bound]):
-            model = _over_points(user, dict.fromkeys(group, grid[pieces == piece][[-1, -1]]))
-            try:
-                model.predict(model.table.codes)
-            except Exception:
-                refused.append(piece)
-        grids = grids | {n: grids[n][~np.isin(_pieces(grids[n], route), refused)] for n in group}
-    return grids
-
-
-def _too_narrow(
-    user: UserModel,
-    trees: ParsedTrees,
-    grids: dict[int, Any],
-    owners: dict[int, int],
-    routes: dict[int, Route],
-) -> list[int]:
-    """List the attributes whose integer dtype ends before the model's thresholds do."""
-    narrow = {n: g for n, g in grids.items() if g.dtype.kind != "f" and g.dtype != np.int64}
-    found = []
-    for n, grid in narrow.items():
-        (least, most), route = number_limits(grid.dtype), routes[n]
-        found += [n for x in route.apart if x not in route.edges and not least <= x <= most]
-    columns = [column for column, owner in owners.items() if owner in narrow]
-    for column, (values, _) in _numbers_at(user, trees, narrow, columns).items() if columns else ():
-        # Some libraries part gaps from all numbers by a threshold near infinity.
-        cuts = trees.thresholds[column][abs(trees.thresholds[column]) < LARGEST]
-        if ((cuts < np.nanmin(values)) | (cuts >= np.nanmax(values))).any():
-            found.append(owners[column])
-    return found
-
-
-def _ranks(numbers: Any) -> Indices:
-    """Number a dtype's numbers in order, so that neighbours differ by 1."""
-    if numbers.dtype.kind != "f":
-        return np.asarray(numbers, np.int64)
-    sizes: Indices = abs(numbers).view(f"i{numbers.itemsize}").astype(np.int64)
-    return np.where(numbers < 0, -sizes, sizes)
-
-
-def _from_ranks(ranks: Indices, dtype: np.dtype[Any]) -> Any:
-    if dtype.kind != "f":
-        return ranks.astype(dtype)
-    sizes = abs(ranks).astype(f"i{dtype.itemsize}").view(dtype)
-    return np.where(ranks < 0, -sizes, sizes)
-
-
-def _over_points(user: UserModel, points: dict[int, Any]) -> UserModel:
-    """Return the model over a table whose rows take these attributes through their points."""
-    attributes = list(user.table.attributes)
-    rows = np.tile(user.table.codes[0], (max(map(len, points.values())), 1))
-    for position, numbers in points.items():
-        attributes[position] = with_numbers(attributes[position], numbers.astype(np.float64))
-        rows[:, position] = np.arange(len(rows)) % len(numbers)
-    return user.over(Table(tuple(attributes), rows))
-
-
-def _numbers_at(
-    user: UserModel, trees: ParsedTrees, points: dict[int, Any], columns: Sequence[int] = ()
-) -> dict[int, Floats]:
-    """Return these columns of the trees, where these attributes go through their points together.
-
-    Each column's values are followed by its `signs`.
-    """
-    model, found = _over_points(user, points), []
-    rows = model.table.codes
-    for batch in batches(len(rows), max(trees.thresholds, default=0) + 1, CELLS_PER_CALL):
-        with np.errstate(all="ignore"):
-            inputs = model.estimator_inputs(rows[batch])
-            both = trees.numbers(inputs), trees.signs(inputs)
-            found.append([each[:, list(columns)].T for each in both])
-    return dict(zip(columns, np.concatenate(found, axis=2).swapaxes(0, 1), strict=True))
-
-
-def _accepted(
-    positions: Iterable[int], routes: dict[int, Route], attempt: Callable[[list[int]], object]
-) -> list[int]:
-    """Keep the attributes for which the attempt raises nothing. Those of one route go together."""
-    groups: dict[tuple[int, ...], list[int]] = {}
-    for position in positions:
-        groups.setdefault(tuple(routes[position].steps), []).append(position)
-    accepted = []
-    for group in groups.values():
-        with suppress(Exception):
-            attempt(group)
-            accepted += group
-    return sorted(accepted)
-
-
 def _with_known_levels(attribute: Attribute, route: Route) -> tuple[Attribute, Codes]:
     """Add all the levels that the model knows, and give the old levels' new codes."""
     dtype = attribute.arrays[0].dtype
@@ -283,7 +145,7 @@ def _find_owners(
     trees: ParsedTrees,
     wanted: list[int],
     attributes: list[Attribute],
-    grids: dict[int, Any],
+    grids: Points,
 ) -> dict[int, int]:
     """Map each wanted column of the trees to its attribute, if it is seen to move with one."""
     moving = tuple(
@@ -297,75 +159,6 @@ def _find_owners(
     with np.errstate(all="ignore"):
         traced = columns.traced(np.array(wanted, dtype=np.int64))
         return {column: owner for column, owner, values in traced if len(np.unique(values)) > 1}
-
-
-def _bisect(
-    user: UserModel,
-    trees: ParsedTrees,
-    grids: dict[int, Any],
-    owners: dict[int, int],
-    routes: dict[int, Route],
-) -> dict[int, tuple[Any, Any]]:
-    """Return each attribute's intervals, as their lowest numbers and their highest.
-
-    A number's keys say on which side it lies of each threshold, and of each value that is set
-    apart. Every key is monotone, so two numbers with the same keys share them with all between.
-    """
-    columns: dict[int, list[int]] = {position: [] for position in grids}
-    for column, owner in owners.items():
-        columns.get(owner, []).append(column)
-    cuts = {n: [trees.thresholds[column] for column in columns[n]] for n in grids}
-
-    def taken(n: int, ranks: Indices) -> Indices:
-        pieces = _pieces(_from_ranks(ranks, grids[n].dtype), routes[n])
-        return ranks[np.isin(pieces, _pieces(grids[n], routes[n]))]
-
-    wanted = {n: taken(n, _with_guesses(grid, cuts[n])) for n, grid in grids.items()}
-    ranks = dict.fromkeys(grids, np.zeros(0, np.int64))
-    keys: dict[int, list[Floats]] = {n: [] for n in grids}
-    intervals = {}
-    while wanted:
-        points = {n: _from_ranks(new, grids[n].dtype) for n, new in wanted.items()}
-        found = _numbers_at(user, trees, points, [each for n in wanted for each in columns[n]])
-        for n, new in points.items():
-            numbers = [found[column][:, : len(new)] for column in columns[n]]
-            new_keys = _keys_of(_pieces(new, routes[n]), numbers, cuts[n])
-            ranks[n], first = np.unique(np.append(ranks[n], wanted.pop(n)), return_index=True)
-            keys[n] = [np.vstack([*keys[n], new_keys])[first]]
-            ends = np.flatnonzero(np.diff(keys[n][0], axis=0).any(axis=1))
-            lows, highs = ranks[n][np.append(0, ends + 1)], ranks[n][np.append(ends, -1)]
-            intervals[n] = _from_ranks(lows, new.dtype), _from_ranks(highs, new.dtype)
-            if len(between := taken(n, _between(highs[:-1], lows[1:]))):
-                wanted[n] = between
-    return intervals
-
-
-def _keys_of(pieces: Indices, columns: list[Floats], cuts: list[Floats]) -> Floats:
-    """Return points x keys, given each column's values and signs at them, and its thresholds."""
-    keys: list[Any] = [pieces]
-    for (values, signs), thresholds in zip(columns, cuts, strict=True):
-        keys += [np.where(np.isnan(values), -1, np.searchsorted(thresholds, values)), signs]
-    return np.transpose(keys)
-
-
-def _with_guesses(grid: Any, thresholds: list[Floats]) -> Indices:
-    """Add to a grid the places where the cuts lie if no step moves them, as ranks."""
-    places = np.concatenate([[], *thresholds])
-    places = places[(grid[0] <= places) & (places <= grid[-1])]
-    # A library that rounds to single precision cuts halfway between two such numbers.
-    single = _ranks(places.astype(np.float32))
-    near = [_from_ranks(single + step, np.dtype("f4")).astype(np.float64) for step in (-1, 0, 1)]
-    guesses = np.r_[places, (near[0] + near[1]) / 2, (near[1] + near[2]) / 2]
-    ranks, ends = _ranks(guesses.clip(grid[0], grid[-1]).astype(grid.dtype)), _ranks(grid)
-    return np.unique(np.r_[ends, ranks - 1, ranks, ranks + 1].clip(ends[0], ends[-1]))
-
-
-def _between(lows: Indices, highs: Indices) -> Indices:
-    """Spread ranks evenly between each low and its high."""
-    lows, highs = lows[highs - lows > 1, None], highs[highs - lows > 1, None]
-    parts = max(_POINTS_PER_ROUND // max(len(lows), 1), 4)
-    ranks = lows + np.maximum((highs - lows) // parts, 1) * np.arange(1, parts)
-    return np.asarray(ranks[ranks < highs])
 
 
 def _as_intervals(ends: tuple[Any, Any], attribute: Attribute, training: Codes) -> Intervals:
@@ -407,4 +200,4 @@ def _with_gaps(
             some[position], row[:, position] = gapped[position], len(attributes[position].levels)
         user.over(Table(tuple(some), row)).predict(row)
 
-    return {position: gapped[position] for position in _accepted(gapped, routes, predict)}
+    return {position: gapped[position] for position in accepted(gapped, routes, predict)}
