@@ -6,9 +6,16 @@ import pytest
 from families import brute_force, lgbm, raw, xgb
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingRegressor
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, PowerTransformer, StandardScaler
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    PowerTransformer,
+    QuantileTransformer,
+    StandardScaler,
+)
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import whycheck as wc
@@ -93,19 +100,85 @@ def test_a_level_with_a_negative_code_is_one_that_the_model_knows():
     assert wc.depends(model, train[train["history"] != "bankrupt"], on="history").answer == "yes"
 
 
-@pytest.mark.parametrize(("cut", "extent"), [(180, VALUES), (100, "any whole number")])
-def test_a_dtype_that_ends_before_the_thresholds_is_not_called_every_number(cut, extent):
+def test_a_column_that_refuses_a_number_does_not_take_it_from_another():
+    rng = np.random.default_rng(0)
+    train = pd.DataFrame({"a": np.r_[1:90, -10:-1] * 1.0, "b": rng.random(98)})
+    gaps = make_union(SimpleImputer(), MissingIndicator())
+    model = make_pipeline(FunctionTransformer(np.log1p), gaps, DecisionTreeClassifier())
+    model.fit(train, (train["a"] > 0) & (train["b"] > 0.5))
+    assert wc.depends(model, train[:80], on="a").answer == "yes"
+
+
+@pytest.mark.parametrize(("cut", "extent"), [(180, VALUES), (100, "any whole number of int8")])
+def test_a_narrow_dtype_is_not_called_every_number(cut, extent):
     train = pd.DataFrame({"late": np.arange(400), "b": np.arange(400) % 2})
-    model = DecisionTreeClassifier().fit(train, (train["b"] > 0) & (train["late"] < cut))
+    model = DecisionTreeClassifier().fit(train, train["late"].between(61, cut) & (train["b"] > 0))
     background = train[:90].astype({"late": "int8"})
-    assert wc.depends(model, background, on="late").ranges_over["late"] == extent
-    limits = {"fixed": ["b"], "only": {"late": "60..400"}, "background": background}
+    explainer, row = wc.Explainer(model, background), background[1:2]
+    assert explainer.depends(background, on="late").ranges_over["late"] == extent
+    [line] = explainer.reasons(row, fixed=["b"]).changes.itertuples()
+    assert (line.low, line.high) == (61, 89)
+    assert "between 61 and 89" in " ".join(str(explainer.reasons(row)).split())
     for given in (model, lambda rows: model.predict_proba(rows)):
-        if given is model and extent != VALUES:
-            assert wc.reasons(given, background[1:2], **limits).changes["new"].item() == cut
-            continue
         with pytest.raises(wc.InputError, match="int8, cannot hold"):
-            wc.reasons(given, background[1:2], **limits)
+            wc.reasons(given, row, background=background, only={"late": "60..400"})
+
+
+def test_xgboosts_threshold_for_gaps_is_no_number_beyond_a_dtype():
+    train = pd.DataFrame({"age": pd.array([*range(18, 90), *[None] * 30], "Int8"), "b": 1.0})
+    model = xgb().fit(train, train["age"].isna())
+    assert (
+        wc.depends(model, train, on="age").ranges_over["age"] == "any whole number of int8 or none"
+    )
+
+
+def test_no_change_is_proven_in_a_range_of_which_only_some_numbers_are_tried():
+    train = pd.DataFrame({"a": np.r_[0:1000:10, 15_010:15_050] * 1.0, "b": np.arange(140) % 2})
+    tree = DecisionTreeClassifier()
+    model = before([FunctionTransformer(lambda column: column.clip(lower=0))], tree)
+    model.fit(train, train["a"].between(15_021, 15_029))
+
+    def can_change(given, allowed, background=train[:100]):
+        limits = {"fixed": ["b"], "only": {"a": allowed}, "background": background}
+        return wc.reasons(given, background[:1], **limits).can_change.item()
+
+    for given in (model, lambda rows: model.predict_proba(rows)):
+        assert can_change(given, "0..20000") is pd.NA
+        assert not can_change(given, [10, 20, 990])
+        # Here the background has every number of the range.
+        assert not can_change(given, "15031..15049", train.astype(int))
+
+
+@pytest.mark.parametrize(
+    ("allowed", "expected"), [("0..9000", True), ("100..9000", False), ("100..", pd.NA)]
+)
+def test_a_linear_model_is_searched_to_the_ends_that_it_takes(allowed, expected):
+    rng = np.random.default_rng(0)
+    train = pd.DataFrame({"a": np.exp(rng.normal(6, 0.5, 400)), "b": rng.normal(size=400)})
+    model = before(BRANCHES["log"](), LogisticRegression(C=1e3))
+    model.fit(train, np.log(train["a"]) - 6 + 2 * train["b"] + rng.logistic(0, 0.3, 400) > 0)
+    row = pd.DataFrame({"a": [500.0], "b": [3.0]})
+    assert model.predict(pd.concat([row, row.assign(a=0.01)])).tolist() == [True, False]
+    why = wc.reasons(model, row, background=train, fixed=["b"], only={"a": allowed})
+    assert why.can_change.astype(object).item() is expected
+
+
+def test_a_step_in_single_precision_ends_where_its_digits_say():
+    train = pd.DataFrame({"f": np.float32(np.arange(200) % 19 - 6) / 10, "b": np.arange(200) % 2})
+    model = xgb().fit(train, train["f"] > -0.05)
+    for given in (model, lambda rows: model.predict_proba(rows)):
+        why = wc.reasons(given, train[3:4], background=train, by={"f": (0, 0.3)})
+        assert why.changes["new"].tolist() == [0]
+
+
+def test_normal_quantiles_of_a_sparse_matrix_do_not_keep_order():
+    train = pd.DataFrame({"a": np.r_[[0] * 100, 1:201] * 1.0, "c": np.arange(300) % 20})
+    columns = make_column_transformer((OneHotEncoder(), ["c"]), remainder="passthrough")
+    quantiles = QuantileTransformer(n_quantiles=50, output_distribution="normal")
+    model = make_pipeline(columns, quantiles, LogisticRegression()).fit(train, train["a"] > 90)
+    zero, one, last = model[:-1].transform(train.iloc[[0, 100, 299]]).toarray()[:, -1]
+    assert one < zero < last
+    assert wc.reasons(model, train[:1], background=train).ranges_over["a"] == VALUES
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])

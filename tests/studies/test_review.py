@@ -9,11 +9,19 @@ import pandas as pd
 import pytest
 from families import cat, lgbm, xgb
 from scipy.special import expit
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, SplineTransformer
+from sklearn.preprocessing import (
+    Binarizer,
+    OneHotEncoder,
+    PolynomialFeatures,
+    SplineTransformer,
+    StandardScaler,
+)
 from sklearn.tree import DecisionTreeRegressor
 
 import whycheck as wc
@@ -54,6 +62,42 @@ def test_requirements_follow_the_coefficients(kind):
     assert result.passed is False
     assert result.details("requirements")["share"].tolist() == [1, 0, 1]
     assert "of 3 requirements, 2 are broken" in words(result)
+
+
+def test_a_calibration_that_is_level_in_the_table_hides_no_term():
+    rng = np.random.default_rng(0)
+    train = pd.DataFrame({"male": rng.random(900) < 0.5, "z": rng.integers(0, 12, 900) * 1.0})
+    model = CalibratedClassifierCV(LogisticRegression(), method="isotonic", ensemble=False)
+    model.fit(train, train["z"] + train["male"] + rng.normal(0, 0.2, 900) > 9.5)
+    woman, man = model.predict_proba(pd.DataFrame({"male": [False, True], "z": 9.0}))[:, 1]
+    table = train[~train["z"].between(7, 10)]
+    assert man > woman + 0.5
+    assert not wc.review(model, table, unused=["male"]).passed
+    assert not wc.review(model, table, monotone={"male": "down"}).passed
+    assert wc.review(model, table, monotone={"male": "up"}).passed
+
+
+def test_a_term_that_is_level_far_around_the_table_is_tried_further():
+    train = pd.DataFrame({"gain": np.arange(200) % 2 * 9e6, "b": np.arange(200) % 7 * 1.0})
+    steps = make_column_transformer((Binarizer(threshold=5e6), ["gain"]), remainder="passthrough")
+    model = make_pipeline(steps, LogisticRegression()).fit(train, train["b"] > 2 + train["gain"])
+    result = wc.review(model, train[::2], unused=["gain"], monotone={"gain": "up"})
+    assert result.details("requirements")["status"].tolist() == ["refuted"] * 2
+
+
+def test_a_gap_is_tried_in_a_column_of_flags():
+    train = pd.DataFrame({"married": np.tile([0, 1, np.nan], 99), "z": np.arange(297.0)})
+    model = DecisionTreeRegressor().fit(train, train["married"].isna())
+    result = wc.review(model, train.dropna().astype({"married": bool}), unused=["married"])
+    assert statuses(result) == {"married": "refuted"}
+
+
+def test_a_gap_that_only_the_review_tries_refuses_no_table_of_small_dtypes():
+    table = applicants(0)[["income", "age"]].round(1).astype("float32")
+    table["age"] = (10 * table["age"]).astype("int16")
+    model = make_pipeline(SimpleImputer(), StandardScaler(), xgb(monotone_constraints=(1, 1)))
+    model.fit(table, table["income"] + table["age"] / 9 > applicants(1)["debt"])
+    assert wc.review(model, table, monotone={"age": "up"}).passed
 
 
 def test_a_black_box_is_refuted_or_undecided_and_never_passes():

@@ -213,8 +213,11 @@ class PreparedModel:
             return self.with_levels_of(row) if names else None
         return None
 
-    def with_levels_of(self, frame: pd.DataFrame) -> "PreparedModel":
-        """Return the same over a table that also has the frame's values, and its rows as `rows`."""
+    def with_levels_of(self, frame: pd.DataFrame, *, is_probe: bool = False) -> "PreparedModel":
+        """Return the same over a table that also has the frame's values, and its rows as `rows`.
+
+        Unless the frame `is_probe`, it is refused if it alters the background's outputs.
+        """
         checked, user = self.checked, self.checked.user
         known = self.values.known_codes(self.schema.columns_of(frame))
         with one_value_a_cell():
@@ -222,8 +225,9 @@ class PreparedModel:
         training = recode(checked.training, recoded)
         table = Table(added.attributes, np.vstack([training, added.codes]))
         user = user.over(table).with_encoding()
-        with asking_the_model():
-            require_same_background(checked.user, user, (checked.training, training))
+        if not is_probe:
+            with asking_the_model():
+                require_same_background(checked.user, user, (checked.training, training))
         checked = replace(checked, user=user, model=user, training=training, rows=added.codes)
         return replace(self, checked=checked, asks_model=True, before=self, recoded=recoded)
 

@@ -9,7 +9,18 @@ import numpy as np
 
 from whycheck._arrays import Floats
 from whycheck._errors import NotSupported
-from whycheck.models.links import Affine, Bounds, Foreign, Link, Logistic, Logits, Median, Softmax
+from whycheck.models.links import (
+    Affine,
+    Bounds,
+    Foreign,
+    Link,
+    Logistic,
+    Logits,
+    Median,
+    Piecewise,
+    Softmax,
+    Vote,
+)
 
 _LARGEST_IN_SINGLE, _LARGEST_IN_DOUBLE = 8, 18
 """Up to these, a probability gives its logit back to about 0.0001."""
@@ -82,6 +93,12 @@ class Formula:
                 )
             sign *= -1 if isinstance(link, Affine) and np.min(link.scale) < 0 else 1
         return sign
+
+    @property
+    def may_be_level(self) -> bool:
+        """Whether some link may stay level for a stretch, and there hide a move of its input."""
+        level = Foreign, Logits, Median, Piecewise, Vote
+        return any(isinstance(part, level) for part in self.walk())
 
     def ends_in(self, *kinds: type[Link]) -> bool:
         return bool(self.links) and isinstance(self.links[-1], kinds)

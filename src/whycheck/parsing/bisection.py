@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from whycheck.parsing.routes import Route
 from whycheck.parsing.trees import ParsedTrees
 from whycheck.parsing.user_model import UserModel
 from whycheck.tables.discretizer import with_numbers
-from whycheck.tables.intervals import LARGEST, LARGEST_WHOLE, number_dtype, number_limits
+from whycheck.tables.intervals import LARGEST, LARGEST_WHOLE, is_narrow, number_dtype, number_limits
 from whycheck.tables.table import Attribute, Table
 
 _POINTS_PER_ROUND = 2_048
@@ -78,8 +78,10 @@ class Bisection:
 
     def find_too_narrow(self, owners: dict[int, int]) -> list[int]:
         """List the attributes whose integer dtype ends before the model's thresholds do."""
+        # Not nullable ones: XGBoost parts gaps from all numbers by a threshold beyond them.
+        dtypes = {n: self.user.table.attributes[n].arrays[0].dtype for n in self.grids}
         narrow = {
-            n: g for n, g in self.grids.items() if g.dtype.kind != "f" and g.dtype != np.int64
+            n: g for n, g in self.grids.items() if g.dtype is dtypes[n] and is_narrow(g.dtype)
         }
         found = []
         for n, grid in narrow.items():
@@ -97,18 +99,19 @@ class Bisection:
         """Drop each piece that lies below a step's bound and that the model refuses."""
         alike: defaultdict[object, list[int]] = defaultdict(list)
         for n in (n for n in grids if self.routes[n].edges):
-            alike[grids[n].dtype, *self.routes[n].steps].append(n)
+            alike[grids[n].dtype, self.routes[n].bound, *self.routes[n].apart].append(n)
         for group in alike.values():
             grid, route = grids[group[0]], self.routes[group[0]]
-            (bound, is_closed), pieces, refused = route.bound, _pieces(grid, route), []
+            (bound, is_closed), pieces = route.bound, _pieces(grid, route)
             for piece in np.unique(pieces[grid < bound if is_closed else grid <= bound]):
-                model = self._over(dict.fromkeys(group, grid[pieces == piece][[-1, -1]]))
-                try:
-                    model.predict(model.table.codes)
-                except Exception:
-                    refused.append(piece)
-            grids |= {n: grids[n][~np.isin(_pieces(grids[n], route), refused)] for n in group}
+                predict = partial(self._predict_at, grid[pieces == piece][[-1, -1]])
+                for n in set(group) - set(accepted(group, self.routes, predict)):
+                    grids[n] = grids[n][_pieces(grids[n], route) != piece]
         return grids
+
+    def _predict_at(self, numbers: Any, attributes: list[int]) -> None:
+        model = self._over(dict.fromkeys(attributes, numbers))
+        model.predict(model.table.codes)
 
     def _taken(self, attribute: int, ranks: Indices) -> Indices:
         """Keep the ranks that lie in a piece which the model takes."""
@@ -139,15 +142,26 @@ class Bisection:
 def accepted(
     positions: Iterable[int], routes: dict[int, Route], attempt: Callable[[list[int]], object]
 ) -> list[int]:
-    """Keep the attributes for which the attempt raises nothing. Those of one route go together."""
+    """Keep the attributes for which the attempt raises nothing, in as few attempts as can be."""
+
+    def passes(some: list[int]) -> bool:
+        with suppress(Exception):
+            attempt(some)
+            return True
+        return False
+
+    if not (positions := sorted(positions)) or passes(positions):
+        return positions
     groups: dict[tuple[int, ...], list[int]] = {}
     for position in positions:
         groups.setdefault(tuple(routes[position].steps), []).append(position)
     taken = []
     for group in groups.values():
-        with suppress(Exception):
-            attempt(group)
+        if len(groups) > 1 and passes(group):
             taken += group
+        elif group[1:] and routes[group[0]].is_imputed:
+            # An indicator takes a gap only in the columns that had one. Other steps take all alike.
+            taken += [position for position in group if passes([position])]
     return sorted(taken)
 
 

@@ -30,6 +30,8 @@ class Route:
     missing_values: list[Any] = field(default_factory=list)
     """The values that some step takes for missing."""
     is_imputed: bool = False
+    may_be_sparse: bool = False
+    """Whether the steps so far may have put it in a sparse matrix."""
     levels: list[Any] | None = None
     """Those that are known to the encoders that get it, if any do."""
     is_encoded: bool = False
@@ -98,8 +100,8 @@ def _through(step: Any, flows: Flows, routes: list[Route]) -> Flows:
             flows = _through(inner, flows, routes)
         return flows
     if role == "union":
-        made = [_through(inner, flows, routes) for inner, _ in branches(step)]
-        return _altered([frozenset().union(*(flow for columns in made for flow in columns))])
+        made = [flow for inner, _ in branches(step) for flow in _through(inner, flows, routes)]
+        return _altered([frozenset().union(*_stacked(made, routes, is_sparse=True))])
     if role == "column transformer":
         return _through_branches(step, flows, routes)
     if role == "by name":
@@ -150,7 +152,14 @@ def _through_branches(step: Any, flows: Flows, routes: list[Route]) -> Flows:
         if chosen := [flows[position] for position in step._transformer_to_input_indices[name]]:
             columns = step.output_indices_[name]
             made += aligned(_through(inner, chosen, routes), columns.stop - columns.start)
+    made = _stacked(made, routes, is_sparse=step.sparse_output_)
     return _altered(made) if step.transformer_weights else made
+
+
+def _stacked(flows: Flows, routes: list[Route], *, is_sparse: bool) -> Flows:
+    for source, _ in frozenset().union(*flows):
+        routes[source].may_be_sparse |= is_sparse
+    return flows
 
 
 def _through_named(step: Any, flows: Flows, routes: list[Route]) -> Flows:
@@ -182,6 +191,7 @@ def _through_function(step: Any, flows: Flows, routes: list[Route]) -> Flows:
         route = routes[source]
         # Once a column has been rescaled, where its bound lies is no longer known.
         route.is_monotone &= bound is not None and (is_raw or bound == UNBOUNDED)
+        route.is_monotone &= not route.may_be_sparse or look_up(step).keeps_order_if_sparse(step)
         route.edges += [bound[0]] if bound and bound != UNBOUNDED else []
         route.bound = max(route.bound, bound or UNBOUNDED, key=lambda end: (end[0], not end[1]))
     return _altered(flows if bound else [sources])

@@ -27,6 +27,7 @@ from whycheck.models.sums import SumModel
 from whycheck.proofs.circuit import Circuit, complete, largest_rise
 from whycheck.proofs.dependence import every_row
 from whycheck.proofs.differences import Difference
+from whycheck.proofs.linear import LinearProver
 from whycheck.proofs.oracle import Prover, SumProver
 from whycheck.tables.intervals import LARGEST
 from whycheck.tables.scales import scale_of
@@ -184,7 +185,10 @@ class Effects:
             if (steps := np.diff(curves[:, 1:])).max() > least:
                 row, step = np.unravel_index(steps.argmax(), steps.shape)
                 return self._with_levels(self._others[piece][row], *tried[step:][:2])[::sign], True
-        if self._is_small or not (formula := self._formulas.get("probability")):
+        formula = self._formulas.get("probability")
+        # A linear model has rows between those that were tried, where its link may not be level.
+        may_hide = formula and formula.may_be_level and isinstance(self._prover, LinearProver)
+        if not formula or (self._is_small and not may_hide):
             return None, self._is_small
         is_proven = False
         with suppress(NotSupported):

@@ -117,7 +117,8 @@ class Ladders:
             # No other number of the row's own piece would change anything.
             is_own = (offers.lows <= number) & (number <= offers.highs)
             is_own |= np.isnan(number) & (offers.levels == own)
-            offers = offers.within(intervals, limit.step.ends(number)) if limit.step else offers
+            if limit.step:
+                offers = offers.within(intervals, limit.step.ends(members[0].as_written(number)))
             numbers = np.where(offers.highs < number, offers.from_above, offers.from_below)
             moves = [_Moves(number, numbers, offers.levels - own, is_own)]
         else:
@@ -293,7 +294,7 @@ class _Moves(NamedTuple):
             is_next = (self.ends == self.start) & (limit.direction * self.steps > 0)
             is_allowed &= is_ahead | is_next
         if limit.step:
-            low, high = ends = member.inward(limit.step.ends(self.start))
+            low, high = ends = member.inward(limit.step.ends(member.as_written(self.start)))
             is_allowed &= (low <= self.ends) & (self.ends <= high)
             is_allowed &= ~np.isin(levels, step_ends) | np.isin(self.ends, ends)
         if limit.levels is not None:

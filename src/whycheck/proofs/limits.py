@@ -52,6 +52,8 @@ class Limits:
     by_member: Mapping[tuple[int, int], Limit] = field(default_factory=dict)
     step_ends: Mapping[int, Codes] = field(default_factory=dict)
     """The levels at which some rows' steps end. Each is offered to its own rows alone."""
+    sampled: frozenset[int] = frozenset()
+    """The attributes of whose range only some numbers are offered, though others may differ."""
     links: AttributeLinks = field(default_factory=AttributeLinks)
     requirement: Requirement | None = None
     toward: int | None = None

@@ -32,6 +32,11 @@ def number_dtype(dtype: Any) -> np.dtype[Any] | None:
     )
 
 
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Tell whether everyday whole numbers lie beyond a dtype."""
+    return dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4)
+
+
 def number_limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     """Return the least and the largest number of a dtype that proofs range over."""
     if dtype.kind == "f":
@@ -104,7 +109,7 @@ class Intervals:
             self.lows[0] <= least and (low == -np.inf if is_given else low <= self.highs[0]),
             self.highs[-1] >= most and (high == np.inf if is_given else high >= self.lows[-1]),
         )
-        return tuple(compress((-1, 1), is_open))
+        return () if is_narrow(self.dtype) else tuple(compress((-1, 1), is_open))
 
     def entries(self, lows: Floats, highs: Floats) -> Floats:
         """Return the number that a change takes in each piece from below, and that from above."""

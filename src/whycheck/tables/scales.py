@@ -26,6 +26,11 @@ class Member(NamedTuple):
     is_missing: Mask
     is_ordered: bool
 
+    def as_written(self, number: float) -> float:
+        """Return the shortest decimal that is this number in the column's dtype."""
+        is_single = number_dtype(self.attribute.arrays[0].dtype) == np.float32
+        return float(str(np.float32(number)) if is_single else number)
+
     def inward(self, ends: Floats) -> Floats:
         """Return the first and the last number of the column's dtype in a range."""
         dtype = number_dtype(self.attribute.arrays[0].dtype) or np.dtype(float)

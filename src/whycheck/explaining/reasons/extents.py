@@ -17,6 +17,8 @@ import pandas as pd
 from whycheck._arrays import Codes, Floats
 from whycheck.explaining.prepared import Coding, PreparedModel
 from whycheck.explaining.reasons.limits import range_of, split_direction, step_of
+from whycheck.models.sums import SumModel
+from whycheck.parsing.libraries import UNBOUNDED
 from whycheck.parsing.routes import Route
 from whycheck.parsing.user_model import UserModel
 from whycheck.proofs.joint import JointProver
@@ -25,7 +27,7 @@ from whycheck.proofs.limits import Limits
 from whycheck.proofs.linear import LinearProver
 from whycheck.proofs.oracle import Prover, SumProver
 from whycheck.proofs.trees import TreeProver
-from whycheck.tables.intervals import number_dtype, number_limits
+from whycheck.tables.intervals import is_narrow, number_dtype, number_limits
 from whycheck.tables.scales import holds_plain_numbers, members_of
 from whycheck.tables.table import Attribute
 
@@ -33,7 +35,10 @@ RANGE: Final = "the background's range"
 VALUES: Final = "the background's values"
 
 Extent = str
-"""One of those two; or `any value` or `any whole number`, with ` or none` for a missing one."""
+"""One of those two; `any value`; or `any whole number`, with ` of int8` for so narrow a dtype.
+
+The last two end in ` or none` if a missing value counts.
+"""
 
 _STEPS = 200
 """A linear model tries about so many round numbers in a user's range, beside its ends."""
@@ -63,6 +68,7 @@ def extents_of(
 def _whole_extent(coding: Coding, prover: Prover, position: int) -> Extent:
     intervals = coding.discretizer.intervals.get(position)
     extent = "any whole number" if intervals and intervals.dtype.kind != "f" else "any value"
+    extent += f" of {intervals.dtype}" if intervals and is_narrow(intervals.dtype) else ""
     members, levels = coding.ladders.members[position], prover.levels[position]
     return extent + " or none" * any(member.is_missing[levels].any() for member in members)
 
@@ -100,7 +106,9 @@ def uncovered(
     is_ignored = extents[attribute] != VALUES and len(prover.choices[attribute]) < 2
     if route == Route() or is_ignored:
         return []
-    if not isinstance(prover, LinearProver) or len(prover.scores) > 2:
+    model = prover.case.model
+    is_level = isinstance(model, SumModel) and model.formula.may_be_level
+    if not isinstance(prover, LinearProver) or len(prover.scores) > 2 or is_level:
         return [n for n, extent in enumerate(extents) if extent == VALUES]
     # A sum of terms moves alike, whatever the other attributes are.
     known = route.levels if route and route.is_monotone and not route.numbers else None
@@ -113,12 +121,20 @@ def further_rows(prepared: PreparedModel, name: str) -> list[pd.DataFrame]:
     """Make rows with an attribute's other values: far-off numbers, or an encoder's levels."""
     user, frames = prepared.checked.user, [range_rows(prepared, {name: ".."})]
     position = user.table.names.index(name)
+    if frames[0] is not None and prepared.structure.parsed and _is_constant(user, frames[0]):
+        # A step may be level as far as those go. If it keeps order, the dtype's ends settle that.
+        far = np.append(10.0 ** np.arange(39), number_limits(_dtype_of(prepared, position)))
+        frames += _rows_with(prepared, position, np.append(-far, far))
     if route := prepared.routes.get(position):
         levels = [*(route.levels or ()), *[np.nan] * route.is_imputed]
         frame = user.frame(prepared.checked.training[[0] * len(levels)])
         frame[user.labels[user.order[user.table.owners == position][0]]] = pd.Series(levels)
         frames += _taken(user, frame) if levels else []
     return [frame for frame in frames if frame is not None]
+
+
+def _is_constant(user: UserModel, frame: pd.DataFrame) -> bool:
+    return not np.ptp(user.call(frame), axis=0).any()
 
 
 def range_rows(prepared: PreparedModel, only: Mapping[str, Any]) -> pd.DataFrame | None:
@@ -132,6 +148,9 @@ def range_rows(prepared: PreparedModel, only: Mapping[str, Any]) -> pd.DataFrame
         if prepared.structure.parsed and ends[0] < ends[1]:
             seen = attribute.numbers()[prepared.checked.training[:, position], 0]
             numbers = np.append(numbers, _round_numbers(*ends, seen[np.isfinite(seen)]))
+            if (route := prepared.routes.get(position)) and ends[0] <= route.bound[0] > -np.inf:
+                # A logarithm does most in the last sliver before its bound.
+                numbers = np.append(numbers, route.bound[0] + 10.0 ** np.arange(-6, 9))
         if attribute.arrays[0].dtype.kind != "f":
             numbers = np.append(np.floor(numbers), np.ceil(numbers))
         rows += _rows_with(prepared, position, numbers[(ends[0] <= numbers) & (numbers <= ends[1])])
@@ -158,7 +177,7 @@ def step_rows(
     for position, attribute in _coded_by_value(prepared, by):
         [member], step = members_of(attribute), step_of(attribute.name, by[attribute.name])
         own = pd.to_numeric(prepared.schema.named(frame)[attribute.name], errors="coerce").dropna()
-        numbers = np.ravel([member.inward(step.ends(float(number))) for number in own.unique()])
+        numbers = np.ravel([member.inward(step.ends(member.as_written(n))) for n in own.unique()])
         rows += _rows_with(prepared, position, numbers)
     return pd.concat(rows, ignore_index=True) if rows else None
 
@@ -174,6 +193,30 @@ def with_step_ends(coding: Coding, limits: Limits, ends: Codes) -> Limits:
             new = np.setdiff1d(ends[:, position], usual if limit.levels is None else limit.levels)
             found[position] = new[(low <= scale[new]) & (scale[new] <= high)]
     return replace(limits, step_ends=found)
+
+
+def with_sampled(
+    prepared: PreparedModel, coding: Coding, limits: Limits, extents: list[Extent]
+) -> Limits:
+    """Note the attributes in whose range a number may change the class and not be tried."""
+    sampled = set()
+    for n, limit in limits.by_attribute.items():
+        attribute, route = coding.given.user.table.attributes[n], prepared.routes.get(n)
+        if not (limit.span and holds_plain_numbers(attribute)) or (route and route.levels):
+            continue
+        (low, high), (bound, is_closed) = limit.span, route.bound if route else UNBOUNDED
+        # An end that the model refuses is as open as one that is left out.
+        is_open = limit.direction <= 0 and (low < bound or (low == bound and not is_closed))
+        is_open |= limit.direction >= 0 and high == np.inf
+        is_open &= not (limit.step and np.isfinite([*limit.step.amounts, *limit.step.shares]).all())
+        if n in coding.ladders.intervals or extents[n] != VALUES:
+            is_covered = not is_open or extents[n] not in (RANGE, VALUES)
+        else:
+            count = np.floor(high) - np.ceil(low) + 1
+            is_whole = _dtype_of(prepared, n).kind != "f"
+            is_covered = is_whole and limit.levels is not None and len(limit.levels) >= count
+        sampled |= set() if is_covered else {n}
+    return replace(limits, sampled=frozenset(sampled))
 
 
 def _coded_by_value(
@@ -193,11 +236,15 @@ def _coded_by_value(
             yield position, attribute
 
 
+def _dtype_of(prepared: PreparedModel, position: int) -> np.dtype[Any]:
+    dtype = number_dtype(prepared.checked.user.table.attributes[position].arrays[0].dtype)
+    assert dtype is not None
+    return dtype
+
+
 def _rows_with(prepared: PreparedModel, position: int, numbers: Floats) -> list[pd.DataFrame]:
     user = prepared.checked.user
-    dtype = number_dtype(user.table.attributes[position].arrays[0].dtype)
-    assert dtype is not None
-    least, most = number_limits(dtype)
+    least, most = number_limits(dtype := _dtype_of(prepared, position))
     distinct = np.unique(numbers[(least <= numbers) & (numbers <= most)].astype(dtype))
     label = user.labels[user.order[user.table.owners == position][0]]
     frame = user.frame(prepared.checked.training[[0] * len(distinct)])

@@ -21,7 +21,7 @@ from whycheck.proofs.limits import Limit, Limits, Step
 from whycheck.proofs.plausible import AttributeLinks
 from whycheck.rules.requirement import Requirement
 from whycheck.rules.rule import Rule
-from whycheck.tables.intervals import Intervals, number_dtype
+from whycheck.tables.intervals import Intervals, is_narrow, number_dtype
 from whycheck.tables.scales import Member, holds_times, scale_of
 from whycheck.tables.table import MISSING, Attribute, Table
 
@@ -123,7 +123,7 @@ def _only(
     if direction and rest is None:
         return
     if attribute.holds_numbers and (ends := range_of(attribute.name, rest)):
-        _require_room_in_dtype(coding, position, attribute, ends)
+        _require_room_in_dtype(attribute, ends)
     if intervals := coding.discretizer.intervals.get(position):
         yield place, _numbers(attribute, intervals, rest)
     else:
@@ -131,19 +131,12 @@ def _only(
         yield place, {"levels": _codes(attribute, known, rest), "span": span}
 
 
-def _require_room_in_dtype(
-    coding: Coding, position: int, attribute: Attribute, ends: tuple[float, float]
-) -> None:
-    """Refuse a range that runs past its column's integers, unless nothing changes out there."""
-    dtype = number_dtype(attribute.arrays[0].dtype)
-    has_intervals = position in coding.discretizer.intervals
-    is_whole = has_intervals and coding.binned and coding.binned.is_whole[position]
-    if dtype is None or dtype.kind == "f" or is_whole:
+def _require_room_in_dtype(attribute: Attribute, ends: tuple[float, float]) -> None:
+    """Refuse a range that runs past its column's integers, since only those are searched."""
+    if (dtype := number_dtype(attribute.arrays[0].dtype)) is None or not is_narrow(dtype):
         return
     limits = np.iinfo(dtype)
-    if any(
-        not limits.min <= end <= limits.max for end in ends if has_intervals or abs(end) < np.inf
-    ):
+    if any(not limits.min <= end <= limits.max for end in ends if abs(end) < np.inf):
         raise InputError(
             f"`only` gives `{attribute.name}` a range that its dtype, {dtype}, cannot hold. Keep "
             f"it within {limits.min}..{limits.max}, or give the column a wider dtype."

@@ -20,6 +20,7 @@ from whycheck.explaining.reasons.extents import (
     extents_of,
     range_rows,
     step_rows,
+    with_sampled,
     with_step_ends,
 )
 from whycheck.explaining.reasons.limits import checked_limits, wanted_class
@@ -133,6 +134,7 @@ def _limited_search(
         extents = extents_of(prepared, coding, prover)
         asked = settings if "changes" in settings.find else settings.replace(plausible=False)
         limits = with_step_ends(coding, checked_limits(coding, of_ranges, asked), of_steps)
+        limits = with_sampled(request.prepared, coding, limits, extents)
         ranged = [n for n, extent in enumerate(extents) if extent == RANGE]
         ladders = coding.ladders.within(limits, rows, ranged)
         _require_a_way(prepared, prover, ladders)

@@ -144,6 +144,7 @@ def extent_of_all(labels: Labels, extents: list[Extent]) -> str:
     if any(extent.endswith("none") for extent in extents):
         text += ", or a missing one"
     asides = ["whole numbers stay whole"] * any("whole" in extent for extent in extents)
+    asides += ["none leaves its dtype"] * any("number of" in extent for extent in extents)
     if limited := [_name(labels, n) for n in labels.order if extents[n] == VALUES]:
         asides += [f"for {_some_joined(limited)}, only {'its values' if text == RANGE else VALUES}"]
     return f"{text} ({'; '.join(asides)})" if asides else text
@@ -239,6 +240,9 @@ def provenance(found: Searched[list[RowReasons]]) -> str:
             f"This comes from {found.method}.{why_unread(found.unread)} Some answers are undecided"
             f"{which}; the others are proven. {MORE_BUDGET}"
         )
+    if undecided and answer.changes and found.limits.sampled:
+        names = _some_joined([_name(found.labels, n) for n in sorted(found.limits.sampled)])
+        text += f" Only some of the numbers in the range of {names} can be tried."
     if answer.sufficient or answer.sizes is not None:
         text += f" Reasons and flip sizes range over {extent_of_all(found.labels, found.extents)}."
     if answer.changes:

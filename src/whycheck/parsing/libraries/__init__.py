@@ -243,6 +243,8 @@ class Known:
     """Tells whether each cell of its output comes from one cell of its input."""
     rises_from: Callable[[Any], Bound | None] = lambda step: None
     """Gives the bound from which it makes one column of each, and keeps its numbers in order."""
+    keeps_order_if_sparse: Callable[[Any], bool] = lambda step: True
+    """Tells whether that holds too for a sparse matrix, whose zeros it leaves as they are."""
     expressions: Callable[[Any, list[Expression]], list[Expression]] = lambda step, columns: []
     """Gives what it makes of these columns, which are in double precision if its output is."""
     levels: Callable[[Any], dict[Hashable, Any]] | None = None

@@ -131,6 +131,7 @@ KNOWN = (
         unknown_value with_centering with_mean with_scaling with_std""",
         is_columnwise=lambda step: True,
         rises_from=_rises_from,
+        keeps_order_if_sparse=lambda step: getattr(step, "output_distribution", "") != "normal",
         expressions=_express_columnwise,
     ),
     Known(

@@ -78,16 +78,20 @@ def _widened(subject: Subject, earlier: Subject | None, name: str) -> PreparedMo
     """Return the model over more values than one table happens to have.
 
     Those are the earlier rows', further ones of this attribute, and fractions and gaps in columns
-    of whole numbers.
+    of whole numbers or flags.
     """
     prepared, frames = subject.prepared, further_rows(subject.prepared, name)
     for frame in [earlier.frame, *frames] if earlier else frames:
-        prepared = prepared.with_levels_of(frame)
+        prepared = prepared.with_levels_of(frame, is_probe=True)
         checked = replace(prepared.checked, training=prepared.checked.user.table.codes)
         prepared = replace(prepared, checked=replace(checked, rows=checked.rows[:0]), before=None)
     checked, binned = prepared.checked, prepared.by_threshold
-    intervals = binned.discretizer.intervals if binned else {}
-    if not (whole := {n for n, each in intervals.items() if each.dtype.kind != "f"}):
+    flags = [
+        n
+        for n, route in prepared.routes.items()
+        if checked.user.table.attributes[n].arrays[0].dtype == bool and route.levels is None
+    ]
+    if not (whole := [*binned.whole, *flags] if binned else []):
         return prepared
     attributes = tuple(
         replace(each, levels=each.levels.astype(np.float64)) if n in whole else each
