@@ -109,9 +109,12 @@ def require_same_background(before: UserModel, after: UserModel, rows: tuple[Cod
     ]
     if not widened:
         return
-    some = slice(None, None, len(rows[0]) // _ROWS_COMPARED + 1)
-    outputs = before.predict(rows[0][some])
-    if _differ(after.predict(rows[1][some]), outputs, tolerance_of(outputs)).any():
+    # Real rows, and mixes of them, which is what Shapley values ask about.
+    picks = np.random.default_rng(0).integers(len(rows[0]), size=(_ROWS_COMPARED, rows[0].shape[1]))
+    picks[::2] = picks[::2, :1]
+    old_rows, new_rows = (np.take_along_axis(codes, picks, axis=0) for codes in rows)
+    outputs = before.predict(old_rows)
+    if _differ(after.predict(new_rows), outputs, tolerance_of(outputs)).any():
         raise InputError(
             f"the rows need a wider dtype for {listed(widened, 5)} than the background has, and in "
             "that the model gives the background other outputs. Give the rows values that its "
