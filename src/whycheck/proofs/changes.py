@@ -86,9 +86,9 @@ def find_changes(
     if not (witnesses or is_complete) and (witness := sets.of_all().witness) is not None:
         witnesses.append(sets.shrunk(witness, max(oracle.left // (2 * len(free)), CALL)))
     best, are_nearest = _nearest_of(oracle, witnesses, count)
-    if constraints.ladders.limits.sampled.intersection(free) and not (
-        best and best[0].rank()[0] < 2
-    ):
+    # A number that was not tried may do with fewer attributes, unless one is enough.
+    is_single = best and best[0].rank()[0] <= 1
+    if not (is_single or constraints.ladders.limits.sampled.isdisjoint(free)):
         is_smallest = is_complete = False
     oracle.renew()
     return Changes([move.finish() for move in best], is_smallest, is_complete and are_nearest)

@@ -13,17 +13,9 @@ from whycheck._parallel import ParallelConfig
 from whycheck._progress import Report
 from whycheck.explaining.labels import Labels
 from whycheck.explaining.prepared import CodedRows, Coding, PreparedModel, Request
-from whycheck.explaining.reasons.extents import (
-    RANGE,
-    Extent,
-    change_extents,
-    extents_of,
-    range_rows,
-    step_rows,
-    with_sampled,
-    with_step_ends,
-)
+from whycheck.explaining.reasons.extents import RANGE, Extent, change_extents, extents_of
 from whycheck.explaining.reasons.limits import checked_limits, wanted_class
+from whycheck.explaining.reasons.ranges import range_rows, step_rows, with_sampled, with_step_ends
 from whycheck.explaining.reasons.settings import DependsSettings, ReasonsSettings
 from whycheck.explaining.units import class_name
 from whycheck.parsing.build import asking_the_model

@@ -12,8 +12,8 @@ from whycheck.explaining.attributions.wording import Digits
 from whycheck.explaining.obstacles import why_unread
 from whycheck.explaining.prepared import PreparedModel, Request
 from whycheck.explaining.reasons.depends import OneValueError, search_dependence, search_influence
-from whycheck.explaining.reasons.extents import further_rows
 from whycheck.explaining.reasons.influence import Influence, share_text
+from whycheck.explaining.reasons.ranges import further_rows
 from whycheck.explaining.reasons.searches import Searched
 from whycheck.explaining.reasons.settings import DependsSettings
 from whycheck.explaining.reasons.wording import MORE_BUDGET, extent_of_all
