@@ -89,6 +89,12 @@ class Coding:
         return Ladders(self.prover, no_rows, self.discretizer.intervals)
 
     @cached_property
+    def has_gaps(self) -> list[bool]:
+        """For each attribute, whether proofs range over a missing value of it."""
+        pairs = zip(self.ladders.members, self.prover.levels, strict=True)
+        return [any(member.is_missing[levels].any() for member in own) for own, levels in pairs]
+
+    @cached_property
     def links(self) -> AttributeLinks:
         given, recoded = self.unbinned or self.given, self.binned.recoded if self.binned else ()
         return AttributeLinks.of(given.user.table, given.training, recoded)

@@ -95,8 +95,8 @@ class SumModel(ParsedModel):
     def predict_within(self, rows: Codes) -> tuple[Floats, Floats | float]:
         if self.by_column or self._asks_original:
             return super().predict_within(rows)
-        # For a few rows, it would not pay to set up the quicker way.
-        sums = self.parts.walk(rows) if len(rows) < _MANY else self.parts.at(rows)
+        # It would not pay to set up the quicker way, which a single row takes if that was done.
+        sums = self.parts.walk(rows) if 1 < len(rows) < _MANY else self.parts.at(rows)
         doubts = self._doubts(sums) if self.formula.is_steep else 0
         return self.from_sums(sums, "probability"), self.tolerance + doubts
 

@@ -66,7 +66,10 @@ def with_numbers(attribute: Attribute, numbers: Floats) -> Attribute:
         levels[is_gap] = None
     elif not np.array_equal(levels, numbers, equal_nan=True):
         levels = numbers
-    return replace(attribute, levels=pd.DataFrame(levels, columns=attribute.levels.columns))
+    numbered = replace(attribute, levels=pd.DataFrame(levels, columns=attribute.levels.columns))
+    # Taking these out of the frame again would take longer than making it.
+    vars(numbered).update(arrays=[levels], columns=attribute.columns)
+    return numbered
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,6 +49,8 @@ class Attribute:
     @cached_property
     def objects(self) -> NDArray[np.object_]:
         """The first column's levels as Python's own objects."""
+        if isinstance(first := self.arrays[0], np.ndarray) and first.dtype.kind in "iuf":
+            return first.astype(object)
         return self.levels.iloc[:, 0].to_numpy(object)
 
     @property

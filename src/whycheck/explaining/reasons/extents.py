@@ -42,7 +42,7 @@ def extents_of(
     count = len(prover.levels)
     if isinstance(prover, TreeProver | JointProver) and coding.binned:
         return [
-            _whole_extent(coding, prover, n) if is_whole else VALUES
+            _whole_extent(coding, n) if is_whole else VALUES
             for n, is_whole in enumerate(coding.binned.is_whole)
         ]
     if not isinstance(prover, LinearProver) or of_pairs:
@@ -50,12 +50,11 @@ def extents_of(
     return [RANGE if _keeps_order(prepared, position) else VALUES for position in range(count)]
 
 
-def _whole_extent(coding: Coding, prover: Prover, position: int) -> Extent:
+def _whole_extent(coding: Coding, position: int) -> Extent:
     intervals = coding.discretizer.intervals.get(position)
     extent = "any whole number" if intervals and intervals.dtype.kind != "f" else "any value"
     extent += f" of {intervals.dtype}" if intervals and is_narrow(intervals.dtype) else ""
-    members, levels = coding.ladders.members[position], prover.levels[position]
-    return extent + " or none" * any(member.is_missing[levels].any() for member in members)
+    return extent + " or none" * coding.has_gaps[position]
 
 
 def change_extents(ladders: Ladders, extents: list[Extent]) -> list[Extent]:
