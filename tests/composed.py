@@ -222,11 +222,14 @@ COMPOSED = {
         set(),
     ),
 }
+# Before 4.7, LightGBM's classifier has no margin for scikit-learn to use.
+LACKING = ["sigmoid", "sigmoid of a scaled sum", "stack of margins"]
+LACKING *= not hasattr(lgbm(), "decision_function")
 CASES = [
     (name, classes)
     for name, (_, counts, _) in COMPOSED.items()
     for classes in counts
-    if HAS_TEMPERATURE or "temperature" not in name
+    if (HAS_TEMPERATURE or "temperature" not in name) and name not in LACKING
 ]
 
 

@@ -215,9 +215,15 @@ def test_a_dict_is_read_in_the_backgrounds_precision_and_wider_rows_are_refused(
     records = typed[:60].to_dict("records")
     np.testing.assert_allclose(explainer.values(records), expected, atol=1e-5)
     np.testing.assert_allclose(explainer.explain(records).values, expected, atol=1e-5)
-    for wider in (typed, typed.to_numpy()):
-        with pytest.raises(wc.InputError, match="dtype"):
-            explainer.values(wider)
+    # Whether the scaler rounds otherwise in double precision depends on its release.
+    is_altered = (raw(model, train[:99].astype(float)) != raw(model, train[:99])).any()
+    for wider in (typed[:60], typed[:60].to_numpy()):
+        if is_altered:
+            with pytest.raises(wc.InputError, match="dtype"):
+                explainer.values(wider)
+        else:
+            expected, _ = brute_force(lambda mixes: raw(model, mixes), typed[:60], train[:99])
+            np.testing.assert_allclose(explainer.values(wider), expected[..., 0], atol=1e-5)
 
 
 def test_a_booster_rounds_an_array_of_large_whole_numbers_as_it_would_for_the_user():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ from whycheck.parsing.libraries.sklearn_trees import (
 from whycheck.parsing.unwrapping import branches, quietly, unwrap
 
 _Compose = Callable[[Any, str], Formula | None]
-_ADDED_BY_TEMPERATURE, _LEAST_OF_INIT = 1e-12, float(np.finfo(np.float64).eps)
+_ADDED_BY_TEMPERATURE = 1e-12
 _RISING = (np.arcsinh, np.cbrt, np.exp2, np.sinh, np.tanh)
 
 
@@ -211,7 +211,8 @@ def _parse_boosting(whole: Any, method: str) -> Formula | None:
     if not hasattr(whole, "classes_"):
         start, matrix = parse_member(whole.init_, "predict", before), alike
     else:
-        ends, is_binary = np.array([_LEAST_OF_INIT, 1 - _LEAST_OF_INIT]), trees.outputs == 1
+        least, is_binary = _least_of_init(), trees.outputs == 1
+        ends = np.array([least, 1 - least])
         clip = Piecewise(((ends, ends),) * len(alike))
         inverse = Logit() if is_binary else Logarithm()
         start = _parse_scores(whole, whole.init_, "predict_proba", before)
@@ -223,6 +224,20 @@ def _parse_boosting(whole: Any, method: str) -> Formula | None:
     if method == "decision_function":
         return scores
     return scores.then(Affine(trees.scale), *formula_of(trees, method).links)
+
+
+@cache
+def _least_of_init() -> float:
+    """Find what an `init`'s probability of 0 is raised to, which differs between releases."""
+    from sklearn.dummy import DummyClassifier
+    from sklearn.ensemble import GradientBoostingClassifier
+
+    certain = DummyClassifier(strategy="constant", constant=0)
+    model = GradientBoostingClassifier(
+        n_estimators=1, learning_rate=0, init=certain, random_state=0
+    )
+    least = model.fit([[0], [1]], [0, 1]).predict_proba([[0]])[0, 1]
+    return float(np.finfo(np.float32 if least > 1e-12 else np.float64).eps)
 
 
 def _parse_transformed(whole: Any, method: str) -> Formula:
@@ -271,7 +286,7 @@ KNOWN = (
     ),
     _composite(
         "AdaBoostClassifier AdaBoostRegressor",
-        "estimator learning_rate loss n_estimators random_state",
+        "algorithm estimator learning_rate loss n_estimators random_state",
         _parse_adaboost,
     ),
     _composite(
