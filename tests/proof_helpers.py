@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import whycheck as wc
-from whycheck.proofs import effects
+from whycheck.models.sums import SumModel
+from whycheck.proofs import effects, provers
 
 
 def same(values, value):
@@ -271,3 +272,16 @@ def assert_influence_is_right(model, rows, background, on, training=None, raw=No
         largest, slack = np.ptp(score, axis=0).max(), 2e-5 * abs(score).max()
         assert test.effect[0] - slack <= largest <= test.effect[1] + slack
     return test.effect[0] == test.effect[1] and not test.moves["possible"].isna().any()
+
+
+def misread_the_boundary(monkeypatch, bias):
+    """Make whycheck's reading of a sum favour the second class, while the model stays as it is."""
+    decision_rule = SumModel.decision_rule
+
+    def biased(self, cut):
+        found = decision_rule(self, cut)
+        return found._replace(offsets=found.offsets + np.array([0, bias]))
+
+    monkeypatch.setattr(SumModel, "decision_rule", biased)
+    # The check of the boundary would see this first.
+    monkeypatch.setattr(provers, "checked_rule", lambda model, user: model.decision_rule(None))

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from families import labels_of, lgbm, onehot, tables, xgb
+from proof_helpers import misread_the_boundary
 from sklearn.model_selection import FixedThresholdClassifier
 
 import whycheck as wc
-from whycheck.models.sums import SumModel
-from whycheck.proofs import provers
 
 pytestmark = pytest.mark.filterwarnings("ignore::whycheck.Notice")
 TRAIN, SCORE, OTHERS = tables(4)
@@ -50,15 +49,7 @@ def test_a_pipeline_and_a_single_call_are_asked_about_frames():
 @pytest.mark.parametrize("make", [lgbm, xgb])
 def test_a_change_that_the_booster_denies_is_not_given(make, monkeypatch):
     model = make().fit(TRAIN, labels_of(SCORE, 2))
-    decision_rule = SumModel.decision_rule
-
-    def biased(self, cut):
-        found = decision_rule(self, cut)
-        return found._replace(offsets=found.offsets + np.array([0, 0.6]))
-
-    monkeypatch.setattr(SumModel, "decision_rule", biased)
-    # The check of the boundary would see this first.
-    monkeypatch.setattr(provers, "checked_rule", lambda model, user: model.decision_rule(None))
+    misread_the_boundary(monkeypatch, 0.6)
     explainer = wc.Explainer(model, TRAIN)
     rows = TRAIN[model.predict_proba(TRAIN)[:, 1] < 0.3][:30]
     why = explainer.reasons(rows, find="changes", alternatives=0)

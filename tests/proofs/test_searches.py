@@ -4,7 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import boolean_frame
-from proof_helpers import Everything, assert_dependence_is_right, assert_reasons_are_right
+from proof_helpers import (
+    Everything,
+    assert_dependence_is_right,
+    assert_reasons_are_right,
+    misread_the_boundary,
+)
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -15,8 +20,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import whycheck as wc
-from whycheck.models.sums import SumModel
-from whycheck.proofs import dependence, provers, trees
+from whycheck.proofs import dependence, trees
 from whycheck.proofs.oracle import Prover
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -163,15 +167,7 @@ def test_a_black_box_leaves_rows_undecided_that_it_cannot_afford(large):
 
 def test_a_witness_that_the_model_denies_sends_the_search_to_the_model_itself(large, monkeypatch):
     model, table = fitted("boosting")
-    decision_rule = SumModel.decision_rule
-
-    def biased(self, cut):
-        found = decision_rule(self, cut)
-        return found._replace(offsets=found.offsets + np.array([0, 0.3]))
-
-    monkeypatch.setattr(SumModel, "decision_rule", biased)
-    # The check of the boundary would see this first.
-    monkeypatch.setattr(provers, "checked_rule", lambda model, user: model.decision_rule(None))
+    misread_the_boundary(monkeypatch, 0.3)
     rows = table[model.predict_proba(table)[:, 1] < 0.3][:4]
     why = wc.reasons(model, rows, background=table, budget=10**8)
     assert "did not confirm" in why.unread

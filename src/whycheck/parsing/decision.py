@@ -66,11 +66,11 @@ def predict_by_array(user: UserModel, trees: ParsedTrees) -> Callable[[Rows], In
     A booster takes far longer to turn a small frame into numbers than to predict. So it gets those
     numbers, provided that every level gives the very same outputs in both forms.
     """
-    sizes, owners = user.table.sizes, user.table.owners[np.argsort(user.order)]
+    sizes, owners = user.table.sizes, user.owners
     is_plain = trees.takes_numbers and not user.steps.transformers
     if not is_plain or sizes.max() * len(owners) > CELLS_PER_CALL:
         return None
-    frame = user.frame((np.arange(sizes.max())[:, None] % sizes).astype(np.int32))
+    frame = user.frame_every_level()
     by_level, columns = trees.numbers(frame), np.arange(len(owners))
 
     def predict(rows: Rows) -> Indices:

@@ -63,8 +63,7 @@ class Notices:
     def _unknown(self) -> list[tuple[str, int, dict[int, str]]]:
         """Columns with levels that the model was not fitted on: name, attribute, levels by code."""
         table, unknown = self.user.table, []
-        every_level = (np.arange(table.sizes.max())[:, None] % table.sizes).astype(np.int32)
-        frame = self.user.frame(every_level)
+        frame = self.user.frame_every_level()
         for label, levels in recorded_levels(self.user.source, frame).items():
             names = {str(level) for level, is_known in levels if not is_known}
             if names and label in frame:

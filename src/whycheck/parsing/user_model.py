@@ -80,6 +80,11 @@ class UserModel(Model):
         frame.columns = pd.Index(self.labels)
         return frame
 
+    def frame_every_level(self) -> pd.DataFrame:
+        """Return rows of which the nth holds each attribute's nth level. Short ones start over."""
+        sizes = self.table.sizes
+        return self.frame((np.arange(sizes.max())[:, None] % sizes).astype(np.int32))
+
     def predict(self, rows: Codes, output: Output = "probability") -> Floats:
         if self.by_column:
             return super().predict(rows, output)

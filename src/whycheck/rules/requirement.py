@@ -17,6 +17,7 @@ from whycheck.rules.rule import (
     require_columns,
     tests_of,
 )
+from whycheck.tables.intervals import shortest_decimal
 from whycheck.tables.table import Table
 
 Conflict = dict[int, Mask]
@@ -52,7 +53,7 @@ class Requirement:
             numbers = [as_number(each.value) for each in test.operands if isinstance(each, Literal)]
             for number in (number for number in numbers if number is not None):
                 with np.errstate(over="ignore"):
-                    is_rounded = dtype == np.float32 and float(str(np.float32(number))) != number
+                    is_rounded = dtype == np.float32 and shortest_decimal(number) != number
                 starts += [float(number)] * (is_rounded or test.test not in ("<=", ">"))
                 stops += [float(number)] * (is_rounded or test.test not in ("<", ">="))
         return starts, stops

@@ -21,6 +21,7 @@ from whycheck._errors import InputError, listed, suggestion
 from whycheck.reading.levels import false_then_true
 from whycheck.reading.numbers import parse_number
 from whycheck.rules.parser import Column, Leaf, Literal, Node, RuleFault, leaves, parse
+from whycheck.tables.intervals import shortest_decimal
 
 _OPERATIONS = {"and": np.logical_and, "xor": np.logical_xor, "or": np.logical_or}
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -249,7 +250,7 @@ class _Values:
         self.levels: list[Any] = levels.tolist()
         # A rule's 0.1 must equal a stored float32 0.1, which widens to 0.10000000149.
         if series.dtype in (np.float32, pd.Float32Dtype()):
-            self.levels = [float(str(np.float32(level))) for level in self.levels]
+            self.levels = [shortest_decimal(level) for level in self.levels]
         self.missing: Mask = self.codes < 0
         self.holds_dates = pd.api.types.infer_dtype(levels).startswith("date")
 

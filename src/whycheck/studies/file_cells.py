@@ -24,6 +24,7 @@ from whycheck.parsing.libraries import Recorded
 from whycheck.parsing.predictor import Predictor, predictor_of
 from whycheck.reading.grid import Grid
 from whycheck.reading.options import KINDS, ReadOptions
+from whycheck.tables.intervals import shortest_decimal
 from whycheck.tables.schema import require_columns
 
 _ROWS_COMPARED = 1_000
@@ -123,7 +124,7 @@ def _as_single(column: "pd.Series[Any]") -> "pd.Series[Any] | None":
     if column.dtype != np.float64:
         return None
     some = column[np.isfinite(column) & (column.abs() < np.finfo(np.float32).max)][:_NUMBERS_SEEN]
-    is_shortest = all(float(str(np.float32(number))) == number for number in some)
+    is_shortest = all(shortest_decimal(number) == number for number in some)
     # Up to seven digits, any number may pass for one.
     is_long = any(float(f"{number:.7g}") != number for number in some)
     return column.astype(np.float32).astype(np.float64) if is_shortest and is_long else None

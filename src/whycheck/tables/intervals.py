@@ -32,6 +32,11 @@ def number_dtype(dtype: Any) -> np.dtype[Any] | None:
     )
 
 
+def shortest_decimal(number: float) -> float:
+    """Return a float32 as it is written: 0.1, although it widens to 0.10000000149."""
+    return float(str(np.float32(number)))
+
+
 def is_narrow(dtype: np.dtype[Any]) -> bool:
     """Tell whether everyday whole numbers lie beyond a dtype."""
     return dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4)

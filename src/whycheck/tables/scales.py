@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_integer_dtype, is_numeric_dtype
 
 from whycheck._arrays import Floats, Indices, Mask
-from whycheck.tables.intervals import number_dtype
+from whycheck.tables.intervals import number_dtype, shortest_decimal
 from whycheck.tables.table import Attribute, code_levels
 
 _SCALES: WeakKeyDictionary[Attribute, Floats | None] = WeakKeyDictionary()
@@ -29,7 +29,7 @@ class Member(NamedTuple):
     def as_written(self, number: float) -> float:
         """Return the shortest decimal that is this number in the column's dtype."""
         is_single = number_dtype(self.attribute.arrays[0].dtype) == np.float32
-        return float(str(np.float32(number)) if is_single else number)
+        return shortest_decimal(number) if is_single else float(number)
 
     def inward(self, ends: Floats) -> Floats:
         """Return the first and the last number of the column's dtype in a range."""
